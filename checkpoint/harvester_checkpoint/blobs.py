@@ -1,0 +1,68 @@
+"""Byte strings of any length, named by the hashes of their fixed-size chunks."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, Protocol
+
+from blake3 import blake3
+from msgspec import Meta, Struct
+
+CHUNK_BYTES = 1 << 20
+
+Digest = Annotated[bytes, Meta(min_length=32, max_length=32)]
+ReadChunk = Callable[[bytes], bytes]
+KeepChunk = Callable[[bytes], bytes]
+"""Takes a chunk's data and returns its digest."""
+
+
+class StoreError(Exception):
+    """Stored data is missing, damaged or malformed."""
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+class Blob(Struct, frozen=True, array_like=True):
+    size: Annotated[int, Meta(ge=0)]
+    chunks: tuple[Digest, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.chunks) != -(-self.size // CHUNK_BYTES):
+            raise ValueError(f"{len(self.chunks)} chunks cannot hold {self.size} bytes")
+
+    def spans(self) -> Iterator[tuple[bytes, int, int]]:
+        """Each chunk's digest, offset and length."""
+        for index, digest in enumerate(self.chunks):
+            offset = index * CHUNK_BYTES
+            yield digest, offset, min(CHUNK_BYTES, self.size - offset)
+
+
+def digest_of(data: bytes) -> bytes:
+    return blake3(data).digest()
+
+
+def split(stream: Readable, keep: KeepChunk = digest_of) -> Blob:
+    """Reads a buffered stream to its end, handing each chunk to `keep`."""
+    size, chunks = 0, []
+    while data := stream.read(CHUNK_BYTES):
+        size += len(data)
+        chunks.append(keep(data))
+        if len(data) < CHUNK_BYTES:
+            break  # A file that is still growing must not leave a short chunk in the middle.
+    return Blob(size, tuple(chunks))
+
+
+def split_bytes(data: bytes, keep: KeepChunk = digest_of) -> Blob:
+    offsets = range(0, len(data), CHUNK_BYTES)
+    return Blob(len(data), tuple(keep(data[offset : offset + CHUNK_BYTES]) for offset in offsets))
+
+
+def read_exactly(read: ReadChunk, digest: bytes, length: int) -> bytes:
+    data = read(digest)
+    if len(data) != length:
+        raise StoreError(f"chunk {digest.hex()[:12]} has {len(data)} bytes, not {length}")
+    return data
+
+
+def join(blob: Blob, read: ReadChunk) -> Iterator[bytes]:
+    return (read_exactly(read, digest, length) for digest, _, length in blob.spans())

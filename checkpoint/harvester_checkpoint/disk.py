@@ -1,0 +1,46 @@
+"""File operations that survive a crash or an awkward permission."""
+
+import os
+import shutil
+import stat
+from pathlib import Path
+
+
+def scratch_beside(path: Path) -> Path:
+    return path.with_name(f".harvester-{os.urandom(8).hex()}.part")
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Replaces a file with one that only this account can read."""
+    scratch = scratch_beside(path)
+    try:
+        scratch.touch(mode=0o600)
+        scratch.write_bytes(data)
+        if durable:
+            sync(scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+    if durable:
+        sync(path.parent)
+
+
+def remove(path: Path) -> None:
+    """Removes a file, a link or a whole folder, even one that was made read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    path.chmod(stat.S_IRWXU)
+    for parent, folders, _ in os.walk(path):
+        for folder in (Path(parent, name) for name in folders):
+            if not folder.is_symlink():
+                folder.chmod(stat.S_IRWXU)
+    shutil.rmtree(path)

@@ -1,0 +1,100 @@
+"""The description of a folder at one instant, and the checks that make a stranger's one safe to use.
+
+A decoded manifest holds only relative paths without `..`, each at most once, and each after the folder
+that contains it. So no entry can lie beneath a link.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from harvester_checkpoint.blobs import Blob, KeepChunk, ReadChunk, StoreError, join, split_bytes
+
+VERSION = 1
+MANIFEST_BYTES_MAX = 64 << 20
+
+# Paths are bytes because file names need not be valid text.
+PathBytes = Annotated[bytes, Meta(min_length=1, max_length=4096)]
+
+
+class File(Struct, frozen=True, array_like=True, tag="f"):
+    path: PathBytes
+    blob: Blob
+    mode: Annotated[int, Meta(ge=0, le=0o777)] = 0o644
+    mtime_ns: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+
+
+class Folder(Struct, frozen=True, array_like=True, tag="d"):
+    path: PathBytes
+
+
+class Link(Struct, frozen=True, array_like=True, tag="l"):
+    path: PathBytes
+    target: PathBytes
+
+
+Entry = File | Folder | Link
+
+
+class _Versioned(Struct, frozen=True):
+    version: int
+
+
+class Manifest(Struct, frozen=True):
+    entries: tuple[Entry, ...] = ()
+    stdin: Blob | None = None
+    memory: Blob | None = None
+    version: int = VERSION
+
+    def blobs(self) -> Iterator[Blob]:
+        yield from (entry.blob for entry in self.entries if isinstance(entry, File))
+        yield from (blob for blob in (self.stdin, self.memory) if blob is not None)
+
+    def chunks(self) -> dict[bytes, int]:
+        """The length of every chunk that this manifest needs, by digest."""
+        return {digest: length for blob in self.blobs() for digest, _, length in blob.spans()}
+
+
+def dump(manifest: Manifest, keep: KeepChunk) -> Blob:
+    data = msgspec.msgpack.encode(manifest)
+    _check_size(len(data))
+    return split_bytes(data, keep)
+
+
+def load(blob: Blob, read: ReadChunk) -> Manifest:
+    _check_size(blob.size)
+    data = b"".join(join(blob, read))
+    try:
+        version = msgspec.msgpack.decode(data, type=_Versioned).version
+        if version != VERSION:
+            raise StoreError(f"the list of files has format {version}; upgrade Harvester to read it")
+        manifest = msgspec.msgpack.decode(data, type=Manifest)
+    except (ValueError, RecursionError) as error:
+        raise StoreError(f"the list of files is malformed: {error}") from error
+    _check_paths(manifest)
+    return manifest
+
+
+def _check_size(size: int) -> None:
+    if size > MANIFEST_BYTES_MAX:
+        raise StoreError(f"too many files: their list is over {MANIFEST_BYTES_MAX >> 20} MiB")
+
+
+def _check_paths(manifest: Manifest) -> None:
+    folders, seen = {b""}, set()
+    for entry in manifest.entries:
+        parent, _, name = entry.path.rpartition(b"/")
+        if (
+            entry.path.startswith(b"/")
+            or name in (b"", b".", b"..")
+            or b"\0" in name
+            or parent not in folders
+            or entry.path in seen
+            or (isinstance(entry, Link) and b"\0" in entry.target)
+        ):
+            raise StoreError(f"the list of files holds an unsafe path: {entry.path[:200]!r}")
+        seen.add(entry.path)
+        if isinstance(entry, Folder):
+            folders.add(entry.path)

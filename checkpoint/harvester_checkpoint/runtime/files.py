@@ -1,0 +1,121 @@
+"""A job's open files: flushed before a checkpoint, and found again after one."""
+
+import contextlib
+import gc
+import io
+import os
+import sys
+from collections.abc import Callable
+from typing import IO, Any
+
+_PLAIN = (io.TextIOWrapper, io.BufferedWriter, io.BufferedReader, io.BufferedRandom, io.FileIO)
+_COMPRESSORS = ("gzip", "bz2", "lzma", "zipfile")
+_STANDARD_STREAMS = ("stdin", "stdout", "stderr")
+
+Reduction = tuple[Callable[..., object], tuple[object, ...]]
+
+
+def flush_all() -> None:
+    import ctypes
+
+    for stream in _open_streams():
+        if type(stream) in _PLAIN:
+            stream.flush()
+    ctypes.CDLL(None).fflush(None)  # Extension modules print through C's buffers.
+
+
+def open_writers(work_folder: str) -> list[io.FileIO]:
+    """The raw files in the job's folder that are open for writing, in the order of their descriptors."""
+    raw = (stream for stream in _open_streams() if type(stream) is io.FileIO)
+    return sorted(
+        (file for file in raw if _path(file).startswith(work_folder + os.sep)), key=io.FileIO.fileno
+    )
+
+
+def writer_positions(work_folder: str) -> dict[str, int]:
+    for stream in _open_streams():
+        if (module := type(stream).__module__) in _COMPRESSORS:
+            raise TypeError(f"a {module} file is open for writing; close it before each safe point")
+    return {_path(file): file.tell() for file in open_writers(work_folder)}
+
+
+def seek_writers(files: list[io.FileIO], positions: dict[str, int]) -> None:
+    """Moves the files that the top of the script opened again to where their forerunners had got."""
+    layers = [stream for stream in _open_streams() if type(stream) in _PLAIN and stream.seekable()]
+    for file in files:
+        if (position := positions.get(_path(file))) is not None:
+            # Every layer keeps its own idea of the position, so the outermost must do the moving.
+            above = (stream for stream in layers if _raw(stream) is file)
+            min(above, key=lambda stream: _PLAIN.index(type(stream))).seek(position)
+
+
+def reduce_file(file: Any, work_folder: str) -> Reduction | None:
+    """How to open a file again without emptying it; None if this is not a plain file."""
+    for name in _STANDARD_STREAMS:
+        if file is getattr(sys, name):
+            return _standard_stream, (name,)
+    if type(file) not in _PLAIN or type(raw := _raw(file)) is not io.FileIO:
+        return None
+    is_text = type(file) is io.TextIOWrapper
+    options = {"encoding": file.encoding, "errors": file.errors} if is_text else {}
+    mode = raw.mode.replace("x", "w").replace("b", "") + ("" if is_text else "b")
+    if file.closed:
+        return _closed, (raw.name, mode)
+    path = _path(raw)
+    if not os.path.exists(path):
+        raise TypeError("an open file has no name on disk")
+    if file.writable() and path != os.devnull and not path.startswith(work_folder + os.sep):
+        raise TypeError(f"{path} is open for writing, outside the job's folder")
+    if is_text:
+        options["newline"] = _newline(file)
+    buffering = 0 if file is raw else 1 if is_text and file.line_buffering else -1
+    return _reopen, (path, raw.name, mode, file.tell(), {**options, "buffering": buffering})
+
+
+def _open_streams() -> list[Any]:
+    """Every file object that is open for writing."""
+    everything = gc.get_objects()
+    kinds = {kind for kind in set(map(type, everything)) if io.IOBase.__base__ in kind.__mro__}
+    streams = []
+    for stream in everything:
+        if type(stream) in kinds:
+            with contextlib.suppress(ValueError, AttributeError):  # Detached, or only half made.
+                if not stream.closed and stream.writable():
+                    streams.append(stream)
+    return streams
+
+
+def _raw(file: Any) -> Any:
+    buffer = getattr(file, "buffer", file)
+    return getattr(buffer, "raw", buffer)
+
+
+def _path(file: io.FileIO) -> str:
+    # The name that a file was opened under may be relative to a folder that the job has since left.
+    return os.readlink(f"/proc/self/fd/{file.fileno()}")
+
+
+def _newline(file: io.TextIOWrapper) -> str | None:
+    """The `newline` that a text file was opened with. It has no attribute, but the file refers to it."""
+    held = (value for value in gc.get_referents(file) if type(value) is str)
+    return next((value for value in held if value in ("", "\n", "\r", "\r\n")), None)
+
+
+def _standard_stream(name: str) -> object:
+    return getattr(sys, name)
+
+
+def _reopen(path: str, name: object, mode: str, position: int, options: dict[str, Any]) -> IO[Any]:
+    def as_it_is(path: str, flags: int) -> int:
+        return os.open(path, flags & ~(os.O_TRUNC | os.O_CREAT))
+
+    file = open(path, mode, opener=as_it_is, **options)  # noqa: SIM115
+    file.seek(position)
+    _raw(file).name = name
+    return file
+
+
+def _closed(name: object, mode: str) -> IO[Any]:
+    with open(os.devnull, mode) as file:
+        _raw(file).name = name
+    return file

@@ -1,0 +1,97 @@
+"""One process's dealings with its agent: resuming at `state()`, and saving at a safe point."""
+
+import json
+import mmap
+import os
+import sys
+import threading
+from pathlib import Path
+from types import FrameType, SimpleNamespace
+
+from harvester_checkpoint import control
+from harvester_checkpoint.runtime import files, generators
+from harvester_checkpoint.runtime.definitions import Definitions
+from harvester_checkpoint.runtime.emptying import EmptyingGuard
+
+
+class Session:
+    def __init__(self, descriptor: int, folder: str, caller: FrameType) -> None:
+        os.set_inheritable(descriptor, False)
+        self._socket = descriptor
+        self._folder = Path(folder)
+        self._work = os.path.realpath(self._folder / control.WORK_FOLDER)
+        self._owner = (os.getpid(), threading.get_ident())
+        self._definitions = Definitions(caller)
+        self._guard = EmptyingGuard(self._work)
+        self._values = SimpleNamespace()
+        self._refusal = ""
+        self.at_start = True
+        with open(self._folder / control.FLAG_FILE, "r+b") as flag:
+            self.flag = mmap.mmap(flag.fileno(), 1)
+        sys.path.append(str(self._folder / control.LIBRARIES_LINK))
+
+    def begin(self, defaults: SimpleNamespace) -> SimpleNamespace:
+        self._values = defaults
+        files.flush_all()  # What the top of the script wrote must land before the files are put back.
+        if self._say(control.HELLO):
+            try:
+                self._load()
+                files.flush_all()
+            except Exception as error:
+                self._say(control.UNLOADABLE, f"{type(error).__name__}: {error}")
+                os._exit(1)
+            self._say(control.RESUMED)
+        self._guard.watch()
+        return self._values
+
+    def refuse_from_now(self, reason: str) -> None:
+        self._refusal = reason
+
+    def pass_safepoint(self) -> None:
+        if (os.getpid(), threading.get_ident()) != self._owner:
+            return
+        if self.at_start:
+            self.at_start = False
+            if self._guard.reach_first_safepoint():
+                return
+        if not self.flag[0]:
+            return
+        self.flag[0] = 0
+        try:
+            self._dump()
+        except Exception as error:
+            self._say(control.REFUSED, str(error))
+        else:
+            self._say(control.SAVED)
+
+    def _dump(self) -> None:
+        from harvester_checkpoint.runtime import pickling
+
+        if self._refusal:
+            raise RuntimeError(self._refusal)
+        files.flush_all()
+        surroundings = {
+            "generators": generators.capture(),
+            "positions": files.writer_positions(self._work),
+            "emptied": self._guard.emptied_once,
+        }
+        with open(self._folder / control.MEMORY_FILE, "wb") as file:
+            pickling.dump(self._values, surroundings, file, self._definitions, self._work)
+        files.flush_all()
+
+    def _load(self) -> None:
+        from harvester_checkpoint.runtime import pickling
+
+        opened_by_top = files.open_writers(self._work)
+        with open(self._folder / control.MEMORY_FILE, "rb") as file:
+            self._values, surroundings = pickling.load(file, self._definitions)
+        files.seek_writers(opened_by_top, surroundings["positions"])
+        generators.restore(surroundings["generators"])
+        self._guard.protect(surroundings["emptied"])
+
+    def _say(self, word: str, why: str = "") -> bool:
+        os.write(self._socket, json.dumps([word, why[:500]]).encode() + b"\n")
+        answer = os.read(self._socket, 64)
+        if not answer:
+            os._exit(1)  # The agent is gone, and no guest outlives its agent.
+        return bool(json.loads(answer))
