@@ -1,0 +1,9 @@
+"""Harvester runs jobs on a lab's idle desktops.
+
+The names in `__all__` are the whole public Python interface. Every submodule is internal.
+"""
+
+from harvester_checkpoint.runtime import safepoint, state
+
+__all__ = ["safepoint", "state"]
+__version__ = "0.1.0"

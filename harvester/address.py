@@ -1,0 +1,30 @@
+"""A coordinator's HOST:PORT."""
+
+import re
+from typing import NamedTuple
+
+from harvester.errors import HarvesterError
+
+DEFAULT_PORT = 7461
+EVERY_INTERFACE = ("0.0.0.0", "::")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        match = re.fullmatch(
+            r"(?:\[([0-9a-fA-F:.]+)\]|(\w[\w.-]{0,252}))(?::(\d{1,5}))?", text.strip(), re.ASCII
+        )
+        if not match or int(match[3] or 0) > 65535:
+            raise HarvesterError(f"{text!r} is not an address; write it like lab-server:{DEFAULT_PORT}")
+        return cls(match[1] or match[2], int(match[3] or DEFAULT_PORT))
+
+    @property
+    def is_ipv6(self) -> bool:
+        return ":" in self.host
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if self.is_ipv6 else f"{self.host}:{self.port}"

@@ -1,0 +1,38 @@
+"""Errors that are told to the user in one line."""
+
+from enum import StrEnum
+
+
+class HarvesterError(Exception):
+    """The message names the cause and, where there is one, the next step."""
+
+
+class Cause(StrEnum):
+    """Why a coordinator turned a request down, for callers that act on it."""
+
+    INVALID = "invalid"
+    DENIED = "denied"
+    REVOKED = "revoked"
+    VERSION = "version"
+    BUSY = "busy"
+    """Ask again shortly."""
+    TOO_EARLY = "too_early"
+    """The job may not have got far enough yet."""
+    INCOMPLETE = "incomplete"
+    """Some of an upload is not there; send it again."""
+    DAMAGED = "damaged"
+    DISK = "disk"
+
+
+class Refusal(HarvesterError):
+    def __init__(self, message: str, cause: Cause = Cause.INVALID) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class Unreachable(HarvesterError):
+    """The coordinator is down, or the network is. Waiting may help."""
+
+
+class WrongKey(Unreachable):
+    """Something answered, and the handshake failed. A coordinator that is just stopping looks the same."""

@@ -1,0 +1,35 @@
+"""A queue that other threads can use to wake one that is waiting on sockets."""
+
+import contextlib
+import socket
+from collections import deque
+from typing import Generic, TypeVar
+
+_Item = TypeVar("_Item")
+
+
+class Inbox(Generic[_Item]):
+    """Safe to put into from any thread and from a signal handler."""
+
+    def __init__(self) -> None:
+        self._items: deque[_Item] = deque()
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(False)
+        self._writer.setblocking(False)
+
+    def fileno(self) -> int:
+        return self._reader.fileno()
+
+    def put(self, item: _Item) -> None:
+        self._items.append(item)
+        with contextlib.suppress(OSError):  # Full, so the reader is awake; or closed, so there is none.
+            self._writer.send(b"!")
+
+    def take_all(self) -> list[_Item]:
+        with contextlib.suppress(BlockingIOError):
+            self._reader.recv(65536)
+        return [self._items.popleft() for _ in range(len(self._items))]
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()

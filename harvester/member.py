@@ -1,0 +1,107 @@
+"""A member's folder, which holds its keys, settings and data."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from harvester.address import Address
+from harvester.errors import HarvesterError
+from harvester.model import Role
+from harvester.wire import Endpoint
+from harvester_checkpoint.disk import write_atomically
+
+FORMAT = 1
+HOW_TO_GET_A_POOL = "join one with `harvester join TOKEN`, or start one with `harvester coordinator`"
+
+_Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
+
+
+class _Versioned(Struct):
+    format: int
+
+
+class Membership(Struct, frozen=True):
+    name: str
+    role: Role
+    public_key: _Key
+    secret_key: _Key
+    pool_key: _Key
+    coordinator_key: _Key
+    address: str
+    invitation: bytes
+    claim: bytes
+    pool_seed: _Key | None = None
+    """Signs invitations and revocations. Only the admin has it."""
+    format: int = FORMAT
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(Address.parse(self.address), self.coordinator_key, self.public_key, self.secret_key)
+
+
+def home_id(coordinator_key: bytes) -> str:
+    """How run keys name a coordinator."""
+    return coordinator_key[:8].hex()
+
+
+class MemberFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.membership_file = self.path / "member.json"
+
+    @classmethod
+    def locate(cls) -> "MemberFolder":
+        if chosen := os.environ.get("HARVESTER_HOME"):
+            return cls(Path(chosen))
+        import platformdirs
+
+        return cls(platformdirs.user_data_path("harvester", appauthor=False))
+
+    @property
+    def has_joined(self) -> bool:
+        return self.membership_file.exists()
+
+    def membership(self) -> Membership:
+        if not self.has_joined:
+            raise HarvesterError(f"no pool is joined (no key in {self.path}); {HOW_TO_GET_A_POOL}")
+        data = self.membership_file.read_bytes()
+        try:
+            if msgspec.json.decode(data, type=_Versioned).format > FORMAT:
+                raise HarvesterError(f"{self.membership_file} is from a newer Harvester; upgrade this one")
+            return msgspec.json.decode(data, type=Membership)
+        except ValueError as error:
+            raise HarvesterError(
+                f"the key file {self.membership_file} is damaged ({error}); "
+                "restore it from a copy, or remove it and join again"
+            ) from error
+
+    def save(self, membership: Membership) -> None:
+        self.make()
+        write_atomically(self.membership_file, msgspec.json.format(msgspec.json.encode(membership)))
+
+    def make(self, *names: str) -> Path:
+        """The folder, or one inside it, closed to other accounts."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = self.path.joinpath(*names)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        return folder
+
+    @contextmanager
+    def exclusively(self, daemon: str) -> Iterator[Path]:
+        """A daemon's data folder, which no second daemon of its kind can have at the same time."""
+        folder = self.make(daemon)
+        with open(folder / "lock", "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise HarvesterError(
+                    f"another {daemon} is already running from {self.path}; "
+                    "stop it, or give this one its own HARVESTER_HOME"
+                ) from None
+            yield folder

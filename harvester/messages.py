@@ -1,0 +1,299 @@
+"""Everything that is said on the wire. A message's class name is its tag, so names never change.
+
+A member sends a request and its coordinator answers with the reply that the request names, or a `Failure`.
+Any message can be lost, so every request is safe to repeat.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from harvester.errors import Cause
+from harvester.model import (
+    Amount,
+    Availability,
+    Ending,
+    Hex,
+    JobSpec,
+    MachineInfo,
+    Parcel,
+    RunKey,
+    Segment,
+    Sentence,
+    State,
+    Stream,
+    Word,
+)
+from harvester.views import JobView, MachineView, MemberView, WhyView
+from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, Digest
+
+DIGESTS_PER_MESSAGE = 8192
+CHUNKS_PER_MESSAGE = 256
+
+Chunk = Annotated[bytes, Meta(max_length=CHUNK_BYTES)]
+Signed = Annotated[bytes, Meta(max_length=2048)]
+
+
+class Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class Request(Message, frozen=True):
+    pass
+
+
+class Reply(Message, frozen=True):
+    pass
+
+
+class Done(Reply, frozen=True):
+    note: str = ""
+
+
+class Failure(Reply, frozen=True):
+    cause: Cause
+    message: str
+
+
+# Membership. The signed statements are described in `harvester.trust`.
+
+
+class Invite(Request, frozen=True):
+    """-> Invited"""
+
+    invitation: Signed
+
+
+class Invited(Reply, frozen=True):
+    address: str
+    """Where new members should call."""
+
+
+class Join(Request, frozen=True):
+    """Sent under the invitation's key. -> Joined"""
+
+    claim: Signed
+
+
+class Joined(Reply, frozen=True):
+    name: str
+    invitation: Signed
+
+
+class Revoke(Request, frozen=True):
+    """-> Done"""
+
+    revocation: Signed
+
+
+class ListMembers(Request, frozen=True):
+    """-> Members"""
+
+
+class Members(Reply, frozen=True):
+    members: list[MemberView]
+
+
+# Agents. A report is the agent's whole state, and orders are all that its home wants changed in it.
+
+
+class RunReport(Struct, frozen=True):
+    key: RunKey
+    state: State
+    started: bool
+    savable: bool = False
+    failed_saves: Amount = 0
+    why_unsaved: Sentence = ""
+    parked: bool = False
+    """Saved and frozen: it would lose nothing by leaving."""
+    checkpoint: Parcel | None = None
+    ending: Ending | None = None
+
+
+class Report(Request, frozen=True):
+    """-> Orders, which also come unasked."""
+
+    boot: Hex
+    sequence: Amount
+    machine: MachineInfo
+    availability: Availability
+    reason: Sentence
+    free_cpus: Amount
+    free_memory_bytes: Amount
+    runs: tuple[RunReport, ...] = ()
+
+
+class Assignment(Struct, frozen=True):
+    key: RunKey
+    spec: JobSpec
+    user: str
+    checkpoint: Parcel | None = None
+    earlier_output_bytes: dict[Stream, int] = {}
+
+
+class Orders(Reply, frozen=True):
+    boot: str
+    sequence: int
+    """Of the latest report that the home has seen."""
+    heartbeat_s: float
+    draining: bool = False
+    start: tuple[Assignment, ...] = ()
+    move: tuple[RunKey, ...] = ()
+    cancel: tuple[RunKey, ...] = ()
+    forget: tuple[RunKey, ...] = ()
+    """Ended and recorded, or superseded: kill it if need be, and delete it."""
+    recorded: tuple[tuple[RunKey, int], ...] = ()
+    """The numbers of checkpoints that now count."""
+    resend: tuple[RunKey, ...] = ()
+
+
+# Bulk data. An agent names the attempt that it acts for; a user reaches their own chunks.
+
+
+class FindLacking(Request, frozen=True):
+    """-> Lacking"""
+
+    run: RunKey | None
+    digests: Annotated[list[Digest], Meta(max_length=DIGESTS_PER_MESSAGE)]
+
+
+class Lacking(Reply, frozen=True):
+    digests: list[Digest]
+
+
+class PutChunks(Request, frozen=True):
+    """-> Done"""
+
+    run: RunKey | None
+    chunks: Annotated[list[Chunk], Meta(max_length=CHUNKS_PER_MESSAGE)]
+
+
+class GetChunks(Request, frozen=True):
+    """At most CHUNK_BYTES in all. -> Chunks"""
+
+    run: RunKey | None
+    digests: Annotated[list[Digest], Meta(max_length=CHUNKS_PER_MESSAGE)]
+    job: Word | None = None
+    """Lets the admin reach another user's job."""
+
+
+class Chunks(Reply, frozen=True):
+    chunks: list[Chunk]
+
+
+class Seal(Request, frozen=True):
+    """Asks the home to check that it has all of a parcel, durably. -> Done"""
+
+    run: RunKey
+    parcel: Parcel
+
+
+class Append(Request, frozen=True):
+    """-> Appended"""
+
+    run: RunKey
+    stream: Stream
+    offset: Amount
+    data: Chunk
+
+
+class Appended(Reply, frozen=True):
+    length: int
+
+
+class ReadOutput(Request, frozen=True):
+    """-> Output"""
+
+    job: Word
+    task: Amount
+    attempt: Amount
+    stream: Stream
+    offset: Amount
+    length: Annotated[int, Meta(ge=0, le=CHUNK_BYTES)]
+
+
+class Output(Reply, frozen=True):
+    data: bytes
+
+
+# Jobs and machines. `job` is an id, a submission's key, or "last".
+
+
+class Submit(Request, frozen=True):
+    """-> Submitted"""
+
+    key: Hex
+    spec: JobSpec
+
+
+class Submitted(Reply, frozen=True):
+    job: Hex
+    obstacle: str
+    """Why no known machine could ever run it, if that is so."""
+
+
+class Watch(Request, frozen=True):
+    """-> Progress, once it differs from the one with the revision `seen`, or after a few seconds."""
+
+    job: Word
+    seen: int | None = None
+
+
+class Progress(Reply, frozen=True):
+    job: JobView
+    output: list[Segment]
+    history: list[tuple[int, str]]
+    inputs: Blob
+    files: Blob | None
+    """The result's, or the last checkpoint's."""
+    awaits_machine: bool = False
+    revision: int = 0
+
+
+class ListJobs(Request, frozen=True):
+    """-> Jobs"""
+
+    after: Amount = 0
+
+
+class Jobs(Reply, frozen=True):
+    jobs: list[JobView]
+    more_after: int | None
+
+
+class ListMachines(Request, frozen=True):
+    """-> Machines"""
+
+
+class Machines(Reply, frozen=True):
+    machines: list[MachineView]
+
+
+class AskWhy(Request, frozen=True):
+    """-> Why"""
+
+    job: Word
+
+
+class Why(Reply, frozen=True):
+    why: WhyView
+
+
+class Cancel(Request, frozen=True):
+    """-> Done"""
+
+    job: Word
+
+
+class Migrate(Request, frozen=True):
+    """-> Done"""
+
+    job: Word
+    to: Word | None = None
+
+
+class Drain(Request, frozen=True):
+    """-> Done"""
+
+    machine: Word
+    draining: bool = True

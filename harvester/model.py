@@ -1,0 +1,170 @@
+"""The words that clients, coordinators and agents share.
+
+These types travel on the wire and rest in the coordinator's database. A new field needs a default; any
+other change needs a new protocol version and a migration.
+"""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from harvester.errors import Refusal
+from harvester_checkpoint.blobs import Blob
+
+_LARGE = 1 << 61
+
+Amount = Annotated[int, Meta(ge=0, le=_LARGE)]
+Cpus = Annotated[int, Meta(ge=1, le=1_000_000)]
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Word = Annotated[str, Meta(max_length=64)]
+Sentence = Annotated[str, Meta(max_length=1000)]
+Hex = Annotated[str, Meta(pattern=r"\A[0-9a-f]{8,64}\Z")]
+Stream = Literal["stdout", "stderr"]
+
+STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
+SENTENCE_LENGTH_MAX = 1000
+COMMAND_BYTES_MAX = 128 << 10
+OUTPUT_BYTES_MAX = 64 << 20
+"""For each stream of a task. Past it, only the last OUTPUT_TAIL_BYTES are kept."""
+OUTPUT_TAIL_BYTES = 64 << 10
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    USER = "user"
+    AGENT = "agent"
+
+
+class Availability(StrEnum):
+    AVAILABLE = "available"
+    OWNER = "owner"
+    PAUSED = "paused"
+    DRAINING = "draining"
+    LOST = "lost"
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    MOVING = "moving"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (State.DONE, State.FAILED, State.CANCELLED)
+
+
+class EndedBy(StrEnum):
+    EXIT = "exit"
+    CANCEL = "cancel"
+    TIME = "time"
+    MEMORY = "memory"
+    OWNER = "owner"
+    MIGRATE = "migrate"
+    DRAIN = "drain"
+    SHUTDOWN = "shutdown"
+    UNSAVED = "unsaved"
+    """Asked for a periodic checkpoint, the program ended without saving."""
+    LOST = "lost"
+    """The machine went silent, or its agent died."""
+    FAULT = "fault"
+    """The machine could not do its part, such as with a full disk."""
+    BAD_CHECKPOINT = "bad_checkpoint"
+    BAD_INPUT = "bad_input"
+    WITHDRAWN = "withdrawn"
+    """The machine declined before anything started."""
+
+    @property
+    def has_result(self) -> bool:
+        """Whether the attempt's files and output are what the submitter gets."""
+        return self in (EndedBy.EXIT, EndedBy.CANCEL, EndedBy.TIME, EndedBy.MEMORY)
+
+
+class Saving(StrEnum):
+    AUTO = "auto"
+    FILES = "files"
+    OFF = "off"
+
+
+class RunKey(Struct, frozen=True, order=True, array_like=True):
+    home: Hex
+    job: Hex
+    task: Amount
+    attempt: Amount
+
+    def __str__(self) -> str:
+        return f"{self.job}.{self.task}.{self.attempt}"
+
+
+class JobSpec(Struct, frozen=True, omit_defaults=True):
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]
+    inputs: Blob
+    name: Sentence = ""
+    cpus: Cpus = 1
+    memory_bytes: Amount = 0
+    time_s: Seconds | None = None
+    on: Word | None = None
+    require: Sentence | None = None
+    env: dict[str, str] = {}
+    python: Sentence | None = None
+    saving: Saving = Saving.AUTO
+    checkpoint_every_s: Seconds = 600.0
+    """Zero turns periodic checkpoints off."""
+    checkpoint_signal: Word = "SIGTERM"
+    retries: Amount = 0
+    stay: bool = False
+
+
+def check_command(command: Sequence[str], env: Mapping[str, str]) -> None:
+    words = [*command, *env, *env.values()]
+    if sum(len(word.encode()) + 1 for word in words) > COMMAND_BYTES_MAX:
+        raise Refusal(f"the command and its variables are over the limit of {COMMAND_BYTES_MAX >> 10} KiB")
+    if any("\0" in word for word in words) or any("=" in name or not name for name in env):
+        raise Refusal("the command or a variable holds a character that no process can be given")
+
+
+class MachineInfo(Struct, frozen=True):
+    name: Word
+    cpus: Cpus
+    memory_bytes: Amount
+    os: Word
+    arch: Word
+    python: Word
+    dedicated: bool = False
+
+    @property
+    def platform(self) -> str:
+        return f"{self.os}-{self.arch}"
+
+
+class Parcel(Struct, frozen=True):
+    """An attempt's files, memory and output at one instant: a checkpoint, or the result."""
+
+    number: Amount
+    manifest: Blob
+    output_bytes: dict[Stream, Amount]
+    """How much this attempt had written."""
+    folder: Sentence = ""
+    python: Word | None = None
+    """The version that wrote the memory, if there is any."""
+    ran_s: Seconds = 0.0
+    """Running time behind it, over all attempts."""
+
+
+class Ending(Struct, frozen=True):
+    by: EndedBy
+    exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
+    detail: Sentence = ""
+    result: Parcel | None = None
+
+
+class Segment(Struct, frozen=True):
+    """One attempt's share of a task's output."""
+
+    attempt: Amount
+    output_bytes: dict[Stream, Amount]

@@ -1,0 +1,133 @@
+"""The daemons' settings. Each is a flag, and a key in `config.toml`; the flag wins."""
+
+import math
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harvester.address import DEFAULT_PORT, Address
+from harvester.errors import HarvesterError
+from harvester.text import check_name, suggestion
+from harvester.units import parse_duration
+
+SENSORS = ("auto", "x11", "x11-poll", "tty")
+_FILE_BYTES_MAX = 1 << 20
+
+
+class Setting(NamedTuple):
+    name: str
+    parse: Callable[[str], object]
+    default: str | None
+    metavar: str | None
+    """None for a switch."""
+    help: str
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise HarvesterError(f"{text!r} is neither true nor false")
+    return text.lower() == "true"
+
+
+def _cpus(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 7 and int(text) > 0):
+        raise HarvesterError(f"{text!r} is not a whole number from 1 to 999999")
+    return int(text)
+
+
+def _cores(text: str) -> float:
+    try:
+        cores = float(text)
+    except ValueError:
+        cores = math.nan
+    if not cores > 0:
+        raise HarvesterError(f"{text!r} is not a number above 0, such as 0.5")
+    return cores
+
+
+def _period(text: str) -> float:
+    if (seconds := parse_duration(text)) < 0.5:
+        raise HarvesterError(f"{text!r} is under the minimum of 500ms")
+    return seconds
+
+
+def _sensors(text: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+    for name in names:
+        if name not in SENSORS:
+            raise HarvesterError(f"there is no sensor {name!r}; {suggestion(name, SENSORS)}")
+    return names
+
+
+SETTINGS = {
+    "coordinator": (
+        Setting(
+            "listen", Address.parse, None, "HOST:PORT", f"Default: as last time, or 0.0.0.0:{DEFAULT_PORT}."
+        ),
+        Setting("advertise", Address.parse, None, "HOST:PORT", "The address that tokens carry."),
+        Setting("name", check_name, "admin", "NAME", "The founding member's name."),
+        Setting("lost-after", _period, "2m", "DURATION", "Silence after which a machine loses its jobs."),
+        Setting("keep-for", _period, "7d", "DURATION", "How long a finished job and its files are kept."),
+    ),
+    "agent": (
+        Setting("name", check_name, None, "NAME", "This machine's name in the pool."),
+        Setting("cpus", _cpus, None, "N", "How many cpus to lend. Default: all."),
+        Setting("idle-after", parse_duration, "2m", "DURATION", "Quiet time before guests may run."),
+        Setting("max-load", _cores, "0.75", "CORES", "Other work above this counts as the owner."),
+        Setting("save-after", parse_duration, "2s", "DURATION", "Wait between freezing and saving."),
+        Setting("save-limit", parse_duration, "30s", "DURATION", "Running time that saving may take."),
+        Setting("grace", parse_duration, "10m", "DURATION", "How long a frozen guest may wait."),
+        Setting("sensors", _sensors, "auto", "LIST", f"Any of {', '.join(SENSORS)}."),
+        Setting("dedicated", _switch, "false", None, "A server with no owner to watch for."),
+    ),
+}
+
+
+def resolve(daemon: str, flags: Mapping[str, str | bool | None], file: Path) -> dict[str, Any]:
+    """Every setting of a daemon, parsed, under its name with underscores."""
+    written = _read(file, daemon)
+    values: dict[str, Any] = {}
+    for setting in SETTINGS[daemon]:
+        key = setting.name.replace("-", "_")
+        value: object
+        if flags.get(key) is not None:
+            value, source = flags[key], f"--{setting.name}"
+        else:
+            value, source = written.get(setting.name, setting.default), f"{file}: {setting.name}"
+        try:
+            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            values[key] = None if value is None else setting.parse(text)
+        except HarvesterError as error:
+            raise HarvesterError(f"{source}: {error}") from None
+    return values
+
+
+def _read(file: Path, daemon: str) -> dict[str, object]:
+    """Keys stand at the top of the file, or under the daemon's name."""
+    if not file.exists():
+        return {}
+    if file.stat().st_size > _FILE_BYTES_MAX:
+        raise HarvesterError(f"{file} is over the limit of 1 MiB")
+    try:
+        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise HarvesterError(f"{file} is not UTF-8 text; save it again as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise HarvesterError(f'{file}: {error}; a line reads like: idle-after = "2m"') from None
+    tables = {name: document.pop(name) for name in SETTINGS if isinstance(document.get(name), dict)}
+    checked = {name: _known(table, SETTINGS[name], file) for name, table in tables.items()}
+    return _known(document, sum(SETTINGS.values(), ()), file) | checked.get(daemon, {})
+
+
+def _known(table: dict[str, object], settings: tuple[Setting, ...], file: Path) -> dict[str, object]:
+    names = {setting.name for setting in settings}
+    known: dict[str, object] = {}
+    for key, value in table.items():
+        name = key.replace("_", "-")
+        if name not in names:
+            raise HarvesterError(f"{file}: there is no setting {key!r}; {suggestion(name, names)}")
+        if name in known or isinstance(value, dict):
+            raise HarvesterError(f"{file}: {name} needs exactly one value")
+        known[name] = value
+    return known

@@ -1,0 +1,80 @@
+"""All that commands print. Results go to stdout and notices to stderr, and neither can steer a terminal."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from harvester.text import printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from harvester.transfer import OnProgress
+
+STDOUT, STDERR = 1, 2
+_BAR_AFTER_S = 0.2
+
+
+def write(descriptor: int, data: bytes) -> None:
+    """Unbuffered, so that the streams keep their order and a signal handler may write too."""
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def print_line(line: str) -> None:
+    write(STDOUT, f"{printable(line)}\n".encode())
+
+
+def notice(line: str) -> None:
+    write(STDERR, f"harvester: {printable(line)}\n".encode())
+
+
+def print_json(value: object) -> None:
+    write(STDOUT, f"{json.dumps(msgspec.to_builtins(value), indent=2)}\n".encode())
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [
+        [header.upper() for header in headers],
+        *([printable(str(cell)) for cell in row] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print_line("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator["OnProgress"]:
+    """It appears only on a terminal, and only once a transfer has taken long enough to notice."""
+    began = monotonic()
+    bar: Progress | None = None
+
+    def advance(done: int, total: int) -> None:
+        nonlocal bar
+        if bar is None and done < total and monotonic() - began > _BAR_AFTER_S and sys.stderr.isatty():
+            bar = stack.enter_context(_new_bar(label))
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done, total=total)
+
+    with ExitStack() as stack:
+        yield advance
+
+
+def _new_bar(label: str) -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TimeRemainingColumn(),
+    )
+    bar = progress.Progress(label, *columns, console=Console(stderr=True), transient=True)
+    bar.add_task(label)
+    return bar

@@ -1,0 +1,42 @@
+"""Other people's text, made fit to show."""
+
+from collections.abc import Iterable, Sequence
+
+from harvester.errors import HarvesterError
+
+NAME_LENGTH_MAX = 64
+_NAMES_LISTED = 5
+
+
+def printable(text: str) -> str:
+    """Spells out every character that could steer a terminal or fake a line."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def clip(text: str, length: int) -> str:
+    """At most `length` characters, all of which can be encoded."""
+    text = text.encode(errors="backslashreplace").decode()
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
+    return ", ".join(names[:_NAMES_LISTED]) + more
+
+
+def check_name(name: str) -> str:
+    """A member's or a machine's name, which people must be able to type back."""
+    if not (0 < len(name) <= NAME_LENGTH_MAX and name.isprintable() and name == name.strip() != "*"):
+        raise HarvesterError(
+            f"{clip(name, 80)!r} cannot be a name; use 1 to {NAME_LENGTH_MAX} printable characters"
+        )
+    return name
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word."""
+    from difflib import get_close_matches
+
+    choices = sorted(known)
+    close = get_close_matches(word, choices, n=1)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(choices)}"

@@ -1,0 +1,68 @@
+"""What listings show. These are printed as they are by `--json`, so their fields are a public promise."""
+
+from msgspec import Struct
+
+from harvester.model import Availability, EndedBy, Role, State
+
+
+class AttemptView(Struct, frozen=True):
+    machine: str
+    ended_by: EndedBy | None
+    checkpoints: int
+
+
+class JobView(Struct, frozen=True):
+    id: str
+    name: str
+    user: str
+    state: State
+    reason: str
+    exit_code: int | None
+    submitted_at: float
+    tasks: dict[State, int]
+    attempts: list[AttemptView]
+
+
+class MachineView(Struct, frozen=True):
+    name: str
+    state: Availability
+    reason: str
+    guests: int
+    cpus: int
+    memory_bytes: int
+    os: str
+    arch: str
+    python: str
+    dedicated: bool
+
+
+class MemberView(Struct, frozen=True):
+    name: str
+    role: Role
+    revoked: bool
+    key: str
+
+
+class WhyView(Struct, frozen=True):
+    id: str
+    state: State
+    reason: str
+    machines: dict[str, str]
+    """Why each machine does not take a waiting job."""
+    history: list[str]
+
+
+class GuestView(Struct, frozen=True):
+    job: str
+    user: str
+    name: str
+    state: State
+
+
+class StatusView(Struct, frozen=True):
+    name: str
+    state: Availability
+    reason: str
+    guests: list[GuestView]
+    connected: bool
+    connection: str

@@ -1,0 +1,179 @@
+"""Encrypted, authenticated frames over ZeroMQ. No other module imports it, and there is no plaintext mode."""
+
+import math
+import os
+import socket
+import struct
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import zmq
+
+from harvester.address import Address
+from harvester.codec import REPLY_BYTES_MAX, REQUEST_BYTES_MAX
+from harvester.errors import Cause, HarvesterError, Refusal, Unreachable, WrongKey
+
+_AUTHENTICATOR = "inproc://zeromq.zap.01"
+_QUEUED_FRAMES_MAX = 16
+_FRAMES_PER_TURN = 64
+_HANDSHAKE_S = 4.0
+
+
+class Endpoint(NamedTuple):
+    """All that it takes to call a coordinator."""
+
+    address: Address
+    server_key: bytes
+    public_key: bytes
+    secret_key: bytes
+
+
+class Peer(NamedTuple):
+    route: bytes
+    """Names one connection."""
+    key: str
+    """The public key that the handshake proved, in hex."""
+
+
+class Listener:
+    """A coordinator's socket. A key that `admits` does not know gets no further than the handshake."""
+
+    def __init__(self, address: Address, secret_key: bytes, admits: Callable[[str], bool]) -> None:
+        self._admits = admits
+        self._context = zmq.Context()
+        self._authenticator = self._context.socket(zmq.REP)
+        self._socket = _socket(self._context, zmq.ROUTER, address, REQUEST_BYTES_MAX)
+        self._socket.curve_server = True
+        self._socket.curve_secretkey = secret_key
+        self._socket.zap_domain = b"harvester"
+        self._socket.zap_enforce_domain = True  # With no authenticator, refuse everyone.
+        self._socket.backlog = 1024
+        try:
+            self._authenticator.bind(_AUTHENTICATOR)
+            host = address.host if address.is_ipv6 else socket.gethostbyname(address.host)
+            self._socket.bind(f"tcp://{Address(host, address.port)}")
+        except (zmq.ZMQError, OSError) as error:
+            self.close()
+            cause = os.strerror(error.errno) if isinstance(error, zmq.ZMQError) and error.errno else error
+            raise HarvesterError(f"cannot listen on {address}: {cause}; choose another --listen") from error
+        self.port = int(self._socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+
+    def receive(self, timeout_s: float, wake: int) -> list[tuple[Peer, bytes]]:
+        """Waits for frames, or until the descriptor `wake` can be read."""
+        _wait([self._socket, self._authenticator, wake], timeout_s)
+        for _ in range(_FRAMES_PER_TURN):
+            if not _readable(self._authenticator):
+                break
+            self._authenticate()
+        frames = []
+        for _ in range(_FRAMES_PER_TURN):
+            if not _readable(self._socket):
+                break
+            route, *parts = self._socket.recv_multipart(copy=False)
+            if len(parts) == 1:
+                frames.append((Peer(route.bytes, str(parts[0].get("User-Id"))), parts[0].bytes))
+        return frames
+
+    def send(self, peer: Peer, frame: bytes) -> None:
+        """Never waits: a frame for a peer that is gone, or is not reading, is dropped."""
+        self._socket.send_multipart([peer.route, frame], zmq.NOBLOCK)
+
+    def close(self) -> None:
+        self._context.destroy(linger=200)
+
+    def _authenticate(self) -> None:
+        version, request, _domain, _address, _route, mechanism, *keys = self._authenticator.recv_multipart()
+        key = keys[0].hex() if mechanism == b"CURVE" else ""
+        status = b"200" if key and self._admits(key) else b"400"
+        self._authenticator.send_multipart([version, request, status, b"", key.encode(), b""])
+
+
+class Connection:
+    """One connection to a coordinator. It does not mend itself: after an error, close it and make another."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._address = endpoint.address
+        self._socket = _socket(zmq.Context.instance(), zmq.DEALER, endpoint.address, REPLY_BYTES_MAX)
+        self._socket.curve_serverkey = endpoint.server_key
+        self._socket.curve_publickey = endpoint.public_key
+        self._socket.curve_secretkey = endpoint.secret_key
+        self._socket.routing_id = b"h" + os.urandom(16)  # Nobody can guess it, and so take over the route.
+        self._socket.reconnect_ivl = 60_000
+        self._monitor = self._socket.get_monitor_socket(addr=f"inproc://monitor-{os.urandom(8).hex()}")
+        try:
+            self._socket.connect(f"tcp://{endpoint.address}")
+            self._shake_hands()
+        except BaseException:
+            self.close()
+            raise
+
+    def send(self, frame: bytes) -> None:
+        if len(frame) > REQUEST_BYTES_MAX:
+            raise HarvesterError(f"a request of {len(frame)} bytes is over the limit of {REQUEST_BYTES_MAX}")
+        try:
+            self._socket.send(frame, zmq.NOBLOCK)
+        except zmq.Again:
+            raise Unreachable(f"the coordinator at {self._address} is not reading") from None
+
+    def receive(self, timeout_s: float, wake: int | None = None) -> bytes | None:
+        """The next frame; None after the timeout, or when the descriptor `wake` can be read."""
+        _wait([self._socket, self._monitor, *([] if wake is None else [wake])], timeout_s)
+        if _readable(self._socket):
+            return self._socket.recv()
+        while _readable(self._monitor):
+            if self._next_event() == zmq.EVENT_DISCONNECTED:
+                raise Unreachable(f"the connection to the coordinator at {self._address} broke")
+        return None
+
+    def close(self) -> None:
+        self._socket.disable_monitor()
+        self._monitor.close(linger=0)
+        self._socket.close(linger=0)
+
+    def _shake_hands(self) -> None:
+        deadline = time.monotonic() + _HANDSHAKE_S
+        while _wait([self._monitor], deadline - time.monotonic()):
+            match self._next_event():
+                case zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                    return
+                case zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                    raise Refusal(
+                        f"the coordinator at {self._address} does not know this key: it was never enrolled; "
+                        "ask the pool's admin for an invitation",
+                        Cause.DENIED,
+                    )
+                case zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
+                    raise WrongKey(
+                        f"what answers at {self._address} does not hold this pool's key; "
+                        "if the pool was made afresh, join it again"
+                    )
+                case zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED:
+                    break
+        raise Unreachable(
+            f"cannot reach the coordinator at {self._address}; it is down, or the network is in the way"
+        )
+
+    def _next_event(self) -> int:
+        return int(struct.unpack_from("=H", self._monitor.recv_multipart()[0])[0])
+
+
+def _socket(
+    context: "zmq.Context[zmq.Socket[bytes]]", kind: int, address: Address, frame_bytes_max: int
+) -> "zmq.Socket[bytes]":
+    made = context.socket(kind)
+    made.ipv6 = address.is_ipv6
+    made.maxmsgsize = frame_bytes_max + 64  # CURVE's envelope counts.
+    made.sndhwm = made.rcvhwm = _QUEUED_FRAMES_MAX
+    made.tcp_keepalive = 1
+    made.tcp_keepalive_idle = 120
+    return made
+
+
+def _wait(sources: "list[zmq.Socket[bytes] | int]", timeout_s: float) -> bool:
+    watched = [(source, zmq.POLLIN) for source in sources]
+    return bool(zmq.zmq_poll(watched, math.ceil(max(0.0, timeout_s) * 1000)))
+
+
+def _readable(source: "zmq.Socket[bytes]") -> bool:
+    return _wait([source], 0)
