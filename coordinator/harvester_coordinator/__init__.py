@@ -1,0 +1,1 @@
+"""The coordinator: the home of a pool's jobs."""

@@ -1,0 +1,114 @@
+"""What the end of an attempt means for its task: a result, another try, or giving up."""
+
+from harvester.model import EndedBy, Ending, State
+from harvester_coordinator.core.placement import WASTED_EVICTIONS_MAX
+from harvester_coordinator.core.pool import Fault, Pool
+from harvester_coordinator.core.records import Attempt, Checkpoint, Task
+
+LOSSES_MAX = 5
+"""Machines that may fail under a task, with no checkpoint in between, before the task gets the blame."""
+FAULT_PAUSE_S = 60.0
+
+_LEFT_BECAUSE = {
+    EndedBy.OWNER: "its owner needs it",
+    EndedBy.MIGRATE: "a move was asked for",
+    EndedBy.DRAIN: "it is being drained",
+    EndedBy.SHUTDOWN: "its agent is stopping",
+}
+
+
+def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work: bool = True) -> None:
+    attempt = task.live
+    assert attempt is not None
+    attempt.ended_by = ending.by
+    pool.detach(task, attempt)
+    if not attempt.started and ending.by is not EndedBy.LOST:
+        task.attempts.pop()
+
+    if ending.by.has_result and attempt.started:
+        verdict = _judge_result(pool, task, attempt, ending)
+    else:
+        verdict = _judge_interruption(pool, task, attempt, ending, now, lost_work)
+    if verdict is None and task.cancelling:
+        verdict = State.CANCELLED, "cancelled"
+    if verdict is None:
+        pool.enqueue(task)
+    else:
+        pool.finish(task, *verdict, now)
+
+
+def _judge_result(pool: Pool, task: Task, attempt: Attempt, ending: Ending) -> tuple[State, str] | None:
+    retries = pool.jobs[task.job].spec.retries
+    failure = f"exited with {ending.exit_code}" + (f" ({ending.detail})" if ending.detail else "")
+    if ending.by is EndedBy.EXIT and ending.exit_code and task.retries_used < retries and not task.cancelling:
+        task.retries_used += 1
+        task.tell(f"{failure} on {attempt.machine_name}; retry {task.retries_used} of {retries}")
+        return None
+    task.result = Checkpoint(attempt.number, ending.result) if ending.result else None
+    task.exit_code = ending.exit_code
+    match ending.by:
+        case EndedBy.CANCEL:
+            return State.CANCELLED, "cancelled"
+        case EndedBy.EXIT:
+            return State.DONE if ending.exit_code == 0 else State.FAILED, ending.detail
+        case _:
+            return State.FAILED, ending.detail
+
+
+def _judge_interruption(
+    pool: Pool, task: Task, attempt: Attempt, ending: Ending, now: float, lost_work: bool
+) -> tuple[State, str] | None:
+    where = attempt.machine_name
+    match ending.by:
+        case EndedBy.BAD_INPUT:
+            return (
+                State.FAILED,
+                f"its files are damaged at the coordinator ({ending.detail}); submit it again",
+            )
+        case EndedBy.BAD_CHECKPOINT:
+            task.checkpoints = [checkpoint for checkpoint in task.checkpoints if checkpoint != attempt.base]
+            task.tell(f"the checkpoint did not load on {where} ({ending.detail}); {_next_start(task)}")
+        case EndedBy.UNSAVED:
+            task.periodic = False
+            task.tell(f"{ending.detail}; it gets no more periodic checkpoints, and {_next_start(task)}")
+        case EndedBy.FAULT | EndedBy.LOST:
+            if ending.by is EndedBy.FAULT:
+                fault = Fault(ending.detail, until=now + FAULT_PAUSE_S)
+                pool.faults.setdefault((task.job, task.index), {})[attempt.machine] = fault
+            if attempt.started and _losses(task) >= LOSSES_MAX and not task.cancelling:
+                return State.FAILED, (
+                    f"machines failed under it {LOSSES_MAX} times, so it may be the cause and is not tried "
+                    f"again; the last was {where}: {ending.detail}"
+                )
+            task.tell(f"lost from {where} ({ending.detail}); {_next_start(task)}")
+        case by if by in _LEFT_BECAUSE and attempt.started:
+            _tell_of_eviction(task, where, ending, lost_work)
+    return None
+
+
+def _tell_of_eviction(task: Task, where: str, ending: Ending, lost_work: bool) -> None:
+    because = ending.detail or _LEFT_BECAUSE[ending.by]
+    if not lost_work:
+        task.tell(f"saved, and left {where}: {because}")
+        return
+    task.tell(f"left {where} unsaved: {because}; {_next_start(task)}")
+    task.wasted_evictions += 1
+    if task.wasted_evictions == WASTED_EVICTIONS_MAX:
+        task.tell(
+            f"has lost work to {WASTED_EVICTIONS_MAX} evictions, and now prefers dedicated machines; "
+            "harvester.state(), --checkpoint files or --stay would keep its work"
+        )
+
+
+def _next_start(task: Task) -> str:
+    return "it goes on from its last good checkpoint" if task.checkpoint else "it starts again"
+
+
+def _losses(task: Task) -> int:
+    losses = 0
+    for attempt in reversed(task.attempts):
+        if attempt.checkpoints:
+            break
+        was_running = attempt.started and attempt.state is not State.SUSPENDED
+        losses += was_running and attempt.ended_by in (EndedBy.LOST, EndedBy.FAULT)
+    return losses

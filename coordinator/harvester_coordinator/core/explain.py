@@ -1,0 +1,112 @@
+"""A home's state as people see it. Nothing here changes anything."""
+
+from collections import Counter
+
+from harvester.model import JobSpec, MachineInfo, State
+from harvester.text import clip
+from harvester.units import format_size
+from harvester.views import AttemptView, JobView, MachineView, WhyView
+from harvester_coordinator.core.placement import Planner, mismatch
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Job, Task
+
+# A job is in the first of these states that any of its tasks is in.
+_PRECEDENCE = (
+    State.RUNNING,
+    State.MOVING,
+    State.SUSPENDED,
+    State.QUEUED,
+    State.CANCELLED,
+    State.FAILED,
+    State.DONE,
+)
+
+
+def job_view(pool: Pool, job: Job) -> JobView:
+    tasks = pool.tasks[job.id]
+    leading = leading_task(pool, job)
+    return JobView(
+        id=job.id,
+        name=clip(job.spec.name, 200),
+        user=job.user_name,
+        state=leading.state,
+        reason=_reason(pool, job, leading),
+        exit_code=leading.exit_code,
+        submitted_at=job.submitted_at,
+        tasks=dict(Counter(task.state for task in tasks)),
+        attempts=[
+            AttemptView(attempt.machine_name, attempt.ended_by, attempt.checkpoints)
+            for task in tasks
+            for attempt in task.attempts
+            if attempt.started
+        ],
+    )
+
+
+def leading_task(pool: Pool, job: Job) -> Task:
+    return min(pool.tasks[job.id], key=lambda task: _PRECEDENCE.index(task.state))
+
+
+def why(pool: Pool, job: Job) -> WhyView:
+    task = leading_task(pool, job)
+    refusals = {}
+    if not task.outcome and not task.live:
+        planner = Planner(pool)
+        refusals = {
+            machine.info.name: planner.refusal(task, machine) or "" for machine in pool.machines.values()
+        }
+    history = [line for _, line in task.history]
+    return WhyView(job.id, task.state, _reason(pool, job, task), dict(sorted(refusals.items())), history)
+
+
+def machine_views(pool: Pool) -> list[MachineView]:
+    views = []
+    for machine in sorted(pool.machines.values(), key=lambda machine: machine.info.name):
+        info, guests = machine.info, len(pool.leases[machine.id].tasks)
+        hardware = (info.cpus, info.memory_bytes, info.os, info.arch, info.python, info.dedicated)
+        state, reason = pool.availability(machine)
+        views.append(MachineView(info.name, state, reason, guests, *hardware))
+    return views
+
+
+def obstacle(pool: Pool, job: Job) -> str:
+    """Why no known machine could ever run a job; empty if one could."""
+    task = leading_task(pool, job)
+    machines = [machine.info for machine in pool.machines.values()]
+    if not machines:
+        return "no machine has joined the pool yet; start `harvester agent` on one"
+    if not all(mismatch(job.spec, task, machine) for machine in machines):
+        return ""
+    return _plain_obstacle(job.spec, machines) or f"no machine fits; `harvester why {job.id}` says why not"
+
+
+def _plain_obstacle(spec: JobSpec, machines: list[MachineInfo]) -> str | None:
+    cpus = max(machine.cpus for machine in machines)
+    memory = max(machine.memory_bytes for machine in machines)
+    if spec.on is not None and all(machine.name != spec.on for machine in machines):
+        return f"no machine is called {spec.on}; see `harvester machines`"
+    if spec.cpus > cpus:
+        return f"no machine has {spec.cpus} cpus (the largest has {cpus}); lower --cpus"
+    if spec.memory_bytes > memory:
+        return (
+            f"no machine has {format_size(spec.memory_bytes)} of memory "
+            f"(the largest has {format_size(memory)}); lower --memory"
+        )
+    if spec.require is not None:
+        return f"no machine that fits meets --require {spec.require}; see `harvester machines`"
+    return None
+
+
+def _reason(pool: Pool, job: Job, task: Task) -> str:
+    if task.outcome:
+        return task.reason
+    if not (attempt := task.live):
+        return obstacle(pool, job) or "waiting for a free machine"
+    if task.cancelling:
+        return f"being cancelled on {attempt.machine_name}"
+    if not attempt.started:
+        return f"its files are on their way to {attempt.machine_name}"
+    report = pool.leases[attempt.machine].report
+    if attempt.state is State.SUSPENDED and report:
+        return f"frozen on {attempt.machine_name}: {report.reason}"
+    return f"{'leaving' if attempt.state is State.MOVING else 'on'} {attempt.machine_name}"

@@ -1,0 +1,164 @@
+"""Which machine gets which task. Filters say why they refuse, and that is what `harvester why` prints."""
+
+from dataclasses import dataclass
+
+from harvester import requirement
+from harvester.errors import Cause, Refusal
+from harvester.model import Availability, EndedBy, JobSpec, MachineInfo, State
+from harvester.units import count, format_size
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Attempt, Machine, Move, Task
+
+WASTED_EVICTIONS_MAX = 3
+
+
+@dataclass
+class Room:
+    machine: Machine
+    cpus: int
+    memory_bytes: int
+
+    def take(self, spec: JobSpec) -> None:
+        self.cpus -= spec.cpus
+        self.memory_bytes -= spec.memory_bytes
+
+
+def mismatch(spec: JobSpec, task: Task, machine: MachineInfo) -> str | None:
+    """Why this machine could not run the task even if it were empty."""
+    saved_with = task.checkpoint.parcel.python if task.checkpoint and spec.python is None else None
+    if spec.on not in (None, machine.name):
+        return f"the job asks for {spec.on}"
+    if spec.cpus > machine.cpus:
+        return f"needs {spec.cpus} cpus, has {machine.cpus}"
+    if spec.memory_bytes > machine.memory_bytes:
+        return f"needs {format_size(spec.memory_bytes)}, has {format_size(machine.memory_bytes)}"
+    if spec.require and not requirement.is_met(spec.require, machine):
+        return f"does not meet --require {spec.require}"
+    if task.platform not in (None, machine.platform):
+        return f"the job started on {task.platform}, and this is {machine.platform}"
+    if saved_with not in (None, machine.python):
+        return f"the checkpoint needs Python {saved_with}, and this has {machine.python}"
+    return None
+
+
+class Planner:
+    """The room that is left on each welcoming machine, as of one moment."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._rooms = {
+            machine.id: self._room(machine)
+            for machine in pool.machines.values()
+            if pool.availability(machine)[0] is Availability.AVAILABLE
+        }
+        self._running = [(task, task.live) for lease in pool.leases.values() for task in lease.tasks.values()]
+        for task, attempt in self._running:
+            if attempt and attempt.move and (room := self._rooms.get(attempt.move.destination)):
+                room.take(pool.jobs[task.job].spec)
+
+    def refusal(self, task: Task, machine: Machine) -> str | None:
+        """Why this machine does not take the task now."""
+        spec = self._pool.jobs[task.job].spec
+        if reason := mismatch(spec, task, machine.info):
+            return reason
+        if fault := self._pool.faults.get((task.job, task.index), {}).get(machine.id):
+            return fault.reason
+        if (room := self._rooms.get(machine.id)) is None:
+            return ": ".join(self._pool.availability(machine))
+        if spec.cpus > room.cpus:
+            return f"needs {count(spec.cpus, 'cpu')}, has {max(0, room.cpus)} free"
+        if spec.memory_bytes > room.memory_bytes:
+            return (
+                f"needs {format_size(spec.memory_bytes)}, has {format_size(max(0, room.memory_bytes))} free"
+            )
+        return None
+
+    def place_all(self) -> None:
+        """Starts the oldest tasks that fit, then offers what is left to tasks that wait frozen."""
+        placed = []
+        open_rooms = self._open_rooms()
+        for task in self._pool.queue:
+            if not open_rooms:
+                break
+            if room := self._choose(task, open_rooms):
+                placed.append((task, room.machine))
+                open_rooms = self._open_rooms()
+        for task, machine in placed:
+            self._issue(task, machine)
+        for task, attempt in self._running:
+            if attempt:
+                self._review_move(task, attempt)
+
+    def plan_move(self, task: Task, to: Machine | None) -> None:
+        attempt = task.live
+        if attempt is None or not attempt.started or attempt.state is State.MOVING:
+            raise Refusal(f"job {task.job} is {task.state}, so there is nothing to move", Cause.TOO_EARLY)
+        run = self._pool.leases[attempt.machine].runs.get(self._pool.key_of(task, attempt))
+        if run is None or not run.savable:
+            raise Refusal(
+                f"job {task.job} cannot be saved, so moving it would lose its work; "
+                "it needs harvester.state() or --checkpoint files",
+                Cause.TOO_EARLY,
+            )
+        if to is not None and to.id == attempt.machine:
+            raise Refusal(f"job {task.job} is already on {to.info.name}")
+        if to is not None and (reason := self.refusal(task, to)):
+            raise Refusal(f"{to.info.name} cannot take job {task.job}: {reason}")
+        rooms = [room for room in self._open_rooms(attempt.machine) if to in (None, room.machine)]
+        if not (room := self._choose(task, rooms)):
+            raise Refusal(f"no other machine can take job {task.job} now; see `harvester machines`")
+        self._set_move(task, attempt, Move(room.machine.id, asked=True))
+
+    def _room(self, machine: Machine) -> Room:
+        lease = self._pool.leases[machine.id]
+        assert lease.report is not None
+        room = Room(machine, lease.report.free_cpus, lease.report.free_memory_bytes)
+        for task in lease.tasks.values():
+            if task.live and self._pool.key_of(task, task.live) not in lease.runs:
+                room.take(self._pool.jobs[task.job].spec)
+        return room
+
+    def _open_rooms(self, other_than: str | None = None) -> list[Room]:
+        return [room for room in self._rooms.values() if room.cpus > 0 and room.machine.id != other_than]
+
+    def _choose(self, task: Task, rooms: list[Room]) -> Room | None:
+        """Takes room on the best machine that does not refuse."""
+        last = task.attempts[-1] if task.attempts else None
+
+        def score(room: Room) -> tuple[bool, bool, bool, int]:
+            machine = room.machine
+            return (
+                bool(last and last.move and last.move.destination == machine.id),
+                task.wasted_evictions >= WASTED_EVICTIONS_MAX and machine.info.dedicated,
+                not (last and last.machine == machine.id and last.ended_by is not EndedBy.UNSAVED),
+                room.cpus,
+            )
+
+        best = max((room for room in rooms if not self.refusal(task, room.machine)), key=score, default=None)
+        if best is not None:
+            best.take(self._pool.jobs[task.job].spec)
+        return best
+
+    def _issue(self, task: Task, machine: Machine) -> None:
+        report = self._pool.leases[machine.id].report
+        assert report is not None
+        task.attempts_issued += 1
+        attempt = Attempt(task.attempts_issued, machine.id, machine.info.name, report.boot, task.checkpoint)
+        attempt.state = State.MOVING if task.checkpoint else State.QUEUED
+        task.attempts.append(attempt)
+        self._pool.attach(task, attempt)
+
+    def _review_move(self, task: Task, attempt: Attempt) -> None:
+        if attempt.move and attempt.move.destination not in self._rooms:
+            if attempt.move.asked:
+                task.tell("the move is called off: its destination no longer takes guests")
+            self._set_move(task, attempt, None)
+        run = self._pool.leases[attempt.machine].runs.get(self._pool.key_of(task, attempt))
+        is_waiting = run and run.parked and not attempt.move
+        if is_waiting and (room := self._choose(task, self._open_rooms(attempt.machine))):
+            self._set_move(task, attempt, Move(room.machine.id, asked=False))
+
+    def _set_move(self, task: Task, attempt: Attempt, move: Move | None) -> None:
+        attempt.move = move
+        self._pool.store(task)
+        self._pool.due_orders[attempt.machine] = None

@@ -1,0 +1,159 @@
+"""A home's whole state, with the indexes and the changes that every rule needs."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from harvester.errors import Refusal
+from harvester.messages import Report, RunReport
+from harvester.model import Availability, Parcel, RunKey, State
+from harvester.text import suggestion
+from harvester_coordinator.core.events import Action, Erase, Record, Store
+from harvester_coordinator.core.records import Attempt, Job, Machine, Task
+
+TaskId = tuple[str, int]
+
+
+@dataclass
+class Lease:
+    """What is known of a machine only while the coordinator runs."""
+
+    heard_at: float
+    report: Report | None = None
+    runs: dict[RunKey, RunReport] = field(default_factory=dict)
+    expired: bool = False
+    tasks: dict[TaskId, Task] = field(default_factory=dict)
+    """Those with a live attempt here."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A machine could not take a task, and is not offered it again for a while."""
+
+    reason: str
+    until: float
+
+
+class Pool:
+    def __init__(self, home: str, records: Iterable[Record], now: float) -> None:
+        self.home = home
+        self.jobs: dict[str, Job] = {}
+        self.tasks: dict[str, list[Task]] = {}
+        self.machines: dict[str, Machine] = {}
+        self.leases: dict[str, Lease] = {}
+        self.queue: list[Task] = []
+        """Oldest first."""
+        self.finished: dict[str, Job] = {}
+        """In the order that they finished."""
+        self.by_key: dict[tuple[str, str], Job] = {}
+        self.sealed: dict[RunKey, list[Parcel]] = {}
+        self.faults: dict[TaskId, dict[str, Fault]] = {}
+        self.needs_placing = False
+        self.due_orders: dict[str, None] = {}
+        self._changes: dict[int, Action] = {}
+        self._load(list(records), now)
+
+    def key_of(self, task: Task, attempt: Attempt) -> RunKey:
+        return RunKey(self.home, task.job, task.index, attempt.number)
+
+    def task_of(self, run: RunKey) -> Task | None:
+        tasks = self.tasks.get(run.job, []) if run.home == self.home else []
+        return tasks[run.task] if run.task < len(tasks) else None
+
+    def live_task(self, run: RunKey, machine: str | None = None) -> Task | None:
+        """The task whose current attempt this is. Every other attempt is fenced off."""
+        task = self.task_of(run)
+        attempt = task.live if task else None
+        return (
+            task if attempt and attempt.number == run.attempt and machine in (None, attempt.machine) else None
+        )
+
+    def machine_named(self, name: str) -> Machine:
+        by_name = {machine.info.name: machine for machine in self.machines.values()}
+        if name not in by_name:
+            hint = suggestion(name, by_name) if by_name else "no agent has joined yet"
+            raise Refusal(f"there is no machine {name!r}; {hint}")
+        return by_name[name]
+
+    def availability(self, machine: Machine) -> tuple[Availability, str]:
+        lease = self.leases[machine.id]
+        if lease.report is not None and lease.report.availability is Availability.LOST:
+            return Availability.LOST, lease.report.reason
+        if lease.expired:
+            return Availability.LOST, "it has gone silent"
+        if lease.report is None:
+            return Availability.LOST, "not heard from since the coordinator started"
+        if machine.draining:
+            return Availability.DRAINING, "drained by the admin"
+        return lease.report.availability, lease.report.reason
+
+    def add_job(self, job: Job, tasks: list[Task]) -> None:
+        self.jobs[job.id] = self.by_key[job.user, job.key] = job
+        self.tasks[job.id] = tasks
+        for task in tasks:
+            if attempt := task.live:
+                self.leases[attempt.machine].tasks[task.job, task.index] = task
+            elif task.outcome is None:
+                self.enqueue(task)
+
+    def remove_job(self, job: Job) -> None:
+        del self.jobs[job.id], self.finished[job.id], self.by_key[job.user, job.key]
+        self.erase(job)
+        for task in self.tasks.pop(job.id):
+            self.erase(task)
+
+    def enqueue(self, task: Task) -> None:
+        insort(self.queue, task, key=self._age)
+        self.needs_placing = True
+
+    def dequeue(self, task: Task) -> None:
+        del self.queue[bisect_left(self.queue, self._age(task), key=self._age)]
+
+    def attach(self, task: Task, attempt: Attempt) -> None:
+        """Takes a task off the queue, to run as this attempt."""
+        self.dequeue(task)
+        self.leases[attempt.machine].tasks[task.job, task.index] = task
+        self.due_orders[attempt.machine] = None
+        self.store(task)
+
+    def detach(self, task: Task, attempt: Attempt) -> None:
+        del self.leases[attempt.machine].tasks[task.job, task.index]
+        self.sealed.pop(self.key_of(task, attempt), None)
+        self.needs_placing = True
+        self.store(task)
+
+    def finish(self, task: Task, outcome: State, reason: str, now: float) -> None:
+        task.outcome, task.reason = outcome, reason
+        self.faults.pop((task.job, task.index), None)
+        self.store(task)
+        if all(sibling.outcome for sibling in self.tasks[task.job]):
+            job = self.finished[task.job] = self.jobs[task.job]
+            job.finished_at = now
+            self.store(job)
+
+    def store(self, record: Record) -> None:
+        self._changes[id(record)] = Store(record)
+
+    def erase(self, record: Record) -> None:
+        self._changes[id(record)] = Erase(record)
+
+    def take_changes(self) -> list[Action]:
+        changes, self._changes = list(self._changes.values()), {}
+        return changes
+
+    def _age(self, task: Task) -> tuple[int, int]:
+        return self.jobs[task.job].number, task.index
+
+    def _load(self, records: list[Record], now: float) -> None:
+        tasks: dict[str, list[Task]] = {}
+        for record in records:
+            if isinstance(record, Machine):
+                self.machines[record.id] = record
+                self.leases[record.id] = Lease(heard_at=now)  # Time to report, before anyone counts as lost.
+            elif isinstance(record, Task):
+                tasks.setdefault(record.job, []).append(record)
+        jobs = [record for record in records if isinstance(record, Job)]
+        for job in sorted(jobs, key=lambda job: job.number):
+            self.add_job(job, sorted(tasks[job.id], key=lambda task: task.index))
+        finished = [job for job in jobs if job.finished_at is not None]
+        self.finished = {job.id: job for job in sorted(finished, key=lambda job: job.finished_at or 0)}

@@ -1,0 +1,107 @@
+"""What a home remembers. These rest in its database, so a new field needs a default."""
+
+from msgspec import Struct
+
+from harvester.model import EndedBy, JobSpec, MachineInfo, Parcel, Segment, State
+
+HISTORY_LINES_MAX = 50
+
+
+class Checkpoint(Struct, frozen=True):
+    attempt: int
+    parcel: Parcel
+
+    @property
+    def segment(self) -> Segment:
+        return Segment(self.attempt, self.parcel.output_bytes)
+
+
+class Move(Struct, frozen=True):
+    destination: str
+    asked: bool
+    """By a person, and not because the job was waiting frozen."""
+
+
+class Attempt(Struct):
+    number: int
+    machine: str
+    machine_name: str
+    boot: str
+    base: Checkpoint | None
+    started: bool = False
+    state: State = State.QUEUED
+    checkpoints: int = 0
+    last_recorded: int = 0
+    failed_saves: int = 0
+    move: Move | None = None
+    ended_by: EndedBy | None = None
+    adoptable: bool = False
+    """It ended only because its machine went silent, so it may be running still."""
+
+
+class Task(Struct):
+    job: str
+    index: int
+    attempts: list[Attempt] = []
+    attempts_issued: int = 0
+    checkpoints: list[Checkpoint] = []
+    """The last two, newest last."""
+    platform: str | None = None
+    periodic: bool = True
+    cancelling: bool = False
+    retries_used: int = 0
+    wasted_evictions: int = 0
+    outcome: State | None = None
+    exit_code: int | None = None
+    reason: str = ""
+    result: Checkpoint | None = None
+    history: list[tuple[int, str]] = []
+
+    @property
+    def live(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts and self.attempts[-1].ended_by is None else None
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        return self.checkpoints[-1] if self.checkpoints else None
+
+    @property
+    def state(self) -> State:
+        return self.outcome or (self.live.state if self.live else State.QUEUED)
+
+    def attempt(self, number: int) -> Attempt | None:
+        return next((attempt for attempt in reversed(self.attempts) if attempt.number == number), None)
+
+    def output_up_to(self, checkpoint: Checkpoint | None) -> list[Segment]:
+        """Output is never cut back. Going back to a checkpoint just leaves later pieces out of this list."""
+        segments = []
+        while checkpoint is not None:
+            segments.append(checkpoint.segment)
+            attempt = self.attempt(checkpoint.attempt)
+            checkpoint = attempt.base if attempt else None
+        return segments[::-1]
+
+    def tell(self, line: str) -> None:
+        """Adds a line to what the submitter is told."""
+        number, last = self.history[-1] if self.history else (0, "")
+        if line != last:
+            self.history = [*self.history[1 - HISTORY_LINES_MAX :], (number + 1, line)]
+
+
+class Job(Struct):
+    id: str
+    number: int
+    user: str
+    user_name: str
+    key: str
+    spec: JobSpec
+    submitted_at: float
+    """By the wall clock, and only ever shown."""
+    finished_at: float | None = None
+
+
+class Machine(Struct):
+    id: str
+    """Its member's key."""
+    info: MachineInfo
+    draining: bool = False

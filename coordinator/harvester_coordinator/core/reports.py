@@ -1,0 +1,134 @@
+"""Brings a home's records into line with what an agent reports, and says what the agent should change."""
+
+from msgspec.structs import replace
+
+from harvester.messages import Assignment, Orders, Report, RunReport
+from harvester.model import STREAMS, Availability, EndedBy, Ending, RunKey, State
+from harvester_coordinator.core.endings import end_attempt
+from harvester_coordinator.core.pool import Lease, Pool
+from harvester_coordinator.core.records import Attempt, Checkpoint, Machine, Task
+
+_STARTS_PER_MESSAGE = 16
+
+
+def absorb(pool: Pool, machine_id: str, report: Report, now: float) -> None:
+    lease = pool.leases.setdefault(machine_id, Lease(now))
+    previous = None if lease.expired else lease.report
+    if lease.report and lease.report.boot == report.boot and lease.report.sequence > report.sequence:
+        return
+    machine = pool.machines.get(machine_id)
+    if machine is None or machine.info != report.machine:
+        pool.machines[machine_id] = Machine(machine_id, report.machine, bool(machine and machine.draining))
+        pool.store(pool.machines[machine_id])
+    lease.heard_at, lease.report, lease.expired = now, report, False
+    lease.runs = {run.key: run for run in report.runs}
+    pool.due_orders[machine_id] = None
+    if previous is None or replace(previous, sequence=0, reason="") != replace(report, sequence=0, reason=""):
+        pool.needs_placing = True
+
+    for run in lease.runs.values():
+        _adopt_if_possible(pool, machine_id, run.key)
+        if (task := pool.live_task(run.key, machine_id)) and task.live:
+            _follow(pool, task, task.live, run, report, now)
+    for task in list(lease.tasks.values()):
+        attempt = task.live
+        if attempt is None or pool.key_of(task, attempt) in lease.runs:
+            continue
+        if attempt.started:
+            end_attempt(pool, task, Ending(EndedBy.LOST, detail="its agent no longer has it"), now)
+        elif attempt.boot != report.boot or report.availability is Availability.LOST:
+            end_attempt(pool, task, Ending(EndedBy.WITHDRAWN), now)
+
+
+def orders_for(pool: Pool, machine_id: str, heartbeat_s: float) -> Orders | None:
+    lease = pool.leases.get(machine_id)
+    if lease is None or lease.report is None:
+        return None
+    live = {pool.key_of(task, task.live): (task, task.live) for task in lease.tasks.values() if task.live}
+    unreported = [(task, attempt) for key, (task, attempt) in live.items() if key not in lease.runs]
+    return Orders(
+        boot=lease.report.boot,
+        sequence=lease.report.sequence,
+        heartbeat_s=heartbeat_s,
+        draining=pool.machines[machine_id].draining,
+        start=tuple(_assignment(pool, *pair) for pair in unreported[:_STARTS_PER_MESSAGE]),
+        move=tuple(key for key, (_, attempt) in live.items() if attempt.move),
+        cancel=tuple(key for key, (task, _) in live.items() if task.cancelling),
+        forget=tuple(key for key in lease.runs if key not in live),
+        recorded=tuple(
+            (key, attempt.last_recorded) for key, (_, attempt) in live.items() if attempt.checkpoints
+        ),
+        resend=tuple(
+            key for key, run in lease.runs.items() if key in live and _lacks_a_parcel(pool, live[key][1], run)
+        ),
+    )
+
+
+def _assignment(pool: Pool, task: Task, attempt: Attempt) -> Assignment:
+    job = pool.jobs[task.job]
+    earlier = task.output_up_to(attempt.base)
+    return Assignment(
+        key=pool.key_of(task, attempt),
+        spec=job.spec if task.periodic else replace(job.spec, checkpoint_every_s=0),
+        user=job.user_name,
+        checkpoint=attempt.base.parcel if attempt.base else None,
+        earlier_output_bytes={
+            name: sum(part.output_bytes.get(name, 0) for part in earlier) for name in STREAMS
+        },
+    )
+
+
+def _adopt_if_possible(pool: Pool, machine_id: str, key: RunKey) -> None:
+    task = pool.task_of(key)
+    attempt = task.attempt(key.attempt) if task else None
+    if not (task and attempt and attempt.adoptable and attempt.machine == machine_id):
+        return
+    position = task.attempts.index(attempt)
+    if task.outcome or task.live or any(later.started for later in task.attempts[position + 1 :]):
+        return
+    del task.attempts[position + 1 :]
+    attempt.ended_by, attempt.adoptable = None, False
+    task.tell(f"{attempt.machine_name} is back, and still has the job")
+    pool.attach(task, attempt)
+
+
+def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Report, now: float) -> None:
+    if run.started and not attempt.started:
+        attempt.started = True
+        task.platform = report.machine.platform
+        task.tell(f"{'resuming' if attempt.base else 'running'} on {attempt.machine_name}")
+        attempt.state = State.RUNNING
+        pool.store(task)
+    if run.failed_saves > attempt.failed_saves:
+        attempt.failed_saves, attempt.move = run.failed_saves, None
+        task.tell(f"could not be saved on {attempt.machine_name}: {run.why_unsaved}")
+        pool.store(task)
+    if run.started and not run.ending and run.state is not attempt.state and not run.state.is_final:
+        _change_state(task, attempt, run.state, report.reason)
+        pool.store(task)
+    if _lacks_a_parcel(pool, attempt, run):
+        return
+    if run.checkpoint and run.checkpoint.number > attempt.last_recorded:
+        attempt.checkpoints += 1
+        attempt.last_recorded = run.checkpoint.number
+        task.checkpoints = [*task.checkpoints[-1:], Checkpoint(attempt.number, run.checkpoint)]
+        pool.store(task)
+    if run.ending:
+        end_attempt(pool, task, run.ending, now, lost_work=not run.parked)
+
+
+def _change_state(task: Task, attempt: Attempt, state: State, reason: str) -> None:
+    if state is State.SUSPENDED and attempt.state is State.RUNNING:
+        task.tell(f"frozen on {attempt.machine_name}: {reason}")
+    elif state is State.RUNNING and attempt.state is State.SUSPENDED:
+        task.tell(f"running again on {attempt.machine_name}")
+        if attempt.move and not attempt.move.asked:
+            attempt.move = None
+    attempt.state = state
+
+
+def _lacks_a_parcel(pool: Pool, attempt: Attempt, run: RunReport) -> bool:
+    """Whether the agent speaks of a checkpoint or a result that this home has not checked."""
+    unrecorded = run.checkpoint if run.checkpoint and run.checkpoint.number > attempt.last_recorded else None
+    parcels = (unrecorded, run.ending.result if run.ending else None)
+    return any(parcel and parcel not in pool.sealed.get(run.key, ()) for parcel in parcels)

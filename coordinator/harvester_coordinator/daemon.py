@@ -1,0 +1,239 @@
+"""The coordinator's loop: take in a batch, decide, make it durable, and only then answer."""
+
+import logging
+import socket
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from harvester import codec
+from harvester.address import DEFAULT_PORT, EVERY_INTERFACE, Address
+from harvester.errors import Cause, HarvesterError, Refusal
+from harvester.inbox import Inbox
+from harvester.member import MemberFolder, home_id
+from harvester.messages import Failure, Reply, Report, Request
+from harvester.wire import Listener, Peer
+from harvester_checkpoint.blobs import Blob
+from harvester_coordinator.core import events
+from harvester_coordinator.core.home import Home
+from harvester_coordinator.core.records import Job, Machine, Task
+from harvester_coordinator.database import Site
+from harvester_coordinator.founding import open_pool
+from harvester_coordinator.output import OutputFiles
+from harvester_coordinator.requests import Answer, Deferred, Requests, Watching, manifests_of
+from harvester_coordinator.roster import Roster
+from harvester_coordinator.vault import Vault
+from harvester_coordinator.watchers import Caller, Watchers
+
+_DISK_THREADS = 4
+_DISK_REQUESTS_MAX = 48
+_SWEEP_S_MAX = 600.0
+_TICK_S_MAX = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+class Settings(Struct, frozen=True):
+    listen: Address | None
+    advertise: Address | None
+    name: str
+    lost_after: float
+    keep_for: float
+
+
+class Daemon:
+    def __init__(self, folder: MemberFolder, data: Path, settings: Settings) -> None:
+        first_listen = settings.listen or Address(EVERY_INTERFACE[0], DEFAULT_PORT)
+        membership, self._database = open_pool(folder, data, settings.name, first_listen)
+        rows = self._database.load()
+        self._site = next(row for row in rows if isinstance(row, Site))
+        self._now = self._site.clock
+        self._home = Home(
+            home_id(membership.coordinator_key),
+            (row for row in rows if isinstance(row, Job | Task | Machine)),
+            self._now,
+            lost_after_s=settings.lost_after,
+            keep_for_s=settings.keep_for,
+        )
+        roster = Roster(membership.pool_key, rows, self._database.store)
+        self._vault, self._output = Vault(data / "chunks"), OutputFiles(data / "output")
+        self._watchers = Watchers(self._home.pool, self._output)
+
+        listen = _listen_address(settings, self._site)
+        self._listener = Listener(listen, membership.secret_key, roster.knows)
+        own, advertised = _note_addresses(settings, self._site, Address(listen.host, self._listener.port))
+        self._database.store(self._site)
+        if membership.address != str(own):
+            folder.save(replace(membership, address=str(own)))
+        _log.info("listening on %s; members call %s", self._site.listen, advertised)
+
+        self._requests = Requests(
+            self._home,
+            roster,
+            self._vault,
+            self._output,
+            advertised=str(advertised),
+            apply=self._apply,
+            on_output=self._watchers.notice,
+        )
+        self._workers = ThreadPoolExecutor(_DISK_THREADS)
+        self._disk_requests = 0
+        self._inbox: Inbox[Callable[[], None]] = Inbox()
+        self._outbox: list[tuple[Caller, Reply]] = []
+        self._agents: dict[str, Peer] = {}
+        self._sweeping: Future[None] | None = None
+        self._stopping = False
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._inbox.put(lambda: None)
+
+    def run(self) -> None:
+        tick_s = min(_TICK_S_MAX, self._home.lost_after_s / 8)
+        sweep_s = min(_SWEEP_S_MAX, self._home.keep_for_s / 2)
+        ticked_at = swept_at = self._now
+        looked_at = time.monotonic()
+        while not self._stopping:
+            frames = self._listener.receive(tick_s, self._inbox.fileno())
+            # The home's clock skips a stall of ours: machines that we could not hear were not silent.
+            previous, looked_at = looked_at, time.monotonic()
+            self._now += min(looked_at - previous, 2 * tick_s)
+            for peer, frame in frames:
+                self._receive(peer, frame)
+            for finish in self._inbox.take_all():
+                finish()
+            if self._now - ticked_at >= tick_s:
+                ticked_at = self._now
+                self._apply(events.Tick())
+            if self._commit_and_send() and self._now - swept_at >= sweep_s:
+                swept_at = self._now
+                self._sweep()
+        self._workers.shutdown(cancel_futures=True)
+        self._listener.close()
+        self._database.close()
+        _log.info("stopped")
+
+    def _receive(self, peer: Peer, frame: bytes) -> None:
+        try:
+            version, number = codec.header(frame)
+            if version != codec.PROTOCOL:
+                older = "this machine" if version < codec.PROTOCOL else "the coordinator"
+                complaint = (
+                    f"the coordinator speaks protocol {codec.PROTOCOL}, not {version}; upgrade {older}"
+                )
+                self._outbox.append((Caller(peer, number), Failure(Cause.VERSION, complaint)))
+                return
+            request = codec.decode(frame, Request)
+        except codec.Malformed as error:
+            _log.warning("dropped a message from %s: %.200s", peer.key[:8], error)
+            return
+        if isinstance(request, Report):
+            self._agents[peer.key] = peer
+        self._respond(Caller(peer, number), partial(self._requests.answer, peer.key, request))
+
+    def _respond(self, caller: Caller, find_answer: Callable[[], Answer]) -> None:
+        answer: Answer
+        try:
+            answer = find_answer()
+        except HarvesterError as error:
+            answer = Failure(error.cause if isinstance(error, Refusal) else Cause.INVALID, str(error))
+        except OSError as error:
+            answer = _disk_failure(error)
+        match answer:
+            case Deferred() if self._disk_requests >= _DISK_REQUESTS_MAX:
+                self._outbox.append((caller, Failure(Cause.BUSY, "the coordinator is busy")))
+            case Deferred(work, then):
+                self._disk_requests += 1
+                self._workers.submit(work).add_done_callback(
+                    lambda done: self._inbox.put(partial(self._complete, caller, done, then))
+                )
+            case Watching(job, seen):
+                self._watchers.add(caller, job, seen, self._now)
+            case Reply():
+                self._outbox.append((caller, answer))
+
+    def _complete(self, caller: Caller, done: Future[Any], then: Callable[[Any], Reply]) -> None:
+        self._disk_requests -= 1
+        self._respond(caller, lambda: then(done.result()))
+
+    def _apply(self, event: events.Event) -> None:
+        for action in self._home.handle(event, self._now):
+            match action:
+                case events.Store(record):
+                    self._database.store(record)
+                    if isinstance(record, Task):
+                        self._watchers.notice(record.job)
+                case events.Erase(record):
+                    self._database.erase(record)
+                    if isinstance(record, Machine) and (peer := self._agents.pop(record.id, None)):
+                        farewell = Failure(
+                            Cause.REVOKED, f"{record.info.name} was revoked by the pool's admin"
+                        )
+                        self._outbox.append((Caller(peer, codec.UNASKED), farewell))
+                case events.Send(machine, orders):
+                    self._outbox.append((Caller(self._agents[machine], codec.UNASKED), orders))
+
+    def _commit_and_send(self) -> bool:
+        outbox, self._outbox = [*self._outbox, *self._watchers.take_due(self._now)], []
+        try:
+            if self._database.has_changes:
+                self._site.clock = self._now
+                self._database.store(self._site)
+                self._database.commit()
+        except sqlite3.Error as error:
+            # Nobody may hear of what is not yet durable. The changes wait for the next try.
+            outbox = [(caller, _disk_failure(error)) for caller, _ in outbox]
+        for caller, reply in outbox:
+            self._listener.send(caller.peer, codec.encode(caller.number, reply))
+        return not self._database.has_changes
+
+    def _sweep(self) -> None:
+        if self._sweeping and not self._sweeping.done():
+            return
+        if self._sweeping and (error := self._sweeping.exception()):
+            _log.warning("could not collect old files: %s", error)
+        pool = self._home.pool
+        manifests: dict[str, list[Blob]] = {}
+        for job in pool.jobs.values():
+            for task in pool.tasks[job.id]:
+                manifests.setdefault(job.user, []).extend(manifests_of(self._home, task))
+
+        def sweep() -> None:
+            self._output.sweep(pool.jobs)
+            self._vault.sweep(manifests)
+
+        self._sweeping = self._workers.submit(sweep)
+        self._database.store(self._site)  # So that the clock of a quiet pool outlives a restart.
+
+
+def _disk_failure(error: OSError | sqlite3.Error) -> Failure:
+    _log.warning("disk trouble: %s", error)
+    return Failure(
+        Cause.DISK, f"the coordinator has trouble with its disk: {getattr(error, 'strerror', error)}"
+    )
+
+
+def _listen_address(settings: Settings, site: Site) -> Address:
+    """Port 0 takes any free port the first time, and that same port ever after, since members remember it."""
+    last = Address.parse(site.listen)
+    wanted = settings.listen or last
+    return wanted if wanted.port else Address(wanted.host, last.port)
+
+
+def _note_addresses(settings: Settings, site: Site, bound: Address) -> tuple[Address, Address]:
+    """What the admin's own commands call, and what new members are told to."""
+    if settings.advertise or site.listen != str(bound):
+        site.advertise = str(settings.advertise) if settings.advertise else None
+    site.listen = str(bound)
+    own = advertised = bound
+    if bound.host in EVERY_INTERFACE:
+        own = Address("::1" if bound.is_ipv6 else "127.0.0.1", bound.port)
+        advertised = Address(socket.gethostname(), bound.port)
+    return own, Address.parse(site.advertise) if site.advertise else advertised

@@ -1,0 +1,136 @@
+"""A home's records in SQLite: one table for each kind, one JSON document for each record."""
+
+import sqlite3
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from harvester.errors import HarvesterError
+from harvester_coordinator.core.records import Job, Machine, Task
+from harvester_coordinator.roster import Member, OpenInvitation
+
+
+class Site(Struct):
+    """The coordinator's notes about itself."""
+
+    listen: str
+    advertise: str | None = None
+    clock: float = 0.0
+
+
+Row = Site | Member | OpenInvitation | Machine | Job | Task
+
+_TABLES: dict[type[Row], str] = {
+    Site: "site",
+    Member: "members",
+    OpenInvitation: "invitations",
+    Machine: "machines",
+    Job: "jobs",
+    Task: "tasks",
+}
+
+# Each script raises `user_version` by one. That version also covers the chunks and output beside the file.
+_MIGRATIONS = (
+    """
+    CREATE TABLE site (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE members (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE invitations (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE machines (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE jobs (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE tasks (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+    """,
+)
+
+
+class Database:
+    """Changes gather in memory until `commit`, so that one write to the disk serves many."""
+
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self._path = path
+        self._pending: dict[tuple[str, str], Row | None] = {}
+        if not create and (not path.exists() or path.stat().st_size == 0):
+            raise self._damaged("it is missing or empty")
+        try:
+            self._connection = sqlite3.connect(path)
+            self._prepare(create)
+        except sqlite3.DatabaseError as error:
+            raise self._damaged(str(error)) from error
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._pending)
+
+    def load(self) -> list[Row]:
+        try:
+            rows: list[Row] = [
+                msgspec.json.decode(body, type=kind)
+                for kind, table in _TABLES.items()
+                for (body,) in self._connection.execute(f"SELECT body FROM {table}")
+            ]
+        except (sqlite3.DatabaseError, ValueError, TypeError) as error:
+            raise self._damaged(str(error)) from error
+        jobs = {row.id for row in rows if isinstance(row, Job)}
+        if (
+            not rows
+            or not isinstance(rows[0], Site)
+            or jobs != {row.job for row in rows if isinstance(row, Task)}
+        ):
+            raise self._damaged("records are missing")
+        return rows
+
+    def store(self, row: Row) -> None:
+        self._pending[_place(row)] = row
+
+    def erase(self, row: Row) -> None:
+        self._pending[_place(row)] = None
+
+    def commit(self) -> None:
+        """On an error the changes stay pending, for the next try."""
+        with self._connection:
+            for (table, row_id), row in self._pending.items():
+                if row is None:
+                    self._connection.execute(f"DELETE FROM {table} WHERE id = ?", (row_id,))
+                else:
+                    body = msgspec.json.encode(row).decode()
+                    self._connection.execute(f"REPLACE INTO {table} VALUES (?, ?)", (row_id, body))
+        self._pending.clear()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _prepare(self, create: bool) -> None:
+        ask = self._connection.execute
+        if (verdict := ask("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise self._damaged(verdict)
+        version = ask("PRAGMA user_version").fetchone()[0]
+        if version == 0 and not create:
+            raise self._damaged("it holds no pool")
+        if version > len(_MIGRATIONS):
+            raise HarvesterError(
+                f"{self._path} is from a newer Harvester (format {version}); upgrade this one"
+            )
+        ask("PRAGMA journal_mode = WAL")
+        ask("PRAGMA synchronous = FULL")
+        for number, script in enumerate(_MIGRATIONS[version:], version + 1):
+            self._connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+
+    def _damaged(self, how: str) -> HarvesterError:
+        return HarvesterError(
+            f"the database {self._path} is damaged ({how}), and the coordinator will not start empty; "
+            f"restore {self._path.parent} from a backup, "
+            f"or move {self._path.parent.parent} aside to found a new pool"
+        )
+
+
+def _place(row: Row) -> tuple[str, str]:
+    match row:
+        case Site():
+            row_id = ""
+        case Member() | OpenInvitation():
+            row_id = row.key
+        case Machine() | Job():
+            row_id = row.id
+        case Task():
+            row_id = f"{row.job}.{row.index}"
+    return _TABLES[type(row)], row_id

@@ -1,0 +1,56 @@
+"""What attempts have printed: one file for each stream of each attempt, only ever added to."""
+
+import os
+from collections.abc import Container, Mapping
+from pathlib import Path
+
+from harvester.errors import Cause, Refusal
+from harvester.model import OUTPUT_BYTES_MAX, OUTPUT_TAIL_BYTES, STREAMS, RunKey, Stream
+from harvester_checkpoint import disk
+
+_FILE_BYTES_MAX = OUTPUT_BYTES_MAX + 2 * OUTPUT_TAIL_BYTES
+
+
+class OutputFiles:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self._folder = folder
+
+    def append(self, run: RunKey, stream: Stream, offset: int, data: bytes) -> int:
+        """The length afterwards. Data that would leave a gap is ignored, and a repeat changes nothing."""
+        if offset + len(data) > _FILE_BYTES_MAX:
+            raise Refusal("the output is over its limit")
+        with open(os.open(self._path(run, stream), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            if offset <= file.seek(0, os.SEEK_END):
+                file.seek(offset)
+                file.write(data)
+            return file.seek(0, os.SEEK_END)
+
+    def lengths(self, run: RunKey) -> dict[Stream, int]:
+        paths = {stream: self._path(run, stream) for stream in STREAMS}
+        return {stream: path.stat().st_size if path.exists() else 0 for stream, path in paths.items()}
+
+    def read(self, run: RunKey, stream: Stream, offset: int, length: int) -> bytes:
+        if self.lengths(run)[stream] < offset + length:
+            raise Refusal(f"some of job {run.job}'s output is missing at the coordinator", Cause.DAMAGED)
+        with open(self._path(run, stream), "rb") as file:
+            file.seek(offset)
+            return file.read(length)
+
+    def seal(self, run: RunKey, lengths: Mapping[Stream, int]) -> None:
+        present = self.lengths(run)
+        written = [stream for stream, length in lengths.items() if length]
+        for stream in written:
+            if present[stream] < lengths[stream]:
+                raise Refusal("some of the output is not at the coordinator", Cause.INCOMPLETE)
+            disk.sync(self._path(run, stream))
+        if written:
+            disk.sync(self._folder)
+
+    def sweep(self, kept_jobs: Container[str]) -> None:
+        for path in self._folder.iterdir():
+            if path.name.partition(".")[0] not in kept_jobs:
+                path.unlink()
+
+    def _path(self, run: RunKey, stream: Stream) -> Path:
+        return self._folder / f"{run}.{stream}"

@@ -1,0 +1,232 @@
+"""Who may ask for what, and the answers. The caller's identity is always that of the connection."""
+
+import time
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, NamedTuple
+
+from harvester import messages
+from harvester.errors import Cause, Refusal
+from harvester.messages import Done, Reply, Request
+from harvester.model import Role, RunKey
+from harvester.units import format_duration
+from harvester_checkpoint.blobs import Blob
+from harvester_coordinator.core import events, explain
+from harvester_coordinator.core.events import Event
+from harvester_coordinator.core.home import Home
+from harvester_coordinator.core.records import Job, Task
+from harvester_coordinator.output import OutputFiles
+from harvester_coordinator.roster import Member, Roster
+from harvester_coordinator.vault import Scope, Vault
+
+_JOBS_PER_PAGE = 200
+_ADMIN = (Role.ADMIN,)
+_USERS = (Role.ADMIN, Role.USER)
+_AGENTS = (Role.ADMIN, Role.AGENT)
+_ANYONE = tuple(Role)
+
+
+class Deferred(NamedTuple):
+    """`work` touches the disk, so it runs on another thread. `then` gets its result back on the main one."""
+
+    work: Callable[[], Any]
+    then: Callable[[Any], Reply]
+
+
+class Watching(NamedTuple):
+    job: str
+    seen: int | None
+
+
+Answer = Reply | Deferred | Watching | None
+
+
+class Requests:
+    def __init__(
+        self,
+        home: Home,
+        roster: Roster,
+        vault: Vault,
+        output: OutputFiles,
+        *,
+        advertised: str,
+        apply: Callable[[Event], None],
+        on_output: Callable[[str], None],
+    ) -> None:
+        self._home = home
+        self._pool = home.pool
+        self._roster = roster
+        self._vault = vault
+        self._output = output
+        self._advertised = advertised
+        self._apply = apply
+        self._on_output = on_output
+        self._handlers: dict[type[Request], tuple[tuple[Role, ...], Callable[[Member, Any], Answer]]] = {
+            messages.Invite: (_ADMIN, self._invite),
+            messages.Revoke: (_ADMIN, self._revoke),
+            messages.Drain: (_ADMIN, self._drain),
+            messages.ListMembers: (_USERS, lambda *_: messages.Members(roster.views())),
+            messages.ListMachines: (_USERS, lambda *_: messages.Machines(explain.machine_views(home.pool))),
+            messages.ListJobs: (_USERS, self._list_jobs),
+            messages.Submit: (_USERS, self._submit),
+            messages.Watch: (
+                _USERS,
+                lambda member, watch: Watching(self._job(member, watch.job).id, watch.seen),
+            ),
+            messages.AskWhy: (_USERS, self._why),
+            messages.Cancel: (_USERS, self._cancel),
+            messages.Migrate: (_USERS, self._migrate),
+            messages.ReadOutput: (_USERS, self._read_output),
+            messages.Report: (_AGENTS, self._report),
+            messages.Append: (_AGENTS, self._append),
+            messages.Seal: (_AGENTS, self._seal),
+            messages.FindLacking: (_ANYONE, self._find_lacking),
+            messages.PutChunks: (_ANYONE, self._put_chunks),
+            messages.GetChunks: (_ANYONE, self._get_chunks),
+        }
+
+    def answer(self, key: str, request: Request) -> Answer:
+        if isinstance(request, messages.Join):
+            joined = self._roster.join(key, request.claim, time.time())
+            return messages.Joined(joined.name, joined.certificate.invitation)
+        member = self._roster.member(key)
+        roles, handler = self._handlers[type(request)]
+        _require_role(member, roles)
+        return handler(member, request)
+
+    def _invite(self, _: Member, request: messages.Invite) -> Answer:
+        self._roster.invite(request.invitation)
+        return messages.Invited(self._advertised)
+
+    def _revoke(self, _: Member, request: messages.Revoke) -> Answer:
+        self._apply(events.Revoked(self._roster.revoke(request.revocation)))
+        return Done()
+
+    def _drain(self, _: Member, request: messages.Drain) -> Answer:
+        self._apply(events.Drained(request.machine, request.draining))
+        return Done()
+
+    def _report(self, member: Member, report: messages.Report) -> Answer:
+        name, known = report.machine.name, self._pool.machines.get(member.key)
+        if known is None or known.info.name != name:
+            if any(machine.info.name == name for machine in self._pool.machines.values()):
+                raise Refusal(
+                    f"another machine is called {name}; choose another --name, or have that one revoked"
+                )
+            self._roster.rename(member, name)
+        self._apply(events.Reported(member.key, report))
+        return None
+
+    def _list_jobs(self, member: Member, request: messages.ListJobs) -> Answer:
+        later = (
+            job for job in self._pool.jobs.values() if job.number > request.after and _may_see(member, job)
+        )
+        page = list(islice(later, _JOBS_PER_PAGE))
+        more_after = page[-1].number if len(page) == _JOBS_PER_PAGE else None
+        return messages.Jobs([explain.job_view(self._pool, job) for job in page], more_after)
+
+    def _submit(self, member: Member, request: messages.Submit) -> Answer:
+        def accept(_: None) -> Reply:
+            self._roster.member(member.key)
+            self._apply(events.Submitted(member.key, member.name, request.key, request.spec, time.time()))
+            job = self._pool.by_key[member.key, request.key]
+            return messages.Submitted(job.id, explain.obstacle(self._pool, job))
+
+        return Deferred(lambda: self._vault.seal(Scope(member.key), request.spec.inputs), accept)
+
+    def _why(self, member: Member, request: messages.AskWhy) -> Answer:
+        return messages.Why(explain.why(self._pool, self._job(member, request.job)))
+
+    def _cancel(self, member: Member, request: messages.Cancel) -> Answer:
+        self._apply(events.Cancelled(self._job(member, request.job).id))
+        return Done()
+
+    def _migrate(self, member: Member, request: messages.Migrate) -> Answer:
+        job = self._job(member, request.job)
+        self._apply(events.MoveAsked(job.id, request.to))
+        move = self._pool.tasks[job.id][0].attempts[-1].move
+        assert move is not None
+        return Done(
+            f"job {job.id} moves to {self._pool.machines[move.destination].info.name} once it is saved"
+        )
+
+    def _read_output(self, member: Member, request: messages.ReadOutput) -> Answer:
+        run = RunKey(self._pool.home, self._job(member, request.job).id, request.task, request.attempt)
+        return Deferred(
+            lambda: self._output.read(run, request.stream, request.offset, request.length), messages.Output
+        )
+
+    def _append(self, member: Member, request: messages.Append) -> Answer:
+        def announce(length: int) -> Reply:
+            self._on_output(request.run.job)
+            return messages.Appended(length)
+
+        self._scope(member, request.run)
+        return Deferred(
+            lambda: self._output.append(request.run, request.stream, request.offset, request.data), announce
+        )
+
+    def _seal(self, member: Member, request: messages.Seal) -> Answer:
+        def check() -> None:
+            self._output.seal(request.run, request.parcel.output_bytes)
+            self._vault.seal(scope, request.parcel.manifest)
+
+        def accept(_: None) -> Reply:
+            self._apply(events.Sealed(request.run, request.parcel))
+            return Done()
+
+        scope = self._scope(member, request.run)
+        return Deferred(check, accept)
+
+    def _find_lacking(self, member: Member, request: messages.FindLacking) -> Answer:
+        scope = self._scope(member, request.run)
+        return Deferred(lambda: self._vault.lacking(scope, request.digests), messages.Lacking)
+
+    def _put_chunks(self, member: Member, request: messages.PutChunks) -> Answer:
+        scope = self._scope(member, request.run)
+        return Deferred(lambda: self._vault.put(scope, request.chunks), lambda _: Done())
+
+    def _get_chunks(self, member: Member, request: messages.GetChunks) -> Answer:
+        scope = self._scope(member, request.run)
+        if request.run is None and request.job is not None:
+            scope = Scope(self._job(member, request.job).user)
+        return Deferred(lambda: self._vault.get(scope, request.digests), messages.Chunks)
+
+    def _scope(self, member: Member, run: RunKey | None) -> Scope:
+        if run is None:
+            _require_role(member, _USERS)
+            return Scope(member.key)
+        if not (task := self._pool.live_task(run, member.key)):
+            raise Refusal(f"attempt {run} is not this machine's to run", Cause.DENIED)
+        return Scope(self._pool.jobs[task.job].user, run, tuple(manifests_of(self._home, task)))
+
+    def _job(self, member: Member, name: str) -> Job:
+        jobs = self._pool.jobs
+        if name == "last":
+            job = next((job for job in reversed(jobs.values()) if job.user == member.key), None)
+        else:
+            job = jobs.get(name) or self._pool.by_key.get((member.key, name))
+        if job is None or not _may_see(member, job):
+            raise Refusal(
+                f"you have no job {name!r}; `harvester jobs` lists them, "
+                f"and finished ones are kept for {format_duration(self._home.keep_for_s)}"
+            )
+        return job
+
+
+def manifests_of(home: Home, task: Task) -> list[Blob]:
+    """All that must be kept for a task."""
+    parcels = [kept.parcel for kept in (*task.checkpoints, task.result) if kept]
+    if task.live:
+        parcels += home.pool.sealed.get(home.pool.key_of(task, task.live), [])
+    return [home.pool.jobs[task.job].spec.inputs, *(parcel.manifest for parcel in parcels)]
+
+
+def _may_see(member: Member, job: Job) -> bool:
+    return job.user == member.key or member.role is Role.ADMIN
+
+
+def _require_role(member: Member, roles: tuple[Role, ...]) -> None:
+    if member.role not in roles:
+        needed = "the pool's admin" if roles == _ADMIN else f"the role {roles[-1]}"
+        raise Refusal(f"that takes {needed}, and {member.name} has the role {member.role}", Cause.DENIED)

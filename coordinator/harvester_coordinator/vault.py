@@ -1,0 +1,155 @@
+"""A home's chunks: who may reach which, and when they are collected.
+
+Each user has a store of their own, so naming another user's hash finds nothing. Within it an agent reaches
+only what its attempt was given or has sent. Every method may be called from any thread.
+"""
+
+import threading
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from harvester.errors import Cause, Refusal
+from harvester.model import RunKey
+from harvester_checkpoint import manifest
+from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, StoreError, digest_of
+from harvester_checkpoint.store import ChunkStore
+
+_SWEEPS_A_PIN_LASTS = 2
+
+
+class Scope(NamedTuple):
+    user: str
+    run: RunKey | None = None
+    manifests: tuple[Blob, ...] = ()
+    """For a run: those that it may read from."""
+
+
+@dataclass
+class _Pin:
+    """Chunks that no record names yet, and that a sweep must leave alone."""
+
+    chunks: set[bytes] = field(default_factory=set)
+    idle_sweeps: int = 0
+
+
+class Vault:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self._folder = folder
+        self._lock = threading.RLock()
+        self._stores: dict[str, ChunkStore] = {}
+        self._pins: dict[tuple[str, Hashable], _Pin] = {}
+        self._reachable = lru_cache(maxsize=32)(self._read_reachable)
+        for user in folder.iterdir():
+            self._store(user.name).remove_scratch()
+
+    def lacking(self, scope: Scope, digests: list[bytes]) -> list[bytes]:
+        allowed = self._allowed(scope, digests)
+        store = self._store(scope.user)
+        with self._lock:
+            present = {digest for digest in allowed if digest in store}
+            self._pin(scope.user, scope.run, present)
+        return [digest for digest in digests if digest not in present]
+
+    def put(self, scope: Scope, chunks: list[bytes]) -> None:
+        self._pin(scope.user, scope.run, map(digest_of, chunks))
+        self._store(scope.user).put_all(chunks)
+
+    def get(self, scope: Scope, digests: list[bytes]) -> list[bytes]:
+        try:
+            if self._allowed(scope, digests, strictly=True) != set(digests):
+                raise Refusal("that chunk is not part of this attempt", Cause.DENIED)
+            chunks, size = [], 0
+            for digest in digests:
+                chunks.append(self._store(scope.user).get(digest))
+                if (size := size + len(chunks[-1])) > CHUNK_BYTES:
+                    raise Refusal("too much was asked for at once")
+        except StoreError as error:
+            raise Refusal(str(error), Cause.DAMAGED) from error
+        return chunks
+
+    def seal(self, scope: Scope, blob: Blob) -> None:
+        """Makes sure that a manifest is sound, and that all that it names is durably here."""
+        self._require(scope, blob, set(blob.chunks))
+        try:
+            needed = self._reachable(scope.user, blob)
+        except StoreError as error:
+            is_gone = not all(digest in self._store(scope.user) for digest in blob.chunks)
+            raise Refusal(str(error), Cause.INCOMPLETE if is_gone else Cause.INVALID) from error
+        self._require(scope, blob, needed)
+        self._store(scope.user).sync()
+        with self._lock:
+            self._pin(scope.user, scope.run, ()).chunks -= needed
+
+    def sweep(self, manifests: Mapping[str, Iterable[Blob]]) -> None:
+        """Removes every chunk that these manifests, given by user, do not need."""
+        with self._lock:
+            for key, pin in list(self._pins.items()):
+                pin.idle_sweeps += 1
+                if pin.idle_sweeps > _SWEEPS_A_PIN_LASTS:
+                    del self._pins[key]
+            stores = dict(self._stores)
+        for user, store in stores.items():
+            unneeded = set(store)
+            for blob in set(manifests.get(user, ())):
+                try:
+                    unneeded -= self._read_reachable(user, blob)
+                except StoreError:
+                    continue  # Nothing can be read through a damaged manifest.
+            self._remove_unpinned(user, list(unneeded))
+
+    def _remove_unpinned(self, user: str, digests: list[bytes]) -> None:
+        for start in range(0, len(digests), 256):
+            with self._lock:
+                batch = set(digests[start : start + 256])
+                for (pinned_for, _), pin in self._pins.items():
+                    if pinned_for == user:
+                        batch -= pin.chunks
+                for digest in batch:
+                    self._stores[user].remove(digest)
+
+    def _require(self, scope: Scope, blob: Blob, digests: set[bytes] | frozenset[bytes]) -> None:
+        incomplete = Refusal("some of the upload is not at the coordinator", Cause.INCOMPLETE)
+        if len(self._allowed(scope, digests)) != len(digests):
+            raise incomplete
+        self._pin(scope.user, blob, digests)
+        store = self._store(scope.user)
+        if not all(digest in store for digest in digests):
+            raise incomplete
+
+    def _allowed(self, scope: Scope, digests: Iterable[bytes], *, strictly: bool = False) -> set[bytes]:
+        asked = set(digests)
+        if scope.run is None:
+            return asked
+        with self._lock:
+            forbidden = asked - self._pin(scope.user, scope.run, ()).chunks
+        forbidden -= {digest for blob in scope.manifests for digest in blob.chunks}
+        damage = None
+        for blob in scope.manifests if forbidden else ():
+            try:
+                forbidden -= self._reachable(scope.user, blob)
+            except StoreError as error:
+                damage = error
+        if forbidden and damage and strictly:
+            raise damage
+        return asked - forbidden
+
+    def _pin(self, user: str, holder: Hashable, digests: Iterable[bytes]) -> _Pin:
+        digests = list(digests)
+        with self._lock:
+            pin = self._pins.setdefault((user, holder), _Pin())
+            pin.chunks.update(digests)
+            pin.idle_sweeps = 0
+            return pin
+
+    def _read_reachable(self, user: str, blob: Blob) -> frozenset[bytes]:
+        return frozenset((*blob.chunks, *manifest.load(blob, self._store(user).get).chunks()))
+
+    def _store(self, user: str) -> ChunkStore:
+        with self._lock:
+            if user not in self._stores:
+                self._stores[user] = ChunkStore(self._folder / user, durable=True)
+            return self._stores[user]
