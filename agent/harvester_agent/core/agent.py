@@ -1,0 +1,154 @@
+"""The agent's core: one event in, its actions out."""
+
+import math
+from collections.abc import Iterable
+
+from harvester.messages import Assignment, Orders, Report
+from harvester.model import SENTENCE_LENGTH_MAX, Availability, EndedBy, Ending, MachineInfo, RunKey
+from harvester.text import clip
+from harvester_agent.core import events
+from harvester_agent.core.contact import Contact
+from harvester_agent.core.desk import Desk, Rules
+from harvester_agent.core.events import Action, Discard, Event, Fetch, Send
+from harvester_agent.core.run import Phase, Run
+from harvester_agent.core.steering import Steering
+
+_AWAKE_GAP_S_MAX = 5.0
+"""Samples come every second, so a longer gap between events is sleep, in which no guest ran."""
+_FAREWELL_S = 1.0
+_LAST_UPLOADS_S = 30.0
+
+
+class Agent:
+    def __init__(
+        self, machine: MachineInfo, rules: Rules, homes: Iterable[str], boot: str, now: float
+    ) -> None:
+        self.machine = machine
+        self.runs: dict[RunKey, Run] = {}
+        self._boot = boot
+        self._now = now
+        self._desk = Desk(rules, machine.dedicated)
+        self._steering = Steering(rules, self._desk)
+        self._contacts = {home: Contact() for home in homes}
+        self._stopping = False
+        self._emptied_at = math.inf
+
+    def handle(self, event: Event, now: float) -> list[Action]:
+        self._steering.spend(self.runs.values(), min(now - self._now, _AWAKE_GAP_S_MAX))
+        self._now = now
+        actions = self._note(event)
+        actions += self._steering.steer(self.runs.values(), now)
+        if self._stopping and not self._occupants():
+            self._emptied_at = min(self._emptied_at, now)
+        reports = (
+            (home, contact.to_send(self._report(home), now)) for home, contact in self._contacts.items()
+        )
+        return actions + [Send(home, report) for home, report in reports if report]
+
+    def next_deadline(self) -> float:
+        """When a `Tick` is needed, if nothing else happens first."""
+        times = self._desk.deadlines() + self._steering.deadlines(self.runs.values(), self._now)
+        times += [contact.due_at for contact in self._contacts.values()] + [self._exit_at()]
+        return min((time for time in times if time > self._now), default=math.inf)
+
+    def availability(self) -> tuple[Availability, str]:
+        if self._stopping:
+            if self._occupants():
+                return Availability.DRAINING, "its agent is stopping"
+            return Availability.LOST, "its agent was stopped"
+        state, reason = self._desk.availability(self._now)
+        if state is Availability.AVAILABLE and all(contact.draining for contact in self._contacts.values()):
+            return Availability.DRAINING, "drained by the admin"
+        return state, clip(reason, SENTENCE_LENGTH_MAX)
+
+    @property
+    def needs_close_watch(self) -> bool:
+        return bool(self._occupants()) and self._desk.availability(self._now)[0] is Availability.AVAILABLE
+
+    @property
+    def may_exit(self) -> bool:
+        return self._now >= self._exit_at()
+
+    def _exit_at(self) -> float:
+        """What has not reached its home by then stays on disk for the next start."""
+        reachable = {home: contact for home, contact in self._contacts.items() if contact.connected}
+        if any(key.home in reachable for key in self.runs):
+            return self._emptied_at + _LAST_UPLOADS_S
+        return self._emptied_at + (
+            0 if all(each.is_up_to_date for each in reachable.values()) else _FAREWELL_S
+        )
+
+    def _note(self, event: Event) -> list[Action]:
+        match event:
+            case events.RunEvent(key) if key in self.runs:
+                return self.runs[key].note(event)
+            case events.Input() | events.Paused() | events.Resumed():
+                self._desk.note(event, self._now)
+            case events.Sampled(guest_memory_bytes=memory):
+                self._desk.note(event, self._now)
+                for run in self.runs.values():
+                    run.peak_memory_bytes = max(run.peak_memory_bytes, memory.get(run.key, 0))
+            case events.Ordered(home, orders) if orders.boot == self._boot:
+                return self._obey(home, orders) if self._contacts[home].accept(orders) else []
+            case events.Connected(home):
+                self._contacts[home].connect()
+            case events.Disconnected(home):
+                self._contacts[home].connected = False
+            case events.Dismissed(home):
+                return [Discard(self.runs.pop(key).key) for key in list(self.runs) if key.home == home]
+            case events.Recovered(legacy):
+                run = self.runs[legacy.assignment.key] = Run.recovered(legacy)
+                return run.ship()
+            case events.Stopping():
+                self._stopping = True
+                for run in self.runs.values():
+                    run.ask_to_leave(EndedBy.SHUTDOWN, self._now)
+        return []
+
+    def _obey(self, home: str, orders: Orders) -> list[Action]:
+        actions: list[Action] = []
+        for key in orders.forget:
+            if key.home == home and key in self.runs:
+                del self.runs[key]
+                actions.append(Discard(key))
+        for assignment in orders.start:
+            if assignment.key.home == home and assignment.key not in self.runs:
+                actions += self._admit(assignment)
+        recorded = dict(orders.recorded)
+        for key, run in self.runs.items():
+            if key.home != home:
+                continue
+            run.cancelled |= key in orders.cancel
+            if not self._stopping:
+                moving = EndedBy.MIGRATE if key in orders.move else None
+                run.ask_to_leave(EndedBy.DRAIN if orders.draining else moving, self._now)
+            if run.parcel and run.parcel.number == recorded.get(key):
+                run.parcel = None
+            elif run.shipped and key in orders.resend:
+                actions += run.ship()
+        return actions
+
+    def _admit(self, assignment: Assignment) -> list[Action]:
+        """Coordinators only propose."""
+        cpus, memory_bytes = self._free()
+        spec = assignment.spec
+        is_welcome = self.availability()[0] is Availability.AVAILABLE
+        run = self.runs[assignment.key] = Run.assigned(assignment)
+        if is_welcome and spec.cpus <= cpus and spec.memory_bytes <= memory_bytes:
+            return [Fetch(assignment)]
+        run.phase, run.ending = Phase.ENDED, Ending(EndedBy.WITHDRAWN)
+        return []
+
+    def _occupants(self) -> list[Run]:
+        return [run for run in self.runs.values() if run.phase is not Phase.ENDED]
+
+    def _free(self) -> tuple[int, int]:
+        specs = [run.spec for run in self._occupants()]
+        return (
+            self.machine.cpus - sum(spec.cpus for spec in specs),
+            self.machine.memory_bytes - sum(spec.memory_bytes for spec in specs),
+        )
+
+    def _report(self, home: str) -> Report:
+        runs = tuple(run.report() for key, run in self.runs.items() if key.home == home)
+        return Report(self._boot, 0, self.machine, *self.availability(), *self._free(), runs)

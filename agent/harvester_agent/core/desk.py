@@ -1,0 +1,80 @@
+"""Whether the desktop is free. Any doubt means that its owner is here."""
+
+import math
+
+from msgspec import Struct
+
+from harvester.model import Availability
+from harvester_agent.core import events
+from harvester_agent.core.events import DeskEvent, SensorHealth
+
+SENSOR_SILENCE_S = 3.0
+_LOAD_SMOOTHING_S = 5.0
+
+
+class Rules(Struct, frozen=True):
+    idle_after_s: float
+    max_load: float
+    save_after_s: float
+    save_limit_s: float
+    grace_s: float
+
+
+class Desk:
+    def __init__(self, rules: Rules, dedicated: bool) -> None:
+        self.last_input_at = -math.inf
+        self.memory_is_short = False
+        self._rules = rules
+        self._dedicated = dedicated
+        self._input_kind = ""
+        self._pause: events.Paused | None = None
+        self._sensors: tuple[SensorHealth, ...] = (SensorHealth("first", None),)
+        self._sampled_at: float | None = None
+        self._load = 0.0
+        self._last_busy_at = -math.inf
+
+    def note(self, event: DeskEvent, now: float) -> None:
+        match event:
+            case events.Input(at, kind) if at > self.last_input_at:
+                self.last_input_at, self._input_kind = at, kind
+            case events.Paused():
+                self._pause = event
+            case events.Resumed():
+                self._pause = None
+            case events.Sampled():
+                self._sensors, self.memory_is_short = event.sensors, event.memory_is_short
+                elapsed_s = 0 if self._sampled_at is None else now - self._sampled_at
+                self._load += (event.foreign_cores - self._load) * -math.expm1(-elapsed_s / _LOAD_SMOOTHING_S)
+                self._sampled_at = now
+                if self._load > self._rules.max_load:
+                    self._last_busy_at = now
+
+    def availability(self, now: float) -> tuple[Availability, str]:
+        if self._pause and now < self._pause.until:
+            return Availability.PAUSED, self._pause.reason
+        if self._dedicated:
+            return Availability.AVAILABLE, "dedicated"
+        if reason := self._blindness() or self._activity(now):
+            return Availability.OWNER, reason
+        return Availability.AVAILABLE, "idle"
+
+    def deadlines(self) -> list[float]:
+        idle_at = max(self.last_input_at, self._last_busy_at) + self._rules.idle_after_s
+        return [idle_at, self._pause.until] if self._pause else [idle_at]
+
+    def _blindness(self) -> str | None:
+        for sensor in self._sensors:
+            if sensor.trouble:
+                return f"the {sensor.name} sensor cannot see the owner: {sensor.trouble}"
+            if sensor.heard_at is None or self._sampled_at is None:
+                return f"waiting for the {sensor.name} sensor"
+            if self._sampled_at - sensor.heard_at > SENSOR_SILENCE_S:
+                return f"the {sensor.name} sensor has stopped answering"
+        return None
+
+    def _activity(self, now: float) -> str | None:
+        if now < self.last_input_at + self._rules.idle_after_s:
+            return f"the owner is using {self._input_kind}"
+        if self._load > self._rules.max_load or now < self._last_busy_at + self._rules.idle_after_s:
+            return f"the owner's programs put the load over {self._rules.max_load:g}"
+        return None

@@ -1,0 +1,178 @@
+"""What can happen to an agent, and what it can do about it."""
+
+from msgspec import Struct
+
+from harvester.messages import Assignment, Orders, Report
+from harvester.model import Ending, Parcel, RunKey
+
+
+class Legacy(Struct, frozen=True):
+    """What to tell the home of a run if the agent dies now. It rests on disk until the home has it."""
+
+    assignment: Assignment
+    ending: Ending
+    parcel: Parcel | None = None
+    lossless: bool = False
+
+
+class SensorHealth(Struct, frozen=True):
+    name: str
+    heard_at: float | None
+    trouble: str | None = None
+
+
+# The desktop
+
+
+class Input(Struct, frozen=True):
+    at: float
+    kind: str
+
+
+class Sampled(Struct, frozen=True):
+    sensors: tuple[SensorHealth, ...] = ()
+    foreign_cores: float = 0.0
+    """Load that is neither the agent's nor its guests'."""
+    memory_is_short: bool = False
+    guest_memory_bytes: dict[RunKey, int] = {}
+
+
+class Paused(Struct, frozen=True):
+    until: float
+    reason: str
+
+
+class Resumed(Struct, frozen=True):
+    pass
+
+
+class Stopping(Struct, frozen=True):
+    pass
+
+
+class Tick(Struct, frozen=True):
+    pass
+
+
+# The homes
+
+
+class Connected(Struct, frozen=True):
+    home: str
+
+
+class Disconnected(Struct, frozen=True):
+    home: str
+
+
+class Dismissed(Struct, frozen=True):
+    """The home will take nothing more from this machine."""
+
+    home: str
+
+
+class Ordered(Struct, frozen=True):
+    home: str
+    orders: Orders
+
+
+# The runs
+
+
+class Recovered(Struct, frozen=True):
+    legacy: Legacy
+
+
+class RunEvent(Struct, frozen=True):
+    key: RunKey
+
+
+class Fetched(RunEvent, frozen=True):
+    pass
+
+
+class Attached(RunEvent, frozen=True):
+    """The job has its state, so it can be saved and has work to lose."""
+
+
+class Saved(RunEvent, frozen=True):
+    """The job stands still until it is told to proceed."""
+
+    parcel: Parcel
+
+
+class SaveFailed(RunEvent, frozen=True):
+    why: str
+
+
+class Ended(RunEvent, frozen=True):
+    """No process of it is left."""
+
+    ending: Ending
+
+
+class Shipped(RunEvent, frozen=True):
+    number: int
+
+
+class Unshippable(RunEvent, frozen=True):
+    number: int
+    why: str
+
+
+DeskEvent = Input | Sampled | Paused | Resumed
+Event = DeskEvent | Stopping | Tick | Connected | Disconnected | Dismissed | Ordered | Recovered | RunEvent
+
+
+# Actions
+
+
+class Send(Struct, frozen=True):
+    home: str
+    report: Report
+
+
+class Fetch(Struct, frozen=True):
+    assignment: Assignment
+
+
+class RunAction(Struct, frozen=True):
+    key: RunKey
+
+
+class Proceed(RunAction, frozen=True):
+    """Start after `Fetched`, or go on after `Saved`."""
+
+
+class Freeze(RunAction, frozen=True):
+    pass
+
+
+class Thaw(RunAction, frozen=True):
+    pass
+
+
+class AskToSave(RunAction, frozen=True):
+    pass
+
+
+class Kill(RunAction, frozen=True):
+    """`Ended` follows, with this ending unless the job has just ended by itself."""
+
+    ending: Ending
+
+
+class Remember(RunAction, frozen=True):
+    legacy: Legacy
+
+
+class Ship(RunAction, frozen=True):
+    parcel: Parcel
+    is_result: bool
+
+
+class Discard(RunAction, frozen=True):
+    """Kill it if need be, and delete all trace of it."""
+
+
+Action = Send | Fetch | RunAction

@@ -1,0 +1,181 @@
+"""One attempt as its agent sees it, and what the attempt's own events mean for it."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from harvester.messages import Assignment, RunReport
+from harvester.model import SENTENCE_LENGTH_MAX, EndedBy, Ending, JobSpec, Parcel, RunKey, Saving, State
+from harvester.text import clip
+from harvester_agent.core import events
+from harvester_agent.core.events import Action, Legacy, Remember, RunEvent, Ship
+
+_AGENT_DIED = Ending(EndedBy.LOST, detail="its agent died")
+_KILLED_BY_SIGNAL = 128
+
+
+class Phase(Enum):
+    FETCHING = auto()
+    RUNNING = auto()
+    FROZEN = auto()
+    THAWED = auto()
+    """Running while the owner is here, only so that it can be saved."""
+    DYING = auto()
+    ENDED = auto()
+
+
+@dataclass
+class Run:
+    assignment: Assignment
+    phase: Phase = Phase.FETCHING
+    started: bool = False
+    waiting: bool = False
+    """It does nothing until it gets `Proceed`."""
+    lossless: bool = False
+    """It has done no work since its last checkpoint."""
+    ran_s: float = 0.0
+    peak_memory_bytes: int = 0
+
+    savable: bool = False
+    save_asked: bool = False
+    save_failed: bool = False
+    failed_saves: int = 0
+    why_unsaved: str = ""
+    saved_after_s: float = 0.0
+    """`ran_s` when it was last saved, or last failed to be."""
+    turns: int = 0
+    """How often it has been thawed since the owner came."""
+    frozen_at: float = math.inf
+
+    cancelled: bool = False
+    leave: EndedBy | None = None
+    leave_asked_at: float = math.inf
+
+    parcel: Parcel | None = None
+    """The one checkpoint or result that the home has not recorded yet."""
+    shipped: bool = False
+    ending: Ending | None = None
+
+    @classmethod
+    def assigned(cls, assignment: Assignment) -> "Run":
+        base = assignment.checkpoint
+        has_state = bool(base and base.python)
+        ran_s = base.ran_s if base else 0.0
+        savable = has_state or assignment.spec.saving is Saving.FILES
+        return cls(assignment, lossless=has_state, savable=savable, ran_s=ran_s, saved_after_s=ran_s)
+
+    @classmethod
+    def recovered(cls, legacy: Legacy) -> "Run":
+        return cls(
+            legacy.assignment,
+            Phase.ENDED,
+            started=True,
+            lossless=legacy.lossless,
+            parcel=legacy.parcel,
+            ending=legacy.ending,
+        )
+
+    @property
+    def key(self) -> RunKey:
+        return self.assignment.key
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.assignment.spec
+
+    @property
+    def is_active(self) -> bool:
+        return self.phase not in (Phase.DYING, Phase.ENDED)
+
+    @property
+    def can_be_saved(self) -> bool:
+        return self.savable and not self.save_failed
+
+    @property
+    def state(self) -> State:
+        if not self.started:
+            return State.QUEUED
+        if self.phase is Phase.FROZEN:
+            return State.SUSPENDED
+        is_leaving = self.phase is Phase.THAWED or (self.ending and not self.ending.by.has_result)
+        return State.MOVING if is_leaving else State.RUNNING
+
+    def ask_to_leave(self, cause: EndedBy | None, now: float) -> None:
+        if cause is not self.leave:
+            self.leave, self.leave_asked_at = cause, now
+            self.save_failed = self.save_failed and cause is None
+
+    def note(self, event: RunEvent) -> list[Action]:
+        match event:
+            case events.Fetched():
+                self.waiting = True
+            case events.Attached():
+                self.savable, self.lossless = True, False
+            case events.Saved(parcel=parcel):
+                self.waiting = self.lossless = True
+                self.save_asked = self.save_failed = False
+                self.saved_after_s = self.ran_s
+                self.parcel = replace(parcel, ran_s=self.ran_s)
+                return [self.remember(), *self.ship()]
+            case events.SaveFailed(why=why):
+                self.save_asked = False
+                self._fail_save(why)
+            case events.Ended(ending=ending):
+                return self._end(ending)
+            case events.Shipped(number=number) if self.parcel and self.parcel.number == number:
+                self.shipped = True
+            case events.Unshippable(number=number, why=why) if self.parcel and self.parcel.number == number:
+                self.parcel, self.lossless = None, False
+                if self.ending and self.ending.result:
+                    self.ending = Ending(EndedBy.FAULT, detail=clip(why, SENTENCE_LENGTH_MAX))
+                else:
+                    self._fail_save(why)
+        return []
+
+    def ship(self) -> list[Action]:
+        self.shipped = False
+        return [Ship(self.key, self.parcel, bool(self.ending and self.ending.result))] if self.parcel else []
+
+    def remember(self) -> Remember:
+        ending = self.ending if self.ending and self.phase is Phase.ENDED else _AGENT_DIED
+        return Remember(self.key, Legacy(self.assignment, ending, self.parcel, self.lossless))
+
+    def report(self) -> RunReport:
+        """A parcel is mentioned only once it is at the home, and an ending only once its parcel is."""
+        ending = self.ending if self.phase is Phase.ENDED and (self.shipped or not self.parcel) else None
+        return RunReport(
+            self.key,
+            self.state,
+            self.started,
+            savable=self.savable,
+            failed_saves=self.failed_saves,
+            why_unsaved=self.why_unsaved,
+            parked=self.lossless and self.state in (State.SUSPENDED, State.MOVING),
+            checkpoint=self.parcel if self.shipped and not (self.ending and self.ending.result) else None,
+            ending=ending,
+        )
+
+    def _fail_save(self, why: str) -> None:
+        self.save_failed, self.why_unsaved = True, clip(why, SENTENCE_LENGTH_MAX)
+        self.failed_saves += 1
+        self.saved_after_s = self.ran_s
+
+    def _end(self, ending: Ending) -> list[Action]:
+        evicted_by = EndedBy.OWNER if self.phase in (Phase.FROZEN, Phase.THAWED) else self.leave
+        if ending.by is EndedBy.UNSAVED and evicted_by:
+            ending = replace(ending, by=evicted_by)
+        elif ending.by is EndedBy.EXIT and self.leave is EndedBy.SHUTDOWN and _was_signalled(ending):
+            ending = Ending(EndedBy.SHUTDOWN)  # A system that is going down signals every process.
+        self.phase, self.ending = (
+            Phase.ENDED,
+            replace(ending, detail=clip(ending.detail, SENTENCE_LENGTH_MAX)),
+        )
+        if ending.result:
+            self.parcel = ending.result
+        return ([self.remember()] if self.started else []) + (self.ship() if ending.result else [])
+
+
+def _was_signalled(ending: Ending) -> bool:
+    return (ending.exit_code or 0) > _KILLED_BY_SIGNAL

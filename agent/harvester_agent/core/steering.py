@@ -1,0 +1,161 @@
+"""When guests run, freeze, save and leave.
+
+While the owner is here every guest is frozen, except for at most one that has been thawed to save itself.
+Those turns start after `save_after_s` and together last no longer than `save_limit_s`.
+"""
+
+import math
+from collections.abc import Collection
+
+from harvester.model import Availability, EndedBy, Ending
+from harvester.units import format_duration, format_size
+from harvester_agent.core.desk import Desk, Rules
+from harvester_agent.core.events import Action, AskToSave, Freeze, Kill, Proceed, Thaw
+from harvester_agent.core.run import Phase, Run
+
+_TURN_S_MIN = 1.0
+_ONE_TOUCH_S = 0.5
+"""Input this soon after a freeze is still the touch that caused it."""
+
+
+class Steering:
+    def __init__(self, rules: Rules, desk: Desk) -> None:
+        self._rules = rules
+        self._desk = desk
+        self._availability = Availability.OWNER
+        self._save_budget_s = rules.save_limit_s
+        self._turn_ends_at = math.inf
+
+    @property
+    def _owner_is_here(self) -> bool:
+        return self._availability is not Availability.AVAILABLE
+
+    def spend(self, runs: Collection[Run], seconds: float) -> None:
+        for run in runs:
+            if run.phase in (Phase.RUNNING, Phase.THAWED):
+                run.ran_s += seconds
+            if run.phase is Phase.THAWED:
+                self._save_budget_s -= seconds
+
+    def steer(self, runs: Collection[Run], now: float) -> list[Action]:
+        self._availability = self._desk.availability(now)[0]
+        if not self._owner_is_here:
+            self._save_budget_s = self._rules.save_limit_s
+        # Freeze first: everything else can wait, and the owner is typing.
+        actions: list[Action] = [self._freeze(run, now) for run in runs if self._must_freeze(run, now)]
+        for run in runs:
+            if run.is_active and (ending := self._verdict(run, now)):
+                run.phase, run.ending = Phase.DYING, ending
+                actions.append(Kill(run.key, ending))
+            elif run.is_active and not self._owner_is_here:
+                actions += self._let_run(run)
+        return actions + (self._give_turn(runs, now) if self._owner_is_here else [])
+
+    def deadlines(self, runs: Collection[Run], now: float) -> list[float]:
+        times = [self._turn_ends_at]
+        for run in runs:
+            times += [run.frozen_at + self._rules.save_after_s, run.frozen_at + self._rules.grace_s]
+            times.append(self._must_leave_at(run))
+            if run.phase is Phase.RUNNING:
+                times.append(now + run.saved_after_s + run.spec.checkpoint_every_s - run.ran_s)
+                times.append(now + (run.spec.time_s or math.inf) - run.ran_s)
+        return times
+
+    def _must_freeze(self, run: Run, now: float) -> bool:
+        turn_is_over = run.phase is Phase.THAWED and (not run.save_asked or now >= self._turn_ends_at)
+        return self._owner_is_here and (run.phase is Phase.RUNNING or turn_is_over)
+
+    def _freeze(self, run: Run, now: float) -> Freeze:
+        if run.phase is Phase.RUNNING:
+            run.frozen_at, run.turns, run.save_failed = now, 0, False
+        run.phase = Phase.FROZEN
+        return Freeze(run.key)
+
+    def _verdict(self, run: Run, now: float) -> Ending | None:
+        """Why the run must end now, if it must."""
+        spec = run.spec
+        if run.phase is Phase.FETCHING:
+            return Ending(EndedBy.WITHDRAWN) if self._owner_is_here or run.leave or run.cancelled else None
+        if run.cancelled:
+            return Ending(EndedBy.CANCEL)
+        if spec.time_s and run.ran_s >= spec.time_s:
+            return Ending(EndedBy.TIME, detail=f"ran for its whole --time of {format_duration(spec.time_s)}")
+        if 0 < spec.memory_bytes < run.peak_memory_bytes:
+            asked, peak = format_size(spec.memory_bytes), format_size(run.peak_memory_bytes)
+            return Ending(
+                EndedBy.MEMORY, detail=f"asked for {asked} of memory and used {peak}; raise --memory"
+            )
+        if run.leave and (run.lossless or now >= self._must_leave_at(run)):
+            only_moving = run.leave is EndedBy.MIGRATE and self._owner_is_here
+            return Ending(EndedBy.OWNER if only_moving else run.leave)
+        return self._eviction(run, now) if self._owner_is_here else None
+
+    def _eviction(self, run: Run, now: float) -> Ending | None:
+        if self._desk.memory_is_short:
+            return Ending(EndedBy.OWNER, detail="its owner is short of memory")
+        rules = self._rules
+        owner_stays = self._availability is Availability.PAUSED or (
+            self._desk.last_input_at > run.frozen_at + max(rules.save_after_s, _ONE_TOUCH_S)
+        )
+        if run.lossless and owner_stays and now >= run.frozen_at + rules.save_after_s:
+            return Ending(EndedBy.OWNER)
+        may_yet_be_saved = run.phase is Phase.THAWED or self._wants_turn(run)
+        waits_on = may_yet_be_saved or (run.spec.stay and not run.lossless)
+        return Ending(EndedBy.OWNER) if now >= run.frozen_at + rules.grace_s and not waits_on else None
+
+    def _must_leave_at(self, run: Run) -> float:
+        """When a run that was asked to leave goes, saved or not. A requested move never costs work."""
+        saving_s = self._rules.save_after_s + self._rules.save_limit_s if run.can_be_saved else 0.0
+        match run.leave:
+            case EndedBy.SHUTDOWN:
+                return run.leave_asked_at + saving_s
+            case EndedBy.DRAIN if not run.spec.stay:
+                return run.leave_asked_at + max(saving_s, self._rules.grace_s)
+            case _:
+                return math.inf
+
+    def _let_run(self, run: Run) -> list[Action]:
+        actions: list[Action] = []
+        if run.phase in (Phase.FROZEN, Phase.THAWED):
+            run.phase, run.frozen_at = Phase.RUNNING, math.inf
+            actions.append(Thaw(run.key))
+        if run.waiting:
+            run.phase, run.waiting = Phase.RUNNING, False
+            if run.started:
+                run.lossless = False
+            else:
+                run.started = True
+                actions.append(run.remember())
+            actions.append(Proceed(run.key))
+        elif run.phase is Phase.RUNNING and ((run.leave and run.can_be_saved) or _checkpoint_is_due(run)):
+            actions += _ask_to_save(run)
+        return actions
+
+    def _wants_turn(self, run: Run) -> bool:
+        return run.phase is Phase.FROZEN and run.can_be_saved and not run.lossless and self._save_budget_s > 0
+
+    def _give_turn(self, runs: Collection[Run], now: float) -> list[Action]:
+        """The budget is shared out, so that a job that is slow to save cannot starve the others."""
+        wanting = [run for run in runs if self._wants_turn(run)]
+        ready = [run for run in wanting if now >= run.frozen_at + self._rules.save_after_s]
+        if not ready or any(run.phase is Phase.THAWED for run in runs):
+            return []
+        run = min(ready, key=lambda run: run.turns)
+        run.phase, run.turns = Phase.THAWED, run.turns + 1
+        self._turn_ends_at = now + min(
+            self._save_budget_s, max(_TURN_S_MIN, self._save_budget_s / len(wanting))
+        )
+        if run.waiting:  # Its checkpoint never reached the home, so it must get to another safe point.
+            run.waiting = False
+            return [Thaw(run.key), Proceed(run.key), *_ask_to_save(run)]
+        return [Thaw(run.key), *_ask_to_save(run)]
+
+
+def _checkpoint_is_due(run: Run) -> bool:
+    every_s = run.spec.checkpoint_every_s
+    return run.savable and not run.parcel and every_s > 0 and run.ran_s >= run.saved_after_s + every_s
+
+
+def _ask_to_save(run: Run) -> list[Action]:
+    already_asked, run.save_asked = run.save_asked, True
+    return [] if already_asked else [AskToSave(run.key)]

@@ -1,0 +1,162 @@
+"""The agent's loop: events from every thread go to the core, and its actions are carried out at once."""
+
+import logging
+import math
+import os
+import queue
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from harvester.errors import Cause, Refusal
+from harvester.member import Membership, home_id
+from harvester.model import MachineInfo, RunKey
+from harvester.views import GuestView, StatusView
+from harvester_agent import clock
+from harvester_agent.core import events
+from harvester_agent.core.agent import Agent
+from harvester_agent.core.desk import Rules
+from harvester_agent.core.events import Action, Event
+from harvester_agent.guests.guest import Guest, Premises
+from harvester_agent.guests.interpreter import Runtime
+from harvester_agent.guests.locker import Locker
+from harvester_agent.guests.workspace import Workspace
+from harvester_agent.link import Link
+from harvester_agent.pause import PauseFile
+from harvester_agent.reception import Reception
+from harvester_agent.sensors import choice, load
+from harvester_agent.sensors.sensor import SensorThread
+
+_SAMPLE_S = 1.0
+_CLEAR_UP_S = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+class Daemon:
+    def __init__(
+        self, data: Path, membership: Membership, machine: MachineInfo, rules: Rules, sensors: tuple[str, ...]
+    ) -> None:
+        homes = {home_id(membership.coordinator_key): membership.endpoint}
+        self._core = Agent(machine, rules, homes, boot=os.urandom(8).hex(), now=clock.now())
+        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._premises = Premises(machine.name, data / "runs", Runtime(data / "runtime"), homes, self.post)
+        self._guests: dict[RunKey, Guest] = {}
+        self._clearing: list[threading.Thread] = []
+        self._refusal: Refusal | None = None
+        self._told: tuple[str, str] | None = None
+        self._load = load.LoadMeter()
+        period_s = min(_SAMPLE_S, max(0.05, rules.idle_after_s / 2))
+        chosen = [] if machine.dedicated else choice.choose(sensors, self.post)
+        self._sensors = [SensorThread(sensor, period_s) for sensor in chosen]
+        for sensor in self._sensors:
+            sensor.has_looked.wait(_SAMPLE_S)
+
+        # The first report must know of the pause, and of every run that outlived the last agent.
+        pause_file = PauseFile(data)
+        if paused := pause_file.recall():
+            self.post(paused)
+        self._calls.put(self._sample)
+        self._recover()
+        self._links = {
+            home: Link(home, endpoint, self.post, self._refused) for home, endpoint in homes.items()
+        }
+        Reception(data, pause_file, self._ask)
+
+    def post(self, event: Event) -> None:
+        """From any thread, or a signal handler."""
+        self._calls.put(partial(self._handle, event))
+
+    def run(self) -> None:
+        sample_at = clock.now() + _SAMPLE_S
+        while not self._core.may_exit:
+            try:
+                call = self._calls.get(
+                    timeout=max(0.0, min(sample_at, self._core.next_deadline()) - clock.now())
+                )
+            except queue.Empty:
+                call = partial(self._handle, events.Tick())
+            call()
+            if clock.now() >= sample_at:
+                sample_at = clock.now() + _SAMPLE_S
+                self._sample()
+        for thread in self._clearing:
+            thread.join(_CLEAR_UP_S)
+        if self._refusal:
+            raise self._refusal
+        _log.info("stopped")
+
+    def _handle(self, event: Event) -> None:
+        for action in self._core.handle(event, clock.now()):
+            self._carry_out(action)
+        for sensor in self._sensors:
+            sensor.watch_closely(self._core.needs_close_watch)
+        self._log_news(event)
+
+    def _carry_out(self, action: Action) -> None:
+        match action:
+            case events.Send(home, report):
+                self._links[home].send(report)
+            case events.Fetch(assignment):
+                self._guests[assignment.key] = Guest(assignment, self._premises)
+                self._guests[assignment.key].fetch()
+            case events.Discard(key):
+                if guest := self._guests.pop(key, None):
+                    self._clearing = [*filter(threading.Thread.is_alive, self._clearing), guest.discard()]
+            case events.RunAction(key):
+                self._guests[key].carry_out(action)
+
+    def _sample(self) -> None:
+        usage = {key: guest.tend() for key, guest in self._guests.items()}
+        sample = events.Sampled(
+            sensors=tuple(sensor.health for sensor in self._sensors),
+            foreign_cores=self._load.foreign_cores(math.fsum(used.cpu_s for used in usage.values())),
+            memory_is_short=bool(usage) and load.memory_is_short(),
+            guest_memory_bytes={key: used.memory_bytes for key, used in usage.items()},
+        )
+        self._handle(sample)
+
+    def _recover(self) -> None:
+        for locker in Locker.all_in(self._premises.lockers):
+            Workspace(locker.key).remove()
+            if locker.key.home in self._premises.homes and (legacy := locker.recall()):
+                self._guests[locker.key] = Guest(legacy.assignment, self._premises)
+                self.post(events.Recovered(legacy))
+            else:
+                locker.remove()
+
+    def _refused(self, home: str, refusal: Refusal) -> None:
+        self._refusal = refusal
+        if refusal.cause is Cause.REVOKED:
+            self.post(events.Dismissed(home))
+        self.post(events.Stopping())
+
+    def _ask(self, event: Event) -> StatusView:
+        """From another thread: the status once an event has been dealt with."""
+        answers: queue.SimpleQueue[StatusView] = queue.SimpleQueue()
+        self.post(event)
+        self._calls.put(lambda: answers.put(self._status()))
+        return answers.get()
+
+    def _status(self) -> StatusView:
+        runs = (run for run in self._core.runs.values() if run.is_active)
+        return StatusView(
+            self._core.machine.name,
+            *self._core.availability(),
+            guests=[GuestView(run.key.job, run.assignment.user, run.spec.name, run.state) for run in runs],
+            connected=all(link.is_connected for link in self._links.values()),
+            connection="; ".join(link.condition for link in self._links.values()),
+        )
+
+    def _log_news(self, event: Event) -> None:
+        if (availability := self._core.availability()) != self._told:
+            self._told = availability
+            _log.info("%s: %s", *availability)
+        match event:
+            case events.Fetched(key):
+                _log.info("job %s has arrived", key)
+            case events.SaveFailed(key, why) | events.Unshippable(key, _, why):
+                _log.warning("job %s could not be saved: %s", key, why)
+            case events.Ended(key, ending):
+                _log.info("job %s has ended: %s %s", key, ending.by, ending.detail)

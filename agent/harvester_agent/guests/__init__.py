@@ -1,0 +1,1 @@
+"""Runs guests: their processes, folders and output, and what they send home."""

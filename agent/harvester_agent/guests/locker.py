@@ -1,0 +1,51 @@
+"""What an agent keeps on disk for one run, until the run's home has recorded its end."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from harvester.model import RunKey
+from harvester_agent.core.events import Legacy
+from harvester_checkpoint import disk
+from harvester_checkpoint.store import ChunkStore
+
+FORMAT = 1
+
+
+class _Record(Struct):
+    format: int
+    legacy: Legacy
+
+
+class Locker:
+    """Nothing here is synced: what a power cut spoils is found out when read, and the task runs again."""
+
+    def __init__(self, root: Path, key: RunKey) -> None:
+        self.key = key
+        self.path = root / f"{key.home}.{key}"
+
+    @classmethod
+    def all_in(cls, root: Path) -> Iterator["Locker"]:
+        for path in sorted(root.glob("*.*.*.*")):
+            home, job, task, attempt = path.name.split(".")
+            yield cls(root, RunKey(home, job, int(task), int(attempt)))
+
+    def open_store(self) -> ChunkStore:
+        return ChunkStore(self.path / "chunks")
+
+    def remember(self, legacy: Legacy) -> None:
+        disk.write_atomically(
+            self.path / "record", msgspec.json.encode(_Record(FORMAT, legacy)), durable=False
+        )
+
+    def recall(self) -> Legacy | None:
+        try:
+            record = msgspec.json.decode((self.path / "record").read_bytes(), type=_Record)
+        except (OSError, ValueError):
+            return None
+        return record.legacy if record.format == FORMAT else None
+
+    def remove(self) -> None:
+        disk.remove(self.path)

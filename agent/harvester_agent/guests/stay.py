@@ -1,0 +1,216 @@
+"""A guest's time on this machine, from its launch to the last of its processes."""
+
+import json
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from harvester.inbox import Inbox
+from harvester.messages import Assignment
+from harvester.model import STREAMS, EndedBy, Ending, Parcel, Saving
+from harvester_agent.core import events
+from harvester_agent.core.events import AskToSave, Event, Kill, Proceed, RunAction
+from harvester_agent.guests import interpreter, warden
+from harvester_agent.guests.locker import Locker
+from harvester_agent.guests.luggage import CannotGoOn, Luggage
+from harvester_agent.guests.spool import Spool
+from harvester_agent.guests.tree import Launch, ProcessTree
+from harvester_agent.guests.workspace import Workspace
+from harvester_checkpoint import control
+from harvester_checkpoint.blobs import StoreError
+
+SAVED_EXIT_CODE = 85
+_KILLED = 128 + signal.SIGKILL
+_OUTPUT_PAUSE_S = 0.002
+"""After each read. It bounds the CPU time that a guest's printing can take from the owner."""
+
+
+class Stay:
+    """All of this runs on the guest's own thread."""
+
+    def __init__(
+        self,
+        assignment: Assignment,
+        locker: Locker,
+        workspace: Workspace,
+        luggage: Luggage,
+        tree: ProcessTree,
+        orders: Inbox[RunAction],
+        post: Callable[[Event], None],
+        on_output: Callable[[], None],
+    ) -> None:
+        self._key, self._spec = assignment.key, assignment.spec
+        self._workspace, self._luggage, self._tree = workspace, luggage, tree
+        self._orders, self._post, self._on_output = orders, post, on_output
+        self._resuming = bool(assignment.checkpoint and assignment.checkpoint.python)
+        self._spools = {
+            stream: Spool(
+                locker.path,
+                stream,
+                assignment.earlier_output_bytes.get(stream, 0),
+                withholding=self._resuming,
+            )
+            for stream in STREAMS
+        }
+        self._control, self._far_control = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._is_running = False
+        self._was_signalled = False
+        self._kill: Ending | None = None
+
+    def run(self, environment: dict[str, str]) -> Ending:
+        """Starts the job when told to proceed, and returns when no process of it is left."""
+        if self._spec.saving is Saving.AUTO:
+            where = f"{self._far_control.fileno()}:{self._workspace.path}"
+            environment = {**environment, control.VARIABLE: f"{warden.CONTROL_PID}:{where}"}
+        inherited = [self._far_control.fileno()] if self._spec.saving is Saving.AUTO else []
+        stdout, stderr = (spool.writer for spool in self._spools.values())
+        folder, stdin = self._workspace.work, self._workspace.stdin
+        launch = Launch(
+            interpreter.command(self._spec), environment, folder, stdin, stdout, stderr, inherited
+        )
+        try:
+            while (ending := self._step(launch)) is None:
+                pass
+            return self._with_result(ending) if ending.by.has_result else ending
+        finally:
+            self._tree.kill()
+            for spool in self._spools.values():
+                spool.close()
+            self._control.close()
+            self._far_control.close()
+            self._tree.reap()
+
+    def _step(self, launch: Launch) -> Ending | None:
+        ready = _readable(
+            [self._orders, self._control, *self._spools.values(), *[self._tree] * self._is_running]
+        )
+        for order in self._orders.take_all():
+            self._obey(order, launch)
+        if self._tree in ready or self._kill:
+            return self._process_ended()
+        if self._control in ready:
+            self._hear(self._control.recv(65536))
+        if any(spool in ready for spool in self._spools.values()):
+            self._drain()
+            time.sleep(_OUTPUT_PAUSE_S)
+        return None
+
+    def _obey(self, order: RunAction, launch: Launch) -> None:
+        match order:
+            case Kill(ending=ending):
+                self._kill = self._kill or ending
+                self._tree.kill()
+            case Proceed() if self._is_running:
+                self._tree.release("saving")
+                self._answer()
+            case Proceed():
+                self._tree.launch(launch)
+                self._is_running, self._was_signalled = True, False
+            case AskToSave() if self._spec.saving is Saving.FILES:
+                self._was_signalled = True
+                self._tree.signal_main(signal.Signals[self._spec.checkpoint_signal])
+            case AskToSave():
+                self._workspace.raise_flag()
+
+    def _process_ended(self) -> Ending | None:
+        """None if it has saved itself, and may be started again."""
+        status = self._tree.reap()
+        self._is_running = False
+        if status is None:
+            assert self._kill is not None
+            return replace(self._kill, exit_code=_KILLED if self._kill.by.has_result else None)
+        code, how = (status, "") if status >= 0 else (128 - status, f"killed by signal {-status}")
+        if self._spec.saving is Saving.FILES and code == SAVED_EXIT_CODE:
+            if not self._save(with_memory=False) and not self._kill:
+                self._orders.put(Proceed(self._key))
+            return self._kill
+        if self._was_signalled:
+            detail = f"after {self._spec.checkpoint_signal} it exited with {code}, not {SAVED_EXIT_CODE}"
+            return self._kill or Ending(EndedBy.UNSAVED, detail=detail)
+        return Ending(EndedBy.EXIT, code, how)
+
+    def _hear(self, message: bytes) -> None:
+        try:
+            word, why = map(str, json.loads(message))
+        except (ValueError, TypeError, RecursionError):
+            return  # A program has written to a descriptor that was not its own.
+        match word:
+            case control.HELLO if self._resuming:
+                self._luggage.unpack_checkpoint()
+                self._answer(True)
+            case control.HELLO | control.RESUMED:
+                self._stop_resuming()
+                self._post(events.Attached(self._key))
+                self._answer()
+            case control.UNLOADABLE:
+                raise CannotGoOn(EndedBy.BAD_CHECKPOINT, why)
+            case control.REFUSED:
+                self._workspace.drop_memory()
+                self._post(events.SaveFailed(self._key, why))
+                self._answer()
+            case control.SAVED:
+                self._tree.hold("saving")  # Its other threads and processes must not touch the files.
+                if not self._save(with_memory=True):
+                    self._tree.release("saving")
+                    self._answer()
+
+    def _answer(self, yes: bool = False) -> None:
+        self._control.send(json.dumps(yes).encode() + b"\n", socket.MSG_DONTWAIT)
+
+    def _stop_resuming(self) -> None:
+        self._resuming = False
+        self._workspace.drop_memory()
+        for spool in self._spools.values():
+            spool.drop_withheld()
+
+    def _save(self, *, with_memory: bool) -> bool:
+        def refuse(path: str) -> None:
+            raise StoreError(f"{path} cannot be read")
+
+        self._drain()
+        try:
+            self._post(events.Saved(self._key, self._pack(with_memory, refuse)))
+        except (OSError, StoreError) as error:
+            self._post(events.SaveFailed(self._key, str(error)))
+            return False
+        finally:
+            self._workspace.drop_memory()
+        return True
+
+    def _with_result(self, ending: Ending) -> Ending:
+        if self._resuming:  # It never got its state back, so its files are those of the checkpoint.
+            self._luggage.unpack_checkpoint()
+            if ending.by is not EndedBy.EXIT:
+                self._stop_resuming()
+        for spool in self._spools.values():
+            spool.finish()
+        unreadable: list[str] = []
+        result = self._pack(False, unreadable.append)
+        if unreadable:
+            left_out = f"unreadable files were left out: {', '.join(unreadable)}"
+            ending = replace(ending, detail="; ".join(filter(None, (ending.detail, left_out))))
+        return replace(ending, result=result)
+
+    def _pack(self, with_memory: bool, on_unreadable: Callable[[str], None]) -> Parcel:
+        lengths = {stream: spool.length for stream, spool in self._spools.items()}
+        return self._luggage.pack(lengths, with_memory=with_memory, on_unreadable=on_unreadable)
+
+    def _drain(self) -> None:
+        for spool in self._spools.values():
+            spool.drain()
+        self._on_output()
+
+
+_Source = Inbox[RunAction] | socket.socket | Spool | ProcessTree
+
+
+def _readable(sources: list[_Source]) -> list[_Source]:
+    by_descriptor = {source.fileno(): source for source in sources}
+    poller = select.poll()
+    for descriptor in by_descriptor:
+        poller.register(descriptor, select.POLLIN)
+    return [by_descriptor[descriptor] for descriptor, _ in poller.poll()]

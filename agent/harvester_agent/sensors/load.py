@@ -1,0 +1,35 @@
+"""How hard the machine is working for someone other than Harvester."""
+
+import psutil
+
+from harvester_agent import clock
+
+_MEMORY_SHORT_FRACTION = 0.1
+
+
+class LoadMeter:
+    def __init__(self) -> None:
+        self._agent = psutil.Process()
+        self._read_at = clock.now()
+        self._foreign_s = self._foreign_seconds(0.0)
+
+    def foreign_cores(self, guest_cpu_s: float) -> float:
+        """Since the last call. It can dip below zero as a process is reaped; the dips and peaks cancel."""
+        then, before = self._read_at, self._foreign_s
+        self._read_at, self._foreign_s = clock.now(), self._foreign_seconds(guest_cpu_s)
+        return (self._foreign_s - before) / max(self._read_at - then, 0.1)
+
+    def _foreign_seconds(self, guest_cpu_s: float) -> float:
+        machine = psutil.cpu_times()
+        return machine.user + machine.nice + machine.system - cpu_seconds(self._agent) - guest_cpu_s
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """With that of the children which it has reaped."""
+    times = process.cpu_times()
+    return times.user + times.system + times.children_user + times.children_system
+
+
+def memory_is_short() -> bool:
+    memory = psutil.virtual_memory()
+    return memory.available < _MEMORY_SHORT_FRACTION * memory.total
