@@ -1,0 +1,1 @@
+"""The `harvester` and `remote-run` commands."""

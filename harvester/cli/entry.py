@@ -1,0 +1,48 @@
+"""Runs a command so that every foreseeable failure is one line, and never a traceback."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from harvester.errors import HarvesterError
+from harvester.terminal import notice
+from harvester_checkpoint.blobs import StoreError
+
+OWN_FAILURE = 125
+"""From a command whose other exit codes are a job's."""
+INTERRUPTED = 128 + signal.SIGINT
+PIPE_CLOSED = 128 + signal.SIGPIPE
+FAILURES = (HarvesterError, StoreError, OSError)
+
+
+def run(command: click.Command, name: str, *, failure_code: int, usage_code: int) -> NoReturn:
+    try:
+        with command.make_context(name, sys.argv[1:], help_option_names=["-h", "--help"]) as context:
+            code = command.invoke(context) or 0
+    except click.exceptions.Exit as end:
+        code = end.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        code = usage_code
+    except click.UsageError as error:
+        where = error.ctx.command_path if error.ctx else name
+        notice(f"{' '.join(error.format_message().split())} (see `{where} --help`)")
+        code = usage_code
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except BrokenPipeError:
+        code = PIPE_CLOSED
+    except FAILURES as error:
+        complain(error)
+        code = failure_code
+    sys.exit(code)
+
+
+def complain(error: Exception) -> None:
+    if isinstance(error, OSError) and error.strerror:
+        notice(f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror)
+    else:
+        notice(str(error))

@@ -1,0 +1,176 @@
+"""The commands about jobs that have been submitted."""
+
+import time
+from pathlib import Path
+
+import click
+
+from harvester import messages
+from harvester.cli import entry
+from harvester.cli.options import NAME, job_argument, json_option
+from harvester.client.calling import ask, connect
+from harvester.client.delivery import bring_back
+from harvester.client.following import Narrator, current, follow
+from harvester.client.printing import OutputPrinter
+from harvester.errors import Cause, HarvesterError, Refusal
+from harvester.member import MemberFolder
+from harvester.terminal import notice, print_json, print_line, print_table
+from harvester.text import clip
+from harvester.views import JobView
+
+_CANCEL_S = 10.0
+_TOO_EARLY_S = 3.0
+
+
+@click.command()
+@json_option
+def jobs(as_json: bool) -> None:
+    """List your jobs, or everyone's if you are the admin."""
+    views: list[JobView] = []
+    with connect(MemberFolder.locate().membership().endpoint) as channel:
+        after: int | None = 0
+        while after is not None:
+            page = channel.call(messages.ListJobs(after), messages.Jobs)
+            views, after = views + page.jobs, page.more_after
+    if as_json:
+        print_json(views)
+        return
+    rows = (
+        (job.id, job.user, _state(job), _machine(job), _submitted(job), clip(job.name, 60)) for job in views
+    )
+    print_table(("id", "user", "state", "machine", "submitted", "name"), rows)
+
+
+@click.command()
+@job_argument
+@json_option
+def show(job: str, as_json: bool) -> None:
+    """Show a job, and where it has run."""
+    view = ask(messages.Watch(job), messages.Progress).job
+    if as_json:
+        print_json(view)
+        return
+    print_line(f"job {view.id}: {view.name}")
+    print_line(f"submitted by {view.user} at {_submitted(view)}")
+    print_line(": ".join(filter(None, (_state(view), view.reason))))
+    if view.attempts:
+        attempts = enumerate(view.attempts, 1)
+        rows = ((number, each.machine, each.checkpoints, each.ended_by or "-") for number, each in attempts)
+        print_table(("attempt", "machine", "checkpoints", "ended by"), rows)
+
+
+@click.command()
+@job_argument
+@json_option
+def why(job: str, as_json: bool) -> None:
+    """Say why a job is where it is, and what has happened to it."""
+    view = ask(messages.AskWhy(job), messages.Why).why
+    if as_json:
+        print_json(view)
+        return
+    print_line(": ".join(filter(None, (f"job {view.id} is {view.state}", view.reason))))
+    for machine, refusal in view.machines.items():
+        print_line(f"  {machine}: {refusal}")
+    if view.history:
+        print_line("so far:")
+    for line in view.history:
+        print_line(f"  {line}")
+
+
+@click.command()
+@job_argument
+@click.option("-f", "--follow", "following", is_flag=True, help="Keep printing until the job ends.")
+def logs(job: str, following: bool) -> None:
+    """Print a job's stdout on stdout, and its stderr on stderr."""
+    with connect(MemberFolder.locate().membership().endpoint, persistent=following) as channel:
+        printer = OutputPrinter(channel)
+        for progress in follow(channel, job) if following else [current(channel, job)]:
+            printer.catch_up(progress)
+
+
+@click.command()
+@job_argument
+def wait(job: str) -> int:
+    """Wait for a job, bring its files into this folder, and exit as it did."""
+    try:
+        folder = MemberFolder.locate()
+        with connect(folder.membership().endpoint, persistent=True) as channel:
+            narrator = Narrator(from_start=False)
+            for progress in follow(channel, job):
+                narrator.tell(progress)
+            bring_back(channel, progress, Path.cwd(), folder)
+    except KeyboardInterrupt:
+        notice(f"no longer waiting; the job goes on, and `harvester cancel {job}` would end it")
+        raise
+    except entry.FAILURES as error:
+        entry.complain(error)
+        return entry.OWN_FAILURE
+    return exit_code_of(progress.job)
+
+
+@click.command()
+@job_argument
+@click.option(
+    "--to", type=click.Path(file_okay=False, path_type=Path), default=".", help="Default: this folder."
+)
+def fetch(job: str, to: Path) -> None:
+    """Bring back a job's files as they are: final, or at its last checkpoint."""
+    folder = MemberFolder.locate()
+    with connect(folder.membership().endpoint) as channel:
+        progress = current(channel, job)
+        if progress.files is None:
+            raise HarvesterError(
+                f"job {progress.job.id} is {progress.job.state}, with no checkpoint or result"
+            )
+        to.mkdir(parents=True, exist_ok=True)
+        bring_back(channel, progress, to, folder, unchanged_too=True)
+
+
+@click.command()
+@job_argument
+def cancel(job: str) -> None:
+    """End a job. `harvester fetch` still brings back its files."""
+    deadline = time.monotonic() + _CANCEL_S
+    with connect(MemberFolder.locate().membership().endpoint) as channel:
+        job = current(channel, job).job.id
+        channel.call(messages.Cancel(job), messages.Done)
+        for progress in follow(channel, job):
+            view = progress.job
+            if time.monotonic() > deadline:
+                break
+    notice(f"job {job} is {view.state if view.state.is_final else view.reason}")
+
+
+@click.command()
+@job_argument
+@click.option("--to", type=NAME, help="The machine to move to. Default: the best that is free.")
+@click.option("--migrate", type=click.Choice(["disk"]), expose_value=False, help="How it travels.")
+def migrate(job: str, to: str | None) -> None:
+    """Save a running job, and go on with it on another machine."""
+    deadline = time.monotonic() + _TOO_EARLY_S
+    with connect(MemberFolder.locate().membership().endpoint) as channel:
+        while True:
+            try:
+                notice(channel.call(messages.Migrate(job, to), messages.Done).note)
+                return
+            except Refusal as refusal:
+                if refusal.cause is not Cause.TOO_EARLY or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.1)
+
+
+def exit_code_of(job: JobView) -> int:
+    return entry.OWN_FAILURE if job.exit_code is None else job.exit_code
+
+
+def _state(job: JobView) -> str:
+    return f"{job.state} (exit {job.exit_code})" if job.exit_code else job.state
+
+
+def _machine(job: JobView) -> str:
+    last = job.attempts[-1] if job.attempts else None
+    return last.machine if last and (last.ended_by is None or job.state.is_final) else "-"
+
+
+def _submitted(job: JobView) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(job.submitted_at))

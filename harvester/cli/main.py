@@ -1,0 +1,52 @@
+"""`harvester`. Each subcommand is imported only when it is called."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, cast
+
+import click
+
+from harvester import __version__
+from harvester.cli import entry
+from harvester.text import suggestion
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
+_BUILT_IN = {
+    **dict.fromkeys(("invite", "join", "members", "revoke", "machines", "drain"), "harvester.cli.pool"),
+    **dict.fromkeys(
+        ("jobs", "show", "why", "logs", "wait", "fetch", "cancel", "migrate"), "harvester.cli.jobs"
+    ),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*_BUILT_IN, *_added_commands().names})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name in _BUILT_IN:
+            return cast(click.Command, getattr(import_module(_BUILT_IN[cmd_name]), cmd_name))
+        if cmd_name in (added := _added_commands()).names:
+            return cast(click.Command, added[cmd_name].load())
+        hint = suggestion(cmd_name, self.list_commands(ctx))
+        raise click.UsageError(f"there is no command {cmd_name!r}; {hint}")
+
+
+def _added_commands() -> "EntryPoints":
+    from importlib.metadata import entry_points
+
+    return entry_points(group="harvester.commands")
+
+
+@click.group(cls=_Commands)
+@click.version_option(__version__)
+def harvester() -> None:
+    """Turns a lab's idle desktops into a compute pool. To run a job, see `remote-run --help`.
+
+    Wherever a job's ID is asked for, `last` means your latest.
+    """
+
+
+def main() -> None:
+    entry.run(harvester, "harvester", failure_code=1, usage_code=2)

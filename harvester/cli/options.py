@@ -1,0 +1,63 @@
+"""Flags and value types that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from harvester.errors import HarvesterError
+from harvester.text import check_name
+from harvester.units import parse_duration, parse_size
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+class Parsed(click.ParamType[Any]):
+    """A value that one of our own parsers reads."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except HarvesterError as error:
+            self.fail(str(error), param, ctx)
+
+
+def check_text(word: str) -> str:
+    try:
+        word.encode()
+    except UnicodeEncodeError:
+        raise HarvesterError(f"{word!r} is not UTF-8 text") from None
+    return word
+
+
+DURATION = Parsed("duration", parse_duration)
+SIZE = Parsed("size", parse_size)
+NAME = Parsed("name", check_name)
+TEXT = Parsed("text", check_text)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+job_argument = click.argument("job", type=NAME, metavar="ID")
+
+
+def daemon_options(daemon: str) -> Callable[[_Command], _Command]:
+    """A flag for each setting. One that is not given is None, so that `config.toml` can fill it."""
+    from harvester.settings import SETTINGS
+
+    def decorate(command: _Command) -> _Command:
+        for setting in reversed(SETTINGS[daemon]):
+            is_switch = setting.metavar is None
+            shown_default = f" Default: {setting.default}." if setting.default and not is_switch else ""
+            command = click.option(
+                f"--{setting.name}",
+                is_flag=is_switch,
+                default=None,
+                metavar=setting.metavar,
+                help=setting.help + shown_default,
+            )(command)
+        return command
+
+    return decorate

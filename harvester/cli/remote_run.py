@@ -1,0 +1,222 @@
+"""`remote-run`: ship this folder, run a command in the pool, and behave as if it had run here."""
+
+import os
+import shlex
+import signal
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from harvester import __version__, messages
+from harvester.channel import Channel
+from harvester.cli import entry
+from harvester.cli.jobs import exit_code_of
+from harvester.cli.options import DURATION, SIZE, TEXT, Parsed, check_text
+from harvester.client.calling import connect
+from harvester.client.delivery import bring_back
+from harvester.client.following import Narrator, follow
+from harvester.client.printing import OutputPrinter
+from harvester.client.submission import submit
+from harvester.client.survey import Survey
+from harvester.errors import HarvesterError
+from harvester.member import HOW_TO_GET_A_POOL, MemberFolder
+from harvester.model import SENTENCE_LENGTH_MAX, JobSpec, Saving, check_command
+from harvester.terminal import notice, print_line
+from harvester.text import check_name, clip
+from harvester.wire import Endpoint
+from harvester_checkpoint.blobs import Blob
+
+_UNCATCHABLE = ("SIGKILL", "SIGSTOP", "SIGCONT")
+
+
+def _machine(text: str) -> str | None:
+    return None if text == "*" else check_name(text)
+
+
+def _requirement(text: str) -> str:
+    from harvester import requirement
+
+    requirement.parse(check_text(text))
+    return text
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, has_value, value = text.partition("=")
+    if not has_value and name not in os.environ:
+        raise HarvesterError(f"{name!r} is not set here; set it, or write {name}=VALUE")
+    return check_text(name), check_text(value if has_value else os.environ[name])
+
+
+def _interpreter(text: str) -> str:
+    if not 0 < len(path := os.path.abspath(text) if "/" in text else text) <= SENTENCE_LENGTH_MAX:
+        raise HarvesterError(f"a path has 1 to {SENTENCE_LENGTH_MAX} characters")
+    return check_text(path)
+
+
+def _signal_name(text: str) -> str:
+    name = "SIG" + text.strip().upper().removeprefix("SIG")
+    if name not in signal.Signals.__members__ or name in _UNCATCHABLE:
+        raise HarvesterError(f"{text!r} is not a signal that a program can act on; write it like SIGUSR1")
+    return name
+
+
+@click.command(context_settings={"allow_interspersed_args": False}, no_args_is_help=True)
+@click.option("-d", "--detach", is_flag=True, help="Print only the job's id, and leave it running.")
+@click.option("--name", type=TEXT, help="What listings call the job. Default: its command.")
+@click.option("--on", type=Parsed("name", _machine), help="The machine to run on. Default: '*', any.")
+@click.option("--cpus", type=click.IntRange(1, 1_000_000), metavar="N", help="Cpus to set aside for it.")
+@click.option("--memory", "memory_bytes", type=SIZE, help="Memory to set aside for it, and its limit.")
+@click.option("--time", "time_s", type=DURATION, help="A limit on its running time, over all moves.")
+@click.option("--require", type=Parsed("expr", _requirement), help='Such as "memory >= 16G and dedicated".')
+@click.option(
+    "--retries", type=click.IntRange(0, 1000), metavar="N", help="How often to try again after a failure."
+)
+@click.option(
+    "--input", "inputs", metavar="PATH", multiple=True, help="Send this too, whatever would leave it out."
+)
+@click.option("--stdin", type=click.File("rb"), metavar="FILE|-", help="Its standard input. Default: empty.")
+@click.option(
+    "--env", type=Parsed("key[=value]", _variable), multiple=True, help="Pass a variable on, or set one."
+)
+@click.option(
+    "--python", type=Parsed("path", _interpreter), help="An interpreter there. Default: the agent's."
+)
+@click.option(
+    "--checkpoint", type=click.Choice([way.value for way in Saving]), default="auto", help="How it is saved."
+)
+@click.option(
+    "--checkpoint-every", "checkpoint_every_s", type=DURATION, help="Default: 10m. 0 means only to move."
+)
+@click.option("--checkpoint-signal", type=Parsed("name", _signal_name), help="For `files`. Default: SIGTERM.")
+@click.option("--migrate", type=click.Choice(["auto", "disk"]), expose_value=False, help="How it travels.")
+@click.option("--stay", is_flag=True, help="If it cannot be saved, wait frozen for the owner to leave.")
+@click.argument("command", nargs=-1, required=True, type=TEXT, metavar="SCRIPT.py|COMMAND [ARGS]...")
+@click.version_option(__version__)
+def remote_run(
+    command: tuple[str, ...],
+    detach: bool,
+    name: str | None,
+    inputs: tuple[str, ...],
+    stdin: IO[bytes] | None,
+    env: tuple[tuple[str, str], ...],
+    checkpoint: str,
+    **wishes: Any,
+) -> int:
+    """Run a script or a command on an idle machine, in a copy of this folder, and bring back its files.
+
+    Options end at the first word that is not one. The exit code is the job's, or 125 if remote-run failed.
+    """
+    if wishes["checkpoint_signal"] and checkpoint != Saving.FILES:
+        raise click.UsageError("--checkpoint-signal needs --checkpoint files")
+    if wishes["time_s"] == 0:
+        raise click.UsageError("--time must be more than 0; leave it out for no limit")
+    folder = MemberFolder.locate()
+    if detach and not folder.has_joined:
+        raise HarvesterError(f"-d needs a pool that outlives this command; {HOW_TO_GET_A_POOL}")
+    check_command(command, dict(env))
+    survey = Survey(Path.cwd(), folder.path, command, inputs)
+    spec = JobSpec(
+        command=survey.command,
+        inputs=Blob(0, ()),
+        name=clip(name or shlex.join(command), SENTENCE_LENGTH_MAX),
+        env=dict(env),
+        saving=Saving(checkpoint),
+        **{key: value for key, value in wishes.items() if value is not None},
+    )
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))  # So that we clear up.
+    if not detach:
+        return _run_attached(folder, spec, survey, stdin)
+    with connect(folder.membership().endpoint) as channel:
+        submitted = submit(channel, spec, survey, stdin)
+    print_line(submitted.job)
+    if submitted.obstacle:
+        notice(f"job {submitted.job} stays queued: {submitted.obstacle}")
+    return 0
+
+
+def _run_attached(folder: MemberFolder, spec: JobSpec, survey: Survey, stdin: IO[bytes] | None) -> int:
+    with ExitStack() as stack:
+        private = None
+        if not folder.has_joined:
+            from harvester.client.private_pool import PrivatePool
+
+            notice(f"no pool is joined, so this runs here, in a private pool; for more, {HOW_TO_GET_A_POOL}")
+            private = stack.enter_context(PrivatePool())
+            folder = private.folder
+        endpoint = folder.membership().endpoint
+        channel = stack.enter_context(connect(endpoint, persistent=private is None))
+        brake = _Brake(endpoint)
+        submitted = submit(channel, spec, survey, stdin, before_submitting=brake.listen)
+        if private and submitted.obstacle:
+            raise HarvesterError(f"this machine cannot run the job: {submitted.obstacle}")
+        brake.attach(submitted.job)
+        narrator, printer = Narrator(from_start=True), OutputPrinter(channel)
+        for progress in follow(channel, submitted.job):
+            if private:
+                private.check()
+            _relay(progress, narrator, printer, brake)
+        _bring_back(channel, progress, survey.root, folder)
+        return brake.exit_code or exit_code_of(progress.job)
+
+
+def _relay(progress: messages.Progress, narrator: Narrator, printer: OutputPrinter, brake: "_Brake") -> None:
+    try:
+        narrator.tell(progress, in_between=lambda: printer.catch_up(progress))
+    except BrokenPipeError:
+        printer.mute()
+        brake.pull(entry.PIPE_CLOSED)  # As `job | head` would end it here.
+
+
+def _bring_back(channel: Channel, progress: messages.Progress, root: Path, folder: MemberFolder) -> None:
+    try:
+        bring_back(channel, progress, root, folder)
+    except OSError as error:
+        entry.complain(error)
+        raise HarvesterError(
+            f"not all files came back; try `harvester fetch {progress.job.id} --to DIR`"
+        ) from error
+
+
+class _Brake:
+    """Cancels the job on Ctrl-C. We go on following it, so that its last lines and its files come back."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.exit_code = 0
+        self._endpoint = endpoint
+        self._job: str | None = None
+
+    def listen(self) -> None:
+        signal.signal(signal.SIGINT, lambda *_: self.pull(entry.INTERRUPTED))
+
+    def attach(self, job: str) -> None:
+        self._job = job
+        if self.exit_code:
+            self.pull(self.exit_code)
+
+    def pull(self, exit_code: int) -> None:
+        self.exit_code = exit_code
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C leaves at once.
+        if self._job is None:
+            return
+        try:
+            with connect(self._endpoint) as channel:
+                channel.call(messages.Cancel(self._job), messages.Done)
+        except HarvesterError as error:
+            notice(
+                f"job {self._job} is not cancelled, since {error}; run `harvester cancel {self._job}` later"
+            )
+            sys.exit(exit_code)
+        if exit_code == entry.INTERRUPTED:
+            notice(
+                f"cancelling job {self._job}; to detach instead, start a job with `remote-run -d`, "
+                "and use `harvester logs -f` and `harvester wait`"
+            )
+
+
+def main() -> None:
+    entry.run(remote_run, "remote-run", failure_code=entry.OWN_FAILURE, usage_code=entry.OWN_FAILURE)

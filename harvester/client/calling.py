@@ -1,0 +1,40 @@
+"""How long a command keeps trying to reach its coordinator."""
+
+import math
+from typing import TypeVar
+
+from harvester.channel import Channel
+from harvester.errors import HarvesterError, Unreachable
+from harvester.member import MemberFolder
+from harvester.messages import Reply, Request
+from harvester.terminal import notice
+from harvester.wire import Endpoint
+
+_FIRST_CONTACT_S = 2.0
+_OUTAGE_S = 60.0
+
+_Reply = TypeVar("_Reply", bound=Reply)
+
+
+def connect(endpoint: Endpoint, *, persistent: bool = False) -> Channel:
+    """A coordinator that never answered is given up on quickly. One that did is waited for."""
+    told_after_replies = 0
+
+    def on_trouble(error: HarvesterError, lasted_s: float) -> None:
+        nonlocal told_after_replies
+        limit_s = math.inf if persistent else _OUTAGE_S
+        is_absent = isinstance(error, Unreachable)
+        if lasted_s >= (_FIRST_CONTACT_S if is_absent and not channel.replies else limit_s):
+            raise error
+        if is_absent and told_after_replies != channel.replies:
+            told_after_replies = channel.replies
+            notice(f"{error}; trying again, and running jobs go on meanwhile")
+
+    channel = Channel(endpoint, on_trouble)
+    return channel
+
+
+def ask(request: Request, expected: type[_Reply]) -> _Reply:
+    """One request to the pool that this member has joined."""
+    with connect(MemberFolder.locate().membership().endpoint) as channel:
+        return channel.call(request, expected)

@@ -1,0 +1,183 @@
+"""Brings a job's files into a local folder.
+
+Something local is replaced only if it is what the job was given, or what an earlier fetch of the job put
+there. Otherwise the job's copy lands beside it. Nothing is deleted, and no link is followed.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from harvester import units
+from harvester.channel import Channel
+from harvester.member import MemberFolder
+from harvester.messages import Progress
+from harvester.terminal import notice, progress_bar
+from harvester.text import some_of
+from harvester.transfer import Transfer
+from harvester_checkpoint import disk, trees
+from harvester_checkpoint.blobs import digest_of
+from harvester_checkpoint.manifest import Entry, File, Folder, Link, Manifest
+from harvester_checkpoint.store import ChunkStore
+
+_NAME_BYTES_MAX = 200
+
+
+def bring_back(
+    channel: Channel, progress: Progress, root: Path, member: MemberFolder, *, unchanged_too: bool = False
+) -> None:
+    job = progress.job
+    if progress.files is None or (progress.files == progress.inputs and not unchanged_too):
+        return
+    with progress_bar("receiving") as on_progress:
+        transfer = Transfer(channel, on_progress, job=job.id)
+        with _scratch_store(member.make()) as store:
+            given = {
+                entry.path: entry for entry in transfer.download_manifest(progress.inputs, store).entries
+            }
+            made = transfer.download_manifest(progress.files, store).entries
+        receipts = _Receipts(member, job.id)
+        delivery = _Delivery(root, job.id, given, fetched=set(receipts.read()))
+        if due := [entry for entry in made if delivery.is_due(entry, unchanged_too)]:
+            if not job.state.is_final:
+                receipts.add(due)
+            with _scratch_store(root) as store:
+                transfer.download(Manifest(tuple(due)).chunks(), store)
+                for entry in due:
+                    delivery.put(entry, store)
+    if job.state.is_final:
+        receipts.discard()
+    delivery.report(sorted(given.keys() - {entry.path for entry in made}))
+
+
+class _Delivery:
+    def __init__(self, root: Path, job: str, given: dict[bytes, Entry], fetched: set[str]) -> None:
+        self._root = root
+        self._job = job
+        self._given = given
+        self._fetched = fetched
+        self._replaceable = {*map(_fingerprint, given.values()), *fetched}
+        self._folders = {b"": root}
+        self._written: list[str] = []
+        self._displaced: list[tuple[bytes, Path]] = []
+
+    def is_due(self, entry: Entry, unchanged_too: bool) -> bool:
+        local = self._root / os.fsdecode(entry.path)
+        is_unchanged = _are_alike(self._given.get(entry.path), entry)
+        if not os.path.lexists(local):
+            return unchanged_too or not is_unchanged
+        if is_unchanged and not self._fetched:
+            return False
+        present = _describe(local, entry.path)
+        if _are_alike(present, entry):
+            return False
+        # An earlier fetch may have put here what the job has since changed back.
+        return not is_unchanged or (present is not None and _fingerprint(present) in self._fetched)
+
+    def put(self, entry: Entry, store: ChunkStore) -> None:
+        if isinstance(entry, Folder):
+            self._folder(entry.path)
+            return
+        scratch = disk.scratch_beside(self._folder(entry.path.rpartition(b"/")[0]) / "file")
+        try:
+            trees.write(scratch, entry, store.get)
+            scratch.replace(target := self._target(entry))  # Chosen last, in case of an edit just now.
+        finally:
+            scratch.unlink(missing_ok=True)
+        self._written.append(str(target.relative_to(self._root)))
+
+    def report(self, deleted: list[bytes]) -> None:
+        if self._written:
+            notice(f"brought back {units.count(len(self._written), 'file')}: {some_of(self._written)}")
+        for path, beside in self._displaced:
+            notice(
+                f"{os.fsdecode(path)} here is not what the job was given, so it is kept; "
+                f"the job's copy is {beside.relative_to(self._root)}"
+            )
+        if kept := [name for name in map(os.fsdecode, deleted) if os.path.lexists(self._root / name)]:
+            notice(f"deleted by the job, and kept here: {some_of(kept)}")
+
+    def _folder(self, path: bytes) -> Path:
+        """A real folder inside the root, made if need be."""
+        if path not in self._folders:
+            target = self._folders[path] = self._target(Folder(path))
+            if target.is_symlink() or not target.is_dir():
+                target.unlink(missing_ok=True)
+                target.mkdir()
+        return self._folders[path]
+
+    def _target(self, entry: Entry) -> Path:
+        parent, _, name = entry.path.rpartition(b"/")
+        folder = self._folder(parent)
+        own = folder / os.fsdecode(name)
+        candidates = (own if number == 0 else folder / self._name_beside(name, number) for number in count())
+        target = next(candidate for candidate in candidates if self._may_take(candidate, entry))
+        if target != own:
+            self._displaced.append((entry.path, target))
+        return target
+
+    def _may_take(self, local: Path, entry: Entry) -> bool:
+        if not os.path.lexists(local):
+            return True
+        present = _describe(local, entry.path)
+        if present is None or isinstance(present, Folder):
+            return present == entry
+        return _fingerprint(present) == _fingerprint(entry) or _fingerprint(present) in self._replaceable
+
+    def _name_beside(self, name: bytes, number: int) -> str:
+        stem, suffix = os.path.splitext(name[-_NAME_BYTES_MAX:])
+        mark = f".harvester-{self._job}" + (f"-{number}" if number > 1 else "")
+        return os.fsdecode(stem) + mark + os.fsdecode(suffix)
+
+
+class _Receipts:
+    """What fetches of an unfinished job wrote, so that the next does not take it for the user's work."""
+
+    def __init__(self, member: MemberFolder, job: str) -> None:
+        self._member = member
+        self._path = member.path / "fetched" / job
+
+    def read(self) -> list[str]:
+        return self._path.read_text().split() if self._path.exists() else []
+
+    def add(self, entries: list[Entry]) -> None:
+        self._member.make("fetched")
+        disk.write_atomically(self._path, "\n".join({*self.read(), *map(_fingerprint, entries)}).encode())
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _scratch_store(parent: Path) -> Iterator[ChunkStore]:
+    folder = disk.scratch_beside(parent / "chunks")
+    try:
+        yield ChunkStore(folder)
+    finally:
+        disk.remove(folder)
+
+
+def _describe(local: Path, path: bytes) -> Entry | None:
+    """None if there is nothing, or nothing that can be compared."""
+    try:
+        found = trees.Found(os.fsdecode(path), str(local), os.lstat(local))
+        return trees.describe(found) if found.is_file or found.is_folder or found.is_link else None
+    except OSError:
+        return None
+
+
+def _fingerprint(entry: Entry) -> str:
+    """Of its path and content."""
+    content = entry.blob if isinstance(entry, File) else entry.target if isinstance(entry, Link) else None
+    return digest_of(msgspec.msgpack.encode((entry.path, content))).hex()
+
+
+def _are_alike(one: Entry | None, other: Entry) -> bool:
+    if isinstance(one, File) and isinstance(other, File):
+        return one.blob == other.blob and one.mode & stat.S_IXUSR == other.mode & stat.S_IXUSR
+    return one == other

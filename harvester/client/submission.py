@@ -1,0 +1,109 @@
+"""Uploads what a survey found, and submits the job."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from msgspec.structs import replace
+
+from harvester.channel import Channel
+from harvester.client.survey import Survey
+from harvester.errors import Cause, HarvesterError, Refusal
+from harvester.messages import Submit, Submitted
+from harvester.model import JobSpec
+from harvester.terminal import progress_bar
+from harvester.transfer import OnProgress, Transfer, lengths
+from harvester.units import format_size
+from harvester_checkpoint import manifest, trees
+from harvester_checkpoint.blobs import Blob, digest_of, split
+from harvester_checkpoint.manifest import Entry, File, Link, Manifest
+
+STDIN_BYTES_MAX = 256 << 20
+_TRIES = 3
+
+
+def submit(
+    channel: Channel,
+    spec: JobSpec,
+    survey: Survey,
+    stdin: IO[bytes] | None,
+    before_submitting: Callable[[], None] = lambda: None,
+) -> Submitted:
+    with progress_bar("reading") as on_progress:
+        cargo = _Cargo(survey, stdin, on_progress)
+    request = Submit(
+        os.urandom(16).hex(), replace(spec, inputs=cargo.manifest)
+    )  # A repeat makes no second job.
+    tries_left = _TRIES
+    while True:
+        with progress_bar("sending") as on_progress:
+            Transfer(channel, on_progress).upload(cargo.chunks, cargo.read)
+        before_submitting()
+        try:
+            return channel.call(request, Submitted)
+        except Refusal as refusal:
+            tries_left -= 1
+            if refusal.cause is not Cause.INCOMPLETE or not tries_left:
+                raise
+
+
+class _Cargo:
+    """Files are hashed now, and read again only for the chunks that the coordinator lacks."""
+
+    def __init__(self, survey: Survey, stdin: IO[bytes] | None, on_progress: OnProgress) -> None:
+        self._in_memory: dict[bytes, bytes] = {}
+        self._on_disk: dict[bytes, tuple[str, int, int]] = {}
+        total, done = sum(found.status.st_size for found in survey.found.values()), 0
+
+        def hash_chunk(data: bytes) -> bytes:
+            nonlocal done
+            on_progress(done := done + len(data), total)
+            return digest_of(data)
+
+        entries = []
+        for found in survey.found.values():
+            entries.append(entry := _rooted(trees.describe(found, hash_chunk), survey.root))
+            if isinstance(entry, File):
+                self._on_disk |= {digest: (found.source, at, size) for digest, at, size in entry.blob.spans()}
+        listed = Manifest(tuple(entries), stdin=self._take_in(stdin) if stdin else None)
+        self.manifest = manifest.dump(listed, self._keep)
+        self.chunks = lengths(self.manifest) | listed.chunks()
+
+    def read(self, digest: bytes) -> bytes:
+        if digest in self._in_memory:
+            return self._in_memory[digest]
+        source, offset, length = self._on_disk[digest]
+        with open(source, "rb") as file:
+            file.seek(offset)
+            data = file.read(length)
+        if digest_of(data) != digest:
+            raise HarvesterError(
+                f"{source} changed while it was being sent; try again once nothing writes to it"
+            )
+        return data
+
+    def _keep(self, data: bytes) -> bytes:
+        self._in_memory[digest := digest_of(data)] = data
+        return digest
+
+    def _take_in(self, stdin: IO[bytes]) -> Blob:
+        size = 0
+
+        def keep(data: bytes) -> bytes:
+            nonlocal size
+            if (size := size + len(data)) > STDIN_BYTES_MAX:
+                raise HarvesterError(
+                    f"--stdin is over the limit of {format_size(STDIN_BYTES_MAX)}; use --input"
+                )
+            return self._keep(data)
+
+        return split(stdin, keep)
+
+
+def _rooted(entry: Entry, root: Path) -> Entry:
+    """A link that names this folder by its full path must lead into the job's copy of it."""
+    if isinstance(entry, Link) and (target := Path(os.fsdecode(entry.target))).is_relative_to(root):
+        beside = (root / os.fsdecode(entry.path)).parent
+        return Link(entry.path, os.fsencode(os.path.relpath(target, beside)))
+    return entry

@@ -1,0 +1,134 @@
+"""Decides which files travel with a job, before any of them is read."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from harvester.client import exclusions
+from harvester.errors import HarvesterError
+from harvester.terminal import notice
+from harvester.text import some_of
+from harvester.units import format_size
+from harvester_checkpoint import trees
+from harvester_checkpoint.trees import Found
+
+FOLDER_BYTES_MAX = 2 << 30
+FOLDER_ENTRIES_MAX = 100_000
+"""Both guard against a mistake, so what is named with `--input` does not count."""
+
+_CURE = f"list what the job does not need in {exclusions.IGNORE_FILE}, and name large data with --input"
+
+
+class Survey:
+    def __init__(
+        self, root: Path, member_folder: Path, command: Sequence[str], inputs: Sequence[str]
+    ) -> None:
+        self.root = root
+        self.found: dict[str, Found] = {}
+        """By path in the job's folder, each after its parent."""
+        self._member_folder = os.path.realpath(member_folder)
+        self._secrets: list[str] = []
+        self._unreadable: list[str] = []
+        program, *arguments = command
+        if program.endswith(".py") and not os.path.isfile(program):
+            raise HarvesterError(f"there is no script {program} in {root}")
+        self._add_folder({self._place_of(path) for path in inputs})
+        for path in inputs:
+            self._add_named(path, "--input")
+        self.command = (self._add_program(program), *arguments)
+        self._report()
+
+    def _add_folder(self, named: set[str]) -> None:
+        is_ignored = exclusions.ignored_in(self.root)
+
+        def wanted(found: Found) -> bool:
+            return found.path not in named and not is_ignored(found) and self._travels(found)
+
+        self.found = {
+            each.path: each for each in islice(trees.walk(self.root, wanted), FOLDER_ENTRIES_MAX + 1)
+        }
+        sizes: Counter[str] = Counter()
+        for found in self.found.values():
+            sizes[found.path.partition("/")[0]] += found.status.st_size
+        largest = (
+            ", ".join(f"{name} ({format_size(size)})" for name, size in sizes.most_common(3)) or "nothing"
+        )
+        if Path(os.path.realpath(Path.home())).is_relative_to(self.root):
+            raise HarvesterError(
+                f"{self.root} holds your whole home folder, which is not sent "
+                f"(its largest entries: {largest}); run from a folder that holds just the job"
+            )
+        if sizes.total() > FOLDER_BYTES_MAX:
+            raise HarvesterError(
+                f"this folder holds {format_size(sizes.total())}, over the limit of "
+                f"{format_size(FOLDER_BYTES_MAX)} (its largest entries: {largest}); {_CURE}"
+            )
+        if len(self.found) > FOLDER_ENTRIES_MAX:
+            fullest = Counter(path.partition("/")[0] for path in self.found).most_common(1)[0][0]
+            raise HarvesterError(
+                f"this folder is over the limit of {FOLDER_ENTRIES_MAX} files (most: {fullest}); {_CURE}"
+            )
+
+    def _add_named(self, path: str, named_as: str) -> str:
+        """Adds what a path leads to, wherever that is, and returns its place in the job's folder."""
+        place, source = self._place_of(path), os.path.realpath(path)
+        if not (os.path.isfile(source) or os.path.isdir(source)):
+            raise HarvesterError(f"{named_as} {path}: there is no such file or folder")
+        if self.root.is_relative_to(source):
+            raise HarvesterError(f"{named_as} {path} holds this whole folder; name only what the job needs")
+        there = self.root / place
+        if os.path.lexists(there) and os.path.realpath(there) != source:
+            raise HarvesterError(f"{path} would land on {place}, which this folder already has")
+        if place in self.found and os.path.realpath(self.found[place].source) != source:
+            raise HarvesterError(f"{path} would land on {place}, as another input does")
+        for parent in map(str, reversed(PurePosixPath(place).parents[:-1])):
+            self.found[parent] = Found(parent, str(self.root / parent), os.stat(self.root / parent))
+        self.found[place] = top = Found(place, source, os.stat(source))
+        for found in trees.walk(Path(source), self._travels, f"{place}/") if top.is_folder else ():
+            if not (found.is_link and found.path in self.found):  # Another input may have followed this link.
+                self.found[found.path] = found
+        return place
+
+    def _add_program(self, program: str) -> str:
+        """The program's name as it is in the job's folder."""
+        if program.endswith(".py") or (program.startswith("../") and os.path.isfile(program)):
+            place = self._add_named(program, "the program")
+        elif os.path.isabs(program) and os.path.relpath(program, self.root) in self.found:
+            place = self._place_of(program)
+        else:
+            return program
+        return place if place.endswith(".py") and not place.startswith("-") else f"./{place}"
+
+    def _place_of(self, path: str) -> str:
+        """What is outside the folder lands at its top."""
+        whole = Path(os.path.abspath(path))
+        for candidate in (whole, whole.parent.resolve() / whole.name):
+            if candidate.is_relative_to(self.root):
+                return str(candidate.relative_to(self.root))
+        return whole.name
+
+    def _travels(self, found: Found) -> bool:
+        if exclusions.is_clutter(found) or found.source == self._member_folder:
+            return False
+        if not found.is_readable:
+            self._unreadable.append(found.path)
+        elif exclusions.is_secret(found) or found.source == f"{self._member_folder}/member.json":
+            self._secrets.append(found.path)
+        else:
+            return True
+        return False
+
+    def _report(self) -> None:
+        if self._unreadable:
+            raise HarvesterError(
+                f"cannot read {some_of(self._unreadable)}; mend that, or list it in {exclusions.IGNORE_FILE}"
+            )
+        if secrets := [path for path in dict.fromkeys(self._secrets) if path not in self.found]:
+            notice(f"left behind as secret: {some_of(secrets)}; --input sends a file anyway")
+        links = (found for found in self.found.values() if found.is_link)
+        if strays := [
+            link.path for link in links if not Path(os.path.realpath(link.source)).is_relative_to(self.root)
+        ]:
+            notice(f"links that lead out of this folder: {some_of(strays)}; --input sends what is behind one")
