@@ -1,6 +1,7 @@
 """Moves the chunks that the other side lacks."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 
 from harvester.channel import Channel
 from harvester.messages import (
@@ -22,7 +23,7 @@ from harvester_checkpoint.store import ChunkStore
 _BATCHES_PER_STEP = 32
 
 OnProgress = Callable[[int, int], None]
-"""Gets the bytes moved so far and the total. It is called between requests, so it may use the channel."""
+"""Gets the bytes moved so far and the total."""
 
 
 def lengths(blob: Blob) -> dict[bytes, int]:
@@ -40,41 +41,39 @@ class Transfer:
         self._run = run
         self._job = job
 
-    def upload(self, chunks: Mapping[bytes, int], read: ReadChunk) -> None:
+    def upload(
+        self, chunks: Mapping[bytes, int], read: ReadChunk, interlude: Callable[[], None] = lambda: None
+    ) -> None:
+        """`interlude` is called every so often while nothing is in flight, so it may use the channel."""
         digests = list(chunks)
         questions = (
             FindLacking(self._run, digests[start : start + DIGESTS_PER_MESSAGE])
             for start in range(0, len(digests), DIGESTS_PER_MESSAGE)
         )
         lacking = {digest for reply in self._channel.call_all(questions, Lacking) for digest in reply.digests}
-        for batches in self._steps({digest: size for digest, size in chunks.items() if digest in lacking}):
-            requests = (PutChunks(self._run, [read(digest) for digest in batch]) for batch in batches)
-            for _ in self._channel.call_all(requests, Done):
-                pass
+        due = {digest: size for digest, size in chunks.items() if digest in lacking}
+        batches, total, sent = _batches(due), sum(due.values()), 0
+        while step := list(islice(batches, _BATCHES_PER_STEP)):
+            requests = (PutChunks(self._run, [read(digest) for digest in batch]) for batch in step)
+            for batch, _ in zip(step, self._channel.call_all(requests, Done), strict=True):
+                sent += sum(due[digest] for digest in batch)
+                self._on_progress(sent, total)
+            interlude()
 
     def download(self, chunks: Mapping[bytes, int], store: ChunkStore) -> None:
-        for batches in self._steps({digest: size for digest, size in chunks.items() if digest not in store}):
-            requests = (GetChunks(self._run, batch, self._job) for batch in batches)
-            received = set()
-            for reply in self._channel.call_all(requests, Chunks):
-                received.update(store.put_all(reply.chunks))
-            if not all(received.issuperset(batch) for batch in batches):
-                raise StoreError("the coordinator sent other chunks than were asked for")
+        due = {digest: size for digest, size in chunks.items() if digest not in store}
+        total, received = sum(due.values()), 0
+        requests = (GetChunks(self._run, batch, self._job) for batch in _batches(due))
+        for reply in self._channel.call_all(requests, Chunks):
+            store.put_all(reply.chunks)
+            received += sum(map(len, reply.chunks))
+            self._on_progress(received, total)
+        if not all(digest in store for digest in due):
+            raise StoreError("the coordinator sent other chunks than were asked for")
 
     def download_manifest(self, blob: Blob, store: ChunkStore) -> Manifest:
         self.download(lengths(blob), store)
         return manifest.load(blob, store.get)
-
-    def _steps(self, chunks: Mapping[bytes, int]) -> Iterator[list[list[bytes]]]:
-        """Groups of batches, each batch small enough for one message."""
-        total, moved = sum(chunks.values()), 0
-        batches = list(_batches(chunks))
-        for start in range(0, len(batches), _BATCHES_PER_STEP):
-            self._on_progress(moved, total)
-            step = batches[start : start + _BATCHES_PER_STEP]
-            yield step
-            moved += sum(chunks[digest] for batch in step for digest in batch)
-        self._on_progress(total, total)
 
 
 def _batches(chunks: Mapping[bytes, int]) -> Iterator[list[bytes]]:

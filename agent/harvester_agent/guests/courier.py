@@ -98,9 +98,8 @@ class Courier:
             raise StoreError("some of its output is missing from this machine's disk")
         store = self._locker.open_store()
         chunks = lengths(parcel.manifest) | manifest.load(parcel.manifest, store.get).chunks()
-        Transfer(channel, lambda *_: self._forward_output(channel), run=self._locker.key).upload(
-            chunks, store.get
-        )
+        transfer = Transfer(channel, lambda *_: self._check_wanted(), run=self._locker.key)
+        transfer.upload(chunks, store.get, interlude=lambda: self._forward_output(channel))
         channel.call(Seal(self._locker.key, parcel), Done)
 
     def _forward_output(self, channel: Channel) -> None:

@@ -68,10 +68,8 @@ class Stay:
             environment = {**environment, control.VARIABLE: f"{warden.CONTROL_PID}:{where}"}
         inherited = [self._far_control.fileno()] if self._spec.saving is Saving.AUTO else []
         stdout, stderr = (spool.writer for spool in self._spools.values())
-        folder, stdin = self._workspace.work, self._workspace.stdin
-        launch = Launch(
-            interpreter.command(self._spec), environment, folder, stdin, stdout, stderr, inherited
-        )
+        places = self._workspace.work, self._workspace.bell, self._workspace.stdin
+        launch = Launch(interpreter.command(self._spec), environment, *places, stdout, stderr, inherited)
         try:
             while (ending := self._step(launch)) is None:
                 pass
@@ -121,7 +119,8 @@ class Stay:
         status = self._tree.reap()
         self._is_running = False
         if status is None:
-            assert self._kill is not None
+            if self._kill is None:
+                raise CannotGoOn(EndedBy.FAULT, "a later attempt on the same host took over its folder")
             return replace(self._kill, exit_code=_KILLED if self._kill.by.has_result else None)
         code, how = (status, "") if status >= 0 else (128 - status, f"killed by signal {-status}")
         if self._spec.saving is Saving.FILES and code == SAVED_EXIT_CODE:

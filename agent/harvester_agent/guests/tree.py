@@ -27,6 +27,7 @@ class Launch(NamedTuple):
     command: Sequence[str]
     environment: dict[str, str]
     folder: Path
+    bell: Path
     stdin: Path
     stdout: int
     stderr: int
@@ -70,7 +71,7 @@ class ProcessTree:
         with self._lock:
             self._warden, self._line = process, line
         command = [os.fsencode(word) for word in launch.command]
-        line.sendall(marshal.dumps((command, launch.environment, control.VARIABLE)))
+        line.sendall(marshal.dumps((command, launch.environment, control.VARIABLE, str(launch.bell))))
         pid = _read_number(line)
         with self._lock, contextlib.suppress(psutil.NoSuchProcess):
             if pid is not None:

@@ -2,7 +2,8 @@
 
 This runs as a program of its own, in a bare interpreter, so it imports nothing of Harvester. As a subreaper
 it inherits every orphan, so its descendants are exactly the guest's processes. It kills them all when the
-main one ends or when its line to the agent closes, which happens however the agent dies.
+main one ends, when its line to the agent closes, which happens however the agent dies, or when the bell
+rings: a named pipe through which a later attempt on the same host asks for the job's folder.
 
 The agent writes the plan down the line. Back come the guest's pid and, if it ends by itself, its status.
 """
@@ -95,13 +96,13 @@ def _become_guest(line: int, command: list[bytes], environment: dict[str, str], 
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
-def _await_end(guest: int, line: int, signals: int) -> int | None:
+def _await_end(guest: int, line: int, bell: int, signals: int) -> int | None:
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == guest:
             return status
         if pid == 0:
-            if signals not in select.select([line, signals], [], [])[0]:
+            if signals not in select.select([line, bell, signals], [], [])[0]:
                 return None
             os.read(signals, 4096)
 
@@ -121,7 +122,8 @@ def _main() -> None:
     line = os.dup(int(sys.argv[1]))  # A low number suits `select`, and the guest does not inherit a copy.
     os.close(int(sys.argv[1]))
     with open(line, "rb", closefd=False) as plan:
-        command, environment, control = marshal.load(plan)
+        command, environment, control, bell_path = marshal.load(plan)
+    bell = os.open(bell_path, os.O_RDWR)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -134,7 +136,7 @@ def _main() -> None:
         finally:
             os._exit(126)
     try:
-        if (status := _await_end(guest, line, signals)) is not None:
+        if (status := _await_end(guest, line, bell, signals)) is not None:
             os.write(line, b"%d\n" % os.waitstatus_to_exitcode(status))
     finally:
         _kill_all()

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from harvester_checkpoint.blobs import Blob, KeepChunk, ReadChunk, join, split
 from harvester_checkpoint.manifest import Entry, Manifest
 
 ROOT = Path("/var/tmp")
+_RINGS_MAX = 1000
 
 
 class Workspace:
@@ -19,6 +21,7 @@ class Workspace:
         self.work = self.path / control.WORK_FOLDER
         self.temporary = self.path / "tmp"
         self.stdin = self.path / "stdin"
+        self.bell = self.path / "bell"
         self._claim = self.path / f"attempt-{key.attempt}"
         self._memory = self.path / control.MEMORY_FILE
         self._flag = self.path / control.FLAG_FILE
@@ -30,6 +33,7 @@ class Workspace:
 
     def create(self, libraries: Path) -> None:
         if self._exists_for_this_account():
+            self._dislodge()
             aside = disk.scratch_beside(self.path)
             self.path.rename(aside)
             disk.remove(aside)
@@ -38,6 +42,7 @@ class Workspace:
         self.work.mkdir()
         self.temporary.mkdir()
         self.stdin.touch()
+        os.mkfifo(self.bell)
         self._flag.write_bytes(b"\0")
         (self.path / control.LIBRARIES_LINK).symlink_to(libraries)
 
@@ -75,6 +80,17 @@ class Workspace:
 
     def drop_memory(self) -> None:
         self._memory.unlink(missing_ok=True)
+
+    def _dislodge(self) -> None:
+        """Ends an earlier attempt of another agent on this host, which could write here by the full path."""
+        for _ in range(_RINGS_MAX):
+            try:
+                with open(os.open(self.bell, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as bell:
+                    bell.write(b"!")
+            except OSError:
+                return  # No warden holds the other end any more.
+            time.sleep(0.01)
+        raise OSError(errno.EBUSY, "an earlier attempt still runs in the job's folder")
 
     def _check_ours(self) -> None:
         if not self.is_ours:
