@@ -1,0 +1,42 @@
+# Sourced by the other scripts. It moves to the top of the checkout, and defines how they install things.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# use_venv FOLDER SPECIFIER: installs the project, again only after pyproject.toml has changed.
+use_venv() {
+    local stamp="$1/installed" wanted
+    wanted="$PWD $2 $(cksum <pyproject.toml)"
+    if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
+        echo "Installing Harvester into $1 ..." >&2
+        "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || need_programs ensurepip=python3-venv
+        "${PYTHON:-python3}" -m venv "$1"
+        "$1/bin/python" -m pip install --quiet --editable "$2"
+        echo "$wanted" >"$stamp"
+    fi
+    PATH="$PWD/$1/bin:$PATH"
+}
+
+# need_programs PROGRAM=DEBIAN_PACKAGE...
+need_programs() {
+    local pair missing=() as_root=()
+    for pair in "$@"; do
+        command -v "${pair%=*}" >/dev/null || missing+=("${pair#*=}")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    if ! command -v apt-get >/dev/null; then
+        echo "Install what Debian calls ${missing[*]}, and run this again." >&2
+        exit 1
+    fi
+    echo "Installing ${missing[*]} ..." >&2
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+        "${missing[@]}" >/dev/null
+}
+
+# pynput's dependencies compile on Linux.
+need_desktop_tools() {
+    need_programs Xvfb=xvfb cc=build-essential
+    "${PYTHON:-python3}" -c 'import os, sys, sysconfig
+sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' || need_programs Python.h=python3-dev
+}

@@ -1,0 +1,33 @@
+import contextlib
+
+import pytest
+from hypothesis import settings
+
+from harness.lab import Lab
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def bare_lab(tmp_path):
+    """With nothing running yet."""
+    with contextlib.closing(Lab(tmp_path)) as lab:
+        yield lab
+        print(transcript := lab.transcript())
+    assert "harvester_agent/" not in transcript and "harvester_coordinator/" not in transcript, (
+        "a daemon's traceback"
+    )
+
+
+@pytest.fixture
+def lab(bare_lab):
+    bare_lab.coordinator()
+    return bare_lab
+
+
+@pytest.fixture
+def pool(lab):
+    """With one agent, called `a`."""
+    lab.server("a")
+    return lab

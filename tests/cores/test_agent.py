@@ -1,0 +1,104 @@
+"""The agent's core: events in, and exactly these actions out."""
+
+import pytest
+
+from cores.simulation import HOME, NOTHING, RULES
+from harvester.messages import Assignment, Orders
+from harvester.model import EndedBy, Ending, JobSpec, MachineInfo, Parcel, RunKey
+from harvester_agent.core import events
+from harvester_agent.core.agent import Agent
+from harvester_agent.core.events import AskToSave, Fetch, Freeze, Kill, SensorHealth, Thaw
+
+BOOT = "b007b007"
+ONE, TWO = RunKey(HOME, "aaaaaaaa", 0, 1), RunKey(HOME, "bbbbbbbb", 0, 1)
+
+
+def hosting(*keys, savable=True, **spec):
+    agent = Agent(MachineInfo("desk", 2, 1 << 30, "linux", "x86_64", "3.11"), RULES, [HOME], BOOT, 0)
+    agent.handle(events.Sampled(), 0)
+    for key in keys:
+        assert offer(agent, key, 0, **spec)
+        agent.handle(events.Fetched(key), 0)
+        if savable:
+            agent.handle(events.Attached(key), 0)
+    return agent
+
+
+def offer(agent, key, now, **spec):
+    assignment = Assignment(key, JobSpec(("job",), NOTHING, **spec), "ada")
+    return Fetch(assignment) in agent.handle(
+        events.Ordered(HOME, Orders(BOOT, 0, 1, start=(assignment,))), now
+    )
+
+
+def touch(agent, now):
+    return agent.handle(events.Input(now, "the keyboard"), now)
+
+
+def wake(agent):
+    return (now := agent.next_deadline()), agent.handle(events.Tick(), now)
+
+
+def test_all_freeze_at_once_and_then_take_turns_to_save_within_the_limit():
+    agent = hosting(ONE, TWO)
+    assert touch(agent, 1) == [Freeze(ONE), Freeze(TWO)]
+    assert wake(agent) == (2, [Thaw(ONE), AskToSave(ONE)])
+    assert wake(agent) == (3.5, [Freeze(ONE), Thaw(TWO), AskToSave(TWO)])
+    assert touch(agent, 4) == []
+    assert wake(agent) == (4.5, [Freeze(TWO), Thaw(ONE)])
+    assert wake(agent) == (2 + RULES.save_limit_s, [Freeze(ONE)])
+    assert wake(agent) == (1 + RULES.grace_s, [Kill(key, Ending(EndedBy.OWNER)) for key in (ONE, TWO)])
+
+
+@pytest.mark.parametrize("owner_stays", [False, True])
+def test_a_saved_job_leaves_only_if_the_owner_stays(owner_stays):
+    agent = hosting(ONE)
+    touch(agent, 1)
+    wake(agent)
+    assert agent.handle(events.Saved(ONE, Parcel(1, NOTHING, {})), 2.1)[-1] == Freeze(ONE)
+    if owner_stays:
+        assert touch(agent, 3) == [Kill(ONE, Ending(EndedBy.OWNER))]
+    else:
+        assert agent.handle(events.Tick(), 1 + RULES.idle_after_s) == [Thaw(ONE), events.Proceed(ONE)]
+
+
+def test_the_owners_need_for_memory_ends_the_grace_even_with_stay():
+    agent = hosting(ONE, savable=False, stay=True)
+    assert agent.handle(events.Sampled(memory_is_short=True), 0.5) == []
+    agent.handle(events.Sampled(), 0.6)
+    touch(agent, 1)
+    (kill,) = agent.handle(events.Sampled(memory_is_short=True), 1.5)
+    assert kill.ending.by is EndedBy.OWNER
+
+
+def test_time_spent_frozen_or_asleep_does_not_count_against_a_job():
+    agent = hosting(ONE, savable=False, time_s=20)
+    touch(agent, 1)
+    assert wake(agent)[1] == [] and wake(agent) == (5, [Thaw(ONE)])
+    assert agent.handle(events.Tick(), 5 + 8 * 3600) == []
+    assert agent.runs[ONE].ran_s < 10
+
+
+def test_a_placement_is_declined_if_the_owner_is_here_or_it_does_not_fit():
+    agent = hosting(ONE)
+    assert not offer(agent, TWO, 1, cpus=2)
+    assert not offer(agent, RunKey(HOME, "cccccccc", 0, 1), 1, memory_bytes=2 << 30)
+    touch(agent, 2)
+    assert not offer(agent, RunKey(HOME, "dddddddd", 0, 1), 2)
+
+
+@pytest.mark.parametrize(
+    "health", [SensorHealth("x", None), SensorHealth("x", 0), SensorHealth("x", 9, "broke")]
+)
+def test_a_sensor_that_is_unheard_silent_or_broken_freezes_the_guests(health):
+    agent = hosting(ONE)
+    assert agent.handle(events.Sampled((SensorHealth("x", 1),)), 1) == []
+    assert agent.handle(events.Sampled((health,)), 9) == [Freeze(ONE)]
+    assert "the x sensor" in agent.availability()[1]
+
+
+def test_a_spike_of_load_is_not_the_owner_and_a_steady_one_is():
+    agent = hosting(ONE, savable=False)
+    assert agent.handle(events.Sampled(foreign_cores=2), 1) == []
+    actions = [agent.handle(events.Sampled(foreign_cores=2), second) for second in range(2, 6)]
+    assert [Freeze(ONE)] in actions

@@ -1,0 +1,259 @@
+"""A pool of real processes in a scratch folder. It is driven by the commands that users type."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import psutil
+from msgspec.structs import replace
+
+from harness.relay import Relay
+from harness.screen import Screen
+from harness.waiting import DEADLINE_S, until
+from harvester import messages
+from harvester.client import enrolment
+from harvester.client.calling import connect
+from harvester.errors import HarvesterError
+from harvester.member import MemberFolder, home_id
+from harvester.model import Role
+from harvester.service import LIFELINE
+from harvester_agent.guests import workspace
+from harvester_checkpoint import disk
+
+BIN = Path(sys.executable).parent
+_NOT_INHERITED = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_SESSION_TYPE", "PYTHONPATH")
+
+
+def with_own_disk(folder, size="64m"):
+    """A `harvester` that has a small file system of its own at this folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    mount = f'mount -t tmpfs -o size={size} none "$0" && exec "$@"'
+    return ("unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, folder, BIN / "harvester")
+
+
+class Command:
+    """A process whose output can be read while it runs."""
+
+    def __init__(self, argv, stem, **options):
+        self._out, self._err = stem.with_suffix(".out"), stem.with_suffix(".err")
+        with open(self._out, "wb") as out, open(self._err, "wb") as err:
+            defaults = {"stdin": subprocess.PIPE, "stdout": out, "stderr": err}
+            self.process = subprocess.Popen(argv, **defaults | options)
+
+    @property
+    def out(self):
+        return self._out.read_bytes().decode(errors="replace")
+
+    @property
+    def err(self):
+        return self._err.read_bytes().decode(errors="replace")
+
+    @property
+    def code(self):
+        return self.process.wait(DEADLINE_S)
+
+    def finish(self, code=0):
+        assert self.code == code, self.err
+        return self
+
+    def refusal(self):
+        """The one line with which it failed."""
+        assert self.code != 0
+        assert self.err.count("\n") == 1 and not self.out, self.err
+        return self.err
+
+    def send(self, number):
+        self.process.send_signal(number)
+
+    def stop(self, number=signal.SIGTERM):
+        self.send(number)
+        return self.code
+
+
+class Member:
+    def __init__(self, lab, name):
+        self.lab, self.name = lab, name
+        self.folder = MemberFolder(lab.root / "homes" / name)
+        self.env = {"HARVESTER_HOME": str(self.folder.path)}
+        self.daemon = self.screen = None
+        self._daemon_argv = None
+
+    def start(self, *argv, **options):
+        options = {"cwd": self.lab.project} | options | {"env": self.env | options.get("env", {})}
+        return self.lab.start(self.name, *argv, **options)
+
+    def harvester(self, *args, **options):
+        return self.start(BIN / "harvester", *args, **options)
+
+    def remote_run(self, *args, **options):
+        return self.start(BIN / "remote-run", *args, **options)
+
+    def do(self, *args, **options):
+        return self.harvester(*args, **options).finish().out
+
+    def json(self, *args):
+        return json.loads(self.do(*args, "--json"))
+
+    def submit(self, *args, **options):
+        return self.remote_run("-d", *args, **options).finish().out.strip()
+
+    def start_daemon(self, *argv):
+        """With no arguments, as it was last started."""
+        self._daemon_argv = argv or self._daemon_argv
+        self.daemon = self.start(*self._daemon_argv, env={LIFELINE: "1"}, cwd=self.lab.root)
+
+    def ask(self, request, expected):
+        with connect(self.folder.membership().endpoint) as channel:
+            return channel.call(request, expected)
+
+    def behind_relay(self, bytes_per_s=None):
+        relay = Relay(self.lab.port, bytes_per_s)
+        self.lab.cleanup.callback(relay.close)
+        self.folder.save(replace(self.folder.membership(), address=relay.address))
+        return relay
+
+    def guests(self):
+        """Every process of every job on this agent, found without its help."""
+        return [
+            process
+            for process in self.lab.guests()
+            if process.info["environ"]["HARVESTER_MACHINE"] == self.name
+        ]
+
+
+class Lab:
+    def __init__(self, root):
+        self.root = root
+        self.project = root / "project"
+        self.project.mkdir()
+        (root / "logs").mkdir()
+        self.cleanup = contextlib.ExitStack()
+        self.admin = Member(self, "admin")
+        self.agents = {}
+        self._numbers = itertools.count()
+        self._commands = []
+
+    def start(self, label, *argv, env=None, **options):
+        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        stem = self.root / "logs" / f"{next(self._numbers):03}-{label}"
+        # The agent hands LANGUAGE on to its guests, so it marks every process of this lab.
+        environment = inherited | {"LANGUAGE": str(self.root)} | (env or {})
+        self._commands.append(command := Command(list(map(str, argv)), stem, env=environment, **options))
+        return command
+
+    def write(self, files):
+        for name, content in files.items():
+            (self.project / name).parent.mkdir(parents=True, exist_ok=True)
+            data = content if isinstance(content, bytes) else textwrap.dedent(content).encode()
+            (self.project / name).write_bytes(data)
+
+    def read(self, name):
+        return (self.project / name).read_text()
+
+    @property
+    def port(self):
+        return self.admin.folder.membership().endpoint.address.port
+
+    def coordinator(self, *flags, program=(BIN / "harvester",)):
+        self.admin.start_daemon(*program, "coordinator", "--listen", "127.0.0.1:0", *flags)
+        self.await_coordinator()
+
+    def await_coordinator(self):
+        daemon = self.admin.daemon
+        until(lambda: "listening" in daemon.err or daemon.process.poll() is not None, "the coordinator")
+        assert daemon.process.poll() is None, daemon.err
+
+    def restart_coordinator(self):
+        self.admin.start_daemon()
+        self.await_coordinator()
+
+    def enrol(self, name, role=Role.USER):
+        member = Member(self, name)
+        enrolment.join(member.folder, enrolment.invite(self.admin.folder.membership(), role, name, 600))
+        return member
+
+    def run_agent(self, agent, *flags, state="available", program=(BIN / "harvester",)):
+        self.agents[agent.name] = agent
+        agent.start_daemon(*program, "agent", "--cpus", "1", *flags)
+        self.await_machine(agent.name, state)
+        return agent
+
+    def server(self, name, *flags, **options):
+        """An agent whose owner returns only by `harvester pause`."""
+        return self.run_agent(
+            self.enrol(name, Role.AGENT), "--dedicated", "--save-after", "0", *flags, **options
+        )
+
+    def desktop(self, name, *flags, **options):
+        agent = self.enrol(name, Role.AGENT)
+        agent.screen = Screen()
+        self.cleanup.callback(agent.screen.close)
+        agent.env["DISPLAY"] = agent.screen.name
+        quick = ("--idle-after", "2s", "--save-after", "200ms", "--max-load", "1000", "--sensors", "x11")
+        return self.run_agent(agent, *quick, *flags, **options)
+
+    def machine(self, name):
+        machines = self.admin.ask(messages.ListMachines(), messages.Machines).machines
+        return next((machine for machine in machines if machine.name == name), None)
+
+    def await_machine(self, name, state):
+        return until(
+            lambda: (seen := self.machine(name)) and seen.state == state and seen, f"{name} to be {state}"
+        )
+
+    def job(self, job="last"):
+        return self.admin.ask(messages.Watch(job), messages.Progress).job
+
+    def await_job(self, job, *states):
+        def look():
+            with contextlib.suppress(HarvesterError):  # An attached job may not be submitted yet.
+                return (seen := self.job(job)).state in states and seen
+
+        return until(look, f"job {job} to be {' or '.join(states)}")
+
+    def await_output(self, job, text):
+        until(lambda: text in self.admin.do("logs", job), f"job {job} to print {text!r}")
+
+    def await_checkpoints(self, job, count=1):
+        until(lambda: (tried := self.job(job).attempts) and tried[-1].checkpoints >= count, "a checkpoint")
+
+    def route(self, job="last"):
+        return [(attempt.machine, attempt.ended_by) for attempt in self.job(job).attempts]
+
+    def guests(self):
+        return [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (variables := process.info["environ"] or {}).get("LANGUAGE") == str(self.root)
+            and "HARVESTER_JOB" in variables
+        ]
+
+    def open_gate(self, agent):
+        """Lets a job from `programs` go on."""
+        temporary = until(agent.guests, "a guest")[0].info["environ"]["TMPDIR"]
+        Path(f"/proc/{agent.daemon.process.pid}/root{temporary}/go").touch()
+
+    def transcript(self):
+        logs = sorted((self.root / "logs").glob("*.err"))
+        return "".join(
+            f"--- {log.stem}\n{text}" for log in logs if (text := log.read_text(errors="replace")[-3000:])
+        )
+
+    def close(self):
+        for command in reversed(self._commands):
+            command.process.kill()
+            command.process.wait()
+            for pipe in filter(None, (command.process.stdin, command.process.stdout)):
+                pipe.close()
+        self.cleanup.close()
+        until(lambda: not self.guests(), "every guest to die with its agent")
+        with contextlib.suppress(HarvesterError):
+            home = home_id(self.admin.folder.membership().coordinator_key)
+            for leftover in workspace.ROOT.glob(f"harvester-{home}-*"):
+                disk.remove(leftover)

@@ -1,0 +1,39 @@
+"""An X server with a keyboard and a mouse to press."""
+
+import os
+import subprocess
+
+from Xlib import X
+from Xlib.display import Display
+from Xlib.ext import xtest
+
+_SHIFT = 50
+
+
+class Screen:
+    def __init__(self):
+        reader, writer = os.pipe()
+        self.server = subprocess.Popen(
+            ["Xvfb", "-displayfd", str(writer), "-nolisten", "tcp", "-noreset", "-screen", "0", "64x64x8"],
+            pass_fds=[writer],
+            stderr=subprocess.DEVNULL,
+        )
+        os.close(writer)
+        with open(reader) as announced:
+            self.name = f":{int(announced.readline())}"
+        self._display = Display(self.name)
+        self._x = 0
+
+    def press_key(self):
+        xtest.fake_input(self._display, X.KeyPress, _SHIFT)
+        xtest.fake_input(self._display, X.KeyRelease, _SHIFT)
+        self._display.sync()
+
+    def move_mouse(self):
+        self._x = (self._x + 7) % 60
+        xtest.fake_input(self._display, X.MotionNotify, x=self._x, y=5)
+        self._display.sync()
+
+    def close(self):
+        self.server.terminate()
+        self.server.wait()

@@ -1,0 +1,317 @@
+"""Each way of saving a job, and what happens when saving or loading fails."""
+
+import shutil
+import signal
+import sys
+from itertools import pairwise
+
+import pytest
+
+from harness import programs
+from harness.lab import with_own_disk
+from harness.waiting import until
+
+
+def move(lab, job, to):
+    started = len(lab.route(job))
+    lab.admin.do("migrate", job, "--to", to, "--migrate", "disk")
+    until(lambda: len(lab.route(job)) > started, f"the move to {to}")
+
+
+def run_over(lab, script, *stops):
+    """Moves a job along some machines, each time once it has printed `at STAGE`."""
+    for name in stops:
+        lab.server(name)
+        if name == stops[0]:
+            programs.install(lab, script)
+            job = lab.admin.submit("--env", f"HOLD_ON={','.join(stops[:-1])}", "job.py")
+    for stage, (source, destination) in enumerate(pairwise(stops)):
+        if stage:
+            lab.open_gate(lab.agents[source])
+        lab.await_output(job, f"at {stage}")
+        move(lab, job, destination)
+    result = programs.outcome(lab, job)
+    assert lab.route(job) == [*((name, "migrate") for name in stops[:-1]), (stops[-1], "exit")]
+    return result
+
+
+def staged(top, fields, each_stage, end):
+    """A script with three stages, which waits after each."""
+    return f"""
+import harvester
+from gate import gate
+{top}
+state = harvester.state(stage=0, worked=False, {fields})
+while state.stage < 3:
+    if not state.worked:
+        {each_stage}
+        print("at", state.stage)
+        state.worked = True
+    gate(harvester.safepoint)
+    state.stage, state.worked = state.stage + 1, False
+{end}
+"""
+
+
+def test_open_and_closed_files_match_an_undisturbed_run_after_two_moves(lab):
+    script = staged(
+        top="log = open('top.txt', 'w'); log.write('header\\n')",
+        fields="kept=open('kept.csv', 'w', newline=''), shut=None",
+        each_stage="state.kept.write(f'{state.stage}\\r\\n'); log.write(f'{state.stage}\\n'); "
+        "state.shut = open(f'shut{state.stage}', 'wb'); state.shut.write(b'data'); state.shut.close()",
+        end="print(state.shut.closed, state.shut.name); state.kept.close(); log.close()",
+    )
+    assert run_over(lab, script, "a", "b", "c") == programs.undisturbed(lab, script)
+    assert lab.read("top.txt") == "header\n0\n1\n2\n"
+
+
+def test_classes_closures_generators_and_what_only_dill_can_save_survive(lab):
+    top = """
+import dataclasses, enum, random, threading
+class Colour(enum.Enum):
+    RED = 1
+@dataclasses.dataclass
+class Point:
+    x: float
+def counter():
+    count = 0
+    def bump():
+        nonlocal count
+        count += 1
+        return count
+    return bump
+random.seed(5)
+"""
+    script = staged(
+        top=top,
+        fields="lock=threading.Lock(), points=[], colour=Colour.RED, bump=counter()",
+        each_stage="state.points.append(Point(random.random())); state.bump(); state.lock.acquire(False)",
+        end="print(state.points, [type(p) is Point for p in state.points], state.colour is Colour.RED, "
+        "state.bump(), state.lock.locked())",
+    )
+    code, output, files = run_over(lab, script, "a", "b", "c")
+    assert (code, output, files) == programs.undisturbed(lab, script)
+    assert output.endswith("[True, True, True] True 4 True\n")
+
+
+def test_a_sibling_packages_objects_survive_three_moves(lab):
+    lab.write({"model/__init__.py": "", "model/cell.py": "class Cell:\n    age = 0\n"})
+    script = staged(
+        top="from model.cell import Cell",
+        fields="cell=Cell()",
+        each_stage="state.cell.age += 1",
+        end="print(state.cell.age, type(state.cell) is Cell)",
+    )
+    assert run_over(lab, script, "a", "b", "c", "d")[:2] == (0, "at 0\nat 1\nat 2\n3 True\n")
+
+
+def test_emptying_a_checkpointed_file_is_an_error_that_names_it(lab):
+    script = programs.SAVABLE.replace("while state", "report = open('report.txt', 'w')\nwhile state")
+    programs.install(lab, script)
+    lab.server("a")
+    job = lab.admin.submit("--env", "HOLD_ON=a", "job.py")
+    lab.await_output(job, "step 9")
+    lab.server("b")
+    move(lab, job, "b")
+    lab.admin.harvester("wait", job).finish(1)
+    assert "would empty report.txt" in lab.admin.harvester("logs", job).finish().err
+
+
+@pytest.mark.parametrize("flags", [(), ("--checkpoint-signal", "usr1")], ids=["SIGTERM", "SIGUSR1"])
+def test_a_program_that_saves_itself_moves(lab, flags):
+    programs.install(lab, programs.SELF_SAVING)
+    first = lab.server("first")
+    run = lab.admin.remote_run("--checkpoint", "files", *flags, "--env", "HOLD_ON=first", "job.py")
+    until(lambda: "step 9" in run.out)
+    lab.server("second")
+    first.do("pause")
+    assert run.finish().out == programs.STEPS == lab.admin.do("logs", "last")
+    assert lab.route() == [("first", "owner"), ("second", "exit")]
+    assert lab.read("position") == "10"
+
+
+def test_a_program_that_saves_itself_is_checkpointed_in_place(pool):
+    programs.install(pool, programs.SELF_SAVING)
+    job = pool.admin.submit(
+        "--checkpoint", "files", "--checkpoint-every", "3s", "--env", "HOLD_ON=a", "job.py"
+    )
+    pool.await_checkpoints(job)
+    pool.open_gate(pool.agents["a"])
+    assert programs.outcome(pool, job)[:2] == (0, programs.STEPS)
+    assert pool.route(job) == [("a", "exit")]
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_any_other_exit_after_the_signal_is_neither_done_nor_failed(lab, code):
+    programs.install(lab, programs.SELF_SAVING.replace("sys.exit(85)", f"sys.exit({code})"))
+    first = lab.server("first")
+    job = lab.admin.submit("--checkpoint", "files", "--env", "HOLD_ON=first", "job.py")
+    lab.await_output(job, "step 9")
+    lab.server("second")
+    first.do("pause")
+    assert programs.outcome(lab, job)[:2] == (0, programs.STEPS)
+    assert lab.route(job) == [("first", "owner"), ("second", "exit")]
+    assert not (lab.project / "position").exists()
+
+
+def test_an_unpicklable_variable_is_named_and_the_last_good_checkpoint_survives(lab):
+    script = """
+        import os, harvester
+        from gate import gate
+        state = harvester.state(steps=0)
+        print("steps so far", state.steps, file=open("resumed", "a"))
+        state.steps = 1
+        gate(harvester.safepoint)
+        state.steps, state.stream = 2, (n for n in range(9))
+        gate(harvester.safepoint)
+    """
+    programs.install(lab, script)
+    first = lab.server("first", "--grace", "0")
+    job = lab.admin.submit("--checkpoint-every", "200ms", "--env", "HOLD_ON=first", "job.py")
+    lab.await_checkpoints(job)
+    lab.open_gate(first)
+    until(lambda: "state.stream cannot be saved" in lab.admin.do("why", job))
+    lab.server("second")
+    first.do("pause")
+    lab.admin.harvester("wait", job).finish()
+    assert lab.read("resumed") == "steps so far 0\nsteps so far 1\n"
+
+
+GROWING = """
+import os, harvester
+from gate import gate
+state = harvester.state(stage=0, data=b"")
+print("from stage", state.stage)
+state.stage = max(1, state.stage)
+gate(harvester.safepoint)
+state.stage, state.data = 2, os.urandom(12 << 20)
+print("grown")
+gate(harvester.safepoint)
+"""
+
+
+@pytest.mark.parametrize("full", ["admin/coordinator/chunks", "first/agent/runs"])
+def test_when_a_disk_fills_the_job_goes_on_from_the_checkpoint_before(bare_lab, full):
+    lab = bare_lab
+    small = {full.partition("/")[0]: {"program": with_own_disk(lab.root / "homes" / full, "6m")}}
+    lab.coordinator("--keep-for", "4s", **small.get("admin", {}))
+    first = lab.server("first", "--grace", "0", **small.get("first", {}))
+    programs.install(lab, GROWING)
+    run = lab.admin.remote_run("--checkpoint-every", "200ms", "--env", "HOLD_ON=first", "job.py")
+    until(lambda: run.out)
+    lab.await_checkpoints("last")
+    lab.open_gate(first)
+    until(lambda: "No space left" in run.err)
+    lab.server("second")
+    first.do("pause")
+    assert "from stage 1" in run.finish().out
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(lab):
+    programs.install(lab, GROWING.replace("12 << 20", "3 << 20"))
+    first = lab.server("first")
+    job = lab.admin.submit("--env", "HOLD_ON=first", "job.py")
+    for printed in ("from stage 0", "grown"):
+        lab.await_output(job, printed)
+        first.do("pause")
+        lab.await_job(job, "queued")
+        if printed != "grown":
+            first.do("resume")
+            lab.await_output(job, "from stage 1")
+            lab.open_gate(first)
+    chunks = (lab.admin.folder.path / "coordinator/chunks").glob("*/*")
+    largest = max(chunks, key=lambda chunk: chunk.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:1000])
+
+    lab.server("second")
+
+    assert programs.outcome(lab, job)[:2] == (0, "from stage 0\nfrom stage 1\ngrown\n")
+    assert "did not load on second" in lab.admin.do("why", job)
+
+
+def test_a_checkpoint_waits_for_its_own_python_version(lab):
+    programs.install(lab, programs.SAVABLE)
+    first = lab.server("first")
+    job = lab.admin.submit("--env", "HOLD_ON=first", "job.py")
+    lab.await_output(job, "step 9")
+    first.do("pause")
+    lab.await_job(job, "queued")
+    claims_another_version = (
+        "from harvester_agent.guests import interpreter\n"
+        "interpreter.OWN_PYTHON = '3.99'\n"
+        "import harvester.__main__"
+    )
+    lab.server("newer", program=(sys.executable, "-c", claims_another_version))
+
+    assert "and this has 3.99" in lab.admin.json("why", job)["machines"]["newer"]
+    lab.server("same")
+    assert programs.outcome(lab, job) == programs.undisturbed(lab, programs.SAVABLE)
+    assert [machine for machine, _ in lab.route(job)] == ["first", "same"]
+
+
+def test_a_power_cut_costs_only_the_work_since_the_last_checkpoint(bare_lab):
+    lab = bare_lab
+    lab.coordinator("--lost-after", "4s")
+    programs.install(lab, programs.SAVABLE)
+    first = lab.server("first")
+    run = lab.admin.remote_run("--checkpoint-every", "300ms", "--env", "HOLD_ON=first", "job.py")
+    until(lambda: "step 9" in run.out)
+    lab.await_checkpoints("last")
+
+    first.daemon.stop(signal.SIGKILL)
+    shutil.rmtree(first.folder.path)
+    lab.server("second")
+
+    assert (run.code, run.out, programs.files_in(lab.project)) == programs.undisturbed(lab, programs.SAVABLE)
+    assert lab.route() == [("first", "lost"), ("second", "exit")]
+    assert "resuming on second" in run.err
+
+
+@pytest.mark.parametrize("how", ["drain", "shutdown"])
+def test_a_drained_or_stopped_agent_hands_its_job_on(lab, how):
+    programs.install(lab, programs.SAVABLE)
+    first = lab.server("first")
+    job = lab.admin.submit("--env", "HOLD_ON=first", "job.py")
+    lab.await_output(job, "step 9")
+    lab.server("second")
+    if how == "drain":
+        lab.admin.do("drain", "first")
+        assert lab.machine("first").state == "draining"
+    else:
+        assert first.daemon.stop() == 0
+
+    assert programs.outcome(lab, job) == programs.undisturbed(lab, programs.SAVABLE)
+    assert lab.route(job) == [("first", how), ("second", "exit")]
+    assert "saved, and left first" in lab.admin.do("why", job)
+
+
+def test_a_drained_machine_takes_nothing_until_that_is_undone(pool):
+    pool.admin.do("drain", "a")
+    job = pool.admin.submit("true")
+    assert "a: draining" in pool.admin.do("why", job)
+    pool.admin.do("drain", "a", "--undo")
+    pool.await_job(job, "done")
+
+
+def test_a_move_that_would_lose_work_or_has_no_destination_is_refused(pool):
+    programs.install(pool, programs.SAVABLE)
+    savable = pool.admin.submit("--env", "HOLD_ON=a", "job.py")
+    pool.await_output(savable, "step 9")
+    assert "no other machine" in pool.admin.harvester("migrate", savable).refusal()
+    assert "no machine 'b'" in pool.admin.harvester("migrate", savable, "--to", "b").refusal()
+    pool.server("b")
+    pool.server("c")
+    unsavable = pool.admin.submit("--checkpoint", "off", "--env", "HOLD_ON=b,c", "job.py")
+    pool.await_output(unsavable, "step 9")
+    assert "cannot be saved" in pool.admin.harvester("migrate", unsavable).refusal()
+
+
+def test_fetch_gives_the_last_checkpoint_and_wait_then_replaces_it(pool):
+    programs.install(pool, programs.SAVABLE)
+    job = pool.admin.submit("--checkpoint-every", "1s", "--env", "HOLD_ON=a", "job.py")
+    pool.await_output(job, "step 9")
+    pool.await_checkpoints(job, 2)
+    pool.admin.do("fetch", job)
+    assert pool.read("steps.txt").split() == [str(step) for step in range(10)]
+    pool.open_gate(pool.agents["a"])
+    assert programs.outcome(pool, job) == programs.undisturbed(pool, programs.SAVABLE)
