@@ -1,0 +1,1 @@
+"""The measurements behind `scripts/benchmark`. Their methods are in docs/benchmarks.md."""

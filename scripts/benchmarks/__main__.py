@@ -1,0 +1,69 @@
+"""Runs the chosen measurements, each in a fresh pool, and prints one table."""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks import dask_peer, htcondor_peer, ours
+from harness.lab import Lab
+
+
+class Row(NamedTuple):
+    what: str
+    unit: str
+    aim: float
+    measured: float
+    peers: dict[str, float]
+
+    def __str__(self) -> str:
+        verdict = "met" if self.measured <= self.aim else "MISSED"
+        peers = (f"{name} {value:.3g} ({value / self.measured:.1f}x)" for name, value in self.peers.items())
+        return f"| {self.what} | {self.measured:.3g} {self.unit} | {self.aim:g}, {verdict} | {'; '.join(peers)} |"
+
+
+def in_lab(measure: Callable[..., Any], *arguments: object) -> Any:
+    with tempfile.TemporaryDirectory() as root, contextlib.closing(Lab(Path(root))) as lab:
+        if measure.__module__ == ours.__name__:
+            lab.coordinator()
+        try:
+            return measure(lab, *arguments)
+        except AssertionError:
+            print(lab.transcript(), file=sys.stderr)
+            raise
+
+
+def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
+    def htcondor(measure: Callable[[Lab], float]) -> dict[str, float]:
+        return {"HTCondor": in_lab(measure)} if with_htcondor else {}
+
+    if "freeze" in chosen:
+        peers = htcondor(htcondor_peer.freeze_ms)
+        yield Row("key press to all frozen, pynput", "ms", 10, in_lab(ours.freeze_ms, "x11"), peers)
+        yield Row("key press to all frozen, polling", "ms", 60, in_lab(ours.freeze_ms, "x11-poll"), peers)
+    if "move" in chosen:
+        yield Row("save to running elsewhere", "s", 0.7, in_lab(ours.move_s), htcondor(htcondor_peer.move_s))
+    if "submit" in chosen:
+        peers = {"Dask": in_lab(dask_peer.submit_s)} | htcondor(htcondor_peer.submit_s)
+        yield Row("`remote-run true`", "s", 0.3, in_lab(ours.submit_s), peers)
+    if "slowdown" in chosen:
+        yield Row("owner's work beside guests", "times", 1.05, in_lab(ours.slowdown), {})
+    if "idle" in chosen:
+        (memory, cpu), (dask_memory, dask_cpu) = in_lab(ours.idle), in_lab(dask_peer.idle)
+        yield Row("idle agent's memory", "MB", 35, memory, {"Dask": dask_memory})
+        yield Row("idle agent's share of a core", "%", 0.3, cpu, {"Dask": dask_cpu})
+
+
+NAMES = ["freeze", "move", "submit", "slowdown", "idle"]
+parser = argparse.ArgumentParser("scripts/benchmark")
+parser.add_argument("--htcondor", action="store_true", help="measure HTCondor too")
+parser.add_argument("names", nargs="*", metavar="|".join(NAMES))
+options = parser.parse_args()
+if unknown := set(options.names) - set(NAMES):
+    parser.error(f"there is no benchmark {unknown.pop()!r}")
+print("| | Harvester | aim | peers in the same run |\n|---|---|---|---|")
+for row in rows(options.names or NAMES, options.htcondor):
+    print(row, flush=True)

@@ -1,0 +1,87 @@
+"""Harvester's side of each comparison. Every figure is a median."""
+
+import os
+import random
+import subprocess
+import sys
+import time
+from statistics import median
+
+from benchmarks.measuring import idle_cost, is_frozen, ms_to_freeze, seconds_to_run
+from harness.lab import BIN, Lab
+from harness.waiting import until
+
+SPIN = "while :; do :; done"
+OWNERS_WORK = """
+import time
+began = time.perf_counter()
+sum(n * n for n in range(2 * 10**7))
+print(time.perf_counter() - began)
+"""
+STAMPING = """
+    import time, harvester
+    state = harvester.state(stamp=None)
+    if state.stamp:
+        print(time.monotonic() - state.stamp)
+    while True:
+        state.stamp = time.monotonic()
+        harvester.safepoint()
+"""
+
+
+def freeze_ms(lab: Lab, sensor: str) -> float:
+    desk = lab.desktop(
+        "desk", "--cpus", "2", "--sensors", sensor, "--idle-after", "500ms", "--save-after", "1h"
+    )
+    for _ in range(2):
+        lab.admin.submit("sh", "-c", f"sleep 1000 & {SPIN}")
+    until(lambda: len(desk.guests()) == 4)
+    pids = [guest.pid for guest in desk.guests()]
+    samples = []
+    for _ in range(30):
+        until(lambda: not any(map(is_frozen, pids)))
+        time.sleep(random.uniform(1, 1.2))
+        samples.append(ms_to_freeze(desk.screen.press_key, pids))
+    return median(samples)
+
+
+def move_s(lab: Lab) -> float:
+    desks = {name: lab.desktop(name, "--idle-after", "1s", "--save-after", "0") for name in ("one", "two")}
+    lab.write({"job.py": STAMPING})
+    run = lab.admin.remote_run("job.py")
+    for moves in range(1, 16):
+        time.sleep(1.5)
+        desks[lab.route()[-1][0]].screen.press_key()
+        until(lambda moves=moves: run.out.count("\n") == moves)
+    assert len(lab.route()) == 16
+    return median(map(float, run.out.split()))
+
+
+def submit_s(lab: Lab) -> float:
+    lab.server("server")
+    return seconds_to_run([BIN / "remote-run", "true"], 20, cwd=lab.project, env=os.environ | lab.admin.env)
+
+
+def slowdown(lab: Lab) -> float:
+    cores = len(os.sched_getaffinity(0))
+    server = lab.server("server", "--cpus", str(cores))
+    for _ in range(cores):
+        lab.admin.submit("--stay", "sh", "-c", SPIN)
+    guests = until(lambda: len(found := server.guests()) == cores and found)
+
+    def owners_time(command: str) -> float:
+        server.do(command)
+        until(lambda: all(is_frozen(guest.pid) == (command == "pause") for guest in guests))
+        argv = [sys.executable, "-c", OWNERS_WORK]
+        # As from a terminal window: all of the owner's processes in one session, which is not the agent's.
+        script = ['for _ in $(seq "$0"); do "$@" & done; wait', str(cores), *argv]
+        times = subprocess.run(["sh", "-c", *script], capture_output=True, text=True, start_new_session=True)
+        return max(map(float, times.stdout.split()))
+
+    return median(owners_time("resume") / owners_time("pause") for _ in range(15))
+
+
+def idle(lab: Lab) -> tuple[float, float]:
+    desk = lab.desktop("desk", "--sensors", "auto")
+    lab.admin.remote_run("sleep", "2").finish()  # An agent that has had a guest has loaded all its code.
+    return idle_cost(desk.daemon.process.pid)
