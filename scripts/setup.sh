@@ -1,6 +1,7 @@
 # Sourced by the other scripts. It moves to the top of the checkout, and defines how they install things.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+unset PYTHONDONTWRITEBYTECODE  # An installed copy has bytecode, and starts much faster for it.
 
 # use_venv FOLDER SPECIFIER: installs the project, again only after pyproject.toml has changed.
 use_venv() {

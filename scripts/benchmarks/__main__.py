@@ -20,9 +20,9 @@ class Row(NamedTuple):
     peers: dict[str, float]
 
     def __str__(self) -> str:
-        verdict = "met" if self.measured <= self.aim else "MISSED"
+        aim = f"{self.aim:g}, {'met' if self.measured <= self.aim else 'MISSED'}"
         peers = (f"{name} {value:.3g} ({value / self.measured:.1f}x)" for name, value in self.peers.items())
-        return f"| {self.what} | {self.measured:.3g} {self.unit} | {self.aim:g}, {verdict} | {'; '.join(peers)} |"
+        return f"| {self.what} | {self.measured:.3g} {self.unit} | {aim} | {'; '.join(peers)} |"
 
 
 def in_lab(measure: Callable[..., Any], *arguments: object) -> Any:

@@ -5,18 +5,19 @@ import random
 import subprocess
 import sys
 import time
-from statistics import median
+from statistics import mean, median
 
 from benchmarks.measuring import idle_cost, is_frozen, ms_to_freeze, seconds_to_run
 from harness.lab import BIN, Lab
 from harness.waiting import until
+from harvester import local
 
 SPIN = "while :; do :; done"
 OWNERS_WORK = """
 import time
 began = time.perf_counter()
-sum(n * n for n in range(2 * 10**7))
-print(time.perf_counter() - began)
+sum(n * n for n in range(3 * 10**6))
+print(f"{time.perf_counter() - began} ", end="")
 """
 STAMPING = """
     import time, harvester
@@ -69,16 +70,17 @@ def slowdown(lab: Lab) -> float:
         lab.admin.submit("--stay", "sh", "-c", SPIN)
     guests = until(lambda: len(found := server.guests()) == cores and found)
 
-    def owners_time(command: str) -> float:
-        server.do(command)
-        until(lambda: all(is_frozen(guest.pid) == (command == "pause") for guest in guests))
+    def owners_time(*, beside_guests: bool) -> float:
+        local.ask_agent(server.folder, local.Resume() if beside_guests else local.Pause(None))
+        until(lambda: all(is_frozen(guest.pid) != beside_guests for guest in guests))
         argv = [sys.executable, "-c", OWNERS_WORK]
         # As from a terminal window: all of the owner's processes in one session, which is not the agent's.
         script = ['for _ in $(seq "$0"); do "$@" & done; wait', str(cores), *argv]
         times = subprocess.run(["sh", "-c", *script], capture_output=True, text=True, start_new_session=True)
-        return max(map(float, times.stdout.split()))
+        return mean(map(float, times.stdout.split()))
 
-    return median(owners_time("resume") / owners_time("pause") for _ in range(15))
+    # A shared host's speed drifts by far more than the effect, so the trials are short, paired and many.
+    return median(owners_time(beside_guests=True) / owners_time(beside_guests=False) for _ in range(200))
 
 
 def idle(lab: Lab) -> tuple[float, float]:
