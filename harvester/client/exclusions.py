@@ -56,7 +56,7 @@ def ignored_in(root: Path) -> Callable[[Found], bool]:
         text = file.read_text(encoding="utf-8-sig")
         if "\0" in text:
             raise UnicodeError
-        patterns = GitIgnoreSpec.from_lines(line.strip() for line in text.split("\n"))
+        patterns = GitIgnoreSpec.from_lines(os.fsdecode(line.strip().encode()) for line in text.split("\n"))
     except UnicodeError:
         raise HarvesterError(f"{IGNORE_FILE} is not UTF-8 text; save it again as UTF-8") from None
     except (ValueError, re.error) as error:

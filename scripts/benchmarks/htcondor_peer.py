@@ -36,13 +36,16 @@ ENABLE_KERNEL_TUNING = false
 BASE_CGROUP =
 RUNBENCHMARKS = false
 LOCAL_DIR = /tmp
+RELEASE_DIR = /usr
+LIBEXEC = /usr/libexec/condor
 SEC_DEFAULT_AUTHENTICATION_METHODS = FS
 ALLOW_READ = *
 ALLOW_WRITE = *
 ALLOW_DAEMON = *
 ALLOW_NEGOTIATOR = *
 ALLOW_ADMINISTRATOR = *
-STARTD_HAS_BAD_UTMP = true
+SLOTS_CONNECTED_TO_KEYBOARD = 2
+SLOTS_CONNECTED_TO_CONSOLE = 2
 WANT_SUSPEND = true
 SUSPEND = KeyboardIdle < 2
 CONTINUE = KeyboardIdle > 2
@@ -67,11 +70,11 @@ def _ask(script: str) -> str:
 
 
 @contextlib.contextmanager
-def _pool(lab: Lab, job: str) -> Iterator[None]:
+def _pool(lab: Lab, job: str, console: str = "") -> Iterator[None]:
     subprocess.run(["mount", "-t", "tmpfs", "none", SHARED], check=True)
     for folder in ("proc", "dev"):
         subprocess.run(["mount", "--rbind", f"/{folder}", CHROOT / folder], check=True)
-    (SHARED / "condor_config").write_text("RELEASE_DIR = /usr\nLIBEXEC = /usr/libexec/condor\n" + CONFIG)
+    (SHARED / "condor_config").write_text(f"{CONFIG}CONSOLE_DEVICES = {console.removeprefix('/dev/')}\n")
     (SHARED / "job.sh").write_text(job)
     (SHARED / "job.sub").write_text("executable = /bin/sh\narguments = /tmp/job.sh\nlog = job.log\nqueue\n")
     master = lab.start("htcondor", *_inside("mkdir log spool execute && exec condor_master -f"))
@@ -89,7 +92,7 @@ def _lines(name: str) -> list[str]:
 def freeze_ms(lab: Lab) -> float:
     """It reads a terminal's access time, so that is what a key press sets here."""
     terminal = os.ttyname(pty.openpty()[1])
-    with _pool(lab, "sleep 1000 & printf '%s\\n' $$ $! >> /tmp/pids; while :; do :; done"):
+    with _pool(lab, "sleep 1000 & printf '%s\\n' $$ $! >> /tmp/pids; while :; do :; done", terminal):
         _ask("condor_submit job.sub && condor_submit job.sub")
         pids = list(map(int, until(lambda: len(lines := _lines("pids")) == 4 and lines)))
         samples = []
