@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import stat
 from pathlib import Path
 
 
@@ -34,13 +33,15 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
 
 
 def remove(path: Path) -> None:
-    """Removes a file, a link or a whole folder, even one that was made read-only."""
+    """Removes a file, a link or a whole folder, even one that is read-only or absurdly deep."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    path.chmod(stat.S_IRWXU)
-    for parent, folders, _ in os.walk(path):
-        for folder in (Path(parent, name) for name in folders):
-            if not folder.is_symlink():
-                folder.chmod(stat.S_IRWXU)
-    shutil.rmtree(path)
+    try:
+        shutil.rmtree(path)
+    except (OSError, RecursionError):
+        import subprocess
+
+        script = 'chmod -R u+rwx -- "$0"; rm -rf -- "$0"'
+        if subprocess.run(["sh", "-c", script, path], capture_output=True).returncode:
+            raise

@@ -4,6 +4,7 @@ import shutil
 import signal
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -105,16 +106,129 @@ def test_a_sibling_packages_objects_survive_three_moves(lab):
     assert run_over(lab, script, "a", "b", "c", "d")[:2] == (0, "at 0\nat 1\nat 2\n3 True\n")
 
 
-def test_emptying_a_checkpointed_file_is_an_error_that_names_it(lab):
-    script = programs.SAVABLE.replace("while state", "report = open('report.txt', 'w')\nwhile state")
+def test_aliases_input_and_the_order_of_sets_survive(lab):
+    lab.write({"lines": "é\r\n".encode() * 9000, "../typed": "one\ntwo\nthree\nfour\n"})
+    script = """
+        import sys, harvester
+        from gate import gate
+        order, outer = list(set(map(str, range(50)))), []
+        def main():
+            inner = []
+            readers = {"lines": open("lines"), "stdin": sys.stdin}
+            state = harvester.state(n=0, outer=outer, inner=inner, order=order[:], **readers)
+            open("settings", "w").close()
+            for line in state.lines:
+                state.n += 1
+                if state.n % 3000 == 0:
+                    outer.append(next(state.stdin).strip())
+                    inner.append(line)
+                    print("at", state.n // 3000 - 1)
+                    gate(harvester.safepoint)
+            print(state.n, state.outer, state.inner, state.order == order)
+        main()
+    """
     programs.install(lab, script)
     lab.server("a")
-    job = lab.admin.submit("--env", "HOLD_ON=a", "job.py")
-    lab.await_output(job, "step 9")
+    job = lab.admin.submit("--stdin", "../typed", "--env", "HOLD_ON=a", "job.py")
+    lab.await_output(job, "at 0")
     lab.server("b")
     move(lab, job, "b")
-    lab.admin.harvester("wait", job).finish(1)
-    assert "would empty report.txt" in lab.admin.harvester("logs", job).finish().err
+    code, output, _ = programs.outcome(lab, job)
+    assert (code, output.splitlines()[-1]) == (
+        0,
+        "9000 ['one', 'two', 'three'] " + str(["é\n"] * 3) + " True",
+    )
+
+
+@pytest.mark.parametrize(
+    "filling",
+    [
+        "report = open('report', 'w'); report.write('work')",
+        "open('report', 'w').close(); open('report', 'a').write('work')",
+    ],
+)
+def test_emptying_a_checkpointed_file_is_an_error_that_names_it(pool, filling):
+    script = f"""
+        import harvester
+        from gate import gate
+        state = harvester.state(phase=1)
+        if state.phase == 1:
+            state.phase = 2
+            harvester.safepoint()
+        {filling}
+        print("ready")
+        gate(harvester.safepoint)
+    """
+    programs.install(pool, script)
+    job = pool.admin.submit("--env", "HOLD_ON=a", "job.py")
+    pool.await_output(job, "ready")
+    pool.server("b")
+    move(pool, job, "b")
+    pool.admin.harvester("wait", job).finish(1)
+    assert "would empty report" in pool.admin.harvester("logs", job).finish().err
+
+
+def test_what_a_checkpoint_cannot_carry_stops_the_save_and_is_named(pool):
+    script = """
+        import gzip, os, sqlite3, tempfile, harvester
+        from contextlib import chdir
+        from gate import gate
+        state = harvester.state()
+        harvester.safepoint()
+        with chdir("/"):
+            gate(harvester.safepoint)
+        with gzip.open("out.gz", "w"):
+            gate(harvester.safepoint)
+        with tempfile.TemporaryFile():
+            gate(harvester.safepoint)
+        with sqlite3.connect("out.db") as database:
+            database.execute("BEGIN")
+            gate(harvester.safepoint)
+    """
+    programs.install(pool, script)
+    run = pool.admin.remote_run("--checkpoint-every", "100ms", "--env", "HOLD_ON=a", "job.py")
+    for told in ("changed folder", "gzip file is open", "temporary file is open", "SQLite transaction"):
+        until(lambda told=told: told in run.err)
+        pool.open_gate(pool.agents["a"])
+    run.finish()
+
+
+def test_a_checkpoint_that_fails_to_load_on_one_machine_is_tried_on_another(pool):
+    picky = """
+class Picky:
+    def __reduce__(self):
+        return eval, ("1 / (__import__('os').environ['HARVESTER_MACHINE'] != 'b')",)
+state = harvester.state(picky=Picky(), """
+    programs.install(pool, programs.SAVABLE.replace("state = harvester.state(", picky))
+    run = pool.admin.remote_run("--env", "HOLD_ON=a", "job.py")
+    until(lambda: "step 9" in run.out)
+    pool.server("b")
+    pool.agents["a"].do("pause")
+    until(lambda: "did not load on b (ZeroDivisionError" in run.err)
+    pool.server("c")
+    assert run.code == 7 and "resuming on c" in run.err
+    assert pool.route() == [("a", "owner"), ("b", "unloadable"), ("c", "exit")]
+
+
+def test_a_requested_move_is_called_off_if_the_checkpoint_cannot_be_stored(bare_lab):
+    lab = bare_lab
+    lab.coordinator(program=with_own_disk(lab.admin.folder.make("coordinator") / "chunks", "2m"))
+    first = lab.server("first")
+    programs.install(
+        lab, programs.SAVABLE.replace("total=0.0", "total=0.0, ballast=random.randbytes(4 << 20)")
+    )
+    run = lab.admin.remote_run("--env", "HOLD_ON=first", "job.py")
+    until(lambda: "step 9" in run.out)
+    lab.server("second")
+    lab.admin.do("migrate", "last")
+    until(lambda: "No space left" in run.err)
+    for chunk in Path(f"/proc/{lab.admin.daemon.process.pid}/root{lab.admin.folder.path}").glob(
+        "*/chunks/*/*"
+    ):
+        if chunk.stat().st_size > 100_000:
+            chunk.unlink()
+    lab.open_gate(first)
+    assert run.code == 7 and lab.route() == [("first", "exit")]
 
 
 @pytest.mark.parametrize("flags", [(), ("--checkpoint-signal", "usr1")], ids=["SIGTERM", "SIGUSR1"])

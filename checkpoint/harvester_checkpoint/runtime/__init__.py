@@ -32,8 +32,8 @@ def state(**defaults: object) -> SimpleNamespace:
     from harvester_checkpoint.runtime.session import Session
 
     descriptor, _, folder = where.partition(":")
-    _session = Session(int(descriptor), folder, caller=sys._getframe(1))
-    return _session.begin(values)
+    _session = Session(int(descriptor), folder, sys._getframe(1), values)
+    return _session.begin()
 
 
 def safepoint() -> None:

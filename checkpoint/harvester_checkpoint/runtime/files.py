@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import IO, Any
 
 _PLAIN = (io.TextIOWrapper, io.BufferedWriter, io.BufferedReader, io.BufferedRandom, io.FileIO)
-_COMPRESSORS = ("gzip", "bz2", "lzma", "zipfile")
 _STANDARD_STREAMS = ("stdin", "stdout", "stderr")
 
 Reduction = tuple[Callable[..., object], tuple[object, ...]]
@@ -18,32 +17,29 @@ Reduction = tuple[Callable[..., object], tuple[object, ...]]
 def flush_all() -> None:
     import ctypes
 
-    for stream in _open_streams():
+    for stream in open_streams():
         if type(stream) in _PLAIN:
             stream.flush()
     ctypes.CDLL(None).fflush(None)  # Extension modules print through C's buffers.
 
 
-def open_writers(work_folder: str) -> list[io.FileIO]:
-    """The raw files in the job's folder that are open for writing, in the order of their descriptors."""
-    raw = (stream for stream in _open_streams() if type(stream) is io.FileIO)
-    return sorted(
-        (file for file in raw if _path(file).startswith(work_folder + os.sep)), key=io.FileIO.fileno
-    )
+def open_writers(folder: str) -> list[io.FileIO]:
+    """The raw files in a folder that are open for writing, in the order of their descriptors."""
+    raw = (stream for stream in open_streams() if type(stream) is io.FileIO)
+    return sorted((file for file in raw if _path(file).startswith(folder + os.sep)), key=io.FileIO.fileno)
 
 
 def writer_positions(work_folder: str) -> dict[str, int]:
-    for stream in _open_streams():
-        if (module := type(stream).__module__) in _COMPRESSORS:
-            raise TypeError(f"a {module} file is open for writing; close it before each safe point")
     return {_path(file): file.tell() for file in open_writers(work_folder)}
 
 
 def seek_writers(files: list[io.FileIO], positions: dict[str, int]) -> None:
     """Moves the files that the top of the script opened again to where their forerunners had got."""
-    layers = [stream for stream in _open_streams() if type(stream) in _PLAIN and stream.seekable()]
+    layers = [stream for stream in open_streams() if type(stream) in _PLAIN and stream.seekable()]
     for file in files:
-        if (position := positions.get(_path(file))) is not None:
+        if not os.path.exists(path := _path(file)):
+            raise RuntimeError(f"the top of the script opened {path}, which has a different name on each run")
+        if (position := positions.get(path)) is not None:
             # Every layer keeps its own idea of the position, so the outermost must do the moving.
             above = (stream for stream in layers if _raw(stream) is file)
             min(above, key=lambda stream: _PLAIN.index(type(stream))).seek(position)
@@ -53,7 +49,7 @@ def reduce_file(file: Any, work_folder: str) -> Reduction | None:
     """How to open a file again without emptying it; None if this is not a plain file."""
     for name in _STANDARD_STREAMS:
         if file is getattr(sys, name):
-            return _standard_stream, (name,)
+            return _standard_stream, (name, _position(file) if name == "stdin" else None)
     if type(file) not in _PLAIN or type(raw := _raw(file)) is not io.FileIO:
         return None
     is_text = type(file) is io.TextIOWrapper
@@ -69,10 +65,10 @@ def reduce_file(file: Any, work_folder: str) -> Reduction | None:
     if is_text:
         options["newline"] = _newline(file)
     buffering = 0 if file is raw else 1 if is_text and file.line_buffering else -1
-    return _reopen, (path, raw.name, mode, file.tell(), {**options, "buffering": buffering})
+    return _reopen, (path, raw.name, mode, _position(file), {**options, "buffering": buffering})
 
 
-def _open_streams() -> list[Any]:
+def open_streams() -> list[Any]:
     """Every file object that is open for writing."""
     everything = gc.get_objects()
     kinds = {kind for kind in set(map(type, everything)) if io.IOBase.__base__ in kind.__mro__}
@@ -101,7 +97,31 @@ def _newline(file: io.TextIOWrapper) -> str | None:
     return next((value for value in held if value in ("", "\n", "\r", "\r\n")), None)
 
 
-def _standard_stream(name: str) -> object:
+def _position(file: Any) -> int:
+    with contextlib.suppress(OSError):
+        return int(file.tell())
+    # `for line in file` turns `tell` off, so count the characters that are left. The whole is counted
+    # through another descriptor first, so that text which cannot be decoded leaves this one as it was.
+    options = {"encoding": file.encoding, "errors": file.errors, "newline": _newline(file)}
+    with open(f"/proc/self/fd/{file.fileno()}", **options) as twin:
+        whole = _pass_over(twin)
+    done = whole - _pass_over(file)
+    file.seek(0)
+    file.flush()  # This turns `tell` on again.
+    _pass_over(file, done)
+    return int(file.tell())
+
+
+def _pass_over(file: IO[Any], most: int = sys.maxsize) -> int:
+    count = 0
+    while count < most and (text := file.read(min(most - count, 1 << 20))):
+        count += len(text)
+    return count
+
+
+def _standard_stream(name: str, position: int | None) -> object:
+    if position is not None:
+        getattr(sys, name).seek(position)
     return getattr(sys, name)
 
 

@@ -59,6 +59,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_cell(value)
         if isinstance(value, io.IOBase) and (reduction := files.reduce_file(value, self._work_folder)):
             return reduction
+        if type(value).__name__ == "memmap" and value.mode in ("r+", "w+"):
+            raise TypeError("it would come back detached from its file; open it above harvester.state()")
         if type(value) in self.dispatch_table:
             return NotImplemented
         try:

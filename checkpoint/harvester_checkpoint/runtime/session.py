@@ -9,13 +9,14 @@ from pathlib import Path
 from types import FrameType, SimpleNamespace
 
 from harvester_checkpoint import control
-from harvester_checkpoint.runtime import files, generators
+from harvester_checkpoint.runtime import files, generators, hazards
+from harvester_checkpoint.runtime.aliases import Aliases
 from harvester_checkpoint.runtime.definitions import Definitions
 from harvester_checkpoint.runtime.emptying import EmptyingGuard
 
 
 class Session:
-    def __init__(self, descriptor: int, folder: str, caller: FrameType) -> None:
+    def __init__(self, descriptor: int, folder: str, caller: FrameType, defaults: SimpleNamespace) -> None:
         os.set_inheritable(descriptor, False)
         self._socket = descriptor
         self._folder = Path(folder)
@@ -23,15 +24,16 @@ class Session:
         self._owner = (os.getpid(), threading.get_ident())
         self._definitions = Definitions(caller)
         self._guard = EmptyingGuard(self._work)
-        self._values = SimpleNamespace()
+        self._values = defaults
+        self._aliases = Aliases(caller, vars(defaults))
+        self._first_folder = ""
         self._refusal = ""
         self.at_start = True
         with open(self._folder / control.FLAG_FILE, "r+b") as flag:
             self.flag = mmap.mmap(flag.fileno(), 1)
         sys.path.append(str(self._folder / control.LIBRARIES_LINK))
 
-    def begin(self, defaults: SimpleNamespace) -> SimpleNamespace:
-        self._values = defaults
+    def begin(self) -> SimpleNamespace:
         files.flush_all()  # What the top of the script wrote must land before the files are put back.
         if self._say(control.HELLO):
             try:
@@ -51,9 +53,8 @@ class Session:
         if (os.getpid(), threading.get_ident()) != self._owner:
             return
         if self.at_start:
-            self.at_start = False
-            if self._guard.reach_first_safepoint():
-                return
+            self.at_start, self._first_folder = False, os.getcwd()
+            self._guard.reach_first_safepoint()
         if not self.flag[0]:
             return
         self.flag[0] = 0
@@ -69,11 +70,14 @@ class Session:
 
         if self._refusal:
             raise RuntimeError(self._refusal)
+        hazards.check(self._first_folder, os.path.realpath(os.environ.get("TMPDIR", "/tmp")))
         files.flush_all()
+        positions = files.writer_positions(self._work)
         surroundings = {
+            "aliases": self._aliases.capture(),
             "generators": generators.capture(),
-            "positions": files.writer_positions(self._work),
-            "emptied": self._guard.emptied_once,
+            "positions": positions,
+            "emptying": self._guard.capture(positions),
         }
         with open(self._folder / control.MEMORY_FILE, "wb") as file:
             pickling.dump(self._values, surroundings, file, self._definitions, self._work)
@@ -87,7 +91,8 @@ class Session:
             self._values, surroundings = pickling.load(file, self._definitions)
         files.seek_writers(opened_by_top, surroundings["positions"])
         generators.restore(surroundings["generators"])
-        self._guard.protect(surroundings["emptied"])
+        self._guard.restore(surroundings["emptying"], files.writer_positions(self._work))
+        self._aliases.restore(surroundings["aliases"])
 
     def _say(self, word: str, why: str = "") -> bool:
         os.write(self._socket, json.dumps([word, why[:500]]).encode() + b"\n")

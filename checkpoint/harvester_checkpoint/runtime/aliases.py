@@ -1,0 +1,41 @@
+"""Variables that name an object of the state, as `model` does after `state(model=model)`.
+
+A resumed script has just made a fresh object under that name. Left alone, it would work on that one.
+"""
+
+import sys
+from types import FrameType
+
+
+class Aliases:
+    def __init__(self, caller: FrameType, defaults: dict[str, object]) -> None:
+        self._caller = caller
+        shared = {id(value) for value in defaults.values() if not _is_a_plain_value(value)}
+        self._objects = {
+            (depth, name): value
+            for depth, scope in enumerate(self._scopes())
+            for name, value in scope.items()
+            if id(value) in shared
+        }
+
+    def capture(self) -> dict[tuple[int, str], object]:
+        """Pickled together with the state, so that each stays one object."""
+        scopes = self._scopes()
+        return {key: value for key, value in self._objects.items() if scopes[key[0]].get(key[1]) is value}
+
+    def restore(self, objects: dict[tuple[int, str], object]) -> None:
+        self._objects = objects
+        scopes = self._scopes()
+        for (depth, name), value in objects.items():
+            scopes[depth][name] = value
+        if sys.version_info < (3, 13):  # There, a function's `f_locals` is only a copy.
+            import ctypes
+
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self._caller), 0)
+
+    def _scopes(self) -> tuple[dict[str, object], dict[str, object]]:
+        return self._caller.f_globals, self._caller.f_locals
+
+
+def _is_a_plain_value(value: object) -> bool:
+    return value is None or isinstance(value, int | float | complex | str | bytes | tuple | type)

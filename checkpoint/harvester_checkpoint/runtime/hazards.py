@@ -1,0 +1,36 @@
+"""What a checkpoint cannot carry. A job that holds any of it is not saved, and is told why."""
+
+import gc
+import os
+import sys
+
+from harvester_checkpoint.runtime import files
+
+_COMPRESSORS = ("gzip", "bz2", "lzma", "zipfile")
+
+
+def check(first_folder: str, temporary_folder: str) -> None:
+    if os.getcwd() != first_folder:
+        raise RuntimeError(
+            "the script has changed folder inside its loop; change back before each safe point"
+        )
+    for stream in files.open_streams():
+        if (module := type(stream).__module__) in _COMPRESSORS:
+            raise RuntimeError(f"a {module} file is open for writing; close it before each safe point")
+    if files.open_writers(temporary_folder):
+        raise RuntimeError("a temporary file is open, and those do not move; keep it in the job's folder")
+    if (sqlite3 := sys.modules.get("sqlite3")) and any(
+        map(_is_mid_transaction, _instances(sqlite3.Connection))
+    ):
+        raise RuntimeError("an SQLite transaction is open; commit before each safe point")
+
+
+def _instances(kind: type) -> list[object]:
+    return [found for found in gc.get_objects() if issubclass(type(found), kind)]
+
+
+def _is_mid_transaction(connection: object) -> bool:
+    try:
+        return bool(getattr(connection, "in_transaction", False))
+    except sys.modules["sqlite3"].ProgrammingError:
+        return False  # It is closed.
