@@ -75,6 +75,8 @@ class EndedBy(StrEnum):
     FAULT = "fault"
     """The machine could not do its part, such as with a full disk."""
     BAD_CHECKPOINT = "bad_checkpoint"
+    UNLOADABLE = "unloadable"
+    """The checkpoint arrived whole and did not load, which may be this machine's fault."""
     BAD_INPUT = "bad_input"
     WITHDRAWN = "withdrawn"
     """The machine declined before anything started."""

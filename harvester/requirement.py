@@ -24,6 +24,7 @@ _LENGTH_MAX = 300
 _QUOTED_OR_SIZE = re.compile(rf"""("[^"]*"|'[^']*')|\b{SIZE_PATTERN}\b""")
 
 
+@lru_cache(maxsize=65536)
 def is_met(expression: str, machine: MachineInfo) -> bool:
     names = {name: getattr(machine, "memory_bytes" if name == "memory" else name) for name in _KINDS}
     return bool(EvalWithCompoundTypes(names=names).eval(expression, previously_parsed=parse(expression)))
@@ -39,11 +40,9 @@ def parse(expression: str) -> ast.expr:
         tree = ast.parse(in_bytes.strip(), mode="eval").body
         _expect_condition(tree)
     except (SyntaxError, ValueError, MemoryError):
-        raise Refusal(
-            "--require: not an expression; write it like \"memory >= 16G and os == 'linux'\""
-        ) from None
+        raise Refusal("not an expression; write it like \"memory >= 16G and os == 'linux'\"") from None
     except HarvesterError as error:
-        raise Refusal(f"--require: {error}") from None
+        raise Refusal(str(error)) from None
     return tree
 
 

@@ -1,16 +1,22 @@
 """What both daemons do as processes: log to stderr, and stop when asked."""
 
+import contextlib
 import logging
 import os
+import queue
 import resource
 import signal
 import threading
+import time
 from collections.abc import Callable
 
+from harvester import terminal
 from harvester.text import printable
 
 LIFELINE = "HARVESTER_LIFELINE"
 """When set, a daemon stops once its stdin closes. A private pool thus cannot outlive its command."""
+_LINES_QUEUED_MAX = 1000
+_FLUSH_S = 1.0
 
 
 class _SafeFormatter(logging.Formatter):
@@ -18,10 +24,36 @@ class _SafeFormatter(logging.Formatter):
         return printable(super().formatMessage(record))
 
 
+class _PatientHandler(logging.Handler):
+    """A terminal that is paused, or a pipe that is full, costs log lines and never holds up the daemon."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: queue.Queue[str] = queue.Queue(_LINES_QUEUED_MAX)
+        threading.Thread(target=self._write_all, name="log", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(queue.Full):
+            self._lines.put_nowait(self.format(record))
+
+    def flush(self) -> None:
+        deadline = time.monotonic() + _FLUSH_S
+        while self._lines.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def _write_all(self) -> None:
+        while True:
+            with contextlib.suppress(OSError):
+                terminal.write(terminal.STDERR, f"{self._lines.get()}\n".encode(errors="backslashreplace"))
+            self._lines.task_done()
+
+
 def prepare_process() -> None:
-    handler = logging.StreamHandler()
+    handler = _PatientHandler()
     handler.setFormatter(_SafeFormatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+    for number in (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
+        signal.signal(number, signal.SIG_IGN)  # Ctrl-Z would leave guests running with nobody watching.
     # Every connection is a descriptor, and the usual soft limit is less than a large lab needs.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

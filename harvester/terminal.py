@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -20,9 +20,13 @@ if TYPE_CHECKING:
 STDOUT, STDERR = 1, 2
 _BAR_AFTER_S = 0.2
 
+_is_mid_line = {STDERR: False}
+
 
 def write(descriptor: int, data: bytes) -> None:
     """Unbuffered, so that the streams keep their order and a signal handler may write too."""
+    if data:
+        _is_mid_line[descriptor] = not data.endswith(b"\n")
     while data:
         data = data[os.write(descriptor, data) :]
 
@@ -32,7 +36,8 @@ def print_line(line: str) -> None:
 
 
 def notice(line: str) -> None:
-    write(STDERR, f"harvester: {printable(line)}\n".encode())
+    with suppress(OSError):  # With the terminal gone, there may still be files to bring back.
+        write(STDERR, b"\n" * _is_mid_line[STDERR] + f"harvester: {printable(line)}\n".encode())
 
 
 def print_json(value: object) -> None:

@@ -1,10 +1,12 @@
 """The agent's loop: events from every thread go to the core, and its actions are carried out at once."""
 
+import contextlib
 import logging
 import math
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -29,6 +31,7 @@ from harvester_agent.sensors import choice, load
 from harvester_agent.sensors.sensor import SensorThread
 
 _SAMPLE_S = 1.0
+_WAIT_S_MAX = 3.0
 _CLEAR_UP_S = 5.0
 
 _log = logging.getLogger(__name__)
@@ -50,6 +53,7 @@ class Daemon:
         period_s = min(_SAMPLE_S, max(0.05, rules.idle_after_s / 2))
         chosen = [] if machine.dedicated else choice.choose(sensors, self.post)
         self._sensors = [SensorThread(sensor, period_s) for sensor in chosen]
+        _log.info("watching for the owner with: %s", ", ".join(sensor.name for sensor in chosen) or "nothing")
         for sensor in self._sensors:
             sensor.has_looked.wait(_SAMPLE_S)
 
@@ -57,7 +61,7 @@ class Daemon:
         pause_file = PauseFile(data)
         if paused := pause_file.recall():
             self.post(paused)
-        self._calls.put(self._sample)
+        self._sample()
         self._recover()
         self._links = {
             home: Link(home, endpoint, self.post, self._refused) for home, endpoint in homes.items()
@@ -69,18 +73,14 @@ class Daemon:
         self._calls.put(partial(self._handle, event))
 
     def run(self) -> None:
-        sample_at = clock.now() + _SAMPLE_S
+        threading.Thread(target=self._keep_sampling, name="sampler", daemon=True).start()
         while not self._core.may_exit:
+            wait_s = min(max(0.0, self._core.next_deadline() - clock.now()), _WAIT_S_MAX)
             try:
-                call = self._calls.get(
-                    timeout=max(0.0, min(sample_at, self._core.next_deadline()) - clock.now())
-                )
+                call = self._calls.get(timeout=wait_s)
             except queue.Empty:
                 call = partial(self._handle, events.Tick())
             call()
-            if clock.now() >= sample_at:
-                sample_at = clock.now() + _SAMPLE_S
-                self._sample()
         for thread in self._clearing:
             thread.join(_CLEAR_UP_S)
         if self._refusal:
@@ -107,19 +107,29 @@ class Daemon:
             case events.RunAction(key):
                 self._guests[key].carry_out(action)
 
+    def _keep_sampling(self) -> None:
+        """On a thread of its own, because measuring a large guest is slow and a freeze must not wait."""
+        try:
+            while True:
+                time.sleep(_SAMPLE_S)
+                self._sample()
+        finally:
+            self.post(events.Stopping())  # An agent that cannot watch must not lend.
+
     def _sample(self) -> None:
-        usage = {key: guest.tend() for key, guest in self._guests.items()}
+        usage = {key: guest.tend() for key, guest in dict(self._guests).items()}
         sample = events.Sampled(
             sensors=tuple(sensor.health for sensor in self._sensors),
             foreign_cores=self._load.foreign_cores(math.fsum(used.cpu_s for used in usage.values())),
             memory_is_short=bool(usage) and load.memory_is_short(),
             guest_memory_bytes={key: used.memory_bytes for key, used in usage.items()},
         )
-        self._handle(sample)
+        self.post(sample)
 
     def _recover(self) -> None:
         for locker in Locker.all_in(self._premises.lockers):
-            Workspace(locker.key).remove()
+            with contextlib.suppress(OSError):
+                Workspace(locker.key).remove()
             if locker.key.home in self._premises.homes and (legacy := locker.recall()):
                 self._guests[locker.key] = Guest(legacy.assignment, self._premises)
                 self.post(events.Recovered(legacy))

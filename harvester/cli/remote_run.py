@@ -1,10 +1,14 @@
 """`remote-run`: ship this folder, run a command in the pool, and behave as if it had run here."""
 
+import fcntl
 import os
 import shlex
 import signal
 import sys
-from contextlib import ExitStack
+import termios
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -126,9 +130,9 @@ def remote_run(
         saving=Saving(checkpoint),
         **{key: value for key, value in wishes.items() if value is not None},
     )
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, lambda number, _: sys.exit(128 + number))  # So that we clear up.
+    if stdin is None and _has_piped_input():
+        notice("the job's standard input is empty; `--stdin -` passes yours on")
+    _on_hangup(sys.exit)  # So that we clear up.
     if not detach:
         return _run_attached(folder, spec, survey, stdin)
     with connect(folder.membership().endpoint) as channel:
@@ -155,6 +159,7 @@ def _run_attached(folder: MemberFolder, spec: JobSpec, survey: Survey, stdin: IO
         if private and submitted.obstacle:
             raise HarvesterError(f"this machine cannot run the job: {submitted.obstacle}")
         brake.attach(submitted.job)
+        _on_hangup(brake.pull if private else partial(_leave_running, submitted.job))
         narrator, printer = Narrator(from_start=True), OutputPrinter(channel)
         for progress in follow(channel, submitted.job):
             if private:
@@ -162,6 +167,24 @@ def _run_attached(folder: MemberFolder, spec: JobSpec, survey: Survey, stdin: IO
             _relay(progress, narrator, printer, brake)
         _bring_back(channel, progress, survey.root, folder)
         return brake.exit_code or exit_code_of(progress.job)
+
+
+def _has_piped_input() -> bool:
+    with suppress(OSError):
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
+
+
+def _on_hangup(act: Callable[[int], None]) -> None:
+    """`act` gets the exit code. Under `nohup`, a hangup stays ignored."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda number, _: act(128 + number))
+
+
+def _leave_running(job: str, exit_code: int) -> None:
+    notice(f"job {job} runs on; `harvester wait {job}` brings back its files")
+    sys.exit(exit_code)
 
 
 def _relay(progress: messages.Progress, narrator: Narrator, printer: OutputPrinter, brake: "_Brake") -> None:

@@ -31,7 +31,8 @@ class Survey:
         self._member_folder = os.path.realpath(member_folder)
         self._secrets: list[str] = []
         self._unreadable: list[str] = []
-        program, *arguments = command
+        runs_a_script = command[0] in ("python", "python3") and command[1:] and command[1].endswith(".py")
+        program, *arguments = command[1:] if runs_a_script else command
         if program.endswith(".py") and not os.path.isfile(program):
             raise HarvesterError(f"there is no script {program} in {root}")
         self._add_folder({self._place_of(path) for path in inputs})
@@ -39,6 +40,8 @@ class Survey:
             self._add_named(path, "--input")
         self.command = (self._add_program(program), *arguments)
         self._report()
+        if outside := [word for word in arguments if word.rpartition("=")[2].startswith("../")]:
+            notice(f"the job sees only its own folder, so it can neither read nor return {some_of(outside)}")
 
     def _add_folder(self, named: set[str]) -> None:
         is_ignored = exclusions.ignored_in(self.root)

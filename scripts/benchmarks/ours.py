@@ -31,10 +31,9 @@ STAMPING = """
 
 
 def freeze_ms(lab: Lab, sensor: str) -> float:
-    desk = lab.desktop(
-        "desk", "--cpus", "2", "--sensors", sensor, "--idle-after", "500ms", "--save-after", "1h"
-    )
-    for _ in range(2):
+    flags = ("--cpus", "2", "--idle-after", "500ms", "--save-after", "1h", "--max-load", "0.75")
+    desk = lab.desktop("desk", "--sensors", sensor, *flags)
+    for _ in range(2):  # They would evict themselves, if the agent took their load for the owner's.
         lab.admin.submit("sh", "-c", f"sleep 1000 & {SPIN}")
     until(lambda: len(desk.guests()) == 4)
     pids = [guest.pid for guest in desk.guests()]

@@ -61,3 +61,15 @@ def test_a_machine_that_failed_a_task_is_offered_it_again_only_later():
 def test_an_order_that_was_lost_is_given_again_as_the_same_attempt():
     home = new_home()
     assert report(home, "one") == report(home, "one") != {}
+
+
+def test_a_machine_that_comes_back_is_preferred_to_a_successor_that_has_not_started():
+    home = new_home()
+    running = RunReport(report(home, "one")["one"], State.RUNNING, True)
+    report(home, "one", running)
+    report(home, "two", now=99)
+    home.handle(events.Tick(), 101)
+    assert home.pool.tasks[JOB][0].live.machine == "two"
+    report(home, "one", running, now=102)
+    assert [(each.machine, each.ended_by) for each in home.pool.tasks[JOB][0].attempts] == [("one", None)]
+    assert report(home, "two", now=103) == {}

@@ -9,7 +9,7 @@ from harvester_coordinator.core import events, explain
 
 def disturb(world, *, with_faults):
     desktop = world.random.choice(list(world.desktops.values()))
-    job = world.random.choice([*world.steps_due, None])
+    job = world.random.choice([job for job in world.steps_due if job not in world.outcomes] or [None])
     match world.random.randrange(120):
         case 0 | 1 | 2:
             world.submit()

@@ -103,10 +103,10 @@ class Member:
     def submit(self, *args, **options):
         return self.remote_run("-d", *args, **options).finish().out.strip()
 
-    def start_daemon(self, *argv):
+    def start_daemon(self, *argv, **options):
         """With no arguments, as it was last started."""
         self._daemon_argv = argv or self._daemon_argv
-        self.daemon = self.start(*self._daemon_argv, env={LIFELINE: "1"}, cwd=self.lab.root)
+        self.daemon = self.start(*self._daemon_argv, env={LIFELINE: "1"}, cwd=self.lab.root, **options)
 
     def ask(self, request, expected):
         with connect(self.folder.membership().endpoint) as channel:

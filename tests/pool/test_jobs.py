@@ -34,6 +34,18 @@ def test_exit_codes_are_the_jobs(pool):
     assert missing.code == 127 and "cannot run 'no-such-program' on a" in missing.err
 
 
+def test_what_outlives_the_main_process_gets_time_to_finish_and_is_then_killed(pool):
+    run = pool.admin.remote_run("sh", "-c", "(sleep 0.2; echo late) & sleep 600 & echo early").finish()
+    assert run.out == "early\nlate\n" and "killing the processes that the job left" in run.err
+    assert not pool.guests()
+
+
+def test_an_absurdly_deep_folder_does_not_wedge_the_agent(pool):
+    script = "import os\nfor _ in range(1200): os.mkdir('d'); os.chdir('d')"
+    pool.await_job(pool.admin.submit("python", "-c", script), "done")
+    pool.admin.remote_run("true").finish()
+
+
 def test_python_names_another_interpreter_and_it_can_still_be_saved(pool):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", pool.root / "bare"], check=True)
     programs.install(pool, programs.SAVABLE.replace('"starting"', "sys.prefix"))

@@ -1,5 +1,6 @@
 """The owner returns, at a real X display or a terminal, and the guests get out of the way."""
 
+import fcntl
 import os
 import pty
 import signal
@@ -46,7 +47,6 @@ def test_a_key_press_moves_the_job_and_the_result_is_that_of_an_undisturbed_run(
 
     assert (run.code, run.out, programs.files_in(lab.project)) == programs.undisturbed(lab, programs.SAVABLE)
     assert lab.route() == [("first", "owner"), ("second", "exit")]
-    assert "frozen on first: the owner is using the keyboard or mouse" in run.err
     assert "resuming on second" in run.err and run.err.count("finished\n") == 1
     assert not first.guests()
 
@@ -61,6 +61,7 @@ def test_the_mouse_freezes_the_whole_tree_and_it_goes_on_in_place(lab):
     lab.await_job(job, "running")
     assert not any(are_frozen([process]) for process in family)
     assert lab.route(job) == [("desk", None)]
+    assert "frozen on desk: the owner is using the keyboard or mouse" in lab.admin.do("why", job)
 
 
 def test_freezing_needs_no_coordinator(lab):
@@ -68,6 +69,19 @@ def test_freezing_needs_no_coordinator(lab):
     _, family = start_family(lab, desk)
     lab.admin.daemon.stop(signal.SIGKILL)
     until(lambda: desk.screen.press_key() or are_frozen(family))
+
+
+def test_neither_ctrl_z_nor_a_blocked_log_stops_the_agent_watching(lab):
+    desk = lab.desktop("desk")
+    desk.daemon.stop()
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    desk.start_daemon(stderr=writer, process_group=0)
+    _, family = start_family(lab, desk)
+    desk.daemon.send(signal.SIGTSTP)
+    until(lambda: desk.screen.press_key() or are_frozen(family))
+    os.close(reader)
+    os.close(writer)
 
 
 def test_guests_run_at_idle_priority_even_in_sessions_of_their_own(pool):

@@ -56,7 +56,7 @@ def test_requirements(expression, is_met):
     ["9**9**9 > 1", "name.upper()", "python >= '3.9'", "python == 3.11", "os == linux", "cpus", "(" * 299],
 )
 def test_a_requirement_that_could_mislead_or_run_long_is_refused(expression):
-    with pytest.raises(HarvesterError, match="--require"):
+    with pytest.raises(HarvesterError):
         requirement.parse(expression)
 
 

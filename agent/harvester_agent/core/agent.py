@@ -94,6 +94,9 @@ class Agent:
                 self._contacts[home].connect()
             case events.Disconnected(home):
                 self._contacts[home].connected = False
+                for key, run in self.runs.items():
+                    if key.home == home and not self._stopping:
+                        run.ask_to_leave(None, self._now)  # It must not stand still through an outage.
             case events.Dismissed(home):
                 return [Discard(self.runs.pop(key).key) for key in list(self.runs) if key.home == home]
             case events.Recovered(legacy):

@@ -85,7 +85,8 @@ class Steering:
             return Ending(
                 EndedBy.MEMORY, detail=f"asked for {asked} of memory and used {peak}; raise --memory"
             )
-        if run.leave and (run.lossless or now >= self._must_leave_at(run)):
+        is_safe = run.lossless and (run.parcel is None or run.leave is EndedBy.SHUTDOWN)
+        if run.leave and (is_safe or now >= self._must_leave_at(run)):
             only_moving = run.leave is EndedBy.MIGRATE and self._owner_is_here
             return Ending(EndedBy.OWNER if only_moving else run.leave)
         return self._eviction(run, now) if self._owner_is_here else None
@@ -119,6 +120,8 @@ class Steering:
         if run.phase in (Phase.FROZEN, Phase.THAWED):
             run.phase, run.frozen_at = Phase.RUNNING, math.inf
             actions.append(Thaw(run.key))
+        if run.waiting and run.leave and run.lossless:
+            return actions  # It leaves once the home has its checkpoint.
         if run.waiting:
             run.phase, run.waiting = Phase.RUNNING, False
             if run.started:

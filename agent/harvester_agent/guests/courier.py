@@ -12,6 +12,7 @@ from harvester.transfer import Transfer, lengths
 from harvester.wire import Endpoint
 from harvester_agent.core import events
 from harvester_agent.core.events import Event, Ship
+from harvester_agent.guests import priority
 from harvester_agent.guests.locker import Locker
 from harvester_checkpoint import manifest
 from harvester_checkpoint.blobs import CHUNK_BYTES, StoreError
@@ -57,6 +58,7 @@ class Courier:
         self._thread.join()
 
     def _run(self) -> None:
+        priority.lower_this_thread()
         with Channel(self._endpoint, lambda *_: self._check_wanted()) as channel:
             while self._has_news.wait() and not self._dismissed.is_set():
                 self._has_news.clear()

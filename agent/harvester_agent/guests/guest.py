@@ -16,7 +16,7 @@ from harvester.transfer import Transfer
 from harvester.wire import Endpoint
 from harvester_agent.core import events
 from harvester_agent.core.events import Event, RunAction
-from harvester_agent.guests import interpreter
+from harvester_agent.guests import interpreter, priority
 from harvester_agent.guests.courier import Courier
 from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.luggage import CannotGoOn, Luggage
@@ -94,6 +94,7 @@ class Guest:
         return thread
 
     def _run(self) -> None:
+        priority.lower_this_thread()
         try:
             ending = self._host()
         except CannotGoOn as stop:

@@ -37,6 +37,7 @@ def environment(assignment: Assignment, machine: str, runtime: Runtime, temporar
     return {
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
         "PATH": _joined(os.path.dirname(_python(spec)), os.environ.get("PATH", os.defpath)),
+        "PYTHONHASHSEED": str(int(assignment.key.job[:8], 16)),  # So that sets keep their order over a move.
         "PYTHONUNBUFFERED": "1",
         "TMPDIR": str(temporary),
         **spec.env,

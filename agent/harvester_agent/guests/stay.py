@@ -146,7 +146,7 @@ class Stay:
                 self._post(events.Attached(self._key))
                 self._answer()
             case control.UNLOADABLE:
-                raise CannotGoOn(EndedBy.BAD_CHECKPOINT, why)
+                raise CannotGoOn(EndedBy.UNLOADABLE, why)
             case control.REFUSED:
                 self._workspace.drop_memory()
                 self._post(events.SaveFailed(self._key, why))

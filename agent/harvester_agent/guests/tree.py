@@ -127,8 +127,8 @@ class ProcessTree:
                 return Usage()
             if self._holds:
                 self._signal_all(signal.SIGSTOP)
-            self._seen = list(_family(self._warden.pid))
-            processes = self._seen
+            root = self._warden.pid
+        processes = self._seen = list(_family(root))
         cpu_s, memory = 0.0, 0
         for process in processes:
             with contextlib.suppress(psutil.Error, ProcessLookupError):

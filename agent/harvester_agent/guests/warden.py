@@ -1,8 +1,8 @@
 """Starts one guest at idle priority, and makes sure that nothing of it outlives the agent.
 
 This runs as a program of its own, in a bare interpreter, so it imports nothing of Harvester. As a subreaper
-it inherits every orphan, so its descendants are exactly the guest's processes. It kills them all when the
-main one ends, when its line to the agent closes, which happens however the agent dies, or when the bell
+it inherits every orphan, so its descendants are exactly the guest's processes. It kills them all soon after
+the main one ends, when its line to the agent closes, which happens however the agent dies, or when the bell
 rings: a named pipe through which a later attempt on the same host asks for the job's folder.
 
 The agent writes the plan down the line. Back come the guest's pid and, if it ends by itself, its status.
@@ -23,6 +23,8 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _LOWEST_PRIORITY = 19
 _AUTOGROUP_TRIES = 200
+_LINGER_S = 3.0
+_LINGER_STEP_S = 0.005
 
 
 def children(pid: int) -> list[int]:
@@ -74,15 +76,10 @@ def _become_guest(line: int, command: list[bytes], environment: dict[str, str], 
         time.sleep(0.02)
     os.write(line, b"%d\n" % os.getpid())
     signal.set_wakeup_fd(-1)
-    for number in (
-        signal.SIGPIPE,
-        signal.SIGXFSZ,
-        signal.SIGHUP,
-        signal.SIGINT,
-        signal.SIGQUIT,
-        signal.SIGTERM,
-    ):
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
+    with open("/proc/self/oom_score_adj", "wb") as score:
+        score.write(b"1000")  # If memory runs out, the kernel ends a guest and not the owner's program.
     if control in environment:
         environment[control] = environment[control].replace(CONTROL_PID, str(os.getpid()), 1)
     os.setpriority(os.PRIO_PROCESS, 0, _LOWEST_PRIORITY)
@@ -92,6 +89,11 @@ def _become_guest(line: int, command: list[bytes], environment: dict[str, str], 
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         machine = environment["HARVESTER_MACHINE"]
+        if isinstance(error, FileNotFoundError) and os.path.isfile(command[0]):
+            is_path = b"/" in command[0]
+            cause = (
+                "its #! line names no program, or ends in CRLF" if is_path else "write it with ./ in front"
+            )
         os.write(2, f"harvester: cannot run {os.fsdecode(command[0])!r} on {machine}: {cause}\n".encode())
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
@@ -105,6 +107,23 @@ def _await_end(guest: int, line: int, bell: int, signals: int) -> int | None:
             if signals not in select.select([line, bell, signals], [], [])[0]:
                 return None
             os.read(signals, 4096)
+
+
+def _linger(line: int, bell: int) -> None:
+    """Gives what outlives the main process, such as a `tee`, time to finish. Time spent frozen is free."""
+    waited_s = 0.0
+    while waited_s < _LINGER_S:
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            is_frozen = os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+        except ChildProcessError:
+            return
+        pause_s = 20 * _LINGER_STEP_S if is_frozen else _LINGER_STEP_S
+        if select.select([line, bell], [], [], pause_s)[0]:
+            raise InterruptedError
+        waited_s += 0 if is_frozen else pause_s
+    os.write(2, b"harvester: killing the processes that the job left running\n")
 
 
 def _kill_all() -> None:
@@ -137,6 +156,7 @@ def _main() -> None:
             os._exit(126)
     try:
         if (status := _await_end(guest, line, bell, signals)) is not None:
+            _linger(line, bell)
             os.write(line, b"%d\n" % os.waitstatus_to_exitcode(status))
     finally:
         _kill_all()

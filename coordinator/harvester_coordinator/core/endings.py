@@ -1,13 +1,14 @@
 """What the end of an attempt means for its task: a result, another try, or giving up."""
 
 from harvester.model import EndedBy, Ending, State
-from harvester_coordinator.core.placement import WASTED_EVICTIONS_MAX
+from harvester_coordinator.core.placement import WASTED_EVICTIONS_MAX, mismatch
 from harvester_coordinator.core.pool import Fault, Pool
 from harvester_coordinator.core.records import Attempt, Checkpoint, Task
 
 LOSSES_MAX = 5
 """Machines that may fail under a task, with no checkpoint in between, before the task gets the blame."""
 FAULT_PAUSE_S = 60.0
+SECOND_OPINION_S = 3600.0
 
 _LEFT_BECAUSE = {
     EndedBy.OWNER: "its owner needs it",
@@ -65,7 +66,14 @@ def _judge_interruption(
                 State.FAILED,
                 f"its files are damaged at the coordinator ({ending.detail}); submit it again",
             )
-        case EndedBy.BAD_CHECKPOINT:
+        case EndedBy.UNLOADABLE if _deserves_a_second_opinion(pool, task, attempt):
+            fault = Fault(f"the checkpoint did not load there: {ending.detail}", until=now + SECOND_OPINION_S)
+            pool.faults.setdefault((task.job, task.index), {})[attempt.machine] = fault
+            task.tell(
+                f"the checkpoint did not load on {where} ({ending.detail}); it waits for another machine"
+            )
+        case EndedBy.BAD_CHECKPOINT | EndedBy.UNLOADABLE:
+            pool.faults.pop((task.job, task.index), None)
             task.checkpoints = [checkpoint for checkpoint in task.checkpoints if checkpoint != attempt.base]
             task.tell(f"the checkpoint did not load on {where} ({ending.detail}); {_next_start(task)}")
         case EndedBy.UNSAVED:
@@ -84,6 +92,16 @@ def _judge_interruption(
         case by if by in _LEFT_BECAUSE and attempt.started:
             _tell_of_eviction(task, where, ending, lost_work)
     return None
+
+
+def _deserves_a_second_opinion(pool: Pool, task: Task, attempt: Attempt) -> bool:
+    """A missing package or a lack of memory is no reason to throw a checkpoint away."""
+    failures = sum(
+        each.ended_by is EndedBy.UNLOADABLE and each.base == attempt.base for each in task.attempts
+    )
+    others = (machine for machine in pool.machines.values() if machine.id != attempt.machine)
+    spec = pool.jobs[task.job].spec
+    return failures < 2 and any(not mismatch(spec, task, machine.info) for machine in others)
 
 
 def _tell_of_eviction(task: Task, where: str, ending: Ending, lost_work: bool) -> None:

@@ -1,5 +1,6 @@
 """Which machine gets which task. Filters say why they refuse, and that is what `harvester why` prints."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from harvester import requirement
@@ -77,12 +78,17 @@ class Planner:
         """Starts the oldest tasks that fit, then offers what is left to tasks that wait frozen."""
         placed = []
         open_rooms = self._open_rooms()
+        hopeless: set[Hashable] = set()
         for task in self._pool.queue:
             if not open_rooms:
                 break
+            if (shape := self._shape(task)) in hopeless:
+                continue
             if room := self._choose(task, open_rooms):
                 placed.append((task, room.machine))
                 open_rooms = self._open_rooms()
+            else:
+                hopeless.add(shape)
         for task, machine in placed:
             self._issue(task, machine)
         for task, attempt in self._running:
@@ -97,7 +103,8 @@ class Planner:
         if run is None or not run.savable:
             raise Refusal(
                 f"job {task.job} cannot be saved, so moving it would lose its work; "
-                "it needs harvester.state() or --checkpoint files",
+                "it needs --checkpoint files, or harvester.state() in its main process "
+                "(a wrapper must exec the script)",
                 Cause.TOO_EARLY,
             )
         if to is not None and to.id == attempt.machine:
@@ -108,6 +115,12 @@ class Planner:
         if not (room := self._choose(task, rooms)):
             raise Refusal(f"no other machine can take job {task.job} now; see `harvester machines`")
         self._set_move(task, attempt, Move(room.machine.id, asked=True))
+
+    def _shape(self, task: Task) -> Hashable:
+        """Tasks of one shape are refused by the same machines."""
+        spec = self._pool.jobs[task.job].spec
+        has_a_past = task.attempts_issued > 0
+        return (task.job, task.index) if has_a_past else (spec.on, spec.require, spec.cpus, spec.memory_bytes)
 
     def _room(self, machine: Machine) -> Room:
         lease = self._pool.leases[machine.id]

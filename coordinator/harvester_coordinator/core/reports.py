@@ -27,7 +27,7 @@ def absorb(pool: Pool, machine_id: str, report: Report, now: float) -> None:
         pool.needs_placing = True
 
     for run in lease.runs.values():
-        _adopt_if_possible(pool, machine_id, run.key)
+        _adopt_if_possible(pool, machine_id, run.key, now)
         if (task := pool.live_task(run.key, machine_id)) and task.live:
             _follow(pool, task, task.live, run, report, now)
     for task in list(lease.tasks.values()):
@@ -78,14 +78,17 @@ def _assignment(pool: Pool, task: Task, attempt: Attempt) -> Assignment:
     )
 
 
-def _adopt_if_possible(pool: Pool, machine_id: str, key: RunKey) -> None:
+def _adopt_if_possible(pool: Pool, machine_id: str, key: RunKey, now: float) -> None:
     task = pool.task_of(key)
     attempt = task.attempt(key.attempt) if task else None
     if not (task and attempt and attempt.adoptable and attempt.machine == machine_id):
         return
     position = task.attempts.index(attempt)
-    if task.outcome or task.live or any(later.started for later in task.attempts[position + 1 :]):
+    if task.outcome or task.cancelling or any(later.started for later in task.attempts[position + 1 :]):
         return
+    if successor := task.live:
+        pool.due_orders[successor.machine] = None
+        end_attempt(pool, task, Ending(EndedBy.WITHDRAWN), now)
     del task.attempts[position + 1 :]
     attempt.ended_by, attempt.adoptable = None, False
     task.tell(f"{attempt.machine_name} is back, and still has the job")
