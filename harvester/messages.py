@@ -121,6 +121,9 @@ class Report(Request, frozen=True):
     free_cpus: Amount
     free_memory_bytes: Amount
     runs: tuple[RunReport, ...] = ()
+    free_gpus: Amount = 0
+    shortage: Sentence = ""
+    """Why it takes no more guests for now."""
 
 
 class Assignment(Struct, frozen=True):
@@ -166,6 +169,8 @@ class PutChunks(Request, frozen=True):
 
     run: RunKey | None
     chunks: Annotated[list[Chunk], Meta(max_length=CHUNKS_PER_MESSAGE)]
+    upload_bytes: Amount = 0
+    """In the first message of an upload: its whole size, so that one past the quota is refused at once."""
 
 
 class GetChunks(Request, frozen=True):
@@ -280,6 +285,12 @@ class Why(Reply, frozen=True):
 
 
 class Cancel(Request, frozen=True):
+    """-> Done"""
+
+    job: Word
+
+
+class Forget(Request, frozen=True):
     """-> Done"""
 
     job: Word

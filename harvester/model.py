@@ -20,6 +20,7 @@ Cpus = Annotated[int, Meta(ge=1, le=1_000_000)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Word = Annotated[str, Meta(max_length=64)]
 Sentence = Annotated[str, Meta(max_length=1000)]
+PathText = Annotated[str, Meta(max_length=1000, pattern=r"\A[^\x00]*\Z")]
 Hex = Annotated[str, Meta(pattern=r"\A[0-9a-f]{8,64}\Z")]
 Stream = Literal["stdout", "stderr"]
 
@@ -64,6 +65,11 @@ class EndedBy(StrEnum):
     CANCEL = "cancel"
     TIME = "time"
     MEMORY = "memory"
+    LIMIT = "limit"
+    """It had too many processes, or too much on disk."""
+    OUTGREW = "outgrew"
+    """It stated no memory, and needs more than it could have there."""
+    ENVIRONMENT = "environment"
     OWNER = "owner"
     MIGRATE = "migrate"
     DRAIN = "drain"
@@ -84,7 +90,7 @@ class EndedBy(StrEnum):
     @property
     def has_result(self) -> bool:
         """Whether the attempt's files and output are what the submitter gets."""
-        return self in (EndedBy.EXIT, EndedBy.CANCEL, EndedBy.TIME, EndedBy.MEMORY)
+        return self in (EndedBy.EXIT, EndedBy.CANCEL, EndedBy.TIME, EndedBy.MEMORY, EndedBy.LIMIT)
 
 
 class Saving(StrEnum):
@@ -103,6 +109,18 @@ class RunKey(Struct, frozen=True, order=True, array_like=True):
         return f"{self.job}.{self.task}.{self.attempt}"
 
 
+_PIN_PATTERN = r"\A[A-Za-z0-9][\w.-]*==\w[\w.!+-]*( ; [\w .'\"()<>=!~*,+-]+)?\Z"
+Pin = Annotated[str, Meta(pattern=_PIN_PATTERN, max_length=4000)]
+"""A name, a version and perhaps a marker. Never a URL, a path or a flag: the agent's own uv reads it."""
+
+
+class Environment(Struct, frozen=True):
+    python: Annotated[str, Meta(pattern=r"\A3\.\d{1,2}\Z")]
+    pins: Annotated[tuple[Pin, ...], Meta(max_length=5000)] = ()
+    paths: Annotated[tuple[PathText, ...], Meta(max_length=100)] = ()
+    """Folders inside the job's own to import from."""
+
+
 class JobSpec(Struct, frozen=True, omit_defaults=True):
     command: Annotated[tuple[str, ...], Meta(min_length=1)]
     inputs: Blob
@@ -113,13 +131,30 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     on: Word | None = None
     require: Sentence | None = None
     env: dict[str, str] = {}
-    python: Sentence | None = None
+    python: PathText | None = None
     saving: Saving = Saving.AUTO
     checkpoint_every_s: Seconds = 600.0
     """Zero turns periodic checkpoints off."""
     checkpoint_signal: Word = "SIGTERM"
     retries: Amount = 0
     stay: bool = False
+    environment: Environment | None = None
+    folder: PathText = ""
+    """The submitter's."""
+    platform: Word | None = None
+    """Set if it holds compiled code."""
+    gpus: Annotated[int, Meta(ge=0, le=1000)] = 0
+    network: bool = False
+    memory_is_a_guess: bool = False
+    """The home's, for a job that stated none and has outgrown a machine."""
+
+    @property
+    def memory_limit_bytes(self) -> int:
+        return 0 if self.memory_is_a_guess else self.memory_bytes
+
+
+def is_python(command: Sequence[str]) -> bool:
+    return command[0] in ("python", "python3") or command[0].endswith(".py")
 
 
 def check_command(command: Sequence[str], env: Mapping[str, str]) -> None:
@@ -138,6 +173,10 @@ class MachineInfo(Struct, frozen=True):
     arch: Word
     python: Word
     dedicated: bool = False
+    isolation: Word = "none"
+    network: bool = False
+    gpus: Annotated[int, Meta(ge=0, le=1000)] = 0
+    shares: Annotated[tuple[Sentence, ...], Meta(max_length=100)] = ()
 
     @property
     def platform(self) -> str:
@@ -151,7 +190,7 @@ class Parcel(Struct, frozen=True):
     manifest: Blob
     output_bytes: dict[Stream, Amount]
     """How much this attempt had written."""
-    folder: Sentence = ""
+    folder: PathText = ""
     python: Word | None = None
     """The version that wrote the memory, if there is any."""
     ran_s: Seconds = 0.0
@@ -163,6 +202,7 @@ class Ending(Struct, frozen=True):
     exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
     detail: Sentence = ""
     result: Parcel | None = None
+    peak_memory_bytes: Amount = 0
 
 
 class Segment(Struct, frozen=True):

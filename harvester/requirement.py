@@ -18,7 +18,11 @@ _KINDS: dict[str, type] = {
     "python": str,
     "cpus": float,
     "memory": float,
+    "gpus": float,
     "dedicated": bool,
+    "network": bool,
+    "isolation": str,
+    "shares": tuple,
 }
 _LENGTH_MAX = 300
 _QUOTED_OR_SIZE = re.compile(rf"""("[^"]*"|'[^']*')|\b{SIZE_PATTERN}\b""")
@@ -66,7 +70,7 @@ def _expect_comparable(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> 
         case (ast.In() | ast.NotIn(), ast.Tuple(elts=items) | ast.List(elts=items)):
             fits = all(_kind(item) is kind for item in items)
         case (ast.In() | ast.NotIn(), _):
-            fits = kind is _kind(right) is str
+            fits = kind is str and _kind(right) in (str, tuple)
         case (ast.Eq() | ast.NotEq(), _):
             fits = kind is _kind(right)
         case (ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE(), _):

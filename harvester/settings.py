@@ -6,12 +6,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from harvester.address import DEFAULT_PORT, Address
 from harvester.errors import HarvesterError
 from harvester.text import check_name, suggestion
-from harvester.units import parse_duration
+from harvester.units import parse_duration, parse_size
 
 SENSORS = ("auto", "x11", "x11-poll", "tty")
+ISOLATIONS = ("auto", "bubblewrap", "account", "landlock", "none")
 _FILE_BYTES_MAX = 1 << 20
 
 
@@ -24,13 +27,70 @@ class Setting(NamedTuple):
     help: str
 
 
+class Share(NamedTuple):
+    path: Path
+    writable: bool
+
+
+class AgentSettings(Struct, frozen=True):
+    name: str | None
+    cpus: int | None
+    memory: int | None
+    idle_after: float
+    max_load: float
+    save_after: float
+    save_limit: float
+    grace: float
+    sensors: tuple[str, ...]
+    dedicated: bool
+    isolation: str
+    guest_account: str
+    allow_network: bool
+    share: tuple[Share, ...] | None
+    max_processes: int
+    max_disk: int
+    reserve_disk: int
+    cache_size: int
+    cache_folder: Path | None
+    package_index: str | None
+    python_mirror: str | None
+
+
+def _isolation(text: str) -> str:
+    if text not in ISOLATIONS:
+        raise HarvesterError(f"there is no level {text!r}; {suggestion(text, ISOLATIONS)}")
+    return text
+
+
+def _folder(text: str) -> Path:
+    if not (path := Path(text).expanduser()).is_absolute() or ".." in path.parts or path == Path("/"):
+        raise HarvesterError(f"{text!r} is not the full path of a folder below /")
+    return path
+
+
+def _shares(text: str) -> tuple[Share, ...]:
+    shares = []
+    for word in filter(None, map(str.strip, text.split(","))):
+        path = _folder(word[:-3] if word.endswith((":rw", ":ro")) else word)
+        if not path.is_dir():
+            raise HarvesterError(f"there is no folder {path}")
+        shares.append(Share(path, word.endswith(":rw")))
+    return tuple(shares)
+
+
+def _url(text: str) -> str:
+    if not text.startswith(("https://", "http://", "file://")):
+        raise HarvesterError(f"{text!r} is not a URL that starts with https://, http:// or file://")
+    return text
+
+
 def _switch(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise HarvesterError(f"{text!r} is neither true nor false")
     return text.lower() == "true"
 
 
-def _cpus(text: str) -> int:
+def _count(text: str) -> int:
     if not (text.isdecimal() and len(text) < 7 and int(text) > 0):
         raise HarvesterError(f"{text!r} is not a whole number from 1 to 999999")
     return int(text)
@@ -69,10 +129,12 @@ SETTINGS = {
         Setting("name", check_name, "admin", "NAME", "The founding member's name."),
         Setting("lost-after", _period, "2m", "DURATION", "Silence after which a machine loses its jobs."),
         Setting("keep-for", _period, "7d", "DURATION", "How long a finished job and its files are kept."),
+        Setting("quota", parse_size, "100G", "SIZE", "Storage for each user."),
     ),
     "agent": (
         Setting("name", check_name, None, "NAME", "This machine's name in the pool."),
-        Setting("cpus", _cpus, None, "N", "How many cpus to lend. Default: all."),
+        Setting("cpus", _count, None, "N", "How many cpus to lend. Default: all."),
+        Setting("memory", parse_size, None, "SIZE", "How much to lend. Default: 75%, or 90% if dedicated."),
         Setting("idle-after", parse_duration, "2m", "DURATION", "Quiet time before guests may run."),
         Setting("max-load", _cores, "0.75", "CORES", "Other work above this counts as the owner."),
         Setting("save-after", parse_duration, "2s", "DURATION", "Wait between freezing and saving."),
@@ -80,23 +142,34 @@ SETTINGS = {
         Setting("grace", parse_duration, "10m", "DURATION", "How long a frozen guest may wait."),
         Setting("sensors", _sensors, "auto", "LIST", f"Any of {', '.join(SENSORS)}."),
         Setting("dedicated", _switch, "false", None, "A server with no owner to watch for."),
+        Setting("isolation", _isolation, "auto", "LEVEL", f"One of {', '.join(ISOLATIONS)}."),
+        Setting("guest-account", check_name, "harvester-guest", "NAME", "For isolation by account."),
+        Setting("allow-network", _switch, "false", None, "Take jobs that ask for the network."),
+        Setting("share", _shares, None, "LIST", "Folders that guests see in place: /data,/scratch:rw."),
+        Setting("max-processes", _count, "1024", "N", "For each guest."),
+        Setting("max-disk", parse_size, "100G", "SIZE", "For each guest."),
+        Setting("reserve-disk", parse_size, "2G", "SIZE", "Free space that is kept for the owner."),
+        Setting("cache-size", parse_size, "20G", "SIZE", "For environments and their downloads."),
+        Setting("cache-folder", _folder, None, "PATH", "Default: inside this member's folder."),
+        Setting("package-index", _url, None, "URL", "Default: as uv or pip is set up here."),
+        Setting("python-mirror", _url, None, "URL", "Where uv gets interpreters."),
     ),
 }
 
 
-def resolve(daemon: str, flags: Mapping[str, str | bool | None], file: Path) -> dict[str, Any]:
+def resolve(daemon: str, flags: Mapping[str, object], file: Path) -> dict[str, Any]:
     """Every setting of a daemon, parsed, under its name with underscores."""
     written = _read(file, daemon)
     values: dict[str, Any] = {}
     for setting in SETTINGS[daemon]:
         key = setting.name.replace("-", "_")
         value: object
-        if flags.get(key) is not None:
+        if flags.get(key) not in (None, ()):
             value, source = flags[key], f"--{setting.name}"
         else:
             value, source = written.get(setting.name, setting.default), f"{file}: {setting.name}"
         try:
-            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
             values[key] = None if value is None else setting.parse(text)
         except HarvesterError as error:
             raise HarvesterError(f"{source}: {error}") from None

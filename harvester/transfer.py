@@ -53,6 +53,8 @@ class Transfer:
         lacking = {digest for reply in self._channel.call_all(questions, Lacking) for digest in reply.digests}
         due = {digest: size for digest, size in chunks.items() if digest in lacking}
         batches, total, sent = _batches(due), sum(due.values()), 0
+        if total > CHUNK_BYTES:
+            self._channel.call(PutChunks(self._run, [], total), Done)
         while step := list(islice(batches, _BATCHES_PER_STEP)):
             requests = (PutChunks(self._run, [read(digest) for digest in batch]) for batch in step)
             for batch, _ in zip(step, self._channel.call_all(requests, Done), strict=True):

@@ -34,6 +34,10 @@ class MachineView(Struct, frozen=True):
     arch: str
     python: str
     dedicated: bool
+    isolation: str
+    network: bool
+    gpus: int
+    shares: tuple[str, ...]
 
 
 class MemberView(Struct, frozen=True):

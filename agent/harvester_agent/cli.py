@@ -16,6 +16,9 @@ from harvester.terminal import print_json, print_line, print_table
 from harvester.text import NAME_LENGTH_MAX
 from harvester.views import StatusView
 
+_DESKTOPS_SHARE, _SERVERS_SHARE = 0.75, 0.9
+"""Of the memory. The rest is the owner's reserve."""
+
 
 @click.command()
 @daemon_options("agent")
@@ -23,13 +26,13 @@ def agent(**flags: str | bool | None) -> None:
     """Lend this machine to the pool while it is idle."""
     import psutil
 
-    from harvester_agent.core.desk import Rules
     from harvester_agent.core.events import Stopping
     from harvester_agent.daemon import Daemon
-    from harvester_agent.guests.interpreter import OWN_PYTHON
+    from harvester_agent.environments import pythons
+    from harvester_agent.guests.premises import Premises
 
     folder = MemberFolder.locate()
-    chosen = settings.resolve("agent", flags, folder.path / "config.toml")
+    chosen = settings.AgentSettings(**settings.resolve("agent", flags, folder.path / "config.toml"))
     membership = folder.membership()
     if membership.role is Role.USER:
         raise HarvesterError(
@@ -40,19 +43,25 @@ def agent(**flags: str | bool | None) -> None:
             "the agent needs Linux with CONFIG_PROC_CHILDREN, to find all of a guest's processes"
         )
     known_as = membership.name if membership.role is Role.AGENT else socket.gethostname()[:NAME_LENGTH_MAX]
-    machine = MachineInfo(
-        name=chosen["name"] or known_as,
-        cpus=chosen["cpus"] or len(os.sched_getaffinity(0)),
-        memory_bytes=psutil.virtual_memory().total,
-        os=sys.platform,
-        arch=platform.machine(),
-        python=OWN_PYTHON,
-        dedicated=chosen["dedicated"],
-    )
-    rules = Rules(*(chosen[key] for key in ("idle_after", "max_load", "save_after", "save_limit", "grace")))
+    memory = psutil.virtual_memory().total
+    lent = chosen.memory or memory * (_SERVERS_SHARE if chosen.dedicated else _DESKTOPS_SHARE)
     service.prepare_process()
     with folder.exclusively("agent") as data:
-        daemon = Daemon(data, membership, machine, rules, chosen["sensors"])
+        premises = Premises.set_up(data, chosen)
+        machine = MachineInfo(
+            name=chosen.name or known_as,
+            cpus=chosen.cpus or len(os.sched_getaffinity(0)),
+            memory_bytes=int(min(lent, memory * _SERVERS_SHARE)),
+            os=sys.platform,
+            arch=platform.machine(),
+            python=pythons.OWN.version,
+            dedicated=chosen.dedicated,
+            isolation=premises.isolation.level,
+            network=chosen.allow_network,
+            gpus=len(premises.gpus.all),
+            shares=tuple(str(share.path) for share in premises.shares),
+        )
+        daemon = Daemon(data, membership, machine, premises, chosen)
         service.on_stop(lambda: daemon.post(Stopping()))
         daemon.run()
 

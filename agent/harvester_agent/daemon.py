@@ -14,23 +14,26 @@ from pathlib import Path
 from harvester.errors import Cause, Refusal
 from harvester.member import Membership, home_id
 from harvester.model import MachineInfo, RunKey
+from harvester.settings import AgentSettings
 from harvester.views import GuestView, StatusView
 from harvester_agent import clock
 from harvester_agent.core import events
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.desk import Rules
 from harvester_agent.core.events import Action, Event
-from harvester_agent.guests.guest import Guest, Premises
-from harvester_agent.guests.interpreter import Runtime
+from harvester_agent.guests import workspace
+from harvester_agent.guests.guest import Guest, Host
 from harvester_agent.guests.locker import Locker
+from harvester_agent.guests.premises import Premises
 from harvester_agent.guests.workspace import Workspace
 from harvester_agent.link import Link
 from harvester_agent.pause import PauseFile
 from harvester_agent.reception import Reception
-from harvester_agent.sensors import choice, load
+from harvester_agent.sensors import choice, load, space
 from harvester_agent.sensors.sensor import SensorThread
 
 _SAMPLE_S = 1.0
+_CLOSE_SAMPLE_S = 0.25
 _WAIT_S_MAX = 3.0
 _CLEAR_UP_S = 5.0
 
@@ -39,19 +42,26 @@ _log = logging.getLogger(__name__)
 
 class Daemon:
     def __init__(
-        self, data: Path, membership: Membership, machine: MachineInfo, rules: Rules, sensors: tuple[str, ...]
+        self,
+        data: Path,
+        membership: Membership,
+        machine: MachineInfo,
+        premises: Premises,
+        settings: AgentSettings,
     ) -> None:
+        rules = _rules(settings, machine)
+        self._reserve_disk_bytes = settings.reserve_disk
         homes = {home_id(membership.coordinator_key): membership.endpoint}
         self._core = Agent(machine, rules, homes, boot=os.urandom(8).hex(), now=clock.now())
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._premises = Premises(machine.name, data / "runs", Runtime(data / "runtime"), homes, self.post)
+        self._host = Host(machine, premises, homes, self.post)
         self._guests: dict[RunKey, Guest] = {}
         self._clearing: list[threading.Thread] = []
         self._refusal: Refusal | None = None
         self._told: tuple[str, str] | None = None
         self._load = load.LoadMeter()
         period_s = min(_SAMPLE_S, max(0.05, rules.idle_after_s / 2))
-        chosen = [] if machine.dedicated else choice.choose(sensors, self.post)
+        chosen = [] if machine.dedicated else choice.choose(settings.sensors, self.post)
         self._sensors = [SensorThread(sensor, period_s) for sensor in chosen]
         _log.info("watching for the owner with: %s", ", ".join(sensor.name for sensor in chosen) or "nothing")
         for sensor in self._sensors:
@@ -98,8 +108,8 @@ class Daemon:
         match action:
             case events.Send(home, report):
                 self._links[home].send(report)
-            case events.Fetch(assignment):
-                self._guests[assignment.key] = Guest(assignment, self._premises)
+            case events.Fetch(assignment, gpus):
+                self._guests[assignment.key] = Guest(assignment, self._host, gpus)
                 self._guests[assignment.key].fetch()
             case events.Discard(key):
                 if guest := self._guests.pop(key, None):
@@ -111,27 +121,32 @@ class Daemon:
         """On a thread of its own, because measuring a large guest is slow and a freeze must not wait."""
         try:
             while True:
-                time.sleep(_SAMPLE_S)
+                time.sleep(_CLOSE_SAMPLE_S if self._guests else _SAMPLE_S)
                 self._sample()
         finally:
             self.post(events.Stopping())  # An agent that cannot watch must not lend.
 
     def _sample(self) -> None:
-        usage = {key: guest.tend() for key, guest in dict(self._guests).items()}
+        guests = dict(self._guests)
+        disk_is_short = space.is_short(workspace.ROOT, self._reserve_disk_bytes)
+        tended = {key: guest.tend(disk_is_short=disk_is_short) for key, guest in guests.items()}
+        lent_gpus = {index for guest in guests.values() for index in guest.gpus}
         sample = events.Sampled(
             sensors=tuple(sensor.health for sensor in self._sensors),
-            foreign_cores=self._load.foreign_cores(math.fsum(used.cpu_s for used in usage.values())),
-            memory_is_short=bool(usage) and load.memory_is_short(),
-            guest_memory_bytes={key: used.memory_bytes for key, used in usage.items()},
+            foreign_cores=self._load.foreign_cores(math.fsum(cpu_s for cpu_s, _ in tended.values())),
+            memory_is_short=load.memory_is_short(self._host.machine.memory_bytes),
+            disk_is_short=disk_is_short,
+            owners_gpus=self._host.premises.gpus.in_the_owners_use(lent_gpus),
+            usage={key: usage for key, (_, usage) in tended.items()},
         )
         self.post(sample)
 
     def _recover(self) -> None:
-        for locker in Locker.all_in(self._premises.lockers):
+        for locker in Locker.all_in(self._host.premises.lockers):
             with contextlib.suppress(OSError):
                 Workspace(locker.key).remove()
-            if locker.key.home in self._premises.homes and (legacy := locker.recall()):
-                self._guests[locker.key] = Guest(legacy.assignment, self._premises)
+            if locker.key.home in self._host.homes and (legacy := locker.recall()):
+                self._guests[locker.key] = Guest(legacy.assignment, self._host)
                 self.post(events.Recovered(legacy))
             else:
                 locker.remove()
@@ -170,3 +185,19 @@ class Daemon:
                 _log.warning("job %s could not be saved: %s", key, why)
             case events.Ended(key, ending):
                 _log.info("job %s has ended: %s %s", key, ending.by, ending.detail)
+
+
+def _rules(settings: AgentSettings, machine: MachineInfo) -> Rules:
+    is_exposed = machine.isolation == "none" and settings.isolation != "none" and not machine.dedicated
+    return Rules(
+        idle_after_s=settings.idle_after,
+        max_load=settings.max_load,
+        save_after_s=settings.save_after,
+        save_limit_s=settings.save_limit,
+        grace_s=settings.grace,
+        processes_max=settings.max_processes,
+        disk_bytes_max=settings.max_disk,
+        barred="guests cannot be isolated here; install bubblewrap, or set --isolation none"
+        if is_exposed
+        else "",
+    )

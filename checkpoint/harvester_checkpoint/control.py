@@ -6,13 +6,13 @@ waits for a line in answer. The runtime is always the agent's own copy, so this 
 """
 
 VARIABLE = "HARVESTER_CONTROL"
-"""`PID:DESCRIPTOR:FOLDER`: the one process that may be saved, its socket, and the attempt's folder."""
+"""`PID:DESCRIPTOR:FOLDER`: the one process that may be saved, its socket, and a folder with the following."""
 
-WORK_FOLDER = "work"
+WORK_LINK = "work"
 FLAG_FILE = "flag"
 MEMORY_FILE = "memory"
 LIBRARIES_LINK = "libraries"
-"""Leads to the agent's cloudpickle and dill, for an interpreter that has none."""
+"""Leads to the agent's cloudpickle and dill."""
 
 HELLO = "hello"
 """The job has reached `harvester.state()`. The answer is true if files and memory have been put back."""

@@ -46,10 +46,12 @@ class Manifest(Struct, frozen=True):
     entries: tuple[Entry, ...] = ()
     stdin: Blob | None = None
     memory: Blob | None = None
+    packages: tuple[Entry, ...] = ()
+    """A second folder, of Python packages that no index has."""
     version: int = VERSION
 
     def blobs(self) -> Iterator[Blob]:
-        yield from (entry.blob for entry in self.entries if isinstance(entry, File))
+        yield from (entry.blob for entry in (*self.entries, *self.packages) if isinstance(entry, File))
         yield from (blob for blob in (self.stdin, self.memory) if blob is not None)
 
     def chunks(self) -> dict[bytes, int]:
@@ -73,7 +75,8 @@ def load(blob: Blob, read: ReadChunk) -> Manifest:
         manifest = msgspec.msgpack.decode(data, type=Manifest)
     except (ValueError, RecursionError) as error:
         raise StoreError(f"the list of files is malformed: {error}") from error
-    _check_paths(manifest)
+    _check_paths(manifest.entries)
+    _check_paths(manifest.packages)
     return manifest
 
 
@@ -82,9 +85,9 @@ def _check_size(size: int) -> None:
         raise StoreError(f"too many files: their list is over {MANIFEST_BYTES_MAX >> 20} MiB")
 
 
-def _check_paths(manifest: Manifest) -> None:
+def _check_paths(entries: tuple[Entry, ...]) -> None:
     folders, seen = {b""}, set()
-    for entry in manifest.entries:
+    for entry in entries:
         parent, _, name = entry.path.rpartition(b"/")
         if (
             entry.path.startswith(b"/")

@@ -1,5 +1,6 @@
 """A folder of chunks, each in a file named by its hash."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -65,6 +66,13 @@ class ChunkStore:
 
     def remove(self, digest: bytes) -> None:
         Path(self._path(digest)).unlink(missing_ok=True)
+
+    def size(self) -> int:
+        total = 0
+        for digest in self:
+            with contextlib.suppress(FileNotFoundError):
+                total += os.path.getsize(self._path(digest))
+        return total
 
     def sync(self) -> None:
         sync(self._folder)

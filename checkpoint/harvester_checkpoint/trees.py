@@ -1,13 +1,19 @@
-"""Turns a folder into manifest entries, and entries back into a folder. No link is ever followed."""
+"""Turns a folder into manifest entries, and entries back into a folder. No link is ever followed.
 
+That holds even against a guest that swaps a folder for a link while we work: whatever is opened for reading
+is checked to be what was listed, and writing goes one name at a time through descriptors.
+"""
+
+import contextlib
+import errno
 import os
+import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from harvester_checkpoint import disk
-from harvester_checkpoint.blobs import KeepChunk, ReadChunk, digest_of, read_exactly, split
+from harvester_checkpoint.blobs import Blob, KeepChunk, ReadChunk, digest_of, read_exactly, split
 from harvester_checkpoint.manifest import Entry, File, Folder, Link
 
 
@@ -41,18 +47,15 @@ class Found(NamedTuple):
 
 def walk(root: Path, wanted: Callable[[Found], bool] = lambda _: True, prefix: str = "") -> Iterator[Found]:
     """Files, links and folders, each after its parent. An unwanted folder is not entered."""
-    pending = [(prefix, str(root))]
+    pending = [(prefix, Found("", os.path.realpath(root), os.stat(root)))]
     while pending:
-        parent, source = pending.pop()
-        for name in sorted(os.listdir(source)):
-            try:
-                found = Found(parent + name, f"{source}/{name}", os.lstat(f"{source}/{name}"))
-            except FileNotFoundError:
-                continue
+        parent, folder = pending.pop()
+        for name, status in _listing(folder):
+            found = Found(parent + name, f"{folder.source.removesuffix('/')}/{name}", status)
             if (found.is_file or found.is_link or found.is_folder) and wanted(found):
                 yield found
                 if found.is_folder:
-                    pending.append((found.path + "/", found.source))
+                    pending.append((found.path + "/", found))
 
 
 def describe(found: Found, keep: KeepChunk = digest_of) -> Entry:
@@ -61,45 +64,96 @@ def describe(found: Found, keep: KeepChunk = digest_of) -> Entry:
         return Folder(path)
     if found.is_link:
         return Link(path, os.fsencode(os.readlink(found.source)))
-    with open(found.source, "rb") as file:
-        return File(path, split(file, keep), found.status.st_mode & 0o777, max(0, found.status.st_mtime_ns))
+    with open(_open(found), "rb") as file:
+        return file_entry(found, split(file, keep))
+
+
+def file_entry(found: Found, blob: Blob) -> File:
+    return File(os.fsencode(found.path), blob, found.status.st_mode & 0o777, max(0, found.status.st_mtime_ns))
 
 
 def restore(root: Path, entries: Iterable[Entry], read: ReadChunk) -> None:
-    """Makes a folder hold exactly these entries.
+    """Makes a folder hold exactly these entries, all belonging to its own owner.
 
     Files are mended in place, so that a process that has one open sees the restored content.
     """
     wanted = {os.fsdecode(entry.path): entry for entry in entries}
-    for found in list(walk(root)):
+
+    def stays(found: Found) -> bool:
         entry = wanted.get(found.path)
-        stays = isinstance(entry, Folder) if found.is_folder else isinstance(entry, File) and found.is_file
-        if not stays:
-            disk.remove(Path(found.source))
+        if isinstance(entry, Folder) if found.is_folder else isinstance(entry, File) and found.is_file:
+            return True
+        with _parent_of(root, found.path) as parent:
+            (shutil.rmtree if found.is_folder else os.unlink)(found.name, dir_fd=parent)
+        return False
+
+    for _ in walk(root, stays):
+        pass
+    owner = os.stat(root)
     for path, entry in wanted.items():
-        write(root / path, entry, read)
+        with _parent_of(root, path) as parent:
+            write(name := path.rpartition("/")[2], entry, read, parent)
+            if owner.st_uid != os.getuid():
+                os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
 
 
-def write(target: Path, entry: Entry, read: ReadChunk) -> None:
-    """Creates one entry, or mends an existing file. The target's parent must be a real folder."""
+def write(target: Path | str, entry: Entry, read: ReadChunk, parent: int | None = None) -> None:
+    """Creates one entry, or mends an existing file."""
     match entry:
         case Link():
-            os.symlink(entry.target, os.fsencode(target))
+            os.symlink(entry.target, os.fsencode(target), dir_fd=parent)
         case Folder():
-            if target.is_symlink() or not target.is_dir():
-                target.mkdir()
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(target, dir_fd=parent)
         case File():
-            _write_file(target, entry, read)
+            _write_file(target, entry, read, parent)
 
 
-def _write_file(target: Path, entry: File, read: ReadChunk) -> None:
-    if not target.is_symlink() and target.exists():
-        target.chmod(0o600)
-    with open(os.open(target, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+b") as file:
+def _listing(folder: Found) -> list[tuple[str, os.stat_result]]:
+    listing = []
+    descriptor = _open(folder)
+    try:
+        for name in sorted(os.listdir(descriptor)):
+            with contextlib.suppress(FileNotFoundError):
+                listing.append((name, os.lstat(name, dir_fd=descriptor)))
+    finally:
+        os.close(descriptor)
+    return listing
+
+
+def _open(found: Found) -> int:
+    descriptor = os.open(found.source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+    if not os.path.samestat(os.fstat(descriptor), found.status):
+        os.close(descriptor)
+        raise OSError(errno.ESTALE, "it was replaced while it was being read", found.path)
+    return descriptor
+
+
+@contextlib.contextmanager
+def _parent_of(root: Path, path: str) -> Iterator[int]:
+    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for name in path.split("/")[:-1]:
+            inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+            os.close(descriptor)
+            descriptor = inner
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _write_file(target: Path | str, entry: File, read: ReadChunk, parent: int | None) -> None:
+    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        descriptor = os.open(target, flags, 0o600, dir_fd=parent)
+    except PermissionError:
+        os.unlink(target, dir_fd=parent)  # It is read-only.
+        descriptor = os.open(target, flags, 0o600, dir_fd=parent)
+    with open(descriptor, "r+b") as file:
         for digest, offset, length in entry.blob.spans():
             if digest_of(file.read(length)) != digest:
                 file.seek(offset)
                 file.write(read_exactly(read, digest, length))
         file.truncate(entry.blob.size)
-    target.chmod(entry.mode)
-    os.utime(target, ns=(entry.mtime_ns, entry.mtime_ns))
+        os.chmod(descriptor, entry.mode)
+        os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))

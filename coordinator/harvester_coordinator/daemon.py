@@ -46,6 +46,7 @@ class Settings(Struct, frozen=True):
     name: str
     lost_after: float
     keep_for: float
+    quota: int
 
 
 class Daemon:
@@ -63,7 +64,7 @@ class Daemon:
             keep_for_s=settings.keep_for,
         )
         roster = Roster(membership.pool_key, rows, self._database.store)
-        self._vault, self._output = Vault(data / "chunks"), OutputFiles(data / "output")
+        self._vault, self._output = Vault(data / "chunks", settings.quota), OutputFiles(data / "output")
         self._watchers = Watchers(self._home.pool, self._output)
 
         listen = _listen_address(settings, self._site)
@@ -89,7 +90,7 @@ class Daemon:
         self._outbox: list[tuple[Caller, Reply]] = []
         self._agents: dict[str, Peer] = {}
         self._sweeping: Future[None] | None = None
-        self._stopping = False
+        self._has_garbage = self._stopping = False
 
     def stop(self) -> None:
         self._stopping = True
@@ -112,7 +113,7 @@ class Daemon:
             if self._now - ticked_at >= tick_s:
                 ticked_at = self._now
                 self._apply(events.Tick())
-            if self._commit_and_send() and self._now - swept_at >= sweep_s:
+            if self._commit_and_send() and (self._has_garbage or self._now - swept_at >= sweep_s):
                 swept_at = self._now
                 self._sweep()
         self._workers.shutdown(cancel_futures=True)
@@ -164,7 +165,9 @@ class Daemon:
         self._respond(caller, lambda: then(done.result()))
 
     def _apply(self, event: events.Event) -> None:
-        for action in self._home.handle(event, self._now):
+        actions = self._home.handle(event, self._now)
+        self._has_garbage |= isinstance(event, events.Forgotten)
+        for action in actions:
             match action:
                 case events.Store(record):
                     self._database.store(record)
@@ -199,6 +202,8 @@ class Daemon:
             return
         if self._sweeping and (error := self._sweeping.exception()):
             _log.warning("could not collect old files: %s", error)
+        self._has_garbage = False
+        self._vault.begin_sweep()
         pool = self._home.pool
         manifests: dict[str, list[Blob]] = {}
         for job in pool.jobs.values():

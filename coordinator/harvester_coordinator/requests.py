@@ -75,6 +75,7 @@ class Requests:
             ),
             messages.AskWhy: (_USERS, self._why),
             messages.Cancel: (_USERS, self._cancel),
+            messages.Forget: (_USERS, self._forget),
             messages.Migrate: (_USERS, self._migrate),
             messages.ReadOutput: (_USERS, self._read_output),
             messages.Report: (_AGENTS, self._report),
@@ -129,6 +130,7 @@ class Requests:
         def accept(_: None) -> Reply:
             self._roster.member(member.key)
             self._apply(events.Submitted(member.key, member.name, request.key, request.spec, time.time()))
+            self._vault.note_recorded(member.key, request.spec.inputs)
             job = self._pool.by_key[member.key, request.key]
             return messages.Submitted(job.id, explain.obstacle(self._pool, job))
 
@@ -139,6 +141,10 @@ class Requests:
 
     def _cancel(self, member: Member, request: messages.Cancel) -> Answer:
         self._apply(events.Cancelled(self._job(member, request.job).id))
+        return Done()
+
+    def _forget(self, member: Member, request: messages.Forget) -> Answer:
+        self._apply(events.Forgotten(self._job(member, request.job).id))
         return Done()
 
     def _migrate(self, member: Member, request: messages.Migrate) -> Answer:
@@ -173,6 +179,7 @@ class Requests:
 
         def accept(_: None) -> Reply:
             self._apply(events.Sealed(request.run, request.parcel))
+            self._vault.note_recorded(scope.user, request.parcel.manifest)
             return Done()
 
         scope = self._scope(member, request.run)
@@ -184,7 +191,9 @@ class Requests:
 
     def _put_chunks(self, member: Member, request: messages.PutChunks) -> Answer:
         scope = self._scope(member, request.run)
-        return Deferred(lambda: self._vault.put(scope, request.chunks), lambda _: Done())
+        return Deferred(
+            lambda: self._vault.put(scope, request.chunks, request.upload_bytes), lambda _: Done()
+        )
 
     def _get_chunks(self, member: Member, request: messages.GetChunks) -> Answer:
         scope = self._scope(member, request.run)

@@ -13,11 +13,13 @@ from typing import NamedTuple
 
 from harvester.errors import Cause, Refusal
 from harvester.model import RunKey
+from harvester.units import format_size
 from harvester_checkpoint import manifest
 from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, StoreError, digest_of
 from harvester_checkpoint.store import ChunkStore
 
 _SWEEPS_A_PIN_LASTS = 2
+_RUNNING_JOBS_QUOTAS = 2
 
 
 class Scope(NamedTuple):
@@ -33,12 +35,16 @@ class _Pin:
 
     chunks: set[bytes] = field(default_factory=set)
     idle_sweeps: int = 0
+    unrecorded: int = 0
+    """For a manifest: seals of it that have not yet led to a record."""
 
 
 class Vault:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, quota_bytes: int) -> None:
         folder.mkdir(exist_ok=True)
         self._folder = folder
+        self._quota_bytes = quota_bytes
+        self._used_bytes: dict[str, int] = {}
         self._lock = threading.RLock()
         self._stores: dict[str, ChunkStore] = {}
         self._pins: dict[tuple[str, Hashable], _Pin] = {}
@@ -54,9 +60,25 @@ class Vault:
             self._pin(scope.user, scope.run, present)
         return [digest for digest in digests if digest not in present]
 
-    def put(self, scope: Scope, chunks: list[bytes]) -> None:
+    def put(self, scope: Scope, chunks: list[bytes], upload_bytes: int) -> None:
+        """A running job may go past the quota, so that its work is not lost to it."""
+        size, store = sum(map(len, chunks)), self._store(scope.user)
+        with self._lock:
+            if scope.user not in self._used_bytes:
+                self._used_bytes[scope.user] = store.size()
+            used = self._used_bytes[scope.user]
+            if used + max(size, upload_bytes) > self._quota_bytes * (
+                _RUNNING_JOBS_QUOTAS if scope.run else 1
+            ):
+                raise Refusal(
+                    f"{format_size(max(size, upload_bytes))} more would pass your quota of "
+                    f"{format_size(self._quota_bytes)} at the coordinator, with {format_size(used)} in use; "
+                    "`harvester forget ID` frees a finished job's files",
+                    Cause.DISK,
+                )
+            self._used_bytes[scope.user] += size
         self._pin(scope.user, scope.run, map(digest_of, chunks))
-        self._store(scope.user).put_all(chunks)
+        store.put_all(chunks)
 
     def get(self, scope: Scope, digests: list[bytes]) -> list[bytes]:
         try:
@@ -73,6 +95,8 @@ class Vault:
 
     def seal(self, scope: Scope, blob: Blob) -> None:
         """Makes sure that a manifest is sound, and that all that it names is durably here."""
+        with self._lock:
+            self._pin(scope.user, blob, ()).unrecorded += 1
         self._require(scope, blob, set(blob.chunks))
         try:
             needed = self._reachable(scope.user, blob)
@@ -84,13 +108,23 @@ class Vault:
         with self._lock:
             self._pin(scope.user, scope.run, ()).chunks -= needed
 
-    def sweep(self, manifests: Mapping[str, Iterable[Blob]]) -> None:
-        """Removes every chunk that these manifests, given by user, do not need."""
+    def note_recorded(self, user: str, blob: Blob) -> None:
+        with self._lock:
+            self._pin(user, blob, ()).unrecorded -= 1
+
+    def begin_sweep(self) -> None:
+        """Call it at the moment that the manifests for `sweep` are listed."""
         with self._lock:
             for key, pin in list(self._pins.items()):
                 pin.idle_sweeps += 1
-                if pin.idle_sweeps > _SWEEPS_A_PIN_LASTS:
+                if pin.idle_sweeps > _SWEEPS_A_PIN_LASTS or (
+                    isinstance(key[1], Blob) and pin.unrecorded <= 0
+                ):
                     del self._pins[key]
+
+    def sweep(self, manifests: Mapping[str, Iterable[Blob]]) -> None:
+        """Removes every chunk that these manifests, given by user, do not need."""
+        with self._lock:
             stores = dict(self._stores)
         for user, store in stores.items():
             unneeded = set(store)
@@ -100,6 +134,8 @@ class Vault:
                 except StoreError:
                     continue  # Nothing can be read through a damaged manifest.
             self._remove_unpinned(user, list(unneeded))
+            with self._lock:
+                self._used_bytes.pop(user, None)
 
     def _remove_unpinned(self, user: str, digests: list[bytes]) -> None:
         for start in range(0, len(digests), 256):

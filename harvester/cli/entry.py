@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-from typing import NoReturn
 
 import click
 
@@ -18,7 +17,7 @@ PIPE_CLOSED = 128 + signal.SIGPIPE
 FAILURES = (HarvesterError, StoreError, OSError)
 
 
-def run(command: click.Command, name: str, *, failure_code: int, usage_code: int) -> NoReturn:
+def run(command: click.Command, name: str, *, failure_code: int, usage_code: int) -> int:
     try:
         with command.make_context(name, sys.argv[1:], help_option_names=["-h", "--help"]) as context:
             code = command.invoke(context) or 0
@@ -38,7 +37,7 @@ def run(command: click.Command, name: str, *, failure_code: int, usage_code: int
     except FAILURES as error:
         complain(error)
         code = failure_code
-    sys.exit(code)
+    return code
 
 
 def complain(error: Exception) -> None:

@@ -159,6 +159,13 @@ def migrate(job: str, to: str | None) -> None:
             time.sleep(0.1)
 
 
+@click.command()
+@job_argument
+def forget(job: str) -> None:
+    """Delete a finished job's record, output and files at the coordinator, to free your quota."""
+    ask(messages.Forget(job), messages.Done)
+
+
 def exit_code_of(job: JobView) -> int:
     return entry.OWN_FAILURE if job.exit_code is None else job.exit_code
 

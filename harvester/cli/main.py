@@ -1,5 +1,6 @@
 """`harvester`. Each subcommand is imported only when it is called."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 _BUILT_IN = {
     **dict.fromkeys(("invite", "join", "members", "revoke", "machines", "drain"), "harvester.cli.pool"),
     **dict.fromkeys(
-        ("jobs", "show", "why", "logs", "wait", "fetch", "cancel", "migrate"), "harvester.cli.jobs"
+        ("jobs", "show", "why", "logs", "wait", "fetch", "cancel", "migrate", "forget"), "harvester.cli.jobs"
     ),
 }
 
@@ -49,4 +50,4 @@ def harvester() -> None:
 
 
 def main() -> None:
-    entry.run(harvester, "harvester", failure_code=1, usage_code=2)
+    sys.exit(entry.run(harvester, "harvester", failure_code=1, usage_code=2))

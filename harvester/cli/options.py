@@ -55,6 +55,7 @@ def daemon_options(daemon: str) -> Callable[[_Command], _Command]:
                 f"--{setting.name}",
                 is_flag=is_switch,
                 default=None,
+                multiple=setting.metavar == "LIST",
                 metavar=setting.metavar,
                 help=setting.help + shown_default,
             )(command)

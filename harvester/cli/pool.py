@@ -62,19 +62,21 @@ def machines(as_json: bool) -> None:
     if as_json:
         print_json(views)
         return
-    rows = (
-        (
-            view.name,
-            view.state,
-            view.guests,
-            view.cpus,
-            format_size(view.memory_bytes),
-            view.python,
-            view.reason,
+    rows = []
+    for view in views:
+        hardware = (view.cpus, view.gpus, format_size(view.memory_bytes))
+        rows.append(
+            (
+                view.name,
+                view.state,
+                view.guests,
+                *hardware,
+                view.isolation,
+                ",".join(view.shares) or "-",
+                view.reason,
+            )
         )
-        for view in views
-    )
-    print_table(("name", "state", "guests", "cpus", "memory", "python", "reason"), rows)
+    print_table(("name", "state", "guests", "cpus", "gpus", "memory", "isolation", "shares", "reason"), rows)
 
 
 @click.command()

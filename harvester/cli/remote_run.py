@@ -20,14 +20,16 @@ from harvester.cli import entry
 from harvester.cli.jobs import exit_code_of
 from harvester.cli.options import DURATION, SIZE, TEXT, Parsed, check_text
 from harvester.client.calling import connect
+from harvester.client.compiled import platform_of
 from harvester.client.delivery import bring_back
 from harvester.client.following import Narrator, follow
+from harvester.client.needs import project_of
 from harvester.client.printing import OutputPrinter
 from harvester.client.submission import submit
 from harvester.client.survey import Survey
 from harvester.errors import HarvesterError
 from harvester.member import HOW_TO_GET_A_POOL, MemberFolder
-from harvester.model import SENTENCE_LENGTH_MAX, JobSpec, Saving, check_command
+from harvester.model import SENTENCE_LENGTH_MAX, Environment, JobSpec, Saving, check_command, is_python
 from harvester.terminal import notice, print_line
 from harvester.text import check_name, clip
 from harvester.wire import Endpoint
@@ -72,6 +74,7 @@ def _signal_name(text: str) -> str:
 @click.option("--name", type=TEXT, help="What listings call the job. Default: its command.")
 @click.option("--on", type=Parsed("name", _machine), help="The machine to run on. Default: '*', any.")
 @click.option("--cpus", type=click.IntRange(1, 1_000_000), metavar="N", help="Cpus to set aside for it.")
+@click.option("--gpus", type=click.IntRange(0, 1000), metavar="N", help="GPUs to set aside for it.")
 @click.option("--memory", "memory_bytes", type=SIZE, help="Memory to set aside for it, and its limit.")
 @click.option("--time", "time_s", type=DURATION, help="A limit on its running time, over all moves.")
 @click.option("--require", type=Parsed("expr", _requirement), help='Such as "memory >= 16G and dedicated".')
@@ -86,7 +89,7 @@ def _signal_name(text: str) -> str:
     "--env", type=Parsed("key[=value]", _variable), multiple=True, help="Pass a variable on, or set one."
 )
 @click.option(
-    "--python", type=Parsed("path", _interpreter), help="An interpreter there. Default: the agent's."
+    "--python", type=Parsed("path", _interpreter), help="Use this interpreter there, and install nothing."
 )
 @click.option(
     "--checkpoint", type=click.Choice([way.value for way in Saving]), default="auto", help="How it is saved."
@@ -96,6 +99,7 @@ def _signal_name(text: str) -> str:
 )
 @click.option("--checkpoint-signal", type=Parsed("name", _signal_name), help="For `files`. Default: SIGTERM.")
 @click.option("--migrate", type=click.Choice(["auto", "disk"]), expose_value=False, help="How it travels.")
+@click.option("--network", is_flag=True, help="Let it reach the network, on a machine that allows that.")
 @click.option("--stay", is_flag=True, help="If it cannot be saved, wait frozen for the owner to leave.")
 @click.argument("command", nargs=-1, required=True, type=TEXT, metavar="SCRIPT.py|COMMAND [ARGS]...")
 @click.version_option(__version__)
@@ -121,13 +125,19 @@ def remote_run(
     if detach and not folder.has_joined:
         raise HarvesterError(f"-d needs a pool that outlives this command; {HOW_TO_GET_A_POOL}")
     check_command(command, dict(env))
-    survey = Survey(Path.cwd(), folder.path, command, inputs)
+    survey = Survey(Path.cwd(), folder, command, inputs)
+    environment = None if wishes["python"] else _find_environment(survey, folder)
     spec = JobSpec(
         command=survey.command,
         inputs=Blob(0, ()),
         name=clip(name or shlex.join(command), SENTENCE_LENGTH_MAX),
         env=dict(env),
         saving=Saving(checkpoint),
+        environment=environment,
+        folder=folder_name
+        if (folder_name := str(survey.root)).isprintable() and len(folder_name) < SENTENCE_LENGTH_MAX
+        else "",
+        platform=platform_of(survey.program, (*survey.found.values(), *survey.packages.values())),
         **{key: value for key, value in wishes.items() if value is not None},
     )
     if stdin is None and _has_piped_input():
@@ -143,6 +153,15 @@ def remote_run(
     return 0
 
 
+def _find_environment(survey: Survey, folder: MemberFolder) -> Environment | None:
+    project = project_of(survey.root)
+    if not (project or is_python(survey.command)):
+        return None
+    from harvester.client.needs import finding
+
+    return finding.find(survey, project or survey.root, folder.make("packages"))
+
+
 def _run_attached(folder: MemberFolder, spec: JobSpec, survey: Survey, stdin: IO[bytes] | None) -> int:
     with ExitStack() as stack:
         private = None
@@ -150,20 +169,18 @@ def _run_attached(folder: MemberFolder, spec: JobSpec, survey: Survey, stdin: IO
             from harvester.client.private_pool import PrivatePool
 
             notice(f"no pool is joined, so this runs here, in a private pool; for more, {HOW_TO_GET_A_POOL}")
-            private = stack.enter_context(PrivatePool())
+            private = stack.enter_context(PrivatePool(folder.make("cache")))
             folder = private.folder
         endpoint = folder.membership().endpoint
         channel = stack.enter_context(connect(endpoint, persistent=private is None))
         brake = _Brake(endpoint)
         submitted = submit(channel, spec, survey, stdin, before_submitting=brake.listen)
-        if private and submitted.obstacle:
-            raise HarvesterError(f"this machine cannot run the job: {submitted.obstacle}")
         brake.attach(submitted.job)
         _on_hangup(brake.pull if private else partial(_leave_running, submitted.job))
         narrator, printer = Narrator(from_start=True), OutputPrinter(channel)
         for progress in follow(channel, submitted.job):
             if private:
-                private.check()
+                private.check(progress)
             _relay(progress, narrator, printer, brake)
         _bring_back(channel, progress, survey.root, folder)
         return brake.exit_code or exit_code_of(progress.job)
@@ -242,4 +259,5 @@ class _Brake:
 
 
 def main() -> None:
-    entry.run(remote_run, "remote-run", failure_code=entry.OWN_FAILURE, usage_code=entry.OWN_FAILURE)
+    code = entry.run(remote_run, "remote-run", failure_code=entry.OWN_FAILURE, usage_code=entry.OWN_FAILURE)
+    os._exit(code)  # Nothing is buffered or left open, and taking the interpreter down in order is slow.

@@ -13,7 +13,7 @@ from typing import Self
 from harvester.client.calling import connect
 from harvester.errors import HarvesterError
 from harvester.member import MemberFolder
-from harvester.messages import ListMachines, Machines
+from harvester.messages import AskWhy, ListMachines, Machines, Progress, Why
 from harvester.service import LIFELINE
 from harvester_checkpoint import disk
 
@@ -22,7 +22,9 @@ _STOP_S = 10.0
 
 
 class PrivatePool:
-    def __init__(self) -> None:
+    def __init__(self, cache: Path) -> None:
+        """`cache` keeps environments from one private pool to the next."""
+        self._cache = cache
         self.folder = MemberFolder(Path(tempfile.mkdtemp(prefix="harvester-pool-")))
         self._daemons: dict[str, subprocess.Popen[bytes]] = {}
         self._cleanup = ExitStack()
@@ -34,7 +36,8 @@ class PrivatePool:
             self._await(
                 lambda: self.folder.has_joined and self.folder.membership().endpoint.address.port != 0
             )
-            self._start("agent", "--dedicated", "--save-after", "0", "--save-limit", "0")
+            hasty = ("--save-after", "0", "--save-limit", "0")
+            self._start("agent", "--dedicated", "--allow-network", "--cache-folder", str(self._cache), *hasty)
             with connect(self.folder.membership().endpoint) as channel:
                 self._await(lambda: bool(channel.call(ListMachines(), Machines).machines))
             self._cleanup = on_failure.pop_all()
@@ -43,7 +46,16 @@ class PrivatePool:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def check(self) -> None:
+    def check(self, progress: Progress) -> None:
+        """With one machine, a job that waits would wait for ever."""
+        self._check_daemons()
+        if progress.awaits_machine:
+            with connect(self.folder.membership().endpoint) as channel:
+                refusals = channel.call(AskWhy(progress.job.id), Why).why.machines
+            if reason := "".join(refusals.values()):
+                raise HarvesterError(f"this machine cannot run the job: {reason}")
+
+    def _check_daemons(self) -> None:
         for name, daemon in self._daemons.items():
             if daemon.poll() is not None:
                 last_words = (self.folder.path / f"{name}.log").read_text(errors="replace").splitlines()[-1:]
@@ -65,7 +77,7 @@ class PrivatePool:
     def _await(self, is_ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_S
         while not is_ready():
-            self.check()
+            self._check_daemons()
             if time.monotonic() > deadline:
                 raise HarvesterError(f"the private pool did not start within {_START_S:g}s")
             time.sleep(0.01)

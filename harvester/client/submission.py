@@ -15,9 +15,10 @@ from harvester.model import JobSpec
 from harvester.terminal import progress_bar
 from harvester.transfer import OnProgress, Transfer, lengths
 from harvester.units import format_size
-from harvester_checkpoint import manifest, trees
-from harvester_checkpoint.blobs import Blob, digest_of, split
+from harvester_checkpoint import manifest
+from harvester_checkpoint.blobs import Blob, KeepChunk, digest_of, split
 from harvester_checkpoint.manifest import Entry, File, Link, Manifest
+from harvester_checkpoint.trees import Found
 
 STDIN_BYTES_MAX = 256 << 20
 _TRIES = 3
@@ -54,19 +55,19 @@ class _Cargo:
     def __init__(self, survey: Survey, stdin: IO[bytes] | None, on_progress: OnProgress) -> None:
         self._in_memory: dict[bytes, bytes] = {}
         self._on_disk: dict[bytes, tuple[str, int, int]] = {}
-        total, done = sum(found.status.st_size for found in survey.found.values()), 0
+        self._survey = survey
+        everything = (*survey.found.values(), *survey.packages.values())
+        total, done = sum(found.status.st_size for found in everything if not survey.hashes.knows(found)), 0
 
         def hash_chunk(data: bytes) -> bytes:
             nonlocal done
             on_progress(done := done + len(data), total)
             return digest_of(data)
 
-        entries = []
-        for found in survey.found.values():
-            entries.append(entry := _rooted(trees.describe(found, hash_chunk), survey.root))
-            if isinstance(entry, File):
-                self._on_disk |= {digest: (found.source, at, size) for digest, at, size in entry.blob.spans()}
-        listed = Manifest(tuple(entries), stdin=self._take_in(stdin) if stdin else None)
+        entries = tuple(self._describe(found, hash_chunk) for found in survey.found.values())
+        packages = tuple(self._describe(found, hash_chunk) for found in survey.packages.values())
+        survey.hashes.save()
+        listed = Manifest(entries, stdin=self._take_in(stdin) if stdin else None, packages=packages)
         self.manifest = manifest.dump(listed, self._keep)
         self.chunks = lengths(self.manifest) | listed.chunks()
 
@@ -78,10 +79,17 @@ class _Cargo:
             file.seek(offset)
             data = file.read(length)
         if digest_of(data) != digest:
+            self._survey.hashes.forget()
             raise HarvesterError(
                 f"{source} changed while it was being sent; try again once nothing writes to it"
             )
         return data
+
+    def _describe(self, found: Found, keep: KeepChunk) -> Entry:
+        entry = self._survey.hashes.describe(found, keep)
+        for digest, offset, length in entry.blob.spans() if isinstance(entry, File) else ():
+            self._on_disk[digest] = found.source, offset, length
+        return _rooted(entry, self._survey.root)
 
     def _keep(self, data: bytes) -> bytes:
         self._in_memory[digest := digest_of(data)] = data

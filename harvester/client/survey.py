@@ -1,13 +1,17 @@
 """Decides which files travel with a job, before any of them is read."""
 
 import os
+import re
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from harvester.client import exclusions
+from harvester.client.hashes import KnownHashes
 from harvester.errors import HarvesterError
+from harvester.member import MemberFolder
 from harvester.terminal import notice
 from harvester.text import some_of
 from harvester.units import format_size
@@ -23,14 +27,19 @@ _CURE = f"list what the job does not need in {exclusions.IGNORE_FILE}, and name 
 
 class Survey:
     def __init__(
-        self, root: Path, member_folder: Path, command: Sequence[str], inputs: Sequence[str]
+        self, root: Path, member: MemberFolder, command: Sequence[str], inputs: Sequence[str]
     ) -> None:
         self.root = root
         self.found: dict[str, Found] = {}
         """By path in the job's folder, each after its parent."""
-        self._member_folder = os.path.realpath(member_folder)
+        self.packages: dict[str, Found] = {}
+        self.hashes = KnownHashes(member, root)
+        self._member_folder = os.path.realpath(member.path)
         self._secrets: list[str] = []
         self._unreadable: list[str] = []
+        self.interpreter = _interpreter_named_by(command[0])
+        """The submitter's, if the command names a particular one. The job gets its like."""
+        command = ("python", *command[1:]) if self.interpreter else command
         runs_a_script = command[0] in ("python", "python3") and command[1:] and command[1].endswith(".py")
         program, *arguments = command[1:] if runs_a_script else command
         if program.endswith(".py") and not os.path.isfile(program):
@@ -39,6 +48,8 @@ class Survey:
         for path in inputs:
             self._add_named(path, "--input")
         self.command = (self._add_program(program), *arguments)
+        self.program = self.found.get(os.path.normpath(self.command[0]))
+        self._check_program()
         self._report()
         if outside := [word for word in arguments if word.rpartition("=")[2].startswith("../")]:
             notice(f"the job sees only its own folder, so it can neither read nor return {some_of(outside)}")
@@ -104,6 +115,19 @@ class Survey:
             return program
         return place if place.endswith(".py") and not place.startswith("-") else f"./{place}"
 
+    def _check_program(self) -> None:
+        word = self.command[0]
+        if self.program is None or not self.program.is_file or word.endswith(".py"):
+            return
+        if "/" not in word and not shutil.which(word):
+            raise HarvesterError(f"{word} is in this folder, so write it as ./{word}")
+        with open(self.program.source, "rb") as file:
+            first_line = file.readline(300)
+        if "/" in word and first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
+            raise HarvesterError(
+                f"{word} has Windows line endings, so Linux cannot start it; save it with LF"
+            )
+
     def _place_of(self, path: str) -> str:
         """What is outside the folder lands at its top."""
         whole = Path(os.path.abspath(path))
@@ -135,3 +159,8 @@ class Survey:
             link.path for link in links if not Path(os.path.realpath(link.source)).is_relative_to(self.root)
         ]:
             notice(f"links that lead out of this folder: {some_of(strays)}; --input sends what is behind one")
+
+
+def _interpreter_named_by(word: str) -> str | None:
+    is_particular = re.fullmatch(r".*/python[\d.]*|python3\.\d+", word)
+    return shutil.which(word) if is_particular else None

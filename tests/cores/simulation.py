@@ -22,7 +22,15 @@ from harvester_coordinator.core.home import Home
 from harvester_coordinator.core.records import Job, Task
 
 HOME = "0123456789abcdef"
-RULES = Rules(idle_after_s=4, max_load=1, save_after_s=1, save_limit_s=3, grace_s=6)
+RULES = Rules(
+    idle_after_s=4,
+    max_load=1,
+    save_after_s=1,
+    save_limit_s=3,
+    grace_s=6,
+    processes_max=10,
+    disk_bytes_max=1 << 30,
+)
 LOST_AFTER_S = 8
 STEP_S = 0.25
 NOTHING = Blob(0, ())

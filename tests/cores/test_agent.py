@@ -26,9 +26,8 @@ def hosting(*keys, savable=True, **spec):
 
 def offer(agent, key, now, **spec):
     assignment = Assignment(key, JobSpec(("job",), NOTHING, **spec), "ada")
-    return Fetch(assignment) in agent.handle(
-        events.Ordered(HOME, Orders(BOOT, 0, 1, start=(assignment,))), now
-    )
+    actions = agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1, start=(assignment,))), now)
+    return any(isinstance(action, Fetch) for action in actions)
 
 
 def touch(agent, now):
@@ -102,3 +101,29 @@ def test_a_spike_of_load_is_not_the_owner_and_a_steady_one_is():
     assert agent.handle(events.Sampled(foreign_cores=2), 1) == []
     actions = [agent.handle(events.Sampled(foreign_cores=2), second) for second in range(2, 6)]
     assert [Freeze(ONE)] in actions
+
+
+def test_gpus_are_dealt_out_and_one_that_the_owner_uses_is_not_lent():
+    agent = Agent(MachineInfo("desk", 4, 1 << 30, "linux", "x86_64", "3.11", gpus=3), RULES, [HOME], BOOT, 0)
+    agent.handle(events.Sampled(owners_gpus=frozenset({1})), 0)
+    for key, dealt in ((ONE, (0,)), (TWO, (2,)), (RunKey(HOME, "cccccccc", 0, 1), ())):
+        assert offer(agent, key, 0, gpus=1) is bool(dealt) and agent.runs[key].gpus == dealt
+    for key in (ONE, TWO):
+        agent.handle(events.Fetched(key), 0)
+    assert agent.handle(events.Sampled(owners_gpus=frozenset({2})), 1) == [Kill(TWO, Ending(EndedBy.OWNER))]
+
+
+def test_a_job_that_is_being_made_ready_is_frozen_and_leaves_only_if_the_owner_stays():
+    agent = hosting()
+    offer(agent, ONE, 0)
+    assert touch(agent, 1) == [Freeze(ONE)]
+    assert agent.handle(events.Fetched(ONE), 1.1) == []
+    assert touch(agent, 3) == [Kill(ONE, Ending(EndedBy.WITHDRAWN))]
+
+
+def test_when_memory_runs_short_on_an_idle_desktop_only_the_greediest_goes():
+    agent = hosting(ONE, TWO)
+    sample = events.Sampled(memory_is_short=True, usage={ONE: events.Usage(100), TWO: events.Usage(900)})
+    assert [action.key for action in agent.handle(sample, 1)] == [TWO]
+    assert agent.handle(sample, 1.25) == []
+    assert not offer(agent, RunKey(HOME, "cccccccc", 0, 1), 1.5)

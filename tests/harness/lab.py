@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -27,7 +28,7 @@ from harvester_agent.guests import workspace
 from harvester_checkpoint import disk
 
 BIN = Path(sys.executable).parent
-_NOT_INHERITED = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_SESSION_TYPE", "PYTHONPATH")
+_NOT_INHERITED = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_SESSION_TYPE", "PYTHONPATH", "VIRTUAL_ENV")
 
 
 def with_own_disk(folder, size="64m"):
@@ -136,6 +137,14 @@ class Lab:
         self.cleanup = contextlib.ExitStack()
         self.admin = Member(self, "admin")
         self.agents = {}
+        self.env = {
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+            # Nothing may be fetched from outside. Port 9 on loopback refuses at once.
+            "UV_DEFAULT_INDEX": "http://127.0.0.1:9",
+            "UV_PYTHON_INSTALL_MIRROR": "http://127.0.0.1:9",
+            "UV_HTTP_RETRIES": "0",
+            "UV_CACHE_DIR": str(root / "uv"),
+        }
         self._numbers = itertools.count()
         self._commands = []
 
@@ -143,7 +152,7 @@ class Lab:
         inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         stem = self.root / "logs" / f"{next(self._numbers):03}-{label}"
         # The agent hands LANGUAGE on to its guests, so it marks every process of this lab.
-        environment = inherited | {"LANGUAGE": str(self.root)} | (env or {})
+        environment = inherited | {"LANGUAGE": str(self.root)} | self.env | (env or {})
         self._commands.append(command := Command(list(map(str, argv)), stem, env=environment, **options))
         return command
 
@@ -175,7 +184,7 @@ class Lab:
 
     def enrol(self, name, role=Role.USER):
         member = Member(self, name)
-        enrolment.join(member.folder, enrolment.invite(self.admin.folder.membership(), role, name, 600))
+        enrolment.join(member.folder, enrolment.invite(self.admin.folder.membership(), Role(role), name, 600))
         return member
 
     def run_agent(self, agent, *flags, state="available", program=(BIN / "harvester",)):
@@ -217,8 +226,15 @@ class Lab:
 
         return until(look, f"job {job} to be {' or '.join(states)}")
 
-    def await_output(self, job, text):
-        until(lambda: text in self.admin.do("logs", job), f"job {job} to print {text!r}")
+    def await_output(self, job, text, **patience):
+        """Polling with commands would starve the guests, which run at idle priority."""
+        logs = self.admin.harvester("logs", "-f", job)
+        until(lambda: text in logs.out, f"job {job} to print {text!r}", **patience)
+        logs.stop(signal.SIGKILL)
+
+    def await_refusal(self, job, machine, text):
+        ask = messages.AskWhy(job)
+        until(lambda: text in self.admin.ask(ask, messages.Why).why.machines.get(machine, ""), text)
 
     def await_checkpoints(self, job, count=1):
         until(lambda: (tried := self.job(job).attempts) and tried[-1].checkpoints >= count, "a checkpoint")
@@ -236,8 +252,20 @@ class Lab:
 
     def open_gate(self, agent):
         """Lets a job from `programs` go on."""
-        temporary = until(agent.guests, "a guest")[0].info["environ"]["TMPDIR"]
-        Path(f"/proc/{agent.daemon.process.pid}/root{temporary}/go").touch()
+        guest = until(agent.guests, "a guest")[0]
+        Path(f"/proc/{guest.pid}/root{guest.info['environ']['TMPDIR']}/go").touch()
+
+    def without_programs(self, name):
+        """A `harvester` on whose PATH this program is missing."""
+        (folder := self.root / f"without-{name}").mkdir(exist_ok=True)
+        for other in {"bwrap", "slirp4netns", "sh", "chmod", "rm"} - {name} - set(os.listdir(folder)):
+            (folder / other).symlink_to(shutil.which(other))
+        return ("env", f"PATH={folder}", BIN / "harvester")
+
+    def shared_folder(self):
+        """One that agents started with `--share FOLDER:rw` let guests write to."""
+        (folder := self.root / "shared").mkdir(exist_ok=True)
+        return folder
 
     def transcript(self):
         logs = sorted((self.root / "logs").glob("*.err"))

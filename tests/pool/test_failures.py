@@ -274,9 +274,10 @@ def test_large_inputs_to_slow_agents_neither_swell_the_coordinator_nor_delay_an_
 def test_many_tiny_jobs_with_a_slow_reader_each_start_once(bare_lab, count):
     lab = bare_lab
     lab.coordinator("--lost-after", "20s")
-    behind_relay(lab, "slow", "--cpus", "2", bytes_per_s=100_000)
-    lab.server("quick", "--cpus", "2")
-    starts = lab.root / "starts"
+    starts = lab.shared_folder() / "starts"
+    flags = ("--cpus", "2", "--share", f"{starts.parent}:rw")
+    behind_relay(lab, "slow", *flags, bytes_per_s=100_000)
+    lab.server("quick", *flags)
     with connect(lab.admin.folder.membership().endpoint) as channel:
         spec = JobSpec(("sh", "-c", f"echo $HARVESTER_JOB >> {starts}"), empty_folder(lab, channel))
         requests = (messages.Submit(os.urandom(16).hex(), spec) for _ in range(count))

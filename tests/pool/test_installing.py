@@ -39,7 +39,9 @@ def test_an_installed_copy_runs_a_job(bare_lab, source):
     shutil.rmtree(copy)
     shutil.copy(CHECKOUT / "examples/primes.py", bare_lab.project)
 
-    run = bare_lab.admin.start(venv / "bin/remote-run", "primes.py", "1000000")
+    run = bare_lab.admin.start(
+        venv / "bin/remote-run", "primes.py", "1000000", env={"VIRTUAL_ENV": str(venv)}
+    )
 
     assert run.finish().out.split() == ["78,498", "primes", "below", "1,000,000"]
     assert bare_lab.read("primes.csv") == "below,primes\n1000000,78498\n"

@@ -351,13 +351,14 @@ def test_a_checkpoint_waits_for_its_own_python_version(lab):
     first.do("pause")
     lab.await_job(job, "queued")
     claims_another_version = (
-        "from harvester_agent.guests import interpreter\n"
-        "interpreter.OWN_PYTHON = '3.99'\n"
+        "from harvester_agent.environments import pythons\n"
+        "pythons.OWN = pythons.OWN._replace(version='3.99')\n"
+        "pythons._candidates = lambda *_: ()\n"
         "import harvester.__main__"
     )
     lab.server("newer", program=(sys.executable, "-c", claims_another_version))
 
-    assert "and this has 3.99" in lab.admin.json("why", job)["machines"]["newer"]
+    lab.await_refusal(job, "newer", "has no Python 3.")
     lab.server("same")
     assert programs.outcome(lab, job) == programs.undisturbed(lab, programs.SAVABLE)
     assert [machine for machine, _ in lab.route(job)] == ["first", "same"]

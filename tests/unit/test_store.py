@@ -110,3 +110,14 @@ def test_a_list_of_files_that_cannot_be_read_says_why(tmp_path, data, told):
     store = ChunkStore(tmp_path)
     with pytest.raises(StoreError, match=told):
         manifest.load(blobs.split_bytes(data, store.put), store.get)
+
+
+def test_a_folder_that_is_swapped_for_a_link_is_not_read_through():
+    with scratch() as (root, _):
+        build(root / "from", {"a": {"file": b"own"}})
+        walk = trees.walk(root / "from")
+        next(walk)
+        (root / "from/a").rename(root / "from/b")
+        (root / "from/a").symlink_to("../outside")
+        with pytest.raises(OSError, match=r"replaced|symbolic"):
+            list(walk)

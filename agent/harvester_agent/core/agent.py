@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from harvester.messages import Assignment, Orders, Report
 from harvester.model import SENTENCE_LENGTH_MAX, Availability, EndedBy, Ending, MachineInfo, RunKey
 from harvester.text import clip
-from harvester_agent.core import events
+from harvester_agent.core import events, limits
 from harvester_agent.core.contact import Contact
 from harvester_agent.core.desk import Desk, Rules
 from harvester_agent.core.events import Action, Discard, Event, Fetch, Send
@@ -26,6 +26,7 @@ class Agent:
         self.machine = machine
         self.runs: dict[RunKey, Run] = {}
         self._boot = boot
+        self._rules = rules
         self._now = now
         self._desk = Desk(rules, machine.dedicated)
         self._steering = Steering(rules, self._desk)
@@ -84,10 +85,8 @@ class Agent:
                 return self.runs[key].note(event)
             case events.Input() | events.Paused() | events.Resumed():
                 self._desk.note(event, self._now)
-            case events.Sampled(guest_memory_bytes=memory):
-                self._desk.note(event, self._now)
-                for run in self.runs.values():
-                    run.peak_memory_bytes = max(run.peak_memory_bytes, memory.get(run.key, 0))
+            case events.Sampled():
+                self._absorb(event)
             case events.Ordered(home, orders) if orders.boot == self._boot:
                 return self._obey(home, orders) if self._contacts[home].accept(orders) else []
             case events.Connected(home):
@@ -107,6 +106,13 @@ class Agent:
                 for run in self.runs.values():
                     run.ask_to_leave(EndedBy.SHUTDOWN, self._now)
         return []
+
+    def _absorb(self, sample: events.Sampled) -> None:
+        self._desk.note(sample, self._now)
+        limits.enforce(sample, self.runs.values(), self.machine, self._rules)
+        for run in self.runs.values():
+            if sample.owners_gpus.intersection(run.gpus):
+                run.ask_to_leave(EndedBy.OWNER, self._now)
 
     def _obey(self, home: str, orders: Orders) -> list[Action]:
         actions: list[Action] = []
@@ -135,10 +141,13 @@ class Agent:
         """Coordinators only propose."""
         cpus, memory_bytes = self._free()
         spec = assignment.spec
-        is_welcome = self.availability()[0] is Availability.AVAILABLE
+        gpus = self._free_gpus()[: spec.gpus]
+        is_welcome = self.availability()[0] is Availability.AVAILABLE and not self._desk.shortage
+        fits = spec.cpus <= cpus and spec.memory_bytes <= memory_bytes and len(gpus) == spec.gpus
         run = self.runs[assignment.key] = Run.assigned(assignment)
-        if is_welcome and spec.cpus <= cpus and spec.memory_bytes <= memory_bytes:
-            return [Fetch(assignment)]
+        if is_welcome and fits and (self.machine.network or not spec.network):
+            run.gpus = gpus
+            return [Fetch(assignment, gpus)]
         run.phase, run.ending = Phase.ENDED, Ending(EndedBy.WITHDRAWN)
         return []
 
@@ -152,6 +161,12 @@ class Agent:
             self.machine.memory_bytes - sum(spec.memory_bytes for spec in specs),
         )
 
+    def _free_gpus(self) -> tuple[int, ...]:
+        taken = self._desk.sample.owners_gpus.union(*(run.gpus for run in self._occupants()))
+        return tuple(index for index in range(self.machine.gpus) if index not in taken)
+
     def _report(self, home: str) -> Report:
         runs = tuple(run.report() for key, run in self.runs.items() if key.home == home)
-        return Report(self._boot, 0, self.machine, *self.availability(), *self._free(), runs)
+        room = (*self._free(), runs, len(self._free_gpus()), self._desk.shortage)
+        state, reason = self.availability()
+        return Report(self._boot, 0, self.machine, state, reason, *room)

@@ -18,12 +18,16 @@ class Rules(Struct, frozen=True):
     save_after_s: float
     save_limit_s: float
     grace_s: float
+    processes_max: int
+    disk_bytes_max: int
+    barred: str = ""
+    """Why this machine does not lend at all."""
 
 
 class Desk:
     def __init__(self, rules: Rules, dedicated: bool) -> None:
         self.last_input_at = -math.inf
-        self.memory_is_short = False
+        self.sample = events.Sampled()
         self._rules = rules
         self._dedicated = dedicated
         self._input_kind = ""
@@ -42,7 +46,7 @@ class Desk:
             case events.Resumed():
                 self._pause = None
             case events.Sampled():
-                self._sensors, self.memory_is_short = event.sensors, event.memory_is_short
+                self._sensors, self.sample = event.sensors, event
                 elapsed_s = 0 if self._sampled_at is None else now - self._sampled_at
                 self._load += (event.foreign_cores - self._load) * -math.expm1(-elapsed_s / _LOAD_SMOOTHING_S)
                 self._sampled_at = now
@@ -50,6 +54,8 @@ class Desk:
                     self._last_busy_at = now
 
     def availability(self, now: float) -> tuple[Availability, str]:
+        if self._rules.barred:
+            return Availability.PAUSED, self._rules.barred
         if self._pause and now < self._pause.until:
             return Availability.PAUSED, self._pause.reason
         if self._dedicated:
@@ -57,6 +63,12 @@ class Desk:
         if reason := self._blindness() or self._activity(now):
             return Availability.OWNER, reason
         return Availability.AVAILABLE, "idle"
+
+    @property
+    def shortage(self) -> str:
+        """Why it takes no more guests, though those that it has may stay."""
+        lacking = "memory" if self.sample.memory_is_short else "disk" if self.sample.disk_is_short else ""
+        return lacking and f"its {lacking} is down to the owner's reserve"
 
     def deadlines(self) -> list[float]:
         idle_at = max(self.last_input_at, self._last_busy_at) + self._rules.idle_after_s

@@ -29,12 +29,20 @@ class Input(Struct, frozen=True):
     kind: str
 
 
+class Usage(Struct, frozen=True):
+    memory_bytes: int = 0
+    processes: int = 0
+    disk_bytes: int = 0
+
+
 class Sampled(Struct, frozen=True):
     sensors: tuple[SensorHealth, ...] = ()
     foreign_cores: float = 0.0
     """Load that is neither the agent's nor its guests'."""
     memory_is_short: bool = False
-    guest_memory_bytes: dict[RunKey, int] = {}
+    disk_is_short: bool = False
+    owners_gpus: frozenset[int] = frozenset()
+    usage: dict[RunKey, Usage] = {}
 
 
 class Paused(Struct, frozen=True):
@@ -134,6 +142,7 @@ class Send(Struct, frozen=True):
 
 class Fetch(Struct, frozen=True):
     assignment: Assignment
+    gpus: tuple[int, ...] = ()
 
 
 class RunAction(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """One attempt as its agent sees it, and what the attempt's own events mean for it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from msgspec.structs import replace
@@ -36,7 +36,11 @@ class Run:
     lossless: bool = False
     """It has done no work since its last checkpoint."""
     ran_s: float = 0.0
-    peak_memory_bytes: int = 0
+    is_held: bool = False
+    """Frozen while it is still being made ready."""
+    gpus: tuple[int, ...] = ()
+    usage: events.Usage = field(default_factory=events.Usage)
+    breach: Ending | None = None
 
     savable: bool = False
     save_asked: bool = False
@@ -103,7 +107,7 @@ class Run:
         return State.MOVING if is_leaving else State.RUNNING
 
     def ask_to_leave(self, cause: EndedBy | None, now: float) -> None:
-        if cause is not self.leave:
+        if cause is not self.leave and self.leave is not EndedBy.OWNER:
             self.leave, self.leave_asked_at = cause, now
             self.save_failed = self.save_failed and cause is None
 
@@ -152,7 +156,7 @@ class Run:
             savable=self.savable,
             failed_saves=self.failed_saves,
             why_unsaved=self.why_unsaved,
-            parked=self.lossless and self.state in (State.SUSPENDED, State.MOVING),
+            parked=self.is_held or (self.lossless and self.state in (State.SUSPENDED, State.MOVING)),
             checkpoint=self.parcel if self.shipped and not (self.ending and self.ending.result) else None,
             ending=ending,
         )

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection
 
 from harvester.model import Availability, EndedBy, Ending
-from harvester.units import format_duration, format_size
+from harvester.units import format_duration
 from harvester_agent.core.desk import Desk, Rules
 from harvester_agent.core.events import Action, AskToSave, Freeze, Kill, Proceed, Thaw
 from harvester_agent.core.run import Phase, Run
@@ -63,52 +63,61 @@ class Steering:
 
     def _must_freeze(self, run: Run, now: float) -> bool:
         turn_is_over = run.phase is Phase.THAWED and (not run.save_asked or now >= self._turn_ends_at)
-        return self._owner_is_here and (run.phase is Phase.RUNNING or turn_is_over)
+        is_preparing = run.phase is Phase.FETCHING and not run.is_held
+        return self._owner_is_here and (run.phase is Phase.RUNNING or turn_is_over or is_preparing)
 
     def _freeze(self, run: Run, now: float) -> Freeze:
-        if run.phase is Phase.RUNNING:
+        if run.phase is not Phase.THAWED:
             run.frozen_at, run.turns, run.save_failed = now, 0, False
-        run.phase = Phase.FROZEN
+        if run.phase is Phase.FETCHING:
+            run.is_held = True
+        else:
+            run.phase = Phase.FROZEN
         return Freeze(run.key)
 
     def _verdict(self, run: Run, now: float) -> Ending | None:
         """Why the run must end now, if it must."""
         spec = run.spec
         if run.phase is Phase.FETCHING:
-            return Ending(EndedBy.WITHDRAWN) if self._owner_is_here or run.leave or run.cancelled else None
+            return self._verdict_before_start(run, now)
         if run.cancelled:
             return Ending(EndedBy.CANCEL)
         if spec.time_s and run.ran_s >= spec.time_s:
             return Ending(EndedBy.TIME, detail=f"ran for its whole --time of {format_duration(spec.time_s)}")
-        if 0 < spec.memory_bytes < run.peak_memory_bytes:
-            asked, peak = format_size(spec.memory_bytes), format_size(run.peak_memory_bytes)
-            return Ending(
-                EndedBy.MEMORY, detail=f"asked for {asked} of memory and used {peak}; raise --memory"
-            )
+        if run.breach:
+            return run.breach
         is_safe = run.lossless and (run.parcel is None or run.leave is EndedBy.SHUTDOWN)
         if run.leave and (is_safe or now >= self._must_leave_at(run)):
             only_moving = run.leave is EndedBy.MIGRATE and self._owner_is_here
             return Ending(EndedBy.OWNER if only_moving else run.leave)
         return self._eviction(run, now) if self._owner_is_here else None
 
+    def _verdict_before_start(self, run: Run, now: float) -> Ending | None:
+        if run.breach and run.breach.by is not EndedBy.OWNER:
+            by = EndedBy.FAULT if run.breach.by is EndedBy.FAULT else EndedBy.ENVIRONMENT
+            return Ending(by, detail=f"while it was made ready: {run.breach.detail or 'out of memory'}")
+        is_evicted = self._owner_is_here and self._eviction(run, now)
+        return Ending(EndedBy.WITHDRAWN) if is_evicted or run.breach or run.leave or run.cancelled else None
+
     def _eviction(self, run: Run, now: float) -> Ending | None:
-        if self._desk.memory_is_short:
+        if self._desk.sample.memory_is_short:
             return Ending(EndedBy.OWNER, detail="its owner is short of memory")
         rules = self._rules
         owner_stays = self._availability is Availability.PAUSED or (
             self._desk.last_input_at > run.frozen_at + max(rules.save_after_s, _ONE_TOUCH_S)
         )
-        if run.lossless and owner_stays and now >= run.frozen_at + rules.save_after_s:
+        loses_nothing = run.lossless or run.is_held
+        if loses_nothing and owner_stays and now >= run.frozen_at + rules.save_after_s:
             return Ending(EndedBy.OWNER)
         may_yet_be_saved = run.phase is Phase.THAWED or self._wants_turn(run)
-        waits_on = may_yet_be_saved or (run.spec.stay and not run.lossless)
+        waits_on = may_yet_be_saved or (run.spec.stay and not loses_nothing)
         return Ending(EndedBy.OWNER) if now >= run.frozen_at + rules.grace_s and not waits_on else None
 
     def _must_leave_at(self, run: Run) -> float:
         """When a run that was asked to leave goes, saved or not. A requested move never costs work."""
         saving_s = self._rules.save_after_s + self._rules.save_limit_s if run.can_be_saved else 0.0
         match run.leave:
-            case EndedBy.SHUTDOWN:
+            case EndedBy.SHUTDOWN | EndedBy.OWNER:
                 return run.leave_asked_at + saving_s
             case EndedBy.DRAIN if not run.spec.stay:
                 return run.leave_asked_at + max(saving_s, self._rules.grace_s)
@@ -117,8 +126,9 @@ class Steering:
 
     def _let_run(self, run: Run) -> list[Action]:
         actions: list[Action] = []
-        if run.phase in (Phase.FROZEN, Phase.THAWED):
-            run.phase, run.frozen_at = Phase.RUNNING, math.inf
+        if run.is_held or run.phase in (Phase.FROZEN, Phase.THAWED):
+            run.phase = run.phase if run.is_held else Phase.RUNNING
+            run.is_held, run.frozen_at = False, math.inf
             actions.append(Thaw(run.key))
         if run.waiting and run.leave and run.lossless:
             return actions  # It leaves once the home has its checkpoint.

@@ -4,54 +4,64 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from harvester.channel import Channel
 from harvester.errors import Cause, HarvesterError, Refusal
 from harvester.inbox import Inbox
 from harvester.messages import Assignment
-from harvester.model import EndedBy, Ending
+from harvester.model import EndedBy, Ending, MachineInfo
 from harvester.transfer import Transfer
 from harvester.wire import Endpoint
 from harvester_agent.core import events
-from harvester_agent.core.events import Event, RunAction
-from harvester_agent.guests import interpreter, priority
+from harvester_agent.core.events import Event, RunAction, Usage
+from harvester_agent.environments.builder import Builder
+from harvester_agent.guests import priority
+from harvester_agent.guests.chores import Chores
 from harvester_agent.guests.courier import Courier
 from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.luggage import CannotGoOn, Luggage
+from harvester_agent.guests.premises import Premises
+from harvester_agent.guests.quarters import Quarters
 from harvester_agent.guests.stay import Stay
-from harvester_agent.guests.tree import ProcessTree, Usage, WardenDied
+from harvester_agent.guests.tree import ProcessTree, TreeFault
 from harvester_agent.guests.workspace import Workspace
+from harvester_agent.isolation.cell import SYSTEM_PATH
+from harvester_agent.sensors.space import FolderMeter
 from harvester_checkpoint.blobs import StoreError
 
 _RETRY_S = 0.5
+_FROZEN_LOOK_S = 0.05
 _UNWANTED = Ending(EndedBy.WITHDRAWN)
 
 _log = logging.getLogger(__name__)
 
 
-class Premises(NamedTuple):
-    """What all of an agent's guests share."""
+class Host(NamedTuple):
+    """The agent, as its guests know it."""
 
-    machine: str
-    lockers: Path
-    runtime: interpreter.Runtime
+    machine: MachineInfo
+    premises: Premises
     homes: dict[str, Endpoint]
     post: Callable[[Event], None]
 
 
 class Guest:
-    def __init__(self, assignment: Assignment, premises: Premises) -> None:
-        self._assignment, self._premises = assignment, premises
+    def __init__(self, assignment: Assignment, host: Host, gpus: tuple[int, ...] = ()) -> None:
+        self.gpus = gpus
+        self._assignment, self._host, self._premises = assignment, host, host.premises
         self._key = assignment.key
-        self._endpoint = premises.homes[self._key.home]
-        self._locker = Locker(premises.lockers, self._key)
+        self._endpoint = host.homes[self._key.home]
+        self._locker = Locker(host.premises.lockers, self._key)
         self._workspace = Workspace(self._key)
         self._tree = ProcessTree()
+        self._disk = FolderMeter(self._workspace.path, host.premises.disk_bytes_max)
         self._orders: Inbox[RunAction] = Inbox()
         self._killed = threading.Event()
-        self._courier = Courier(self._locker, self._endpoint, premises.post)
+        self._courier = Courier(self._locker, self._endpoint, host.post)
         self._thread = threading.Thread(target=self._run, name=f"guest-{self._key}", daemon=True)
 
     def fetch(self) -> None:
@@ -75,8 +85,11 @@ class Guest:
             case _:
                 self._orders.put(action)
 
-    def tend(self) -> Usage:
-        return self._tree.tend(self._assignment.spec.memory_bytes)
+    def tend(self, *, disk_is_short: bool) -> tuple[float, Usage]:
+        """CPU seconds and usage. Memory is counted with care only past the guest's share."""
+        spec, machine = self._assignment.spec, self._host.machine
+        cpu_s, usage = self._tree.tend(spec.memory_bytes or machine.memory_bytes * spec.cpus // machine.cpus)
+        return cpu_s, replace(usage, disk_bytes=self._disk.read(self._tree.pids(), exactly=disk_is_short))
 
     def discard(self) -> threading.Thread:
         """Returns the thread that is clearing up."""
@@ -96,10 +109,10 @@ class Guest:
     def _run(self) -> None:
         priority.lower_this_thread()
         try:
-            ending = self._host()
+            ending = self._entertain()
         except CannotGoOn as stop:
             ending = stop.ending
-        except (OSError, StoreError, HarvesterError, WardenDied) as error:
+        except (OSError, StoreError, HarvesterError, TreeFault) as error:
             ending = Ending(EndedBy.FAULT, detail=str(error))
         except Exception as error:  # The core must hear of the end, or the slot would never be free again.
             _log.exception("job %s met a fault in the agent", self._key)
@@ -108,28 +121,42 @@ class Guest:
             self._workspace.remove()
         except OSError as error:
             _log.warning("could not remove %s: %s", self._workspace.path, error)
-        self._premises.post(events.Ended(self._key, ending))
+        self._host.post(events.Ended(self._key, ending))
 
-    def _host(self) -> Ending:
-        premises, workspace = self._premises, self._workspace
-        luggage = Luggage(self._assignment, self._locker.open_store(), workspace)
-        self._fetch(luggage)
-        workspace.create(premises.runtime.libraries)
-        luggage.unpack_for_start()
-        stay = Stay(
+    def _entertain(self) -> Ending:
+        assignment, premises, workspace, machine = (
             self._assignment,
-            self._locker,
-            workspace,
-            luggage,
-            self._tree,
-            self._orders,
-            premises.post,
-            self._courier.notice_output,
+            self._premises,
+            self._workspace,
+            self._host.machine,
         )
-        premises.post(events.Fetched(self._key))
-        return stay.run(
-            interpreter.environment(self._assignment, premises.machine, premises.runtime, workspace.temporary)
+        luggage = Luggage(assignment, self._locker.open_store(), workspace)
+        self._fetch(luggage)
+        workspace.create()
+        chores = Chores(
+            self._tree, workspace.bell, partial(premises.bounds, machine.memory_bytes), self._check_wanted
         )
+        builder = Builder(premises.environments, premises.isolation, chores, workspace.path)
+        with builder.provide(assignment.spec.environment) as python:
+            gpus = [premises.gpus.all[index] for index in self.gpus]
+            quarters = Quarters(assignment, premises, workspace, machine.name, python, gpus)
+            is_known = assignment.spec.python in (None, str(python.executable))
+            luggage.settle_in(
+                str(quarters.folder), python.version if is_known else _ask_version(quarters, chores)
+            )
+            bounds = partial(premises.bounds, assignment.spec.memory_limit_bytes or machine.memory_bytes)
+            stay = Stay(
+                assignment,
+                self._locker,
+                workspace,
+                luggage,
+                self._tree,
+                self._orders,
+                self._host.post,
+                self._courier.notice_output,
+            )
+            self._host.post(events.Fetched(self._key))
+            return stay.run(lambda control_socket: (quarters.start(control_socket), bounds()))
 
     def _fetch(self, luggage: Luggage) -> None:
         with Channel(self._endpoint, self._check_wanted) as channel:
@@ -144,5 +171,14 @@ class Guest:
                 self._check_wanted()
 
     def _check_wanted(self, *_: object) -> None:
+        """It also holds up our own work for the guest while that is frozen."""
+        while self._tree.is_held and not self._killed.wait(_FROZEN_LOOK_S):
+            pass
         if self._killed.is_set():
             raise CannotGoOn(EndedBy.WITHDRAWN, "")
+
+
+def _ask_version(quarters: Quarters, chores: Chores) -> str:
+    question = [quarters.python, "-I", "-S", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
+    answer = chores.run(quarters.confine(question, {"PATH": SYSTEM_PATH}))
+    return "none" if answer.code else answer.output.strip()[:16] or "none"

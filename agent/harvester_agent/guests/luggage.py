@@ -7,12 +7,12 @@ from harvester.errors import Cause, Refusal
 from harvester.messages import Assignment
 from harvester.model import EndedBy, Ending, Parcel, Stream
 from harvester.transfer import Transfer
-from harvester_agent.guests import interpreter
 from harvester_agent.guests.workspace import Workspace
 from harvester_checkpoint import manifest
 from harvester_checkpoint.blobs import Blob, StoreError
 from harvester_checkpoint.manifest import Manifest
 from harvester_checkpoint.store import ChunkStore
+from harvester_checkpoint.trees import Found
 
 
 class CannotGoOn(Exception):
@@ -29,18 +29,26 @@ class Luggage:
         self._inputs = Manifest()
         self._checkpoint: Manifest | None = None
         self._needed: set[bytes] = set()
-        self._python: str | None = None
+        self._folder = self._python = ""
 
     def fetch(self, transfer: Transfer) -> None:
         base = self._assignment.checkpoint
-        if base:
-            self._check_fit(base)
         self._inputs = self._download(transfer, self._assignment.spec.inputs, EndedBy.BAD_INPUT)
         if base:
             self._checkpoint = self._download(transfer, base.manifest, EndedBy.BAD_CHECKPOINT)
 
-    def unpack_for_start(self) -> None:
-        """A script that keeps state runs its top again, which must find the files it first found."""
+    def settle_in(self, folder: str, python: str) -> None:
+        """Unpacks, given the folder and the version of Python that the guest will see."""
+        self._folder, self._python = folder, python
+        if (base := self._assignment.checkpoint) and base.folder != folder:
+            raise CannotGoOn(
+                EndedBy.FAULT, f"the checkpoint needs its folder at {base.folder}, which cannot be had"
+            )
+        if base and base.python not in (None, python):
+            raise CannotGoOn(
+                EndedBy.FAULT, f"the checkpoint needs Python {base.python}, and this has {python}"
+            )
+        # A script that keeps state runs its top again, which must find the files that it first found.
         self._workspace.unpack(self._inputs, self._store.get)
         if self._checkpoint and self._checkpoint.memory is None:
             self.unpack_checkpoint()
@@ -50,21 +58,20 @@ class Luggage:
         self._workspace.unpack(self._checkpoint, self._store.get)
 
     def pack(
-        self, output_bytes: dict[Stream, int], *, with_memory: bool, on_unreadable: Callable[[str], None]
+        self, output_bytes: dict[Stream, int], wanted: Callable[[Found], bool], *, with_memory: bool
     ) -> Parcel:
         """The parcel before stays whole, whatever happens to this one."""
         try:
             self._keep_only_needed()
-            packed = self._workspace.pack(
-                self._store.put, with_memory=with_memory, on_unreadable=on_unreadable
-            )
+            packed = self._workspace.pack(self._store.put, wanted, with_memory=with_memory)
             blob = manifest.dump(packed, self._store.put)
             self._needed = {*blob.chunks, *packed.chunks()}
         except BaseException:
             self._keep_only_needed()
             raise
-        python = self._python_version() if with_memory else None
-        return Parcel(next(self._numbers), blob, output_bytes, str(self._workspace.work), python)
+        return Parcel(
+            next(self._numbers), blob, output_bytes, self._folder, self._python if with_memory else None
+        )
 
     def _keep_only_needed(self) -> None:
         for digest in set(self._store) - self._needed:
@@ -80,15 +87,3 @@ class Luggage:
             raise CannotGoOn(if_damaged, str(error)) from error
         self._needed.update(listed.chunks())
         return listed
-
-    def _check_fit(self, base: Parcel) -> None:
-        if base.folder != str(self._workspace.work):
-            raise CannotGoOn(EndedBy.FAULT, f"the checkpoint needs the folder {base.folder}")
-        if base.python and base.python != self._python_version():
-            raise CannotGoOn(
-                EndedBy.FAULT, f"the checkpoint needs Python {base.python}, and this has {self._python}"
-            )
-
-    def _python_version(self) -> str:
-        self._python = self._python or interpreter.python_version(self._assignment.spec)
-        return self._python

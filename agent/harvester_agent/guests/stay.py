@@ -1,6 +1,7 @@
 """A guest's time on this machine, from its launch to the last of its processes."""
 
 import json
+import math
 import select
 import signal
 import socket
@@ -12,19 +13,24 @@ from msgspec.structs import replace
 from harvester.inbox import Inbox
 from harvester.messages import Assignment
 from harvester.model import STREAMS, EndedBy, Ending, Parcel, Saving
+from harvester.text import some_of
 from harvester_agent.core import events
 from harvester_agent.core.events import AskToSave, Event, Kill, Proceed, RunAction
-from harvester_agent.guests import interpreter, warden
+from harvester_agent.core.limits import out_of_memory
 from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.luggage import CannotGoOn, Luggage
 from harvester_agent.guests.spool import Spool
-from harvester_agent.guests.tree import Launch, ProcessTree
+from harvester_agent.guests.tree import Bounds, Plumbing, ProcessTree
 from harvester_agent.guests.workspace import Workspace
+from harvester_agent.isolation.cell import Start
 from harvester_checkpoint import control
 from harvester_checkpoint.blobs import StoreError
+from harvester_checkpoint.trees import Found
 
 SAVED_EXIT_CODE = 85
 _KILLED = 128 + signal.SIGKILL
+_SALVAGE_BYTES = 16 << 20
+"""Of the files of a job that broke a limit. It may have been the one on disk."""
 _OUTPUT_PAUSE_S = 0.002
 """After each read. It bounds the CPU time that a guest's printing can take from the owner."""
 
@@ -61,15 +67,16 @@ class Stay:
         self._was_signalled = False
         self._kill: Ending | None = None
 
-    def run(self, environment: dict[str, str]) -> Ending:
+    def run(self, prepare: Callable[[int], tuple[Start, Bounds]]) -> Ending:
         """Starts the job when told to proceed, and returns when no process of it is left."""
-        if self._spec.saving is Saving.AUTO:
-            where = f"{self._far_control.fileno()}:{self._workspace.path}"
-            environment = {**environment, control.VARIABLE: f"{warden.CONTROL_PID}:{where}"}
-        inherited = [self._far_control.fileno()] if self._spec.saving is Saving.AUTO else []
         stdout, stderr = (spool.writer for spool in self._spools.values())
-        places = self._workspace.work, self._workspace.bell, self._workspace.stdin
-        launch = Launch(interpreter.command(self._spec), environment, *places, stdout, stderr, inherited)
+        inherited = [self._far_control.fileno()] if self._spec.saving is Saving.AUTO else []
+        plumbing = Plumbing(self._workspace.bell, self._workspace.stdin, stdout, stderr, inherited)
+
+        def launch() -> None:
+            start, bounds = prepare(self._far_control.fileno())
+            self._tree.launch(start, plumbing, bounds)
+
         try:
             while (ending := self._step(launch)) is None:
                 pass
@@ -82,7 +89,7 @@ class Stay:
             self._far_control.close()
             self._tree.reap()
 
-    def _step(self, launch: Launch) -> Ending | None:
+    def _step(self, launch: Callable[[], None]) -> Ending | None:
         ready = _readable(
             [self._orders, self._control, *self._spools.values(), *[self._tree] * self._is_running]
         )
@@ -97,7 +104,7 @@ class Stay:
             time.sleep(_OUTPUT_PAUSE_S)
         return None
 
-    def _obey(self, order: RunAction, launch: Launch) -> None:
+    def _obey(self, order: RunAction, launch: Callable[[], None]) -> None:
         match order:
             case Kill(ending=ending):
                 self._kill = self._kill or ending
@@ -106,7 +113,7 @@ class Stay:
                 self._tree.release("saving")
                 self._answer()
             case Proceed():
-                self._tree.launch(launch)
+                launch()
                 self._is_running, self._was_signalled = True, False
             case AskToSave() if self._spec.saving is Saving.FILES:
                 self._was_signalled = True
@@ -116,12 +123,15 @@ class Stay:
 
     def _process_ended(self) -> Ending | None:
         """None if it has saved itself, and may be started again."""
-        status = self._tree.reap()
+        ended = self._tree.reap()
         self._is_running = False
-        if status is None:
+        if ended and ended.stopped_at_bytes:
+            self._kill, ended = self._kill or out_of_memory(self._spec, ended.stopped_at_bytes), None
+        if ended is None:
             if self._kill is None:
                 raise CannotGoOn(EndedBy.FAULT, "a later attempt on the same host took over its folder")
             return replace(self._kill, exit_code=_KILLED if self._kill.by.has_result else None)
+        status = ended.status
         code, how = (status, "") if status >= 0 else (128 - status, f"killed by signal {-status}")
         if self._spec.saving is Saving.FILES and code == SAVED_EXIT_CODE:
             if not self._save(with_memory=False) and not self._kill:
@@ -167,12 +177,14 @@ class Stay:
             spool.drop_withheld()
 
     def _save(self, *, with_memory: bool) -> bool:
-        def refuse(path: str) -> None:
-            raise StoreError(f"{path} cannot be read")
+        def insist(found: Found) -> bool:
+            if not found.is_readable:
+                raise StoreError(f"{found.path} cannot be read")
+            return True
 
         self._drain()
         try:
-            self._post(events.Saved(self._key, self._pack(with_memory, refuse)))
+            self._post(events.Saved(self._key, self._pack(insist, with_memory=with_memory)))
         except (OSError, StoreError) as error:
             self._post(events.SaveFailed(self._key, str(error)))
             return False
@@ -187,16 +199,26 @@ class Stay:
                 self._stop_resuming()
         for spool in self._spools.values():
             spool.finish()
-        unreadable: list[str] = []
-        result = self._pack(False, unreadable.append)
-        if unreadable:
-            left_out = f"unreadable files were left out: {', '.join(unreadable)}"
-            ending = replace(ending, detail="; ".join(filter(None, (ending.detail, left_out))))
+        left_out: list[str] = []
+        room_bytes = _SALVAGE_BYTES if ending.by is EndedBy.LIMIT else math.inf
+
+        def wanted(found: Found) -> bool:
+            nonlocal room_bytes
+            if not found.is_readable or found.status.st_size > room_bytes:
+                left_out.append(found.path)
+                return False
+            room_bytes -= found.status.st_size
+            return True
+
+        result = self._pack(wanted, with_memory=False)
+        if left_out:
+            note = f"left out, as unreadable or too large: {some_of(left_out)}"
+            ending = replace(ending, detail="; ".join(filter(None, (ending.detail, note))))
         return replace(ending, result=result)
 
-    def _pack(self, with_memory: bool, on_unreadable: Callable[[str], None]) -> Parcel:
+    def _pack(self, wanted: Callable[[Found], bool], *, with_memory: bool) -> Parcel:
         lengths = {stream: spool.length for stream, spool in self._spools.items()}
-        return self._luggage.pack(lengths, with_memory=with_memory, on_unreadable=on_unreadable)
+        return self._luggage.pack(lengths, wanted, with_memory=with_memory)
 
     def _drain(self) -> None:
         for spool in self._spools.values():

@@ -1,4 +1,8 @@
-"""The folder that a guest works in. It has one path on every machine, so paths in its state stay true."""
+"""A guest's folders on this machine's disk.
+
+The guest can write only inside `work`, `temporary` and `shared_memory`, and to two files in `control`. It
+cannot replace any of those with a link, and what lies inside them is only ever reached through `trees`.
+"""
 
 import errno
 import os
@@ -9,7 +13,7 @@ from pathlib import Path
 from harvester.model import RunKey
 from harvester_checkpoint import control, disk, trees
 from harvester_checkpoint.blobs import Blob, KeepChunk, ReadChunk, join, split
-from harvester_checkpoint.manifest import Entry, Manifest
+from harvester_checkpoint.manifest import Manifest
 
 ROOT = Path("/var/tmp")
 _RINGS_MAX = 1000
@@ -18,33 +22,46 @@ _RINGS_MAX = 1000
 class Workspace:
     def __init__(self, key: RunKey) -> None:
         self.path = ROOT / f"harvester-{key.home}-{key.job}-{key.task}"
-        self.work = self.path / control.WORK_FOLDER
+        self.work = self.path / "work"
+        """The same on every machine, for guests that cannot be shown it at the submitter's path."""
         self.temporary = self.path / "tmp"
-        self.stdin = self.path / "stdin"
+        self.shared_memory = self.path / "shm"
+        self.packages = self.path / "packages"
+        self.control = self.path / "control"
+        self.stdin = self.control / "stdin"
         self.bell = self.path / "bell"
         self._claim = self.path / f"attempt-{key.attempt}"
-        self._memory = self.path / control.MEMORY_FILE
-        self._flag = self.path / control.FLAG_FILE
+        self._memory = self.control / control.MEMORY_FILE
+        self._flag = self.control / control.FLAG_FILE
 
     @property
     def is_ours(self) -> bool:
         """Where agents share a host, a later attempt may have taken the folder over."""
         return self._exists_for_this_account() and self._claim.exists()
 
-    def create(self, libraries: Path) -> None:
+    def create(self) -> None:
         if self._exists_for_this_account():
             self._dislodge()
             aside = disk.scratch_beside(self.path)
             self.path.rename(aside)
             disk.remove(aside)
         self.path.mkdir(mode=0o700)
-        self._claim.touch()
-        self.work.mkdir()
-        self.temporary.mkdir()
-        self.stdin.touch()
-        os.mkfifo(self.bell)
+        for folder in (self.work, self.packages, self.control):
+            folder.mkdir()
+        for file in (self._claim, self.stdin, self._memory):
+            file.touch()
+        os.mkfifo(self.bell, 0o600)
         self._flag.write_bytes(b"\0")
-        (self.path / control.LIBRARIES_LINK).symlink_to(libraries)
+
+    def link_control(self, *, work: Path, libraries: Path) -> None:
+        """To where the guest sees them."""
+        (self.control / control.WORK_LINK).symlink_to(work)
+        (self.control / control.LIBRARIES_LINK).symlink_to(libraries)
+
+    def clear_temporary(self) -> None:
+        for folder in (self.temporary, self.shared_memory):
+            disk.remove(folder)
+            folder.mkdir()
 
     def remove(self) -> None:
         if self.is_ours:
@@ -57,20 +74,16 @@ class Workspace:
     def unpack(self, manifest: Manifest, read: ReadChunk) -> None:
         self._check_ours()
         trees.restore(self.work, manifest.entries, read)
+        if manifest.packages:
+            trees.restore(self.packages, manifest.packages, read)
         for path, blob in ((self.stdin, manifest.stdin), (self._memory, manifest.memory)):
             if blob is not None:
                 with open(path, "wb") as file:
                     file.writelines(join(blob, read))
 
-    def pack(self, keep: KeepChunk, *, with_memory: bool, on_unreadable: Callable[[str], None]) -> Manifest:
-        def wanted(found: trees.Found) -> bool:
-            if not (readable := found.is_readable):
-                on_unreadable(found.path)
-            return readable and found.name != "__pycache__"
-
-        entries: tuple[Entry, ...] = tuple(
-            trees.describe(found, keep) for found in trees.walk(self.work, wanted)
-        )
+    def pack(self, keep: KeepChunk, wanted: Callable[[trees.Found], bool], *, with_memory: bool) -> Manifest:
+        files = trees.walk(self.work, lambda found: found.name != "__pycache__" and wanted(found))
+        entries = tuple(trees.describe(found, keep) for found in files)
         memory: Blob | None = None
         if with_memory:
             with open(self._memory, "rb") as file:
@@ -79,7 +92,7 @@ class Workspace:
         return Manifest(entries, memory=memory)
 
     def drop_memory(self) -> None:
-        self._memory.unlink(missing_ok=True)
+        os.truncate(self._memory, 0)
 
     def _dislodge(self) -> None:
         """Ends an earlier attempt of another agent on this host, which could write here by the full path."""

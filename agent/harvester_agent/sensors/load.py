@@ -30,6 +30,6 @@ def cpu_seconds(process: psutil.Process) -> float:
     return times.user + times.system + times.children_user + times.children_system
 
 
-def memory_is_short() -> bool:
+def memory_is_short(lent_bytes: int) -> bool:
     memory = psutil.virtual_memory()
-    return memory.available < _MEMORY_SHORT_FRACTION * memory.total
+    return memory.available < min(_MEMORY_SHORT_FRACTION * memory.total, (memory.total - lent_bytes) / 2)

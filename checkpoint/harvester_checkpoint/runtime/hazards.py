@@ -9,7 +9,7 @@ from harvester_checkpoint.runtime import files
 _COMPRESSORS = ("gzip", "bz2", "lzma", "zipfile")
 
 
-def check(first_folder: str, temporary_folder: str) -> None:
+def check(first_folder: str, work_folder: str, temporary_folder: str) -> None:
     if os.getcwd() != first_folder:
         raise RuntimeError(
             "the script has changed folder inside its loop; change back before each safe point"
@@ -17,7 +17,7 @@ def check(first_folder: str, temporary_folder: str) -> None:
     for stream in files.open_streams():
         if (module := type(stream).__module__) in _COMPRESSORS:
             raise RuntimeError(f"a {module} file is open for writing; close it before each safe point")
-    if files.open_writers(temporary_folder):
+    if set(files.open_writers(temporary_folder)) - set(files.open_writers(work_folder)):
         raise RuntimeError("a temporary file is open, and those do not move; keep it in the job's folder")
     if (sqlite3 := sys.modules.get("sqlite3")) and any(
         map(_is_mid_transaction, _instances(sqlite3.Connection))

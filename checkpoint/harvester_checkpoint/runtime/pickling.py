@@ -7,9 +7,7 @@ import sys
 from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import IO, Any
 
-import cloudpickle
-
-from harvester_checkpoint.runtime import files
+from harvester_checkpoint.runtime import files, libraries
 from harvester_checkpoint.runtime.definitions import Definitions, is_named_in_script
 
 _HEADER = b"harvester-state 1 python %d.%d\n" % sys.version_info[:2]
@@ -46,7 +44,7 @@ def load(file: IO[bytes], definitions: Definitions) -> tuple[SimpleNamespace, di
     return values, surroundings
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(libraries.cloudpickle().Pickler):  # type: ignore[misc]
     def __init__(self, file: IO[bytes], definitions: Definitions, work_folder: str) -> None:
         super().__init__(file, protocol=_PROTOCOL)
         self._definitions = definitions
@@ -90,18 +88,17 @@ def _reduce_cell(cell: CellType) -> Any:
 
 
 def _reduce_with_dill(value: object, refusal: TypeError) -> files.Reduction:
-    import dill
-
-    class FilelessPickler(dill.Pickler):  # type: ignore[misc]
-        def persistent_id(self, inner: object) -> None:
-            if isinstance(inner, io.IOBase):  # dill can empty a file when it loads one.
-                raise refusal
+    def refuse_files(_: object, inner: object) -> None:
+        if isinstance(inner, io.IOBase):  # dill can empty a file when it loads one.
+            raise refusal
 
     data = io.BytesIO()
-    try:
-        FilelessPickler(data, protocol=_PROTOCOL).dump(value)
-    except Exception:
-        raise refusal from None
+    with libraries.dill() as dill:
+        fileless = type("FilelessPickler", (dill.Pickler,), {"persistent_id": refuse_files})
+        try:
+            fileless(data, protocol=_PROTOCOL).dump(value)
+        except Exception:
+            raise refusal from None
     return _from_dill, (data.getvalue(),)
 
 
@@ -126,6 +123,5 @@ def _set_all(target: object, attributes: dict[str, object]) -> None:
 
 
 def _from_dill(data: bytes) -> object:
-    import dill
-
-    return dill.loads(data)
+    with libraries.dill() as dill:
+        return dill.loads(data)

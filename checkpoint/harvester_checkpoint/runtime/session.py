@@ -3,13 +3,12 @@
 import json
 import mmap
 import os
-import sys
 import threading
 from pathlib import Path
 from types import FrameType, SimpleNamespace
 
 from harvester_checkpoint import control
-from harvester_checkpoint.runtime import files, generators, hazards
+from harvester_checkpoint.runtime import files, generators, hazards, libraries
 from harvester_checkpoint.runtime.aliases import Aliases
 from harvester_checkpoint.runtime.definitions import Definitions
 from harvester_checkpoint.runtime.emptying import EmptyingGuard
@@ -20,7 +19,7 @@ class Session:
         os.set_inheritable(descriptor, False)
         self._socket = descriptor
         self._folder = Path(folder)
-        self._work = os.path.realpath(self._folder / control.WORK_FOLDER)
+        self._work = os.path.realpath(self._folder / control.WORK_LINK)
         self._owner = (os.getpid(), threading.get_ident())
         self._definitions = Definitions(caller)
         self._guard = EmptyingGuard(self._work)
@@ -31,7 +30,7 @@ class Session:
         self.at_start = True
         with open(self._folder / control.FLAG_FILE, "r+b") as flag:
             self.flag = mmap.mmap(flag.fileno(), 1)
-        sys.path.append(str(self._folder / control.LIBRARIES_LINK))
+        libraries.use(os.path.realpath(self._folder / control.LIBRARIES_LINK))
 
     def begin(self) -> SimpleNamespace:
         files.flush_all()  # What the top of the script wrote must land before the files are put back.
@@ -70,7 +69,7 @@ class Session:
 
         if self._refusal:
             raise RuntimeError(self._refusal)
-        hazards.check(self._first_folder, os.path.realpath(os.environ.get("TMPDIR", "/tmp")))
+        hazards.check(self._first_folder, self._work, os.path.realpath(os.environ.get("TMPDIR", "/tmp")))
         files.flush_all()
         positions = files.writer_positions(self._work)
         surroundings = {

@@ -1,6 +1,7 @@
 """What the end of an attempt means for its task: a result, another try, or giving up."""
 
 from harvester.model import EndedBy, Ending, State
+from harvester.units import format_size
 from harvester_coordinator.core.placement import WASTED_EVICTIONS_MAX, mismatch
 from harvester_coordinator.core.pool import Fault, Pool
 from harvester_coordinator.core.records import Attempt, Checkpoint, Task
@@ -66,6 +67,10 @@ def _judge_interruption(
                 State.FAILED,
                 f"its files are damaged at the coordinator ({ending.detail}); submit it again",
             )
+        case EndedBy.ENVIRONMENT:
+            return State.FAILED, f"on {where}, {ending.detail}"
+        case EndedBy.OUTGREW:
+            return _give_more_memory(pool, task, where, ending.peak_memory_bytes)
         case EndedBy.UNLOADABLE if _deserves_a_second_opinion(pool, task, attempt):
             fault = Fault(f"the checkpoint did not load there: {ending.detail}", until=now + SECOND_OPINION_S)
             pool.faults.setdefault((task.job, task.index), {})[attempt.machine] = fault
@@ -88,9 +93,26 @@ def _judge_interruption(
                     f"machines failed under it {LOSSES_MAX} times, so it may be the cause and is not tried "
                     f"again; the last was {where}: {ending.detail}"
                 )
-            task.tell(f"lost from {where} ({ending.detail}); {_next_start(task)}")
+            lost = f"lost from {where} ({ending.detail}); {_next_start(task)}"
+            task.tell(lost if attempt.started else f"{where} cannot take it: {ending.detail}")
         case by if by in _LEFT_BECAUSE and attempt.started:
             _tell_of_eviction(task, where, ending, lost_work)
+    return None
+
+
+def _give_more_memory(pool: Pool, task: Task, where: str, peak_bytes: int) -> tuple[State, str] | None:
+    spec, had = pool.jobs[task.job].spec, task.memory_bytes
+    fitting = (machine.info for machine in pool.machines.values() if not mismatch(spec, task, machine.info))
+    largest = max((machine.memory_bytes for machine in fitting), default=0)
+    if max(peak_bytes, had) >= largest:
+        return State.FAILED, (
+            f"used {format_size(peak_bytes)} of memory, and the largest machine lends {format_size(largest)}"
+        )
+    task.memory_bytes = min(2 * max(peak_bytes, had), largest)
+    task.tell(
+        f"outgrew {where} at {format_size(peak_bytes)} of memory; "
+        f"{_next_start(task)}, with {format_size(task.memory_bytes)} set aside"
+    )
     return None
 
 

@@ -31,6 +31,10 @@ class Cancelled(Struct, frozen=True):
     job: str
 
 
+class Forgotten(Struct, frozen=True):
+    job: str
+
+
 class MoveAsked(Struct, frozen=True):
     job: str
     to: str | None
@@ -49,7 +53,7 @@ class Tick(Struct, frozen=True):
     pass
 
 
-Event = Submitted | Reported | Sealed | Cancelled | MoveAsked | Drained | Revoked | Tick
+Event = Submitted | Reported | Sealed | Cancelled | Forgotten | MoveAsked | Drained | Revoked | Tick
 Record = Job | Task | Machine
 
 

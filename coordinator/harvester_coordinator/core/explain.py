@@ -4,7 +4,7 @@ from collections import Counter
 
 from harvester.model import JobSpec, MachineInfo, State
 from harvester.text import clip
-from harvester.units import format_size
+from harvester.units import count, format_size
 from harvester.views import AttemptView, JobView, MachineView, WhyView
 from harvester_coordinator.core.placement import Planner, mismatch
 from harvester_coordinator.core.pool import Pool
@@ -65,7 +65,8 @@ def machine_views(pool: Pool) -> list[MachineView]:
         info, guests = machine.info, len(pool.leases[machine.id].tasks)
         hardware = (info.cpus, info.memory_bytes, info.os, info.arch, info.python, info.dedicated)
         state, reason = pool.availability(machine)
-        views.append(MachineView(info.name, state, reason, guests, *hardware))
+        offers = (info.isolation, info.network, info.gpus, info.shares)
+        views.append(MachineView(info.name, state, reason, guests, *(*hardware, *offers)))
     return views
 
 
@@ -92,6 +93,12 @@ def _plain_obstacle(spec: JobSpec, machines: list[MachineInfo]) -> str | None:
             f"no machine has {format_size(spec.memory_bytes)} of memory "
             f"(the largest has {format_size(memory)}); lower --memory"
         )
+    if spec.gpus > (gpus := max(machine.gpus for machine in machines)):
+        return f"no machine has {count(spec.gpus, 'GPU')} (the most is {gpus}); lower --gpus"
+    if spec.network and not any(machine.network for machine in machines):
+        return "no machine allows the network; drop --network, or have an agent run with --allow-network"
+    if spec.platform is not None and all(machine.platform != spec.platform for machine in machines):
+        return f"it holds code compiled for {spec.platform}, and no machine is one"
     if spec.require is not None:
         return f"no machine that fits meets --require {spec.require}; see `harvester machines`"
     return None
@@ -101,11 +108,14 @@ def _reason(pool: Pool, job: Job, task: Task) -> str:
     if task.outcome:
         return task.reason
     if not (attempt := task.live):
+        faults = pool.faults.get((task.job, task.index))
+        if faults and faults.keys() >= pool.machines.keys():
+            return f"no machine can take it now; `harvester why {job.id}` says why not"
         return obstacle(pool, job) or "waiting for a free machine"
     if task.cancelling:
         return f"being cancelled on {attempt.machine_name}"
     if not attempt.started:
-        return f"its files are on their way to {attempt.machine_name}"
+        return f"{attempt.machine_name} is getting its files and packages ready"
     report = pool.leases[attempt.machine].report
     if attempt.state is State.SUSPENDED and report:
         return f"frozen on {attempt.machine_name}: {report.reason}"

@@ -51,6 +51,10 @@ class Home:
                     pool.sealed[run] = [*pool.sealed.get(run, [])[-1:], parcel]
             case events.Cancelled(job):
                 self._cancel(job, now)
+            case events.Forgotten(job):
+                if job not in pool.finished:
+                    raise Refusal(f"job {job} has not ended; cancel it first")
+                pool.remove_job(pool.jobs[job])
             case events.MoveAsked(job, to):
                 self._move(job, to)
             case events.Drained(name, draining):

@@ -18,21 +18,32 @@ class Room:
     machine: Machine
     cpus: int
     memory_bytes: int
+    gpus: int
+    shortage: str
 
     def take(self, spec: JobSpec) -> None:
         self.cpus -= spec.cpus
+        self.gpus -= spec.gpus
         self.memory_bytes -= spec.memory_bytes
 
 
 def mismatch(spec: JobSpec, task: Task, machine: MachineInfo) -> str | None:
     """Why this machine could not run the task even if it were empty."""
-    saved_with = task.checkpoint.parcel.python if task.checkpoint and spec.python is None else None
+    saved_with = (
+        task.checkpoint.parcel.python if task.checkpoint and not (spec.python or spec.environment) else None
+    )
     if spec.on not in (None, machine.name):
         return f"the job asks for {spec.on}"
     if spec.cpus > machine.cpus:
         return f"needs {spec.cpus} cpus, has {machine.cpus}"
     if spec.memory_bytes > machine.memory_bytes:
         return f"needs {format_size(spec.memory_bytes)}, has {format_size(machine.memory_bytes)}"
+    if spec.gpus > machine.gpus:
+        return f"needs {count(spec.gpus, 'GPU')}, has {machine.gpus}"
+    if spec.network and not machine.network:
+        return "needs the network, and the agent lacks --allow-network"
+    if spec.platform not in (None, machine.platform):
+        return f"the job holds code compiled for {spec.platform}, and this is {machine.platform}"
     if spec.require and not requirement.is_met(spec.require, machine):
         return f"does not meet --require {spec.require}"
     if task.platform not in (None, machine.platform):
@@ -55,17 +66,21 @@ class Planner:
         self._running = [(task, task.live) for lease in pool.leases.values() for task in lease.tasks.values()]
         for task, attempt in self._running:
             if attempt and attempt.move and (room := self._rooms.get(attempt.move.destination)):
-                room.take(pool.jobs[task.job].spec)
+                room.take(pool.spec_of(task))
 
     def refusal(self, task: Task, machine: Machine) -> str | None:
         """Why this machine does not take the task now."""
-        spec = self._pool.jobs[task.job].spec
+        spec = self._pool.spec_of(task)
         if reason := mismatch(spec, task, machine.info):
             return reason
         if fault := self._pool.faults.get((task.job, task.index), {}).get(machine.id):
             return fault.reason
         if (room := self._rooms.get(machine.id)) is None:
             return ": ".join(self._pool.availability(machine))
+        if room.shortage:
+            return room.shortage
+        if spec.gpus > room.gpus:
+            return f"needs {count(spec.gpus, 'GPU')}, has {max(0, room.gpus)} that nobody is using"
         if spec.cpus > room.cpus:
             return f"needs {count(spec.cpus, 'cpu')}, has {max(0, room.cpus)} free"
         if spec.memory_bytes > room.memory_bytes:
@@ -118,17 +133,18 @@ class Planner:
 
     def _shape(self, task: Task) -> Hashable:
         """Tasks of one shape are refused by the same machines."""
-        spec = self._pool.jobs[task.job].spec
-        has_a_past = task.attempts_issued > 0
-        return (task.job, task.index) if has_a_past else (spec.on, spec.require, spec.cpus, spec.memory_bytes)
+        spec = self._pool.spec_of(task)
+        needs = (spec.on, spec.require, spec.cpus, spec.memory_bytes, spec.gpus, spec.network, spec.platform)
+        return (task.job, task.index) if task.attempts_issued else needs
 
     def _room(self, machine: Machine) -> Room:
         lease = self._pool.leases[machine.id]
         assert lease.report is not None
-        room = Room(machine, lease.report.free_cpus, lease.report.free_memory_bytes)
+        report = lease.report
+        room = Room(machine, report.free_cpus, report.free_memory_bytes, report.free_gpus, report.shortage)
         for task in lease.tasks.values():
             if task.live and self._pool.key_of(task, task.live) not in lease.runs:
-                room.take(self._pool.jobs[task.job].spec)
+                room.take(self._pool.spec_of(task))
         return room
 
     def _open_rooms(self, other_than: str | None = None) -> list[Room]:
@@ -138,18 +154,19 @@ class Planner:
         """Takes room on the best machine that does not refuse."""
         last = task.attempts[-1] if task.attempts else None
 
-        def score(room: Room) -> tuple[bool, bool, bool, int]:
+        def score(room: Room) -> tuple[bool, bool, bool, int, int]:
             machine = room.machine
             return (
                 bool(last and last.move and last.move.destination == machine.id),
                 task.wasted_evictions >= WASTED_EVICTIONS_MAX and machine.info.dedicated,
                 not (last and last.machine == machine.id and last.ended_by is not EndedBy.UNSAVED),
+                -machine.info.gpus,  # They are better kept for jobs that need them.
                 room.cpus,
             )
 
         best = max((room for room in rooms if not self.refusal(task, room.machine)), key=score, default=None)
         if best is not None:
-            best.take(self._pool.jobs[task.job].spec)
+            best.take(self._pool.spec_of(task))
         return best
 
     def _issue(self, task: Task, machine: Machine) -> None:

@@ -4,9 +4,11 @@ from bisect import bisect_left, insort
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from harvester.errors import Refusal
 from harvester.messages import Report, RunReport
-from harvester.model import Availability, Parcel, RunKey, State
+from harvester.model import Availability, JobSpec, Parcel, RunKey, State
 from harvester.text import suggestion
 from harvester_coordinator.core.events import Action, Erase, Record, Store
 from harvester_coordinator.core.records import Attempt, Job, Machine, Task
@@ -55,6 +57,13 @@ class Pool:
 
     def key_of(self, task: Task, attempt: Attempt) -> RunKey:
         return RunKey(self.home, task.job, task.index, attempt.number)
+
+    def spec_of(self, task: Task) -> JobSpec:
+        """With what has been learned of the task since it was submitted."""
+        spec = self.jobs[task.job].spec
+        if task.memory_bytes:
+            spec = replace(spec, memory_bytes=task.memory_bytes, memory_is_a_guess=True)
+        return spec if task.periodic else replace(spec, checkpoint_every_s=0)
 
     def task_of(self, run: RunKey) -> Task | None:
         tasks = self.tasks.get(run.job, []) if run.home == self.home else []

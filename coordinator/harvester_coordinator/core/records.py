@@ -48,6 +48,8 @@ class Task(Struct):
     """The last two, newest last."""
     platform: str | None = None
     periodic: bool = True
+    memory_bytes: int = 0
+    """Set aside for it, once it has outgrown a machine."""
     cancelling: bool = False
     retries_used: int = 0
     wasted_evictions: int = 0

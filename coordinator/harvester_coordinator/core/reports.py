@@ -69,7 +69,7 @@ def _assignment(pool: Pool, task: Task, attempt: Attempt) -> Assignment:
     earlier = task.output_up_to(attempt.base)
     return Assignment(
         key=pool.key_of(task, attempt),
-        spec=job.spec if task.periodic else replace(job.spec, checkpoint_every_s=0),
+        spec=pool.spec_of(task),
         user=job.user_name,
         checkpoint=attempt.base.parcel if attempt.base else None,
         earlier_output_bytes={

@@ -1,0 +1,49 @@
+"""What a guest may not use more of, and which guest goes when the machine as a whole is short."""
+
+from collections.abc import Collection
+
+from harvester.model import EndedBy, Ending, JobSpec, MachineInfo
+from harvester.units import format_size
+from harvester_agent.core.desk import Rules
+from harvester_agent.core.events import Sampled
+from harvester_agent.core.run import Phase, Run
+
+
+def enforce(sample: Sampled, runs: Collection[Run], machine: MachineInfo, rules: Rules) -> None:
+    """Sets `breach` on each run that must end."""
+    measured = [run for run in runs if run.is_active and run.key in sample.usage]
+    for run in measured:
+        run.usage = sample.usage[run.key]
+        run.breach = run.breach or _own_breach(run, rules)
+    # A guest that is already going may be all that it takes.
+    if not measured or any(run.phase is Phase.DYING or (run.is_active and run.breach) for run in runs):
+        return
+    greediest = max(measured, key=lambda run: run.usage.memory_bytes - run.spec.memory_bytes)
+    if sum(max(run.usage.memory_bytes, run.spec.memory_bytes) for run in measured) > machine.memory_bytes:
+        greediest.breach = out_of_memory(greediest.spec, greediest.usage.memory_bytes)
+    elif sample.memory_is_short:
+        greediest.breach = Ending(EndedBy.OWNER, detail="its owner is short of memory")
+    elif sample.disk_is_short:
+        largest = max(measured, key=lambda run: run.usage.disk_bytes)
+        largest.breach = Ending(EndedBy.FAULT, detail="its disk is down to the owner's reserve")
+
+
+def out_of_memory(spec: JobSpec, peak_bytes: int) -> Ending:
+    if not spec.memory_limit_bytes:
+        return Ending(EndedBy.OUTGREW, peak_memory_bytes=peak_bytes)
+    asked, peak = format_size(spec.memory_bytes), format_size(peak_bytes)
+    return Ending(EndedBy.MEMORY, detail=f"asked for {asked} of memory and used {peak}; raise --memory")
+
+
+def _own_breach(run: Run, rules: Rules) -> Ending | None:
+    usage = run.usage
+    if run.started and 0 < run.spec.memory_limit_bytes < usage.memory_bytes:
+        return out_of_memory(run.spec, usage.memory_bytes)
+    if usage.processes > rules.processes_max:
+        return Ending(
+            EndedBy.LIMIT, detail=f"ran {usage.processes} processes, over the limit of {rules.processes_max}"
+        )
+    if usage.disk_bytes > rules.disk_bytes_max:
+        used, limit = format_size(usage.disk_bytes), format_size(rules.disk_bytes_max)
+        return Ending(EndedBy.LIMIT, detail=f"filled {used} of disk, over the limit of {limit}")
+    return None

@@ -1,0 +1,1 @@
+"""Gives a job the Python and the packages that were pinned when it was submitted."""

@@ -1,0 +1,151 @@
+"""Builds one environment with uv.
+
+No package's code runs outside a guest's walls. The agent's own uv only fetches and unpacks wheels, into an
+environment that is still empty. A source package is fetched likewise, and then built as a guest would run.
+"""
+
+import contextlib
+import re
+import tempfile
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harvester import uv
+from harvester.model import EndedBy, Environment
+from harvester_agent.environments import pythons, sources
+from harvester_agent.environments.cache import EnvironmentCache
+from harvester_agent.environments.pythons import Python
+from harvester_agent.guests.chores import Chores, Outcome
+from harvester_agent.guests.luggage import CannotGoOn
+from harvester_agent.isolation.cell import (
+    SYSTEM_PATH,
+    Cell,
+    Isolation,
+    Mount,
+    Start,
+    in_place,
+    inherited_variables,
+)
+from harvester_checkpoint import disk
+
+_NO_SOLUTION = 1
+"""uv's exit code when the packages are at fault. With any other, the machine or the network is."""
+_SHUT_OUT = re.compile("401 Unauthorized|403 Forbidden")
+
+
+class Builder:
+    def __init__(
+        self, cache: EnvironmentCache, isolation: Isolation, chores: Chores, workspace: Path
+    ) -> None:
+        self._cache, self._isolation, self._chores, self._workspace = cache, isolation, chores, workspace
+
+    @contextlib.contextmanager
+    def provide(self, wanted: Environment | None) -> Iterator[Python]:
+        if wanted is None or self._cache.is_the_agents_own(wanted):
+            yield pythons.OWN
+            return
+        python = self._find_python(wanted.python)
+
+        def build(folder: Path) -> None:
+            self._build(folder, python, wanted.pins)
+
+        with self._cache.hold(wanted, python, build, self._chores.check) as folder:
+            yield python._replace(environment=folder)
+
+    def _find_python(self, version: str) -> Python:
+        managed = self._cache.managed_pythons
+        if found := pythons.installed(version, managed):
+            return found
+        outcome = self._uv("python", "install", "--no-bin", "--install-dir", managed, version)
+        if found := pythons.installed(version, managed):
+            return found
+        raise CannotGoOn(
+            EndedBy.FAULT, f"it has no Python {version}, and cannot get one: {uv.reason(outcome.output)}"
+        )
+
+    def _build(self, folder: Path, python: Python, pins: Sequence[str]) -> None:
+        self._insist(self._uv("venv", "--relocatable", "--no-project", "--python", python.executable, folder))
+        if not pins:
+            return
+        outcome = self._install(folder, pins, "--no-deps")
+        if outcome.code == _NO_SOLUTION:
+            outcome = self._install(folder, self._with_wheels_built(python, pins), "--no-deps")
+        self._insist(outcome)
+        # Guests cannot write there, and would compile it on every start. -S keeps the packages' hooks off.
+        compiling = [str(python.executable), "-I", "-S", "-m", "compileall", "-qq", str(folder / "lib")]
+        self._chores.run(Start(compiling, {}, self._cache.folder))
+
+    def _install(self, folder: Path, requirements: Sequence[str], *flags: str) -> Outcome:
+        listing = self._write_list(requirements)
+        return self._uv("pip", "install", "--python", folder, "--only-binary", ":all:", *flags, "-r", listing)
+
+    def _with_wheels_built(self, python: Python, pins: Sequence[str]) -> list[str]:
+        """The same packages, with a freshly built wheel for each that has none for this machine."""
+        lock = self._workspace / "pylock.toml"
+        flags = ("--no-deps", "--python", python.executable, "--output-file", lock)
+        self._insist(self._uv("pip", "compile", *flags, self._write_list(pins)))
+        return [
+            f"{package['name']}=={package['version']}"
+            if package.get("wheels")
+            else f"{package['name']} @ {self._build_wheel(python, package['sdist']).as_uri()}"
+            for package in tomllib.loads(lock.read_text())["packages"]
+        ]
+
+    def _build_wheel(self, python: Python, sdist: dict[str, object]) -> Path:
+        place = Path(tempfile.mkdtemp(prefix="build-", dir=self._workspace))
+        work, temporary, tools = place / "work", place / "tmp", place / "tools"
+        work.mkdir()
+        temporary.mkdir()
+        archive = sources.fetch(sdist, self._workspace, work, self._chores.check)
+        self._insist(self._uv("venv", "--no-project", "--python", python.executable, tools))
+        self._insist(self._install(tools, sources.build_requirements(archive), "--link-mode", "copy"))
+
+        scratch = Mount(
+            temporary, self._isolation.place(temporary, Path("/tmp")), writable=True, is_its_own=True
+        )
+        mounts = [scratch, *map(in_place, (*python.folders, tools, Path(uv.program())))]
+        has_own_network = not self._isolation.network_exposes
+        cell = Cell(mounts, Mount(work, work, writable=True, is_its_own=True), has_own_network)
+        variables = inherited_variables(1) | {"PATH": f"{tools}/bin:{SYSTEM_PATH}"}
+        variables |= dict.fromkeys(("HOME", "TMPDIR"), str(scratch.target))
+        flags = (
+            "--wheel",
+            "--no-build-isolation",
+            "--offline",
+            "--no-cache",
+            "--no-config",
+            "--out-dir",
+            "out",
+        )
+        command = [uv.program(), "build", *flags, "--python", f"{tools}/bin/python", archive.name]
+        self._workspace.chmod(0o701)
+        outcome = self._chores.run(self._isolation.confine(cell, command, variables))
+        wheels = [
+            wheel
+            for wheel in work.glob("out/*.whl")
+            if wheel.resolve() == work.resolve() / "out" / wheel.name
+        ]
+        if outcome.code or len(wheels) != 1 or not wheels[0].is_file():
+            raise CannotGoOn(
+                EndedBy.ENVIRONMENT, f"{archive.name} does not build: {uv.reason(outcome.output)}"
+            )
+        disk.remove(tools)
+        return wheels[0]
+
+    def _write_list(self, requirements: Sequence[str]) -> Path:
+        (listing := self._workspace / "requirements.txt").write_text(
+            "\n".join(requirements), encoding="utf-8"
+        )
+        return listing
+
+    def _uv(self, *words: str | Path) -> Outcome:
+        command = [uv.program(), "--quiet", *map(str, words)]
+        return self._chores.run(Start(command, self._cache.uv_variables(), self._cache.folder))
+
+    def _insist(self, outcome: Outcome) -> None:
+        if outcome.code:
+            if refused := _SHUT_OUT.search(outcome.output):
+                raise CannotGoOn(EndedBy.FAULT, f"its package index answers {refused[0]}")
+            by = EndedBy.ENVIRONMENT if outcome.code == _NO_SOLUTION else EndedBy.FAULT
+            raise CannotGoOn(by, f"its packages cannot be installed: {uv.reason(outcome.output)}")

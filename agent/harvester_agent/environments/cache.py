@@ -1,0 +1,106 @@
+"""Built environments, kept by what they hold. Several agents may share the folder, so locks are files."""
+
+import contextlib
+import fcntl
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from harvester import uv
+from harvester.model import Environment
+from harvester.settings import AgentSettings
+from harvester_agent.environments import pythons
+from harvester_agent.environments.pythons import Python
+from harvester_agent.sensors import space
+from harvester_checkpoint import disk
+from harvester_checkpoint.blobs import digest_of
+
+_LAYOUT = 1
+_WAIT_S = 0.05
+
+
+class EnvironmentCache:
+    def __init__(self, folder: Path, settings: AgentSettings) -> None:
+        self.folder = folder
+        self.managed_pythons = folder / "pythons"
+        self._built, self._downloads, self._locks = folder / "environments", folder / "uv", folder / "locks"
+        self._settings = settings
+        for each in (self._built, self._locks):
+            each.mkdir(parents=True, exist_ok=True)
+
+    def uv_variables(self) -> dict[str, str]:
+        chosen = {
+            "UV_DEFAULT_INDEX": self._settings.package_index,
+            "UV_PYTHON_INSTALL_MIRROR": self._settings.python_mirror,
+        }
+        variables = uv.variables() | {name: value for name, value in chosen.items() if value}
+        return variables | {"UV_CACHE_DIR": str(self._downloads), "UV_CONCURRENT_INSTALLS": "1"}
+
+    def is_the_agents_own(self, wanted: Environment) -> bool:
+        return wanted.python == pythons.OWN.version and bool(wanted.pins) and wanted.pins == self._own_pins
+
+    @contextlib.contextmanager
+    def hold(
+        self, wanted: Environment, python: Python, build: Callable[[Path], None], check: Callable[[], None]
+    ) -> Iterator[Path]:
+        """The environment, built if need be, and safe from eviction meanwhile."""
+        name = digest_of(repr((_LAYOUT, str(python.executable), wanted.pins)).encode())[:12].hex()
+        folder = self._built / name
+        with self._lock(name, fcntl.LOCK_SH, check):
+            if not folder.exists():
+                with (
+                    self._lock(f"{name}.build", fcntl.LOCK_EX, check),
+                    self._lock("uv", fcntl.LOCK_SH, check),
+                ):
+                    self._build(folder, build)
+                with contextlib.suppress(OSError):  # Another agent may be building or trimming too.
+                    self._trim()
+            os.utime(folder)
+            yield folder
+
+    @cached_property
+    def _own_pins(self) -> tuple[str, ...]:
+        from harvester import packages
+
+        return packages.pins_of(packages.installed_in(sys.path).values())
+
+    def _build(self, folder: Path, build: Callable[[Path], None]) -> None:
+        draft = folder.with_suffix(".part")
+        if not folder.exists():
+            try:
+                disk.remove(draft)
+                build(draft)
+                draft.rename(folder)
+            finally:
+                disk.remove(draft)
+
+    def _trim(self) -> None:
+        """Down to the limit: environments by age, and then uv's downloads. What is in use stays."""
+        by_age = sorted(self._built.iterdir(), key=lambda folder: folder.stat().st_mtime)
+        for folder in (*by_age, self._downloads):
+            if (space.taken_by(self._built, self._downloads) or 0) <= self._settings.cache_size:
+                return
+            with open(self._locks / folder.stem, "w") as lock:
+                if _try_to_lock(lock, fcntl.LOCK_EX) and folder.exists():
+                    # Renamed first, so that a crash cannot leave half of an environment under its name.
+                    disk.remove(folder.rename(self._built / f"{os.urandom(8).hex()}.gone"))
+
+    @contextlib.contextmanager
+    def _lock(self, name: str, kind: int, check: Callable[[], None]) -> Iterator[None]:
+        with open(self._locks / name, "w") as lock:
+            while not _try_to_lock(lock, kind):
+                check()
+                time.sleep(_WAIT_S)
+            yield
+
+
+def _try_to_lock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,62 @@
+"""Fetches a source package, and reads what building it takes, without running any of it."""
+
+import hashlib
+import tarfile
+import tomllib
+import zipfile
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from harvester.model import EndedBy
+from harvester_agent.guests.luggage import CannotGoOn
+
+_TIMEOUT_S = 60
+_PYPROJECT_BYTES_MAX = 1 << 20
+_BY_DEFAULT = ["setuptools", "wheel"]
+
+
+def fetch(sdist: dict[str, Any], lock_folder: Path, into: Path, check: Callable[[], None]) -> Path:
+    """`sdist` is a lock file's entry."""
+    import urllib.parse
+    import urllib.request
+
+    url = sdist.get("url") or (lock_folder / sdist["path"]).resolve().as_uri()
+    archive = into / PurePosixPath(urllib.parse.unquote(urllib.parse.urlsplit(url).path)).name
+    digest = hashlib.sha256()
+    with urllib.request.urlopen(url, timeout=_TIMEOUT_S) as source, open(archive, "wb") as file:
+        while data := source.read(1 << 20):
+            check()
+            digest.update(data)
+            file.write(data)
+    if sdist.get("hashes", {}).get("sha256") not in (None, digest.hexdigest()):
+        raise CannotGoOn(EndedBy.FAULT, f"{archive.name} arrived damaged")
+    return archive
+
+
+def build_requirements(archive: Path) -> list[str]:
+    from packaging.requirements import Requirement
+
+    try:
+        declared = (
+            tomllib.loads(_pyproject(archive).decode()).get("build-system", {}).get("requires", _BY_DEFAULT)
+        )
+        requirements = list(map(Requirement, declared))
+        if any(requirement.url for requirement in requirements):
+            raise ValueError("building it needs a package from a URL")
+    except (ValueError, TypeError, AttributeError, tarfile.TarError, zipfile.BadZipFile) as error:
+        raise CannotGoOn(EndedBy.ENVIRONMENT, f"{archive.name} does not build: {error}") from error
+    return [*map(str, requirements)] or _BY_DEFAULT
+
+
+def _pyproject(archive: Path) -> bytes:
+    def is_it(name: str) -> bool:
+        return PurePosixPath(name).parts[1:] == ("pyproject.toml",)
+
+    if zipfile.is_zipfile(archive):
+        with zipfile.ZipFile(archive) as zipped:
+            members = (zipped.open(name) for name in zipped.namelist() if is_it(name))
+            return next((member.read(_PYPROJECT_BYTES_MAX) for member in members), b"")
+    with tarfile.open(archive) as tar:
+        files = (tar.extractfile(member) for member in tar if member.isfile() and is_it(member.name))
+        return next((file.read(_PYPROJECT_BYTES_MAX) for file in files if file), b"")

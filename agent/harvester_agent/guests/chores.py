@@ -1,0 +1,57 @@
+"""Runs the programs that get a job ready. Each is treated as the guest is: idle priority, frozen, killed."""
+
+import os
+import select
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from harvester.model import OUTPUT_BYTES_MAX, EndedBy
+from harvester_agent.guests.luggage import CannotGoOn
+from harvester_agent.guests.tree import Bounds, Plumbing, ProcessTree
+from harvester_agent.isolation.cell import Start
+
+_KEPT_BYTES = 64 << 10
+_LOOK_S = 0.2
+_RUNNING_S_MAX = 7200
+
+
+class Outcome(NamedTuple):
+    code: int
+    output: str
+    """The end of stdout and stderr together."""
+
+
+class Chores:
+    def __init__(
+        self, tree: ProcessTree, bell: Path, bounds: Callable[[], Bounds], check: Callable[[], None]
+    ) -> None:
+        self.check = check
+        """Waits while the guest is frozen, and raises if it is no longer wanted."""
+        self._tree, self._bell, self._bounds = tree, bell, bounds
+
+    def run(self, start: Start) -> Outcome:
+        with tempfile.TemporaryFile(dir=self._bell.parent) as output:
+            plumbing = Plumbing(self._bell, Path(os.devnull), output.fileno(), output.fileno())
+            try:
+                self._tree.launch(start, plumbing, self._bounds())
+                poller = select.poll()
+                poller.register(self._tree, select.POLLIN)
+                looks = 0
+                while not poller.poll(_LOOK_S * 1000):
+                    self.check()
+                    if (looks := looks + 1) * _LOOK_S > _RUNNING_S_MAX:
+                        raise CannotGoOn(
+                            EndedBy.ENVIRONMENT, "a step in getting it ready took over two hours"
+                        )
+                    if os.fstat(output.fileno()).st_size > OUTPUT_BYTES_MAX:
+                        raise CannotGoOn(
+                            EndedBy.ENVIRONMENT, "a step in getting it ready printed without end"
+                        )
+            finally:
+                self._tree.kill()
+                ending = self._tree.reap()
+            self.check()
+            output.seek(max(0, output.seek(0, os.SEEK_END) - _KEPT_BYTES))
+            return Outcome(ending.status if ending else -1, output.read().decode(errors="replace"))

@@ -1,0 +1,90 @@
+"""What all of an agent's guests share, set up once at its start."""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from harvester.settings import AgentSettings, Share
+from harvester_agent.environments.cache import EnvironmentCache
+from harvester_agent.environments.pythons import OWN
+from harvester_agent.guests import runtime, workspace
+from harvester_agent.guests.chores import Chores
+from harvester_agent.guests.tree import Bounds, ProcessTree, TreeFault
+from harvester_agent.isolation import choice
+from harvester_agent.isolation.cell import Cell, Isolation, Mount, in_place
+from harvester_agent.isolation.cgroups import Cgroups
+from harvester_agent.sensors.gpus import Gpus
+
+_THREADS_PER_PROCESS = 8
+
+_log = logging.getLogger(__name__)
+
+
+class Premises(NamedTuple):
+    isolation: Isolation
+    runtime: Path
+    lockers: Path
+    environments: EnvironmentCache
+    shares: Sequence[Share]
+    cgroups: Cgroups
+    gpus: Gpus
+    processes_max: int
+    disk_bytes_max: int
+
+    @classmethod
+    def set_up(cls, data: Path, settings: AgentSettings) -> "Premises":
+        cgroups = Cgroups()  # Before any child is started.
+        os.umask(0o022)  # A guest's own account must be able to read its environment.
+        (lockers := data / "runs").mkdir(mode=0o700, exist_ok=True)
+        installed = runtime.install(data / "runtime")
+        isolation = choice.choose(
+            settings.isolation,
+            settings.guest_account,
+            (data.parent, data),
+            lambda level, network: _try(level, installed, network),
+        )
+        limits = "cgroups and sampling" if cgroups.parents else "sampling"
+        _log.info("isolation: %s; limits: by %s", isolation.level, limits)
+        if os.getuid() == 0 and isolation.level != "account":
+            _log.warning(
+                "guests of an agent that runs as root own what root owns; give it an ordinary account"
+            )
+        if settings.allow_network and isolation.network_exposes:
+            _log.warning("--allow-network here also exposes %s", isolation.network_exposes)
+        environments = EnvironmentCache(settings.cache_folder or data / "cache", settings)
+        bounds = settings.max_processes, settings.max_disk
+        return cls(
+            isolation, installed, lockers, environments, settings.share or (), cgroups, Gpus(), *bounds
+        )
+
+    def bounds(self, memory_bytes: int) -> Bounds:
+        threads = _THREADS_PER_PROCESS * self.processes_max
+        return Bounds(threads, self.cgroups.for_guest(memory_bytes, threads))
+
+
+def _try(isolation: Isolation, installed: Path, network: bool) -> str | None:
+    with tempfile.TemporaryDirectory(prefix="harvester-trial-", dir=workspace.ROOT) as name:
+        (folder := Path(name, "work")).mkdir()
+        os.mkfifo(bell := Path(name, "bell"))
+        mounts = [in_place(path) for path in (*OWN.folders, installed)]
+        cell = Cell(mounts, Mount(folder, folder, writable=True, is_its_own=True), network)
+        command = [
+            sys.executable,
+            "-I",
+            "-S",
+            "-c",
+            "import os, sys; os.listdir(sys.argv[1])",
+            str(installed),
+        ]
+        chores = Chores(ProcessTree(), bell, lambda: Bounds(_THREADS_PER_PROCESS, {}), lambda: None)
+        try:
+            outcome = chores.run(isolation.confine(cell, command, {}))
+        except TreeFault as fault:
+            return str(fault)
+    return (
+        (outcome.output.strip().splitlines() or [f"exit code {outcome.code}"])[-1] if outcome.code else None
+    )

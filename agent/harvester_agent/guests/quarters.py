@@ -1,0 +1,98 @@
+"""The world as one guest sees it: its folders, its command line and its variables."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from harvester.messages import Assignment
+from harvester.model import Saving, is_python
+from harvester_agent.environments.pythons import OWN, Python
+from harvester_agent.guests import runtime, warden
+from harvester_agent.guests.premises import Premises
+from harvester_agent.guests.workspace import Workspace
+from harvester_agent.isolation.bubblewrap import OWN_FOLDERS
+from harvester_agent.isolation.cell import SYSTEM_PATH, Cell, Mount, Start, in_place, inherited_variables
+from harvester_agent.sensors.gpus import Gpu, devices_for
+from harvester_checkpoint import control
+
+
+class Quarters:
+    def __init__(
+        self,
+        assignment: Assignment,
+        premises: Premises,
+        workspace: Workspace,
+        machine: str,
+        python: Python,
+        gpus: Sequence[Gpu],
+    ) -> None:
+        self._assignment, self._spec = assignment, assignment.spec
+        self._isolation, self._workspace, self._machine, self._gpus = (
+            premises.isolation,
+            workspace,
+            machine,
+            gpus,
+        )
+        self._mounts = [in_place(share.path, writable=share.writable) for share in premises.shares]
+        self._mounts += map(in_place, python.folders)
+        self._runtime = self._add(premises.runtime, OWN_FOLDERS / "runtime")
+        self._packages = self._add(workspace.packages, OWN_FOLDERS / "packages")
+        self._control = self._add(workspace.control, OWN_FOLDERS / "control")
+        for name in (control.FLAG_FILE, control.MEMORY_FILE):
+            self._add(workspace.control / name, OWN_FOLDERS / "control" / name, writable=True)
+        self._temporary = self._add(workspace.temporary, Path("/tmp"), writable=True)
+        self._add(workspace.shared_memory, Path("/dev/shm"), writable=True)
+        built = python.environment and self._add(python.environment, OWN_FOLDERS / "environment")
+        self.python = self._spec.python or str(built / "bin/python" if built else OWN.executable)
+
+        base = assignment.checkpoint
+        wish = Path(base.folder if base else self._spec.folder)
+        self.folder = wish if self._isolation.can_place_folder(wish, self._mounts) else workspace.work
+        workspace.link_control(work=self.folder, libraries=self._runtime / runtime.LIBRARIES)
+
+    def confine(self, command: Sequence[str], variables: dict[str, str]) -> Start:
+        self._workspace.clear_temporary()  # Mount points are made in there, so it must hold no links.
+        folder = Mount(self._workspace.work, self.folder, writable=True, is_its_own=True)
+        cell = Cell(self._mounts, folder, self._spec.network, devices_for(self._gpus))
+        return self._isolation.confine(cell, command, variables)
+
+    def start(self, control_socket: int) -> Start:
+        variables = self._variables()
+        if self._spec.saving is Saving.AUTO:
+            pid = self._isolation.main_pid or warden.OWN_PID
+            variables[control.VARIABLE] = f"{pid}:{control_socket}:{self._control}"
+        first, *rest = command = self._spec.command
+        if is_python(command):
+            command = (self.python, *([first] if first.endswith(".py") else []), *rest)
+        return self.confine(command, variables)
+
+    def _add(self, source: Path, wish: Path, *, writable: bool = False) -> Path:
+        self._mounts.append(Mount(source, self._isolation.place(source, wish), writable, is_its_own=True))
+        return self._mounts[-1].target
+
+    def _variables(self) -> dict[str, str]:
+        spec, job = self._spec, self._assignment.key.job
+        in_project = (self.folder / path for path in (spec.environment.paths if spec.environment else ()))
+        importable = (
+            self._runtime / runtime.IMPORTABLE,
+            spec.env.get("PYTHONPATH"),
+            *in_project,
+            self._packages,
+        )
+        return {
+            **inherited_variables(spec.cpus),
+            "HOME": str(self._temporary),
+            "TMPDIR": str(self._temporary),
+            "PATH": _joined(os.path.dirname(self.python), self._packages / "bin", SYSTEM_PATH),
+            "PYTHONHASHSEED": str(int(job[:8], 16)),  # So that sets keep their order over a move.
+            "PYTHONUNBUFFERED": "1",
+            **spec.env,
+            "PYTHONPATH": _joined(*importable),
+            "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in self._gpus),
+            "HARVESTER_JOB": job,
+            "HARVESTER_MACHINE": self._machine,
+        }
+
+
+def _joined(*paths: str | Path | None) -> str:
+    return os.pathsep.join(map(str, filter(None, paths)))

@@ -1,0 +1,56 @@
+"""Finding, signalling and lowering a process's descendants. The agent uses these too."""
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal as signal
+else:
+    import _signal as signal  # noqa: F401  (The public module would add a third to the warden's start.)
+
+LOWEST_PRIORITY = 19
+
+
+def children(pid: int) -> list[int]:
+    found: list[int] = []
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return found
+    for thread in threads:
+        try:
+            with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as listing:
+                found += map(int, listing.read().split())
+        except OSError:
+            continue
+    return found
+
+
+def signal_descendants(root: int, number: int) -> None:
+    """Parents first, so that a stopped or killed parent has no time to add to its children."""
+    pending = children(root)
+    while pending:
+        pid = pending.pop()
+        try:
+            os.kill(pid, number)
+        except OSError:
+            continue
+        pending += children(pid)
+
+
+def lower_autogroup(pid: int) -> bool:
+    """Linux shares the CPU between sessions first, so without this, idle priority means nothing.
+
+    False if it must be tried again: the kernel allows an ordinary user ten such changes a second.
+    """
+    try:
+        write(f"/proc/{pid}/autogroup", str(LOWEST_PRIORITY))
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def write(path: str, text: str) -> None:
+    """To one of the kernel's files."""
+    with open(path, "wb", buffering=0) as file:
+        file.write(text.encode())

@@ -1,0 +1,78 @@
+"""What a confined process may reach, and what it takes to start one so."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+SYSTEM = tuple(
+    map(Path, ("/usr", "/etc", "/opt", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix"))
+)
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_INHERITED = ("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "TZ")
+_THREAD_COUNTS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")
+
+
+def inherited_variables(cpus: int) -> dict[str, str]:
+    return {
+        **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+        **{f"{library}_NUM_THREADS": str(cpus) for library in _THREAD_COUNTS},
+        "LOKY_MAX_CPU_COUNT": str(cpus),
+    }
+
+
+class Mount(NamedTuple):
+    source: Path
+    target: Path
+    """Where the guest sees it."""
+    writable: bool = False
+    is_its_own: bool = False
+
+
+def in_place(path: Path, *, writable: bool = False) -> Mount:
+    return Mount(path, path, writable)
+
+
+class Cell(NamedTuple):
+    mounts: Sequence[Mount]
+    folder: Mount
+    """Where it starts. Nothing else may be mounted inside it."""
+    network: bool = False
+    devices: Sequence[Path] = ()
+
+
+@dataclass
+class Start:
+    command: Sequence[str]
+    environment: dict[str, str]
+    folder: Path
+    descriptors: list[int] = field(default_factory=list)
+    """For the process to inherit. Whoever starts it closes them afterwards."""
+    receipt: int | None = None
+    """One of them: a file that holds `exit-code` if the walls went up and the command ran."""
+    pid_inside: int | None = None
+    """The main process's, if it has a pid namespace."""
+    account: tuple[int, int] | None = None
+    landlock: tuple[list[tuple[str, bool]], bool] | None = None
+    slirp4netns: str | None = None
+
+
+class Isolation:
+    """This one isolates nothing. The others add to it."""
+
+    level = "none"
+    main_pid: int | None = None
+    """As the guest sees it, if it has a pid namespace."""
+    network_exposes = "all that the agent's user can reach"
+    """Besides the outside world, to a guest that is allowed the network."""
+
+    def place(self, source: Path, wish: Path) -> Path:
+        """Where a guest will see one of its own folders."""
+        return source
+
+    def can_place_folder(self, wish: Path, mounts: Sequence[Mount]) -> bool:
+        return False
+
+    def confine(self, cell: Cell, command: Sequence[str], environment: dict[str, str]) -> Start:
+        return Start(command, environment, cell.folder.source)

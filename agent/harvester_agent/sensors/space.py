@@ -1,0 +1,57 @@
+"""How much disk is free, and how much a folder takes."""
+
+import contextlib
+import glob
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from harvester_agent import clock
+
+_RESERVE_FRACTION_MAX = 0.1
+_RECOUNT_S = 30.0
+
+
+def is_short(folder: Path, reserve_bytes: int) -> bool:
+    disk = shutil.disk_usage(folder)
+    return disk.free < min(reserve_bytes, _RESERVE_FRACTION_MAX * disk.total)
+
+
+def taken_by(*folders: Path) -> int | None:
+    """None if some of it is closed to us. Files with several links count once."""
+    if not (present := [str(folder) for folder in folders if folder.exists()]):
+        return 0
+    command = ["du", "--summarize", "--total", "--block-size=1", "--", *present]
+    done = subprocess.run(command, env={"PATH": os.defpath}, stdin=subprocess.DEVNULL, capture_output=True)
+    totals = done.stdout.split()[-2:-1]
+    return int(totals[0]) if totals and b"Permission denied" not in done.stderr else None
+
+
+class FolderMeter:
+    """Counting is slow, so it is done only when the disk has filled enough for the limit to be in reach."""
+
+    def __init__(self, folder: Path, limit_bytes: int) -> None:
+        self._folder, self._limit_bytes = folder, limit_bytes
+        self._bytes, self._counted_at = 0, clock.now()
+        self._most_free = shutil.disk_usage(folder.parent).free
+
+    def read(self, pids: Iterable[int], *, exactly: bool) -> int:
+        """With the deleted files that these processes hold. A folder that hides things gets the blame."""
+        free = shutil.disk_usage(self._folder.parent).free
+        self._most_free = max(self._most_free, free)
+        at_most = self._bytes + self._most_free - free
+        if exactly or at_most > self._limit_bytes or clock.now() > self._counted_at + _RECOUNT_S:
+            counted = taken_by(self._folder)
+            self._bytes = at_most if counted is None else counted + self._deleted_but_open(pids)
+            self._counted_at, self._most_free = clock.now(), free
+        return self._bytes
+
+    def _deleted_but_open(self, pids: Iterable[int]) -> int:
+        device, blocks = self._folder.parent.stat().st_dev, {}
+        for descriptor in (path for pid in pids for path in glob.glob(f"/proc/{pid}/fd/*")):
+            with contextlib.suppress(OSError):
+                if (status := os.stat(descriptor)).st_nlink == 0 and status.st_dev == device:
+                    blocks[status.st_ino] = status.st_blocks
+        return 512 * sum(blocks.values())

@@ -1,0 +1,57 @@
+"""Remembers the hashes of a folder's files, so that the next submission reads only those that changed."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from harvester.member import MemberFolder
+from harvester_checkpoint import disk, trees
+from harvester_checkpoint.blobs import Blob, KeepChunk, digest_of
+from harvester_checkpoint.manifest import Entry, File
+from harvester_checkpoint.trees import Found
+
+_FORMAT = 1
+_SETTLED_NS = 2_000_000_000
+"""A file this fresh could change again within one tick of a coarse clock, and look the same."""
+
+_Stamp = tuple[int, int, int, int, int]
+
+
+class KnownHashes:
+    """Only a cache: if it is damaged or gone, the files are read."""
+
+    def __init__(self, member: MemberFolder, root: Path) -> None:
+        self._member = member
+        self._path = member.path / "hashes" / f"{digest_of(bytes(root))[:8].hex()}.{_FORMAT}"
+        self._began_ns = time.time_ns()
+        self._before: dict[_Stamp, Blob] = {}
+        self._after: dict[_Stamp, Blob] = {}
+        with contextlib.suppress(OSError, ValueError):
+            self._before = msgspec.msgpack.decode(self._path.read_bytes(), type=dict[_Stamp, Blob])
+
+    def knows(self, found: Found) -> bool:
+        return _stamp(found.status) in self._before
+
+    def describe(self, found: Found, keep: KeepChunk) -> Entry:
+        stamp = _stamp(found.status)
+        known = self._before.get(stamp) if found.is_file else None
+        entry = trees.file_entry(found, known) if known else trees.describe(found, keep)
+        if isinstance(entry, File) and found.status.st_ctime_ns < self._began_ns - _SETTLED_NS:
+            self._after[stamp] = entry.blob
+        return entry
+
+    def save(self) -> None:
+        if self._after != self._before:
+            with contextlib.suppress(OSError, OverflowError):
+                self._member.make("hashes")
+                disk.write_atomically(self._path, msgspec.msgpack.encode(self._after), durable=False)
+
+    def forget(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+def _stamp(status: os.stat_result) -> _Stamp:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,26 @@
+"""Finds the Python and the packages that a job needs, and pins them."""
+
+from pathlib import Path
+
+PROJECT_FILES = (
+    "uv.lock",
+    "pylock.toml",
+    "poetry.lock",
+    "pdm.lock",
+    "Pipfile.lock",
+    "pyproject.toml",
+    "requirements.txt",
+)
+
+
+def project_of(folder: Path) -> Path | None:
+    """The nearest folder with such a file. Higher up, only in a repository or by a `pyproject.toml`."""
+    upward = [folder, *(parent for parent in folder.parents if not Path.home().is_relative_to(parent))]
+    top = next((place for place in upward if (place / ".git").exists()), None)
+    for place in upward[: upward.index(top) + 1] if top else upward:
+        if any(
+            (place / name).exists()
+            for name in (PROJECT_FILES if top or place == folder else ["pyproject.toml"])
+        ):
+            return place
+    return None

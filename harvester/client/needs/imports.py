@@ -1,0 +1,68 @@
+"""What a command's code imports, followed through the project's own modules."""
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+_SOURCE_BYTES_MAX = 4 << 20
+_IMPORTERS = ("import_module", "__import__")
+
+
+class Imports:
+    def __init__(self, root: Path, script: Path | None, command: Sequence[str]) -> None:
+        self.third_party: set[str] = set()
+        self.on_python_path: list[tuple[Path, str]] = []
+        self._own_folders = [script.parent, root] if script else [root]
+        self._python_path = [
+            root / entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
+        ]
+        pending = list(_names_in(script.read_bytes())) if script else list(_named_by(command))
+        seen = {"harvester", "__main__"}
+        while pending:
+            if (name := pending.pop()) not in seen:
+                seen.add(name)
+                pending += (inner for file in self._follow(name) for inner in _names_in(file.read_bytes()))
+
+    def _follow(self, name: str) -> list[Path]:
+        """The source files behind a top-level name, if they are the user's own."""
+        folders = (*self._own_folders, *self._python_path)
+        for folder in folders:
+            files = [*filter(Path.is_file, [folder / f"{name}.py"]), *(folder / name).rglob("*.py")]
+            if files:
+                if folder not in self._own_folders:
+                    self.on_python_path.append((folder, name))
+                if not (folder / f"{name}.py").exists() and not (folder / name / "__init__.py").exists():
+                    self.third_party.add(name)  # An installed package would win over a bare folder.
+                return [file for file in files if file.is_file() and file.stat().st_size < _SOURCE_BYTES_MAX]
+        if name not in sys.stdlib_module_names:
+            self.third_party.add(name)
+        return []
+
+
+def _named_by(command: Sequence[str]) -> Iterator[str]:
+    """By `python -m MODULE` or `python -c CODE`."""
+    for flag, value in pairwise(command):
+        if flag in ("-m", "-c"):
+            yield from _names_in(value.encode() if flag == "-c" else f"import {value}".encode())
+            return
+
+
+def _names_in(source: bytes) -> Iterator[str]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return  # The job will report it, as Python does.
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=aliases):
+                yield from (alias.name.partition(".")[0] for alias in aliases)
+            case ast.ImportFrom(module=str(module), level=0):
+                yield module.partition(".")[0]
+            case ast.Call(func=function, args=[ast.Constant(value=str(module)), *_]):
+                if ast.unparse(function).endswith(_IMPORTERS) and module.partition(".")[0].isidentifier():
+                    yield module.partition(".")[0]

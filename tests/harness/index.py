@@ -1,0 +1,72 @@
+"""A package index on loopback, with real wheels and source packages made on the spot."""
+
+import functools
+import http.server
+import io
+import tarfile
+import threading
+import zipfile
+
+from harness.lab import BIN
+
+WHEELHOUSE = BIN.parent / "wheels"
+"""Real packages, fetched by scripts/test."""
+
+
+class Index:
+    def __init__(self, lab, name="index"):
+        self.folder = lab.root / name
+        self.folder.mkdir()
+        self.requests = requests = []
+        self.is_open = is_open = threading.Event()
+        is_open.set()
+
+        class Handler(http.server.SimpleHTTPRequestHandler):
+            def do_GET(self):
+                requests.append(self.path)
+                is_open.wait()
+                self.send_error(403) if self.path.startswith("/forbidden") else super().do_GET()
+
+            def log_message(self, *_):
+                pass
+
+        server = http.server.ThreadingHTTPServer(
+            ("127.0.0.1", 0), functools.partial(Handler, directory=self.folder)
+        )
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for undo in (server.server_close, server.shutdown, is_open.set):
+            lab.cleanup.callback(undo)
+        self.url = f"http://127.0.0.1:{server.server_port}"
+        for wheel in WHEELHOUSE.glob("*.whl"):
+            self._place(wheel.name).symlink_to(wheel)
+
+    def wheel(self, name, version, requires=(), code="", tag="py3-none-any"):
+        info = f"{name}-{version}.dist-info"
+        needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+        files = {
+            f"{name}/__init__.py": f"VERSION = {version!r}\n{code}",
+            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+            f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        }
+        files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in (*files, f"{info}/RECORD"))
+        with zipfile.ZipFile(path := self._place(f"{name}-{version}-{tag}.whl"), "w") as archive:
+            for member, text in files.items():
+                archive.writestr(member, text)
+        return path
+
+    def source(self, name, version, setup):
+        """`setup` is code that runs when it is built, and may write `name.py`."""
+        call = f"\nimport setuptools as s\ns.setup(name={name!r}, version={version!r}, py_modules=[{name!r}])"
+        files = {
+            "setup.py": setup + call,
+            "PKG-INFO": f"Metadata-Version: 2.2\nName: {name}\nVersion: {version}\n",
+        }
+        with tarfile.open(self._place(f"{name}-{version}.tar.gz"), "w:gz") as archive:
+            for member, text in files.items():
+                entry = tarfile.TarInfo(f"{name}-{version}/{member}")
+                entry.size = len(text.encode())
+                archive.addfile(entry, io.BytesIO(text.encode()))
+
+    def _place(self, file_name):
+        (folder := self.folder / file_name.partition("-")[0].replace("_", "-").lower()).mkdir(exist_ok=True)
+        return folder / file_name
