@@ -49,6 +49,11 @@ def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
     if "submit" in chosen:
         peers = {"Dask": in_lab(dask_peer.submit_s)} | htcondor(htcondor_peer.submit_s)
         yield Row("`remote-run true`", "s", 0.3, in_lab(ours.submit_s), peers)
+    if "sandbox" in chosen:
+        yield Row("added by a sandbox and a cached environment", "ms", 30, in_lab(ours.sandbox_ms), {})
+    if "resubmit" in chosen:
+        seconds, sent = in_lab(ours.resubmit)
+        yield Row(f"added by resubmitting 1 GiB, which sends {sent:.2f} MB", "s", 1, seconds, {})
     if "slowdown" in chosen:
         yield Row("owner's work beside guests", "times", 1.05, in_lab(ours.slowdown), {})
     if "idle" in chosen:
@@ -57,7 +62,7 @@ def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
         yield Row("idle agent's share of a core", "%", 0.3, cpu, {"Dask": dask_cpu})
 
 
-NAMES = ["freeze", "move", "submit", "slowdown", "idle"]
+NAMES = ["freeze", "move", "submit", "sandbox", "resubmit", "slowdown", "idle"]
 parser = argparse.ArgumentParser("scripts/benchmark")
 parser.add_argument("--htcondor", action="store_true", help="measure HTCondor too")
 parser.add_argument("names", nargs="*", metavar="|".join(NAMES))

@@ -25,8 +25,14 @@ def ms_to_freeze(disturb: Callable[[], None], pids: Sequence[int]) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-def seconds_to_run(command: Sequence[str | Path], times: int, **options: object) -> float:
+def seconds_to_run(
+    command: Sequence[str | Path],
+    times: int,
+    before_each: Callable[[], None] = lambda: None,
+    **options: object,
+) -> float:
     def once() -> float:
+        before_each()
         began = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True, **options)
         return time.perf_counter() - began

@@ -6,11 +6,19 @@ import subprocess
 import sys
 import time
 from statistics import mean, median
+from typing import Any
 
 from benchmarks.measuring import idle_cost, is_frozen, ms_to_freeze, seconds_to_run
+from harness.index import Index
 from harness.lab import BIN, Lab
 from harness.waiting import until
 from harvester import local
+from harvester.client.calling import connect
+from harvester.client.following import follow
+from harvester.client.submission import submit
+from harvester.client.survey import Survey
+from harvester.model import Environment, JobSpec
+from harvester_checkpoint.blobs import Blob
 
 SPIN = "while :; do :; done"
 OWNERS_WORK = """
@@ -60,6 +68,42 @@ def move_s(lab: Lab) -> float:
 def submit_s(lab: Lab) -> float:
     lab.server("server")
     return seconds_to_run([BIN / "remote-run", "true"], 20, cwd=lab.project, env=os.environ | lab.admin.env)
+
+
+def sandbox_ms(lab: Lab) -> float:
+    """What a sandbox and a cached environment add to a job, from its submission to its result."""
+    index = Index(lab)
+    index.wheel("alpha", "1.0")
+    lab.server("walled", "--package-index", index.url)
+    lab.server("bare", "--isolation", "none")
+    assert lab.machine("walled").isolation == "bubblewrap"
+    environment = Environment(f"3.{sys.version_info.minor}", ("alpha==1.0",))
+    with connect(lab.admin.folder.membership().endpoint) as channel:
+        survey = Survey(lab.project, lab.admin.folder, ["true"], [])
+
+        def job_ms(**wishes: Any) -> float:
+            spec = JobSpec(("true",), Blob(0, ()), folder=str(lab.project), **wishes)
+            began = time.perf_counter()
+            *_, end = follow(channel, submit(channel, spec, survey, None).job)
+            assert end.job.exit_code == 0
+            return (time.perf_counter() - began) * 1000
+
+        return median(job_ms(on="walled", environment=environment) - job_ms(on="bare") for _ in range(100))
+
+
+def resubmit(lab: Lab) -> tuple[float, float]:
+    """Seconds more than for an empty project, and MB sent, when one of 10,000 files of 107 kB has changed."""
+    user = lab.enrol("ada")
+    command, options = [BIN / "remote-run", "-d", "true"], {"cwd": lab.project, "env": os.environ | user.env}
+    empty_s = seconds_to_run(command, 10, **options)
+    files = [f"data/{number // 100}/{number}" for number in range(10_000)]
+    for name in files:
+        lab.write({name: os.urandom((1 << 30) // len(files))})
+    time.sleep(2)
+    subprocess.run(command, check=True, capture_output=True, **options)
+    relay = user.behind_relay()
+    full_s = seconds_to_run(command, 10, lambda: lab.write({files[4321]: os.urandom(107_374)}), **options)
+    return full_s - empty_s, relay.bytes_up / 11 / 1e6
 
 
 def slowdown(lab: Lab) -> float:
