@@ -11,8 +11,10 @@ import psutil
 import pytest
 
 from harness import programs
+from harness.lab import with_own_disk
 from harness.waiting import until
 from harvester.model import Role
+from harvester_agent.guests import workspace
 
 FAMILY = """
 import os, subprocess, time
@@ -84,8 +86,9 @@ def test_neither_ctrl_z_nor_a_blocked_log_stops_the_agent_watching(lab):
     os.close(writer)
 
 
-def test_guests_run_at_idle_priority_even_in_sessions_of_their_own(pool):
-    _, family = start_family(pool, pool.agents["a"])
+def test_guests_run_at_idle_priority_even_in_sessions_of_their_own(lab):
+    # In a user namespace even root is held to the kernel's ten changes of autogroup a second.
+    _, family = start_family(lab, lab.server("a", program=with_own_disk(workspace.ROOT)))
     for process in family:
         assert os.sched_getscheduler(process.pid) == os.SCHED_IDLE
         if os.path.exists(autogroup := f"/proc/{process.pid}/autogroup"):

@@ -22,7 +22,9 @@ def test_a_gpu_is_the_owners_if_a_stranger_computes_or_it_is_busy_unlent(monkeyp
             nvmlDeviceGetHandleByIndex=lambda index: index,
             nvmlDeviceGetUUID=lambda index: f"GPU-{index}",
             nvmlDeviceGetMinorNumber=lambda index: 7 - index,
-            nvmlDeviceGetComputeRunningProcesses=lambda index: [SimpleNamespace(pid=pid) for pid in use[index][0]],
+            nvmlDeviceGetComputeRunningProcesses=lambda index: [
+                SimpleNamespace(pid=pid) for pid in use[index][0]
+            ],
             nvmlDeviceGetUtilizationRates=lambda index: SimpleNamespace(gpu=use[index][1]),
         )
         monkeypatch.setitem(sys.modules, "pynvml", nvml)

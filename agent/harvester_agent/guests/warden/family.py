@@ -53,4 +53,4 @@ def lower_autogroup(pid: int) -> bool:
 def write(path: str, text: str) -> None:
     """To one of the kernel's files."""
     with open(path, "wb", buffering=0) as file:
-        file.write(text.encode())
+        os.write(file.fileno(), text.encode())  # `file.write` would take EAGAIN in silence.
