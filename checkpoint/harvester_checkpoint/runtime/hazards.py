@@ -1,6 +1,7 @@
 """What a checkpoint cannot carry. A job that holds any of it is not saved, and is told why."""
 
 import gc
+import io
 import os
 import sys
 
@@ -15,7 +16,8 @@ def check(first_folder: str, work_folder: str, temporary_folder: str) -> None:
             "the script has changed folder inside its loop; change back before each safe point"
         )
     for stream in files.open_streams():
-        if (module := type(stream).__module__) in _COMPRESSORS:
+        # From Python 3.12 a closed gzip file leaves a raw helper behind, which never counts as closed.
+        if (module := type(stream).__module__) in _COMPRESSORS and not isinstance(stream, io.RawIOBase):
             raise RuntimeError(f"a {module} file is open for writing; close it before each safe point")
     if set(files.open_writers(temporary_folder)) - set(files.open_writers(work_folder)):
         raise RuntimeError("a temporary file is open, and those do not move; keep it in the job's folder")
