@@ -1,6 +1,5 @@
 """A member's folder, which holds its keys, settings and data."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from harvester import locks
 from harvester.address import Address
 from harvester.errors import HarvesterError
 from harvester.model import Role
@@ -96,12 +96,10 @@ class MemberFolder:
     def exclusively(self, daemon: str) -> Iterator[Path]:
         """A daemon's data folder, which no second daemon of its kind can have at the same time."""
         folder = self.make(daemon)
-        with open(folder / "lock", "w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+        with locks.if_free(folder / "lock") as is_ours:
+            if not is_ours:
                 raise HarvesterError(
                     f"another {daemon} is already running from {self.path}; "
                     "stop it, or give this one its own HARVESTER_HOME"
-                ) from None
+                )
             yield folder

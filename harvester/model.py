@@ -147,6 +147,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     network: bool = False
     memory_is_a_guess: bool = False
     """The home's, for a job that stated none and has outgrown a machine."""
+    os: Word | None = None
+    """The submitter's."""
 
     @property
     def memory_limit_bytes(self) -> int:

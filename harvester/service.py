@@ -4,8 +4,8 @@ import contextlib
 import logging
 import os
 import queue
-import resource
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +17,7 @@ LIFELINE = "HARVESTER_LIFELINE"
 """When set, a daemon stops once its stdin closes. A private pool thus cannot outlive its command."""
 _LINES_QUEUED_MAX = 1000
 _FLUSH_S = 1.0
+_MACOS_DESCRIPTORS_MAX = 10240
 
 
 class _SafeFormatter(logging.Formatter):
@@ -52,11 +53,15 @@ def prepare_process() -> None:
     handler = _PatientHandler()
     handler.setFormatter(_SafeFormatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
-    for number in (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
-        signal.signal(number, signal.SIG_IGN)  # Ctrl-Z would leave guests running with nobody watching.
-    # Every connection is a descriptor, and the usual soft limit is less than a large lab needs.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    if sys.platform != "win32":
+        import resource
+
+        for number in (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
+            signal.signal(number, signal.SIG_IGN)  # Ctrl-Z would leave guests running with nobody watching.
+        # Every connection is a descriptor, and the usual soft limit is less than a large lab needs.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = min(most, _MACOS_DESCRIPTORS_MAX) if sys.platform == "darwin" else most
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
 
 
 def on_stop(stop: Callable[[], None]) -> None:

@@ -22,11 +22,24 @@ _BAR_AFTER_S = 0.2
 
 _is_mid_line = {STDERR: False}
 
+if sys.platform == "win32":
+    import msvcrt
+
+    for _descriptor in (STDOUT, STDERR):
+        with suppress(OSError):  # A program with no console has neither.
+            msvcrt.setmode(_descriptor, os.O_BINARY)
+
 
 def write(descriptor: int, data: bytes) -> None:
     """Unbuffered, so that the streams keep their order and a signal handler may write too."""
     if data:
         _is_mid_line[descriptor] = not data.endswith(b"\n")
+    if sys.platform == "win32" and os.isatty(descriptor):
+        # A console takes text, and Python's own stream is what decodes it.
+        console = (sys.stdout if descriptor == STDOUT else sys.stderr).buffer
+        console.write(data)
+        console.flush()
+        return
     while data:
         data = data[os.write(descriptor, data) :]
 

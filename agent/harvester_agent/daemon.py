@@ -129,7 +129,7 @@ class Daemon:
     def _sample(self) -> None:
         guests = dict(self._guests)
         disk_is_short = space.is_short(workspace.ROOT, self._reserve_disk_bytes)
-        tended = {key: guest.tend(disk_is_short=disk_is_short) for key, guest in guests.items()}
+        tended = {key: guest.tend((), disk_is_short=disk_is_short) for key, guest in guests.items()}
         lent_gpus = {index for guest in guests.values() for index in guest.gpus}
         sample = events.Sampled(
             sensors=tuple(sensor.health for sensor in self._sensors),

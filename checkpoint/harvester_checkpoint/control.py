@@ -1,18 +1,20 @@
 """What a job's runtime and its agent agree on.
 
 The agent asks for a checkpoint by setting the one byte of FLAG_FILE, which the job has mapped, so a safe
-point costs one read of memory. The job speaks over an inherited socket, a line of JSON at a time, and
+point costs one read of memory. The job speaks over two inherited pipes, a line of JSON at a time, and
 waits for a line in answer. The runtime is always the agent's own copy, so this protocol needs no version.
 """
 
 VARIABLE = "HARVESTER_CONTROL"
-"""`PID:DESCRIPTOR:FOLDER`: the one process that may be saved, its socket, and a folder with the following."""
+"""`PID:IN:OUT:FOLDER`: the one process that may be saved, its pipes, and a folder with the following.
 
-WORK_LINK = "work"
+Windows cannot tell a process its own id, so there PID is its parent's, and the pipes are handles.
+"""
+
 FLAG_FILE = "flag"
 MEMORY_FILE = "memory"
-LIBRARIES_LINK = "libraries"
-"""Leads to the agent's cloudpickle and dill."""
+PLACES_FILE = "places"
+"""In JSON: the job's folder, and that of the agent's cloudpickle and dill."""
 
 HELLO = "hello"
 """The job has reached `harvester.state()`. The answer is true if files and memory have been put back."""

@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
+
+_REMOVE = 'chmod -R -- u+rwx "$0"; rm -rf -- "$0"'
 
 
 def scratch_beside(path: Path) -> Path:
@@ -10,7 +13,10 @@ def scratch_beside(path: Path) -> Path:
 
 
 def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    on_windows = sys.platform == "win32"
+    if on_windows and path.is_dir():
+        return  # Windows cannot open a folder so, and its journal keeps the names.
+    descriptor = os.open(path, os.O_RDWR if on_windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -42,6 +48,9 @@ def remove(path: Path) -> None:
     except (OSError, RecursionError):
         import subprocess
 
-        script = 'chmod -R u+rwx -- "$0"; rm -rf -- "$0"'
-        if subprocess.run(["sh", "-c", script, path], capture_output=True).returncode:
+        if sys.platform == "win32":
+            for inner in path.rglob("*"):
+                inner.chmod(0o700)
+            shutil.rmtree(path)
+        elif subprocess.run(["sh", "-c", _REMOVE, path], capture_output=True).returncode:
             raise

@@ -1,7 +1,7 @@
 """Turns a folder into manifest entries, and entries back into a folder. No link is ever followed.
 
 That holds even against a guest that swaps a folder for a link while we work: whatever is opened for reading
-is checked to be what was listed, and writing goes one name at a time through descriptors.
+is checked to be what was listed, and writing goes through `paths.inside`.
 """
 
 import contextlib
@@ -9,10 +9,12 @@ import errno
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from harvester_checkpoint import paths
 from harvester_checkpoint.blobs import Blob, KeepChunk, ReadChunk, digest_of, read_exactly, split
 from harvester_checkpoint.manifest import Entry, File, Folder, Link
 
@@ -30,10 +32,12 @@ class Found(NamedTuple):
 
     @property
     def is_folder(self) -> bool:
-        return stat.S_ISDIR(self.status.st_mode)
+        return stat.S_ISDIR(self.status.st_mode) and not self.is_link
 
     @property
     def is_link(self) -> bool:
+        if sys.platform == "win32" and self.status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT:
+            return True
         return stat.S_ISLNK(self.status.st_mode)
 
     @property
@@ -51,7 +55,7 @@ def walk(root: Path, wanted: Callable[[Found], bool] = lambda _: True, prefix: s
     while pending:
         parent, folder = pending.pop()
         for name, status in _listing(folder):
-            found = Found(parent + name, f"{folder.source.removesuffix('/')}/{name}", status)
+            found = Found(parent + name, os.path.join(folder.source, name), status)
             if (found.is_file or found.is_link or found.is_folder) and wanted(found):
                 yield found
                 if found.is_folder:
@@ -69,7 +73,12 @@ def describe(found: Found, keep: KeepChunk = digest_of) -> Entry:
 
 
 def file_entry(found: Found, blob: Blob) -> File:
-    return File(os.fsencode(found.path), blob, found.status.st_mode & 0o777, max(0, found.status.st_mtime_ns))
+    return File(
+        os.fsencode(found.path),
+        blob,
+        found.status.st_mode & paths.MODE_BITS,
+        max(0, found.status.st_mtime_ns),
+    )
 
 
 def restore(root: Path, entries: Iterable[Entry], read: ReadChunk) -> None:
@@ -78,22 +87,23 @@ def restore(root: Path, entries: Iterable[Entry], read: ReadChunk) -> None:
     Files are mended in place, so that a process that has one open sees the restored content.
     """
     wanted = {os.fsdecode(entry.path): entry for entry in entries}
+    paths.check_distinct(list(wanted))
 
     def stays(found: Found) -> bool:
         entry = wanted.get(found.path)
         if isinstance(entry, Folder) if found.is_folder else isinstance(entry, File) and found.is_file:
             return True
-        with _parent_of(root, found.path) as parent:
-            (shutil.rmtree if found.is_folder else os.unlink)(found.name, dir_fd=parent)
+        with paths.inside(root, found.path) as (name, parent):
+            (shutil.rmtree if found.is_folder else os.unlink)(name, dir_fd=parent)
         return False
 
     for _ in walk(root, stays):
         pass
     owner = os.stat(root)
     for path, entry in wanted.items():
-        with _parent_of(root, path) as parent:
-            write(name := path.rpartition("/")[2], entry, read, parent)
-            if owner.st_uid != os.getuid():
+        with paths.inside(root, path) as (name, parent):
+            write(name, entry, read, parent)
+            if sys.platform != "win32" and owner.st_uid != os.getuid():
                 os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
 
 
@@ -110,6 +120,10 @@ def write(target: Path | str, entry: Entry, read: ReadChunk, parent: int | None 
 
 
 def _listing(folder: Found) -> list[tuple[str, os.stat_result]]:
+    if sys.platform == "win32":
+        return [
+            (name, os.lstat(os.path.join(folder.source, name))) for name in sorted(os.listdir(folder.source))
+        ]
     listing = []
     descriptor = _open(folder)
     try:
@@ -122,31 +136,20 @@ def _listing(folder: Found) -> list[tuple[str, os.stat_result]]:
 
 
 def _open(found: Found) -> int:
-    descriptor = os.open(found.source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+    descriptor = os.open(found.source, os.O_RDONLY | paths.NO_TRICKS)
     if not os.path.samestat(os.fstat(descriptor), found.status):
         os.close(descriptor)
         raise OSError(errno.ESTALE, "it was replaced while it was being read", found.path)
     return descriptor
 
 
-@contextlib.contextmanager
-def _parent_of(root: Path, path: str) -> Iterator[int]:
-    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for name in path.split("/")[:-1]:
-            inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
-            os.close(descriptor)
-            descriptor = inner
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
 def _write_file(target: Path | str, entry: File, read: ReadChunk, parent: int | None) -> None:
-    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+    flags = os.O_RDWR | os.O_CREAT | paths.NO_TRICKS
     try:
         descriptor = os.open(target, flags, 0o600, dir_fd=parent)
     except PermissionError:
+        if sys.platform == "win32":
+            os.chmod(target, 0o600)
         os.unlink(target, dir_fd=parent)  # It is read-only.
         descriptor = os.open(target, flags, 0o600, dir_fd=parent)
     with open(descriptor, "r+b") as file:
@@ -155,5 +158,6 @@ def _write_file(target: Path | str, entry: File, read: ReadChunk, parent: int | 
                 file.seek(offset)
                 file.write(read_exactly(read, digest, length))
         file.truncate(entry.blob.size)
-        os.chmod(descriptor, entry.mode)
-        os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
+        written = target if sys.platform == "win32" else descriptor
+        os.utime(written, ns=(entry.mtime_ns, entry.mtime_ns))
+        os.chmod(written, entry.mode)

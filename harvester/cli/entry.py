@@ -13,7 +13,7 @@ from harvester_checkpoint.blobs import StoreError
 OWN_FAILURE = 125
 """From a command whose other exit codes are a job's."""
 INTERRUPTED = 128 + signal.SIGINT
-PIPE_CLOSED = 128 + signal.SIGPIPE
+PIPE_CLOSED = 128 + 13
 FAILURES = (HarvesterError, StoreError, OSError)
 
 

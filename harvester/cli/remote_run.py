@@ -1,11 +1,10 @@
 """`remote-run`: ship this folder, run a command in the pool, and behave as if it had run here."""
 
-import fcntl
 import os
+import re
 import shlex
 import signal
 import sys
-import termios
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -35,7 +34,7 @@ from harvester.text import check_name, clip
 from harvester.wire import Endpoint
 from harvester_checkpoint.blobs import Blob
 
-_UNCATCHABLE = ("SIGKILL", "SIGSTOP", "SIGCONT")
+_SIGNAL = re.compile("SIG(HUP|INT|QUIT|ABRT|USR1|USR2|ALRM|TERM|TSTP|URG|XCPU|WINCH)")
 
 
 def _machine(text: str) -> str | None:
@@ -57,14 +56,14 @@ def _variable(text: str) -> tuple[str, str]:
 
 
 def _interpreter(text: str) -> str:
-    if not 0 < len(path := os.path.abspath(text) if "/" in text else text) <= SENTENCE_LENGTH_MAX:
+    if not 0 < len(path := os.path.abspath(text) if os.path.dirname(text) else text) <= SENTENCE_LENGTH_MAX:
         raise HarvesterError(f"a path has 1 to {SENTENCE_LENGTH_MAX} characters")
     return check_text(path)
 
 
 def _signal_name(text: str) -> str:
     name = "SIG" + text.strip().upper().removeprefix("SIG")
-    if name not in signal.Signals.__members__ or name in _UNCATCHABLE:
+    if not _SIGNAL.fullmatch(name):
         raise HarvesterError(f"{text!r} is not a signal that a program can act on; write it like SIGUSR1")
     return name
 
@@ -134,6 +133,7 @@ def remote_run(
         env=dict(env),
         saving=Saving(checkpoint),
         environment=environment,
+        os=sys.platform,
         folder=folder_name
         if (folder_name := str(survey.root)).isprintable() and len(folder_name) < SENTENCE_LENGTH_MAX
         else "",
@@ -187,14 +187,18 @@ def _run_attached(folder: MemberFolder, spec: JobSpec, survey: Survey, stdin: IO
 
 
 def _has_piped_input() -> bool:
-    with suppress(OSError):
-        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    if sys.platform != "win32":
+        import fcntl
+        import termios
+
+        with suppress(OSError):
+            return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     return False
 
 
 def _on_hangup(act: Callable[[int], None]) -> None:
     """`act` gets the exit code. Under `nohup`, a hangup stays ignored."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda number, _: act(128 + number))
 

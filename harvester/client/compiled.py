@@ -23,7 +23,11 @@ def platform_of(program: Found | None, others: Iterable[Found]) -> str | None:
     if program and (needed := _compiled_for(program)):
         return needed
     here = f"{sys.platform}-{platform.machine()}"
-    candidates = (found for found in others if found.status.st_mode & 0o100 or ".so" in found.name)
+    candidates = (
+        found
+        for found in others
+        if found.status.st_mode & 0o100 or ".so" in found.name or found.name.endswith(".pyd")
+    )
     return here if any(_compiled_for(found) == here for found in candidates) else None
 
 
@@ -37,4 +41,4 @@ def _compiled_for(found: Found) -> str | None:
         return f"linux-{_ELF_MACHINES.get(machine, machine)}"
     if head.startswith(b"\xcf\xfa\xed\xfe"):
         return f"darwin-{_MACH_O_CPUS.get(head[4], head[4])}"
-    return "win32-AMD64" if head.startswith(b"MZ") and found.name.endswith(".exe") else None
+    return "win32-AMD64" if head.startswith(b"MZ") and found.name.endswith((".exe", ".pyd")) else None

@@ -20,7 +20,7 @@ from harvester.messages import Progress
 from harvester.terminal import notice, progress_bar
 from harvester.text import some_of
 from harvester.transfer import Transfer
-from harvester_checkpoint import disk, trees
+from harvester_checkpoint import disk, paths, trees
 from harvester_checkpoint.blobs import digest_of
 from harvester_checkpoint.manifest import Entry, File, Folder, Link, Manifest
 from harvester_checkpoint.store import ChunkStore
@@ -67,7 +67,7 @@ class _Delivery:
         self._displaced: list[tuple[bytes, Path]] = []
 
     def is_due(self, entry: Entry, unchanged_too: bool) -> bool:
-        local = self._root / os.fsdecode(entry.path)
+        local = self._root.joinpath(*map(_local_name, entry.path.split(b"/")))
         is_unchanged = _are_alike(self._given.get(entry.path), entry)
         if not os.path.lexists(local):
             return unchanged_too or not is_unchanged
@@ -114,7 +114,7 @@ class _Delivery:
     def _target(self, entry: Entry) -> Path:
         parent, _, name = entry.path.rpartition(b"/")
         folder = self._folder(parent)
-        own = folder / os.fsdecode(name)
+        own = folder / _local_name(name)
         candidates = (own if number == 0 else folder / self._name_beside(name, number) for number in count())
         target = next(candidate for candidate in candidates if self._may_take(candidate, entry))
         if target != own:
@@ -132,7 +132,7 @@ class _Delivery:
     def _name_beside(self, name: bytes, number: int) -> str:
         stem, suffix = os.path.splitext(name[-_NAME_BYTES_MAX:])
         mark = f".harvester-{self._job}" + (f"-{number}" if number > 1 else "")
-        return os.fsdecode(stem) + mark + os.fsdecode(suffix)
+        return _local_name(stem + mark.encode() + suffix)
 
 
 class _Receipts:
@@ -160,6 +160,10 @@ def _scratch_store(parent: Path) -> Iterator[ChunkStore]:
         yield ChunkStore(folder)
     finally:
         disk.remove(folder)
+
+
+def _local_name(name: bytes) -> str:
+    return paths.legal_name(os.fsdecode(name))
 
 
 def _describe(local: Path, path: bytes) -> Entry | None:

@@ -48,7 +48,7 @@ class Survey:
         for path in inputs:
             self._add_named(path, "--input")
         self.command = (self._add_program(program), *arguments)
-        self.program = self.found.get(os.path.normpath(self.command[0]))
+        self.program = self.found.get(Path(os.path.normpath(self.command[0])).as_posix())
         self._check_program()
         self._report()
         if outside := [word for word in arguments if word.rpartition("=")[2].startswith("../")]:
@@ -109,17 +109,20 @@ class Survey:
         """The program's name as it is in the job's folder."""
         if program.endswith(".py") or (program.startswith("../") and os.path.isfile(program)):
             place = self._add_named(program, "the program")
-        elif os.path.isabs(program) and os.path.relpath(program, self.root) in self.found:
+        elif os.path.isabs(program) and self._holds(Path(os.path.normpath(program))):
             place = self._place_of(program)
         else:
             return program
         return place if place.endswith(".py") and not place.startswith("-") else f"./{place}"
 
+    def _holds(self, path: Path) -> bool:
+        return path.is_relative_to(self.root) and path.relative_to(self.root).as_posix() in self.found
+
     def _check_program(self) -> None:
         word = self.command[0]
         if self.program is None or not self.program.is_file or word.endswith(".py"):
             return
-        if "/" not in word and not shutil.which(word):
+        if not os.path.dirname(word) and not shutil.which(word):
             raise HarvesterError(f"{word} is in this folder, so write it as ./{word}")
         with open(self.program.source, "rb") as file:
             first_line = file.readline(300)
@@ -133,7 +136,7 @@ class Survey:
         whole = Path(os.path.abspath(path))
         for candidate in (whole, whole.parent.resolve() / whole.name):
             if candidate.is_relative_to(self.root):
-                return str(candidate.relative_to(self.root))
+                return candidate.relative_to(self.root).as_posix()
         return whole.name
 
     def _travels(self, found: Found) -> bool:
@@ -141,7 +144,7 @@ class Survey:
             return False
         if not found.is_readable:
             self._unreadable.append(found.path)
-        elif exclusions.is_secret(found) or found.source == f"{self._member_folder}/member.json":
+        elif exclusions.is_secret(found) or found.source == os.path.join(self._member_folder, "member.json"):
             self._secrets.append(found.path)
         else:
             return True
@@ -162,5 +165,5 @@ class Survey:
 
 
 def _interpreter_named_by(word: str) -> str | None:
-    is_particular = re.fullmatch(r".*/python[\d.]*|python3\.\d+", word)
+    is_particular = re.fullmatch(r".*[/\\]python[\d.]*(\.exe)?|python3\.\d+", word)
     return shutil.which(word) if is_particular else None

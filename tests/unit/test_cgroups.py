@@ -20,5 +20,5 @@ def test_the_agent_divides_only_a_cgroup_that_it_has_to_itself(tmp_path, is_alon
     assert len(groups) == is_alone == (own / "agent").exists()
     for folder, settings in groups.items():
         assert folder.startswith(f"{own}/harvester-")
-        assert (settings["memory.max"], settings["pids.max"]) == (str(1344 << 20), "99")
+        assert (settings["memory.max"], settings["pids.max"]) == (str(1 << 30), "99")
         assert (own / "cgroup.subtree_control").read_text() == "+memory +pids"

@@ -5,6 +5,7 @@ environment that is still empty. A source package is fetched likewise, and then 
 """
 
 import contextlib
+import os
 import re
 import tempfile
 import tomllib
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from harvester import uv
 from harvester.model import EndedBy, Environment
+from harvester.system import python_in
 from harvester_agent.environments import pythons, sources
 from harvester_agent.environments.cache import EnvironmentCache
 from harvester_agent.environments.pythons import Python
@@ -26,6 +28,7 @@ from harvester_agent.isolation.cell import (
     Start,
     in_place,
     inherited_variables,
+    scratch_variables,
 )
 from harvester_checkpoint import disk
 
@@ -74,7 +77,7 @@ class Builder:
         self._insist(outcome)
         # Guests cannot write there, and would compile it on every start. -S keeps the packages' hooks off.
         compiling = [str(python.executable), "-I", "-S", "-m", "compileall", "-qq", str(folder / "lib")]
-        self._chores.run(Start(compiling, {}, self._cache.folder))
+        self._chores.run(Start(compiling, inherited_variables(1), self._cache.folder))
 
     def _install(self, folder: Path, requirements: Sequence[str], *flags: str) -> Outcome:
         listing = self._write_list(requirements)
@@ -107,8 +110,8 @@ class Builder:
         mounts = [scratch, *map(in_place, (*python.folders, tools, Path(uv.program())))]
         has_own_network = not self._isolation.network_exposes
         cell = Cell(mounts, Mount(work, work, writable=True, is_its_own=True), has_own_network)
-        variables = inherited_variables(1) | {"PATH": f"{tools}/bin:{SYSTEM_PATH}"}
-        variables |= dict.fromkeys(("HOME", "TMPDIR"), str(scratch.target))
+        variables = inherited_variables(1) | scratch_variables(scratch.target)
+        variables["PATH"] = os.pathsep.join((str(python_in(tools).parent), SYSTEM_PATH))
         flags = (
             "--wheel",
             "--no-build-isolation",
@@ -118,7 +121,7 @@ class Builder:
             "--out-dir",
             "out",
         )
-        command = [uv.program(), "build", *flags, "--python", f"{tools}/bin/python", archive.name]
+        command = [uv.program(), "build", *flags, "--python", str(python_in(tools)), archive.name]
         self._workspace.chmod(0o701)
         outcome = self._chores.run(self._isolation.confine(cell, command, variables))
         wheels = [

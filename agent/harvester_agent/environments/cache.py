@@ -1,16 +1,13 @@
 """Built environments, kept by what they hold. Several agents may share the folder, so locks are files."""
 
 import contextlib
-import fcntl
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import IO
 
-from harvester import uv
+from harvester import locks, uv
 from harvester.model import Environment
 from harvester.settings import AgentSettings
 from harvester_agent.environments import pythons
@@ -20,7 +17,6 @@ from harvester_checkpoint import disk
 from harvester_checkpoint.blobs import digest_of
 
 _LAYOUT = 1
-_WAIT_S = 0.05
 
 
 class EnvironmentCache:
@@ -50,11 +46,11 @@ class EnvironmentCache:
         """The environment, built if need be, and safe from eviction meanwhile."""
         name = digest_of(repr((_LAYOUT, str(python.executable), wanted.pins)).encode())[:12].hex()
         folder = self._built / name
-        with self._lock(name, fcntl.LOCK_SH, check):
+        with locks.once_free(self._locks / name, shared=True, check=check):
             if not folder.exists():
                 with (
-                    self._lock(f"{name}.build", fcntl.LOCK_EX, check),
-                    self._lock("uv", fcntl.LOCK_SH, check),
+                    locks.once_free(self._locks / f"{name}.build", check=check),
+                    locks.once_free(self._locks / "uv", shared=True, check=check),
                 ):
                     self._build(folder, build)
                 with contextlib.suppress(OSError):  # Another agent may be building or trimming too.
@@ -84,23 +80,7 @@ class EnvironmentCache:
         for folder in (*by_age, self._downloads):
             if (space.taken_by(self._built, self._downloads) or 0) <= self._settings.cache_size:
                 return
-            with open(self._locks / folder.stem, "w") as lock:
-                if _try_to_lock(lock, fcntl.LOCK_EX) and folder.exists():
+            with locks.if_free(self._locks / folder.stem) as is_unused:
+                if is_unused and folder.exists():
                     # Renamed first, so that a crash cannot leave half of an environment under its name.
                     disk.remove(folder.rename(self._built / f"{os.urandom(8).hex()}.gone"))
-
-    @contextlib.contextmanager
-    def _lock(self, name: str, kind: int, check: Callable[[], None]) -> Iterator[None]:
-        with open(self._locks / name, "w") as lock:
-            while not _try_to_lock(lock, kind):
-                check()
-                time.sleep(_WAIT_S)
-            yield
-
-
-def _try_to_lock(file: IO[str], kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -24,14 +24,19 @@ def base(version: str, executable: Path) -> Python:
 _VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 OWN = Python(
     _VERSION,
-    Path(sys.executable),
+    Path(sys.executable.replace("pythonw.exe", "python.exe")),
     tuple({Path(sys.prefix), Path(sys.base_prefix), Path(sys.base_prefix).resolve()}),
 )
 
 
 def installed(version: str, managed: Path) -> Python | None:
     if version == OWN.version:
-        return base(version, Path(getattr(sys, "_base_executable", sys.executable)))
+        return base(
+            version,
+            Path(getattr(sys, "_base_executable", sys.executable).replace("pythonw.exe", "python.exe")),
+        )
+    if sys.platform == "win32":
+        return next((base(version, executable) for executable in _on_windows(version, managed)), None)
     for executable in _candidates(f"python{version}", managed):
         found = base(version, executable)
         # A version manager's shim has the name, but no library beside it.
@@ -47,3 +52,10 @@ def _candidates(name: str, managed: Path) -> Iterator[Path]:
     yield from filter(Path.is_file, (Path(folder, name) for folder in (*os.get_exec_path(), "/usr/bin")))
     for collection in (managed, uv, pyenv):
         yield from sorted(collection.glob(f"*/bin/{name}"), reverse=True)
+
+
+def _on_windows(version: str, managed: Path) -> Iterator[Path]:
+    folder = f"Python{version.replace('.', '')}"
+    usual = (rf"%LOCALAPPDATA%\Programs\Python\{folder}", rf"%PROGRAMFILES%\{folder}")
+    yield from filter(Path.is_file, (Path(os.path.expandvars(each), "python.exe") for each in usual))
+    yield from sorted(managed.glob(f"cpython-{version}.*/python.exe"), reverse=True)

@@ -1,7 +1,6 @@
 """Runs the programs that get a job ready. Each is treated as the guest is: idle priority, frozen, killed."""
 
 import os
-import select
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import NamedTuple
 
 from harvester.model import OUTPUT_BYTES_MAX, EndedBy
 from harvester_agent.guests.luggage import CannotGoOn
-from harvester_agent.guests.tree import Bounds, Plumbing, ProcessTree
+from harvester_agent.guests.processes.pipes import readable
+from harvester_agent.guests.processes.tree import Bounds, Plumbing, ProcessTree
 from harvester_agent.isolation.cell import Start
 
 _KEPT_BYTES = 64 << 10
@@ -36,10 +36,8 @@ class Chores:
             plumbing = Plumbing(self._bell, Path(os.devnull), output.fileno(), output.fileno())
             try:
                 self._tree.launch(start, plumbing, self._bounds())
-                poller = select.poll()
-                poller.register(self._tree, select.POLLIN)
                 looks = 0
-                while not poller.poll(_LOOK_S * 1000):
+                while not readable([self._tree], _LOOK_S):
                     self.check()
                     if (looks := looks + 1) * _LOOK_S > _RUNNING_S_MAX:
                         raise CannotGoOn(

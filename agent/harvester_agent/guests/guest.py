@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
 
@@ -25,11 +25,12 @@ from harvester_agent.guests.courier import Courier
 from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.luggage import CannotGoOn, Luggage
 from harvester_agent.guests.premises import Premises
+from harvester_agent.guests.processes import new_tree
+from harvester_agent.guests.processes.tree import TreeFault
 from harvester_agent.guests.quarters import Quarters
 from harvester_agent.guests.stay import Stay
-from harvester_agent.guests.tree import ProcessTree, TreeFault
 from harvester_agent.guests.workspace import Workspace
-from harvester_agent.isolation.cell import SYSTEM_PATH
+from harvester_agent.isolation.cell import SYSTEM_PATH, inherited_variables
 from harvester_agent.sensors.space import FolderMeter
 from harvester_checkpoint.blobs import StoreError
 
@@ -57,7 +58,7 @@ class Guest:
         self._endpoint = host.homes[self._key.home]
         self._locker = Locker(host.premises.lockers, self._key)
         self._workspace = Workspace(self._key)
-        self._tree = ProcessTree()
+        self._tree = new_tree()
         self._disk = FolderMeter(self._workspace.path, host.premises.disk_bytes_max)
         self._orders: Inbox[RunAction] = Inbox()
         self._killed = threading.Event()
@@ -85,10 +86,12 @@ class Guest:
             case _:
                 self._orders.put(action)
 
-    def tend(self, *, disk_is_short: bool) -> tuple[float, Usage]:
+    def tend(self, cores: Collection[int], *, disk_is_short: bool) -> tuple[float, Usage]:
         """CPU seconds and usage. Memory is counted with care only past the guest's share."""
         spec, machine = self._assignment.spec, self._host.machine
-        cpu_s, usage = self._tree.tend(spec.memory_bytes or machine.memory_bytes * spec.cpus // machine.cpus)
+        cpu_s, usage = self._tree.tend(
+            spec.memory_bytes or machine.memory_bytes * spec.cpus // machine.cpus, cores
+        )
         return cpu_s, replace(usage, disk_bytes=self._disk.read(self._tree.pids(), exactly=disk_is_short))
 
     def discard(self) -> threading.Thread:
@@ -156,7 +159,7 @@ class Guest:
                 self._courier.notice_output,
             )
             self._host.post(events.Fetched(self._key))
-            return stay.run(lambda control_socket: (quarters.start(control_socket), bounds()))
+            return stay.run(lambda control_pipes: (quarters.start(control_pipes), bounds()))
 
     def _fetch(self, luggage: Luggage) -> None:
         with Channel(self._endpoint, self._check_wanted) as channel:
@@ -180,5 +183,5 @@ class Guest:
 
 def _ask_version(quarters: Quarters, chores: Chores) -> str:
     question = [quarters.python, "-I", "-S", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
-    answer = chores.run(quarters.confine(question, {"PATH": SYSTEM_PATH}))
+    answer = chores.run(quarters.confine(question, inherited_variables(1) | {"PATH": SYSTEM_PATH}))
     return "none" if answer.code else answer.output.strip()[:16] or "none"

@@ -13,13 +13,16 @@ from harvester_agent.environments.cache import EnvironmentCache
 from harvester_agent.environments.pythons import OWN
 from harvester_agent.guests import runtime, workspace
 from harvester_agent.guests.chores import Chores
-from harvester_agent.guests.tree import Bounds, ProcessTree, TreeFault
+from harvester_agent.guests.processes import new_tree
+from harvester_agent.guests.processes.tree import Bounds, TreeFault
 from harvester_agent.isolation import choice
 from harvester_agent.isolation.cell import Cell, Isolation, Mount, in_place
 from harvester_agent.isolation.cgroups import Cgroups
 from harvester_agent.sensors.gpus import Gpus
 
 _THREADS_PER_PROCESS = 8
+_MEMORY_HEADROOM = 1.25
+_MEMORY_SLACK_BYTES = 64 << 20
 
 _log = logging.getLogger(__name__)
 
@@ -49,7 +52,7 @@ class Premises(NamedTuple):
         )
         limits = "cgroups and sampling" if cgroups.parents else "sampling"
         _log.info("isolation: %s; limits: by %s", isolation.level, limits)
-        if os.getuid() == 0 and isolation.level != "account":
+        if sys.platform != "win32" and os.getuid() == 0 and isolation.level != "account":
             _log.warning(
                 "guests of an agent that runs as root own what root owns; give it an ordinary account"
             )
@@ -63,13 +66,14 @@ class Premises(NamedTuple):
 
     def bounds(self, memory_bytes: int) -> Bounds:
         threads = _THREADS_PER_PROCESS * self.processes_max
-        return Bounds(threads, self.cgroups.for_guest(memory_bytes, threads))
+        memory = int(memory_bytes * _MEMORY_HEADROOM) + _MEMORY_SLACK_BYTES
+        return Bounds(threads, memory, self.cgroups.for_guest(memory, threads))
 
 
 def _try(isolation: Isolation, installed: Path, network: bool) -> str | None:
     with tempfile.TemporaryDirectory(prefix="harvester-trial-", dir=workspace.ROOT) as name:
         (folder := Path(name, "work")).mkdir()
-        os.mkfifo(bell := Path(name, "bell"))
+        workspace.hang_bell(bell := Path(name, "bell"))
         mounts = [in_place(path) for path in (*OWN.folders, installed)]
         cell = Cell(mounts, Mount(folder, folder, writable=True, is_its_own=True), network)
         command = [
@@ -80,7 +84,7 @@ def _try(isolation: Isolation, installed: Path, network: bool) -> str | None:
             "import os, sys; os.listdir(sys.argv[1])",
             str(installed),
         ]
-        chores = Chores(ProcessTree(), bell, lambda: Bounds(_THREADS_PER_PROCESS, {}), lambda: None)
+        chores = Chores(new_tree(), bell, lambda: Bounds(_THREADS_PER_PROCESS, 0, {}), lambda: None)
         try:
             outcome = chores.run(isolation.confine(cell, command, {}))
         except TreeFault as fault:

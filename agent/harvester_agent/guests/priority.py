@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 
 import psutil
@@ -11,7 +12,15 @@ _NICE = 10
 
 
 def lower_this_thread() -> None:
-    thread = threading.get_native_id()
-    with contextlib.suppress(OSError, psutil.Error):  # It may be lower already.
-        psutil.Process(thread).ionice(psutil.IOPRIO_CLASS_BE, 7)
-        os.setpriority(os.PRIO_PROCESS, thread, _NICE)
+    if sys.platform == "win32":
+        from ctypes import c_void_p
+
+        from harvester.win32 import kernel32
+
+        this_thread, below_normal = c_void_p(-2), -1
+        kernel32.SetThreadPriority(this_thread, below_normal)
+    elif sys.platform == "linux":
+        thread = threading.get_native_id()
+        with contextlib.suppress(OSError, psutil.Error):  # It may be lower already.
+            psutil.Process(thread).ionice(psutil.IOPRIO_CLASS_BE, 7)
+            os.setpriority(os.PRIO_PROCESS, thread, _NICE)

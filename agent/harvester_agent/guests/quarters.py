@@ -6,12 +6,21 @@ from pathlib import Path
 
 from harvester.messages import Assignment
 from harvester.model import Saving, is_python
+from harvester.system import python_in
 from harvester_agent.environments.pythons import OWN, Python
 from harvester_agent.guests import runtime, warden
 from harvester_agent.guests.premises import Premises
 from harvester_agent.guests.workspace import Workspace
-from harvester_agent.isolation.bubblewrap import OWN_FOLDERS
-from harvester_agent.isolation.cell import SYSTEM_PATH, Cell, Mount, Start, in_place, inherited_variables
+from harvester_agent.isolation.cell import (
+    OWN_FOLDERS,
+    SYSTEM_PATH,
+    Cell,
+    Mount,
+    Start,
+    in_place,
+    inherited_variables,
+    scratch_variables,
+)
 from harvester_agent.sensors.gpus import Gpu, devices_for
 from harvester_checkpoint import control
 
@@ -43,12 +52,12 @@ class Quarters:
         self._temporary = self._add(workspace.temporary, Path("/tmp"), writable=True)
         self._add(workspace.shared_memory, Path("/dev/shm"), writable=True)
         built = python.environment and self._add(python.environment, OWN_FOLDERS / "environment")
-        self.python = self._spec.python or str(built / "bin/python" if built else OWN.executable)
+        self.python = self._spec.python or str(python_in(built) if built else OWN.executable)
 
         base = assignment.checkpoint
         wish = Path(base.folder if base else self._spec.folder)
         self.folder = wish if self._isolation.can_place_folder(wish, self._mounts) else workspace.work
-        workspace.link_control(work=self.folder, libraries=self._runtime / runtime.LIBRARIES)
+        workspace.note_places(work=self.folder, libraries=self._runtime / runtime.LIBRARIES)
 
     def confine(self, command: Sequence[str], variables: dict[str, str]) -> Start:
         self._workspace.clear_temporary()  # Mount points are made in there, so it must hold no links.
@@ -56,11 +65,11 @@ class Quarters:
         cell = Cell(self._mounts, folder, self._spec.network, devices_for(self._gpus))
         return self._isolation.confine(cell, command, variables)
 
-    def start(self, control_socket: int) -> Start:
+    def start(self, control_pipes: str) -> Start:
         variables = self._variables()
         if self._spec.saving is Saving.AUTO:
             pid = self._isolation.main_pid or warden.OWN_PID
-            variables[control.VARIABLE] = f"{pid}:{control_socket}:{self._control}"
+            variables[control.VARIABLE] = f"{pid}:{control_pipes}:{self._control}"
         first, *rest = command = self._spec.command
         if is_python(command):
             command = (self.python, *([first] if first.endswith(".py") else []), *rest)
@@ -81,8 +90,7 @@ class Quarters:
         )
         return {
             **inherited_variables(spec.cpus),
-            "HOME": str(self._temporary),
-            "TMPDIR": str(self._temporary),
+            **scratch_variables(self._temporary),
             "PATH": _joined(os.path.dirname(self.python), self._packages / "bin", SYSTEM_PATH),
             "PYTHONHASHSEED": str(int(job[:8], 16)),  # So that sets keep their order over a move.
             "PYTHONUNBUFFERED": "1",

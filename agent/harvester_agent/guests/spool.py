@@ -1,10 +1,10 @@
 """A guest's output, caught from its pipes and kept on disk, within a limit."""
 
-import os
 from pathlib import Path
 
 from harvester.model import OUTPUT_BYTES_MAX, OUTPUT_TAIL_BYTES, Stream
 from harvester.units import format_size
+from harvester_agent.guests.processes.pipes import Pipe
 
 _READS_PER_DRAIN = 17
 """Enough for a pipe of the largest size, and few enough that a job cannot keep us here."""
@@ -16,24 +16,16 @@ class Spool:
 
     def __init__(self, folder: Path, stream: Stream, earlier_bytes: int, *, withholding: bool) -> None:
         self.length = 0
-        self._reader, self.writer = os.pipe()
-        os.set_blocking(self._reader, False)
+        self.pipe = Pipe()
         self._path = folder / stream
         self._stream = stream
         self._room = OUTPUT_BYTES_MAX - earlier_bytes
         self._withholding = withholding
         self._tail = b""
 
-    def fileno(self) -> int:
-        return self._reader
-
     def drain(self) -> None:
         for _ in range(_READS_PER_DRAIN):
-            try:
-                data = os.read(self._reader, _READ_BYTES)
-            except BlockingIOError:
-                return
-            self._keep(data)
+            self._keep(data := self.pipe.read(_READ_BYTES))
             if len(data) < _READ_BYTES:
                 return
 
@@ -46,10 +38,6 @@ class Spool:
         """Adds the last of what was withheld or cut: that is where an error would be."""
         self.drain()
         self._write(self._tail)
-
-    def close(self) -> None:
-        os.close(self._reader)
-        os.close(self.writer)
 
     def _keep(self, data: bytes) -> None:
         if not self._withholding and self._room >= 0:

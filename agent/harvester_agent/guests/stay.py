@@ -2,9 +2,6 @@
 
 import json
 import math
-import select
-import signal
-import socket
 import time
 from collections.abc import Callable
 
@@ -19,8 +16,9 @@ from harvester_agent.core.events import AskToSave, Event, Kill, Proceed, RunActi
 from harvester_agent.core.limits import out_of_memory
 from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.luggage import CannotGoOn, Luggage
+from harvester_agent.guests.processes.pipes import Pipe, as_inherited, readable
+from harvester_agent.guests.processes.tree import Bounds, Plumbing, ProcessTree
 from harvester_agent.guests.spool import Spool
-from harvester_agent.guests.tree import Bounds, Plumbing, ProcessTree
 from harvester_agent.guests.workspace import Workspace
 from harvester_agent.isolation.cell import Start
 from harvester_checkpoint import control
@@ -28,7 +26,8 @@ from harvester_checkpoint.blobs import StoreError
 from harvester_checkpoint.trees import Found
 
 SAVED_EXIT_CODE = 85
-_KILLED = 128 + signal.SIGKILL
+_KILLED = 128 + 9
+_EXIT_CODE_MAX = 255
 _SALVAGE_BYTES = 16 << 20
 """Of the files of a job that broke a limit. It may have been the one on disk."""
 _OUTPUT_PAUSE_S = 0.002
@@ -62,19 +61,20 @@ class Stay:
             )
             for stream in STREAMS
         }
-        self._control, self._far_control = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._answers, self._words = Pipe(to_guest=True), Pipe()
         self._is_running = False
         self._was_signalled = False
         self._kill: Ending | None = None
 
-    def run(self, prepare: Callable[[int], tuple[Start, Bounds]]) -> Ending:
+    def run(self, prepare: Callable[[str], tuple[Start, Bounds]]) -> Ending:
         """Starts the job when told to proceed, and returns when no process of it is left."""
-        stdout, stderr = (spool.writer for spool in self._spools.values())
-        inherited = [self._far_control.fileno()] if self._spec.saving is Saving.AUTO else []
+        stdout, stderr = (spool.pipe.guests_end for spool in self._spools.values())
+        control_ends = [self._answers.guests_end, self._words.guests_end]
+        inherited = control_ends if self._spec.saving is Saving.AUTO else []
         plumbing = Plumbing(self._workspace.bell, self._workspace.stdin, stdout, stderr, inherited)
 
         def launch() -> None:
-            start, bounds = prepare(self._far_control.fileno())
+            start, bounds = prepare(":".join(str(as_inherited(end)) for end in control_ends))
             self._tree.launch(start, plumbing, bounds)
 
         try:
@@ -83,23 +83,22 @@ class Stay:
             return self._with_result(ending) if ending.by.has_result else ending
         finally:
             self._tree.kill()
-            for spool in self._spools.values():
-                spool.close()
-            self._control.close()
-            self._far_control.close()
+            for pipe in (self._answers, self._words, *(spool.pipe for spool in self._spools.values())):
+                pipe.close()
             self._tree.reap()
 
     def _step(self, launch: Callable[[], None]) -> Ending | None:
-        ready = _readable(
-            [self._orders, self._control, *self._spools.values(), *[self._tree] * self._is_running]
-        )
+        outputs = [spool.pipe for spool in self._spools.values()]
+        sources: list[Inbox[RunAction] | Pipe | ProcessTree] = [self._orders, self._words, *outputs]
+        ready = readable(sources + [self._tree] * self._is_running)
         for order in self._orders.take_all():
             self._obey(order, launch)
         if self._tree in ready or self._kill:
             return self._process_ended()
-        if self._control in ready:
-            self._hear(self._control.recv(65536))
-        if any(spool in ready for spool in self._spools.values()):
+        if self._words in ready:
+            for line in self._words.read(65536).splitlines():
+                self._hear(line)
+        if any(pipe in ready for pipe in outputs):
             self._drain()
             time.sleep(_OUTPUT_PAUSE_S)
         return None
@@ -116,8 +115,9 @@ class Stay:
                 launch()
                 self._is_running, self._was_signalled = True, False
             case AskToSave() if self._spec.saving is Saving.FILES:
-                self._was_signalled = True
-                self._tree.signal_main(signal.Signals[self._spec.checkpoint_signal])
+                self._was_signalled = self._tree.signal_main(self._spec.checkpoint_signal)
+                if not self._was_signalled:
+                    self._post(events.SaveFailed(self._key, "this system has no signals to ask it with"))
             case AskToSave():
                 self._workspace.raise_flag()
 
@@ -131,8 +131,7 @@ class Stay:
             if self._kill is None:
                 raise CannotGoOn(EndedBy.FAULT, "a later attempt on the same host took over its folder")
             return replace(self._kill, exit_code=_KILLED if self._kill.by.has_result else None)
-        status = ended.status
-        code, how = (status, "") if status >= 0 else (128 - status, f"killed by signal {-status}")
+        code, how = _exit_code(ended.status)
         if self._spec.saving is Saving.FILES and code == SAVED_EXIT_CODE:
             if not self._save(with_memory=False) and not self._kill:
                 self._orders.put(Proceed(self._key))
@@ -168,7 +167,7 @@ class Stay:
                     self._answer()
 
     def _answer(self, yes: bool = False) -> None:
-        self._control.send(json.dumps(yes).encode() + b"\n", socket.MSG_DONTWAIT)
+        self._answers.write(json.dumps(yes).encode() + b"\n")
 
     def _stop_resuming(self) -> None:
         self._resuming = False
@@ -226,12 +225,7 @@ class Stay:
         self._on_output()
 
 
-_Source = Inbox[RunAction] | socket.socket | Spool | ProcessTree
-
-
-def _readable(sources: list[_Source]) -> list[_Source]:
-    by_descriptor = {source.fileno(): source for source in sources}
-    poller = select.poll()
-    for descriptor in by_descriptor:
-        poller.register(descriptor, select.POLLIN)
-    return [by_descriptor[descriptor] for descriptor, _ in poller.poll()]
+def _exit_code(status: int) -> tuple[int, str]:
+    if status < 0:
+        return 128 - status, f"killed by signal {-status}"
+    return (status, "") if status <= _EXIT_CODE_MAX else (_EXIT_CODE_MAX, f"its exit code was {status:#x}")

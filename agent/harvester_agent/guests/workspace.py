@@ -5,7 +5,9 @@ cannot replace any of those with a link, and what lies inside them is only ever 
 """
 
 import errno
+import json
 import os
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +17,7 @@ from harvester_checkpoint import control, disk, trees
 from harvester_checkpoint.blobs import Blob, KeepChunk, ReadChunk, join, split
 from harvester_checkpoint.manifest import Manifest
 
-ROOT = Path("/var/tmp")
+ROOT = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/var/tmp")
 _RINGS_MAX = 1000
 
 
@@ -41,7 +43,7 @@ class Workspace:
 
     def create(self) -> None:
         if self._exists_for_this_account():
-            self._dislodge()
+            _ring(self.bell)
             aside = disk.scratch_beside(self.path)
             self.path.rename(aside)
             disk.remove(aside)
@@ -50,13 +52,12 @@ class Workspace:
             folder.mkdir()
         for file in (self._claim, self.stdin, self._memory):
             file.touch()
-        os.mkfifo(self.bell, 0o600)
+        hang_bell(self.bell)
         self._flag.write_bytes(b"\0")
 
-    def link_control(self, *, work: Path, libraries: Path) -> None:
-        """To where the guest sees them."""
-        (self.control / control.WORK_LINK).symlink_to(work)
-        (self.control / control.LIBRARIES_LINK).symlink_to(libraries)
+    def note_places(self, *, work: Path, libraries: Path) -> None:
+        """As the guest sees them."""
+        (self.control / control.PLACES_FILE).write_text(json.dumps([str(work), str(libraries)]))
 
     def clear_temporary(self) -> None:
         for folder in (self.temporary, self.shared_memory):
@@ -94,20 +95,30 @@ class Workspace:
     def drop_memory(self) -> None:
         os.truncate(self._memory, 0)
 
-    def _dislodge(self) -> None:
-        """Ends an earlier attempt of another agent on this host, which could write here by the full path."""
-        for _ in range(_RINGS_MAX):
-            try:
-                with open(os.open(self.bell, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as bell:
-                    bell.write(b"!")
-            except OSError:
-                return  # No warden holds the other end any more.
-            time.sleep(0.01)
-        raise OSError(errno.EBUSY, "an earlier attempt still runs in the job's folder")
-
     def _check_ours(self) -> None:
         if not self.is_ours:
             raise OSError(errno.ENOENT, "the job's folder was removed")
 
     def _exists_for_this_account(self) -> bool:
-        return not self.path.is_symlink() and self.path.is_dir() and self.path.stat().st_uid == os.getuid()
+        if self.path.is_symlink() or not self.path.is_dir():
+            return False
+        return sys.platform == "win32" or self.path.stat().st_uid == os.getuid()
+
+
+def hang_bell(bell: Path) -> None:
+    """Windows needs none: it will not move a folder that is in use."""
+    if sys.platform != "win32":
+        os.mkfifo(bell, 0o600)
+
+
+def _ring(bell: Path) -> None:
+    """Ends an earlier attempt of another agent on this host, which could write here by the full path."""
+    if sys.platform != "win32":
+        for _ in range(_RINGS_MAX):
+            try:
+                with open(os.open(bell, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as rope:
+                    rope.write(b"!")
+            except OSError:
+                return  # No warden holds the other end any more.
+            time.sleep(0.01)
+        raise OSError(errno.EBUSY, "an earlier attempt still runs in the job's folder")

@@ -2,14 +2,16 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harvester.errors import HarvesterError
-from harvester_agent.isolation.cell import SYSTEM, Cell, Isolation, Mount, Start
+from harvester_agent.isolation.cell import OWN_FOLDERS, SYSTEM, Cell, Isolation, Mount, Start
 from harvester_checkpoint import trees
 
-OWN_FOLDERS = Path("/harvester")
+assert sys.platform == "linux"
+
 _KERNEL_FOLDERS = (Path("/proc"), Path("/dev"), Path("/sys"), OWN_FOLDERS)
 _NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")
 _EXEC = """

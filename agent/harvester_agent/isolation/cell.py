@@ -1,6 +1,7 @@
 """What a confined process may reach, and what it takes to start one so."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,8 +10,19 @@ from typing import NamedTuple
 SYSTEM = tuple(
     map(Path, ("/usr", "/etc", "/opt", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix"))
 )
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_INHERITED = ("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "TZ")
+OWN_FOLDERS = Path("/harvester")
+"""Where a guest that has a file system of its own sees what it is given."""
+_INHERITED: tuple[str, ...] = ("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "TZ")
+if sys.platform == "win32":
+    SYSTEM_PATH = os.path.expandvars(r"%SYSTEMROOT%\System32;%SYSTEMROOT%")
+    _INHERITED += ("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "PROGRAMDATA", "PROGRAMFILES")
+    _INHERITED += ("USERNAME", "NUMBER_OF_PROCESSORS", "PROCESSOR_ARCHITECTURE")
+    _SCRATCH = ("TMPDIR", "TEMP", "TMP", "HOME", "USERPROFILE")
+    _FIXED = {"PYTHONIOENCODING": "utf-8"}
+else:
+    SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    _SCRATCH = ("TMPDIR", "HOME")
+    _FIXED: dict[str, str] = {}
 _THREAD_COUNTS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")
 
 
@@ -19,7 +31,12 @@ def inherited_variables(cpus: int) -> dict[str, str]:
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
         **{f"{library}_NUM_THREADS": str(cpus) for library in _THREAD_COUNTS},
         "LOKY_MAX_CPU_COUNT": str(cpus),
+        **_FIXED,
     }
+
+
+def scratch_variables(folder: Path) -> dict[str, str]:
+    return dict.fromkeys(_SCRATCH, str(folder))
 
 
 class Mount(NamedTuple):

@@ -6,16 +6,17 @@ much; the kernel stops one that is too fast for it.
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 
 _WANTED = ("cpu", "memory", "pids")
-_MEMORY_HEADROOM = 1.25
-_MEMORY_SLACK_BYTES = 64 << 20
 
 
 class Cgroups:
     def __init__(self, proc: Path = Path("/proc/self")) -> None:
         self.parents: set[Path] = set()
+        if sys.platform != "linux":
+            return
         own = dict(line.split(":", 2)[1:] for line in (proc / "cgroup").read_text().splitlines())
         for line in (proc / "mounts").read_text().splitlines():
             _, place, kind, options = line.split()[:4]
@@ -28,7 +29,7 @@ class Cgroups:
                             self.parents.add(Path(place + own[controller]))
 
     def for_guest(self, memory_bytes: int, threads: int) -> dict[str, dict[str, str]]:
-        memory = str(int(memory_bytes * _MEMORY_HEADROOM) + _MEMORY_SLACK_BYTES)
+        memory = str(memory_bytes)
         settings = {
             "memory.max": memory,
             "memory.swap.max": "0",

@@ -3,12 +3,15 @@
 import os
 import pwd
 import stat
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harvester_agent.guests.warden import walls
 from harvester_agent.isolation.cell import SYSTEM, Cell, Isolation, Start
 from harvester_checkpoint import trees
+
+assert sys.platform == "linux"
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm")
 

@@ -21,7 +21,13 @@ class LoadMeter:
 
     def _foreign_seconds(self, guest_cpu_s: float) -> float:
         machine = psutil.cpu_times()
-        return machine.user + machine.nice + machine.system - cpu_seconds(self._agent) - guest_cpu_s
+        return (
+            machine.user
+            + getattr(machine, "nice", 0.0)
+            + machine.system
+            - cpu_seconds(self._agent)
+            - guest_cpu_s
+        )
 
 
 def cpu_seconds(process: psutil.Process) -> float:

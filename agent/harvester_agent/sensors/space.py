@@ -5,6 +5,7 @@ import glob
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -23,10 +24,21 @@ def taken_by(*folders: Path) -> int | None:
     """None if some of it is closed to us. Files with several links count once."""
     if not (present := [str(folder) for folder in folders if folder.exists()]):
         return 0
-    command = ["du", "--summarize", "--total", "--block-size=1", "--", *present]
+    if sys.platform == "win32":
+        return _sizes_in(present)
+    command = ["du", "-s", "-c", "-k", "--", *present]
     done = subprocess.run(command, env={"PATH": os.defpath}, stdin=subprocess.DEVNULL, capture_output=True)
     totals = done.stdout.split()[-2:-1]
-    return int(totals[0]) if totals and b"Permission denied" not in done.stderr else None
+    return 1024 * int(totals[0]) if totals and b"Permission denied" not in done.stderr else None
+
+
+def _sizes_in(folders: list[str]) -> int:
+    total = 0
+    for parent, _, names in (listing for folder in folders for listing in os.walk(folder)):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
 
 
 class FolderMeter:
@@ -49,6 +61,8 @@ class FolderMeter:
         return self._bytes
 
     def _deleted_but_open(self, pids: Iterable[int]) -> int:
+        if sys.platform != "linux":
+            return 0
         device, blocks = self._folder.parent.stat().st_dev, {}
         for descriptor in (path for pid in pids for path in glob.glob(f"/proc/{pid}/fd/*")):
             with contextlib.suppress(OSError):

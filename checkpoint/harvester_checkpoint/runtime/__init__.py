@@ -23,7 +23,7 @@ def state(**defaults: object) -> SimpleNamespace:
     global _session
     values = SimpleNamespace(**defaults)
     process, _, where = os.environ.get(control.VARIABLE, "").partition(":")
-    if process != str(os.getpid()):
+    if process != str(os.getppid() if sys.platform == "win32" else os.getpid()):
         return values
     if _session is not None:
         _session.refuse_from_now("harvester.state() was called twice; keep everything in one state")
@@ -31,8 +31,8 @@ def state(**defaults: object) -> SimpleNamespace:
 
     from harvester_checkpoint.runtime.session import Session
 
-    descriptor, _, folder = where.partition(":")
-    _session = Session(int(descriptor), folder, sys._getframe(1), values)
+    hearing, speaking, folder = where.split(":", 2)
+    _session = Session((int(hearing), int(speaking)), folder, sys._getframe(1), values)
     return _session.begin()
 
 

@@ -35,7 +35,11 @@ class EmptyingGuard:
 
     def watch(self) -> None:
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
-            if event == "open" and arguments[2] & os.O_ACCMODE and not isinstance(arguments[0], int):
+            if (
+                event == "open"
+                and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+                and not isinstance(arguments[0], int)
+            ):
                 path = os.path.realpath(os.fsdecode(arguments[0]))
                 if path.startswith(self._prefix):
                     self._opening(path, empties=bool(arguments[2] & os.O_TRUNC))

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import IO, Any
 
+from harvester_checkpoint.runtime import descriptors
+
 _PLAIN = (io.TextIOWrapper, io.BufferedWriter, io.BufferedReader, io.BufferedRandom, io.FileIO)
 _STANDARD_STREAMS = ("stdin", "stdout", "stderr")
 
@@ -20,7 +22,7 @@ def flush_all() -> None:
     for stream in open_streams():
         if type(stream) in _PLAIN:
             stream.flush()
-    ctypes.CDLL(None).fflush(None)  # Extension modules print through C's buffers.
+    ctypes.CDLL(descriptors.C_LIBRARY).fflush(None)  # Extension modules print through C's buffers.
 
 
 def open_writers(folder: str) -> list[io.FileIO]:
@@ -88,7 +90,7 @@ def _raw(file: Any) -> Any:
 
 def _path(file: io.FileIO) -> str:
     # The name that a file was opened under may be relative to a folder that the job has since left.
-    return os.readlink(f"/proc/self/fd/{file.fileno()}")
+    return descriptors.path_of(file.fileno())
 
 
 def _newline(file: io.TextIOWrapper) -> str | None:
@@ -103,7 +105,7 @@ def _position(file: Any) -> int:
     # `for line in file` turns `tell` off, so count the characters that are left. The whole is counted
     # through another descriptor first, so that text which cannot be decoded leaves this one as it was.
     options = {"encoding": file.encoding, "errors": file.errors, "newline": _newline(file)}
-    with open(f"/proc/self/fd/{file.fileno()}", **options) as twin:
+    with open(descriptors.path_to_twin(file.fileno()), **options) as twin:
         whole = _pass_over(twin)
     done = whole - _pass_over(file)
     file.seek(0)

@@ -8,18 +8,20 @@ from pathlib import Path
 from types import FrameType, SimpleNamespace
 
 from harvester_checkpoint import control
-from harvester_checkpoint.runtime import files, generators, hazards, libraries
+from harvester_checkpoint.runtime import descriptors, files, generators, hazards, libraries
 from harvester_checkpoint.runtime.aliases import Aliases
 from harvester_checkpoint.runtime.definitions import Definitions
 from harvester_checkpoint.runtime.emptying import EmptyingGuard
 
 
 class Session:
-    def __init__(self, descriptor: int, folder: str, caller: FrameType, defaults: SimpleNamespace) -> None:
-        os.set_inheritable(descriptor, False)
-        self._socket = descriptor
+    def __init__(
+        self, pipes: tuple[int, int], folder: str, caller: FrameType, defaults: SimpleNamespace
+    ) -> None:
+        self._hearing, self._speaking = map(descriptors.adopt, pipes)
         self._folder = Path(folder)
-        self._work = os.path.realpath(self._folder / control.WORK_LINK)
+        places: list[str] = json.loads((self._folder / control.PLACES_FILE).read_bytes())
+        self._work, libraries_folder = (os.path.realpath(place) for place in places)
         self._owner = (os.getpid(), threading.get_ident())
         self._definitions = Definitions(caller)
         self._guard = EmptyingGuard(self._work)
@@ -30,7 +32,7 @@ class Session:
         self.at_start = True
         with open(self._folder / control.FLAG_FILE, "r+b") as flag:
             self.flag = mmap.mmap(flag.fileno(), 1)
-        libraries.use(os.path.realpath(self._folder / control.LIBRARIES_LINK))
+        libraries.use(libraries_folder)
 
     def begin(self) -> SimpleNamespace:
         files.flush_all()  # What the top of the script wrote must land before the files are put back.
@@ -94,8 +96,8 @@ class Session:
         self._aliases.restore(surroundings["aliases"])
 
     def _say(self, word: str, why: str = "") -> bool:
-        os.write(self._socket, json.dumps([word, why[:500]]).encode() + b"\n")
-        answer = os.read(self._socket, 64)
+        os.write(self._speaking, b"\n%s\n" % json.dumps([word, why[:500]]).encode())
+        answer = os.read(self._hearing, 64)
         if not answer:
             os._exit(1)  # The agent is gone, and no guest outlives its agent.
         return bool(json.loads(answer))

@@ -73,6 +73,8 @@ class Planner:
         spec = self._pool.spec_of(task)
         if reason := mismatch(spec, task, machine.info):
             return reason
+        if spec.os not in (None, machine.info.os) and self._fits_its_own_system(spec, task):
+            return f"the job is from {spec.os}, and the pool has such a machine for it"
         if fault := self._pool.faults.get((task.job, task.index), {}).get(machine.id):
             return fault.reason
         if (room := self._rooms.get(machine.id)) is None:
@@ -131,10 +133,24 @@ class Planner:
             raise Refusal(f"no other machine can take job {task.job} now; see `harvester machines`")
         self._set_move(task, attempt, Move(room.machine.id, asked=True))
 
+    def _fits_its_own_system(self, spec: JobSpec, task: Task) -> bool:
+        """On another system a job can differ in silence, down to the ends of its lines."""
+        alike = (machine.info for machine in self._pool.machines.values() if machine.info.os == spec.os)
+        return not all(mismatch(spec, task, machine) for machine in alike)
+
     def _shape(self, task: Task) -> Hashable:
         """Tasks of one shape are refused by the same machines."""
         spec = self._pool.spec_of(task)
-        needs = (spec.on, spec.require, spec.cpus, spec.memory_bytes, spec.gpus, spec.network, spec.platform)
+        needs = (
+            spec.on,
+            spec.require,
+            spec.cpus,
+            spec.memory_bytes,
+            spec.gpus,
+            spec.network,
+            spec.platform,
+            spec.os,
+        )
         return (task.job, task.index) if task.attempts_issued else needs
 
     def _room(self, machine: Machine) -> Room:

@@ -12,6 +12,7 @@ from pathlib import Path
 from harvester import packages
 from harvester.errors import HarvesterError
 from harvester.packages import Package
+from harvester.system import python_in
 
 _QUESTION = """
 import sys
@@ -100,8 +101,8 @@ def choose(named: str | None, project: Path, modules: Collection[str]) -> Interp
     if named:
         return Interpreter(named)
     for prefix in (os.environ.get("VIRTUAL_ENV"), project / ".venv", project / "venv"):
-        if prefix and os.path.exists(f"{prefix}/bin/python"):
-            return Interpreter(f"{prefix}/bin/python")
+        if prefix and (python := python_in(Path(prefix))).exists():
+            return Interpreter(str(python))
     tried: list[Interpreter] = []
     for candidate in _on_path_and_ours():
         tried.append(candidate)
@@ -111,6 +112,7 @@ def choose(named: str | None, project: Path, modules: Collection[str]) -> Interp
 
 
 def _on_path_and_ours() -> Iterator[Interpreter]:
-    found = shutil.which("python3") or shutil.which("python")
+    # On Windows, `python3` is usually a stub that opens the Store.
+    found = shutil.which("python3") or shutil.which("python") if sys.platform != "win32" else None
     for executable in dict.fromkeys(filter(None, (found, sys.executable))):
         yield Interpreter(executable)

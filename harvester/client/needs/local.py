@@ -51,10 +51,10 @@ class LocalPackages:
     def add_importable(self, folder: Path, name: str) -> None:
         """A module or a package, by the folder that it is imported from."""
         if (folder := folder.resolve()).is_relative_to(self.root):
-            self.paths += {str(folder.relative_to(self.root))} - set(self.paths)
+            self.paths += {folder.relative_to(self.root).as_posix()} - set(self.paths)
             return
         for path in (folder / name, *folder.glob(f"{name}.*")):
-            if path.is_dir() or (path.suffix in (".py", ".so") and path.exists()):
+            if path.is_dir() or (path.suffix in (".py", ".so", ".pyd") and path.exists()):
                 self._add(path, path.name)
 
     def _add_sources(self, package: Package, hooks: list[Path]) -> None:
@@ -99,5 +99,5 @@ def _importable_in(folder: Path) -> Iterator[str]:
     for path in folder.iterdir() if folder.is_dir() else ():
         name = path.name.partition(".")[0]
         is_package = path.is_dir() and not (path / "pyvenv.cfg").exists() and any(path.glob("**/*.py"))
-        if name.isidentifier() and (is_package or path.suffix in (".py", ".so")):
+        if name.isidentifier() and (is_package or path.suffix in (".py", ".so", ".pyd")):
             yield name

@@ -1,6 +1,7 @@
 """Finding, signalling and lowering a process's descendants. The agent uses these too."""
 
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,31 +12,46 @@ else:
 LOWEST_PRIORITY = 19
 
 
-def children(pid: int) -> list[int]:
-    found: list[int] = []
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return found
-    for thread in threads:
+if sys.platform == "darwin":
+    import ctypes
+
+    _libproc = ctypes.CDLL("/usr/lib/libproc.dylib")
+    _CHILDREN_MAX = 4096
+
+    def children(pid: int) -> list[int]:
+        found = (ctypes.c_int * _CHILDREN_MAX)()
+        _libproc.proc_listchildpids(pid, found, ctypes.sizeof(found))
+        return list(filter(None, found))
+
+else:
+
+    def children(pid: int) -> list[int]:
+        found: list[int] = []
         try:
-            with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as listing:
-                found += map(int, listing.read().split())
+            threads = os.listdir(f"/proc/{pid}/task")
         except OSError:
-            continue
-    return found
+            return found
+        for thread in threads:
+            try:
+                with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as listing:
+                    found += map(int, listing.read().split())
+            except OSError:
+                continue
+        return found
 
 
-def signal_descendants(root: int, number: int) -> None:
+def signal_descendants(root: int, number: int, first: int) -> None:
     """Parents first, so that a stopped or killed parent has no time to add to its children."""
     pending = children(root)
+    if sys.platform == "darwin" and first:
+        pending.append(-first)  # Its whole process group.
     while pending:
         pid = pending.pop()
         try:
             os.kill(pid, number)
         except OSError:
             continue
-        pending += children(pid)
+        pending += children(pid) if pid > 0 else ()
 
 
 def lower_autogroup(pid: int) -> bool:

@@ -2,18 +2,23 @@
 
 import marshal
 import os
-import resource
 import select
+import sys
 import time
 
-from . import OWN_PID, cgroup, walls
-from .family import LOWEST_PRIORITY, lower_autogroup, signal, signal_descendants, write
+from . import OWN_PID, cgroup
+from .family import LOWEST_PRIORITY, signal, signal_descendants
+
+assert sys.platform != "win32"
+if sys.platform == "darwin":
+    from . import darwin as system
+else:
+    from . import linux as system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_AUTOGROUP_TRIES = 200
 _LINGER_S = 3.0
 _LINGER_STEP_S = 0.002
 _FROZEN_STEP_S = 0.1
@@ -25,8 +30,9 @@ def main(inherited_line: int) -> None:
     with open(line, "rb", closefd=False) as file:
         plan = marshal.load(file)
     bell = os.open(plan["bell"], os.O_RDWR)
-    walls.adopt_orphans()
-    signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    system.adopt_orphans()
+    signals, wake = os.pipe()
+    os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
@@ -40,7 +46,7 @@ def main(inherited_line: int) -> None:
             )
     finally:
         try:
-            _kill_all()
+            _kill_all(guest)
             cgroup.remove(cgroups)
         finally:
             os._exit(0)
@@ -51,14 +57,7 @@ def _become_guest(line: int, plan: "dict[str, Any]", cgroups: list[str]) -> None
     try:
         _give_way(line)
         cgroup.join(cgroups)
-        _limit_threads(plan["threads_max"])
-        if plan["slirp4netns"]:
-            walls.enter_own_network(plan["slirp4netns"])
-        if plan["landlock"]:
-            walls.landlock(*plan["landlock"])
-        if plan["account"]:
-            walls.become(*plan["account"])
-        walls.die_with_parent()
+        system.confine(plan)
         if (control := plan["control"]) in environment:
             environment[control] = environment[control].replace(OWN_PID, str(os.getpid()), 1)
         os.execvpe(command[0], command, environment)
@@ -72,26 +71,12 @@ def _become_guest(line: int, plan: "dict[str, Any]", cgroups: list[str]) -> None
 
 def _give_way(line: int) -> None:
     os.setsid()
-    for _ in range(_AUTOGROUP_TRIES):
-        if lower_autogroup(os.getpid()):
-            break
-        time.sleep(0.02)
+    system.lower_session()
     os.write(line, b"%d\n" % os.getpid())
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
-    write("/proc/self/oom_score_adj", "1000")  # If memory runs out, a guest goes and not the owner's program.
     os.setpriority(os.PRIO_PROCESS, 0, LOWEST_PRIORITY)
-    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))  # This lowers its disk priority too.
-
-
-def _limit_threads(most: int) -> None:
-    """The kernel counts all of an account's threads, so the limit sits on top of those that exist."""
-    with open("/proc/loadavg", "rb") as load:
-        limit = most + int(load.read().split()[3].partition(b"/")[2])
-    present = resource.getrlimit(resource.RLIMIT_NPROC)[1]
-    if present == resource.RLIM_INFINITY or present > limit:
-        resource.setrlimit(resource.RLIMIT_NPROC, (limit, limit))
 
 
 def _await_end(guest: int, line: int, bell: int, signals: int) -> int | None:
@@ -112,7 +97,7 @@ def _linger(line: int, bell: int) -> bool:
         try:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-            is_frozen = os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+            is_frozen = system.has_a_frozen_child()
         except ChildProcessError:
             return True
         if select.select([line, bell], [], [], _FROZEN_STEP_S if is_frozen else _LINGER_STEP_S)[0]:
@@ -122,9 +107,9 @@ def _linger(line: int, bell: int) -> bool:
     return True
 
 
-def _kill_all() -> None:
+def _kill_all(guest: int) -> None:
     while True:
-        signal_descendants(os.getpid(), signal.SIGKILL)
+        signal_descendants(os.getpid(), signal.SIGKILL, guest)
         try:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass

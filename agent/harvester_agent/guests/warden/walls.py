@@ -3,8 +3,11 @@
 import ctypes
 import os
 import struct
+import sys
 
 from .family import signal, write
+
+assert sys.platform == "linux"
 
 LANDLOCK_ABI_MIN = 3
 """Before this, any file could still be truncated."""

@@ -1,4 +1,4 @@
-"""A guest's processes, handled as one."""
+"""A guest's processes on Linux and macOS: the descendants of a warden."""
 
 import contextlib
 import marshal
@@ -7,69 +7,31 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
-from harvester_agent.core.events import Usage
+from harvester_agent.guests.processes.tree import Bounds, Exit, Plumbing, ProcessTree, TreeFault
 from harvester_agent.guests.warden import family
 from harvester_agent.isolation.cell import Start
 from harvester_agent.sensors.load import cpu_seconds
 from harvester_checkpoint import control
 
-_WARDEN = "import sys; sys.path.append(sys.argv[1]); from warden.main import main; main(int(sys.argv[2]))"
+assert sys.platform != "win32"
+
+WARDEN = "import sys; sys.path.append(sys.argv[1]); from warden.main import main; main(int(sys.argv[2]))"
 _FIND_MAIN_TRIES = 200
 
 
-class TreeFault(Exception):
-    """The machine's fault, and not the job's."""
-
-
-class Bounds(NamedTuple):
-    threads_max: int
-    cgroups: dict[str, dict[str, str]]
-
-
-class Plumbing(NamedTuple):
-    bell: Path
-    stdin: Path
-    stdout: int
-    stderr: int
-    inherited: Sequence[int] = ()
-
-
-class Exit(NamedTuple):
-    status: int
-    """The main process's exit code, or minus its signal."""
-    stopped_at_bytes: int
-    """The memory at which the kernel killed something in the tree, or 0."""
-
-
-class ProcessTree:
-    """It stands still for as long as anyone holds it. One thread launches and reaps; any may do the rest."""
-
+class WardenTree(ProcessTree):
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holds: set[str] = set()
+        super().__init__()
         self._warden: subprocess.Popen[bytes] | None = None
-        self._line: socket.socket | None = None
         self._start: Start | None = None
         self._first: psutil.Process | None = None
-        self._seen: list[psutil.Process] = []
         self._lowered_sessions: set[int] = set()
-
-    @property
-    def is_held(self) -> bool:
-        return bool(self._holds)
-
-    def fileno(self) -> int:
-        """Readable once the main process has ended."""
-        assert self._line is not None
-        return self._line.fileno()
 
     def launch(self, start: Start, plumbing: Plumbing, bounds: Bounds) -> None:
         line, far_end = socket.socketpair()
@@ -81,8 +43,8 @@ class ProcessTree:
                     "-I",
                     "-S",
                     "-c",
-                    _WARDEN,
-                    str(Path(__file__).parent),
+                    WARDEN,
+                    str(Path(__file__).parents[1]),
                     str(far_end.fileno()),
                 ],
                 cwd=start.folder,
@@ -103,38 +65,26 @@ class ProcessTree:
                 self._first = psutil.Process(announced[0])
                 self._lowered_sessions = set(announced)
             if self._holds:
-                self._signal_all(signal.SIGSTOP)
+                self._freeze()
 
-    def hold(self, holder: str) -> None:
-        with self._lock:
-            self._holds.add(holder)
-            self._signal_all(signal.SIGSTOP)
-            self._signal_all(signal.SIGSTOP)  # For a child that was being born during the first pass.
-
-    def release(self, holder: str) -> None:
-        with self._lock:
-            self._holds.discard(holder)
-            if not self._holds:
-                self._signal_all(signal.SIGCONT)
-
-    def signal_main(self, number: int) -> None:
+    def signal_main(self, name: str) -> bool:
         for _ in range(_FIND_MAIN_TRIES):
             with contextlib.suppress(psutil.Error, OSError):
                 if main := self._find_main():
-                    return main.send_signal(number)
+                    main.send_signal(signal.Signals[name])
+                    break
             if not (self._first and self._first.is_running()):
                 break
             time.sleep(0.005)  # Its sandbox is still being built.
-        return None
+        return True
 
     def kill(self) -> None:
-        """Returns at once; `reap` waits."""
         with self._lock:
             if self._line:
-                self._line.shutdown(socket.SHUT_WR)
+                with contextlib.suppress(OSError):  # macOS complains if the warden has gone.
+                    self._line.shutdown(socket.SHUT_WR)
 
     def reap(self) -> Exit | None:
-        """Waits until no process is left. None if we killed it."""
         start, self._start = self._start, None
         try:
             ending = self._await_warden()
@@ -146,35 +96,31 @@ class ProcessTree:
             for descriptor in start.descriptors if start else ():
                 os.close(descriptor)
 
-    def tend(self, memory_limit_bytes: int) -> tuple[float, Usage]:
-        """CPU seconds and usage. It also deals with any process that has slipped its hold or its priority."""
-        with self._lock:
-            if not self._warden:
-                return 0.0, Usage()
-            if self._holds:
-                self._signal_all(signal.SIGSTOP)
-            root = self._warden.pid
-        processes = self._seen = list(_family(root))
-        cpu_s, memory = 0.0, 0
-        for process in processes:
-            with contextlib.suppress(psutil.Error, ProcessLookupError):
-                cpu_s += cpu_seconds(process)
-                if process is not processes[0]:
-                    memory += process.memory_info().rss
-                    self._lower_session(process.pid)
-        if memory > memory_limit_bytes:
-            memory = sum(map(_proportional_size, processes[1:]))  # Slower, but counts shared pages once.
-        return cpu_s, Usage(memory, len(processes) - 1)
+    def _freeze(self) -> None:
+        self._signal_all(signal.SIGSTOP)
 
-    def pids(self) -> list[int]:
-        """As of the last `tend`."""
-        return [process.pid for process in self._seen]
+    def _thaw(self) -> None:
+        self._signal_all(signal.SIGCONT)
+
+    def _census(self) -> tuple[float, list[psutil.Process]]:
+        if warden := self._warden:
+            with contextlib.suppress(psutil.Error):
+                return cpu_seconds(psutil.Process(warden.pid)), list(_descendants(warden.pid))
+        return 0.0, []
+
+    def _inspect(self, process: psutil.Process, cores: Collection[int]) -> float:
+        cpu_s = cpu_seconds(process)
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                self._lower_session(process.pid)
+                _keep_to(cores, process.pid)
+        return cpu_s
 
     def _await_warden(self) -> Exit | None:
         if not (self._warden and self._line):
             return None
         reported = _read_numbers(self._line)
-        os.waitid(os.P_PID, self._warden.pid, os.WEXITED | os.WNOWAIT)  # Its pid stays ours until below.
+        _read_numbers(self._line)  # The line ends when the warden does. Its pid stays ours until below.
         with self._lock:
             died = self._warden.wait() != 0
             if died:
@@ -204,7 +150,7 @@ class ProcessTree:
 
     def _signal_all(self, number: int) -> None:
         if self._warden:
-            family.signal_descendants(self._warden.pid, number)
+            family.signal_descendants(self._warden.pid, number, self._first.pid if self._first else 0)
 
     def _lower_session(self, pid: int) -> None:
         session = os.getsid(pid)
@@ -220,8 +166,8 @@ class ProcessTree:
                 process.kill()
 
 
-def _family(root: int) -> Iterator[psutil.Process]:
-    pending = [root]
+def _descendants(root: int) -> Iterator[psutil.Process]:
+    pending = family.children(root)
     while pending:
         pid = pending.pop()
         with contextlib.suppress(psutil.Error):
@@ -229,13 +175,13 @@ def _family(root: int) -> Iterator[psutil.Process]:
         pending += family.children(pid)
 
 
-def _proportional_size(process: psutil.Process) -> int:
-    with contextlib.suppress(psutil.Error):
-        try:
-            return int(process.memory_full_info().pss)
-        except psutil.AccessDenied:
-            return int(process.memory_info().rss)
-    return 0
+if sys.platform == "linux":
+
+    def _keep_to(cores: Collection[int], pid: int) -> None:
+        """A process may choose among the cores that are lent."""
+        if cores and not (allowed := os.sched_getaffinity(pid)) <= set(cores):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                os.sched_setaffinity(int(thread), allowed.intersection(cores) or cores)
 
 
 def _read_numbers(line: socket.socket) -> list[int]:

@@ -1,0 +1,130 @@
+"""What every system's process tree does."""
+
+import contextlib
+import socket
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from harvester_agent.core.events import Usage
+from harvester_agent.isolation.cell import Start
+
+
+class TreeFault(Exception):
+    """The machine's fault, and not the job's."""
+
+
+class Bounds(NamedTuple):
+    """For the kernel to enforce. They are a backstop, set above the limits that sampling enforces."""
+
+    threads_max: int
+    memory_bytes: int
+    cgroups: dict[str, dict[str, str]]
+
+
+class Plumbing(NamedTuple):
+    bell: Path
+    stdin: Path
+    stdout: int
+    stderr: int
+    inherited: Sequence[int] = ()
+
+
+class Exit(NamedTuple):
+    status: int
+    """The main process's exit code, or minus its signal."""
+    stopped_at_bytes: int
+    """The memory at which the kernel stopped something in the tree, or 0."""
+
+
+class ProcessTree(ABC):
+    """It stands still for as long as anyone holds it. One thread launches and reaps; any may do the rest."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holds: set[str] = set()
+        self._line: socket.socket | None = None
+        self._seen: list[psutil.Process] = []
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self._holds)
+
+    def fileno(self) -> int:
+        """Readable once the main process has ended."""
+        assert self._line is not None
+        return self._line.fileno()
+
+    def hold(self, holder: str) -> None:
+        with self._lock:
+            self._holds.add(holder)
+            self._freeze()
+            self._freeze()  # For a child that was being born during the first pass.
+
+    def release(self, holder: str) -> None:
+        with self._lock:
+            self._holds.discard(holder)
+            if not self._holds:
+                self._thaw()
+
+    def tend(self, memory_limit_bytes: int, cores: Collection[int]) -> tuple[float, Usage]:
+        """CPU seconds and usage. It also deals with any process that has slipped its hold or its bounds."""
+        with self._lock:
+            if self._holds:
+                self._freeze()
+        cpu_s, processes = self._census()
+        self._seen, memory = processes, 0
+        for process in processes:
+            with contextlib.suppress(psutil.Error, OSError):
+                memory += process.memory_info().rss
+                cpu_s += self._inspect(process, cores)
+        if memory > memory_limit_bytes:
+            memory = sum(map(_proportional_size, processes))  # Slower, but counts shared pages once.
+        return cpu_s, Usage(memory, len(processes))
+
+    def pids(self) -> list[int]:
+        """As of the last `tend`."""
+        return [process.pid for process in self._seen]
+
+    @abstractmethod
+    def launch(self, start: Start, plumbing: Plumbing, bounds: Bounds) -> None: ...
+
+    @abstractmethod
+    def signal_main(self, name: str) -> bool:
+        """False if this system has no signals."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """Returns at once; `reap` waits."""
+
+    @abstractmethod
+    def reap(self) -> Exit | None:
+        """Waits until no process is left. None if we killed it."""
+
+    @abstractmethod
+    def _freeze(self) -> None: ...
+
+    @abstractmethod
+    def _thaw(self) -> None: ...
+
+    @abstractmethod
+    def _census(self) -> tuple[float, list[psutil.Process]]:
+        """The CPU seconds that `_inspect` will not count, and the processes."""
+
+    @abstractmethod
+    def _inspect(self, process: psutil.Process, cores: Collection[int]) -> float:
+        """Keeps a process to its priority and its cores, and returns its CPU seconds."""
+
+
+def _proportional_size(process: psutil.Process) -> int:
+    with contextlib.suppress(psutil.Error):
+        try:
+            memory = process.memory_full_info()
+            return int(getattr(memory, "pss", memory.uss))
+        except psutil.AccessDenied:
+            return int(process.memory_info().rss)
+    return 0

@@ -1,0 +1,25 @@
+"""The warden's means on macOS, which has no subreapers, no shares between sessions and no walls."""
+
+import os
+import sys
+
+assert sys.platform == "darwin"
+
+_PRIO_DARWIN_PROCESS, _PRIO_DARWIN_BG = 4, 0x1000
+
+
+def adopt_orphans() -> None:
+    pass
+
+
+def lower_session() -> None:
+    pass
+
+
+def confine(plan: object) -> None:
+    """The background band has the lowest priority for the CPU, the disk and the network."""
+    os.setpriority(_PRIO_DARWIN_PROCESS, 0, _PRIO_DARWIN_BG)
+
+
+def has_a_frozen_child() -> bool:
+    return False  # Once the main process has ended, the warden has no child.

@@ -1,0 +1,59 @@
+"""How names inside a folder are reached, where systems differ.
+
+POSIX goes one name at a time through descriptors, so that a link swapped in meanwhile leads nowhere. Windows
+has no such calls, and no sandbox whose walls they would be part of.
+"""
+
+import contextlib
+import errno
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+if sys.platform == "win32":
+    NO_TRICKS = os.O_BINARY
+    MODE_BITS = 0o755
+    _NOT_ALLOWED = re.compile(
+        r'[\x00-\x1f<>:"\\|?*]|[. ]\Z|\A(?i:(?=(con|prn|aux|nul|(com|lpt)\d) *(\.|\Z)).)'
+    )
+
+    def legal_name(name: str) -> str:
+        """With what this system forbids in a name spelled out, as in a URL."""
+        return _NOT_ALLOWED.sub(lambda found: f"%{ord(found[0]):02X}", name)
+
+    @contextlib.contextmanager
+    def inside(root: Path, path: str) -> Iterator[tuple[str, int | None]]:
+        """The name and the `dir_fd` with which to reach a path below a root."""
+        if any(legal_name(name) != name for name in path.split("/")):
+            raise OSError(errno.EINVAL, "Windows allows no such name", path)
+        yield str(root / path), None
+
+else:
+    NO_TRICKS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+    MODE_BITS = 0o777
+
+    def legal_name(name: str) -> str:
+        return name
+
+    @contextlib.contextmanager
+    def inside(root: Path, path: str) -> Iterator[tuple[str, int | None]]:
+        *folders, last = path.split("/")
+        descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for name in folders:
+                inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+                os.close(descriptor)
+                descriptor = inner
+            yield last, descriptor
+        finally:
+            os.close(descriptor)
+
+
+def check_distinct(paths: list[str]) -> None:
+    """Windows and macOS would merge two files whose names differ only in case."""
+    seen: dict[str, str] = {}
+    for path in paths if sys.platform != "linux" else ():
+        if (twin := seen.setdefault(path.casefold(), path)) != path:
+            raise OSError(errno.EEXIST, f"this system takes it for {twin}", path)

@@ -1,0 +1,45 @@
+"""What a job's runtime must ask the system about its descriptors."""
+
+import os
+import sys
+
+if sys.platform == "win32":
+    import ctypes
+    import msvcrt
+
+    C_LIBRARY: str | None = "ucrtbase"
+
+    def adopt(handle: int) -> int:
+        """The descriptor for something inherited, which no child will inherit in turn."""
+        os.set_handle_inheritable(handle, False)
+        return msvcrt.open_osfhandle(handle, os.O_BINARY | os.O_NOINHERIT)
+
+    def path_of(descriptor: int) -> str:
+        """Empty for a pipe or a console."""
+        found = ctypes.create_unicode_buffer(1 << 15)
+        ctypes.windll.kernel32.GetFinalPathNameByHandleW(
+            msvcrt.get_osfhandle(descriptor), found, len(found), 0
+        )
+        return found.value.removeprefix("\\\\?\\")
+
+else:
+    C_LIBRARY: str | None = None
+
+    def adopt(handle: int) -> int:
+        os.set_inheritable(handle, False)
+        return handle
+
+    def path_of(descriptor: int) -> str:
+        if sys.platform == "darwin":
+            import fcntl
+
+            try:
+                return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+            except OSError:
+                return ""
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+
+
+def path_to_twin(descriptor: int) -> str:
+    """Opening it gives the same file, with a position of its own."""
+    return f"/proc/self/fd/{descriptor}" if sys.platform == "linux" else path_of(descriptor)
