@@ -3,7 +3,7 @@
 The names in `__all__` are the whole public Python interface. Every submodule is internal.
 """
 
+from harvester.version import __version__ as __version__
 from harvester_checkpoint.runtime import safepoint, state
 
 __all__ = ["safepoint", "state"]
-__version__ = "0.1.0"

@@ -9,7 +9,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from harvester import locks
+from harvester import locks, system
 from harvester.address import Address
 from harvester.errors import HarvesterError
 from harvester.model import Role
@@ -57,11 +57,16 @@ class MemberFolder:
 
     @classmethod
     def locate(cls) -> "MemberFolder":
-        if chosen := os.environ.get("HARVESTER_HOME"):
-            return cls(Path(chosen))
-        import platformdirs
+        return cls(system.chosen_member_folder() or system.usual_member_folder())
 
-        return cls(platformdirs.user_data_path("harvester", appauthor=False))
+    @classmethod
+    def for_commands(cls) -> "MemberFolder":
+        """Whoever has joined no pool, and can read an installed coordinator's folder, is its admin."""
+        own = cls.locate()
+        if system.chosen_member_folder() or own.has_joined:
+            return own
+        installed = (cls(layout.coordinator) for layout in system.installations())
+        return next((each for each in installed if os.access(each.membership_file, os.R_OK)), own)
 
     @property
     def has_joined(self) -> bool:

@@ -24,7 +24,7 @@ from harvester.model import (
     Stream,
     Word,
 )
-from harvester.views import JobView, MachineView, MemberView, WhyView
+from harvester.views import JobView, MachineView, MemberView, OverviewView, WhyView
 from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, Digest
 
 DIGESTS_PER_MESSAGE = 8192
@@ -150,6 +150,10 @@ class Orders(Reply, frozen=True):
     resend: tuple[RunKey, ...] = ()
 
 
+class RollCall(Reply, frozen=True):
+    """Comes unasked, when a second agent calls with the same key. The answer is a report."""
+
+
 # Bulk data. An agent names the attempt that it acts for; a user reaches their own chunks.
 
 
@@ -272,6 +276,23 @@ class ListMachines(Request, frozen=True):
 
 class Machines(Reply, frozen=True):
     machines: list[MachineView]
+
+
+class AskOverview(Request, frozen=True):
+    """-> Overview"""
+
+
+class Overview(Reply, frozen=True):
+    overview: OverviewView
+
+
+class AskTime(Request, frozen=True):
+    """-> Time"""
+
+
+class Time(Reply, frozen=True):
+    wall_time: float
+    version: str
 
 
 class AskWhy(Request, frozen=True):

@@ -179,6 +179,8 @@ class MachineInfo(Struct, frozen=True):
     network: bool = False
     gpus: Annotated[int, Meta(ge=0, le=1000)] = 0
     shares: Annotated[tuple[Sentence, ...], Meta(max_length=100)] = ()
+    version: Word = ""
+    """Harvester's."""
 
     @property
     def platform(self) -> str:

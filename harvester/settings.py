@@ -10,10 +10,12 @@ from msgspec import Struct
 
 from harvester.address import DEFAULT_PORT, Address
 from harvester.errors import HarvesterError
+from harvester.hours import ALWAYS, Hours
 from harvester.text import check_name, suggestion
 from harvester.units import parse_duration, parse_size
 
-SENSORS = ("auto", "x11", "x11-poll", "tty")
+DESKTOP_SENSORS = ("x11", "x11-poll", "gnome", "wayland", "windows", "macos")
+SENSORS = ("auto", *DESKTOP_SENSORS, "tty", "logins")
 ISOLATIONS = ("auto", "bubblewrap", "account", "landlock", "none")
 _FILE_BYTES_MAX = 1 << 20
 
@@ -41,7 +43,13 @@ class AgentSettings(Struct, frozen=True):
     save_after: float
     save_limit: float
     grace: float
+    stop_within: float
     sensors: tuple[str, ...]
+    socket: Path | None
+    hours: Hours
+    on_battery: bool
+    busy_programs: tuple[str, ...] | None
+    keep_awake: bool
     dedicated: bool
     isolation: str
     guest_account: str
@@ -120,6 +128,14 @@ def _sensors(text: str) -> tuple[str, ...]:
     return names
 
 
+def _programs(text: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+    for name in names:
+        if "/" in check_name(name) or "\\" in name:
+            raise HarvesterError(f"{name!r} is a path; give only the program's name")
+    return names
+
+
 SETTINGS = {
     "coordinator": (
         Setting(
@@ -140,7 +156,13 @@ SETTINGS = {
         Setting("save-after", parse_duration, "2s", "DURATION", "Wait between freezing and saving."),
         Setting("save-limit", parse_duration, "30s", "DURATION", "Running time that saving may take."),
         Setting("grace", parse_duration, "10m", "DURATION", "How long a frozen guest may wait."),
+        Setting("stop-within", _period, "75s", "DURATION", "The time that the system allows for stopping."),
         Setting("sensors", _sensors, "auto", "LIST", f"Any of {', '.join(SENSORS)}."),
+        Setting("socket", _folder, None, "PATH", "A socket for every login's watcher and tray."),
+        Setting("hours", Hours.parse, ALWAYS, "HOURS", "When to lend: 'Mon-Fri 18:00-08:00, Sat-Sun'."),
+        Setting("on-battery", _switch, "false", None, "Lend while on battery too."),
+        Setting("busy-programs", _programs, None, "LIST", "While one of these runs, the owner is here."),
+        Setting("keep-awake", _switch, "false", None, "Let running guests keep the machine from sleeping."),
         Setting("dedicated", _switch, "false", None, "A server with no owner to watch for."),
         Setting("isolation", _isolation, "auto", "LEVEL", f"One of {', '.join(ISOLATIONS)}."),
         Setting("guest-account", check_name, "harvester-guest", "NAME", "For isolation by account."),

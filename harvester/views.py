@@ -38,6 +38,7 @@ class MachineView(Struct, frozen=True):
     network: bool
     gpus: int
     shares: tuple[str, ...]
+    version: str
 
 
 class MemberView(Struct, frozen=True):
@@ -56,11 +57,47 @@ class WhyView(Struct, frozen=True):
     history: list[str]
 
 
+class MoveView(Struct, frozen=True):
+    job: str
+    source: str
+    destination: str
+    cause: EndedBy
+    resumed: bool
+    """From a checkpoint, and not from its start."""
+    ago_s: float
+
+
+class OverviewView(Struct, frozen=True):
+    machines: list[MachineView]
+    counts: dict[State, int]
+    """Of jobs."""
+    jobs: list[JobView]
+    """Unfinished ones: first those that have a machine."""
+    moves: list[MoveView]
+    """Newest first, since the coordinator started."""
+
+
 class GuestView(Struct, frozen=True):
     job: str
     user: str
     name: str
     state: State
+
+
+class RulesView(Struct, frozen=True):
+    hours: str
+    on_battery: bool
+    cpus: int
+    memory_bytes: int
+    busy_programs: tuple[str, ...]
+    keep_awake: bool
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    ok: bool
+    detail: str
+    cure: str = ""
 
 
 class StatusView(Struct, frozen=True):
@@ -70,3 +107,6 @@ class StatusView(Struct, frozen=True):
     guests: list[GuestView]
     connected: bool
     connection: str
+    hours_given: float
+    """Of one cpu."""
+    rules: RulesView

@@ -1,6 +1,7 @@
 """What every call into Windows needs. Handles fit in 32 bits, so they pass as plain numbers."""
 
 import ctypes
+import os
 import sys
 
 assert sys.platform == "win32"
@@ -12,3 +13,10 @@ def checked(result: int) -> int:
     if not result:
         raise ctypes.WinError(ctypes.get_last_error())
     return result
+
+
+def own_session() -> int:
+    """Services have session 0, and each login has one of its own."""
+    session = ctypes.c_uint32()
+    checked(kernel32.ProcessIdToSessionId(os.getpid(), ctypes.byref(session)))
+    return session.value

@@ -48,6 +48,7 @@ class Listener:
         self._socket.curve_secretkey = secret_key
         self._socket.zap_domain = b"harvester"
         self._socket.zap_enforce_domain = True  # With no authenticator, refuse everyone.
+        self._socket.router_mandatory = True
         self._socket.backlog = 1024
         try:
             self._authenticator.bind(_AUTHENTICATOR)
@@ -75,9 +76,13 @@ class Listener:
                 frames.append((Peer(route.bytes, str(parts[0].get("User-Id"))), parts[0].bytes))
         return frames
 
-    def send(self, peer: Peer, frame: bytes) -> None:
-        """Never waits: a frame for a peer that is gone, or is not reading, is dropped."""
-        self._socket.send_multipart([peer.route, frame], zmq.NOBLOCK)
+    def send(self, peer: Peer, frame: bytes) -> bool:
+        """Never waits: a frame for a peer that is not reading is dropped. False if the peer is gone."""
+        try:
+            self._socket.send_multipart([peer.route, frame], zmq.NOBLOCK)
+        except zmq.ZMQError as error:
+            return error.errno != zmq.EHOSTUNREACH
+        return True
 
     def close(self) -> None:
         self._context.destroy(linger=200)

@@ -37,7 +37,8 @@ need_programs() {
 
 # pynput's dependencies compile on Linux.
 need_desktop_tools() {
-    need_programs Xvfb=xvfb cc=build-essential
+    need_programs Xvfb=xvfb cc=build-essential dbus-daemon=dbus-daemon
+    [[ $(PATH="$PATH:/sbin" ldconfig -p) = *libXss.so.1* ]] || need_programs libXss=libxss1
     "${PYTHON:-python3}" -c 'import os, sys, sysconfig
 sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' || need_programs Python.h=python3-dev
 }

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 import os
 import queue
 import threading
@@ -11,26 +10,30 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from harvester import system
 from harvester.errors import Cause, Refusal
-from harvester.member import Membership, home_id
+from harvester.local.messages import Status
+from harvester.member import MemberFolder, home_id
 from harvester.model import MachineInfo, RunKey
 from harvester.settings import AgentSettings
-from harvester.views import GuestView, StatusView
-from harvester_agent import clock
+from harvester.views import Finding, GuestView, StatusView
+from harvester_agent import clock, power
 from harvester_agent.core import events
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.desk import Rules
 from harvester_agent.core.events import Action, Event
-from harvester_agent.guests import workspace
 from harvester_agent.guests.guest import Guest, Host
 from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.premises import Premises
 from harvester_agent.guests.workspace import Workspace
+from harvester_agent.isolation import choice
 from harvester_agent.link import Link
-from harvester_agent.pause import PauseFile
-from harvester_agent.reception import Reception
-from harvester_agent.sensors import choice, load, space
-from harvester_agent.sensors.sensor import SensorThread
+from harvester_agent.owner.controls import Controls
+from harvester_agent.owner.ledger import Ledger
+from harvester_agent.owner.reception import Reception
+from harvester_agent.owner.rules import RuleBook
+from harvester_agent.sampler import Sampler
+from harvester_agent.sensors.watch import Watch
 
 _SAMPLE_S = 1.0
 _CLOSE_SAMPLE_S = 0.25
@@ -42,41 +45,37 @@ _log = logging.getLogger(__name__)
 
 class Daemon:
     def __init__(
-        self,
-        data: Path,
-        membership: Membership,
-        machine: MachineInfo,
-        premises: Premises,
-        settings: AgentSettings,
+        self, folder: MemberFolder, data: Path, machine: MachineInfo, premises: Premises, book: RuleBook
     ) -> None:
-        rules = _rules(settings, machine)
-        self._reserve_disk_bytes = settings.reserve_disk
+        settings, membership = book.settings, folder.membership()
         homes = {home_id(membership.coordinator_key): membership.endpoint}
-        self._core = Agent(machine, rules, homes, boot=os.urandom(8).hex(), now=clock.now())
+        self._folder, self._book, self._ledger = folder, book, Ledger(data)
+        self._core = Agent(
+            machine, _rules(settings, machine), homes, boot=os.urandom(8).hex(), now=clock.now()
+        )
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._host = Host(machine, premises, homes, self.post)
         self._guests: dict[RunKey, Guest] = {}
         self._clearing: list[threading.Thread] = []
         self._refusal: Refusal | None = None
         self._told: tuple[str, str] | None = None
-        self._load = load.LoadMeter()
-        period_s = min(_SAMPLE_S, max(0.05, rules.idle_after_s / 2))
-        chosen = [] if machine.dedicated else choice.choose(settings.sensors, self.post)
-        self._sensors = [SensorThread(sensor, period_s) for sensor in chosen]
-        _log.info("watching for the owner with: %s", ", ".join(sensor.name for sensor in chosen) or "nothing")
-        for sensor in self._sensors:
-            sensor.has_looked.wait(_SAMPLE_S)
+        self._holding = {"awake": False, "has_guests": False}
+        self._power = power.of_this_system(self.post)
+        self._watch = Watch(() if machine.dedicated else settings.sensors, settings.idle_after, self.post)
+        self._sampler = Sampler(self._watch, premises.gpus, settings.reserve_disk)
+        _log.info("watching for the owner with: %s", ", ".join(self._watch.at_work()) or "nothing")
 
-        # The first report must know of the pause, and of every run that outlived the last agent.
-        pause_file = PauseFile(data)
-        if paused := pause_file.recall():
-            self.post(paused)
+        # The first report must know of the pause, the rules, and every run that outlived the last agent.
+        self._controls = Controls(data, book, self.post, self._await_status)
         self._sample()
         self._recover()
+        reception = Reception(self._controls, self._watch, self._examine)
+        reception.open(system.socket_of(folder.path), for_everyone=False)
+        if settings.socket:
+            reception.open(settings.socket, for_everyone=True)
         self._links = {
             home: Link(home, endpoint, self.post, self._refused) for home, endpoint in homes.items()
         }
-        Reception(data, pause_file, self._ask)
 
     def post(self, event: Event) -> None:
         """From any thread, or a signal handler."""
@@ -91,8 +90,10 @@ class Daemon:
             except queue.Empty:
                 call = partial(self._handle, events.Tick())
             call()
+        self._ledger.note(self._core.given_s, exactly=True)
         for thread in self._clearing:
             thread.join(_CLEAR_UP_S)
+        self._power.close()
         if self._refusal:
             raise self._refusal
         _log.info("stopped")
@@ -100,8 +101,13 @@ class Daemon:
     def _handle(self, event: Event) -> None:
         for action in self._core.handle(event, clock.now()):
             self._carry_out(action)
-        for sensor in self._sensors:
-            sensor.watch_closely(self._core.needs_close_watch)
+        self._watch.watch_closely(self._core.needs_close_watch)
+        self._holding = {
+            "awake": self._core.has_running_guests and self._book.settings.keep_awake,
+            "has_guests": bool(self._core.runs),
+        }
+        if self._controls.followers:
+            self._controls.publish(self._status())
         self._log_news(event)
 
     def _carry_out(self, action: Action) -> None:
@@ -109,7 +115,9 @@ class Daemon:
             case events.Send(home, report):
                 self._links[home].send(report)
             case events.Fetch(assignment, gpus):
-                self._guests[assignment.key] = Guest(assignment, self._host, gpus)
+                self._guests[assignment.key] = Guest(
+                    assignment, self._host._replace(machine=self._core.machine), gpus
+                )
                 self._guests[assignment.key].fetch()
             case events.Discard(key):
                 if guest := self._guests.pop(key, None):
@@ -123,23 +131,14 @@ class Daemon:
             while True:
                 time.sleep(_CLOSE_SAMPLE_S if self._guests else _SAMPLE_S)
                 self._sample()
+                self._power.hold(**self._holding)
+                self._ledger.note(self._core.given_s)
         finally:
             self.post(events.Stopping())  # An agent that cannot watch must not lend.
 
     def _sample(self) -> None:
-        guests = dict(self._guests)
-        disk_is_short = space.is_short(workspace.ROOT, self._reserve_disk_bytes)
-        tended = {key: guest.tend((), disk_is_short=disk_is_short) for key, guest in guests.items()}
-        lent_gpus = {index for guest in guests.values() for index in guest.gpus}
-        sample = events.Sampled(
-            sensors=tuple(sensor.health for sensor in self._sensors),
-            foreign_cores=self._load.foreign_cores(math.fsum(cpu_s for cpu_s, _ in tended.values())),
-            memory_is_short=load.memory_is_short(self._host.machine.memory_bytes),
-            disk_is_short=disk_is_short,
-            owners_gpus=self._host.premises.gpus.in_the_owners_use(lent_gpus),
-            usage={key: usage for key, (_, usage) in tended.items()},
-        )
-        self.post(sample)
+        self._controls.apply_rules()
+        self.post(self._sampler.sample(self._core.machine, dict(self._guests)))
 
     def _recover(self) -> None:
         for locker in Locker.all_in(self._host.premises.lockers):
@@ -157,21 +156,32 @@ class Daemon:
             self.post(events.Dismissed(home))
         self.post(events.Stopping())
 
-    def _ask(self, event: Event) -> StatusView:
-        """From another thread: the status once an event has been dealt with."""
-        answers: queue.SimpleQueue[StatusView] = queue.SimpleQueue()
-        self.post(event)
+    def _await_status(self) -> Status:
+        """From another thread."""
+        answers: queue.SimpleQueue[Status] = queue.SimpleQueue()
+        self.post(events.Tick())
         self._calls.put(lambda: answers.put(self._status()))
         return answers.get()
 
-    def _status(self) -> StatusView:
-        runs = (run for run in self._core.runs.values() if run.is_active)
-        return StatusView(
-            self._core.machine.name,
-            *self._core.availability(),
+    def _status(self) -> Status:
+        core, book = self._core, self._book
+        runs = (run for run in core.runs.values() if run.is_active)
+        view = StatusView(
+            core.machine.name,
+            *core.availability(),
             guests=[GuestView(run.key.job, run.assignment.user, run.spec.name, run.state) for run in runs],
             connected=all(link.is_connected for link in self._links.values()),
             connection="; ".join(link.condition for link in self._links.values()),
+            hours_given=self._ledger.hours(core.given_s),
+            rules=book.view,
+        )
+        return Status(view, core.is_paused, book.cpus, book.memory_bytes, tuple(book.chosen))
+
+    def _examine(self) -> list[Finding]:
+        from harvester_agent.doctor import checks
+
+        return checks.of_an_agent(
+            self._folder, self._book.settings, self._watch, self._core.machine.isolation
         )
 
     def _log_news(self, event: Event) -> None:
@@ -188,7 +198,6 @@ class Daemon:
 
 
 def _rules(settings: AgentSettings, machine: MachineInfo) -> Rules:
-    is_exposed = machine.isolation == "none" and settings.isolation != "none" and not machine.dedicated
     return Rules(
         idle_after_s=settings.idle_after,
         max_load=settings.max_load,
@@ -197,7 +206,8 @@ def _rules(settings: AgentSettings, machine: MachineInfo) -> Rules:
         grace_s=settings.grace,
         processes_max=settings.max_processes,
         disk_bytes_max=settings.max_disk,
-        barred="guests cannot be isolated here; install bubblewrap, or set --isolation none"
-        if is_exposed
+        stop_within_s=settings.stop_within,
+        barred=f"guests cannot be isolated here; {choice.CURE}"
+        if choice.is_exposed(machine.isolation, settings)
         else "",
     )

@@ -9,7 +9,7 @@ from contextlib import closing
 from harvester import codec
 from harvester.errors import Cause, HarvesterError, Refusal, Unreachable
 from harvester.inbox import Inbox
-from harvester.messages import Failure, Orders, Reply, Report
+from harvester.messages import Failure, Orders, Reply, Report, RollCall
 from harvester.wire import Connection, Endpoint
 from harvester_agent import clock
 from harvester_agent.core import events
@@ -81,6 +81,10 @@ class Link:
                 self._post(events.Ordered(self._home, reply))
             case Failure(Cause.DISK | Cause.BUSY, message):
                 self._describe(True, message)
+            case Failure(Cause.VERSION, message):
+                raise Unreachable(message)  # Guests run on, and results wait, until one side is upgraded.
+            case RollCall():
+                self._post(events.Connected(self._home))
             case Failure(cause, message):
                 raise Refusal(message, cause)
 

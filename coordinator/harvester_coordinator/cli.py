@@ -1,10 +1,14 @@
-"""`harvester coordinator`."""
+"""The commands that run on the coordinator's machine."""
+
+from pathlib import Path
 
 import click
 
 from harvester import service, settings
 from harvester.cli.options import daemon_options
 from harvester.member import MemberFolder
+from harvester.terminal import notice
+from harvester.units import count
 
 
 @click.command()
@@ -20,3 +24,13 @@ def coordinator(**flags: str | None) -> None:
         daemon = Daemon(folder, data, chosen)
         service.on_stop(daemon.stop)
         daemon.run()
+
+
+@click.command()
+@click.argument("target", type=Path, metavar="DIR")
+def backup(target: Path) -> None:
+    """Copy this machine's coordinator, running or not, into a new folder."""
+    from harvester_coordinator.backup import back_up
+
+    jobs = back_up(MemberFolder.for_commands(), target)
+    notice(f"{target} now holds the pool, with {count(jobs, 'job')} and the admin's key; keep it private")

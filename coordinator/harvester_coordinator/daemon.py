@@ -13,14 +13,15 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from harvester import codec
+from harvester import codec, locks
 from harvester.address import DEFAULT_PORT, EVERY_INTERFACE, Address
 from harvester.errors import Cause, HarvesterError, Refusal
 from harvester.inbox import Inbox
 from harvester.member import MemberFolder, home_id
-from harvester.messages import Failure, Reply, Report, Request
+from harvester.messages import Failure, Reply, Report, Request, RollCall
 from harvester.wire import Listener, Peer
 from harvester_checkpoint.blobs import Blob
+from harvester_coordinator.backup import SWEEP_LOCK
 from harvester_coordinator.core import events
 from harvester_coordinator.core.home import Home
 from harvester_coordinator.core.records import Job, Machine, Task
@@ -29,6 +30,7 @@ from harvester_coordinator.founding import open_pool
 from harvester_coordinator.output import OutputFiles
 from harvester_coordinator.requests import Answer, Deferred, Requests, Watching, manifests_of
 from harvester_coordinator.roster import Roster
+from harvester_coordinator.twins import KeyHolders
 from harvester_coordinator.vault import Vault
 from harvester_coordinator.watchers import Caller, Watchers
 
@@ -65,6 +67,8 @@ class Daemon:
         )
         roster = Roster(membership.pool_key, rows, self._database.store)
         self._vault, self._output = Vault(data / "chunks", settings.quota), OutputFiles(data / "output")
+        self._sweep_lock = data / SWEEP_LOCK
+        self._sweep_lock.touch(0o600)  # A backup by root must find it there, or it would be root's.
         self._watchers = Watchers(self._home.pool, self._output)
 
         listen = _listen_address(settings, self._site)
@@ -83,12 +87,15 @@ class Daemon:
             advertised=str(advertised),
             apply=self._apply,
             on_output=self._watchers.notice,
+            now=lambda: self._now,
         )
         self._workers = ThreadPoolExecutor(_DISK_THREADS)
         self._disk_requests = 0
         self._inbox: Inbox[Callable[[], None]] = Inbox()
         self._outbox: list[tuple[Caller, Reply]] = []
-        self._agents: dict[str, Peer] = {}
+        self._agents = KeyHolders(
+            lambda peer: self._listener.send(peer, codec.encode(codec.UNASKED, RollCall()))
+        )
         self._sweeping: Future[None] | None = None
         self._has_garbage = self._stopping = False
 
@@ -135,9 +142,12 @@ class Daemon:
         except codec.Malformed as error:
             _log.warning("dropped a message from %s: %.200s", peer.key[:8], error)
             return
+        self._respond(Caller(peer, number), partial(self._answer, peer, request))
+
+    def _answer(self, peer: Peer, request: Request) -> Answer:
         if isinstance(request, Report):
-            self._agents[peer.key] = peer
-        self._respond(Caller(peer, number), partial(self._requests.answer, peer.key, request))
+            self._agents.admit(peer, request, self._now)
+        return self._requests.answer(peer.key, request)
 
     def _respond(self, caller: Caller, find_answer: Callable[[], Answer]) -> None:
         answer: Answer
@@ -175,13 +185,13 @@ class Daemon:
                         self._watchers.notice(record.job)
                 case events.Erase(record):
                     self._database.erase(record)
-                    if isinstance(record, Machine) and (peer := self._agents.pop(record.id, None)):
+                    if isinstance(record, Machine) and (peer := self._agents.dismiss(record.id)):
                         farewell = Failure(
                             Cause.REVOKED, f"{record.info.name} was revoked by the pool's admin"
                         )
                         self._outbox.append((Caller(peer, codec.UNASKED), farewell))
                 case events.Send(machine, orders):
-                    self._outbox.append((Caller(self._agents[machine], codec.UNASKED), orders))
+                    self._outbox.append((Caller(self._agents.peer(machine), codec.UNASKED), orders))
 
     def _commit_and_send(self) -> bool:
         outbox, self._outbox = [*self._outbox, *self._watchers.take_due(self._now)], []
@@ -211,8 +221,10 @@ class Daemon:
                 manifests.setdefault(job.user, []).extend(manifests_of(self._home, task))
 
         def sweep() -> None:
-            self._output.sweep(pool.jobs)
-            self._vault.sweep(manifests)
+            with locks.if_free(self._sweep_lock) as no_backup_runs:
+                if no_backup_runs:
+                    self._output.sweep(pool.jobs)
+                    self._vault.sweep(manifests)
 
         self._sweeping = self._workers.submit(sweep)
         self._database.store(self._site)  # So that the clock of a quiet pool outlives a restart.

@@ -10,6 +10,8 @@ from harvester.errors import HarvesterError
 from harvester_coordinator.core.records import Job, Machine, Task
 from harvester_coordinator.roster import Member, OpenInvitation
 
+DATABASE = "pool.db"
+
 
 class Site(Struct):
     """The coordinator's notes about itself."""
@@ -118,7 +120,7 @@ class Database:
     def _damaged(self, how: str) -> HarvesterError:
         return HarvesterError(
             f"the database {self._path} is damaged ({how}), and the coordinator will not start empty; "
-            f"restore {self._path.parent} from a backup, "
+            f"restore {self._path.parent.parent} from a backup, "
             f"or move {self._path.parent.parent} aside to found a new pool"
         )
 

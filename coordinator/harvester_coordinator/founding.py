@@ -10,17 +10,16 @@ from harvester.errors import HarvesterError
 from harvester.member import MemberFolder, Membership
 from harvester.model import Role
 from harvester_checkpoint import disk
-from harvester_coordinator.database import Database, Site
+from harvester_coordinator.database import DATABASE, Database, Site
 from harvester_coordinator.roster import Member
 
-_DATABASE = "pool.db"
 _DRAFT = "pool.db.new"
 
 
 def open_pool(folder: MemberFolder, data: Path, name: str, listen: Address) -> tuple[Membership, Database]:
     """The key file makes a pool exist. The database is drafted before it, and put in place after it."""
     if not folder.has_joined:
-        if (data / _DATABASE).exists():
+        if (data / DATABASE).exists():
             raise HarvesterError(
                 f"{folder.path} has a pool's database but not its keys; restore member.json from a backup, "
                 "or move the folder aside to found a new pool"
@@ -32,10 +31,10 @@ def open_pool(folder: MemberFolder, data: Path, name: str, listen: Address) -> t
             f"{folder.path} belongs to the pool at {membership.address}; "
             "give a new coordinator its own HARVESTER_HOME"
         )
-    if (data / _DRAFT).exists() and not (data / _DATABASE).exists():
-        (data / _DRAFT).rename(data / _DATABASE)
+    if (data / _DRAFT).exists() and not (data / DATABASE).exists():
+        (data / _DRAFT).rename(data / DATABASE)
         disk.sync(data)
-    return membership, Database(data / _DATABASE)
+    return membership, Database(data / DATABASE)
 
 
 def _found(draft: Path, name: str, listen: Address) -> Membership:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from harvester.errors import Cause, Refusal
 from harvester.messages import Done, Reply, Request
 from harvester.model import Role, RunKey
 from harvester.units import format_duration
+from harvester.version import __version__
 from harvester_checkpoint.blobs import Blob
 from harvester_coordinator.core import events, explain
 from harvester_coordinator.core.events import Event
@@ -52,6 +54,7 @@ class Requests:
         advertised: str,
         apply: Callable[[Event], None],
         on_output: Callable[[str], None],
+        now: Callable[[], float],
     ) -> None:
         self._home = home
         self._pool = home.pool
@@ -61,6 +64,7 @@ class Requests:
         self._advertised = advertised
         self._apply = apply
         self._on_output = on_output
+        self._now = now
         self._handlers: dict[type[Request], tuple[tuple[Role, ...], Callable[[Member, Any], Answer]]] = {
             messages.Invite: (_ADMIN, self._invite),
             messages.Revoke: (_ADMIN, self._revoke),
@@ -68,6 +72,8 @@ class Requests:
             messages.ListMembers: (_USERS, lambda *_: messages.Members(roster.views())),
             messages.ListMachines: (_USERS, lambda *_: messages.Machines(explain.machine_views(home.pool))),
             messages.ListJobs: (_USERS, self._list_jobs),
+            messages.AskOverview: (_USERS, self._overview),
+            messages.AskTime: (_ANYONE, lambda *_: messages.Time(time.time(), __version__)),
             messages.Submit: (_USERS, self._submit),
             messages.Watch: (
                 _USERS,
@@ -125,6 +131,9 @@ class Requests:
         page = list(islice(later, _JOBS_PER_PAGE))
         more_after = page[-1].number if len(page) == _JOBS_PER_PAGE else None
         return messages.Jobs([explain.job_view(self._pool, job) for job in page], more_after)
+
+    def _overview(self, member: Member, _: messages.AskOverview) -> Answer:
+        return messages.Overview(explain.overview(self._pool, partial(_may_see, member), self._now()))
 
     def _submit(self, member: Member, request: messages.Submit) -> Answer:
         def accept(_: None) -> Reply:

@@ -30,7 +30,7 @@ def run(command: click.Command, name: str, *, failure_code: int, usage_code: int
         where = error.ctx.command_path if error.ctx else name
         notice(f"{' '.join(error.format_message().split())} (see `{where} --help`)")
         code = usage_code
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, click.Abort):
         code = INTERRUPTED
     except BrokenPipeError:
         code = PIPE_CLOSED

@@ -27,7 +27,7 @@ _TOO_EARLY_S = 3.0
 def jobs(as_json: bool) -> None:
     """List your jobs, or everyone's if you are the admin."""
     views: list[JobView] = []
-    with connect(MemberFolder.locate().membership().endpoint) as channel:
+    with connect(MemberFolder.for_commands().membership().endpoint) as channel:
         after: int | None = 0
         while after is not None:
             page = channel.call(messages.ListJobs(after), messages.Jobs)
@@ -82,7 +82,7 @@ def why(job: str, as_json: bool) -> None:
 @click.option("-f", "--follow", "following", is_flag=True, help="Keep printing until the job ends.")
 def logs(job: str, following: bool) -> None:
     """Print a job's stdout on stdout, and its stderr on stderr."""
-    with connect(MemberFolder.locate().membership().endpoint, persistent=following) as channel:
+    with connect(MemberFolder.for_commands().membership().endpoint, persistent=following) as channel:
         printer = OutputPrinter(channel)
         for progress in follow(channel, job) if following else [current(channel, job)]:
             printer.catch_up(progress)
@@ -93,7 +93,7 @@ def logs(job: str, following: bool) -> None:
 def wait(job: str) -> int:
     """Wait for a job, bring its files into this folder, and exit as it did."""
     try:
-        folder = MemberFolder.locate()
+        folder = MemberFolder.for_commands()
         with connect(folder.membership().endpoint, persistent=True) as channel:
             narrator = Narrator(from_start=False)
             for progress in follow(channel, job):
@@ -115,7 +115,7 @@ def wait(job: str) -> int:
 )
 def fetch(job: str, to: Path) -> None:
     """Bring back a job's files as they are: final, or at its last checkpoint."""
-    folder = MemberFolder.locate()
+    folder = MemberFolder.for_commands()
     with connect(folder.membership().endpoint) as channel:
         progress = current(channel, job)
         if progress.files is None:
@@ -131,7 +131,7 @@ def fetch(job: str, to: Path) -> None:
 def cancel(job: str) -> None:
     """End a job. `harvester fetch` still brings back its files."""
     deadline = time.monotonic() + _CANCEL_S
-    with connect(MemberFolder.locate().membership().endpoint) as channel:
+    with connect(MemberFolder.for_commands().membership().endpoint) as channel:
         job = current(channel, job).job.id
         channel.call(messages.Cancel(job), messages.Done)
         for progress in follow(channel, job):
@@ -148,7 +148,7 @@ def cancel(job: str) -> None:
 def migrate(job: str, to: str | None) -> None:
     """Save a running job, and go on with it on another machine."""
     deadline = time.monotonic() + _TOO_EARLY_S
-    with connect(MemberFolder.locate().membership().endpoint) as channel:
+    with connect(MemberFolder.for_commands().membership().endpoint) as channel:
         while True:
             try:
                 notice(channel.call(messages.Migrate(job, to), messages.Done).note)

@@ -18,6 +18,7 @@ _BUILT_IN = {
     **dict.fromkeys(
         ("jobs", "show", "why", "logs", "wait", "fetch", "cancel", "migrate", "forget"), "harvester.cli.jobs"
     ),
+    "top": "harvester.cli.top",
 }
 
 

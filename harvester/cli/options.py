@@ -1,6 +1,6 @@
 """Flags and value types that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import click
@@ -43,12 +43,13 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 job_argument = click.argument("job", type=NAME, metavar="ID")
 
 
-def daemon_options(daemon: str) -> Callable[[_Command], _Command]:
+def daemon_options(*daemons: str, without: Collection[str] = ()) -> Callable[[_Command], _Command]:
     """A flag for each setting. One that is not given is None, so that `config.toml` can fill it."""
     from harvester.settings import SETTINGS
 
     def decorate(command: _Command) -> _Command:
-        for setting in reversed(SETTINGS[daemon]):
+        every = (setting for daemon in reversed(daemons) for setting in reversed(SETTINGS[daemon]))
+        for setting in {each.name: each for each in every if each.name not in without}.values():
             is_switch = setting.metavar is None
             shown_default = f" Default: {setting.default}." if setting.default and not is_switch else ""
             command = click.option(

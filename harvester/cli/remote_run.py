@@ -120,7 +120,7 @@ def remote_run(
         raise click.UsageError("--checkpoint-signal needs --checkpoint files")
     if wishes["time_s"] == 0:
         raise click.UsageError("--time must be more than 0; leave it out for no limit")
-    folder = MemberFolder.locate()
+    folder = MemberFolder.for_commands()
     if detach and not folder.has_joined:
         raise HarvesterError(f"-d needs a pool that outlives this command; {HOW_TO_GET_A_POOL}")
     check_command(command, dict(env))

@@ -36,5 +36,5 @@ def connect(endpoint: Endpoint, *, persistent: bool = False) -> Channel:
 
 def ask(request: Request, expected: type[_Reply]) -> _Reply:
     """One request to the pool that this member has joined."""
-    with connect(MemberFolder.locate().membership().endpoint) as channel:
+    with connect(MemberFolder.for_commands().membership().endpoint) as channel:
         return channel.call(request, expected)

@@ -34,15 +34,21 @@ def join(folder: MemberFolder, token: Token) -> Membership:
             f"set HARVESTER_HOME to another folder{leaving}"
         )
     folder.make()  # A token that serves once must not be spent on a key that cannot be kept.
+    folder.save(membership := enrol(token))
+    return membership
+
+
+def enrol(token: Token, name: str | None = None) -> Membership:
+    """The coordinator numbers a name that is taken."""
     keys = trust.connection_keys(trust.new_seed())
-    own_name = socket.gethostname() if token.role is Role.AGENT else getpass.getuser()
+    own_name = name or (socket.gethostname() if token.role is Role.AGENT else getpass.getuser())
     claim = trust.sign(trust.Claim(keys.public, own_name[:NAME_LENGTH_MAX]), token.seed)
     with connect(
         Endpoint(token.address, token.coordinator_key, *trust.invitation_keys(token.seed))
     ) as channel:
         joined = channel.call(messages.Join(claim), messages.Joined)
     invitation, _ = trust.check(trust.Certificate(joined.invitation, claim), token.pool_key)
-    membership = Membership(
+    return Membership(
         name=joined.name,
         role=invitation.role,
         public_key=keys.public,
@@ -53,8 +59,6 @@ def join(folder: MemberFolder, token: Token) -> Membership:
         invitation=joined.invitation,
         claim=claim,
     )
-    folder.save(membership)
-    return membership
 
 
 def revoke(admin: Membership, name_or_token: str) -> str:

@@ -12,11 +12,13 @@ from benchmarks.measuring import idle_cost, is_frozen, ms_to_freeze, seconds_to_
 from harness.index import Index
 from harness.lab import BIN, Lab
 from harness.waiting import until
-from harvester import local
+from harvester import system
 from harvester.client.calling import connect
 from harvester.client.following import follow
 from harvester.client.submission import submit
 from harvester.client.survey import Survey
+from harvester.local import messages
+from harvester.local.calling import ask_agent
 from harvester.model import Environment, JobSpec
 from harvester_checkpoint.blobs import Blob
 
@@ -114,7 +116,11 @@ def slowdown(lab: Lab) -> float:
     guests = until(lambda: len(found := server.guests()) == cores and found)
 
     def owners_time(*, beside_guests: bool) -> float:
-        local.ask_agent(server.folder, local.Resume() if beside_guests else local.Pause(None))
+        ask_agent(
+            messages.Resume() if beside_guests else messages.Pause(None),
+            messages.Status,
+            system.socket_of(server.folder.path),
+        )
         until(lambda: all(is_frozen(guest.pid) != beside_guests for guest in guests))
         argv = [sys.executable, "-c", OWNERS_WORK]
         # As from a terminal window: all of the owner's processes in one session, which is not the agent's.

@@ -17,18 +17,21 @@ from msgspec.structs import replace
 from harness.relay import Relay
 from harness.screen import Screen
 from harness.waiting import DEADLINE_S, until
-from harvester import messages
+from harvester import messages, system
 from harvester.client import enrolment
 from harvester.client.calling import connect
 from harvester.errors import HarvesterError
+from harvester.local import messages as local
+from harvester.local.calling import ask_agent
 from harvester.member import MemberFolder, home_id
 from harvester.model import Role
 from harvester.service import LIFELINE
+from harvester.settings import DESKTOP_SENSORS
 from harvester_agent.guests import workspace
 from harvester_checkpoint import disk
 
 BIN = Path(sys.executable).parent
-_NOT_INHERITED = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_SESSION_TYPE", "PYTHONPATH", "VIRTUAL_ENV")
+_NOT_INHERITED = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_", "DBUS_", "PYTHONPATH", "VIRTUAL_ENV")
 
 
 def with_own_disk(folder, size="64m"):
@@ -82,7 +85,7 @@ class Member:
         self.lab, self.name = lab, name
         self.folder = MemberFolder(lab.root / "homes" / name)
         self.env = {"HARVESTER_HOME": str(self.folder.path)}
-        self.daemon = self.screen = None
+        self.daemon = self.screen = self.watcher = None
         self._daemon_argv = None
 
     def start(self, *argv, **options):
@@ -112,6 +115,15 @@ class Member:
     def ask(self, request, expected):
         with connect(self.folder.membership().endpoint) as channel:
             return channel.call(request, expected)
+
+    def ask_agent(self, request, expected=local.Status):
+        return ask_agent(request, expected, system.socket_of(self.folder.path))
+
+    def status(self):
+        return self.ask_agent(local.GetStatus()).view
+
+    def sensors(self):
+        return set(self.ask_agent(local.Examine(), local.Findings).findings[0].detail.split(", "))
 
     def behind_relay(self, bytes_per_s=None):
         relay = Relay(self.lab.port, bytes_per_s)
@@ -144,12 +156,13 @@ class Lab:
             "UV_PYTHON_INSTALL_MIRROR": "http://127.0.0.1:9",
             "UV_HTTP_RETRIES": "0",
             "UV_CACHE_DIR": str(root / "uv"),
+            "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={root}/none",
         }
         self._numbers = itertools.count()
         self._commands = []
 
     def start(self, label, *argv, env=None, **options):
-        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         stem = self.root / "logs" / f"{next(self._numbers):03}-{label}"
         # The agent hands LANGUAGE on to its guests, so it marks every process of this lab.
         environment = inherited | {"LANGUAGE": str(self.root)} | self.env | (env or {})
@@ -207,13 +220,24 @@ class Lab:
         quick = ("--idle-after", "2s", "--save-after", "200ms", "--max-load", "1000", "--sensors", "x11")
         return self.run_agent(agent, *quick, *flags, **options)
 
+    def watched(self, name, login, *flags, sensors="logins"):
+        """An agent outside any login, and the watcher of one login."""
+        agent = self.enrol(name, Role.AGENT)
+        agent.watcher = agent.harvester("watch", env=login.env)
+        quick = ("--idle-after", "2s", "--save-after", "200ms", "--max-load", "1000", "--sensors", sensors)
+        self.run_agent(agent, *quick, *flags, state=None)
+        until(lambda: agent.sensors().intersection(DESKTOP_SENSORS), "the watcher")
+        self.await_machine(name, "available")
+        return agent
+
     def machine(self, name):
         machines = self.admin.ask(messages.ListMachines(), messages.Machines).machines
         return next((machine for machine in machines if machine.name == name), None)
 
     def await_machine(self, name, state):
         return until(
-            lambda: (seen := self.machine(name)) and seen.state == state and seen, f"{name} to be {state}"
+            lambda: (seen := self.machine(name)) and state in (None, seen.state) and seen,
+            f"{name} to be {state}",
         )
 
     def job(self, job="last"):

@@ -4,6 +4,10 @@ import subprocess
 import sys
 import textwrap
 
+import psutil
+
+from harness.waiting import until
+
 GATE = '''
 import os, time
 
@@ -66,6 +70,27 @@ for step in range(int(open("position").read()) if os.path.exists("position") els
 """
 
 STEPS = "".join(f"step {step}\n" for step in range(20))
+
+
+FAMILY = """
+import os, subprocess, time
+subprocess.Popen(["sleep", "600"])
+subprocess.Popen(["sleep", "600"], start_new_session=True)
+subprocess.run(["sh", "-c", "setsid sleep 600 &"])
+print("ready")
+time.sleep(600)
+"""
+
+
+def are_frozen(processes):
+    return all(process.status() == psutil.STATUS_STOPPED for process in processes)
+
+
+def start_family(lab, agent):
+    lab.write({"family.py": FAMILY})
+    job = lab.admin.submit("family.py")
+    lab.await_output(job, "ready")
+    return job, until(lambda: len(family := agent.guests()) == 4 and family)
 
 
 def install(lab, script, **others):

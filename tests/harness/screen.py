@@ -11,28 +11,28 @@ _SHIFT = 50
 
 
 class Screen:
-    def __init__(self):
+    def __init__(self, size="64x64x8"):
         reader, writer = os.pipe()
         self.server = subprocess.Popen(
-            ["Xvfb", "-displayfd", str(writer), "-nolisten", "tcp", "-noreset", "-screen", "0", "64x64x8"],
+            ["Xvfb", "-displayfd", str(writer), "-nolisten", "tcp", "-noreset", "-screen", "0", size],
             pass_fds=[writer],
             stderr=subprocess.DEVNULL,
         )
         os.close(writer)
         with open(reader) as announced:
             self.name = f":{int(announced.readline())}"
-        self._display = Display(self.name)
+        self.display = Display(self.name)
         self._x = 0
 
     def press_key(self):
-        xtest.fake_input(self._display, X.KeyPress, _SHIFT)
-        xtest.fake_input(self._display, X.KeyRelease, _SHIFT)
-        self._display.sync()
+        xtest.fake_input(self.display, X.KeyPress, _SHIFT)
+        xtest.fake_input(self.display, X.KeyRelease, _SHIFT)
+        self.display.sync()
 
     def move_mouse(self):
         self._x = (self._x + 7) % 60
-        xtest.fake_input(self._display, X.MotionNotify, x=self._x, y=5)
-        self._display.sync()
+        xtest.fake_input(self.display, X.MotionNotify, x=self._x, y=5)
+        self.display.sync()
 
     def close(self):
         self.server.terminate()

@@ -3,16 +3,14 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness.lab import BIN
 from harness.screen import Screen
+from harness.systems import CHECKOUT, OFFLINE
 
-CHECKOUT = Path(__file__).parents[2]
-OFFLINE = ("--quiet", "--offline", "--no-index", "--find-links", BIN.parent / "wheels")
-SOURCES = ("harvester", "agent", "checkpoint", "coordinator")
+SOURCES = ("harvester", "agent", "checkpoint", "coordinator", "tray")
 
 
 def call(*argv, cwd=None):

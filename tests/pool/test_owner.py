@@ -7,34 +7,14 @@ import signal
 import sys
 import time
 
-import psutil
 import pytest
 
 from harness import programs
 from harness.lab import with_own_disk
+from harness.programs import are_frozen, start_family
 from harness.waiting import until
 from harvester.model import Role
 from harvester_agent.guests import workspace
-
-FAMILY = """
-import os, subprocess, time
-subprocess.Popen(["sleep", "600"])
-subprocess.Popen(["sleep", "600"], start_new_session=True)
-subprocess.run(["sh", "-c", "setsid sleep 600 &"])
-print("ready")
-time.sleep(600)
-"""
-
-
-def are_frozen(processes):
-    return all(process.status() == psutil.STATUS_STOPPED for process in processes)
-
-
-def start_family(lab, agent):
-    lab.write({"family.py": FAMILY})
-    job = lab.admin.submit("family.py")
-    lab.await_output(job, "ready")
-    return job, until(lambda: len(family := agent.guests()) == 4 and family)
 
 
 @pytest.mark.parametrize("sensor", ["x11", "x11-poll"])

@@ -1,4 +1,4 @@
-"""The parts of sensing that need no display. The session files are stand-ins for logind's."""
+"""The parts of sensing that need no display. Folders of files stand in for logind's and the kernel's."""
 
 import os
 import signal
@@ -10,30 +10,68 @@ import pytest
 
 from harness.waiting import until
 from harvester_agent import clock
-from harvester_agent.sensors import load
-from harvester_agent.sensors.logins import LoginSensor
-from harvester_agent.sensors.sensor import Blind
+from harvester_agent.core.senses import SensorHealth
+from harvester_agent.sensors import battery, load, login
+from harvester_agent.sensors.coverage import Post, blind_spot
+from harvester_agent.sensors.login import Login
+
+ADA = Login("2", "1000", "ada", "wayland", has_seat=True)
+CONSOLE = Login("3", "1000", "ada", None, has_seat=True)
+SSH = Login("4", "1001", "bob", None, has_seat=False)
 
 
-def poll(tmp_path, x11_is_watched, **changes):
-    session = {"UID": os.getuid(), "USER": "ada", "ACTIVE": 1, "TYPE": "x11", "CLASS": "user"} | changes
-    (tmp_path / "2").write_text("".join(f"{key}={value}\n" for key, value in session.items()))
-    return LoginSensor(x11_is_watched=x11_is_watched, sessions=tmp_path).poll(closely=False)
-
-
-@pytest.mark.parametrize(
-    ("watched", "changes"), [(False, {}), (True, {"TYPE": "wayland"}), (True, {"UID": 4242})]
-)
-def test_a_desktop_that_no_sensor_watches_is_the_owner(tmp_path, watched, changes):
-    with pytest.raises(Blind, match="ada is at a desktop"):
-        poll(tmp_path, watched, **changes)
+def post(account="1000", login="2", sensor="gnome", heard_at=100, trouble=None):
+    return Post(account, login, SensorHealth(sensor, heard_at, trouble))
 
 
 @pytest.mark.parametrize(
-    ("watched", "changes"), [(True, {}), (False, {"CLASS": "greeter"}), (False, {"TYPE": "tty"})]
+    ("posts", "logins", "named", "told"),
+    [
+        ([], [], (), None),
+        ([], [SSH], (), None),
+        ([post()], [ADA, SSH], (), None),
+        ([post(login=None)], [ADA], (), None),
+        ([post(), post(login="9", trouble="gone")], [ADA], (), None),
+        ([post(trouble="gone")], [SSH], (), None),  # Her login was switched away from.
+        ([], [ADA], (), "ada is at a desktop (wayland), and no watcher runs there"),
+        ([post(account="1001")], [ADA, SSH], (), "no watcher runs there"),
+        ([post(login="9")], [ADA], (), "no watcher runs there"),
+        ([post(sensor="x11")], [ADA], (), "no watcher runs there"),
+        ([post(login=None)], [ADA, ADA._replace(id="5")], (), "no watcher runs there"),
+        ([post(trouble="gone")], [ADA], (), "the gnome sensor fails: gone"),
+        ([post(heard_at=90)], [ADA], (), "the gnome sensor has stopped answering"),
+        ([post(trouble="gone")], [CONSOLE], (), "fails: gone"),
+        ([post(trouble="gone")], None, (), "fails: gone"),
+        ([post()], [ADA], ("x11",), "no watcher has a working x11 sensor"),
+    ],
 )
-def test_a_watched_desktop_or_a_login_screen_is_not(tmp_path, watched, changes):
-    assert poll(tmp_path, watched, **changes) is False
+def test_a_login_is_watched_only_by_a_working_sensor_of_its_own(posts, logins, named, told):
+    found = blind_spot(posts, logins, named, now=101)
+    assert told in found if told else found is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "seen"),
+    [({}, [ADA]), ({"TYPE": "tty"}, [ADA._replace(desktop=None)])]
+    + [(changes, []) for changes in ({"CLASS": "greeter"}, {"ACTIVE": 0}, {"STATE": "closing"})],
+)
+def test_only_a_person_at_an_active_login_counts(tmp_path, monkeypatch, changes, seen):
+    monkeypatch.setattr(login, "SESSIONS", tmp_path)
+    session = {"UID": 1000, "USER": "ada", "ACTIVE": 1, "TYPE": "wayland", "CLASS": "user", "SEAT": "seat0"}
+    (tmp_path / "2").write_text("".join(f"{key}={value}\n" for key, value in (session | changes).items()))
+    os.mkfifo(tmp_path / "2.ref")
+    assert login.active_logins() == seen
+
+
+@pytest.mark.parametrize(
+    ("facts", "is_draining"),
+    [("STATUS=Discharging", True), ("STATUS=Full", False), ("STATUS=Discharging SCOPE=Device", False)],
+)
+def test_a_mouses_battery_is_not_the_machines(tmp_path, monkeypatch, facts, is_draining):
+    monkeypatch.setattr(battery, "SUPPLIES", str(tmp_path))
+    (tmp_path / "battery_0").mkdir()
+    (tmp_path / "battery_0/uevent").write_text("".join(f"POWER_SUPPLY_{fact}\n" for fact in facts.split()))
+    assert battery.is_draining() is is_draining
 
 
 def test_the_guests_share_is_taken_off_the_load(monkeypatch):

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from harvester.messages import Assignment, Orders, Report
 from harvester.model import SENTENCE_LENGTH_MAX, Availability, EndedBy, Ending, MachineInfo, RunKey
 from harvester.text import clip
@@ -25,17 +27,23 @@ class Agent:
     ) -> None:
         self.machine = machine
         self.runs: dict[RunKey, Run] = {}
+        self.given_s = 0.0
+        """Cpu time that guests have had since this start."""
         self._boot = boot
         self._rules = rules
         self._now = now
         self._desk = Desk(rules, machine.dedicated)
         self._steering = Steering(rules, self._desk)
         self._contacts = {home: Contact() for home in homes}
-        self._stopping = False
-        self._emptied_at = math.inf
+        self._is_sleeping = False
+        self._must_exit_at = self._emptied_at = math.inf
 
     def handle(self, event: Event, now: float) -> list[Action]:
-        self._steering.spend(self.runs.values(), min(now - self._now, _AWAKE_GAP_S_MAX))
+        awake_s = min(now - self._now, _AWAKE_GAP_S_MAX)
+        self._steering.spend(self.runs.values(), awake_s)
+        self.given_s += awake_s * sum(
+            run.spec.cpus for run in self.runs.values() if run.phase is Phase.RUNNING
+        )
         self._now = now
         actions = self._note(event)
         actions += self._steering.steer(self.runs.values(), now)
@@ -49,7 +57,10 @@ class Agent:
     def next_deadline(self) -> float:
         """When a `Tick` is needed, if nothing else happens first."""
         times = self._desk.deadlines() + self._steering.deadlines(self.runs.values(), self._now)
-        times += [contact.due_at for contact in self._contacts.values()] + [self._exit_at()]
+        times += [contact.due_at for contact in self._contacts.values()] + [
+            self._exit_at(),
+            self._must_exit_at,
+        ]
         return min((time for time in times if time > self._now), default=math.inf)
 
     def availability(self) -> tuple[Availability, str]:
@@ -57,6 +68,12 @@ class Agent:
             if self._occupants():
                 return Availability.DRAINING, "its agent is stopping"
             return Availability.LOST, "its agent was stopped"
+        if self._is_sleeping:
+            return (
+                (Availability.DRAINING, "going to sleep")
+                if self._occupants()
+                else (Availability.LOST, "asleep")
+            )
         state, reason = self._desk.availability(self._now)
         if state is Availability.AVAILABLE and all(contact.draining for contact in self._contacts.values()):
             return Availability.DRAINING, "drained by the admin"
@@ -67,8 +84,20 @@ class Agent:
         return bool(self._occupants()) and self._desk.availability(self._now)[0] is Availability.AVAILABLE
 
     @property
+    def is_paused(self) -> bool:
+        return self._desk.is_paused(self._now)
+
+    @property
+    def has_running_guests(self) -> bool:
+        return any(run.phase is Phase.RUNNING for run in self.runs.values())
+
+    @property
+    def _stopping(self) -> bool:
+        return self._must_exit_at < math.inf
+
+    @property
     def may_exit(self) -> bool:
-        return self._now >= self._exit_at()
+        return self._now >= min(self._exit_at(), self._must_exit_at)
 
     def _exit_at(self) -> float:
         """What has not reached its home by then stays on disk for the next start."""
@@ -83,7 +112,7 @@ class Agent:
         match event:
             case events.RunEvent(key) if key in self.runs:
                 return self.runs[key].note(event)
-            case events.Input() | events.Paused() | events.Resumed():
+            case events.Input() | events.Paused() | events.Resumed() | events.Vetoed():
                 self._desk.note(event, self._now)
             case events.Sampled():
                 self._absorb(event)
@@ -94,18 +123,47 @@ class Agent:
             case events.Disconnected(home):
                 self._contacts[home].connected = False
                 for key, run in self.runs.items():
-                    if key.home == home and not self._stopping:
+                    if key.home == home and not (self._stopping or self._is_sleeping):
                         run.ask_to_leave(None, self._now)  # It must not stand still through an outage.
             case events.Dismissed(home):
                 return [Discard(self.runs.pop(key).key) for key in list(self.runs) if key.home == home]
             case events.Recovered(legacy):
                 run = self.runs[legacy.assignment.key] = Run.recovered(legacy)
                 return run.ship()
-            case events.Stopping():
-                self._stopping = True
-                for run in self.runs.values():
-                    run.ask_to_leave(EndedBy.SHUTDOWN, self._now)
+            case _ if isinstance(event, events.MachineEvent):
+                self._make_way(event)
         return []
+
+    def _make_way(self, event: events.MachineEvent) -> None:
+        leaving, cause = list(self.runs.values()), EndedBy.SHUTDOWN
+        match event:
+            case events.Stopping():
+                self._must_exit_at = min(self._must_exit_at, self._now + self._rules.stop_within_s)
+            case events.Sleeping():
+                self._is_sleeping = True
+                leaving = [run for run in leaving if run.can_be_saved or not run.spec.stay]
+            case events.Woke():
+                self._is_sleeping, leaving = False, []
+                self._desk.note(events.Input(self._now, "the machine, which has just woken"), self._now)
+            case events.Cleared():
+                cause = EndedBy.OWNER
+                self._desk.note(events.Input(self._now, "the machine, and has cleared it"), self._now)
+            case events.Resized(cpus, memory_bytes):
+                self.machine = replace(self.machine, cpus=cpus, memory_bytes=memory_bytes)
+                leaving, cause = self._beyond_what_is_lent(), EndedBy.OWNER
+        for run in leaving:
+            run.ask_to_leave(cause, self._now)
+
+    def _beyond_what_is_lent(self) -> list[Run]:
+        """The oldest guests stay, as far as they fit."""
+        cpus, memory_bytes, beyond = self.machine.cpus, self.machine.memory_bytes, []
+        for run in self._occupants():
+            needed_bytes = max(run.spec.memory_bytes, run.usage.memory_bytes)
+            if run.spec.cpus > cpus or needed_bytes > memory_bytes:
+                beyond.append(run)
+            else:
+                cpus, memory_bytes = cpus - run.spec.cpus, memory_bytes - needed_bytes
+        return beyond
 
     def _absorb(self, sample: events.Sampled) -> None:
         self._desk.note(sample, self._now)
@@ -128,7 +186,7 @@ class Agent:
             if key.home != home:
                 continue
             run.cancelled |= key in orders.cancel
-            if not self._stopping:
+            if not (self._stopping or self._is_sleeping):
                 moving = EndedBy.MIGRATE if key in orders.move else None
                 run.ask_to_leave(EndedBy.DRAIN if orders.draining else moving, self._now)
             if run.parcel and run.parcel.number == recorded.get(key):
@@ -167,6 +225,7 @@ class Agent:
 
     def _report(self, home: str) -> Report:
         runs = tuple(run.report() for key, run in self.runs.items() if key.home == home)
-        room = (*self._free(), runs, len(self._free_gpus()), self._desk.shortage)
+        cpus, memory_bytes = self._free()
+        room = (max(0, cpus), max(0, memory_bytes), runs, len(self._free_gpus()), self._desk.shortage)
         state, reason = self.availability()
         return Report(self._boot, 0, self.machine, state, reason, *room)

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from harvester.model import Availability
 from harvester_agent.core import events
-from harvester_agent.core.events import DeskEvent, SensorHealth
+from harvester_agent.core.events import DeskEvent
+from harvester_agent.core.senses import SILENCE_S, SensorHealth
 
-SENSOR_SILENCE_S = 3.0
 _LOAD_SMOOTHING_S = 5.0
 
 
@@ -20,6 +20,7 @@ class Rules(Struct, frozen=True):
     grace_s: float
     processes_max: int
     disk_bytes_max: int
+    stop_within_s: float = 75.0
     barred: str = ""
     """Why this machine does not lend at all."""
 
@@ -32,6 +33,7 @@ class Desk:
         self._dedicated = dedicated
         self._input_kind = ""
         self._pause: events.Paused | None = None
+        self._veto: tuple[Availability, str] | None = None
         self._sensors: tuple[SensorHealth, ...] = (SensorHealth("first", None),)
         self._sampled_at: float | None = None
         self._load = 0.0
@@ -45,6 +47,8 @@ class Desk:
                 self._pause = event
             case events.Resumed():
                 self._pause = None
+            case events.Vetoed(veto):
+                self._veto = veto
             case events.Sampled():
                 self._sensors, self.sample = event.sensors, event
                 elapsed_s = 0 if self._sampled_at is None else now - self._sampled_at
@@ -56,13 +60,18 @@ class Desk:
     def availability(self, now: float) -> tuple[Availability, str]:
         if self._rules.barred:
             return Availability.PAUSED, self._rules.barred
-        if self._pause and now < self._pause.until:
+        if self._pause and self.is_paused(now):
             return Availability.PAUSED, self._pause.reason
+        if self._veto:
+            return self._veto
         if self._dedicated:
             return Availability.AVAILABLE, "dedicated"
         if reason := self._blindness() or self._activity(now):
             return Availability.OWNER, reason
         return Availability.AVAILABLE, "idle"
+
+    def is_paused(self, now: float) -> bool:
+        return self._pause is not None and now < self._pause.until
 
     @property
     def shortage(self) -> str:
@@ -80,7 +89,7 @@ class Desk:
                 return f"the {sensor.name} sensor cannot see the owner: {sensor.trouble}"
             if sensor.heard_at is None or self._sampled_at is None:
                 return f"waiting for the {sensor.name} sensor"
-            if self._sampled_at - sensor.heard_at > SENSOR_SILENCE_S:
+            if self._sampled_at - sensor.heard_at > SILENCE_S:
                 return f"the {sensor.name} sensor has stopped answering"
         return None
 

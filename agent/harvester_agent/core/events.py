@@ -3,7 +3,9 @@
 from msgspec import Struct
 
 from harvester.messages import Assignment, Orders, Report
-from harvester.model import Ending, Parcel, RunKey
+from harvester.model import Availability, Ending, Parcel, RunKey
+from harvester_agent.core.senses import Input as Input
+from harvester_agent.core.senses import SensorHealth as SensorHealth
 
 
 class Legacy(Struct, frozen=True):
@@ -15,18 +17,7 @@ class Legacy(Struct, frozen=True):
     lossless: bool = False
 
 
-class SensorHealth(Struct, frozen=True):
-    name: str
-    heard_at: float | None
-    trouble: str | None = None
-
-
 # The desktop
-
-
-class Input(Struct, frozen=True):
-    at: float
-    kind: str
 
 
 class Usage(Struct, frozen=True):
@@ -43,6 +34,29 @@ class Sampled(Struct, frozen=True):
     disk_is_short: bool = False
     owners_gpus: frozenset[int] = frozenset()
     usage: dict[RunKey, Usage] = {}
+
+
+class Vetoed(Struct, frozen=True):
+    """An owner's rule forbids lending; or, with None, none does any more."""
+
+    veto: tuple[Availability, str] | None
+
+
+class Resized(Struct, frozen=True):
+    cpus: int
+    memory_bytes: int
+
+
+class Cleared(Struct, frozen=True):
+    """The owner wants every guest gone."""
+
+
+class Sleeping(Struct, frozen=True):
+    pass
+
+
+class Woke(Struct, frozen=True):
+    pass
 
 
 class Paused(Struct, frozen=True):
@@ -128,8 +142,11 @@ class Unshippable(RunEvent, frozen=True):
     why: str
 
 
-DeskEvent = Input | Sampled | Paused | Resumed
-Event = DeskEvent | Stopping | Tick | Connected | Disconnected | Dismissed | Ordered | Recovered | RunEvent
+DeskEvent = Input | Sampled | Paused | Resumed | Vetoed
+MachineEvent = Resized | Cleared | Sleeping | Woke | Stopping
+Event = (
+    DeskEvent | MachineEvent | Tick | Connected | Disconnected | Dismissed | Ordered | Recovered | RunEvent
+)
 
 
 # Actions

@@ -19,7 +19,8 @@ def enforce(sample: Sampled, runs: Collection[Run], machine: MachineInfo, rules:
     if not measured or any(run.phase is Phase.DYING or (run.is_active and run.breach) for run in runs):
         return
     greediest = max(measured, key=lambda run: run.usage.memory_bytes - run.spec.memory_bytes)
-    if sum(max(run.usage.memory_bytes, run.spec.memory_bytes) for run in measured) > machine.memory_bytes:
+    staying = (run for run in measured if run.leave is not EndedBy.OWNER)  # It may have lent more before.
+    if sum(max(run.usage.memory_bytes, run.spec.memory_bytes) for run in staying) > machine.memory_bytes:
         greediest.breach = out_of_memory(greediest.spec, greediest.usage.memory_bytes)
     elif sample.memory_is_short:
         greediest.breach = Ending(EndedBy.OWNER, detail="its owner is short of memory")

@@ -14,6 +14,8 @@ from harvester_agent.core.events import Action, AskToSave, Freeze, Kill, Proceed
 from harvester_agent.core.run import Phase, Run
 
 _TURN_S_MIN = 1.0
+_SAVING_SHARE = 0.6
+"""Of the time for stopping. The rest is for sending what was saved."""
 _ONE_TOUCH_S = 0.5
 """Input this soon after a freeze is still the touch that caused it."""
 
@@ -117,7 +119,9 @@ class Steering:
         """When a run that was asked to leave goes, saved or not. A requested move never costs work."""
         saving_s = self._rules.save_after_s + self._rules.save_limit_s if run.can_be_saved else 0.0
         match run.leave:
-            case EndedBy.SHUTDOWN | EndedBy.OWNER:
+            case EndedBy.SHUTDOWN:
+                return run.leave_asked_at + min(saving_s, _SAVING_SHARE * self._rules.stop_within_s)
+            case EndedBy.OWNER:
                 return run.leave_asked_at + saving_s
             case EndedBy.DRAIN if not run.spec.stay:
                 return run.leave_asked_at + max(saving_s, self._rules.grace_s)

@@ -86,9 +86,11 @@ class Guest:
             case _:
                 self._orders.put(action)
 
-    def tend(self, cores: Collection[int], *, disk_is_short: bool) -> tuple[float, Usage]:
+    def tend(
+        self, machine: MachineInfo, cores: Collection[int], *, disk_is_short: bool
+    ) -> tuple[float, Usage]:
         """CPU seconds and usage. Memory is counted with care only past the guest's share."""
-        spec, machine = self._assignment.spec, self._host.machine
+        spec = self._assignment.spec
         cpu_s, usage = self._tree.tend(
             spec.memory_bytes or machine.memory_bytes * spec.cpus // machine.cpus, cores
         )

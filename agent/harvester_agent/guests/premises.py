@@ -44,12 +44,7 @@ class Premises(NamedTuple):
         os.umask(0o022)  # A guest's own account must be able to read its environment.
         (lockers := data / "runs").mkdir(mode=0o700, exist_ok=True)
         installed = runtime.install(data / "runtime")
-        isolation = choice.choose(
-            settings.isolation,
-            settings.guest_account,
-            (data.parent, data),
-            lambda level, network: _try(level, installed, network),
-        )
+        isolation = find_isolation(settings, (data.parent, data), installed)
         limits = "cgroups and sampling" if cgroups.parents else "sampling"
         _log.info("isolation: %s; limits: by %s", isolation.level, limits)
         if sys.platform != "win32" and os.getuid() == 0 and isolation.level != "account":
@@ -68,6 +63,15 @@ class Premises(NamedTuple):
         threads = _THREADS_PER_PROCESS * self.processes_max
         memory = int(memory_bytes * _MEMORY_HEADROOM) + _MEMORY_SLACK_BYTES
         return Bounds(threads, memory, self.cgroups.for_guest(memory, threads))
+
+
+def find_isolation(settings: AgentSettings, agents_folders: Sequence[Path], runtime: Path) -> Isolation:
+    return choice.choose(
+        settings.isolation,
+        settings.guest_account,
+        agents_folders,
+        lambda level, network: _try(level, runtime, network),
+    )
 
 
 def _try(isolation: Isolation, installed: Path, network: bool) -> str | None:

@@ -6,10 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from harvester.errors import HarvesterError
+from harvester.settings import AgentSettings
 from harvester_agent.isolation.cell import Isolation
 
 Trial = Callable[[Isolation, bool], str | None]
 """Runs something under a level, with or without the network, and returns what went wrong."""
+
+CURE = (
+    "install bubblewrap, or set --isolation none"
+    if sys.platform == "linux"
+    else "set --isolation none to accept that"
+)
 
 _log = logging.getLogger(__name__)
 
@@ -34,3 +41,8 @@ def choose(wanted: str, guest_account: str, agents_folders: Sequence[Path], tria
             raise HarvesterError(f"--isolation {wanted} does not work here: {trouble}")
         _log.info("no isolation by %s: %s", level, trouble)
     return Isolation()
+
+
+def is_exposed(level: str, settings: AgentSettings) -> bool:
+    """A desktop is lent with no walls only if its settings say so."""
+    return level == "none" and settings.isolation != "none" and not settings.dedicated

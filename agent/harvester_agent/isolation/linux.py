@@ -9,11 +9,12 @@ from pathlib import Path
 
 from harvester.errors import HarvesterError
 from harvester_agent.guests.warden import walls
-from harvester_agent.isolation.bubblewrap import Bubblewrap
 from harvester_agent.isolation.cell import Isolation
-from harvester_agent.isolation.lesser import Account, Landlock
 
 assert sys.platform == "linux"
+
+from harvester_agent.isolation.bubblewrap import Bubblewrap
+from harvester_agent.isolation.lesser import Account, Landlock
 
 
 def levels(

@@ -1,5 +1,8 @@
 """How hard the machine is working for someone other than Harvester."""
 
+import os
+import sys
+
 import psutil
 
 from harvester_agent import clock
@@ -20,14 +23,22 @@ class LoadMeter:
         return (self._foreign_s - before) / max(self._read_at - then, 0.1)
 
     def _foreign_seconds(self, guest_cpu_s: float) -> float:
-        machine = psutil.cpu_times()
-        return (
-            machine.user
-            + getattr(machine, "nice", 0.0)
-            + machine.system
-            - cpu_seconds(self._agent)
-            - guest_cpu_s
-        )
+        return _busy_seconds() - cpu_seconds(self._agent) - guest_cpu_s
+
+
+def _busy_seconds() -> float:
+    if sys.platform == "win32":
+        from harvester_agent.sensors.windows import busy_seconds
+
+        return busy_seconds()
+    machine = psutil.cpu_times()
+    return machine.user + machine.nice + machine.system
+
+
+def usable_cores() -> list[int]:
+    if sys.platform == "linux":
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 def cpu_seconds(process: psutil.Process) -> float:

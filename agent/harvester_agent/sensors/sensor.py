@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Protocol
 
 from harvester_agent import clock
-from harvester_agent.core.events import Input, SensorHealth
+from harvester_agent.core.senses import Input, SensorHealth
 
+PERIOD_S_MAX = 2.0
+_CLOSE_PERIOD_S_MAX = 1.0
 _CLOSE_POLL_S = 0.05
 
 OnInput = Callable[[Input], None]
@@ -24,11 +26,14 @@ class Sensor(Protocol):
 
 
 class SensorThread:
-    def __init__(self, sensor: Sensor, period_s: float) -> None:
+    def __init__(
+        self, sensor: Sensor, period_s: float, on_look: Callable[[SensorHealth], None] = lambda _: None
+    ) -> None:
         self.health = SensorHealth(sensor.name, None)
         self.has_looked = threading.Event()
+        self.period_s = period_s
         self._sensor = sensor
-        self._period_s = period_s
+        self._on_look = on_look
         self._closely = False
         self._wake = threading.Event()
         threading.Thread(target=self._run, name=f"sensor-{sensor.name}", daemon=True).start()
@@ -48,5 +53,7 @@ class SensorThread:
             except Exception as error:  # However a sensor fails, the answer is "owner here".
                 trouble = str(error) or type(error).__name__
             self.health = SensorHealth(self._sensor.name, clock.now(), trouble)
+            self._on_look(self.health)
             self.has_looked.set()
-            self._wake.wait(_CLOSE_POLL_S if hurry else self._period_s)
+            period_s = min(self.period_s, _CLOSE_PERIOD_S_MAX) if closely else self.period_s
+            self._wake.wait(_CLOSE_POLL_S if hurry else period_s)

@@ -9,15 +9,39 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+import psutil
+
 from harvester_agent import clock
 
 _RESERVE_FRACTION_MAX = 0.1
 _RECOUNT_S = 30.0
+_NETWORK_FILE_SYSTEMS = (
+    "nfs",
+    "cifs",
+    "smb",
+    "afs",
+    "afpfs",
+    "ceph",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "fuse.sshfs",
+    "fuse.gluster",
+)
 
 
 def is_short(folder: Path, reserve_bytes: int) -> bool:
     disk = shutil.disk_usage(folder)
     return disk.free < min(reserve_bytes, _RESERVE_FRACTION_MAX * disk.total)
+
+
+def is_on_the_network(folder: Path) -> bool:
+    real = folder.resolve()
+    if sys.platform == "win32":
+        return real.drive.startswith("\\\\")
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
+    nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    return nearest is not None and nearest.fstype.startswith(_NETWORK_FILE_SYSTEMS)
 
 
 def taken_by(*folders: Path) -> int | None:

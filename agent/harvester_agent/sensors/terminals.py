@@ -1,11 +1,13 @@
-"""Typing at consoles, in terminal windows and over SSH. Linux notes it in a terminal's access time."""
+"""Typing at consoles, in terminal windows and over SSH. The kernel notes it in a terminal's access time."""
 
 import contextlib
+import glob
 import os
+import sys
 import time
 
 from harvester_agent import clock
-from harvester_agent.core.events import Input
+from harvester_agent.core.senses import Input
 from harvester_agent.sensors.sensor import OnInput
 
 _CONSOLES = tuple(f"/dev/tty{number}" for number in range(1, 13))
@@ -31,7 +33,13 @@ class TerminalSensor:
 
 def _access_times() -> dict[str, float]:
     times = {}
-    for path in (*_CONSOLES, *(f"/dev/pts/{name}" for name in os.listdir("/dev/pts") if name.isdigit())):
+    for path in _terminals():
         with contextlib.suppress(FileNotFoundError):
             times[path] = os.stat(path).st_atime
     return times
+
+
+def _terminals() -> list[str]:
+    if sys.platform == "darwin":
+        return glob.glob("/dev/ttys[0-9][0-9][0-9]")
+    return [*_CONSOLES, *(f"/dev/pts/{name}" for name in os.listdir("/dev/pts") if name.isdigit())]

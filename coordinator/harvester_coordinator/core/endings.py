@@ -15,7 +15,7 @@ _LEFT_BECAUSE = {
     EndedBy.OWNER: "its owner needs it",
     EndedBy.MIGRATE: "a move was asked for",
     EndedBy.DRAIN: "it is being drained",
-    EndedBy.SHUTDOWN: "its agent is stopping",
+    EndedBy.SHUTDOWN: "its agent is stopping, or its machine going to sleep",
 }
 
 

@@ -1,14 +1,18 @@
 """A home's state as people see it. Nothing here changes anything."""
 
 from collections import Counter
+from collections.abc import Callable
+from itertools import chain, islice
 
 from harvester.model import JobSpec, MachineInfo, State
 from harvester.text import clip
 from harvester.units import count, format_size
-from harvester.views import AttemptView, JobView, MachineView, WhyView
+from harvester.views import AttemptView, JobView, MachineView, MoveView, OverviewView, WhyView
 from harvester_coordinator.core.placement import Planner, mismatch
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Job, Task
+
+_JOBS_IN_AN_OVERVIEW = 200
 
 # A job is in the first of these states that any of its tasks is in.
 _PRECEDENCE = (
@@ -65,9 +69,22 @@ def machine_views(pool: Pool) -> list[MachineView]:
         info, guests = machine.info, len(pool.leases[machine.id].tasks)
         hardware = (info.cpus, info.memory_bytes, info.os, info.arch, info.python, info.dedicated)
         state, reason = pool.availability(machine)
-        offers = (info.isolation, info.network, info.gpus, info.shares)
+        offers = (info.isolation, info.network, info.gpus, info.shares, info.version)
         views.append(MachineView(info.name, state, reason, guests, *(*hardware, *offers)))
     return views
+
+
+def overview(pool: Pool, may_see: Callable[[Job], bool], now: float) -> OverviewView:
+    placed = [task for lease in pool.leases.values() for task in lease.tasks.values()]
+    unfinished = dict.fromkeys(task.job for task in chain(placed, pool.queue) if may_see(pool.jobs[task.job]))
+    counts = Counter(leading_task(pool, job).state for job in pool.jobs.values() if may_see(job))
+    jobs = [job_view(pool, pool.jobs[job]) for job in islice(unfinished, _JOBS_IN_AN_OVERVIEW)]
+    moves = [
+        MoveView(move.job.id, move.source, move.destination, move.cause, move.resumed, now - move.at)
+        for move in reversed(pool.recent_moves)
+        if may_see(move.job)
+    ]
+    return OverviewView(machine_views(pool), dict(counts), jobs, moves)
 
 
 def obstacle(pool: Pool, job: Job) -> str:

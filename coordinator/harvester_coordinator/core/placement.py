@@ -151,7 +151,11 @@ class Planner:
             spec.platform,
             spec.os,
         )
-        return (task.job, task.index) if task.attempts_issued else needs
+        return (
+            (task.job, task.index)
+            if task.attempts or (task.job, task.index) in self._pool.faults or task.memory_bytes
+            else needs
+        )
 
     def _room(self, machine: Machine) -> Room:
         lease = self._pool.leases[machine.id]

@@ -1,6 +1,7 @@
 """A home's whole state, with the indexes and the changes that every rule needs."""
 
 from bisect import bisect_left, insort
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -8,12 +9,14 @@ from msgspec.structs import replace
 
 from harvester.errors import Refusal
 from harvester.messages import Report, RunReport
-from harvester.model import Availability, JobSpec, Parcel, RunKey, State
+from harvester.model import Availability, EndedBy, JobSpec, Parcel, RunKey, State
 from harvester.text import suggestion
 from harvester_coordinator.core.events import Action, Erase, Record, Store
 from harvester_coordinator.core.records import Attempt, Job, Machine, Task
 
 TaskId = tuple[str, int]
+
+_MOVES_KEPT = 100
 
 
 @dataclass
@@ -36,6 +39,16 @@ class Fault:
     until: float
 
 
+@dataclass(frozen=True)
+class PastMove:
+    job: Job
+    source: str
+    destination: str
+    cause: EndedBy
+    resumed: bool
+    at: float
+
+
 class Pool:
     def __init__(self, home: str, records: Iterable[Record], now: float) -> None:
         self.home = home
@@ -50,6 +63,7 @@ class Pool:
         self.by_key: dict[tuple[str, str], Job] = {}
         self.sealed: dict[RunKey, list[Parcel]] = {}
         self.faults: dict[TaskId, dict[str, Fault]] = {}
+        self.recent_moves: deque[PastMove] = deque(maxlen=_MOVES_KEPT)
         self.needs_placing = False
         self.due_orders: dict[str, None] = {}
         self._changes: dict[int, Action] = {}

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from harvester.messages import Assignment, Orders, Report, RunReport
 from harvester.model import STREAMS, Availability, EndedBy, Ending, RunKey, State
 from harvester_coordinator.core.endings import end_attempt
-from harvester_coordinator.core.pool import Lease, Pool
+from harvester_coordinator.core.pool import Lease, PastMove, Pool
 from harvester_coordinator.core.records import Attempt, Checkpoint, Machine, Task
 
 _STARTS_PER_MESSAGE = 16
@@ -97,6 +97,7 @@ def _adopt_if_possible(pool: Pool, machine_id: str, key: RunKey, now: float) -> 
 
 def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Report, now: float) -> None:
     if run.started and not attempt.started:
+        _note_move(pool, task, attempt, now)
         attempt.started = True
         task.platform = report.machine.platform
         task.tell(f"{'resuming' if attempt.base else 'running'} on {attempt.machine_name}")
@@ -118,6 +119,15 @@ def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Re
         pool.store(task)
     if run.ending:
         end_attempt(pool, task, run.ending, now, lost_work=not run.parked)
+
+
+def _note_move(pool: Pool, task: Task, attempt: Attempt, now: float) -> None:
+    last = next((earlier for earlier in reversed(task.attempts) if earlier.started), None)
+    if last and last.ended_by and last.machine != attempt.machine:
+        route = last.machine_name, attempt.machine_name
+        pool.recent_moves.append(
+            PastMove(pool.jobs[task.job], *route, last.ended_by, bool(attempt.base), now)
+        )
 
 
 def _change_state(task: Task, attempt: Attempt, state: State, reason: str) -> None:

@@ -6,7 +6,7 @@ from ctypes import c_int64, c_size_t, c_uint32
 
 assert sys.platform == "win32"
 
-from harvester.win32 import checked, kernel32  # noqa: E402
+from harvester.win32 import checked, kernel32
 
 _ACCOUNTING, _PROCESS_IDS, _COMPLETION_PORT, _EXTENDED_LIMITS = 1, 3, 7, 9
 _ACTIVE_PROCESSES, _PRIORITY_CLASS, _JOB_MEMORY, _NO_ERROR_DIALOG, _KILL_ON_CLOSE = (

@@ -20,7 +20,7 @@ from harvester_checkpoint import control
 
 assert sys.platform == "win32"
 
-from harvester_agent.guests.processes.job_object import JobObject  # noqa: E402
+from harvester_agent.guests.processes.job_object import JobObject
 
 _CREATE_SUSPENDED = 4
 _ENDED_BY_WINDOWS = (0xC000013A, 0x40010004, 0xC000026B)
@@ -125,8 +125,7 @@ class JobTree(ProcessTree):
     def _inspect(self, process: psutil.Process, cores: Collection[int]) -> float:
         if cores and not set(process.cpu_affinity()) <= set(cores):
             process.cpu_affinity(list(cores))
-        if process.ionice() != psutil.IOPRIO_VERYLOW:
-            process.ionice(psutil.IOPRIO_VERYLOW)
+        process.ionice(psutil.IOPRIO_VERYLOW)
         return 0.0
 
 

@@ -1,0 +1,17 @@
+"""What sensors report. It stands apart from the other events, because a watcher needs nothing else."""
+
+from msgspec import Struct
+
+SILENCE_S = 4.0
+"""A sensor that has said nothing for this long has failed."""
+
+
+class Input(Struct, frozen=True):
+    at: float
+    kind: str
+
+
+class SensorHealth(Struct, frozen=True):
+    name: str
+    heard_at: float | None
+    trouble: str | None = None

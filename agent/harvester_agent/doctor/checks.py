@@ -1,0 +1,112 @@
+"""The checks. Every failure comes with its cure. They run in the agent, where there is one."""
+
+import shutil
+import time
+from pathlib import Path
+
+from harvester import messages
+from harvester.client.calling import connect
+from harvester.errors import HarvesterError, Refusal, WrongKey
+from harvester.member import MemberFolder
+from harvester.settings import AgentSettings
+from harvester.units import format_duration, format_size
+from harvester.version import __version__
+from harvester.views import Finding
+from harvester_agent import clock
+from harvester_agent.core.senses import SILENCE_S, SensorHealth
+from harvester_agent.guests import workspace
+from harvester_agent.isolation import choice
+from harvester_agent.sensors import space
+from harvester_agent.sensors.watch import Watch
+
+_SKEW_S_MAX = 60.0
+
+
+def of_an_agent(folder: MemberFolder, settings: AgentSettings, watch: Watch, level: str) -> list[Finding]:
+    return [*sensors(watch), isolation(level, settings), *connection(folder), *disk(folder, settings)]
+
+
+def sensors(watch: Watch) -> list[Finding]:
+    failures = [
+        Finding("sensors", False, f"{each.name}: {why}", _sensor_cure(each))
+        for each in watch.health()
+        if (why := _trouble(each))
+    ]
+    return failures or [Finding("sensors", True, ", ".join(watch.at_work()) or "none, as it is dedicated")]
+
+
+def isolation(level: str, settings: AgentSettings) -> Finding:
+    if not choice.is_exposed(level, settings):
+        return Finding("isolation", True, level)
+    cure = choice.CURE
+    if shutil.which("bwrap"):
+        cure = "allow bubblewrap user namespaces (on Ubuntu, by AppArmor), or set --isolation none"
+    return Finding("isolation", False, "guests cannot be isolated, so none is taken", cure)
+
+
+def connection(folder: MemberFolder) -> list[Finding]:
+    """And the clock, which is held against the coordinator's."""
+    if not folder.has_joined:
+        cure = (
+            "get a token with `harvester invite`, and run `harvester install TOKEN` or `harvester join TOKEN`"
+        )
+        return [Finding("connection", False, "no pool is joined", cure)]
+    try:
+        membership = folder.membership()
+        with connect(membership.endpoint) as channel:
+            there = channel.call(messages.AskTime(), messages.Time)
+    except HarvesterError as error:
+        detail, _, advice = str(error).partition("; ")
+        is_explained = advice and (isinstance(error, Refusal | WrongKey) or "coordinator" not in detail)
+        cure = "start the coordinator, and check that this machine can find its name and reach its port"
+        return [Finding("connection", False, detail, advice if is_explained else cure)]
+    versions = f"version {there.version}" + (
+        f"; this is {__version__}" if there.version != __version__ else ""
+    )
+    skew_s = time.time() - there.wall_time
+    apart = f"{format_duration(abs(skew_s))} {'ahead of' if skew_s > 0 else 'behind'} the coordinator's"
+    cure = "turn on network time on both machines: the owner's hours and the end of a token go by the date"
+    return [
+        Finding("connection", True, f"{membership.name} reaches {membership.address} ({versions})"),
+        Finding("clock", True, "agrees with the coordinator's")
+        if abs(skew_s) <= _SKEW_S_MAX
+        else Finding("clock", False, apart, cure),
+    ]
+
+
+def disk(folder: MemberFolder, settings: AgentSettings) -> list[Finding]:
+    state = next(path for path in (folder.path, *folder.path.parents) if path.exists())
+    failures = []
+    for path in (workspace.ROOT, state):
+        if space.is_on_the_network(path):
+            cure = (
+                "use `harvester install`, or a HARVESTER_HOME on the local disk"
+                if path == state
+                else f"mount a local disk at {path}"
+            )
+            failures.append(Finding("disk", False, f"{path} is on a network file system", cure))
+        elif space.is_short(path, settings.reserve_disk):
+            failures.append(
+                Finding("disk", False, _room_in(path), "free some space there, or lower reserve-disk")
+            )
+    return failures or [Finding("disk", True, _room_in(workspace.ROOT))]
+
+
+def _room_in(path: Path) -> str:
+    return f"{format_size(shutil.disk_usage(path).free)} free in {path}"
+
+
+def _trouble(health: SensorHealth) -> str | None:
+    is_silent = health.heard_at is None or clock.now() > health.heard_at + SILENCE_S
+    return health.trouble or ("it has stopped answering" if is_silent else None)
+
+
+def _sensor_cure(health: SensorHealth) -> str:
+    trouble = health.trouble or ""
+    if "no watcher" in trouble:
+        return "log out and in again; a desktop with no XDG autostart must run `harvester watch` as it starts"
+    if "no protocol" in trouble:
+        return "use GNOME, X11, or a compositor with ext_idle_notifier_v1"
+    return (
+        "start it inside the graphical login, or set sensors to auto; if the desktop has hung, log in again"
+    )

@@ -1,0 +1,110 @@
+"""`harvester doctor`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from harvester import settings, system
+from harvester.cli.options import json_option
+from harvester.errors import HarvesterError
+from harvester.local import messages
+from harvester.local.calling import ask_agent
+from harvester.member import MemberFolder
+from harvester.model import Role
+from harvester.terminal import print_json, print_line
+from harvester.views import Finding
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> int:
+    """Check this machine, and give the cure for whatever is wrong."""
+    findings = _examine()
+    if as_json:
+        print_json(findings)
+    for finding in () if as_json else findings:
+        print_line(f"{'ok' if finding.ok else 'FAIL':4}  {finding.check:10}  {finding.detail}")
+        if finding.cure:
+            print_line(f"{'':16}  cure: {finding.cure}")
+    return 0 if all(finding.ok for finding in findings) else 1
+
+
+def _examine() -> list[Finding]:
+    try:
+        view = ask_agent(messages.GetStatus(), messages.Status).view
+        findings = ask_agent(messages.Examine(), messages.Findings).findings
+    except HarvesterError as error:
+        return _without_an_agent(str(error).partition("; ")[0])
+    return [Finding("agent", True, f"{view.name}: {view.state} ({view.reason})"), *findings, _tray()]
+
+
+def _without_an_agent(why: str) -> list[Finding]:
+    """What an agent would find, if it were started from here."""
+    from harvester_agent.doctor import checks
+    from harvester_agent.guests import premises, runtime
+    from harvester_agent.sensors.watch import Watch
+
+    installed = next((layout for layout in system.installations() if layout.agent.exists()), None)
+    folder = MemberFolder.for_commands()
+    if not installed and folder.has_joined and folder.membership().role is not Role.AGENT:
+        return checks.connection(folder)  # This machine does not lend.
+    if installed and not system.chosen_member_folder():
+        journal = f"journalctl {'' if installed == system.for_everyone() else '--user '}-t harvester-agent"
+        log = f"`{journal}`" if sys.platform == "linux" else f"agent.log in {installed.agent}"
+        return [
+            Finding("agent", False, why, f"{log} says why it stopped; `harvester install` starts it again"),
+            _tray(),
+        ]
+    agent = Finding("agent", False, why, "run `harvester install TOKEN`, or `harvester agent` once joined")
+    chosen = settings.AgentSettings(**settings.resolve("agent", {}, folder.path / "config.toml"))
+    watch = Watch(() if chosen.dedicated else chosen.sensors, chosen.idle_after, lambda _: None)
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            level = premises.find_isolation(chosen, (), runtime.install(Path(scratch, "runtime"))).level
+            isolation = checks.isolation(level, chosen)
+        except HarvesterError as error:
+            isolation = Finding("isolation", False, str(error), "set isolation to auto")
+    return [
+        agent,
+        *checks.sensors(watch),
+        isolation,
+        *checks.connection(folder),
+        *checks.disk(folder, chosen),
+        _tray(),
+    ]
+
+
+def _tray() -> Finding:
+    if not system.has_display():
+        return Finding("tray", True, "not checked, as this login has no display")
+    start = "start `harvester tray`; once installed, it starts with each login"
+    if sys.platform != "linux":
+        import psutil
+
+        commands = (process.info["cmdline"] or () for process in psutil.process_iter(["cmdline"]))
+        is_running = any(
+            "tray" in words[-1:] and "harvester" in " ".join(words).lower() for words in commands
+        )
+        return (
+            Finding("tray", True, "running") if is_running else Finding("tray", False, "not running", start)
+        )
+    from harvester import dbus
+
+    try:
+        with dbus.connect("SESSION") as bus:
+            has_panel, has_tray = (
+                dbus.call(bus, dbus.BUS, "NameHasOwner", "s", name)
+                for name in (dbus.PANEL.name, dbus.TRAY_NAME)
+            )
+    except OSError as error:
+        return Finding("tray", False, str(error), "start the desktop under dbus-run-session")
+    if not has_panel:
+        cure = "add a status tray to the panel; GNOME needs its AppIndicator extension"
+        return Finding("tray", False, "no panel here shows status icons", cure)
+    return (
+        Finding("tray", True, "shown in the panel")
+        if has_tray
+        else Finding("tray", False, "not running", start)
+    )

@@ -1,0 +1,98 @@
+"""Ties an installed agent's key to the machine that made it, so that a cloned disk enrols anew."""
+
+import contextlib
+import logging
+import sys
+from pathlib import Path
+
+import msgspec
+import psutil
+from msgspec import Struct
+
+from harvester import system
+from harvester.errors import HarvesterError
+from harvester.member import MemberFolder, Membership
+from harvester.tokens import Token
+from harvester_agent.owner import ledger
+from harvester_checkpoint.disk import write_atomically
+
+FILE = "enrolment.json"
+_FORMAT = 1
+_LOCALLY_ASSIGNED = 2
+
+_log = logging.getLogger(__name__)
+
+
+class Fingerprint(Struct, frozen=True):
+    machine_id: str
+    """A carelessly made image keeps it, so the network cards count too."""
+    cards: frozenset[str]
+
+    def is_of_the_same_machine(self, other: "Fingerprint") -> bool:
+        """Cards come and go, with docks and repairs."""
+        cards_differ = self.cards and other.cards and self.cards.isdisjoint(other.cards)
+        return self.machine_id == other.machine_id and not cards_differ
+
+
+class _Record(Struct):
+    format: int
+    token: str
+    made_on: Fingerprint
+
+
+def remember(folder: MemberFolder, token: Token, made_on: Fingerprint) -> None:
+    write_atomically(folder.path / FILE, msgspec.json.encode(_Record(_FORMAT, str(token), made_on)))
+
+
+def made_on(folder: MemberFolder) -> Fingerprint | None:
+    return record.made_on if (record := _recall(folder)) else None
+
+
+def own_membership(folder: MemberFolder) -> Membership:
+    if (record := _recall(folder)) and not record.made_on.is_of_the_same_machine(here := fingerprint()):
+        from harvester.client.enrolment import enrol
+
+        token = Token.parse(record.token)
+        try:
+            folder.save(enrol(token))
+        except HarvesterError as error:
+            raise HarvesterError(
+                f"this disk is a copy of another machine's, and cannot enrol anew: {error} "
+                "(`harvester install TOKEN` takes a new token)"
+            ) from error
+        (folder.path / "agent" / ledger.FILE).unlink(missing_ok=True)
+        remember(folder, token, here)
+        _log.info(
+            "this disk is a copy of another machine's, so it has enrolled as %s", folder.membership().name
+        )
+    return folder.membership()
+
+
+def fingerprint() -> Fingerprint:
+    if sys.platform == "linux":
+        real = (card.parent for card in Path("/sys/class/net").glob("*/device"))
+        cards = {_read(card / "address") for card in real if _read(card / "addr_assign_type") == "0"}
+        return Fingerprint(system.machine_id(), frozenset(cards))
+    every = (address for addresses in psutil.net_if_addrs().values() for address in addresses)
+    cards = {each.address for each in every if each.family == psutil.AF_LINK and each.address.strip("0:-")}
+    return Fingerprint(
+        system.machine_id(), frozenset(card for card in cards if not int(card[:2], 16) & _LOCALLY_ASSIGNED)
+    )
+
+
+def _recall(folder: MemberFolder) -> _Record | None:
+    try:
+        record = msgspec.json.decode((folder.path / FILE).read_bytes(), type=_Record)
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise HarvesterError(f"{folder.path / FILE} is damaged ({error}); remove it") from error
+    if record.format > _FORMAT:
+        raise HarvesterError(f"{folder.path / FILE} is from a newer Harvester; upgrade this one")
+    return record
+
+
+def _read(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return path.read_text().strip()
+    return ""

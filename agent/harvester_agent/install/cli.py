@@ -1,0 +1,165 @@
+"""`harvester install` and `harvester uninstall`."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import click
+
+from harvester import system
+from harvester.cli.options import daemon_options
+from harvester.client.calling import connect
+from harvester.errors import HarvesterError
+from harvester.local import messages
+from harvester.local.calling import ask_agent
+from harvester.member import MemberFolder
+from harvester.messages import AskTime, Time
+from harvester.terminal import notice, print_line
+from harvester.tokens import Token
+from harvester.version import __version__
+from harvester_agent.install import plans, program
+from harvester_agent.install.manager import Daemon, Manager
+from harvester_agent.install.steps import Step
+from harvester_agent.sensors import space
+from harvester_checkpoint import disk
+
+_START_S = 30.0
+
+_user_option = click.option("--user", is_flag=True, help="For this account alone, without root.")
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
+
+
+@click.command()
+@click.argument("token", nargs=-1, metavar="[TOKEN]")
+@click.option(
+    "--coordinator", is_flag=True, help="Install the pool's coordinator. Its first start makes the pool."
+)
+@click.option("--from", "backup", type=Path, metavar="DIR", help="Install the coordinator from a backup.")
+@_user_option
+@_dry_run_option
+@daemon_options("agent", "coordinator", without=("socket",))
+def install(
+    token: tuple[str, ...], coordinator: bool, backup: Path | None, user: bool, dry_run: bool, **flags: object
+) -> None:
+    """Install an agent, given a token, or a coordinator. Run it again to upgrade; all state is kept.
+
+    The other options are the daemons' settings, and go into their config.toml.
+    """
+    given = {key: value for key, value in flags.items() if value not in (None, ())}
+    wishes = plans.Wishes(
+        Token.parse("".join(token)) if token else None, coordinator or bool(backup), backup, given
+    )
+    manager = _manager(user, dry_run)
+    plan = plans.install(manager, wishes)
+    if dry_run:
+        _show(plan)
+        return
+    try:
+        _carry_out(plan)
+    finally:
+        disk.remove(program.draft_of(manager.layout.program))
+        manager.files.remember()
+        manager.files.remove_empty_folders()
+    for daemon in plans.daemons_for(manager, wishes):
+        notice(_await_start(manager, daemon))
+    notice(f"Harvester {__version__} is installed; its command is {program.command(manager.layout.program)}")
+
+
+@click.command()
+@click.option("--keep-state", is_flag=True, help="Leave the keys, settings and data for a later install.")
+@_user_option
+@_dry_run_option
+def uninstall(keep_state: bool, user: bool, dry_run: bool) -> None:
+    """Remove all that `harvester install` made. Guests are saved and sent on first."""
+    is_own = len(system.installations()) > 1 and not (_is_root() and system.for_everyone().program.exists())
+    manager = _manager(user or is_own, dry_run)
+    plan = plans.uninstall(manager, keep_state=keep_state)
+    if dry_run:
+        _show(plan)
+        return
+    if not keep_state and manager.home("coordinator").exists() and sys.stdin.isatty():
+        notice(
+            "this deletes the pool, with its jobs and its admin's key; `harvester backup DIR` keeps a copy"
+        )
+        if not click.confirm("Go on?", err=True):
+            raise HarvesterError("nothing was removed")
+    had_agent = manager.home("agent").exists() and not keep_state
+    _carry_out(plan)
+    manager.files.remove_empty_folders()
+    notice(
+        "removed"
+        + "; the pool lists this machine as lost until its admin runs `harvester revoke`" * had_agent
+    )
+
+
+def _manager(user: bool, dry_run: bool) -> Manager:
+    layout, shares_home = system.for_everyone(), False
+    if user:
+        outside = system.for_this_user(outside_home=True)
+        shares_home = sys.platform != "win32" and (
+            system.is_this_users(outside.program.parent)
+            or space.is_on_the_network(system.usual_member_folder())
+        )
+        layout = system.for_this_user(outside_home=shares_home)
+        if os.path.lexists(top := layout.program.parent) and not system.is_this_users(top):
+            raise HarvesterError(f"{top} belongs to another account; have it removed")
+    elif not _is_root() and (not dry_run or layout.program.exists()):
+        needed = "an administrator's prompt" if sys.platform == "win32" else "root"
+        raise HarvesterError(f"that takes {needed}; --user does what it can without")
+    if sys.platform == "win32":
+        from harvester_agent.install.tasks import Tasks as Native
+    elif sys.platform == "darwin":
+        from harvester_agent.install.launchd import Launchd as Native
+    else:
+        from harvester_agent.install.systemd import Systemd as Native
+    return Native(layout, for_everyone=not user, shares_home=shares_home)
+
+
+def _is_root() -> bool:
+    if sys.platform == "win32":
+        import ctypes
+
+        return bool(ctypes.windll.shell32.IsUserAnAdmin())
+    return os.geteuid() == 0
+
+
+def _show(plan: Sequence[Step]) -> None:
+    for step in plan:
+        print_line(step.what)
+        for line in step.content.expandtabs(2).splitlines():
+            print_line(f"    {line}")
+
+
+def _carry_out(plan: Sequence[Step]) -> None:
+    os.umask(0o022)
+    for step in plan:
+        notice(step.what)
+        step.do()
+
+
+def _await_start(manager: Manager, daemon: Daemon) -> str:
+    if not manager.can_start_now:
+        return f"the {daemon} starts with systemd, at the next {'boot' if manager.for_everyone else 'login'}"
+    look: Callable[[Manager], str] = _look_at_agent if daemon == "agent" else _look_at_coordinator
+    deadline = time.monotonic() + _START_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(HarvesterError):
+            return look(manager)
+        time.sleep(0.2)
+    raise HarvesterError(
+        f"the {daemon} is installed, but has not started; {manager.where_is_the_log(daemon)} says why"
+    )
+
+
+def _look_at_agent(manager: Manager) -> str:
+    view = ask_agent(messages.GetStatus(), messages.Status, manager.layout.socket).view
+    return f"the agent runs: {view.name}: {view.state} ({view.reason}); the tray comes with the next login"
+
+
+def _look_at_coordinator(manager: Manager) -> str:
+    with connect(MemberFolder(manager.home("coordinator")).membership().endpoint) as channel:
+        channel.call(AskTime(), Time)
+    return "the coordinator runs; `harvester invite --role agent`, run as you ran this, prints a token"

@@ -1,0 +1,123 @@
+"""Installing on macOS: launch daemons, and launch agents for each login."""
+
+import os
+import plistlib
+import sys
+from functools import partial
+from pathlib import Path
+
+from harvester.settings import AgentSettings
+from harvester_agent.install import program, state
+from harvester_agent.install.manager import COMPANIONS, DAEMONS, Daemon, Manager
+from harvester_agent.install.steps import Step, remove, run
+
+assert sys.platform != "win32"
+
+import grp
+import pwd
+
+_ACCOUNTS = {"agent": "_harvester", "coordinator": "_harvester_pool"}
+_IDS = {"agent": range(451, 500, 2), "coordinator": range(450, 500, 2)}
+_EXIT_S = 20
+"""About all that macOS waits for as it shuts down."""
+
+
+class Launchd(Manager):
+    def give_account(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+        account, home = _ACCOUNTS[daemon], self.home(daemon)
+        steps = [] if _exists(account) else _make_account(daemon, home)
+        folders = [home]
+        if daemon == "agent":
+            folders.append(socket_folder := self.layout.socket.parent)
+            steps.append(Step(f"make {socket_folder}", partial(socket_folder.mkdir, 0o755, exist_ok=True)))
+        return steps + [
+            Step(f"give {each} to {account}", partial(state.hand_over, each, account)) for each in folders
+        ]
+
+    def stop(self, daemon: Daemon) -> list[Step]:
+        plist = self._plist(daemon)
+        return [run("launchctl", "bootout", self._domain, plist, may_fail=True)] if plist.exists() else []
+
+    def start(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+        flags = [*self.agent_flags(), "--stop-within", f"{min(agent.stop_within, _EXIT_S - 2):g}s"]
+        keys = {
+            "EnvironmentVariables": {"HARVESTER_HOME": str(self.home(daemon))},
+            "StandardErrorPath": self.where_is_the_log(daemon),
+            "KeepAlive": True,
+            "ExitTimeOut": _EXIT_S,
+        } | ({"UserName": _ACCOUNTS[daemon]} if self.for_everyone else {})
+        started: list[str] = [daemon]
+        steps = [self._describe(daemon, flags if daemon == "agent" else [], keys)]
+        for word in self._companions if daemon == "agent" else ():
+            steps.append(
+                self._describe(
+                    word, [], {"LimitLoadToSessionType": "Aqua", "KeepAlive": {"SuccessfulExit": False}}
+                )
+            )
+            started += [] if self.for_everyone else [word]
+        return steps + [
+            run("launchctl", "bootstrap", self._domain, self._plist(word), may_fail=word != daemon)
+            for word in started
+        ]
+
+    def withdraw(self) -> list[Step]:
+        return remove(
+            *map(self._plist, (*DAEMONS, *COMPANIONS)), *[self.layout.socket.parent] * self.for_everyone
+        )
+
+    def remove_accounts(self) -> list[Step]:
+        accounts = filter(_exists, _ACCOUNTS.values())
+        return [
+            run("dscl", ".", "-delete", f"/{kind}/{name}")
+            for name in accounts
+            for kind in ("Users", "Groups")
+        ]
+
+    def where_is_the_log(self, daemon: Daemon) -> str:
+        return str(self.home(daemon) / f"{daemon}.log")
+
+    @property
+    def _companions(self) -> list[str]:
+        """A user's own agent runs inside the login, and needs no watcher."""
+        return list(COMPANIONS) if self.for_everyone else ["tray"]
+
+    @property
+    def _domain(self) -> str:
+        return "system" if self.for_everyone else f"gui/{os.getuid()}"
+
+    def _plist(self, word: str) -> Path:
+        library = Path("/Library") if self.for_everyone else Path.home() / "Library"
+        return (
+            library
+            / ("LaunchDaemons" if self.for_everyone and word in DAEMONS else "LaunchAgents")
+            / f"org.harvester.{word}.plist"
+        )
+
+    def _describe(self, word: str, flags: list[str], keys: dict[str, object]) -> Step:
+        job = {
+            "Label": self._plist(word).stem,
+            "ProgramArguments": [str(program.command(self.layout.program)), word, *flags],
+            "RunAtLoad": True,
+            "ProcessType": "Interactive",  # Or macOS would delay its timers, and so a freeze.
+        }
+        return self.files.write(self._plist(word), plistlib.dumps(job | keys).decode())
+
+
+def _exists(account: str) -> bool:
+    return any(entry.pw_name == account for entry in pwd.getpwall())
+
+
+def _make_account(daemon: Daemon, home: Path) -> list[Step]:
+    taken = {*(entry.pw_uid for entry in pwd.getpwall()), *(entry.gr_gid for entry in grp.getgrall())}
+    name, number = _ACCOUNTS[daemon], str(next(each for each in _IDS[daemon] if each not in taken))
+    user = {
+        "UniqueID": number,
+        "PrimaryGroupID": number,
+        "UserShell": "/usr/bin/false",
+        "NFSHomeDirectory": str(home),
+        "IsHidden": "1",
+    }
+    return [
+        run("dscl", ".", "-create", f"/Groups/{name}", "PrimaryGroupID", number),
+        *(run("dscl", ".", "-create", f"/Users/{name}", key, value) for key, value in user.items()),
+    ]

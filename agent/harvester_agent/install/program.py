@@ -1,0 +1,172 @@
+"""The private copy of the program: the very files that are running now, in an environment of their own.
+
+Nothing is downloaded or compiled, so a desktop needs no package index, and gets what the technician tried.
+"""
+
+import os
+import shlex
+import shutil
+import stat
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from harvester import uv
+from harvester.errors import HarvesterError
+from harvester.packages import HARVESTER, canonical
+from harvester.system import python_in
+from harvester_agent.install.steps import call
+from harvester_checkpoint import disk
+
+COMMANDS = {"harvester": "harvester.cli.main", "remote-run": "harvester.cli.remote_run"}
+_PACKAGES = (
+    "harvester",
+    "harvester_agent",
+    "harvester_checkpoint",
+    "harvester_coordinator",
+    "harvester_tray",
+)
+_OWN_NAME = "harvester-py"
+"""For the interpreter, so that an owner's rule about `python` does not take the tray for their work."""
+_NOBODY = 65534
+
+
+def is_running_from(folder: Path) -> bool:
+    return folder.exists() and Path(sys.prefix).samefile(folder)
+
+
+def command(folder: Path, name: str = "harvester") -> Path:
+    return python_in(folder).with_name(f"{name}.cmd" if sys.platform == "win32" else name)
+
+
+def draft_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.new")
+
+
+def build(folder: Path, *, for_everyone: bool) -> None:
+    """Beside the folder, so that a failure leaves an installed copy as it is."""
+    disk.remove(draft := draft_of(folder))
+    draft.mkdir()
+    call(_interpreter(draft, for_everyone), "-I", "-m", "venv", "--without-pip", draft)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": str(draft), "platbase": str(draft)}))
+    for package in _PACKAGES:
+        found = find_spec(package)
+        assert found is not None and found.origin is not None
+        _copy_folder(Path(found.origin).parent, site / package)
+    for distribution in _distributions():
+        _copy_distribution(distribution, site)
+    _copy_file(uv.program(), python_in(draft).with_name(Path(uv.program()).name))
+    _write_commands(draft, folder)
+    call(python_in(draft), "-I", "-m", "compileall", "-qq", "-j0", site, may_fail=True)
+    _try(draft, for_everyone)
+
+
+def put_in_place(folder: Path) -> None:
+    draft, old = draft_of(folder), folder.with_name(f"{folder.name}.old")
+    _point_at(draft, folder)
+    disk.remove(old)
+    if folder.exists():
+        folder.rename(old)
+    draft.rename(folder)
+    disk.remove(old)
+
+
+def _interpreter(draft: Path, for_everyone: bool) -> Path:
+    """A service cannot use one that lives in someone's home, so it gets the system's like, or a copy."""
+    own = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    for candidate in (own, Path("/usr/bin", name), Path("/usr/local/bin", name)):
+        if candidate.exists() and (not for_everyone or _is_public(candidate.resolve())):
+            return candidate
+    prefix = Path(sys.base_prefix).resolve()
+    _copy_folder(prefix, draft / "python", "site-packages", "pkgs", "envs", "test")
+    return draft / "python" / own.relative_to(prefix)
+
+
+def _is_public(path: Path) -> bool:
+    hidden = (str(Path.home()), "/home", "/root", "/Users", "/tmp", "/var/tmp")
+    is_in_a_home = any(path.is_relative_to(folder) for folder in hidden)
+    return not is_in_a_home and all(each.stat().st_mode & stat.S_IXOTH for each in (path, *path.parents))
+
+
+def _distributions() -> Iterator[metadata.Distribution]:
+    from packaging.requirements import Requirement
+
+    pending, seen = [HARVESTER], set()
+    while pending:
+        if (name := canonical(pending.pop())) not in seen:
+            seen.add(name)
+            try:
+                yield (distribution := metadata.distribution(name))
+            except metadata.PackageNotFoundError:
+                continue  # It is optional, or the trial will say that it is not.
+            needs = map(Requirement, distribution.requires or ())
+            extra = {"extra": "desktop" if name == HARVESTER else ""}
+            pending += (need.name for need in needs if not need.marker or need.marker.evaluate(extra))
+
+
+def _copy_distribution(distribution: metadata.Distribution, site: Path) -> None:
+    if distribution.read_text("RECORD") is None:
+        raise HarvesterError(
+            f"{distribution.name} does not list its files; "
+            "install Harvester into a virtual environment, and run it from there"
+        )
+    for file in distribution.files or ():
+        is_description = file.parts[0].endswith(".dist-info") and file.name != "direct_url.json"
+        is_wanted = is_description or (canonical(distribution.name) != HARVESTER and file.parts[0] != "..")
+        if is_wanted and file.suffix != ".pyc" and os.path.isfile(source := str(file.locate())):
+            _copy_file(source, site / file)
+
+
+def _copy_folder(source: Path, target: Path, *left_out: str) -> None:
+    for parent, folders, names in os.walk(source):
+        folders[:] = set(folders) - {"__pycache__", *left_out}
+        for path in filter(Path.is_file, (Path(parent, name) for name in names)):
+            _copy_file(str(path), target / path.relative_to(source))
+
+
+def _copy_file(source: str, target: Path) -> None:
+    """Readable by all, whatever the umask was that it was installed under."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+    target.chmod(0o755 if os.stat(source).st_mode & stat.S_IXUSR else 0o644)
+
+
+def _write_commands(draft: Path, folder: Path) -> None:
+    if sys.platform != "win32":
+        python_in(draft).with_name(_OWN_NAME).symlink_to(python_in(draft).name)
+    for name, module in COMMANDS.items():
+        words = f'-I -c "from {module} import main; main()"'
+        if sys.platform == "win32":
+            text = f'@"%~dp0python.exe" {words} %*\n'
+        else:
+            text = (
+                f'#!/bin/sh\nexec {shlex.quote(str(python_in(folder).with_name(_OWN_NAME)))} {words} "$@"\n'
+            )
+        command(draft, name).write_bytes(os.fsencode(text))
+        command(draft, name).chmod(0o755)
+
+
+def _point_at(draft: Path, folder: Path) -> None:
+    """An environment names its interpreter by its full path, which changes if that is a copy inside it."""
+    description = draft / "pyvenv.cfg"
+    description.write_bytes(description.read_bytes().replace(os.fsencode(draft), os.fsencode(folder)))
+    for link in filter(Path.is_symlink, python_in(draft).parent.iterdir()):
+        if (target := link.readlink()).is_relative_to(draft):
+            link.unlink()
+            link.symlink_to(folder / target.relative_to(draft))
+
+
+def _try(draft: Path, for_everyone: bool) -> None:
+    trial = [str(python_in(draft)), "-I", "-c", "import harvester_agent.daemon, harvester_coordinator.daemon"]
+    stranger = _NOBODY if for_everyone and sys.platform == "linux" else None
+    done = subprocess.run(trial, cwd=draft, user=stranger, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise HarvesterError(
+            f"the copy of the program does not start ({''.join(done.stderr.strip().splitlines()[-1:])}); "
+            "install Harvester with the system's own Python, and run this from there"
+        )

@@ -1,0 +1,83 @@
+"""The steps that plans are made of."""
+
+import contextlib
+import json
+import os
+import shlex
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from harvester.errors import HarvesterError
+from harvester_checkpoint import disk
+
+JOURNAL = "made-folders.json"
+
+
+class Step(NamedTuple):
+    what: str
+    do: Callable[[], object]
+    content: str = ""
+    """Of a file, for a dry run to show."""
+
+
+def run(*command: str | Path, may_fail: bool = False) -> Step:
+    return Step(f"run {shlex.join(map(str, command))}", lambda: call(*command, may_fail=may_fail))
+
+
+def call(*command: str | Path, may_fail: bool = False) -> bool:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode and not may_fail:
+        said = " ".join((done.stderr or done.stdout).split())
+        raise HarvesterError(
+            f"`{shlex.join(map(str, command))}` failed: {said or f'exit code {done.returncode}'}"
+        )
+    return done.returncode == 0
+
+
+def remove(*paths: Path) -> list[Step]:
+    def removal(path: Path) -> Step:
+        return Step(f"remove {path}", lambda: disk.remove(path))
+
+    return [removal(path) for path in paths if os.path.lexists(path)]
+
+
+class Files:
+    """Makes files outside our own folders, and remembers the folders that it had to make for them."""
+
+    def __init__(self, program: Path) -> None:
+        self._journal = program / JOURNAL
+        self._made: set[str] = (
+            set(json.loads(self._journal.read_bytes())) if self._journal.exists() else set()
+        )
+
+    def write(self, path: Path, text: str) -> Step:
+        def do() -> None:
+            self.make_room_for(path)
+            disk.write_atomically(path, text.encode())
+            path.chmod(0o644)
+
+        return Step(f"write {path}", do, text)
+
+    def link(self, path: Path, target: Path) -> list[Step]:
+        """What is there already stays."""
+
+        def do() -> None:
+            self.make_room_for(path)
+            path.symlink_to(target)
+
+        return [] if os.path.lexists(path) else [Step(f"link {path} to {target}", do)]
+
+    def make_room_for(self, path: Path) -> None:
+        self._made.update(str(parent) for parent in path.parents if not parent.exists())
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+    def remember(self) -> None:
+        if self._journal.parent.exists():
+            self._journal.write_text(json.dumps(sorted(self._made)))
+
+    def remove_empty_folders(self) -> None:
+        for folder in sorted(self._made, reverse=True):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)

@@ -1,0 +1,145 @@
+"""The text of the files that systemd, polkit and Linux desktops read."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from harvester.errors import HarvesterError
+from harvester.settings import AgentSettings
+
+_STOP_MARGIN_S = 10
+SLICE = "harvester.slice"
+SLICE_TEXT = """\
+[Unit]
+Description=Harvester's agent and its guests
+
+[Slice]
+CPUWeight=1
+IOWeight=1
+"""
+"""A service in the usual slice would share the CPU with the owner half and half, whatever its priority."""
+
+# Whatever covers part of /proc, or limits namespaces or system calls, would stop bubblewrap; whatever limits
+# devices would hide the GPUs. So the agent does without those, and the coordinator has them.
+_WALLS = """\
+NoNewPrivileges=yes
+ProtectSystem=strict
+ProtectHome=tmpfs
+PrivateTmp=yes
+ProtectKernelModules=yes
+LockPersonality=yes
+RestrictRealtime=yes
+RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
+SystemCallArchitectures=native
+"""
+_COORDINATORS_WALLS = """\
+CapabilityBoundingSet=
+PrivateDevices=yes
+ProtectClock=yes
+ProtectControlGroups=yes
+ProtectHostname=yes
+ProtectKernelLogs=yes
+ProtectKernelTunables=yes
+ProtectProc=invisible
+RestrictNamespaces=yes
+RestrictSUIDSGID=yes
+SystemCallFilter=@system-service
+SystemCallErrorNumber=EPERM
+UMask=0077
+"""
+_TO_CHANGE_ACCOUNT = (
+    "CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER CAP_KILL CAP_SETGID CAP_SETUID CAP_SYS_NICE CAP_SYS_PTRACE"
+)
+
+
+def service(
+    daemon: str, command: Sequence[str], home: Path, account: str | None, agent: AgentSettings
+) -> str:
+    """With no account, for a user's own systemd, which cannot put up walls."""
+    lines = [
+        "[Unit]",
+        f"Description=Harvester's {daemon}",
+        *(
+            ["Wants=network-online.target", "After=network-online.target harvester-coordinator.service"]
+            if account and daemon == "agent"
+            else []
+        ),
+        *(["After=network.target"] if account and daemon == "coordinator" else []),
+        f"ConditionPathExists={_one_line(str(home)).replace('%', '%%')}",
+        "StartLimitIntervalSec=0",
+        "",
+        "[Service]",
+        f"ExecStart=:/bin/sh {' '.join(map(_quoted, command))}",
+        f"SyslogIdentifier=harvester-{daemon}",
+        f"Environment={_quoted(f'HARVESTER_HOME={home}')}",
+        "Restart=always",
+        "RestartSec=5",
+    ]
+    if daemon == "agent":
+        lines += (
+            "UnsetEnvironment=DISPLAY WAYLAND_DISPLAY",  # A login's display goes with the login.
+            "KillMode=mixed",  # Only the agent is signalled, so that it can save its guests.
+            f"TimeoutStopSec={round(agent.stop_within) + _STOP_MARGIN_S}",
+            "OOMPolicy=continue",
+            "Delegate=yes",
+            f"Slice={SLICE}" if account else "CPUWeight=1",
+        )
+    if account:
+        lines += [f"User={account}"] * (account != "root")  # Naming root would cost it CAP_SETUID.
+        lines += (f"ReadWritePaths={_quoted(str(home))}", *_WALLS.splitlines())
+        lines += _agents_reach(account, agent) if daemon == "agent" else _COORDINATORS_WALLS.splitlines()
+    return "\n".join((*lines, "", "[Install]", f"WantedBy={target(for_everyone=bool(account))}", ""))
+
+
+def target(*, for_everyone: bool) -> str:
+    return "multi-user.target" if for_everyone else "default.target"
+
+
+def autostart(command: Path, word: str, comment: str) -> str:
+    quoted = re.sub(r'["`$\\]', r"\\\g<0>", path := _one_line(str(command))).replace("%", "%%")
+    lines = (
+        "[Desktop Entry]",
+        "Type=Application",
+        f"Name=Harvester {word}",
+        f"Comment={comment}",
+        f"TryExec={path}",
+        f'Exec="{quoted}" {word}',
+        "NoDisplay=true",
+    )
+    return "".join(line.replace("\\", "\\\\") + "\n" for line in lines)
+
+
+def polkit_rule(account: str) -> str:
+    return f"""\
+// Harvester's agent may hold off sleep. It does so only where the owner has set keep-awake.
+polkit.addRule(function (action, subject) {{
+    if (action.id == "org.freedesktop.login1.inhibit-block-sleep" && subject.user == "{account}") {{
+        return polkit.Result.YES;
+    }}
+}});
+"""
+
+
+def _agents_reach(account: str, agent: AgentSettings) -> list[str]:
+    folders = [*(agent.share or ()), *([(agent.cache_folder, True)] if agent.cache_folder else [])]
+    for path, _ in folders:
+        if ":" in str(path):
+            raise HarvesterError(f"a service cannot be shown {path}, because its name has a colon")
+    return [
+        "RuntimeDirectory=harvester",
+        f"CapabilityBoundingSet={_TO_CHANGE_ACCOUNT if account == 'root' else ''}",
+        *(
+            f"{'BindPaths' if writable else 'BindReadOnlyPaths'}={_quoted(f'-{path}')}"
+            for path, writable in folders
+        ),
+    ]
+
+
+def _quoted(word: str) -> str:
+    return '"' + _one_line(word).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise HarvesterError(f"{text!r} has a character that a service's description cannot hold")
+    return text

@@ -1,0 +1,34 @@
+"""How much cpu time this machine has given, over all of its agent's starts."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from harvester_checkpoint.disk import write_atomically
+
+FILE = "given.json"
+_STEP_S = 60.0
+
+
+class _Record(Struct):
+    cpu_s: float
+    format: int = 1
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE
+        self._earlier_s = self._written_s = 0.0
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            self._earlier_s = msgspec.json.decode(self._path.read_bytes(), type=_Record).cpu_s
+
+    def hours(self, since_start_s: float) -> float:
+        return round((self._earlier_s + since_start_s) / 3600, 2)
+
+    def note(self, since_start_s: float, *, exactly: bool = False) -> None:
+        if since_start_s > self._written_s + (0 if exactly else _STEP_S):
+            self._written_s = since_start_s
+            with contextlib.suppress(OSError):
+                write_atomically(self._path, msgspec.json.encode(_Record(self._earlier_s + since_start_s)))

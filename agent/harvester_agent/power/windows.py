@@ -1,0 +1,73 @@
+"""Sleep and shutdown on Windows, which tells of them only through a window. Ours is never shown."""
+
+import ctypes
+import sys
+import threading
+from collections.abc import Callable
+from ctypes import c_int, c_size_t, c_ssize_t, c_uint32, c_void_p, c_wchar_p
+
+from harvester_agent.core import events
+from harvester_agent.core.events import Event
+
+assert sys.platform == "win32"
+
+from harvester.win32 import checked, kernel32
+
+_CLOSE, _END_SESSION, _POWER_BROADCAST = 0x10, 0x16, 0x218
+_SUSPEND, _RESUME = 4, 0x12
+_CONTINUOUS, _SYSTEM_REQUIRED = 0x80000000, 1
+_FIRST_TO_BE_TOLD = 0x3FF
+_SUSPEND_S = 2.0
+"""All that Windows waits."""
+
+_Procedure = ctypes.WINFUNCTYPE(c_ssize_t, c_void_p, c_uint32, c_size_t, c_ssize_t)
+_user32 = ctypes.WinDLL("user32", use_last_error=True)
+_by_default = _Procedure(("DefWindowProcW", _user32))
+
+
+class _WindowClass(ctypes.Structure):
+    _fields_ = (
+        ("style", c_uint32),
+        ("procedure", _Procedure),
+        ("extra_bytes", c_int * 2),
+        ("handles", c_void_p * 5),
+        ("name", c_wchar_p),
+    )
+
+
+class WindowsPower:
+    def __init__(self, post: Callable[[Event], None]) -> None:
+        self._post = post
+        self._is_awake = False
+        self._emptied, self._closed = threading.Event(), threading.Event()
+        kernel32.SetProcessShutdownParameters(_FIRST_TO_BE_TOLD, 0)  # Before the guests.
+        threading.Thread(target=self._listen, name="window", daemon=True).start()
+
+    def hold(self, *, awake: bool, has_guests: bool) -> None:
+        (self._emptied.clear if has_guests else self._emptied.set)()
+        if awake != self._is_awake:
+            self._is_awake = awake
+            kernel32.SetThreadExecutionState(c_uint32(_CONTINUOUS | _SYSTEM_REQUIRED * awake))
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _listen(self) -> None:
+        kind = _WindowClass(procedure=_Procedure(self._hear), name="HarvesterAgent")
+        checked(_user32.RegisterClassW(ctypes.byref(kind)))
+        checked(_user32.CreateWindowExW(0, kind.name, "Harvester", 0, 0, 0, 0, 0, None, None, None, None))
+        message = ctypes.create_string_buffer(64)
+        while _user32.GetMessageW(message, None, 0, 0) > 0:
+            _user32.DispatchMessageW(message)
+
+    def _hear(self, window: int, message: int, first: int, second: int) -> int:
+        if message == _CLOSE or (message == _END_SESSION and first):
+            self._post(events.Stopping())
+            self._closed.wait()  # Windows may end the process as soon as this returns.
+            return 0
+        if (message, first) == (_POWER_BROADCAST, _SUSPEND):
+            self._post(events.Sleeping())
+            self._emptied.wait(_SUSPEND_S)
+        elif (message, first) == (_POWER_BROADCAST, _RESUME):
+            self._post(events.Woke())
+        return int(_by_default(window, message, first, second))

@@ -1,0 +1,88 @@
+"""A program that keeps the screen on, such as a film's player, stands for someone who is watching."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from harvester_agent import clock
+from harvester_agent.core.senses import Input
+from harvester_agent.sensors.sensor import OnInput
+from harvester_agent.sensors.x11 import X11
+
+KIND = "a program that keeps the screen on"
+_POLLS_PER_QUESTION = 5
+_GNOME_IDLE_FLAG = 8
+
+
+class InhibitorSensor:
+    """It never fails: on a desktop that cannot be asked, nothing is kept on."""
+
+    name = "inhibitor"
+
+    def __init__(self, on_input: OnInput) -> None:
+        self._on_input = on_input
+        self._ask = _question()
+        self._polls, self._is_kept_on = 0, False
+
+    def poll(self, closely: bool) -> bool:
+        if self._polls % _POLLS_PER_QUESTION == 0:
+            self._is_kept_on = _says_yes(self._ask)
+        self._polls += 1
+        if self._is_kept_on:
+            self._on_input(Input(clock.now(), KIND))
+        return False
+
+
+class _Freedesktop:
+    """Programs ask the session of GNOME and its kin, the power manager of KDE or Xfce, logind, or X."""
+
+    def __init__(self) -> None:
+        self._buses: dict[str, Any] = {}
+        self._x11 = X11()
+
+    def screen_is_kept_on(self) -> bool:
+        from harvester.dbus import LOGIND, PROPERTIES, Service
+
+        gnome = Service("org.gnome.SessionManager", "/org/gnome/SessionManager", "org.gnome.SessionManager")
+        name = "org.freedesktop.PowerManagement"
+        power = Service(name, "/org/freedesktop/PowerManagement/Inhibit", f"{name}.Inhibit")
+        logind = LOGIND._replace(interface=PROPERTIES)
+        questions = (
+            lambda: self._call("SESSION", gnome, "IsInhibited", "u", _GNOME_IDLE_FLAG),
+            lambda: self._call("SESSION", power, "HasInhibit"),
+            lambda: (
+                "idle" in self._call("SYSTEM", logind, "Get", "ss", LOGIND.interface, "BlockInhibited")[1]
+            ),
+            self._x11.saver_is_suspended,
+        )
+        return any(map(_says_yes, questions))
+
+    def _call(self, bus: Any, *words: Any) -> Any:
+        from harvester import dbus
+
+        if bus not in self._buses:
+            self._buses[bus] = dbus.connect(bus)
+        try:
+            return dbus.call(self._buses[bus], *words)
+        except ConnectionError:
+            self._buses.pop(bus).close()
+            raise
+
+
+def _question() -> Callable[[], bool]:
+    if sys.platform == "win32":
+        from harvester_agent.sensors.windows import screen_is_kept_on
+
+        return screen_is_kept_on
+    if sys.platform == "darwin":
+        from harvester_agent.sensors.macos import screen_is_kept_on
+
+        return screen_is_kept_on
+    return _Freedesktop().screen_is_kept_on
+
+
+def _says_yes(question: Callable[[], object]) -> bool:
+    with contextlib.suppress(Exception):
+        return bool(question())
+    return False

@@ -1,0 +1,58 @@
+"""Who is using this machine now."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+SESSIONS = Path("/run/systemd/sessions")
+_GRAPHICAL = ("x11", "wayland", "mir")
+
+
+class Login(NamedTuple):
+    id: str
+    account: str
+    user: str
+    desktop: str | None
+    """Its kind, unless it is only a terminal."""
+    has_seat: bool
+    """It is at the machine itself."""
+
+
+def active_logins() -> list[Login] | None:
+    """Without the login screen, and those that were switched away from. None if the system keeps no list."""
+    if sys.platform == "win32":
+        from harvester_agent.sensors import windows
+
+        return windows.active_logins()
+    if sys.platform == "darwin":
+        from harvester_agent.sensors import macos
+
+        return macos.active_logins()
+    try:
+        names = [name for name in os.listdir(SESSIONS) if "." not in name]  # The others are pipes and drafts.
+    except FileNotFoundError:
+        return None
+    return [login for name in sorted(names) if (login := _from_logind(name))]
+
+
+def own_account() -> str:
+    if sys.platform == "win32":
+        from harvester.win32 import own_session
+
+        return str(own_session())
+    return str(os.getuid())
+
+
+def _from_logind(name: str) -> Login | None:
+    with contextlib.suppress(FileNotFoundError):
+        lines = (SESSIONS / name).read_text(errors="replace").splitlines()
+        session = dict(line.partition("=")[::2] for line in lines)
+        is_a_person = session.get("CLASS", "").startswith("user")
+        if is_a_person and session.get("ACTIVE") == "1" and session.get("STATE") != "closing":
+            desktop = session.get("TYPE") if session.get("TYPE") in _GRAPHICAL else None
+            return Login(
+                name, session.get("UID", ""), session.get("USER", ""), desktop, bool(session.get("SEAT"))
+            )
+    return None

@@ -1,0 +1,38 @@
+"""What macOS says of input, of the screen being kept on, and of who is logged in."""
+
+import ctypes
+import os
+import re
+import subprocess
+from functools import cache
+from typing import Any
+
+from harvester_agent.sensors.login import Login
+
+CONSOLE = "/dev/console"
+_COMBINED_SESSION_STATE, _ANY_INPUT = 0, 0xFFFFFFFF
+
+
+def idle_s() -> float:
+    return float(_counter()(_COMBINED_SESSION_STATE, _ANY_INPUT))
+
+
+def screen_is_kept_on() -> bool:
+    said = subprocess.run(
+        ["pmset", "-g", "assertions"], capture_output=True, text=True, errors="replace", timeout=2
+    )
+    return bool(re.search(r"(?m)^\s+PreventUserIdleDisplaySleep\s+[1-9]", said.stdout))
+
+
+def active_logins() -> list[Login]:
+    """The console belongs to whoever has the screen, and to root at the login window."""
+    user = os.stat(CONSOLE).st_uid
+    return [Login("console", str(user), f"user {user}", "macos", has_seat=True)] if user else []
+
+
+@cache
+def _counter() -> Any:
+    graphics = ctypes.CDLL("/System/Library/Frameworks/CoreGraphics.framework/CoreGraphics")
+    function = graphics.CGEventSourceSecondsSinceLastEventType
+    function.argtypes, function.restype = (ctypes.c_int32, ctypes.c_uint32), ctypes.c_double
+    return function

@@ -1,0 +1,76 @@
+"""The programs that run on this machine, other than the agent's own."""
+
+import contextlib
+import math
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+
+import psutil
+
+from harvester_agent import clock
+
+_SETTLING_S = 3.0
+_REREAD_S = 30.0
+
+
+class Programs:
+    """Reading every name is slow, so a process is read while it is young, and then now and again."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, str] = {}
+        self._first_seen_at: dict[int, float] = {}
+        self._all_read_at = -math.inf
+
+    def first_running(self, wanted: Sequence[str]) -> str | None:
+        now = clock.now()
+        if now > self._all_read_at + _REREAD_S:
+            self._names, self._all_read_at = {}, now
+        self._first_seen_at = {pid: self._first_seen_at.get(pid, now) for pid in psutil.pids()}
+        self._names = {
+            pid: self._names[pid] if pid in self._names and now > at + _SETTLING_S else _name_of(pid)
+            for pid, at in self._first_seen_at.items()
+        }
+        as_written = {_plain(name): name for name in wanted}
+        matches = ((pid, as_written[name]) for pid, name in self._names.items() if name in as_written)
+        return next((name for pid, name in matches if _is_a_live_stranger(pid)), None)
+
+
+def is_ours(pid: int) -> bool:
+    """The agent, or something that it started."""
+    with contextlib.suppress(psutil.Error):
+        return pid == os.getpid() or any(
+            parent.pid == os.getpid() for parent in psutil.Process(pid).parents()
+        )
+    return False
+
+
+def largest(account: str, count: int) -> tuple[str, ...]:
+    """By memory. On Windows, whoever's they are."""
+    sizes: Counter[str] = Counter()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if sys.platform == "win32" or str(process.uids().real) == account:
+                sizes[process.name().removesuffix(".exe")] += process.memory_info().rss
+    return tuple(
+        name for name, _ in sizes.most_common() if name and not {*name} & {*",/\\"} and name != "harvester"
+    )[:count]
+
+
+def _is_a_live_stranger(pid: int) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return (
+            sys.platform == "win32" or psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        ) and not is_ours(pid)
+    return False
+
+
+def _name_of(pid: int) -> str:
+    with contextlib.suppress(psutil.Error):
+        return _plain(psutil.Process(pid).name())
+    return ""
+
+
+def _plain(name: str) -> str:
+    return name.casefold().removesuffix(".exe")

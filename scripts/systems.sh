@@ -1,0 +1,51 @@
+# Sourced after setup.sh. It builds the other systems that slow tests and benchmarks run in, under .venv-systems.
+systems="$PWD/.venv-systems"
+
+# need_debian NAME PACKAGE...: a Debian 13 root with these packages. It takes root.
+need_debian() {
+    local root="$systems/$1"
+    shift
+    [ "$(cat "$root/installed" 2>/dev/null)" != "$*" ] || return 0
+    need_programs debootstrap=debootstrap
+    echo "Installing $* into $root ..." >&2
+    mkdir -p "$systems"
+    [ -e "$root/etc/debian_version" ] || debootstrap --variant=minbase trixie "$root" >/dev/null
+    printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$root/usr/sbin/policy-rc.d" # Start no service.
+    DEBIAN_FRONTEND=noninteractive unshare --mount --pid --fork --mount-proc --root "$root" \
+        apt-get install -qq -y --no-install-recommends "$@" >/dev/null
+    echo "$*" >"$root/installed"
+}
+
+need_wayland_desktops() {
+    need_programs mutter=mutter sway=sway wtype=wtype
+    # Debian 12's sway has only KDE's idle protocol, and its Wine is too old for programs built with today's Rust.
+    need_debian debian systemd systemd-sysv dbus libpam-systemd polkitd python3 python3-venv bubblewrap \
+        sway wtype wine wine64
+}
+
+# need_libraries NAME UV_FLAG...: Harvester's dependencies, as they are for another system.
+need_libraries() {
+    local folder="$systems/$1-packages"
+    shift
+    [ ! "$folder/fetched" -nt pyproject.toml ] || return 0
+    rm -rf "$folder"
+    uv pip install --quiet --only-binary :all: --link-mode copy --target "$folder" "$@" -r pyproject.toml
+    touch "$folder/fetched"
+}
+
+need_container() {
+    need_programs systemd-nspawn=systemd-container
+    need_libraries debian --python-version 3.13
+}
+
+need_windows() {
+    if [ ! -e "$systems/windows/python.exe" ]; then
+        command -v micromamba >/dev/null || { echo "Install micromamba, and run this again." >&2 && exit 1; }
+        micromamba create --quiet --yes --prefix "$systems/windows" --platform win-64 --channel conda-forge python=3.11
+    fi
+    need_libraries windows --python-version 3.11 --python-platform windows
+}
+
+need_panel() {
+    need_programs xfce4-panel=xfce4-panel xfconf-query=xfconf openbox=openbox xdotool=xdotool import=imagemagick
+}

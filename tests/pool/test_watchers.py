@@ -1,0 +1,142 @@
+"""An agent outside every login learns of the owner from each login's watcher."""
+
+import signal
+import socket
+import sys
+
+import pytest
+
+from harness import logins
+from harness.programs import are_frozen, start_family
+from harness.waiting import until
+from harvester import system
+from harvester.local import messages
+from harvester.local.calling import call_agent, hear
+from harvester.model import Role
+
+DESKTOPS = [
+    pytest.param(logins.X11, "x11", id="x11"),
+    pytest.param(logins.Mutter, "gnome", id="mutter", marks=pytest.mark.full),
+    pytest.param(logins.Sway, "wayland", id="sway", marks=pytest.mark.full),
+    pytest.param(logins.NewSway, "wayland", id="new-sway", marks=pytest.mark.full),
+]
+SUSPEND_THE_SAVER = """
+import ctypes, sys
+xlib, xss = ctypes.CDLL("libX11.so.6"), ctypes.CDLL("libXss.so.1")
+xlib.XOpenDisplay.restype = ctypes.c_void_p
+display = ctypes.c_void_p(xlib.XOpenDisplay(None))
+xss.XScreenSaverSuspend(display, 1)
+xlib.XSync(display, 0)
+sys.stdin.read()
+"""
+INHIBITED_SESSION = """
+import sys
+from jeepney import new_method_return
+from harvester import dbus
+bus = dbus.connect("SESSION")
+dbus.call(bus, dbus.BUS, "RequestName", "su", sys.argv[1], 0)
+while True:
+    if (call := bus.receive()).header.message_type.name == "method_call":
+        bus.send(new_method_return(call, "b", (True,)))
+"""
+
+
+def reason(agent):
+    return agent.status().reason
+
+
+@pytest.mark.parametrize(("kind", "sensor"), DESKTOPS)
+def test_real_input_freezes_a_guest_again_and_again(lab, kind, sensor):
+    login = kind(lab)
+    desk = lab.watched("desk", login, "--save-after", "1h")
+    assert sensor in desk.sensors()
+    job, family = start_family(lab, desk)
+    for _ in range(2):
+        until(lambda: not any(are_frozen([each]) for each in family))
+        login.press_key()
+        until(lambda: "keyboard or mouse" in reason(desk) and are_frozen(family))
+    assert lab.route(job) == [("desk", None)]
+
+
+@pytest.mark.parametrize("fault", [signal.SIGSTOP, signal.SIGKILL], ids=["hung", "dead"])
+@pytest.mark.parametrize(("kind", "sensor"), DESKTOPS[:3])
+def test_a_desktop_that_stops_answering_is_the_owner(lab, kind, sensor, fault):
+    login = kind(lab)
+    desk = lab.watched("desk", login, sensors=sensor)
+    server = login.screen.server if kind is logins.X11 else login.compositor.process
+    server.send_signal(fault)
+    until(lambda: f"{sensor} sensor" in reason(desk))
+    server.send_signal(signal.SIGCONT)
+    if fault == signal.SIGSTOP:
+        lab.await_machine("desk", "available")
+
+
+def test_a_named_sensor_needs_a_live_watcher_and_a_watcher_outlives_its_agent(lab):
+    desk = lab.watched("desk", logins.X11(lab), sensors="x11")
+    desk.daemon.stop()
+    desk.start_daemon()
+    lab.await_machine("desk", "available")
+    desk.watcher.stop(signal.SIGKILL)
+    until(lambda: "no watcher has a working x11 sensor" in reason(desk))
+
+
+def test_either_of_two_logins_is_the_owner(lab):
+    one, other = logins.X11(lab), logins.X11(lab)
+    desk = lab.watched("desk", one)
+    desk.harvester("watch", env=other.env)
+    for login in (other, one):
+        lab.await_machine("desk", "available")
+        until(lambda login=login: login.press_key() or desk.status().state == "owner")
+
+
+@pytest.mark.parametrize(
+    "player",
+    [
+        (SUSPEND_THE_SAVER,),
+        (INHIBITED_SESSION, "org.gnome.SessionManager"),
+        (INHIBITED_SESSION, "org.freedesktop.PowerManagement"),
+    ],
+    ids=["x11", "gnome", "kde"],
+)
+def test_a_film_that_plays_with_no_input_is_the_owner(lab, player):
+    """The two services on the bus are stand-ins."""
+    login = logins.X11(lab)
+    desk = lab.watched("desk", login, "--idle-after", "500ms")
+    film = login.start(sys.executable, "-c", *player)
+    until(lambda: "keeps the screen on" in reason(desk))
+    film.stop()
+    lab.await_machine("desk", "available")
+
+
+def test_no_message_says_idle(lab):
+    desk = lab.run_agent(
+        lab.enrol("desk", Role.AGENT), "--sensors", "logins", "--max-load", "1000", state=None
+    )
+    with call_agent(messages.Watch(None), system.socket_of(desk.folder.path)) as line:
+        hear(line, messages.Pace, 60)
+        for message in (
+            messages.Saw(0, "a terminal"),
+            messages.Saw(1e9, "the keyboard or mouse"),
+            messages.Looked("x11", None),
+        ):
+            line.send(message)
+        until(lambda: "x11" in desk.sensors())
+        assert reason(desk) == "the owner is using a terminal"
+
+
+def test_junk_and_other_versions_leave_the_agent_answering(pool, monkeypatch):
+    agent = pool.agents["a"]
+    monkeypatch.chdir(agent.folder.path / "agent")
+    for junk in (b"\xff\n", b"1 [[[\n", b'1 {"type": "Pause", "duration_s": -1}\n', bytes(2 << 20)):
+        with socket.socket(socket.AF_UNIX) as caller, pytest.raises(ConnectionError):
+            caller.connect("socket")
+            caller.sendall(junk)
+            raise ConnectionResetError if caller.recv(100) == b"" else AssertionError
+    newer = "from harvester.local import line; line.PROTOCOL = 2\nimport harvester.__main__"
+    assert "upgrade the agent" in agent.start(sys.executable, "-c", newer, "status").refusal()
+    assert agent.json("status")["state"] == "available"
+
+
+@pytest.mark.parametrize("command", ["watch", "tray"])
+def test_with_no_display_a_companion_says_so(bare_lab, command):
+    assert "no display" in bare_lab.admin.harvester(command).refusal()

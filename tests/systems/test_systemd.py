@@ -1,0 +1,160 @@
+"""Installing, in a container that boots systemd and logind."""
+
+import shlex
+import textwrap
+
+import pytest
+
+from harness.container import FROM_THE_STICK, Container
+from harness.waiting import until
+
+pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
+
+QUICK = "--idle-after 1s --max-load 1000 --save-after 200ms"
+SHARE = "--share '/srv/a b%n:rw'"
+COUNTING = """
+import os, time, harvester
+state = harvester.state(starts=0)
+state.starts += 1
+print("start", state.starts)
+while not os.path.exists("/srv/a b%n/go"):
+    harvester.safepoint()
+    time.sleep(0.01)
+open("/srv/a b%n/answer", "w").write(f"{os.getuid() != 0} {os.path.exists('/home/ada')}")
+"""
+
+
+@pytest.fixture
+def box(bare_lab):
+    (container := Container(bare_lab)).boot()
+    container.do("for name in ada bob; do useradd --create-home $name; done; mkdir -m 777 '/srv/a b%n'")
+    yield container
+    print(container.start("journalctl --no-pager -o cat -t harvester-agent -t harvester-coordinator | tail -60").finish().out)
+
+
+def found_pool(box):
+    box.do(f"{FROM_THE_STICK} install --coordinator --listen 127.0.0.1:7461")
+    return box.do("harvester invite --role agent").strip()
+
+
+def start_job(box):
+    box.do(f"mkdir -p job; printf %s {shlex.quote(textwrap.dedent(COUNTING))} > job/job.py")
+    job = box.do("cd job; remote-run -d job.py").strip()
+    await_output(box, job, "start 1\n")
+    return job
+
+
+def await_output(box, job, text):
+    logs = box.start(f"exec harvester logs -f {job}")
+    until(lambda: logs.out == text, text)
+
+
+def await_reason(box, text):
+    until(lambda: text in box.start("harvester status").finish().out, text)
+
+
+def test_install_reboot_upgrade_clone_and_uninstall(box):
+    before, accounts = box.files(), box.do("cat /etc/passwd /etc/group")
+    assert "write /etc/systemd/system/harvester-coordinator.service" in box.do(
+        f"{FROM_THE_STICK} install --coordinator --dry-run"
+    )
+    assert box.files() == before
+    token = found_pool(box)
+    box.do(f"{FROM_THE_STICK} install {token} {QUICK} {SHARE}")
+    box.do("systemd-analyze verify --recursive-errors=no /etc/systemd/system/harvester*.s*")
+    assert box.do("harvester doctor", "ada").count("ok  ") == 7
+    assert [(each["name"], each["isolation"]) for each in box.json("machines")] == [("desk", "bubblewrap")]
+    job = start_job(box)
+
+    box.do("harvester rules hours 00:00-24:00")
+    box.shut_down()
+    box.boot()
+    await_output(box, job, "start 1\nstart 2\n")
+
+    (box.harvester / "harvester/version.py").write_text('__version__ = "99.0"')
+    box.do(f"{FROM_THE_STICK} install")
+    await_output(box, job, "start 1\nstart 2\nstart 3\n")
+    assert [(each["name"], each["version"]) for each in box.json("machines")] == [("desk", "99.0")]
+    assert box.json("rules", "ada")["hours"] == "00:00-24:00"
+
+    box.do("echo 0123456789abcdef0123456789abcdef > /etc/machine-id")  # As on a cloned disk's first boot.
+    box.shut_down()
+    box.boot()
+    box.do(f"touch '/srv/a b%n/go'; cd job; harvester wait {job}")
+    assert box.do("cat /srv/a*/answer") == "True False"
+    route = [(each["machine"], each["ended_by"]) for each in box.json(f"show {job}")["attempts"]]
+    assert route == [("desk", "shutdown")] * 3 + [("desk-2", "exit")]
+
+    box.do("rm -r job /srv/a*/*; harvester uninstall")
+    assert box.files() ^ before <= {f"/etc/{name}-" for name in ("passwd", "shadow", "group", "gshadow")}
+    assert box.do("cat /etc/passwd /etc/group") == accounts
+    assert "harvester" not in box.do("systemctl list-units --all -t service,slice; ls /run; cat /proc/[0-9]*/comm")
+
+
+def test_logins_come_and_go(box):
+    box.do(
+        f"{FROM_THE_STICK} install {found_pool(box)} {QUICK} --keep-awake --save-after 1h {SHARE}"
+    )
+    job = start_job(box)
+    until(lambda: "guests are running" in box.do("systemd-inhibit --list"))
+    box.log_in("nobody", "sleep 1000", role="greeter")
+    until(lambda: "greeter" in box.do("loginctl"))
+    assert box.json("status")["state"] == "available"
+    box.do("loginctl terminate-user nobody")
+
+    box.log_in("bob", "sleep 1000")
+    await_reason(box, "bob is at a desktop (wayland), and no watcher runs there")
+    until(lambda: "guests are running" not in box.do("systemd-inhibit --list"))
+    assert box.json("status")["guests"][0]["state"] == "suspended"
+    assert "cure: log out and in again" in box.start("harvester doctor").finish(1).out
+
+    box.log_in("ada", "sway")  # Its settings start the watcher and the tray.
+    until(lambda: "ada" in box.do("loginctl"))
+    sessions = {
+        line.split()[2]: line.split()[0] for line in box.do("loginctl --no-legend | grep seat0").splitlines()
+    }
+    box.do(f"loginctl activate {sessions['ada']}")
+    await_reason(box, "desk: available")
+    type_a_key = "XDG_RUNTIME_DIR=/run/user/$(id -u) WAYLAND_DISPLAY=wayland-1 wtype a; harvester status"
+    until(lambda: "keyboard or mouse" in box.do(type_a_key, "ada"))
+    film = box.start("exec systemd-inhibit --what=idle cat")
+    await_reason(box, "keeps the screen on")
+    film.process.stdin.close()
+
+    box.do("harvester pause; harvester rules cpus 1", "ada")
+    for request in ("resume", "pause 1s", "rules cpus 2"):
+        assert "screen" in box.start(f"harvester {request}", "bob").refusal()
+    box.do("harvester resume", "ada")
+    await_reason(box, "desk: available")
+    box.do(f"loginctl activate {sessions['bob']}")
+    await_reason(box, "bob is at a desktop")
+    box.do("loginctl terminate-user bob; touch '/srv/a b%n/go'")
+    assert box.do(f"cd job; harvester wait {job}; harvester logs {job}") == "start 1\n"
+
+    box.do("harvester uninstall")
+    until(lambda: "harvester" not in box.do("cat /proc/[0-9]*/comm || true"), "the watcher and tray to go")
+
+
+def test_a_user_installs_without_root_and_a_backup_is_restored(box):
+    token = found_pool(box)
+    box.log_in("ada", "sleep 1000", kind="tty", seat=False)
+    as_ada = "export XDG_RUNTIME_DIR=/run/user/$(id -u) PATH=~/.local/bin:$PATH; "
+    until(lambda: box.start(as_ada + "systemctl --user is-active default.target", "ada").code == 0)
+    before = box.do("find .", "ada")
+    assert "takes root" in box.start(f"harvester install {token}", "ada").refusal()
+    box.do(as_ada + f"harvester install --user {token} {QUICK} --name own {SHARE}", "ada")
+    job = start_job(box)
+
+    box.do("harvester backup copy; harvester uninstall")
+    box.do(f"{FROM_THE_STICK} install --from copy; touch '/srv/a b%n/go'")
+    assert box.do(f"cd job; harvester wait {job}; harvester logs {job}") == "start 1\n"
+
+    box.do(as_ada + "harvester uninstall", "ada")
+    assert box.do("find .", "ada") == before
+
+
+def test_isolation_by_account_makes_the_guests_account(box):
+    box.do(f"{FROM_THE_STICK} install {found_pool(box)} {QUICK} --isolation account")
+    assert box.do("mkdir job; cd job; remote-run id -un") == "harvester-guest\n"
+    box.do("harvester uninstall")
+    assert "harvester" not in box.do("cat /etc/passwd /etc/group")
