@@ -4,6 +4,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
@@ -33,7 +34,8 @@ def top(as_json: bool) -> None:
     if as_json:
         print_json(view)
     elif sys.stdout.isatty():
-        _keep_showing(view)
+        with suppress(KeyboardInterrupt):
+            _keep_showing(view)
     else:
         for line in page(view, sys.maxsize):
             print_line(line)
@@ -113,5 +115,3 @@ def _keep_showing(view: OverviewView) -> None:
                 view, trouble = channel.call(messages.AskOverview(), messages.Overview).overview, []
             except Unreachable as error:
                 trouble = [printable(f"out of date: {error}")]
-            except KeyboardInterrupt:
-                return

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks import dask_peer, htcondor_peer, ours
+from harness import logins
 from harness.lab import Lab
 
 
@@ -44,6 +45,14 @@ def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
         peers = htcondor(htcondor_peer.freeze_ms)
         yield Row("key press to all frozen, pynput", "ms", 10, in_lab(ours.freeze_ms, "x11"), peers)
         yield Row("key press to all frozen, polling", "ms", 60, in_lab(ours.freeze_ms, "x11-poll"), peers)
+    if "wayland" in chosen:
+        for name, kind in (
+            ("GNOME", logins.Mutter),
+            ("sway 1.7", logins.Sway),
+            ("sway 1.10", logins.NewSway),
+        ):
+            measured = in_lab(ours.freeze_through_watcher_ms, kind)
+            yield Row(f"key press to all frozen, {name}", "ms", 20, measured, {})
     if "move" in chosen:
         yield Row("save to running elsewhere", "s", 0.7, in_lab(ours.move_s), htcondor(htcondor_peer.move_s))
     if "submit" in chosen:
@@ -60,9 +69,14 @@ def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
         (memory, cpu), (dask_memory, dask_cpu) = in_lab(ours.idle), in_lab(dask_peer.idle)
         yield Row("idle agent's memory", "MB", 35, memory, {"Dask": dask_memory})
         yield Row("idle agent's share of a core", "%", 0.3, cpu, {"Dask": dask_cpu})
+    if "companions" in chosen:
+        for name, kind in (("X11", logins.X11), ("GNOME", logins.Mutter)):
+            memory, cpu = in_lab(ours.companions, kind)
+            yield Row(f"watcher's and tray's memory, {name}", "MB", 30, memory, {})
+            yield Row(f"watcher's and tray's share of a core, {name}", "%", 0.1, cpu, {})
 
 
-NAMES = ["freeze", "move", "submit", "sandbox", "resubmit", "slowdown", "idle"]
+NAMES = ["freeze", "wayland", "move", "submit", "sandbox", "resubmit", "slowdown", "idle", "companions"]
 parser = argparse.ArgumentParser("scripts/benchmark")
 parser.add_argument("--htcondor", action="store_true", help="measure HTCondor too")
 parser.add_argument("names", nargs="*", metavar="|".join(NAMES))

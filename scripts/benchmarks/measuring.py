@@ -41,12 +41,16 @@ def seconds_to_run(
     return median(once() for _ in range(times))
 
 
-def idle_cost(pid: int) -> tuple[float, float]:
-    """Of a process and its children: PSS in MB, and percent of a core."""
-    family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+def idle_cost(*pids: int) -> tuple[float, float]:
+    """Of processes and their children: PSS in MB, and percent of a core."""
+    family = [each for root in map(psutil.Process, pids) for each in (root, *root.children(recursive=True))]
 
     def cpu_s() -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in family)
+        """From the scheduler's own count, since whole ticks are too coarse for so little."""
+        threads = (
+            path for process in family for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+        )
+        return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
     time.sleep(3)
     before = cpu_s()

@@ -5,12 +5,14 @@ import random
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from statistics import mean, median
 from typing import Any
 
 from benchmarks.measuring import idle_cost, is_frozen, ms_to_freeze, seconds_to_run
+from harness import logins
 from harness.index import Index
-from harness.lab import BIN, Lab
+from harness.lab import BIN, Lab, Member
 from harness.waiting import until
 from harvester import system
 from harvester.client.calling import connect
@@ -22,6 +24,7 @@ from harvester.local.calling import ask_agent
 from harvester.model import Environment, JobSpec
 from harvester_checkpoint.blobs import Blob
 
+FREEZING = ("--cpus", "2", "--idle-after", "500ms", "--save-after", "1h", "--max-load", "0.75")
 SPIN = "while :; do :; done"
 OWNERS_WORK = """
 import time
@@ -41,8 +44,16 @@ STAMPING = """
 
 
 def freeze_ms(lab: Lab, sensor: str) -> float:
-    flags = ("--cpus", "2", "--idle-after", "500ms", "--save-after", "1h", "--max-load", "0.75")
-    desk = lab.desktop("desk", "--sensors", sensor, *flags)
+    desk = lab.desktop("desk", "--sensors", sensor, *FREEZING)
+    return _freeze_ms(lab, desk, desk.screen.press_key)
+
+
+def freeze_through_watcher_ms(lab: Lab, kind: type[logins.Login]) -> float:
+    login = kind(lab)
+    return _freeze_ms(lab, lab.watched("desk", login, *FREEZING), login.press_key)
+
+
+def _freeze_ms(lab: Lab, desk: Member, press_key: Callable[[], None]) -> float:
     for _ in range(2):  # They would evict themselves, if the agent took their load for the owner's.
         lab.admin.submit("sh", "-c", f"sleep 1000 & {SPIN}")
     until(lambda: len(desk.guests()) == 4)
@@ -51,7 +62,7 @@ def freeze_ms(lab: Lab, sensor: str) -> float:
     for _ in range(30):
         until(lambda: not any(map(is_frozen, pids)))
         time.sleep(random.uniform(1, 1.2))
-        samples.append(ms_to_freeze(desk.screen.press_key, pids))
+        samples.append(ms_to_freeze(press_key, pids))
     return median(samples)
 
 
@@ -136,3 +147,14 @@ def idle(lab: Lab) -> tuple[float, float]:
     desk = lab.desktop("desk", "--sensors", "auto")
     lab.admin.remote_run("sleep", "2").finish()  # An agent that has had a guest has loaded all its code.
     return idle_cost(desk.daemon.process.pid)
+
+
+def companions(lab: Lab, kind: type[logins.Login]) -> tuple[float, float]:
+    """A watcher and a tray, at the default pace."""
+    login = kind(lab)
+    (panel := logins.Xfce(lab)).start_panel()
+    desk = lab.watched("desk", login, "--idle-after", "4s")
+    tray = desk.harvester("tray", env=panel.env)
+    until(panel.icons)
+    lab.admin.remote_run("sleep", "2").finish()
+    return idle_cost(desk.watcher.process.pid, tray.process.pid)

@@ -1,6 +1,7 @@
 """The agent's core: events in, and exactly these actions out."""
 
 import pytest
+from msgspec.structs import replace
 
 from cores.simulation import HOME, NOTHING, RULES
 from harvester.messages import Assignment, Orders
@@ -13,8 +14,8 @@ BOOT = "b007b007"
 ONE, TWO = RunKey(HOME, "aaaaaaaa", 0, 1), RunKey(HOME, "bbbbbbbb", 0, 1)
 
 
-def hosting(*keys, savable=True, **spec):
-    agent = Agent(MachineInfo("desk", 2, 1 << 30, "linux", "x86_64", "3.11"), RULES, [HOME], BOOT, 0)
+def hosting(*keys, savable=True, rules=RULES, **spec):
+    agent = Agent(MachineInfo("desk", 2, 1 << 30, "linux", "x86_64", "3.11"), rules, [HOME], BOOT, 0)
     agent.handle(events.Sampled(), 0)
     for key in keys:
         assert offer(agent, key, 0, **spec)
@@ -127,3 +128,28 @@ def test_when_memory_runs_short_on_an_idle_desktop_only_the_greediest_goes():
     assert [action.key for action in agent.handle(sample, 1)] == [TWO]
     assert agent.handle(sample, 1.25) == []
     assert not offer(agent, RunKey(HOME, "cccccccc", 0, 1), 1.5)
+
+
+def test_stopping_keeps_within_the_time_that_the_system_allows():
+    agent = hosting(ONE, rules=replace(RULES, stop_within_s=5))
+    agent.handle(events.Connected(HOME), 0)
+    assert AskToSave(ONE) in agent.handle(events.Stopping(), 1)
+    now = 0
+    while agent.runs[ONE].is_active:
+        now, _ = wake(agent)
+    assert now == 4
+    while not agent.may_exit:  # Nothing says that it has ended, and the home never answers.
+        now, _ = wake(agent)
+    assert now == 6
+
+
+def test_before_sleep_a_guest_that_would_rather_stay_does_and_waking_is_the_owner():
+    agent = hosting(ONE, savable=False, stay=True)
+    assert agent.handle(events.Sleeping(), 1) == []
+    assert agent.handle(events.Woke(), 9000) == [Freeze(ONE)]
+
+
+def test_clearing_kills_what_cannot_be_saved_at_once():
+    assert hosting(ONE, savable=False, stay=True).handle(events.Cleared(), 1)[-1] == Kill(
+        ONE, Ending(EndedBy.OWNER)
+    )

@@ -135,7 +135,7 @@ class Sway(Login):
         self.env |= {"WAYLAND_DISPLAY": "wayland-1"}
 
     def press_key(self):
-        self.start("wtype", "a").finish()
+        self.start("wtype", "a")  # Without waiting for it to end, so that a freeze can be timed.
 
 
 class NewSway(Sway):

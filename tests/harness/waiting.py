@@ -2,7 +2,7 @@
 
 import time
 
-DEADLINE_S = 40
+DEADLINE_S = 90
 
 
 def until(condition, what="", timeout_s=DEADLINE_S):

@@ -28,12 +28,17 @@ class Wine:
         lab.cleanup.callback(self.screen.close)
         self.prefix = lab.root / "wine"
         libraries = (unpack_harvester(lab.root / "harvester-packages"), SYSTEMS / "windows-packages")
-        self._env = _QUIET | {"DISPLAY": self.screen.name, "PYTHONPATH": ";".join(map(windows_path, libraries))}
+        self._env = _QUIET | {
+            "DISPLAY": self.screen.name,
+            "PYTHONPATH": ";".join(map(windows_path, libraries)),
+        }
         self._enter = in_debian(SYSTEMS, lab.root)
         with open(SYSTEMS / "wine.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not _TEMPLATE.exists():
-                self._shell("wine wineboot --init && wineserver --wait", draft := _TEMPLATE.with_suffix(".new"))
+                self._shell(
+                    "wine wineboot --init && wineserver --wait", draft := _TEMPLATE.with_suffix(".new")
+                )
                 draft.rename(_TEMPLATE)
         subprocess.run(["cp", "--archive", _TEMPLATE, self.prefix], check=True)
         self._env["WINEPREFIX"] = str(self.prefix)

@@ -29,7 +29,11 @@ def box(bare_lab):
     (container := Container(bare_lab)).boot()
     container.do("for name in ada bob; do useradd --create-home $name; done; mkdir -m 777 '/srv/a b%n'")
     yield container
-    print(container.start("journalctl --no-pager -o cat -t harvester-agent -t harvester-coordinator | tail -60").finish().out)
+    print(
+        container.start("journalctl --no-pager -o cat -t harvester-agent -t harvester-coordinator | tail -60")
+        .finish()
+        .out
+    )
 
 
 def found_pool(box):
@@ -88,13 +92,13 @@ def test_install_reboot_upgrade_clone_and_uninstall(box):
     box.do("rm -r job /srv/a*/*; harvester uninstall")
     assert box.files() ^ before <= {f"/etc/{name}-" for name in ("passwd", "shadow", "group", "gshadow")}
     assert box.do("cat /etc/passwd /etc/group") == accounts
-    assert "harvester" not in box.do("systemctl list-units --all -t service,slice; ls /run; cat /proc/[0-9]*/comm")
+    assert "harvester" not in box.do(
+        "systemctl list-units --all -t service,slice; ls /run; cat /proc/[0-9]*/comm"
+    )
 
 
 def test_logins_come_and_go(box):
-    box.do(
-        f"{FROM_THE_STICK} install {found_pool(box)} {QUICK} --keep-awake --save-after 1h {SHARE}"
-    )
+    box.do(f"{FROM_THE_STICK} install {found_pool(box)} {QUICK} --keep-awake --save-after 1h {SHARE}")
     job = start_job(box)
     until(lambda: "guests are running" in box.do("systemd-inhibit --list"))
     box.log_in("nobody", "sleep 1000", role="greeter")

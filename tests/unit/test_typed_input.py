@@ -1,5 +1,7 @@
 """What people type: durations, sizes, requirements, tokens and `config.toml`."""
 
+import time
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from harvester import requirement, settings
 from harvester.address import Address
 from harvester.errors import HarvesterError
+from harvester.hours import Hours
 from harvester.model import MachineInfo, Role
 from harvester.tokens import Token
 from harvester.units import parse_duration, parse_size
@@ -104,3 +107,41 @@ def test_a_flag_beats_the_daemons_table_which_beats_the_top_of_the_file(tmp_path
 def test_a_mistake_in_the_file_is_named(tmp_path, data, told):
     with pytest.raises(HarvesterError, match=f"config.toml.*{told}"):
         resolve(tmp_path, data)
+
+
+@pytest.mark.parametrize(
+    ("text", "inside", "outside"),
+    [
+        ("always", "Mon 0:00", None),
+        ("Mon-Fri 18:00-08:00", "Sat 7:59", "Mon 7:59"),
+        ("18:00 \N{EN DASH} 8:00 , SAT-sunday", "Sun 12:00", "Fri 8:00"),
+        ("Sun 6pm-12 am", "Sun 23:59", "Mon 0:00"),
+        ("Sun 22:00-06:00", "Mon 5:00", "Sun 5:00"),
+        ("Fri-Mon 12pm-24:00", "Mon 12:00", "Tue 12:00"),
+    ],
+)
+def test_hours(text, inside, outside):
+    def allows(moment):
+        parsed = time.strptime(moment, "%a %H:%M")
+        return Hours.parse(text).allow(parsed.tm_wday, 60 * parsed.tm_hour + parsed.tm_min)
+
+    assert allows(inside) and not (outside and allows(outside))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "9-5",
+        "Mon,Wed 18:00-22:00",
+        "Mon 9:00-12:00, 14:00-16:00",
+        "8:00-8:00",
+        "25:00-1:00",
+        "0pm-1pm",
+        "Mo",
+        "Sat," * 100,
+    ],
+)
+def test_unclear_hours_are_refused(text):
+    with pytest.raises(HarvesterError):
+        Hours.parse(text)

@@ -8,6 +8,7 @@ from jeepney import (
     DBusAddress,
     HeaderFields,
     MatchRule,
+    MessageFlag,
     MessageType,
     message_bus,
     new_error,
@@ -82,7 +83,9 @@ class StatusNotifier:
                 return
             with self._lock:
                 if message.header.message_type is MessageType.method_call:
-                    bus.send(self._answer(message))
+                    answer = self._answer(message)
+                    if not message.header.flags & MessageFlag.no_reply_expected:
+                        bus.send(answer)
                 elif panel_changed.matches(message) and message.body[2]:
                     self._register()
 

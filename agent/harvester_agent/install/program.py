@@ -61,7 +61,7 @@ def build(folder: Path, *, for_everyone: bool) -> None:
         _copy_distribution(distribution, site)
     _copy_file(uv.program(), python_in(draft).with_name(Path(uv.program()).name))
     _write_commands(draft, folder)
-    call(python_in(draft), "-I", "-m", "compileall", "-qq", "-j0", site, may_fail=True)
+    call(python_in(draft), "-I", "-m", "compileall", "-qq", site, may_fail=True)
     _try(draft, for_everyone)
 
 

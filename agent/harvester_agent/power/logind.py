@@ -19,7 +19,9 @@ class Logind:
         self._post = post
         self._locks: dict[str, int | None] = {}
         """None for one that was refused. It is not asked for again while it stays wanted."""
-        self._is_there = os.path.exists("/run/systemd/seats")
+        self._is_there = "DBUS_SYSTEM_BUS_ADDRESS" in os.environ or os.path.exists(
+            "/run/dbus/system_bus_socket"
+        )
         if self._is_there:
             threading.Thread(target=self._listen, name="logind", daemon=True).start()
 
@@ -52,6 +54,8 @@ def _inhibit(mode: str) -> int | None:
     try:
         with dbus.connect("SYSTEM") as bus:
             lock = dbus.call(bus, dbus.LOGIND, "Inhibit", "ssss", "sleep", "Harvester", _REASONS[mode], mode)
+    except ConnectionError:
+        return None
     except OSError as error:
         _log.warning("could not %s sleep: %s", mode, error)
         return None
