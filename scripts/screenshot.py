@@ -67,7 +67,7 @@ def photograph(lab: Lab, target: Path) -> None:
         "(",
     ]
     for state in STATES:
-        label = ("-size", "140x32", "-gravity", "west", f"label:  {state}")
+        label = ("-size", "12x32", "xc:white", "-size", "130x32", "-gravity", "west", f"label:{state}")
         words += (
             "(",
             lab.root / f"{state}0.png",

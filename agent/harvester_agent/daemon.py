@@ -35,7 +35,6 @@ from harvester_agent.owner.rules import RuleBook
 from harvester_agent.sampler import Sampler
 from harvester_agent.sensors.watch import Watch
 
-_SAMPLE_S = 1.0
 _CLOSE_SAMPLE_S = 0.25
 _WAIT_S_MAX = 3.0
 _CLEAR_UP_S = 5.0
@@ -56,6 +55,7 @@ class Daemon:
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._host = Host(machine, premises, homes, self.post)
         self._guests: dict[RunKey, Guest] = {}
+        self._guest_came = threading.Event()
         self._clearing: list[threading.Thread] = []
         self._refusal: Refusal | None = None
         self._told: tuple[str, str] | None = None
@@ -119,6 +119,7 @@ class Daemon:
                     assignment, self._host._replace(machine=self._core.machine), gpus
                 )
                 self._guests[assignment.key].fetch()
+                self._guest_came.set()
             case events.Discard(key):
                 if guest := self._guests.pop(key, None):
                     self._clearing = [*filter(threading.Thread.is_alive, self._clearing), guest.discard()]
@@ -129,7 +130,9 @@ class Daemon:
         """On a thread of its own, because measuring a large guest is slow and a freeze must not wait."""
         try:
             while True:
-                time.sleep(_CLOSE_SAMPLE_S if self._guests else _SAMPLE_S)
+                if self._guests or self._guest_came.wait(max(self._watch.period_s, _CLOSE_SAMPLE_S)):
+                    self._guest_came.clear()
+                    time.sleep(_CLOSE_SAMPLE_S)
                 self._sample()
                 self._power.hold(**self._holding)
                 self._ledger.note(self._core.given_s)

@@ -1,15 +1,11 @@
-"""`harvester watch`: runs the sensors of one graphical login, and tells the agent what they see."""
+"""The watcher runs the sensors of one graphical login, and tells the agent what they see."""
 
 import contextlib
 import math
 import os
-import signal
 import threading
 from typing import cast
 
-import click
-
-from harvester import system
 from harvester.errors import HarvesterError
 from harvester.local import companion, messages
 from harvester.local.calling import ANSWER_S, call_agent, hear
@@ -21,19 +17,14 @@ from harvester_agent import clock
 from harvester_agent.core.senses import Input, SensorHealth
 from harvester_agent.sensors import desktop, login
 from harvester_agent.sensors.inhibitors import InhibitorSensor
-from harvester_agent.sensors.sensor import SensorThread
+from harvester_agent.sensors.sensor import SensorThread, period_for
 
 _REPORT_S = 0.9
 _OUTLIVE_S = 30.0
 """How long a sensor that has worked may fail before its desktop counts as gone, unless it is still listed."""
 
 
-@click.command()
-def watch() -> None:
-    """Tell the agent when this login is in use. An installed desktop starts this by itself."""
-    if not system.has_display():
-        raise HarvesterError("there is no display here; the agent itself sees terminals and SSH")
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+def main() -> None:
     Watcher().run()
 
 
@@ -42,6 +33,7 @@ class Watcher:
         self._line: Line | None = None
         self._lock = threading.Lock()
         self._threads: list[SensorThread] = []
+        self._inhibitors: SensorThread | None = None
         self._latest: Input | None = None
         self._reported: dict[str, SensorHealth] = {}
         self._worked_at = math.inf
@@ -66,13 +58,16 @@ class Watcher:
             self._line, self._reported = line, {}
             if self._latest:  # Before any word that a sensor works, or the agent would take it for idleness.
                 self._send(_saw(self._latest))
-        if not self._threads:
+        period_s, slow_period_s = period_for(pace.idle_after_s), InhibitorSensor.period_s(pace.idle_after_s)
+        if self._inhibitors is None:
+            self._inhibitors = SensorThread(InhibitorSensor(self._note_input), slow_period_s)
             sensors = desktop.sensors(pace.sensors, self._note_input)
-            self._threads = [SensorThread(sensor, pace.period_s, self._note_health) for sensor in sensors]
-            self._threads.append(SensorThread(InhibitorSensor(self._note_input), pace.period_s))
+            self._threads = [SensorThread(sensor, period_s, self._note_health) for sensor in sensors]
+        self._inhibitors.look_every(slow_period_s)
+        for thread in self._threads:
+            thread.look_every(period_s)
         while True:
             for thread in self._threads:
-                thread.period_s = pace.period_s
                 thread.watch_closely(pace.closely)
             pace = hear(line, messages.Pace, None)
 

@@ -1,8 +1,8 @@
 """Everything that is said on the local socket. A caller's first message says what the connection is for."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from harvester.model import Seconds, Sentence, Word
 from harvester.views import Finding, StatusView
@@ -103,7 +103,7 @@ class Watch(ToAgent, frozen=True):
 
 class Pace(FromAgent, frozen=True):
     closely: bool
-    period_s: Annotated[float, Meta(gt=0)]
+    idle_after_s: Seconds
     sensors: tuple[str, ...]
     """Those to use, if `--sensors` names any."""
 

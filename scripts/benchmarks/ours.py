@@ -25,6 +25,8 @@ from harvester.model import Environment, JobSpec
 from harvester_checkpoint.blobs import Blob
 
 FREEZING = ("--cpus", "2", "--idle-after", "500ms", "--save-after", "1h", "--max-load", "0.75")
+DEFAULT_PACE = ("--idle-after", "60s")
+"""The least at which the agent looks no more often than by default."""
 SPIN = "while :; do :; done"
 OWNERS_WORK = """
 import time
@@ -144,16 +146,15 @@ def slowdown(lab: Lab) -> float:
 
 
 def idle(lab: Lab) -> tuple[float, float]:
-    desk = lab.desktop("desk", "--sensors", "auto")
+    desk = lab.desktop("desk", "--sensors", "auto", *DEFAULT_PACE)
     lab.admin.remote_run("sleep", "2").finish()  # An agent that has had a guest has loaded all its code.
     return idle_cost(desk.daemon.process.pid)
 
 
 def companions(lab: Lab, kind: type[logins.Login]) -> tuple[float, float]:
-    """A watcher and a tray, at the default pace."""
     login = kind(lab)
     (panel := logins.Xfce(lab)).start_panel()
-    desk = lab.watched("desk", login, "--idle-after", "4s")
+    desk = lab.watched("desk", login, *DEFAULT_PACE)
     tray = desk.harvester("tray", env=panel.env)
     until(panel.icons)
     lab.admin.remote_run("sleep", "2").finish()

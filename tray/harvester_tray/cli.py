@@ -1,27 +1,16 @@
 """`harvester tray`."""
 
-import signal
 import sys
 
 import click
 
-from harvester import system
-from harvester.errors import HarvesterError
+from harvester.local import companion
 
 
 @click.command()
 def tray() -> None:
     """Show this desktop's state in the panel, with a menu to pause it and set its rules."""
-    if not system.has_display():
-        raise HarvesterError(
-            "there is no display here, so no icon can be shown; `harvester status` tells the same"
-        )
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if sys.platform == "linux":
-        from harvester_tray.status_notifier import StatusNotifier
-
-        StatusNotifier().run()
-    else:
-        from harvester_tray.native import NativeTray
-
-        NativeTray().run()
+    back_end = "harvester_tray.status_notifier" if sys.platform == "linux" else "harvester_tray.native"
+    companion.become(
+        back_end, "tray", if_no_display=", so no icon can be shown; `harvester status` tells the same"
+    )

@@ -17,6 +17,10 @@ _TOOLTIP_LENGTH_MAX = 63
 """Windows takes 127 units of UTF-16, and a character may be two."""
 
 
+def main() -> None:
+    NativeTray().run()
+
+
 class NativeTray:
     def __init__(self) -> None:
         self._icon = pystray.Icon("harvester", _picture(Icon.DISCONNECTED), "Harvester")

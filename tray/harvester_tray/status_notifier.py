@@ -34,6 +34,10 @@ _DO_NOT_QUEUE, _PRIMARY_OWNER = 4, 1
 _Answer = tuple[str | None, tuple[object, ...]]
 
 
+def main() -> None:
+    StatusNotifier().run()
+
+
 class StatusNotifier:
     def __init__(self) -> None:
         try:

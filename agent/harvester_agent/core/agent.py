@@ -16,7 +16,7 @@ from harvester_agent.core.run import Phase, Run
 from harvester_agent.core.steering import Steering
 
 _AWAKE_GAP_S_MAX = 5.0
-"""Samples come every second, so a longer gap between events is sleep, in which no guest ran."""
+"""Samples come every two seconds, so a longer gap between events is sleep, in which no guest ran."""
 _FAREWELL_S = 1.0
 _LAST_UPLOADS_S = 30.0
 

@@ -89,3 +89,13 @@ def _ask(request: messages.ToAgent) -> StatusView:
 
 def _print_state(view: StatusView) -> None:
     print_line(f"{view.name}: {view.state} ({view.reason})")
+
+
+@click.command()
+def watch() -> None:
+    """Tell the agent when this login is in use. An installed desktop starts this by itself."""
+    from harvester.local import companion
+
+    companion.become(
+        "harvester_agent.watcher", "watch", if_no_display="; the agent itself sees terminals and SSH"
+    )

@@ -7,11 +7,11 @@ from typing import Any
 
 from harvester_agent import clock
 from harvester_agent.core.senses import Input
-from harvester_agent.sensors.sensor import OnInput
+from harvester_agent.sensors.sensor import OnInput, period_for
 from harvester_agent.sensors.x11 import X11
 
 KIND = "a program that keeps the screen on"
-_POLLS_PER_QUESTION = 5
+_PERIOD_S_MAX = 30.0
 _GNOME_IDLE_FLAG = 8
 
 
@@ -23,13 +23,14 @@ class InhibitorSensor:
     def __init__(self, on_input: OnInput) -> None:
         self._on_input = on_input
         self._ask = _question()
-        self._polls, self._is_kept_on = 0, False
+
+    @staticmethod
+    def period_s(idle_after_s: float) -> float:
+        """Asking is costly. A film is started by input, so one question in each quiet time is in time."""
+        return period_for(idle_after_s, _PERIOD_S_MAX)
 
     def poll(self, closely: bool) -> bool:
-        if self._polls % _POLLS_PER_QUESTION == 0:
-            self._is_kept_on = _says_yes(self._ask)
-        self._polls += 1
-        if self._is_kept_on:
+        if _says_yes(self._ask):
             self._on_input(Input(clock.now(), KIND))
         return False
 

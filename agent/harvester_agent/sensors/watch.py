@@ -17,10 +17,9 @@ from harvester_agent.sensors import coverage, desktop, login
 from harvester_agent.sensors.counter import KIND
 from harvester_agent.sensors.coverage import Post
 from harvester_agent.sensors.inhibitors import InhibitorSensor
-from harvester_agent.sensors.sensor import PERIOD_S_MAX, Blind, OnInput, Sensor, SensorThread
+from harvester_agent.sensors.sensor import Blind, OnInput, Sensor, SensorThread, period_for
 from harvester_agent.sensors.terminals import TerminalSensor
 
-_PERIOD_S_MIN = 0.05
 _FIRST_LOOK_S = 1.0
 _MESSAGES_PER_S_MAX = 200
 
@@ -32,7 +31,7 @@ class Watch:
 
     def __init__(self, names: Collection[str], idle_after_s: float, on_input: OnInput) -> None:
         self._on_input = on_input
-        self._period_s = min(PERIOD_S_MAX, max(_PERIOD_S_MIN, idle_after_s / 2))
+        self._idle_after_s, self.period_s = idle_after_s, period_for(idle_after_s)
         self._lock = threading.Lock()
         self._posts: dict[Line, dict[str, Post]] = {}
         self._closely = False
@@ -43,7 +42,11 @@ class Watch:
         self._left_to_watchers = () if has_desktop else named
 
         self._in_own_login = self._start(desktop.sensors(named, on_input) if has_desktop else [])
-        others: list[Sensor] = [InhibitorSensor(on_input)] if has_desktop else []
+        if has_desktop:
+            SensorThread(InhibitorSensor(on_input), InhibitorSensor.period_s(idle_after_s)).has_looked.wait(
+                _FIRST_LOOK_S
+            )
+        others: list[Sensor] = []
         if sys.platform != "win32" and (auto or "tty" in names):
             others.append(TerminalSensor(on_input))
         self._threads = self._in_own_login + self._start([*others, self] if names else [])
@@ -109,10 +112,10 @@ class Watch:
         return [post for posts in list(self._posts.values()) for post in posts.values()]
 
     def _pace(self) -> messages.Pace:
-        return messages.Pace(self._closely, self._period_s, self._left_to_watchers)
+        return messages.Pace(self._closely, self._idle_after_s, self._left_to_watchers)
 
     def _start(self, sensors: list[Sensor]) -> list[SensorThread]:
-        threads = [SensorThread(sensor, self._period_s) for sensor in sensors]
+        threads = [SensorThread(sensor, self.period_s) for sensor in sensors]
         for thread in threads:
             thread.has_looked.wait(_FIRST_LOOK_S)
         return threads
