@@ -17,7 +17,9 @@ from harvester.wire import Endpoint
 from harvester_checkpoint.disk import write_atomically
 
 FORMAT = 1
-HOW_TO_GET_A_POOL = "join one with `harvester join TOKEN`, or start one with `harvester coordinator`"
+HOW_TO_GET_A_POOL = (
+    "join one with `harvester join TOKEN`, or start one with `harvester coordinator` or `harvester install`"
+)
 
 _Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
@@ -60,10 +62,11 @@ class MemberFolder:
         return cls(system.chosen_member_folder() or system.usual_member_folder())
 
     @classmethod
-    def for_commands(cls) -> "MemberFolder":
-        """Whoever has joined no pool, and can read an installed coordinator's folder, is its admin."""
+    def for_commands(cls, *, as_admin: bool = False) -> "MemberFolder":
+        """Whoever can read an installed coordinator's folder is its admin, if their own would not do."""
         own = cls.locate()
-        if system.chosen_member_folder() or own.has_joined:
+        would_do = (Role.ADMIN,) if as_admin else (Role.ADMIN, Role.USER)
+        if system.chosen_member_folder() or (own.has_joined and own.membership().role in would_do):
             return own
         installed = (cls(layout.coordinator) for layout in system.installations())
         return next((each for each in installed if os.access(each.membership_file, os.R_OK)), own)

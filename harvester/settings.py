@@ -1,6 +1,7 @@
 """The daemons' settings. Each is a flag, and a key in `config.toml`; the flag wins."""
 
 import math
+import os
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -32,6 +33,13 @@ class Setting(NamedTuple):
 class Share(NamedTuple):
     path: Path
     writable: bool
+
+    @property
+    def is_usable(self) -> bool:
+        return os.path.isdir(self.path) and os.access(self.path, os.R_OK | os.X_OK | os.W_OK * self.writable)
+
+    def __str__(self) -> str:
+        return f"{self.path}{':rw' * self.writable}"
 
 
 class AgentSettings(Struct, frozen=True):
@@ -80,8 +88,6 @@ def _shares(text: str) -> tuple[Share, ...]:
     shares = []
     for word in filter(None, map(str.strip, text.split(","))):
         path = _folder(word[:-3] if word.endswith((":rw", ":ro")) else word)
-        if not path.is_dir():
-            raise HarvesterError(f"there is no folder {path}")
         shares.append(Share(path, word.endswith(":rw")))
     return tuple(shares)
 

@@ -47,7 +47,13 @@ def is_this_users(folder: Path) -> bool:
 
 
 def machine_id() -> str:
-    """What the system named itself when it was set up. Empty on macOS."""
+    """What the system named itself when it was set up."""
+    if sys.platform == "darwin":
+        import ctypes
+
+        uuid, no_time_limit = ctypes.create_string_buffer(16), (ctypes.c_long * 2)()
+        ctypes.CDLL("/usr/lib/libSystem.dylib").gethostuuid(uuid, no_time_limit)
+        return uuid.raw.hex()
     if sys.platform == "win32":
         import winreg
 

@@ -19,6 +19,8 @@ from harvester_checkpoint.disk import write_atomically
 FILE = "enrolment.json"
 _FORMAT = 1
 _LOCALLY_ASSIGNED = 2
+_ON_EVERY_MACHINE = ("ac:de:48", "00:50:56:c0")
+"""A Mac's link to its T2 chip, and VMware's adapters on a host."""
 
 _log = logging.getLogger(__name__)
 
@@ -75,8 +77,12 @@ def fingerprint() -> Fingerprint:
         return Fingerprint(system.machine_id(), frozenset(cards))
     every = (address for addresses in psutil.net_if_addrs().values() for address in addresses)
     cards = {each.address for each in every if each.family == psutil.AF_LINK and each.address.strip("0:-")}
-    return Fingerprint(
-        system.machine_id(), frozenset(card for card in cards if not int(card[:2], 16) & _LOCALLY_ASSIGNED)
+    return Fingerprint(system.machine_id(), frozenset(card for card in cards if _is_unique(card)))
+
+
+def _is_unique(card: str) -> bool:
+    return not (
+        int(card[:2], 16) & _LOCALLY_ASSIGNED or card.lower().replace("-", ":").startswith(_ON_EVERY_MACHINE)
     )
 
 

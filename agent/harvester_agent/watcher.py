@@ -1,10 +1,8 @@
 """The watcher runs the sensors of one graphical login, and tells the agent what they see."""
 
 import contextlib
-import math
 import os
 import threading
-from typing import cast
 
 from harvester.errors import HarvesterError
 from harvester.local import companion, messages
@@ -21,7 +19,7 @@ from harvester_agent.sensors.sensor import SensorThread, period_for
 
 _REPORT_S = 0.9
 _OUTLIVE_S = 30.0
-"""How long a sensor that has worked may fail before its desktop counts as gone, unless it is still listed."""
+"""How long a sensor may keep failing before the watcher asks whether its login has ended."""
 
 
 def main() -> None:
@@ -36,7 +34,9 @@ class Watcher:
         self._inhibitors: SensorThread | None = None
         self._latest: Input | None = None
         self._reported: dict[str, SensorHealth] = {}
-        self._worked_at = math.inf
+        self._named: tuple[str, ...] = ()
+        self._failing_since: float | None = None
+        self._has_worked = False
 
     def run(self) -> None:
         its_login, complaint = os.environ.get("XDG_SESSION_ID", "")[:NAME_LENGTH_MAX] or None, ""
@@ -61,8 +61,11 @@ class Watcher:
         period_s, slow_period_s = period_for(pace.idle_after_s), InhibitorSensor.period_s(pace.idle_after_s)
         if self._inhibitors is None:
             self._inhibitors = SensorThread(InhibitorSensor(self._note_input), slow_period_s)
+            self._named = pace.sensors
             sensors = desktop.sensors(pace.sensors, self._note_input)
             self._threads = [SensorThread(sensor, period_s, self._note_health) for sensor in sensors]
+        elif pace.sensors != self._named:
+            companion.start_afresh()
         self._inhibitors.look_every(slow_period_s)
         for thread in self._threads:
             thread.look_every(period_s)
@@ -86,14 +89,18 @@ class Watcher:
                 self._send(
                     messages.Looked(health.name, health.trouble and clip(health.trouble, SENTENCE_LENGTH_MAX))
                 )
-        if not health.trouble:
-            self._worked_at = now
-        elif now > self._worked_at + _OUTLIVE_S and not self._is_listed():
+        self._has_worked |= not health.trouble
+        self._failing_since = (self._failing_since or now) if health.trouble else None
+        if self._failing_since and now > self._failing_since + _OUTLIVE_S and self._login_has_ended():
             os._exit(0)
 
-    def _is_listed(self) -> bool:
-        own = (each for each in login.active_logins() or () if each.account == login.own_account())
-        return any(each.desktop and os.environ.get("XDG_SESSION_ID", each.id) == each.id for each in own)
+    def _login_has_ended(self) -> bool:
+        if (logins := login.logins()) is None:
+            return self._has_worked
+        own = (
+            each for each in logins if each.account == login.own_account() and (each.desktop or each.has_seat)
+        )
+        return all(os.environ.get("XDG_SESSION_ID", each.id) != each.id for each in own)
 
     def _send(self, message: messages.ToAgent) -> None:
         if line := self._line:
@@ -102,4 +109,4 @@ class Watcher:
 
 
 def _saw(seen: Input) -> messages.Saw:
-    return messages.Saw(max(0.0, clock.now() - seen.at), cast(messages.InputKind, seen.kind))
+    return messages.Saw(max(0.0, clock.now() - seen.at), seen.kind)

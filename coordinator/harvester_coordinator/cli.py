@@ -32,5 +32,5 @@ def backup(target: Path) -> None:
     """Copy this machine's coordinator, running or not, into a new folder."""
     from harvester_coordinator.backup import back_up
 
-    jobs = back_up(MemberFolder.for_commands(), target)
+    jobs = back_up(MemberFolder.for_commands(as_admin=True), target)
     notice(f"{target} now holds the pool, with {count(jobs, 'job')} and the admin's key; keep it private")

@@ -21,7 +21,11 @@ from harvester.units import format_size
 )
 def invite(role: str, name: str | None, expires: float) -> None:
     """Print a token for `harvester join`. An agent's serves a whole lab; a user's serves once."""
-    print_line(str(enrolment.invite(MemberFolder.for_commands().membership(), Role(role), name, expires)))
+    print_line(
+        str(
+            enrolment.invite(MemberFolder.for_commands(as_admin=True).membership(), Role(role), name, expires)
+        )
+    )
 
 
 @click.command()
@@ -51,7 +55,7 @@ def members(as_json: bool) -> None:
 @click.argument("name", metavar="NAME|TOKEN")
 def revoke(name: str) -> None:
     """Shut a member out, or close a token to newcomers."""
-    notice(enrolment.revoke(MemberFolder.for_commands().membership(), name))
+    notice(enrolment.revoke(MemberFolder.for_commands(as_admin=True).membership(), name))
 
 
 @click.command()

@@ -45,9 +45,16 @@ def rest() -> None:
     if not os.path.exists(sys.prefix):
         if not was_there:
             os._exit(0)
-    elif sys.platform != "win32" and not os.path.samestat(os.stat(sys.prefix), _PROGRAM):
-        _replace_process("-m", "harvester", sys.argv[-1])
+    elif not os.path.samestat(os.stat(sys.prefix), _PROGRAM):
+        start_afresh()
+
+
+def start_afresh() -> None:
+    _replace_process("-m", "harvester", sys.argv[-1])
 
 
 def _replace_process(*words: str) -> None:
-    os.execv(sys.executable, [sys.executable, "-I" if sys.flags.isolated else "-P", *words])
+    name = (
+        f'"{sys.executable}"' if sys.platform == "win32" else sys.executable
+    )  # Windows only joins the words.
+    os.execv(sys.executable, [name, "-I" if sys.flags.isolated else "-P", *words])

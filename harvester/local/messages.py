@@ -1,15 +1,11 @@
 """Everything that is said on the local socket. A caller's first message says what the connection is for."""
 
-from typing import Literal
-
 from msgspec import Struct
 
 from harvester.model import Seconds, Sentence, Word
 from harvester.views import Finding, StatusView
 
 PROTOCOL = 1
-
-InputKind = Literal["the keyboard or mouse", "a program that keeps the screen on", "a terminal"]
 
 
 class Message(Struct, frozen=True, tag=True):
@@ -110,7 +106,7 @@ class Pace(FromAgent, frozen=True):
 
 class Saw(ToAgent, frozen=True):
     ago_s: Seconds
-    kind: InputKind
+    kind: Sentence
 
 
 class Looked(ToAgent, frozen=True):

@@ -72,7 +72,8 @@ class Listener:
         except OSError:
             _winapi.CloseHandle(handle)
             raise
-        return _Connection(handle), Caller(str(session.value), pid.value, session.value == own_session())
+        is_keeper = session.value == own_session() != 0  # Every service and SSH login shares session 0.
+        return _Connection(handle), Caller(str(session.value), pid.value, is_keeper)
 
     def _new_instance(self, flags: int) -> int:
         mode = _winapi.PIPE_ACCESS_DUPLEX | _winapi.FILE_FLAG_OVERLAPPED | flags

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from cores.simulation import HOME, NOTHING, RULES
 from harvester.messages import Assignment, Orders
-from harvester.model import EndedBy, Ending, JobSpec, MachineInfo, Parcel, RunKey
+from harvester.model import Availability, EndedBy, Ending, JobSpec, MachineInfo, Parcel, RunKey
 from harvester_agent.core import events
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.events import AskToSave, Fetch, Freeze, Kill, SensorHealth, Thaw
@@ -75,7 +75,7 @@ def test_time_spent_frozen_or_asleep_does_not_count_against_a_job():
     agent = hosting(ONE, savable=False, time_s=20)
     touch(agent, 1)
     assert wake(agent)[1] == [] and wake(agent) == (5, [Thaw(ONE)])
-    assert agent.handle(events.Tick(), 5 + 8 * 3600) == []
+    assert agent.handle(events.Sampled(), 5 + 8 * 3600) == []
     assert agent.runs[ONE].ran_s < 10
 
 
@@ -153,3 +153,23 @@ def test_clearing_kills_what_cannot_be_saved_at_once():
     assert hosting(ONE, savable=False, stay=True).handle(events.Cleared(), 1)[-1] == Kill(
         ONE, Ending(EndedBy.OWNER)
     )
+
+
+def test_a_failed_sensor_and_a_stalled_sampler_each_freeze_the_guests():
+    assert hosting(ONE).handle(SensorHealth("x11", 1, "gone"), 1) == [Freeze(ONE)]
+    assert wake(hosting(ONE)) == (30, [Freeze(ONE)])
+
+
+def test_saving_before_sleep_does_not_wait_and_a_lost_waking_is_made_up_for():
+    agent = hosting(ONE)
+    touch(agent, 1)
+    assert agent.handle(events.Sleeping(), 1.1) == [Thaw(ONE), AskToSave(ONE)]
+    agent.handle(events.Sampled(), 200)
+    assert agent.availability()[0] == "owner"
+
+
+def test_a_busy_program_has_a_quiet_time_after_it():
+    agent = hosting(ONE)
+    assert agent.handle(events.Vetoed((Availability.OWNER, "blender")), 1) == [Freeze(ONE)]
+    agent.handle(events.Sampled(), 1.5)
+    assert agent.handle(events.Vetoed(None), 1.6) == []

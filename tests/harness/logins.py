@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import socket
+import struct
 import tempfile
 from pathlib import Path
 
@@ -136,6 +138,26 @@ class Sway(Login):
 
     def press_key(self):
         self.start("wtype", "a")  # Without waiting for it to end, so that a freeze can be timed.
+
+    def play_a_film(self):
+        """An idle inhibitor on a surface of its own, for as long as the socket that this returns is open."""
+        player = socket.socket(socket.AF_UNIX)
+        player.connect(str(self.folder / "wayland-1"))
+
+        def send(target, opcode, *words):
+            body = b"".join(word if isinstance(word, bytes) else struct.pack("I", word) for word in words)
+            player.sendall(struct.pack("IHH", target, opcode, 8 + len(body)) + body)
+
+        send(1, 1, 2)
+        offered = b""
+        for new_id, name in enumerate((b"wl_compositor", b"zwp_idle_inhibit_manager_v1"), 3):
+            text = struct.pack("I", len(name) + 1) + name + bytes(4 - len(name) % 4)
+            while text not in offered:
+                offered += player.recv(4096)
+            send(2, 0, offered.partition(text)[0][-4:], text, 1, new_id)
+        send(3, 0, 5)
+        send(4, 1, 6, 5)
+        return player
 
 
 class NewSway(Sway):

@@ -13,12 +13,12 @@ import termios
 from harness import programs
 from harness.lab import Member, with_own_disk
 from harness.waiting import until
-from harvester import locks
 from harvester.client import enrolment
 from harvester.model import Role
 from harvester_agent import identity
 from harvester_agent.guests import workspace
 from harvester_checkpoint import disk
+from harvester_coordinator import backup
 
 
 def patched(code):
@@ -58,17 +58,24 @@ def test_a_pool_is_restored_from_a_backup_of_its_live_coordinator(lab):
     assert lab.admin.do("logs", done) == "kept\n"
 
 
-def test_no_file_is_collected_while_a_backup_runs(pool):
+def test_no_file_is_collected_while_a_backup_runs(pool, monkeypatch):
     pool.write({"data": "needed"})
     pool.await_job(job := pool.admin.submit("true"), "done")
-    data = pool.admin.folder.path / "coordinator"
-    with locks.once_free(data / "sweep.lock", shared=True):
-        chunks = set(data.glob("chunks/*/*"))
+    chunks = {path.name for path in pool.admin.folder.path.glob("coordinator/chunks/*/*")}
+    copy_records = backup._copy_records
+
+    def copy_and_then_forget(*places):
+        count = copy_records(*places)
         pool.admin.do("forget", job)
         pool.admin.remote_run("true", cwd=pool.shared_folder()).finish()
-        assert chunks <= set(data.glob("chunks/*/*"))
+        return count
+
+    monkeypatch.setattr(backup, "_copy_records", copy_and_then_forget)
+    backup.back_up(pool.admin.folder, pool.root / "copy")
+
+    assert chunks <= {path.name for path in pool.root.glob("copy/coordinator/chunks/*/*")}
     pool.admin.do("forget", "last")
-    until(lambda: not chunks & set(data.glob("chunks/*/*")))
+    until(lambda: not chunks & {path.name for path in pool.admin.folder.path.glob("coordinator/chunks/*/*")})
 
 
 def test_a_second_machine_with_the_same_key_is_refused_and_disturbs_nothing(pool):

@@ -31,13 +31,14 @@ sys.stdin.read()
 """
 INHIBITED_SESSION = """
 import sys
-from jeepney import new_method_return
+from jeepney import HeaderFields, new_method_return
 from harvester import dbus
 bus = dbus.connect("SESSION")
 dbus.call(bus, dbus.BUS, "RequestName", "su", sys.argv[1], 0)
 while True:
     if (call := bus.receive()).header.message_type.name == "method_call":
-        bus.send(new_method_return(call, "b", (True,)))
+        asked = f"{call.header.fields[HeaderFields.member]}{call.body}"
+        bus.send(new_method_return(call, "b", (asked == sys.argv[2],)))
 """
 
 
@@ -93,19 +94,35 @@ def test_either_of_two_logins_is_the_owner(lab):
     "player",
     [
         (SUSPEND_THE_SAVER,),
-        (INHIBITED_SESSION, "org.gnome.SessionManager"),
-        (INHIBITED_SESSION, "org.freedesktop.PowerManagement"),
+        (INHIBITED_SESSION, "org.gnome.SessionManager", "IsInhibited(8,)"),
+        (INHIBITED_SESSION, "org.kde.Solid.PowerManagement", "HasInhibition(4,)"),
+        (INHIBITED_SESSION, "org.freedesktop.PowerManagement", "HasInhibit()"),
     ],
-    ids=["x11", "gnome", "kde"],
+    ids=["x11", "gnome", "kde", "xfce"],
 )
 def test_a_film_that_plays_with_no_input_is_the_owner(lab, player):
-    """The two services on the bus are stand-ins."""
+    """The services on the bus are stand-ins."""
     login = logins.X11(lab)
     desk = lab.watched("desk", login, "--idle-after", "500ms")
     film = login.start(sys.executable, "-c", *player)
     until(lambda: "keeps the screen on" in reason(desk))
     film.stop()
     lab.await_machine("desk", "available")
+
+
+@pytest.mark.parametrize(("kind", "_"), DESKTOPS[2:])
+def test_a_film_that_starts_on_an_idle_wayland_desktop_is_the_owner(lab, kind, _):
+    login = kind(lab)
+    desk = lab.watched("desk", login)
+    with login.play_a_film():
+        until(lambda: "keeps the screen on" in reason(desk))
+    lab.await_machine("desk", "available")
+
+
+def test_a_watcher_takes_up_the_sensor_that_a_restarted_agent_names(lab):
+    desk = lab.watched("desk", logins.X11(lab), sensors="x11")
+    desk.daemon.stop()
+    lab.run_agent(desk, "--sensors", "x11-poll", "--idle-after", "1s", "--max-load", "1000")
 
 
 def test_no_message_says_idle(lab):
@@ -115,13 +132,13 @@ def test_no_message_says_idle(lab):
     with call_agent(messages.Watch(None), system.socket_of(desk.folder.path)) as line:
         hear(line, messages.Pace, 60)
         for message in (
-            messages.Saw(0, "a terminal"),
+            messages.Saw(0, "anything"),
             messages.Saw(1e9, "the keyboard or mouse"),
             messages.Looked("x11", None),
         ):
             line.send(message)
         until(lambda: "x11" in desk.sensors())
-        assert reason(desk) == "the owner is using a terminal"
+        assert reason(desk) == "the owner is using the keyboard or mouse"
 
 
 def test_junk_and_other_versions_leave_the_agent_answering(pool, monkeypatch):

@@ -64,7 +64,7 @@ def test_install_reboot_upgrade_clone_and_uninstall(box):
     )
     assert box.files() == before
     token = found_pool(box)
-    box.do(f"{FROM_THE_STICK} install {token} {QUICK} {SHARE}")
+    box.do(f"{FROM_THE_STICK} install {token} {QUICK} {SHARE} --cache-folder /srv/deep/cache")
     box.do("systemd-analyze verify --recursive-errors=no /etc/systemd/system/harvester*.s*")
     assert box.do("harvester doctor", "ada").count("ok  ") == 7
     assert [(each["name"], each["isolation"]) for each in box.json("machines")] == [("desk", "bubblewrap")]
@@ -89,7 +89,12 @@ def test_install_reboot_upgrade_clone_and_uninstall(box):
     route = [(each["machine"], each["ended_by"]) for each in box.json(f"show {job}")["attempts"]]
     assert route == [("desk", "shutdown")] * 3 + [("desk-2", "exit")]
 
-    box.do("rm -r job /srv/a*/*; harvester uninstall")
+    assert "coordinator runs on" in box.start("harvester uninstall").finish().err
+    assert (
+        box.json(f"show {job}")["state"] == "done"
+        and "whole pool" in box.start("harvester uninstall").refusal()
+    )
+    box.do("rm -r job /srv/a*/*; harvester uninstall --coordinator")
     assert box.files() ^ before <= {f"/etc/{name}-" for name in ("passwd", "shadow", "group", "gshadow")}
     assert box.do("cat /etc/passwd /etc/group") == accounts
     assert "harvester" not in box.do(
@@ -101,6 +106,7 @@ def test_logins_come_and_go(box):
     box.do(f"{FROM_THE_STICK} install {found_pool(box)} {QUICK} --keep-awake --save-after 1h {SHARE}")
     job = start_job(box)
     until(lambda: "guests are running" in box.do("systemd-inhibit --list"))
+    assert "guests must be saved delay" in " ".join(box.do("systemd-inhibit --list").split())
     box.log_in("nobody", "sleep 1000", role="greeter")
     until(lambda: "greeter" in box.do("loginctl"))
     assert box.json("status")["state"] == "available"
@@ -135,7 +141,7 @@ def test_logins_come_and_go(box):
     box.do("loginctl terminate-user bob; touch '/srv/a b%n/go'")
     assert box.do(f"cd job; harvester wait {job}; harvester logs {job}") == "start 1\n"
 
-    box.do("harvester uninstall")
+    box.do("harvester uninstall --coordinator")
     until(lambda: "harvester" not in box.do("cat /proc/[0-9]*/comm || true"), "the watcher and tray to go")
 
 
@@ -149,7 +155,7 @@ def test_a_user_installs_without_root_and_a_backup_is_restored(box):
     box.do(as_ada + f"harvester install --user {token} {QUICK} --name own {SHARE}", "ada")
     job = start_job(box)
 
-    box.do("harvester backup copy; harvester uninstall")
+    box.do("harvester backup copy; harvester uninstall --coordinator")
     box.do(f"{FROM_THE_STICK} install --from copy; touch '/srv/a b%n/go'")
     assert box.do(f"cd job; harvester wait {job}; harvester logs {job}") == "start 1\n"
 
@@ -160,5 +166,18 @@ def test_a_user_installs_without_root_and_a_backup_is_restored(box):
 def test_isolation_by_account_makes_the_guests_account(box):
     box.do(f"{FROM_THE_STICK} install {found_pool(box)} {QUICK} --isolation account")
     assert box.do("mkdir job; cd job; remote-run id -un") == "harvester-guest\n"
-    box.do("harvester uninstall")
+    box.do("harvester uninstall --coordinator")
     assert "harvester" not in box.do("cat /etc/passwd /etc/group")
+
+
+def test_a_technicians_slips_cost_nothing(box):
+    box.do(f"{FROM_THE_STICK} install {(token := found_pool(box))} {QUICK}")
+    box.do(f"harvester join {token}; harvester backup copy; harvester invite --role user")
+    assert "useradd" in box.start("harvester install --isolation account --guest-account 'A B'").finish(1).err
+    assert "put back" in box.start("harvester install --listen 192.0.2.1:7461 --grace 1s").finish(1).err
+    assert "grace" not in box.do("cat /var/lib/harvester-agent/config.toml")
+    box.do("mkdir job; cd job; remote-run true")
+
+    box.do("systemctl disable --now harvester-agent; harvester revoke desk")
+    assert "stays off" in box.start(f"{FROM_THE_STICK} install").finish().err
+    assert "desk was revoked" in box.start("harvester doctor").finish(1).out

@@ -12,11 +12,12 @@ from harness.waiting import until
 from harvester_agent import clock
 from harvester_agent.core.senses import SensorHealth
 from harvester_agent.sensors import battery, load, login
-from harvester_agent.sensors.coverage import Post, blind_spot
+from harvester_agent.sensors.coverage import Post, blind_spot, is_switched_away_from
 from harvester_agent.sensors.login import Login
 
 ADA = Login("2", "1000", "ada", "wayland", has_seat=True)
 CONSOLE = Login("3", "1000", "ada", None, has_seat=True)
+STARTX = CONSOLE._replace(desktop=login.UNKNOWN_DESKTOP)
 SSH = Login("4", "1001", "bob", None, has_seat=False)
 
 
@@ -42,6 +43,10 @@ def post(account="1000", login="2", sensor="gnome", heard_at=100, trouble=None):
         ([post(heard_at=90)], [ADA], (), "the gnome sensor has stopped answering"),
         ([post(trouble="gone")], [CONSOLE], (), "fails: gone"),
         ([post(trouble="gone")], None, (), "fails: gone"),
+        ([post(login=None)], [ADA, ADA._replace(id="5", is_active=False)], (), "no watcher runs there"),
+        ([], [ADA._replace(is_active=False), CONSOLE], (), None),
+        ([], [STARTX], (), "no watcher runs there"),
+        ([post(login="3", sensor="x11")], [STARTX], (), None),
         ([post()], [ADA], ("x11",), "no watcher has a working x11 sensor"),
     ],
 )
@@ -52,15 +57,21 @@ def test_a_login_is_watched_only_by_a_working_sensor_of_its_own(posts, logins, n
 
 @pytest.mark.parametrize(
     ("changes", "seen"),
-    [({}, [ADA]), ({"TYPE": "tty"}, [ADA._replace(desktop=None)])]
-    + [(changes, []) for changes in ({"CLASS": "greeter"}, {"ACTIVE": 0}, {"STATE": "closing"})],
+    [
+        ({}, [ADA]),
+        ({"TYPE": "tty"}, [ADA._replace(desktop=None)]),
+        ({"TYPE": "tty", "CONTROLLER": ":1.9"}, [STARTX._replace(id="2")]),
+        ({"ACTIVE": 0}, [ADA._replace(is_active=False)]),
+        ({"CLASS": "greeter"}, []),
+        ({"STATE": "closing"}, []),
+    ],
 )
-def test_only_a_person_at_an_active_login_counts(tmp_path, monkeypatch, changes, seen):
+def test_loginds_records_are_read(tmp_path, monkeypatch, changes, seen):
     monkeypatch.setattr(login, "SESSIONS", tmp_path)
     session = {"UID": 1000, "USER": "ada", "ACTIVE": 1, "TYPE": "wayland", "CLASS": "user", "SEAT": "seat0"}
     (tmp_path / "2").write_text("".join(f"{key}={value}\n" for key, value in (session | changes).items()))
     os.mkfifo(tmp_path / "2.ref")
-    assert login.active_logins() == seen
+    assert login.logins() == seen
 
 
 @pytest.mark.parametrize(
@@ -83,3 +94,11 @@ def test_the_guests_share_is_taken_off_the_load(monkeypatch):
         less_guest, whole = with_guest.foreign_cores(used_s), without.foreign_cores(0)
         guest.kill()
     assert whole - less_guest > 0.2
+
+
+def test_a_film_in_a_login_that_was_switched_away_from_has_no_audience():
+    behind = ADA._replace(is_active=False)
+    assert is_switched_away_from("1000", None, [behind, CONSOLE]) and is_switched_away_from(
+        "1000", "2", [behind]
+    )
+    assert not any(is_switched_away_from("1000", "2", logins) for logins in ([ADA], [], None))

@@ -17,6 +17,8 @@ from harvester_agent.core.steering import Steering
 
 _AWAKE_GAP_S_MAX = 5.0
 """Samples come every two seconds, so a longer gap between events is sleep, in which no guest ran."""
+_FALLING_ASLEEP_S_MAX = 120.0
+"""An agent that runs this long after word of sleep is awake, whether or not it was told."""
 _FAREWELL_S = 1.0
 _LAST_UPLOADS_S = 30.0
 
@@ -35,8 +37,7 @@ class Agent:
         self._desk = Desk(rules, machine.dedicated)
         self._steering = Steering(rules, self._desk)
         self._contacts = {home: Contact() for home in homes}
-        self._is_sleeping = False
-        self._must_exit_at = self._emptied_at = math.inf
+        self._must_wake_at = self._must_exit_at = self._emptied_at = math.inf
 
     def handle(self, event: Event, now: float) -> list[Action]:
         awake_s = min(now - self._now, _AWAKE_GAP_S_MAX)
@@ -45,6 +46,8 @@ class Agent:
             run.spec.cpus for run in self.runs.values() if run.phase is Phase.RUNNING
         )
         self._now = now
+        if now >= self._must_wake_at:
+            self._make_way(events.Woke())
         actions = self._note(event)
         actions += self._steering.steer(self.runs.values(), now)
         if self._stopping and not self._occupants():
@@ -92,6 +95,10 @@ class Agent:
         return any(run.phase is Phase.RUNNING for run in self.runs.values())
 
     @property
+    def _is_sleeping(self) -> bool:
+        return self._must_wake_at < math.inf
+
+    @property
     def _stopping(self) -> bool:
         return self._must_exit_at < math.inf
 
@@ -112,7 +119,9 @@ class Agent:
         match event:
             case events.RunEvent(key) if key in self.runs:
                 return self.runs[key].note(event)
-            case events.Input() | events.Paused() | events.Resumed() | events.Vetoed():
+            case (
+                events.Input() | events.SensorHealth() | events.Paused() | events.Resumed() | events.Vetoed()
+            ):
                 self._desk.note(event, self._now)
             case events.Sampled():
                 self._absorb(event)
@@ -140,10 +149,10 @@ class Agent:
             case events.Stopping():
                 self._must_exit_at = min(self._must_exit_at, self._now + self._rules.stop_within_s)
             case events.Sleeping():
-                self._is_sleeping = True
+                self._must_wake_at = self._now + _FALLING_ASLEEP_S_MAX
                 leaving = [run for run in leaving if run.can_be_saved or not run.spec.stay]
             case events.Woke():
-                self._is_sleeping, leaving = False, []
+                self._must_wake_at, leaving = math.inf, []
                 self._desk.note(events.Input(self._now, "the machine, which has just woken"), self._now)
             case events.Cleared():
                 cause = EndedBy.OWNER

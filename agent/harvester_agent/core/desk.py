@@ -10,6 +10,7 @@ from harvester_agent.core.events import DeskEvent
 from harvester_agent.core.senses import SILENCE_S, SensorHealth
 
 _LOAD_SMOOTHING_S = 5.0
+_SAMPLE_GAP_S_MAX = 30.0
 
 
 class Rules(Struct, frozen=True):
@@ -49,7 +50,11 @@ class Desk:
                 self._pause = None
             case events.Vetoed(veto):
                 self._veto = veto
+            case SensorHealth():
+                self._sensors = (event, *(each for each in self._sensors if each.name != event.name))
             case events.Sampled():
+                if self._veto and self._veto[0] is Availability.OWNER:
+                    self.last_input_at, self._input_kind = now, "a program that counts as busy"
                 self._sensors, self.sample = event.sensors, event
                 elapsed_s = 0 if self._sampled_at is None else now - self._sampled_at
                 self._load += (event.foreign_cores - self._load) * -math.expm1(-elapsed_s / _LOAD_SMOOTHING_S)
@@ -66,7 +71,7 @@ class Desk:
             return self._veto
         if self._dedicated:
             return Availability.AVAILABLE, "dedicated"
-        if reason := self._blindness() or self._activity(now):
+        if reason := self._blindness(now) or self._activity(now):
             return Availability.OWNER, reason
         return Availability.AVAILABLE, "idle"
 
@@ -81,9 +86,12 @@ class Desk:
 
     def deadlines(self) -> list[float]:
         idle_at = max(self.last_input_at, self._last_busy_at) + self._rules.idle_after_s
-        return [idle_at, self._pause.until] if self._pause else [idle_at]
+        stale_at = math.inf if self._sampled_at is None else self._sampled_at + _SAMPLE_GAP_S_MAX
+        return [idle_at, stale_at, self._pause.until if self._pause else math.inf]
 
-    def _blindness(self) -> str | None:
+    def _blindness(self, now: float) -> str | None:
+        if self._sampled_at is not None and now >= self._sampled_at + _SAMPLE_GAP_S_MAX:
+            return "the agent has fallen behind in looking at this machine"
         for sensor in self._sensors:
             if sensor.trouble:
                 return f"the {sensor.name} sensor cannot see the owner: {sensor.trouble}"

@@ -142,7 +142,7 @@ class Unshippable(RunEvent, frozen=True):
     why: str
 
 
-DeskEvent = Input | Sampled | Paused | Resumed | Vetoed
+DeskEvent = Input | SensorHealth | Sampled | Paused | Resumed | Vetoed
 MachineEvent = Resized | Cleared | Sleeping | Woke | Stopping
 Event = (
     DeskEvent | MachineEvent | Tick | Connected | Disconnected | Dismissed | Ordered | Recovered | RunEvent

@@ -5,6 +5,9 @@ from msgspec import Struct
 SILENCE_S = 4.0
 """A sensor that has said nothing for this long has failed."""
 
+KEYBOARD = "the keyboard or mouse"
+INHIBITOR = "a program that keeps the screen on"
+
 
 class Input(Struct, frozen=True):
     at: float

@@ -14,6 +14,7 @@ from harvester_agent.core.events import Action, AskToSave, Freeze, Kill, Proceed
 from harvester_agent.core.run import Phase, Run
 
 _TURN_S_MIN = 1.0
+_URGENT = (EndedBy.SHUTDOWN, EndedBy.OWNER)
 _SAVING_SHARE = 0.6
 """Of the time for stopping. The rest is for sending what was saved."""
 _ONE_TOUCH_S = 0.5
@@ -154,7 +155,9 @@ class Steering:
     def _give_turn(self, runs: Collection[Run], now: float) -> list[Action]:
         """The budget is shared out, so that a job that is slow to save cannot starve the others."""
         wanting = [run for run in runs if self._wants_turn(run)]
-        ready = [run for run in wanting if now >= run.frozen_at + self._rules.save_after_s]
+        ready = [
+            run for run in wanting if run.leave in _URGENT or now >= run.frozen_at + self._rules.save_after_s
+        ]
         if not ready or any(run.phase is Phase.THAWED for run in runs):
             return []
         run = min(ready, key=lambda run: run.turns)

@@ -58,7 +58,7 @@ def connection(folder: MemberFolder) -> list[Finding]:
     except HarvesterError as error:
         detail, _, advice = str(error).partition("; ")
         is_explained = advice and (isinstance(error, Refusal | WrongKey) or "coordinator" not in detail)
-        cure = "start the coordinator, and check that this machine can find its name and reach its port"
+        cure = "start the coordinator and open its port; if it has moved, install again with a new token"
         return [Finding("connection", False, detail, advice if is_explained else cure)]
     versions = f"version {there.version}" + (
         f"; this is {__version__}" if there.version != __version__ else ""
@@ -89,6 +89,9 @@ def disk(folder: MemberFolder, settings: AgentSettings) -> list[Finding]:
             failures.append(
                 Finding("disk", False, _room_in(path), "free some space there, or lower reserve-disk")
             )
+    for share in (share for share in settings.share or () if not share.is_usable):
+        cure = "make it, or open it to the agent's account; then start the agent again"
+        failures.append(Finding("disk", False, f"the share {share} is missing or closed", cure))
     return failures or [Finding("disk", True, _room_in(workspace.ROOT))]
 
 

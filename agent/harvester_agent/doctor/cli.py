@@ -1,5 +1,6 @@
 """`harvester doctor`."""
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -46,19 +47,34 @@ def _without_an_agent(why: str) -> list[Finding]:
     from harvester_agent.guests import premises, runtime
     from harvester_agent.sensors.watch import Watch
 
+    folder, cure = (
+        MemberFolder.for_commands(),
+        "run `harvester install TOKEN`, or `harvester agent` once joined",
+    )
     installed = next((layout for layout in system.installations() if layout.agent.exists()), None)
-    folder = MemberFolder.for_commands()
-    if not installed and folder.has_joined and folder.membership().role is not Role.AGENT:
-        return checks.connection(folder)  # This machine does not lend.
     if installed and not system.chosen_member_folder():
         journal = f"journalctl {'' if installed == system.for_everyone() else '--user '}-t harvester-agent"
         log = f"`{journal}`" if sys.platform == "linux" else f"agent.log in {installed.agent}"
+        if not os.access(installed.agent, os.R_OK):
+            return [
+                Finding("agent", False, why, f"run this as root to find the cause, or see {log}"),
+                _tray(),
+            ]
+        folder, cure = (
+            MemberFolder(installed.agent),
+            f"mend what else fails, or see {log}; then `harvester install`",
+        )
+    elif folder.has_joined and folder.membership().role is not Role.AGENT:
+        return checks.connection(folder)  # This machine does not lend.
+    agent = Finding("agent", False, why, cure)
+    try:
+        chosen = settings.AgentSettings(**settings.resolve("agent", {}, folder.path / "config.toml"))
+    except HarvesterError as error:
         return [
-            Finding("agent", False, why, f"{log} says why it stopped; `harvester install` starts it again"),
-            _tray(),
+            agent,
+            Finding("settings", False, str(error), "correct that file"),
+            *checks.connection(folder),
         ]
-    agent = Finding("agent", False, why, "run `harvester install TOKEN`, or `harvester agent` once joined")
-    chosen = settings.AgentSettings(**settings.resolve("agent", {}, folder.path / "config.toml"))
     watch = Watch(() if chosen.dedicated else chosen.sensors, chosen.idle_after, lambda _: None)
     with tempfile.TemporaryDirectory() as scratch:
         try:

@@ -54,10 +54,13 @@ class Premises(NamedTuple):
         if settings.allow_network and isolation.network_exposes:
             _log.warning("--allow-network here also exposes %s", isolation.network_exposes)
         environments = EnvironmentCache(settings.cache_folder or data / "cache", settings)
+        shares = [share for share in settings.share or () if share.is_usable]
+        for missing in set(settings.share or ()) - set(
+            shares
+        ):  # Its server may be down, and other jobs can run.
+            _log.warning("%s is not shared: there is no such folder, or it is closed to the agent", missing)
         bounds = settings.max_processes, settings.max_disk
-        return cls(
-            isolation, installed, lockers, environments, settings.share or (), cgroups, Gpus(), *bounds
-        )
+        return cls(isolation, installed, lockers, environments, shares, cgroups, Gpus(), *bounds)
 
     def bounds(self, memory_bytes: int) -> Bounds:
         threads = _THREADS_PER_PROCESS * self.processes_max

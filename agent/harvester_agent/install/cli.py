@@ -26,7 +26,7 @@ from harvester_agent.install.steps import Step
 from harvester_agent.sensors import space
 from harvester_checkpoint import disk
 
-_START_S = 30.0
+_START_S, _CONNECT_S = 30.0, 8.0
 
 _user_option = click.option("--user", is_flag=True, help="For this account alone, without root.")
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
@@ -44,7 +44,7 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Print the plan, 
 def install(
     token: tuple[str, ...], coordinator: bool, backup: Path | None, user: bool, dry_run: bool, **flags: object
 ) -> None:
-    """Install an agent, given a token, or a coordinator. Run it again to upgrade; all state is kept.
+    """Install an agent, given a token, or a coordinator. Run it from a newer copy to upgrade.
 
     The other options are the daemons' settings, and go into their config.toml.
     """
@@ -57,42 +57,53 @@ def install(
     if dry_run:
         _show(plan)
         return
+    is_first = not manager.layout.program.exists()
+    way_back = plans.way_back(manager)
+    begun: list[Step] = []
     try:
-        _carry_out(plan)
+        _carry_out(plan, begun)
+        news = [_await_start(manager, daemon) for daemon in plans.daemons_for(manager, wishes)]
+    except (HarvesterError, OSError, KeyboardInterrupt):
+        if way_back and {step.what for step in begun} & {step.what for step in way_back}:
+            notice("that failed, so the earlier settings are put back")
+            _carry_out(way_back, [])
+        raise
     finally:
         disk.remove(program.draft_of(manager.layout.program))
         manager.files.remember()
         manager.files.remove_empty_folders()
-    for daemon in plans.daemons_for(manager, wishes):
-        notice(_await_start(manager, daemon))
+    for line in news:
+        notice(line)
+    if is_first and wishes.coordinator:
+        notice("`harvester invite --role agent`, run as you ran this, prints a token for the desktops")
+    if wishes.token:
+        notice("the tray and the watcher start with each new login")
     notice(f"Harvester {__version__} is installed; its command is {program.command(manager.layout.program)}")
 
 
 @click.command()
+@click.option("--coordinator", is_flag=True, help="Delete the coordinator too, with its whole pool.")
 @click.option("--keep-state", is_flag=True, help="Leave the keys, settings and data for a later install.")
 @_user_option
 @_dry_run_option
-def uninstall(keep_state: bool, user: bool, dry_run: bool) -> None:
+def uninstall(coordinator: bool, keep_state: bool, user: bool, dry_run: bool) -> None:
     """Remove all that `harvester install` made. Guests are saved and sent on first."""
     is_own = len(system.installations()) > 1 and not (_is_root() and system.for_everyone().program.exists())
     manager = _manager(user or is_own, dry_run)
-    plan = plans.uninstall(manager, keep_state=keep_state)
+    plan = plans.uninstall(manager, with_pool=coordinator, keep_state=keep_state)
     if dry_run:
         _show(plan)
         return
-    if not keep_state and manager.home("coordinator").exists() and sys.stdin.isatty():
-        notice(
-            "this deletes the pool, with its jobs and its admin's key; `harvester backup DIR` keeps a copy"
-        )
-        if not click.confirm("Go on?", err=True):
-            raise HarvesterError("nothing was removed")
-    had_agent = manager.home("agent").exists() and not keep_state
-    _carry_out(plan)
+    _carry_out(plan, [])
     manager.files.remove_empty_folders()
-    notice(
-        "removed"
-        + "; the pool lists this machine as lost until its admin runs `harvester revoke`" * had_agent
-    )
+    if keep_state:
+        notice("removed, but for its state; `harvester install` takes that up again")
+    elif coordinator:
+        notice("removed")
+    else:
+        notice("the agent is removed; its pool lists it as lost until the admin runs `harvester revoke NAME`")
+        if manager.home("coordinator").exists():
+            notice("the coordinator runs on; --coordinator deletes it, with its whole pool")
 
 
 def _manager(user: bool, dry_run: bool) -> Manager:
@@ -108,7 +119,9 @@ def _manager(user: bool, dry_run: bool) -> Manager:
             raise HarvesterError(f"{top} belongs to another account; have it removed")
     elif not _is_root() and (not dry_run or layout.program.exists()):
         needed = "an administrator's prompt" if sys.platform == "win32" else "root"
-        raise HarvesterError(f"that takes {needed}; --user does what it can without")
+        raise HarvesterError(
+            f"that takes {needed}{', to read what is installed' * dry_run}; --user does what it can without"
+        )
     if sys.platform == "win32":
         from harvester_agent.install.tasks import Tasks as Native
     elif sys.platform == "darwin":
@@ -133,14 +146,17 @@ def _show(plan: Sequence[Step]) -> None:
             print_line(f"    {line}")
 
 
-def _carry_out(plan: Sequence[Step]) -> None:
+def _carry_out(plan: Sequence[Step], begun: list[Step]) -> None:
     os.umask(0o022)
     for step in plan:
         notice(step.what)
+        begun.append(step)
         step.do()
 
 
 def _await_start(manager: Manager, daemon: Daemon) -> str:
+    if manager.is_turned_off(daemon):
+        return f"the {daemon} was turned off by hand, and stays off"
     if not manager.can_start_now:
         return f"the {daemon} starts with systemd, at the next {'boot' if manager.for_everyone else 'login'}"
     look: Callable[[Manager], str] = _look_at_agent if daemon == "agent" else _look_at_coordinator
@@ -155,11 +171,17 @@ def _await_start(manager: Manager, daemon: Daemon) -> str:
 
 
 def _look_at_agent(manager: Manager) -> str:
-    view = ask_agent(messages.GetStatus(), messages.Status, manager.layout.socket).view
-    return f"the agent runs: {view.name}: {view.state} ({view.reason}); the tray comes with the next login"
+    deadline = time.monotonic() + _CONNECT_S
+    while True:
+        view = ask_agent(messages.GetStatus(), messages.Status, manager.layout.socket).view
+        if view.connected:
+            return f"the agent runs: {view.name}: {view.state} ({view.reason})"
+        if time.monotonic() > deadline:
+            return f"the agent runs, but is NOT connected: {view.connection}; see `harvester doctor`"
+        time.sleep(0.1)
 
 
 def _look_at_coordinator(manager: Manager) -> str:
     with connect(MemberFolder(manager.home("coordinator")).membership().endpoint) as channel:
         channel.call(AskTime(), Time)
-    return "the coordinator runs; `harvester invite --role agent`, run as you ran this, prints a token"
+    return "the coordinator runs"

@@ -3,13 +3,14 @@
 import os
 import plistlib
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
 from harvester.settings import AgentSettings
 from harvester_agent.install import program, state
 from harvester_agent.install.manager import COMPANIONS, DAEMONS, Daemon, Manager
-from harvester_agent.install.steps import Step, remove, run
+from harvester_agent.install.steps import Step, call, remove, run
 
 assert sys.platform != "win32"
 
@@ -23,20 +24,34 @@ _EXIT_S = 20
 
 
 class Launchd(Manager):
-    def give_account(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
-        account, home = _ACCOUNTS[daemon], self.home(daemon)
-        steps = [] if _exists(account) else _make_account(daemon, home)
-        folders = [home]
+    def make_account(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+        steps = [] if _exists(_ACCOUNTS[daemon]) else _make_account(daemon, self.home(daemon))
         if daemon == "agent":
-            folders.append(socket_folder := self.layout.socket.parent)
-            steps.append(Step(f"make {socket_folder}", partial(socket_folder.mkdir, 0o755, exist_ok=True)))
-        return steps + [
-            Step(f"give {each} to {account}", partial(state.hand_over, each, account)) for each in folders
+            folder = self.layout.socket.parent
+            steps += (
+                Step(f"make {folder}", partial(folder.mkdir, 0o755, exist_ok=True)),
+                *self.give(folder, daemon, agent),
+            )
+        return steps
+
+    def give(self, folder: Path, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+        return [
+            Step(f"give {folder} to {_ACCOUNTS[daemon]}", partial(state.hand_over, folder, _ACCOUNTS[daemon]))
         ]
 
     def stop(self, daemon: Daemon) -> list[Step]:
-        plist = self._plist(daemon)
-        return [run("launchctl", "bootout", self._domain, plist, may_fail=True)] if plist.exists() else []
+        service = f"{self._domain}/{self._plist(daemon).stem}"
+
+        def wait() -> None:
+            deadline = time.monotonic() + 2 * _EXIT_S
+            while call("launchctl", "print", service, may_fail=True) and time.monotonic() < deadline:
+                time.sleep(0.2)
+
+        steps = [
+            run("launchctl", "bootout", service, may_fail=True),
+            Step(f"wait for {service} to end", wait),
+        ]
+        return steps if self._plist(daemon).exists() else []
 
     def start(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
         flags = [*self.agent_flags(), "--stop-within", f"{min(agent.stop_within, _EXIT_S - 2):g}s"]
@@ -60,18 +75,16 @@ class Launchd(Manager):
             for word in started
         ]
 
-    def withdraw(self) -> list[Step]:
+    def withdraw(self, daemon: Daemon) -> list[Step]:
+        if daemon == "coordinator":
+            return remove(self._plist(daemon))
         return remove(
-            *map(self._plist, (*DAEMONS, *COMPANIONS)), *[self.layout.socket.parent] * self.for_everyone
+            *map(self._plist, (daemon, *COMPANIONS)), *[self.layout.socket.parent] * self.for_everyone
         )
 
-    def remove_accounts(self) -> list[Step]:
-        accounts = filter(_exists, _ACCOUNTS.values())
-        return [
-            run("dscl", ".", "-delete", f"/{kind}/{name}")
-            for name in accounts
-            for kind in ("Users", "Groups")
-        ]
+    def remove_accounts(self, daemon: Daemon) -> list[Step]:
+        kinds = ("Users", "Groups") if _exists(name := _ACCOUNTS[daemon]) else ()
+        return [run("dscl", ".", "-delete", f"/{kind}/{name}") for kind in kinds]
 
     def where_is_the_log(self, daemon: Daemon) -> str:
         return str(self.home(daemon) / f"{daemon}.log")

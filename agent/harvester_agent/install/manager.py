@@ -27,8 +27,12 @@ class Manager(ABC):
         return ["--socket", str(self.layout.socket)] if self.for_everyone else []
 
     @abstractmethod
-    def give_account(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
-        """Makes the daemon's account, and gives it its folder. Only for an installation for everyone."""
+    def make_account(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+        """Only for an installation for everyone, like the next."""
+
+    @abstractmethod
+    def give(self, folder: Path, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+        """To the daemon's account."""
 
     @abstractmethod
     def stop(self, daemon: Daemon) -> list[Step]:
@@ -39,11 +43,11 @@ class Manager(ABC):
         """Now, and at every boot or login. With an agent come its companions."""
 
     @abstractmethod
-    def withdraw(self) -> list[Step]:
-        """Undoes `start`, for daemons that have been stopped."""
+    def withdraw(self, daemon: Daemon) -> list[Step]:
+        """Undoes `start`, once it has been stopped."""
 
     @abstractmethod
-    def remove_accounts(self) -> list[Step]: ...
+    def remove_accounts(self, daemon: Daemon) -> list[Step]: ...
 
     @abstractmethod
     def where_is_the_log(self, daemon: Daemon) -> str: ...
@@ -51,6 +55,10 @@ class Manager(ABC):
     @property
     def can_start_now(self) -> bool:
         return True
+
+    def is_turned_off(self, daemon: Daemon) -> bool:
+        """By hand, since it was installed. An upgrade leaves it so."""
+        return False
 
     def offer_commands(self) -> list[Step]:
         return [

@@ -1,5 +1,6 @@
 """The plans for installing and uninstalling. All that can be checked is checked before the first step."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping
@@ -11,11 +12,13 @@ from harvester import settings
 from harvester.errors import HarvesterError
 from harvester.member import MemberFolder
 from harvester.model import Role
+from harvester.settings import AgentSettings
 from harvester.tokens import Token
 from harvester.version import __version__
 from harvester_agent.install import program, state, steps
 from harvester_agent.install.manager import DAEMONS, Daemon, Manager
 from harvester_agent.install.steps import Step
+from harvester_checkpoint import disk
 
 
 class Wishes(NamedTuple):
@@ -37,16 +40,11 @@ def daemons_for(manager: Manager, wishes: Wishes) -> list[Daemon]:
 def install(manager: Manager, wishes: Wishes) -> list[Step]:
     daemons, folder = daemons_for(manager, wishes), manager.layout.program
     flags = _share_out(wishes, daemons)
-    for daemon in daemons:
-        settings.resolve(daemon, flags[daemon], manager.home(daemon) / state.CONFIG)
-    agent = settings.AgentSettings(
-        **settings.resolve("agent", flags.get("agent", {}), manager.home("agent") / state.CONFIG)
-    )
-    if "agent" in daemons and sys.platform != "linux" and agent.isolation != "none":
-        raise HarvesterError(
-            "this system has no sandbox, so a guest can reach all that the agent's account can; "
-            "add --isolation none to accept that"
-        )
+    settings.resolve("coordinator", flags.get("coordinator", {}), manager.home("coordinator") / state.CONFIG)
+    agent = _agents_settings(manager, flags.get("agent", {}))
+    if "agent" in daemons:
+        _check_system(agent)
+        flags["agent"] |= _with_full_paths(flags["agent"], agent)
 
     def copy() -> None:
         manager.files.make_room_for(folder)
@@ -55,26 +53,89 @@ def install(manager: Manager, wishes: Wishes) -> list[Step]:
     is_new = not program.is_running_from(folder)
     plan = [Step(f"copy Harvester {__version__} to {program.draft_of(folder)}, and try it", copy)] * is_new
     plan += _join(manager, wishes.token, flags.get("agent", {})) + _restore(manager, wishes.backup)
+    plan += (
+        step for daemon in daemons if manager.for_everyone for step in manager.make_account(daemon, agent)
+    )
+    plan += _make_cache(manager, agent) if "agent" in daemons else ()
     plan += (step for daemon in reversed(daemons) for step in manager.stop(daemon))
     plan += [Step(f"move it to {folder}", partial(program.put_in_place, folder))] * is_new
     plan += manager.offer_commands()
     for daemon in daemons:
-        plan += _settle(MemberFolder(manager.home(daemon)), daemon, flags[daemon])
-        plan += manager.give_account(daemon, agent) if manager.for_everyone else ()
-        plan += manager.start(daemon, agent)
+        plan += _settle(MemberFolder(manager.home(daemon)), daemon, flags[daemon]) + _start(
+            manager, daemon, agent
+        )
     return plan
 
 
-def uninstall(manager: Manager, *, keep_state: bool) -> list[Step]:
-    homes = list(map(manager.home, DAEMONS))
-    if not any(map(os.path.lexists, (manager.layout.program, *homes))):
+def way_back(manager: Manager) -> list[Step]:
+    """For if an install fails: what was installed starts again, with the settings that it had before."""
+    plan: list[Step] = []
+    with contextlib.suppress(HarvesterError):  # Settings that are already wrong are no way back.
+        agent = _agents_settings(manager, {})
+        for daemon in DAEMONS if manager.layout.program.exists() else ():
+            if (file := manager.home(daemon) / state.CONFIG).exists():
+                put_back = Step(f"put back {file}", partial(disk.write_atomically, file, file.read_bytes()))
+                plan += (*manager.stop(daemon), put_back, *_start(manager, daemon, agent))
+    return plan
+
+
+def uninstall(manager: Manager, *, with_pool: bool, keep_state: bool) -> list[Step]:
+    """A pool is deleted only when that is asked for. Otherwise its coordinator runs on."""
+    pool_stays = manager.home("coordinator").exists() and not (with_pool or keep_state)
+    daemons: list[Daemon] = ["agent"] if pool_stays else ["agent", "coordinator"]
+    if pool_stays and not manager.home("agent").exists():
+        raise HarvesterError("only a coordinator is installed; --coordinator deletes it, with its whole pool")
+    if not any(map(os.path.lexists, (manager.layout.program, *map(manager.home, daemons)))):
         raise HarvesterError(
-            f"nothing is installed here {'for everyone' if manager.for_everyone else 'for this user'}"
+            f"nothing is installed here for {'everyone' if manager.for_everyone else 'this user'}"
         )
-    plan = [step for daemon in reversed(DAEMONS) for step in manager.stop(daemon)] + manager.withdraw()
+    plan = [step for daemon in daemons for step in (*manager.stop(daemon), *manager.withdraw(daemon))]
     if not keep_state:
-        plan += steps.remove(*homes) + (manager.remove_accounts() if manager.for_everyone else [])
-    return plan + manager.remove_program()
+        with contextlib.suppress(HarvesterError):
+            if (cache := _agents_settings(manager, {}).cache_folder) and manager.files.has_made(cache):
+                plan += steps.remove(cache)
+        plan += steps.remove(*map(manager.home, daemons))
+        plan += (
+            step for daemon in daemons if manager.for_everyone for step in manager.remove_accounts(daemon)
+        )
+    return plan if pool_stays else plan + manager.remove_program()
+
+
+def _agents_settings(manager: Manager, flags: Mapping[str, object]) -> AgentSettings:
+    return AgentSettings(**settings.resolve("agent", flags, manager.home("agent") / state.CONFIG))
+
+
+def _check_system(agent: AgentSettings) -> None:
+    if sys.platform != "linux" and agent.isolation != "none":
+        raise HarvesterError(
+            "this system has no sandbox, so a guest can reach all that the agent's account can; "
+            "add --isolation none to accept that"
+        )
+    if sys.platform == "win32" and (
+        sys.version_info < (3, 11, 10) or (3, 12) <= sys.version_info < (3, 12, 4)
+    ):
+        raise HarvesterError("this Python cannot make a private folder on Windows; use 3.12.4 or later")
+
+
+def _with_full_paths(flags: Mapping[str, object], agent: AgentSettings) -> dict[str, object]:
+    """To the service, `~` would be another folder."""
+    shares = tuple(agent.share or ()) if "share" in flags else ()
+    if missing := [share.path for share in shares if not share.path.is_dir()]:
+        raise HarvesterError(f"--share: there is no folder {missing[0]}")
+    full = {"share": tuple(map(str, shares)), "cache_folder": str(agent.cache_folder)}
+    return {key: value for key, value in full.items() if key in flags}
+
+
+def _make_cache(manager: Manager, agent: AgentSettings) -> list[Step]:
+    if not (cache := agent.cache_folder) or cache.exists():
+        return []
+    make = Step(f"make {cache}", partial(manager.files.make_room_for, cache / "locks"))
+    return [make, *(manager.give(cache, "agent", agent) if manager.for_everyone else ())]
+
+
+def _start(manager: Manager, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+    given = manager.give(manager.home(daemon), daemon, agent) if manager.for_everyone else []
+    return given + manager.start(daemon, agent)
 
 
 def _share_out(wishes: Wishes, daemons: list[Daemon]) -> dict[Daemon, dict[str, object]]:

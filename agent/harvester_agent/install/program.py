@@ -76,21 +76,25 @@ def put_in_place(folder: Path) -> None:
 
 
 def _interpreter(draft: Path, for_everyone: bool) -> Path:
-    """A service cannot use one that lives in someone's home, so it gets the system's like, or a copy."""
+    """Ours may be on a stick, or in a home that no service sees. Then the system's like serves, or a copy."""
     own = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     name = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    if not for_everyone and own.is_relative_to(Path.home()):
+        return own
     for candidate in (own, Path("/usr/bin", name), Path("/usr/local/bin", name)):
-        if candidate.exists() and (not for_everyone or _is_public(candidate.resolve())):
+        if candidate.exists() and _is_the_systems(candidate.resolve()):
             return candidate
     prefix = Path(sys.base_prefix).resolve()
     _copy_folder(prefix, draft / "python", "site-packages", "pkgs", "envs", "test")
     return draft / "python" / own.relative_to(prefix)
 
 
-def _is_public(path: Path) -> bool:
-    hidden = (str(Path.home()), "/home", "/root", "/Users", "/tmp", "/var/tmp")
-    is_in_a_home = any(path.is_relative_to(folder) for folder in hidden)
-    return not is_in_a_home and all(each.stat().st_mode & stat.S_IXOTH for each in (path, *path.parents))
+def _is_the_systems(path: Path) -> bool:
+    places = ("/usr", "/opt", "/Library", os.environ.get("PROGRAMFILES", "/usr"))
+    steps = [each.stat() for each in (path, *path.parents)]
+    return any(map(path.is_relative_to, places)) and all(
+        each.st_mode & stat.S_IXOTH and not each.st_uid for each in steps
+    )
 
 
 def _distributions() -> Iterator[metadata.Distribution]:

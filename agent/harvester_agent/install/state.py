@@ -82,7 +82,8 @@ def _still_good(membership: Membership, token: Token) -> Membership | None:
         with connect(moved.endpoint) as channel:
             channel.call(messages.AskTime(), messages.Time)
     except Unreachable:
-        return membership
+        if moved != membership:
+            raise
     except Refusal as refusal:
-        return None if refusal.cause in (Cause.REVOKED, Cause.DENIED) else membership
+        return None if refusal.cause in (Cause.REVOKED, Cause.DENIED) else moved
     return moved

@@ -73,6 +73,9 @@ class Files:
         self._made.update(str(parent) for parent in path.parents if not parent.exists())
         path.parent.mkdir(parents=True, exist_ok=True)
 
+    def has_made(self, folder: Path) -> bool:
+        return str(folder) in self._made
+
     def remember(self) -> None:
         if self._journal.parent.exists():
             self._journal.write_text(json.dumps(sorted(self._made)))

@@ -13,7 +13,7 @@ from harvester import system
 from harvester.errors import HarvesterError
 from harvester.settings import AgentSettings
 from harvester_agent.install import program, state, units
-from harvester_agent.install.manager import COMPANIONS, DAEMONS, Daemon, Manager
+from harvester_agent.install.manager import COMPANIONS, Daemon, Manager
 from harvester_agent.install.steps import Step, call, remove, run
 
 assert sys.platform == "linux"
@@ -35,15 +35,21 @@ class Systemd(Manager):
             return os.path.isdir("/run/systemd/system")
         return bool(shutil.which("systemctl")) and call(*self._systemctl, "show-environment", may_fail=True)
 
-    def give_account(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
-        account, home = self._account(daemon, agent), self.home(daemon)
-        assert account is not None
-        made = (
-            _make_account(agent.guest_account, Path("/nonexistent"))
-            if account == "root"
-            else _make_account(account, home)
+    def make_account(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+        if self._account(daemon, agent) == "root":
+            return _make_account(agent.guest_account, Path("/nonexistent"))
+        return _make_account(_ACCOUNTS[daemon], self.home(daemon))
+
+    def give(self, folder: Path, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+        account = self._account(daemon, agent)
+        return (
+            [Step(f"give {folder} to {account}", partial(state.hand_over, folder, account))]
+            if account
+            else []
         )
-        return [*made, Step(f"give {home} to {account}", partial(state.hand_over, home, account))]
+
+    def is_turned_off(self, daemon: Daemon) -> bool:
+        return (unit := self._unit(daemon)).exists() and not self._wish_for(unit).is_symlink()
 
     def stop(self, daemon: Daemon) -> list[Step]:
         unit = self._unit(daemon)
@@ -60,7 +66,7 @@ class Systemd(Manager):
             self.files.write(
                 unit, units.service(daemon, words, self.home(daemon), self._account(daemon, agent), agent)
             ),
-            *self.files.link(self._wish_for(unit), unit),
+            *([] if self.is_turned_off(daemon) else self.files.link(self._wish_for(unit), unit)),
         ]
         if daemon == "agent":
             steps += (
@@ -75,23 +81,26 @@ class Systemd(Manager):
                 self.files.write(path, text) for path, text in optional.items() if os.path.isdir(path.parent)
             )
         if self.can_start_now:
-            steps += (run(*self._systemctl, "daemon-reload"), run(*self._systemctl, "start", unit.name))
+            steps.append(run(*self._systemctl, "daemon-reload"))
+            steps += [] if self.is_turned_off(daemon) else [run(*self._systemctl, "start", unit.name)]
         return steps
 
-    def withdraw(self) -> list[Step]:
-        services = list(map(self._unit, DAEMONS))
-        paths = [*map(self._wish_for, services), *services, *map(self._autostart, COMPANIONS)]
-        if not self.for_everyone:
-            return remove(*paths) + [run(*self._systemctl, "daemon-reload")] * self.can_start_now
-        paths += (services[0].with_name(units.SLICE), *filter(os.path.exists, (_POLKIT_RULE, _SWAY_SNIPPET)))
-        running = [run("systemctl", "stop", units.SLICE, may_fail=True), run("systemctl", "daemon-reload")]
-        return remove(*paths) + running * self.can_start_now
+    def withdraw(self, daemon: Daemon) -> list[Step]:
+        unit = self._unit(daemon)
+        paths, commands = [self._wish_for(unit), unit], [run(*self._systemctl, "daemon-reload")]
+        if daemon == "agent":
+            paths += map(self._autostart, COMPANIONS)
+        if daemon == "agent" and self.for_everyone:
+            paths += (unit.with_name(units.SLICE), _POLKIT_RULE, _SWAY_SNIPPET)
+            commands.insert(0, run("systemctl", "stop", units.SLICE, may_fail=True))
+        return steps + commands * self.can_start_now if (steps := remove(*paths)) else []
 
-    def remove_accounts(self) -> list[Step]:
+    def remove_accounts(self, daemon: Daemon) -> list[Step]:
+        ours = (entry.pw_name for entry in pwd.getpwall() if entry.pw_gecos == _MARK and entry.pw_uid < 1000)
         return [
-            run("/usr/sbin/userdel", entry.pw_name)
-            for entry in pwd.getpwall()
-            if entry.pw_gecos == _MARK and entry.pw_uid < 1000
+            run("/usr/sbin/userdel", name)
+            for name in ours
+            if (name == _ACCOUNTS["coordinator"]) == (daemon == "coordinator")
         ]
 
     def where_is_the_log(self, daemon: Daemon) -> str:

@@ -63,14 +63,16 @@ _EACH_MINUTE = (
 
 
 class Tasks(Manager):
-    def give_account(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
-        home, grants = (
-            self.home(daemon),
-            (f"*{who}:(OI)(CI)F" for who in (_ACCOUNTS[daemon], _ADMINISTRATORS)),
-        )
+    def make_account(self, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+        return []
+
+    def give(self, folder: Path, daemon: Daemon, agent: AgentSettings) -> list[Step]:
+        grants = (f"*{who}:(OI)(CI)F" for who in (_ACCOUNTS[daemon], _ADMINISTRATORS))
         return [
-            run("icacls", home, "/setowner", f"*{_ADMINISTRATORS}", "/t", "/q"),
-            run("icacls", home, "/inheritance:r", "/grant:r", *grants),
+            run("icacls", folder, "/setowner", f"*{_ADMINISTRATORS}", "/t", "/q"),
+            run("icacls", folder, "/inheritance:r", "/grant:r", *grants),
+            # Or a private folder inside would inherit nothing. It fails if there is none.
+            run("icacls", folder / "*", "/reset", "/t", "/q", may_fail=True),
         ]
 
     def stop(self, daemon: Daemon) -> list[Step]:
@@ -91,10 +93,10 @@ class Tasks(Manager):
             steps += self._schedule(word, [], _STARTER.format(home="", log=os.devnull))
         return steps
 
-    def withdraw(self) -> list[Step]:
+    def withdraw(self, daemon: Daemon) -> list[Step]:
         return []  # `stop` has deleted the tasks, or they would have started the daemons again.
 
-    def remove_accounts(self) -> list[Step]:
+    def remove_accounts(self, daemon: Daemon) -> list[Step]:
         return []
 
     def where_is_the_log(self, daemon: Daemon) -> str:

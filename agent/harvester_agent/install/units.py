@@ -33,7 +33,8 @@ RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
 SystemCallArchitectures=native
 """
 _COORDINATORS_WALLS = """\
-CapabilityBoundingSet=
+CapabilityBoundingSet=CAP_NET_BIND_SERVICE
+AmbientCapabilities=CAP_NET_BIND_SERVICE
 PrivateDevices=yes
 ProtectClock=yes
 ProtectControlGroups=yes
@@ -73,7 +74,7 @@ def service(
         f"SyslogIdentifier=harvester-{daemon}",
         f"Environment={_quoted(f'HARVESTER_HOME={home}')}",
         "Restart=always",
-        "RestartSec=5",
+        "RestartSec=15",
     ]
     if daemon == "agent":
         lines += (

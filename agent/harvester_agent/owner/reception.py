@@ -44,11 +44,12 @@ class Reception:
             except OSError:
                 time.sleep(_RETRY_S)
                 continue
-            if self._count(caller, 1) > _LINES_PER_ACCOUNT_MAX:
-                self._count(caller, -1)
-                stream.close()
-            else:
-                threading.Thread(target=self._serve, args=(stream, caller), daemon=True).start()
+            if self._count(caller, 1) <= _LINES_PER_ACCOUNT_MAX:
+                with contextlib.suppress(RuntimeError):  # The system has no thread to give just now.
+                    threading.Thread(target=self._serve, args=(stream, caller), daemon=True).start()
+                    continue
+            self._count(caller, -1)
+            stream.close()
 
     def _count(self, caller: Caller, change: int) -> int:
         with self._counting:
@@ -106,5 +107,5 @@ class Reception:
 
 
 def _is_in_charge(caller: Caller) -> bool:
-    seated = (each.account for each in login.active_logins() or () if each.has_seat)
+    seated = (each.account for each in login.logins() or () if each.has_seat and each.is_active)
     return caller.is_keeper or caller.account in seated

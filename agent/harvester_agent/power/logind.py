@@ -4,11 +4,13 @@ import contextlib
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 
 from harvester_agent.core import events
 from harvester_agent.core.events import Event
 
+_RETRY_S = 30.0
 _REASONS = {"block": "guests are running", "delay": "guests must be saved"}
 
 _log = logging.getLogger(__name__)
@@ -23,7 +25,7 @@ class Logind:
             "/run/dbus/system_bus_socket"
         )
         if self._is_there:
-            threading.Thread(target=self._listen, name="logind", daemon=True).start()
+            threading.Thread(target=self._keep_listening, name="logind", daemon=True).start()
 
     def hold(self, *, awake: bool, has_guests: bool) -> None:
         for mode, is_wanted in (("block", awake), ("delay", has_guests)):
@@ -35,11 +37,16 @@ class Logind:
     def close(self) -> None:
         pass
 
+    def _keep_listening(self) -> None:
+        while True:
+            with contextlib.suppress(OSError):
+                self._listen()
+            time.sleep(_RETRY_S)
+
     def _listen(self) -> None:
         from harvester import dbus
 
         with (
-            contextlib.suppress(OSError),
             dbus.connect("SYSTEM") as bus,
             bus.filter(dbus.listen(bus, dbus.LOGIND, "PrepareForSleep"), bufsize=8) as signals,
         ):

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from harvester_agent import clock
-from harvester_agent.core.senses import Input
+from harvester_agent.core.senses import KEYBOARD, Input
 from harvester_agent.sensors.sensor import OnInput
 
-KIND = "the keyboard or mouse"
 _COUNTER_JITTER_S = 0.01
 _LISTENER_WARM_UP_S = 0.5
 
@@ -38,7 +37,7 @@ class CounterSensor:
         input_at = asked_at - self._idle_s()
         if input_at > self._last_input_at + _COUNTER_JITTER_S:
             self._last_input_at = input_at
-            self._on_input(Input(input_at, KIND))
+            self._on_input(Input(input_at, KEYBOARD))
         if self._tripwire and closely and not self._was_close:
             self._tripwire.arm()
         self._was_close = closely
@@ -79,5 +78,5 @@ class Listeners:
         self._armed_at = clock.now()
 
     def _notice(self, *_: object) -> bool:
-        self._on_input(Input(clock.now(), KIND))
+        self._on_input(Input(clock.now(), KEYBOARD))
         return False

@@ -7,8 +7,7 @@ from typing import Any
 
 from harvester import dbus
 from harvester_agent import clock
-from harvester_agent.core.senses import Input
-from harvester_agent.sensors.counter import KIND
+from harvester_agent.core.senses import KEYBOARD, Input
 from harvester_agent.sensors.sensor import Blind, OnInput
 
 _MONITOR = dbus.Service(
@@ -49,6 +48,6 @@ class IdleMonitor:
                     except TimeoutError:
                         old, watch = watch, dbus.call(connection, _MONITOR, "AddUserActiveWatch")
                         dbus.call(connection, _MONITOR, "RemoveWatch", "u", old)
-            self._on_input(Input(clock.now(), KIND))
+            self._on_input(Input(clock.now(), KEYBOARD))
         self.is_armed = False
         self._watching.release()

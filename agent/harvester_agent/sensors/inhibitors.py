@@ -6,13 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from harvester_agent import clock
-from harvester_agent.core.senses import Input
+from harvester_agent.core.senses import INHIBITOR, Input
 from harvester_agent.sensors.sensor import OnInput, period_for
 from harvester_agent.sensors.x11 import X11
 
-KIND = "a program that keeps the screen on"
 _PERIOD_S_MAX = 30.0
-_GNOME_IDLE_FLAG = 8
+_GNOME_IDLE_FLAG, _KDE_SCREEN_FLAG = 8, 4
 
 
 class InhibitorSensor:
@@ -31,7 +30,7 @@ class InhibitorSensor:
 
     def poll(self, closely: bool) -> bool:
         if _says_yes(self._ask):
-            self._on_input(Input(clock.now(), KIND))
+            self._on_input(Input(clock.now(), INHIBITOR))
         return False
 
 
@@ -43,15 +42,25 @@ class _Freedesktop:
         self._x11 = X11()
 
     def screen_is_kept_on(self) -> bool:
-        from harvester.dbus import LOGIND, PROPERTIES, Service
+        from harvester.dbus import LOGIND, PROPERTIES, Declined, Service
 
         gnome = Service("org.gnome.SessionManager", "/org/gnome/SessionManager", "org.gnome.SessionManager")
         name = "org.freedesktop.PowerManagement"
         power = Service(name, "/org/freedesktop/PowerManagement/Inhibit", f"{name}.Inhibit")
+        name = "org.kde.Solid.PowerManagement"
+        kde = Service(name, "/org/kde/Solid/PowerManagement/PolicyAgent", f"{name}.PolicyAgent")
+
+        def ask_the_power_manager() -> object:
+            """KDE's answer to the common question is about sleep, which our own keep-awake holds off."""
+            try:
+                return self._call("SESSION", kde, "HasInhibition", "u", _KDE_SCREEN_FLAG)
+            except Declined:
+                return self._call("SESSION", power, "HasInhibit")
+
         logind = LOGIND._replace(interface=PROPERTIES)
         questions = (
             lambda: self._call("SESSION", gnome, "IsInhibited", "u", _GNOME_IDLE_FLAG),
-            lambda: self._call("SESSION", power, "HasInhibit"),
+            ask_the_power_manager,
             lambda: (
                 "idle" in self._call("SYSTEM", logind, "Get", "ss", LOGIND.interface, "BlockInhibited")[1]
             ),

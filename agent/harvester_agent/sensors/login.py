@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SESSIONS = Path("/run/systemd/sessions")
+UNKNOWN_DESKTOP = "started from a console"
 _GRAPHICAL = ("x11", "wayland", "mir")
 
 
@@ -18,18 +19,20 @@ class Login(NamedTuple):
     """Its kind, unless it is only a terminal."""
     has_seat: bool
     """It is at the machine itself."""
+    is_active: bool = True
+    """It has not been switched away from."""
 
 
-def active_logins() -> list[Login] | None:
-    """Without the login screen, and those that were switched away from. None if the system keeps no list."""
+def logins() -> list[Login] | None:
+    """Without the login screen. None if the system keeps no list."""
     if sys.platform == "win32":
         from harvester_agent.sensors import windows
 
-        return windows.active_logins()
+        return windows.logins()
     if sys.platform == "darwin":
         from harvester_agent.sensors import macos
 
-        return macos.active_logins()
+        return macos.logins()
     try:
         names = [name for name in os.listdir(SESSIONS) if "." not in name]  # The others are pipes and drafts.
     except FileNotFoundError:
@@ -50,9 +53,10 @@ def _from_logind(name: str) -> Login | None:
         lines = (SESSIONS / name).read_text(errors="replace").splitlines()
         session = dict(line.partition("=")[::2] for line in lines)
         is_a_person = session.get("CLASS", "").startswith("user")
-        if is_a_person and session.get("ACTIVE") == "1" and session.get("STATE") != "closing":
-            desktop = session.get("TYPE") if session.get("TYPE") in _GRAPHICAL else None
-            return Login(
-                name, session.get("UID", ""), session.get("USER", ""), desktop, bool(session.get("SEAT"))
-            )
+        if is_a_person and session.get("STATE") != "closing":
+            # Only a display server takes control of a login's devices.
+            unnamed = UNKNOWN_DESKTOP if session.get("CONTROLLER") else None
+            desktop = session["TYPE"] if session.get("TYPE") in _GRAPHICAL else unnamed
+            who = session.get("UID", ""), session.get("USER", "")
+            return Login(name, *who, desktop, bool(session.get("SEAT")), session.get("ACTIVE") == "1")
     return None

@@ -24,7 +24,7 @@ def screen_is_kept_on() -> bool:
     return bool(re.search(r"(?m)^\s+PreventUserIdleDisplaySleep\s+[1-9]", said.stdout))
 
 
-def active_logins() -> list[Login]:
+def logins() -> list[Login]:
     """The console belongs to whoever has the screen, and to root at the login window."""
     user = os.stat(CONSOLE).st_uid
     return [Login("console", str(user), f"user {user}", "macos", has_seat=True)] if user else []

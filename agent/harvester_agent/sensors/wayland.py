@@ -2,6 +2,10 @@
 
 Neither has a counter. Each says when a chosen time has passed with no input and no idle inhibitor, and when
 that ends. The few messages that this takes are written here, so that no library needs compiling.
+
+An inhibitor that comes after that time has passed is not announced, and it silences the news of input too.
+So beside the standing notification there is a probe, made afresh at each look, which must go idle in turn.
+It has a connection of its own, because old wlroots never frees a notification's id.
 """
 
 import contextlib
@@ -10,25 +14,22 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Iterator
 
 from harvester_agent import clock
-from harvester_agent.core.senses import Input
-from harvester_agent.sensors.counter import KIND
+from harvester_agent.core.senses import INHIBITOR, KEYBOARD, Input
 from harvester_agent.sensors.sensor import Blind, OnInput
 
 assert sys.platform == "linux"
 
 _QUIET_MS = 300
+_PROBE_S = 0.9
+"""KWin lets nothing go idle in less than half a second."""
 _ANSWER_S = 3.0
-_DISPLAY, _REGISTRY, _CALLBACK, _SEAT, _NOTIFIER, _NOTIFICATION, _PING = range(1, 8)
+_DISPLAY, _REGISTRY, _CALLBACK, _SEAT, _NOTIFIER, _NOTIFICATION = range(1, 7)
 """Our objects' ids, which must be taken in order."""
 _SYNC, _GET_REGISTRY, _BIND = 0, 1, 0
-_ERROR, _GLOBAL, _IDLED = 0, 0, 0
-_REQUESTS = {
-    "ext_idle_notifier_v1": (1, (_NOTIFICATION, _QUIET_MS, _SEAT)),
-    "org_kde_kwin_idle": (0, (_NOTIFICATION, _SEAT, _QUIET_MS)),
-}
+_GLOBAL, _IDLED = 0, 0
+_STANDARD, _KDES = b"ext_idle_notifier_v1", b"org_kde_kwin_idle"
 _HEADER = struct.Struct("=II")
 
 
@@ -37,91 +38,94 @@ class WaylandSensor:
 
     def __init__(self, on_input: OnInput) -> None:
         self._on_input = on_input
-        self._compositor: _Compositor | None = None
+        self._listener: threading.Thread | None = None
+        self._is_idle = False
 
     def poll(self, closely: bool) -> bool:
-        if not (self._compositor and self._compositor.is_connected):
-            self._compositor = None
-            self._compositor = _Compositor(self._on_input)
-        self._compositor.ping()
-        if not self._compositor.is_idle:
-            self._on_input(Input(clock.now() - _QUIET_MS / 1000, KIND))
+        if not (self._listener and self._listener.is_alive()):
+            self._is_idle = False
+            self._listener = threading.Thread(
+                target=self._listen, args=(_Notification(_QUIET_MS),), daemon=True
+            )
+            self._listener.start()
+        with contextlib.closing(_Notification(quiet_ms=1)) as probe:
+            try:
+                is_inhibited = not probe.next_change(_PROBE_S)
+            except TimeoutError:
+                is_inhibited = True
+        if is_inhibited or not self._is_idle:
+            self._on_input(Input(clock.now() - _QUIET_MS / 1000, INHIBITOR if is_inhibited else KEYBOARD))
         return False
 
+    def _listen(self, standing: "_Notification") -> None:
+        with contextlib.closing(standing), contextlib.suppress(OSError):
+            while True:
+                self._is_idle = standing.next_change(None)
+                self._on_input(Input(clock.now() - self._is_idle * _QUIET_MS / 1000, KEYBOARD))
 
-class _Compositor:
-    def __init__(self, on_input: OnInput) -> None:
-        self.is_connected, self.is_idle = True, False
-        self._on_input = on_input
-        self._pinged_at: float | None = None
+
+class _Notification:
+    def __init__(self, quiet_ms: int) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
-        self._events = self._read_events()
+        self._unread = b""
         try:
             self._socket.settimeout(_ANSWER_S)
             name = os.environ.get("WAYLAND_DISPLAY") or "wayland-0"
             self._socket.connect(os.path.join(os.environ.get("XDG_RUNTIME_DIR", ""), name))
-            self._subscribe()
+            self._subscribe(quiet_ms)
         except BaseException:
-            self._socket.close()
+            self.close()
             raise
-        self._socket.settimeout(None)
-        threading.Thread(target=self._listen, name="wayland", daemon=True).start()
 
-    def ping(self) -> None:
-        """A compositor that has hung would otherwise look idle for ever."""
-        if (pinged_at := self._pinged_at) is None:
-            self._pinged_at = clock.now()
-            self._send(_DISPLAY, _SYNC, _PING)
-        elif clock.now() > pinged_at + _ANSWER_S:
-            raise Blind("the compositor has stopped answering")
+    def next_change(self, timeout_s: float | None) -> bool:
+        """Whether it has gone idle."""
+        self._socket.settimeout(timeout_s)
+        while (event := self._next_event())[0] != _NOTIFICATION:
+            pass
+        return event[1] == _IDLED
 
-    def _subscribe(self) -> None:
-        self._send(_DISPLAY, _GET_REGISTRY, _REGISTRY)
-        self._send(_DISPLAY, _SYNC, _CALLBACK)
-        offered: dict[str, int] = {}
-        for sender, opcode, body in self._events:
-            if sender == _CALLBACK:
-                break
-            if (sender, opcode) == (_REGISTRY, _GLOBAL):
-                number, length = struct.unpack_from("=II", body)
-                offered.setdefault(body[8 : 8 + length - 1].decode(), number)
-        protocol = next((name for name in _REQUESTS if name in offered), None)
-        if protocol is None or "wl_seat" not in offered:
+    def close(self) -> None:
+        self._socket.close()
+
+    def _subscribe(self, quiet_ms: int) -> None:
+        self._socket.sendall(
+            _request(_DISPLAY, _GET_REGISTRY, _REGISTRY) + _request(_DISPLAY, _SYNC, _CALLBACK)
+        )
+        offered: dict[bytes, int] = {}
+        while (event := self._next_event())[0] != _CALLBACK:
+            if event[:2] == (_REGISTRY, _GLOBAL):
+                number, length = _HEADER.unpack_from(event[2])
+                offered.setdefault(event[2][8 : 7 + length], number)
+        if _STANDARD in offered:
+            protocol, ask = _STANDARD, _request(_NOTIFIER, 1, _NOTIFICATION, quiet_ms, _SEAT)
+        else:
+            protocol, ask = _KDES, _request(_NOTIFIER, 0, _NOTIFICATION, _SEAT, quiet_ms)
+        if protocol not in offered or b"wl_seat" not in offered:
             raise Blind("the compositor has no protocol for idleness")
-        for name, new_id in (("wl_seat", _SEAT), (protocol, _NOTIFIER)):
-            self._send(_REGISTRY, _BIND, offered[name], name, 1, new_id)  # Version 1 honours inhibitors.
-        opcode, arguments = _REQUESTS[protocol]
-        self._send(_NOTIFIER, opcode, *arguments)
+        binds = (  # Version 1 honours inhibitors.
+            _request(_REGISTRY, _BIND, offered[name], name, 1, new_id)
+            for name, new_id in ((b"wl_seat", _SEAT), (protocol, _NOTIFIER))
+        )
+        self._socket.sendall(b"".join(binds) + ask)
 
-    def _listen(self) -> None:
-        with self._socket, contextlib.suppress(OSError):
-            for sender, opcode, body in self._events:
-                if sender == _NOTIFICATION:
-                    self.is_idle = opcode == _IDLED
-                    self._on_input(Input(clock.now() - self.is_idle * _QUIET_MS / 1000, KIND))
-                elif sender == _DISPLAY and opcode == _ERROR:
-                    break
-                elif sender == _DISPLAY and body == struct.pack("=I", _PING):  # The id is free again.
-                    self._pinged_at = None
-        self.is_connected = False
-
-    def _send(self, target: int, opcode: int, *arguments: int | str) -> None:
-        body = b"".join(map(_encode, arguments))
-        self._socket.sendall(_HEADER.pack(target, (_HEADER.size + len(body)) << 16 | opcode) + body)
-
-    def _read_events(self) -> Iterator[tuple[int, int, bytes]]:
-        unread = b""
-        while data := self._socket.recv(1 << 14):
-            unread += data
-            while len(unread) >= _HEADER.size:
-                sender, word = _HEADER.unpack_from(unread)
-                if len(unread) < (size := max(word >> 16, _HEADER.size)):
-                    break
-                body, unread = unread[_HEADER.size : size], unread[size:]
-                yield sender, word & 0xFFFF, body
+    def _next_event(self) -> tuple[int, int, bytes]:
+        while True:
+            if len(self._unread) >= _HEADER.size:
+                sender, word = _HEADER.unpack_from(self._unread)
+                if len(self._unread) >= (size := max(word >> 16, _HEADER.size)):
+                    body, self._unread = self._unread[_HEADER.size : size], self._unread[size:]
+                    return sender, word & 0xFFFF, body
+            if not (data := self._socket.recv(1 << 14)):
+                raise ConnectionResetError("the compositor has hung up")
+            self._unread += data
 
 
-def _encode(argument: int | str) -> bytes:
+def _request(target: int, opcode: int, *arguments: int | bytes) -> bytes:
+    body = b"".join(map(_encode, arguments))
+    return _HEADER.pack(target, (_HEADER.size + len(body)) << 16 | opcode) + body
+
+
+def _encode(argument: int | bytes) -> bytes:
     if isinstance(argument, int):
         return struct.pack("=I", argument)
-    return _encode(len(argument) + 1) + argument.encode() + bytes(4 - len(argument) % 4)
+    return _encode(len(argument) + 1) + argument + bytes(4 - len(argument) % 4)

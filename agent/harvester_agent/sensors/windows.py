@@ -15,7 +15,7 @@ from harvester.win32 import checked, kernel32
 _TICKS = 1 << 32
 _AHEAD_MS_MAX = 60_000
 _SYSTEM_EXECUTION_STATE, _DISPLAY_REQUIRED = 16, 2
-_ACTIVE = 0
+_ACTIVE, _DISCONNECTED = 0, 4
 
 _user32, _power, _terminal_services = (
     ctypes.WinDLL(name, use_last_error=True) for name in ("user32", "powrprof", "wtsapi32")
@@ -57,14 +57,19 @@ def screen_is_kept_on() -> bool:
     return bool(state.value & _DISPLAY_REQUIRED)
 
 
-def active_logins() -> list[Login]:
+def logins() -> list[Login]:
     """A session at the sign-in screen is only connected, and not active."""
     sessions, count = POINTER(_Session)(), c_uint32()
     checked(_terminal_services.WTSEnumerateSessionsW(None, 0, 1, byref(sessions), byref(count)))
     try:
-        active = [session.id for session in sessions[: count.value] if session.state == _ACTIVE]
+        states = {session.id: session.state for session in sessions[: count.value] if session.id}
     finally:
         _terminal_services.WTSFreeMemory(sessions)
+    console = kernel32.WTSGetActiveConsoleSessionId()
     return [
-        Login(str(each), str(each), f"someone in session {each}", "windows", has_seat=True) for each in active
+        Login(
+            str(each), str(each), f"someone in session {each}", "windows", each == console, state == _ACTIVE
+        )
+        for each, state in states.items()
+        if state in (_ACTIVE, _DISCONNECTED)
     ]
