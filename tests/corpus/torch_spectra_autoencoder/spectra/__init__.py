@@ -1,0 +1,1 @@
+"""Variational autoencoder for single-line emission spectra."""
