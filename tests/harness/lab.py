@@ -217,8 +217,9 @@ class Lab:
         agent.screen = Screen()
         self.cleanup.callback(agent.screen.close)
         agent.env["DISPLAY"] = agent.screen.name
-        quick = ("--idle-after", "2s", "--save-after", "200ms", "--max-load", "1000", "--sensors", "x11")
-        return self.run_agent(agent, *quick, *flags, **options)
+        quick = ("--idle-after", "2s", "--save-after", "200ms", "--max-load", "1000")
+        sensors = () if "--sensors" in flags else ("--sensors", "x11")  # Repeats of that flag add up.
+        return self.run_agent(agent, *quick, *sensors, *flags, **options)
 
     def watched(self, name, login, *flags, sensors="logins"):
         """An agent outside any login, and the watcher of one login."""
