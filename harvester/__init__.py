@@ -4,6 +4,6 @@ The names in `__all__` are the whole public Python interface. Every submodule is
 """
 
 from harvester.version import __version__ as __version__
-from harvester_checkpoint.runtime import safepoint, state
+from harvester_checkpoint.runtime import adapter, safepoint, state
 
-__all__ = ["safepoint", "state"]
+__all__ = ["adapter", "safepoint", "state"]

@@ -311,6 +311,13 @@ class Cancel(Request, frozen=True):
     job: Word
 
 
+class Release(Request, frozen=True):
+    """-> Done"""
+
+    job: Word
+    restart: bool = False
+
+
 class Forget(Request, frozen=True):
     """-> Done"""
 

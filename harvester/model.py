@@ -48,6 +48,7 @@ class Availability(StrEnum):
 
 class State(StrEnum):
     QUEUED = "queued"
+    HELD = "held"
     RUNNING = "running"
     SUSPENDED = "suspended"
     MOVING = "moving"
@@ -96,7 +97,13 @@ class EndedBy(StrEnum):
 class Saving(StrEnum):
     AUTO = "auto"
     FILES = "files"
+    FORCE = "force"
     OFF = "off"
+
+    @property
+    def has_runtime(self) -> bool:
+        """Whether the job is saved by our code inside it."""
+        return self in (Saving.AUTO, Saving.FORCE)
 
 
 class RunKey(Struct, frozen=True, order=True, array_like=True):
@@ -199,6 +206,10 @@ class Parcel(Struct, frozen=True):
     """The version that wrote the memory, if there is any."""
     ran_s: Seconds = 0.0
     """Running time behind it, over all attempts."""
+    frames: bool = False
+    """Whether its memory is a script's frames, and not its declared state."""
+    dropped: Sentence = ""
+    """What `--checkpoint force` left out of it."""
 
 
 class Ending(Struct, frozen=True):
@@ -207,6 +218,8 @@ class Ending(Struct, frozen=True):
     detail: Sentence = ""
     result: Parcel | None = None
     peak_memory_bytes: Amount = 0
+    raised: Sentence = ""
+    """The exception that ended a script which can be saved by its frames, and where."""
 
 
 class Segment(Struct, frozen=True):

@@ -151,6 +151,13 @@ SETTINGS = {
         Setting("name", check_name, "admin", "NAME", "The founding member's name."),
         Setting("lost-after", _period, "2m", "DURATION", "Silence after which a machine loses its jobs."),
         Setting("keep-for", _period, "7d", "DURATION", "How long a finished job and its files are kept."),
+        Setting(
+            "restart-limit",
+            parse_duration,
+            "30m",
+            "DURATION",
+            "Most work that a bad checkpoint may cost unasked.",
+        ),
         Setting("quota", parse_size, "100G", "SIZE", "Storage for each user."),
     ),
     "agent": (

@@ -90,3 +90,14 @@ def has_display() -> bool:
     if sys.platform == "darwin":
         return os.getuid() >= _FIRST_PERSON_ON_MACOS
     return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def behind_launcher(program: Path) -> str | None:
+    """An environment's python.exe only starts the real one, and a job must be its starter's own child."""
+    description = program.parent.parent / "pyvenv.cfg"
+    if program.name.lower() != "python.exe" or not description.exists():
+        return None
+    pairs = (line.partition("=") for line in description.read_text(encoding="utf-8").splitlines())
+    return next(
+        (os.path.join(value.strip(), program.name) for key, _, value in pairs if key.strip() == "home"), None
+    )

@@ -1,25 +1,77 @@
 """What a job's runtime and its agent agree on.
 
-The agent asks for a checkpoint by setting the one byte of FLAG_FILE, which the job has mapped, so a safe
-point costs one read of memory. The job speaks over two inherited pipes, a line of JSON at a time, and
-waits for a line in answer. The runtime is always the agent's own copy, so this protocol needs no version.
+The agent asks for a checkpoint by setting the one byte of FLAG_FILE. The state way has that mapped, so a safe
+point costs one read of memory; the frames way looks at it on getting SIGNAL. The job speaks over two
+inherited pipes, a line of JSON at a time, and waits for a line in answer. The runtime is always the agent's
+own copy, so this protocol needs no version.
 """
+
+import os
 
 VARIABLE = "HARVESTER_CONTROL"
 """`PID:IN:OUT:FOLDER`: the one process that may be saved, its pipes, and a folder with the following.
 
-Windows cannot tell a process its own id, so there PID is its parent's, and the pipes are handles.
+Where the id is not known beforehand, PID is CHILD_OF and the parent's. On Windows the pipes are handles.
 """
+CHILD_OF = "<"
 
 FLAG_FILE = "flag"
 MEMORY_FILE = "memory"
-PLACES_FILE = "places"
-"""In JSON: the job's folder, and that of the agent's cloudpickle and dill."""
+BRIEF_FILE = "brief"
+SIGNAL = "SIGURG"
+"""A process that has no handler for it ignores it."""
 
+FRAMES, FORCED_FRAMES = "frames", "force"
+
+WATCHING = "watching"
+"""The job can be saved by its frames."""
 HELLO = "hello"
-"""The job has reached `harvester.state()`. The answer is true if files and memory have been put back."""
+"""The job has reached `harvester.state()`, or has imported its libraries again and is ready for its frames.
+
+The answer is true if files and memory have been put back."""
 RESUMED = "resumed"
 UNLOADABLE = "unloadable"
 SAVED = "saved"
 """Memory is written and files are flushed. The answer comes when the job may go on."""
 REFUSED = "refused"
+RAISED = "raised"
+"""The script has ended with an exception."""
+COUNTED = "counted"
+"""How many safe points it has passed. Said at the brief's number, and before SAVED or the end."""
+
+
+class Brief:
+    """What a job is told before it starts. Its file has a form that costs no import to read."""
+
+    def __init__(
+        self,
+        work: str,
+        temporary: str,
+        libraries: str,
+        frames: str = "",
+        save_limit_s: float = 0,
+        count_to: int = 0,
+    ) -> None:
+        self.work = work
+        self.temporary = temporary
+        self.libraries = libraries
+        """The folder of the agent's cloudpickle and dill."""
+        self.frames = frames
+        """FRAMES, FORCED_FRAMES or nothing."""
+        self.save_limit_s = save_limit_s
+        self.count_to = count_to
+
+    def encode(self) -> bytes:
+        return os.fsencode("\0".join(map(str, vars(self).values())))
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Brief":
+        work, temporary, libraries, frames, save_limit_s, count_to = os.fsdecode(data).split("\0")
+        return cls(
+            os.path.realpath(work),
+            os.path.realpath(temporary),
+            libraries,
+            frames,
+            float(save_limit_s),
+            int(count_to),
+        )

@@ -48,6 +48,7 @@ class Settings(Struct, frozen=True):
     name: str
     lost_after: float
     keep_for: float
+    restart_limit: float
     quota: int
 
 
@@ -64,6 +65,7 @@ class Daemon:
             self._now,
             lost_after_s=settings.lost_after,
             keep_for_s=settings.keep_for,
+            restart_limit_s=settings.restart_limit,
         )
         roster = Roster(membership.pool_key, rows, self._database.store)
         self._vault, self._output = Vault(data / "chunks", settings.quota), OutputFiles(data / "output")

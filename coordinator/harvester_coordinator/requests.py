@@ -81,6 +81,7 @@ class Requests:
             ),
             messages.AskWhy: (_USERS, self._why),
             messages.Cancel: (_USERS, self._cancel),
+            messages.Release: (_USERS, self._release),
             messages.Forget: (_USERS, self._forget),
             messages.Migrate: (_USERS, self._migrate),
             messages.ReadOutput: (_USERS, self._read_output),
@@ -150,6 +151,10 @@ class Requests:
 
     def _cancel(self, member: Member, request: messages.Cancel) -> Answer:
         self._apply(events.Cancelled(self._job(member, request.job).id))
+        return Done()
+
+    def _release(self, member: Member, request: messages.Release) -> Answer:
+        self._apply(events.Released(self._job(member, request.job).id, request.restart))
         return Done()
 
     def _forget(self, member: Member, request: messages.Forget) -> Answer:

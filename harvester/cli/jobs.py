@@ -161,6 +161,14 @@ def migrate(job: str, to: str | None) -> None:
 
 @click.command()
 @job_argument
+@click.option("--restart", is_flag=True, help="Give up its checkpoint, and start it from the beginning.")
+def release(job: str, restart: bool) -> None:
+    """Let a held job try its checkpoint again."""
+    ask(messages.Release(job, restart), messages.Done)
+
+
+@click.command()
+@job_argument
 def forget(job: str) -> None:
     """Delete a finished job's record, output and files at the coordinator, to free your quota."""
     ask(messages.Forget(job), messages.Done)

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 _BUILT_IN = {
     **dict.fromkeys(("invite", "join", "members", "revoke", "machines", "drain"), "harvester.cli.pool"),
     **dict.fromkeys(
-        ("jobs", "show", "why", "logs", "wait", "fetch", "cancel", "migrate", "forget"), "harvester.cli.jobs"
+        ("jobs", "show", "why", "logs", "wait", "fetch", "cancel", "migrate", "release", "forget"),
+        "harvester.cli.jobs",
     ),
+    "verify": "harvester.cli.verify",
     "top": "harvester.cli.top",
 }
 

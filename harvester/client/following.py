@@ -34,7 +34,7 @@ class Narrator:
         in_between()
         waiting_because = job.reason if progress.awaits_machine else ""
         if waiting_because not in ("", self._waiting_because):
-            notice(f"job {job.id} is queued: {waiting_because}")
+            notice(f"job {job.id} is {job.state}: {waiting_because}")
         self._waiting_because = waiting_because
         if job.state is State.CANCELLED:
             notice(f"job {job.id} was cancelled")

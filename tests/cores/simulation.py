@@ -170,7 +170,9 @@ class World:
 
     def start_home(self):
         records = [msgspec.json.decode(body, type=kind) for (kind, _), body in self.disk.items()]
-        self.home = Home(HOME, records, self.now, lost_after_s=LOST_AFTER_S, keep_for_s=1e9)
+        self.home = Home(
+            HOME, records, self.now, lost_after_s=LOST_AFTER_S, keep_for_s=1e9, restart_limit_s=1e9
+        )
 
     def later(self, call, delay_s):
         heapq.heappush(self._agenda, (self.now + delay_s, next(self._order), call))

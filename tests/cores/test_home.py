@@ -10,7 +10,7 @@ JOB = "aaaaaaaa"
 
 
 def new_home():
-    home = Home(HOME, [], 0, lost_after_s=100, keep_for_s=1000)
+    home = Home(HOME, [], 0, lost_after_s=100, keep_for_s=1000, restart_limit_s=1800)
     home.handle(events.Submitted("ada", "ada", JOB, JobSpec(("job",), NOTHING), 0), 0)
     return home
 

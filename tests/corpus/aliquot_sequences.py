@@ -10,7 +10,7 @@ cycles = []
 def s(n):
     total = 1
     for p, e in factorint(n).items():
-        total *= (p**(e + 1) - 1)//(p - 1)
+        total *= (p ** (e + 1) - 1) // (p - 1)
     return int(total) - n
 
 
@@ -20,7 +20,7 @@ for start in range(2, 8000):
         path.append(n)
         n = s(n)
     if n in path:
-        cycles.append(path[path.index(n):])
+        cycles.append(path[path.index(n) :])
         outcome = "cycle"
     else:
         outcome = fate.get(n, "escapes")

@@ -1,4 +1,5 @@
 """Level statistics of a disordered tight-binding chain."""
+
 from dataclasses import asdict, dataclass
 
 import numpy as np

@@ -49,8 +49,10 @@ def regrets(policy: Policy, rng, horizon=500):
 
 
 for cls in tqdm(Base.registry, desc="policy"):
-    runs = np.array([
-        np.fromiter(regrets(cls(rng), rng), float).cumsum()
-        for rng in tqdm(list(map(np.random.default_rng, range(8))), leave=False)
-    ])
+    runs = np.array(
+        [
+            np.fromiter(regrets(cls(rng), rng), float).cumsum()
+            for rng in tqdm(list(map(np.random.default_rng, range(8))), leave=False)
+        ]
+    )
     print(f"{cls.__name__:9}", runs.mean(0)[99::100].round(2), "sd", runs[:, -1].std().round(3))

@@ -1,4 +1,5 @@
 """Maximise a reaction yield with a Gaussian process and expected improvement."""
+
 import json
 
 import numpy as np

@@ -13,6 +13,7 @@ def timed(f):
             return f(*a, **kw)
         finally:
             print(f"[{f.__name__}: {perf_counter() - start:.3f} s]", file=sys.stderr)
+
     return inner
 
 
@@ -36,9 +37,19 @@ def bias_corrected_ci(stat, a, b, draw, B=1000, level=0.95):
 
 
 rng = random.Random(9)
-congruent, incongruent = ([rng.gauss(mu, 40) + rng.expovariate(1 / 90) for _ in range(70)] for mu in (450, 495))
-estimators = {"mean": fmean, "median": median, "geometric": geometric_mean, "trim20": partial(trimmed, frac=0.2)}
+congruent, incongruent = (
+    [rng.gauss(mu, 40) + rng.expovariate(1 / 90) for _ in range(70)] for mu in (450, 495)
+)
+estimators = {
+    "mean": fmean,
+    "median": median,
+    "geometric": geometric_mean,
+    "trim20": partial(trimmed, frac=0.2),
+}
 
 for label, est in estimators.items():
-    print("{:<10} {:7.2f} ms  [{:.2f}, {:.2f}]".format(
-        label, *bias_corrected_ci(est, congruent, incongruent, resampler(rng))))
+    print(
+        "{:<10} {:7.2f} ms  [{:.2f}, {:.2f}]".format(
+            label, *bias_corrected_ci(est, congruent, incongruent, resampler(rng))
+        )
+    )

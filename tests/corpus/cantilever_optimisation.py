@@ -1,4 +1,5 @@
 """Size a cantilever's segments for least mass under a deflection limit."""
+
 import numpy as np
 from scipy import optimize
 
@@ -29,9 +30,15 @@ def monitor(xk, convergence):
 
 penalised.calls = 0
 bounds = [(2, 15)] * N
-rough = optimize.differential_evolution(penalised, bounds, seed=2, popsize=10, maxiter=50, tol=0,
-                                        callback=monitor, polish=False)
-fine = optimize.minimize(mass, rough.x, method="SLSQP", bounds=bounds,
-                         constraints={"type": "ineq", "fun": lambda x: 1 - deflection(x) / LIMIT})
+rough = optimize.differential_evolution(
+    penalised, bounds, seed=2, popsize=10, maxiter=50, tol=0, callback=monitor, polish=False
+)
+fine = optimize.minimize(
+    mass,
+    rough.x,
+    method="SLSQP",
+    bounds=bounds,
+    constraints={"type": "ineq", "fun": lambda x: 1 - deflection(x) / LIMIT},
+)
 print("global stage:", rough.x.round(3), penalised.calls, "evaluations")
 print("refined:     ", fine.x.round(3), f"{fine.fun:.4f} kg, tip {1e3 * deflection(fine.x):.3f} mm")

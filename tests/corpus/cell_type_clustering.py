@@ -24,8 +24,13 @@ for k in range(2, 7):
     for rep in range(6):
         idx = rng.choice(n_cells, 180, replace=False)
         again = AgglomerativeClustering(k).fit_predict(Z[idx])
-        records += [{"k": k, "stability": adjusted_rand_score(labels[idx], again),
-                     "silhouette": silhouette_score(Z[idx], again)}]
+        records += [
+            {
+                "k": k,
+                "stability": adjusted_rand_score(labels[idx], again),
+                "silhouette": silhouette_score(Z[idx], again),
+            }
+        ]
 
 # %%
 table = pd.DataFrame(records).groupby("k").mean()

@@ -1,4 +1,5 @@
 """Process-based simulation of a walk-in clinic (M/G/c)."""
+
 import heapq
 import itertools
 import random

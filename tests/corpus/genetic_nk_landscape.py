@@ -1,4 +1,5 @@
 """Compare selection schemes on an NK landscape."""
+
 import copy
 import pickle
 import random
@@ -21,7 +22,7 @@ class Individual:
     def evaluate(self):
         Individual.evaluations += 1
         ring = "".join(map(str, self.genes + self.genes[:K]))
-        self.fitness = sum(t[int(ring[i:i + K + 1], 2)] for i, t in enumerate(TABLES)) / N
+        self.fitness = sum(t[int(ring[i : i + K + 1], 2)] for i, t in enumerate(TABLES)) / N
 
 
 class Selection(ABC):

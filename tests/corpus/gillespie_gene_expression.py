@@ -1,4 +1,5 @@
 """Telegraph model of transcription with the direct SSA."""
+
 import json
 import random
 import statistics as st

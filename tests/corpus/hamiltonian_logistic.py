@@ -1,4 +1,5 @@
 """Hamiltonian Monte Carlo for Bayesian logistic regression."""
+
 import sys
 import time
 

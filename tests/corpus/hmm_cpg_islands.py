@@ -8,10 +8,11 @@
 
 import random
 from pprint import pprint
+
 random.seed(12)
 
 trans = [[0.98, 0.02], [0.05, 0.95]]
-emit = [dict(zip("ACGT", p)) for p in ([.32, .18, .18, .32], [.12, .38, .38, .12])]
+emit = [dict(zip("ACGT", p)) for p in ([0.32, 0.18, 0.18, 0.32], [0.12, 0.38, 0.38, 0.12])]
 
 
 # In[2]:
@@ -30,8 +31,9 @@ seq[:60]
 
 
 from math import log
+
 T = [[0.9, 0.1], [0.1, 0.9]]
-E = [dict(zip("ACGT", p)) for p in ([.27, .23, .23, .27], [.2, .3, .3, .2])]
+E = [dict(zip("ACGT", p)) for p in ([0.27, 0.23, 0.23, 0.27], [0.2, 0.3, 0.3, 0.2])]
 
 for it in range(12):
     fwd, scale, prev = [], [], [0.5, 0.5]

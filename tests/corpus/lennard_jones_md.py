@@ -1,4 +1,5 @@
 """Lennard-Jones fluid in a periodic box, velocity Verlet with rescaling."""
+
 import numpy as np
 from tqdm import trange
 

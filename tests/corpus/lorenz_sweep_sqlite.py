@@ -1,4 +1,5 @@
 """Largest Lyapunov exponent of the Lorenz system over a parameter grid."""
+
 import math
 import sqlite3
 from contextlib import closing
@@ -8,6 +9,7 @@ from itertools import product
 def lorenz(sigma, rho, beta=8 / 3):
     def f(x, y, z):
         return sigma * (y - x), x * (rho - z) - y, x * y - beta * z
+
     return f
 
 

@@ -1,4 +1,5 @@
 """Gibbs sampler for a Poisson process whose rate changes once."""
+
 import argparse
 import csv
 import math

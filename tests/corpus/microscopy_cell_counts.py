@@ -1,4 +1,5 @@
 """Segment nuclei in a time-lapse stack kept on disk."""
+
 import csv
 import os
 import tempfile

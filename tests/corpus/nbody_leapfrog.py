@@ -1,4 +1,5 @@
 """Softened gravitational N-body problem, kick-drift-kick."""
+
 from __future__ import annotations
 
 import argparse

@@ -1,4 +1,5 @@
 """Exact Gram-Schmidt for the weight 1 + x^2 on [-1, 1]."""
+
 from functools import cache
 
 from sympy import QQ, Poly, Rational, Symbol, factorint, latex

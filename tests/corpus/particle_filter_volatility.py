@@ -32,5 +32,7 @@ for guess in (0.6, 0.85, 0.95):
             logw.fill(-np.log(NP))
             resamples += 1
     plt.plot(filtered, lw=0.6)
-    print(f"phi={guess}: loglik={loglik:.4f} rmse={np.sqrt(np.mean((filtered - h) ** 2)):.4f} resampled {resamples}x")
+    print(
+        f"phi={guess}: loglik={loglik:.4f} rmse={np.sqrt(np.mean((filtered - h) ** 2)):.4f} resampled {resamples}x"
+    )
 plt.savefig("volatility.png")

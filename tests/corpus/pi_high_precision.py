@@ -1,4 +1,5 @@
 """Digits of pi by arctangent series and by the AGM, then its continued fraction."""
+
 from decimal import Decimal, getcontext, localcontext
 from fractions import Fraction
 from itertools import islice

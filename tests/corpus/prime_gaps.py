@@ -14,7 +14,7 @@ def primes(limit):
         flags = bytearray([1]) * (hi - lo)
         for p in base:
             start = max(p * p, -(-lo // p) * p)
-            flags[start - lo::p] = bytes(len(range(start, hi, p)))
+            flags[start - lo :: p] = bytes(len(range(start, hi, p)))
         yield from compress(range(lo, hi), flags)
 
 

@@ -1,4 +1,5 @@
 """Noisy round robin followed by replicator dynamics."""
+
 import random
 from contextlib import redirect_stdout
 from itertools import combinations_with_replacement

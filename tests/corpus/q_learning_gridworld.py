@@ -2,11 +2,7 @@ import random
 from collections import defaultdict, deque
 from enum import IntEnum
 
-MAP = ["S..#....",
-       ".#.#.##.",
-       ".#...X..",
-       ".###.#..",
-       "....X..G"]
+MAP = ["S..#....", ".#.#.##.", ".#...X..", ".###.#..", "....X..G"]
 
 
 class Action(IntEnum):
@@ -21,10 +17,14 @@ def step(state, action):
     if random.random() < 0.05:
         action = Action((action + random.choice((1, 3))) % 4)
     match action:
-        case Action.UP: r -= 1
-        case Action.DOWN: r += 1
-        case Action.LEFT: c -= 1
-        case _: c += 1
+        case Action.UP:
+            r -= 1
+        case Action.DOWN:
+            r += 1
+        case Action.LEFT:
+            c -= 1
+        case _:
+            c += 1
     if not (0 <= r < len(MAP) and 0 <= c < len(MAP[0])) or MAP[r][c] == "#":
         return state, -1, False
     reward = {"G": 30, "X": -30}.get(MAP[r][c], -1)

@@ -5,16 +5,16 @@ from array import array
 L = 20
 GRAINS = 6000
 random.seed(1987)
-z = array('b', [2] * (L * L))
+z = array("b", [2] * (L * L))
 hist = {}
 biggest = (0, None)
-series = open('avalanches.txt', 'w')
+series = open("avalanches.txt", "w")
 
 
 @atexit.register
 def report():
     series.close()
-    print('largest avalanche %d at grain %s' % biggest)
+    print("largest avalanche %d at grain %s" % biggest)
 
 
 for grain in range(GRAINS):
@@ -33,10 +33,11 @@ for grain in range(GRAINS):
                 z[nb] += 1
                 stack.append(nb)
     if size:
-        series.write(f'{grain} {size}\n')
+        series.write(f"{grain} {size}\n")
         hist[size.bit_length()] = hist.get(size.bit_length(), 0) + 1
-        if size > biggest[0]: biggest = size, grain
+        if size > biggest[0]:
+            biggest = size, grain
 
 for b in sorted(hist):
-    print(str(2 ** (b - 1)).rjust(5), '*' * (hist[b] // 10), hist[b])
-print('mean height', sum(z) / len(z))
+    print(str(2 ** (b - 1)).rjust(5), "*" * (hist[b] // 10), hist[b])
+print("mean height", sum(z) / len(z))

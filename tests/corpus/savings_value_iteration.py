@@ -1,4 +1,5 @@
 """Household savings under income risk: value iteration, then the wealth distribution."""
+
 import logging
 import sys
 from functools import cached_property

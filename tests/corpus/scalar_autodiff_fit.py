@@ -1,4 +1,5 @@
 """Fit a saturation curve with a small reverse-mode tape."""
+
 import math
 import random
 from contextlib import contextmanager
@@ -51,6 +52,7 @@ def momentum(lr, mu=0.8):
         nonlocal velocity
         velocity = mu * velocity - lr * p.grad
         p.value, p.grad = p.value + velocity, 0.0
+
     return update
 
 
@@ -60,7 +62,9 @@ log_vmax, log_km = params = Var(0.0), Var(0.0)
 updates = [momentum(0.03) for _ in params]
 for epoch in range(251):
     with recording() as tape:
-        loss = sum((s * log_vmax.exp() * (s + log_km.exp()) ** -1 + -v) ** 2 for s, v in data) * (1 / len(data))
+        loss = sum((s * log_vmax.exp() * (s + log_km.exp()) ** -1 + -v) ** 2 for s, v in data) * (
+            1 / len(data)
+        )
         loss.grad = 1.0
         for node in reversed(tape):
             for parent, local in node.parents:

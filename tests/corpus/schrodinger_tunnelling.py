@@ -1,4 +1,5 @@
 """Split-operator propagation of a wave packet through a square barrier."""
+
 import click
 import numpy as np
 from scipy import fft

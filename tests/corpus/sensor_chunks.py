@@ -1,4 +1,5 @@
 """Aggregate a sensor dump that is too big to load at once."""
+
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,14 @@ RAW, FLAGGED = Path("sensors.csv"), Path("flagged.csv")
 
 def simulate(n=9000):
     rng = np.random.default_rng(14)
-    pd.DataFrame({
-        "minute": np.arange(n),
-        "sensor": rng.choice(list("ABCDE"), n),
-        "pm25": rng.lognormal(2.5, 0.6, n).round(2),
-        "humidity": np.where(rng.random(n) < 0.05, np.nan, rng.uniform(20, 95, n).round(1)),
-    }).to_csv(RAW, index=False)
+    pd.DataFrame(
+        {
+            "minute": np.arange(n),
+            "sensor": rng.choice(list("ABCDE"), n),
+            "pm25": rng.lognormal(2.5, 0.6, n).round(2),
+            "humidity": np.where(rng.random(n) < 0.05, np.nan, rng.uniform(20, 95, n).round(1)),
+        }
+    ).to_csv(RAW, index=False)
 
 
 def correct(frame):

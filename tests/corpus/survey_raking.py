@@ -1,4 +1,5 @@
 """Rake survey weights to census margins, with jackknife standard errors."""
+
 from typing import Annotated
 
 import numpy as np
@@ -32,7 +33,9 @@ def main(n: Annotated[int, typer.Option(min=100)] = 600, groups: int = 12):
         kept = df[df.index % groups != g]
         replicates.append(rake(kept) @ kept.agree)
     print(pd.crosstab(df.age, df.area))
-    print(f"raw {df.agree.mean():.4f}, raked {estimate:.4f} ± {np.sqrt((groups - 1) * np.var(replicates)):.4f}")
+    print(
+        f"raw {df.agree.mean():.4f}, raked {estimate:.4f} ± {np.sqrt((groups - 1) * np.var(replicates)):.4f}"
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 """REINFORCE on a noisy corridor, with a batch of walkers per update."""
+
 from dataclasses import dataclass
 
 import torch

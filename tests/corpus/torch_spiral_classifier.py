@@ -52,7 +52,9 @@ for epoch in range(10):
         acc = sum((model(xb).argmax(1) == yb).sum().item() for xb, yb in val_loader) / len(val_set)
     if acc > best_acc:
         best_acc, best_state = acc, copy.deepcopy(model.state_dict())
-    print(f"epoch {epoch} loss {running / len(train_set):.5f} acc {acc:.3f} lr {scheduler.get_last_lr()[0]:.4f}")
+    print(
+        f"epoch {epoch} loss {running / len(train_set):.5f} acc {acc:.3f} lr {scheduler.get_last_lr()[0]:.4f}"
+    )
 
 model.load_state_dict(best_state)
 torch.save(model.state_dict(), "best.pt")

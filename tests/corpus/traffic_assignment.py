@@ -1,4 +1,5 @@
 """User equilibrium on a street grid by the method of successive averages."""
+
 import random
 import sys
 from collections import Counter

@@ -21,7 +21,9 @@ for pid in range(120):
     arm = ["placebo", "low", "high"][pid % 3]
     base = np.random.normal(150, 10)
     for week in range(0, 13, 2):
-        rows.append(dict(pid=pid, arm=arm, week=week, sbp=base - 0.4 * week * (pid % 3) + np.random.randn() * 4))
+        rows.append(
+            dict(pid=pid, arm=arm, week=week, sbp=base - 0.4 * week * (pid % 3) + np.random.randn() * 4)
+        )
         if np.random.rand() < 0.04:
             break
 df = pd.DataFrame(rows)

@@ -30,14 +30,19 @@ def anneal(cities, rng):
             a, b, c, d = tour[i - 1], tour[i], tour[j], tour[(j + 1) % n]
             delta = D[a][c] + D[b][d] - D[a][b] - D[c][d]
             if delta < 0 or rng.random() < math.exp(-delta / T):
-                tour[i:j + 1] = reversed(tour[i:j + 1])
+                tour[i : j + 1] = reversed(tour[i : j + 1])
                 length += delta
                 accepted += 1
                 if length < best_len:
                     best, best_len = tour[:], length
         if level % 8 == 0:
-            log.log(logging.INFO if accepted > 5 else logging.WARNING,
-                    "T=%.4f length=%.4f accepted=%d", T, length, accepted)
+            log.log(
+                logging.INFO if accepted > 5 else logging.WARNING,
+                "T=%.4f length=%.4f accepted=%d",
+                T,
+                length,
+                accepted,
+            )
     return best, best_len
 
 

@@ -23,7 +23,7 @@ for number, eta in enumerate([0.7, 0.4, 0.1]):
         heading = np.exp(1j * (np.angle(local) + eta * rng.uniform(-np.pi, np.pi, cfg.n)))
         pos = (pos + cfg.speed * np.column_stack([heading.real, heading.imag])) % cfg.box
         polarisation[step] = abs(heading.mean())
-    print(f"noise {eta}: order {polarisation[cfg.steps // 2:].mean():.6f}")
+    print(f"noise {eta}: order {polarisation[cfg.steps // 2 :].mean():.6f}")
 
     ax.clear()
     ax.quiver(*pos.T, heading.real, heading.imag, np.angle(heading), cmap="hsv")

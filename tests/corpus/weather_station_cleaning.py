@@ -1,4 +1,5 @@
 """Clean daily station records and fit a warming trend per station."""
+
 import csv
 import datetime as dt
 import math
@@ -23,7 +24,9 @@ def make_raw(path):
         for k in range(3650):
             day = dt.date(1990, 1, 1) + dt.timedelta(days=k)
             temps = [m + a * seasonal(day) + k * 1e-4 + rng.gauss(0, 2) for m, a in STATIONS.values()]
-            w.writerow([day] + [rng.choice(["NA", -999]) if rng.random() < 0.03 else f"{t:.1f}" for t in temps])
+            w.writerow(
+                [day] + [rng.choice(["NA", -999]) if rng.random() < 0.03 else f"{t:.1f}" for t in temps]
+            )
 
 
 def main():

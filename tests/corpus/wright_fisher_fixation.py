@@ -28,7 +28,7 @@ def diffusion(s, p=4 / N):
 
 results = {s: [run(s) for r in range(reps)] for s in [-0.02, -0.01, 0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5]}
 
-print('s\tP_fix\ttheory\tmean time')
+print("s\tP_fix\ttheory\tmean time")
 for s, res in results.items():
     fixed, times = zip(*res)
-    print('{}\t{:.3f}\t{:.3f}\t{:.2f}'.format(s, sum(fixed) / reps, diffusion(s), sum(times) / reps))
+    print("{}\t{:.3f}\t{:.3f}\t{:.2f}".format(s, sum(fixed) / reps, diffusion(s), sum(times) / reps))

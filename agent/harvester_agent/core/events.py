@@ -116,6 +116,8 @@ class Fetched(RunEvent, frozen=True):
 class Attached(RunEvent, frozen=True):
     """The job has its state, so it can be saved and has work to lose."""
 
+    by_frames: bool = False
+
 
 class Saved(RunEvent, frozen=True):
     """The job stands still until it is told to proceed."""

@@ -14,6 +14,7 @@ from harvester_agent.core.events import Action, Legacy, Remember, RunEvent, Ship
 
 _AGENT_DIED = Ending(EndedBy.LOST, detail="its agent died")
 _KILLED_BY_SIGNAL = 128
+_FIRST_CHECKPOINT_S = 20.0
 
 
 class Phase(Enum):
@@ -43,7 +44,10 @@ class Run:
     breach: Ending | None = None
 
     savable: bool = False
+    by_frames: bool = False
     save_asked: bool = False
+    asked_after_s: float = 0.0
+    """`ran_s` when it was last asked."""
     save_failed: bool = False
     failed_saves: int = 0
     why_unsaved: str = ""
@@ -98,6 +102,13 @@ class Run:
         return self.savable and not self.save_failed
 
     @property
+    def checkpoint_due_after_s(self) -> float:
+        """A script's first comes early, so that its submitter learns whether it can be saved."""
+        every_s = self.spec.checkpoint_every_s or math.inf
+        is_untried = self.by_frames and not self.saved_after_s
+        return self.saved_after_s + (min(every_s, _FIRST_CHECKPOINT_S) if is_untried else every_s)
+
+    @property
     def state(self) -> State:
         if not self.started:
             return State.QUEUED
@@ -115,8 +126,8 @@ class Run:
         match event:
             case events.Fetched():
                 self.waiting = True
-            case events.Attached():
-                self.savable, self.lossless = True, False
+            case events.Attached(by_frames=by_frames):
+                self.savable, self.lossless, self.by_frames = True, False, by_frames
             case events.Saved(parcel=parcel):
                 self.waiting = self.lossless = True
                 self.save_asked = self.save_failed = False
@@ -125,7 +136,7 @@ class Run:
                 return [self.remember(), *self.ship()]
             case events.SaveFailed(why=why):
                 self.save_asked = False
-                self._fail_save(why)
+                self.fail_save(why)
             case events.Ended(ending=ending):
                 return self._end(ending)
             case events.Shipped(number=number) if self.parcel and self.parcel.number == number:
@@ -135,7 +146,7 @@ class Run:
                 if self.ending and self.ending.result:
                     self.ending = Ending(EndedBy.FAULT, detail=clip(why, SENTENCE_LENGTH_MAX))
                 else:
-                    self._fail_save(why)
+                    self.fail_save(why)
         return []
 
     def ship(self) -> list[Action]:
@@ -161,7 +172,7 @@ class Run:
             ending=ending,
         )
 
-    def _fail_save(self, why: str) -> None:
+    def fail_save(self, why: str) -> None:
         self.save_failed, self.why_unsaved = True, clip(why, SENTENCE_LENGTH_MAX)
         self.failed_saves += 1
         self.saved_after_s = self.ran_s
@@ -172,6 +183,8 @@ class Run:
             ending = replace(ending, by=evicted_by)
         elif ending.by is EndedBy.EXIT and self.leave is EndedBy.SHUTDOWN and _was_signalled(ending):
             ending = Ending(EndedBy.SHUTDOWN)  # A system that is going down signals every process.
+        if ending.result:
+            ending = replace(ending, result=replace(ending.result, ran_s=self.ran_s))
         self.phase, self.ending = (
             Phase.ENDED,
             replace(ending, detail=clip(ending.detail, SENTENCE_LENGTH_MAX)),

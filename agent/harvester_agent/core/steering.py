@@ -47,6 +47,11 @@ class Steering:
         # Freeze first: everything else can wait, and the owner is typing.
         actions: list[Action] = [self._freeze(run, now) for run in runs if self._must_freeze(run, now)]
         for run in runs:
+            if run.ran_s >= self._too_late_after_s(run):
+                run.save_asked, limit = False, format_duration(self._rules.save_limit_s)
+                run.fail_save(
+                    f"in {limit} it reached no line of its own; break its long call into shorter ones"
+                )
             if run.is_active and (ending := self._verdict(run, now)):
                 run.phase, run.ending = Phase.DYING, ending
                 actions.append(Kill(run.key, ending))
@@ -60,9 +65,14 @@ class Steering:
             times += [run.frozen_at + self._rules.save_after_s, run.frozen_at + self._rules.grace_s]
             times.append(self._must_leave_at(run))
             if run.phase is Phase.RUNNING:
-                times.append(now + run.saved_after_s + run.spec.checkpoint_every_s - run.ran_s)
+                times.append(now + run.checkpoint_due_after_s - run.ran_s)
+                times.append(now + self._too_late_after_s(run) - run.ran_s)
                 times.append(now + (run.spec.time_s or math.inf) - run.ran_s)
         return times
+
+    def _too_late_after_s(self, run: Run) -> float:
+        """A script that is inside one long call cannot say so itself."""
+        return run.asked_after_s + self._rules.save_limit_s if run.by_frames and run.save_asked else math.inf
 
     def _must_freeze(self, run: Run, now: float) -> bool:
         turn_is_over = run.phase is Phase.THAWED and (not run.save_asked or now >= self._turn_ends_at)
@@ -172,10 +182,11 @@ class Steering:
 
 
 def _checkpoint_is_due(run: Run) -> bool:
-    every_s = run.spec.checkpoint_every_s
-    return run.savable and not run.parcel and every_s > 0 and run.ran_s >= run.saved_after_s + every_s
+    return run.savable and not run.parcel and run.ran_s >= run.checkpoint_due_after_s
 
 
 def _ask_to_save(run: Run) -> list[Action]:
-    already_asked, run.save_asked = run.save_asked, True
-    return [] if already_asked else [AskToSave(run.key)]
+    if run.save_asked:
+        return []
+    run.save_asked, run.asked_after_s = True, run.ran_s
+    return [AskToSave(run.key)]

@@ -43,8 +43,9 @@ def _examine() -> list[Finding]:
 
 def _without_an_agent(why: str) -> list[Finding]:
     """What an agent would find, if it were started from here."""
+    from harvester import job_side
     from harvester_agent.doctor import checks
-    from harvester_agent.guests import premises, runtime
+    from harvester_agent.guests import premises
     from harvester_agent.sensors.watch import Watch
 
     folder, cure = (
@@ -78,7 +79,7 @@ def _without_an_agent(why: str) -> list[Finding]:
     watch = Watch(() if chosen.dedicated else chosen.sensors, chosen.idle_after, lambda _: None)
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            level = premises.find_isolation(chosen, (), runtime.install(Path(scratch, "runtime"))).level
+            level = premises.find_isolation(chosen, (), job_side.install(Path(scratch, "runtime"))).level
             isolation = checks.isolation(level, chosen)
         except HarvesterError as error:
             isolation = Finding("isolation", False, str(error), "set isolation to auto")

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from harvester.errors import Cause, Refusal
 from harvester.messages import Assignment
 from harvester.model import EndedBy, Ending, Parcel, Stream
@@ -48,14 +50,16 @@ class Luggage:
             raise CannotGoOn(
                 EndedBy.FAULT, f"the checkpoint needs Python {base.python}, and this has {python}"
             )
-        # A script that keeps state runs its top again, which must find the files that it first found.
-        self._workspace.unpack(self._inputs, self._store.get)
-        if self._checkpoint and self._checkpoint.memory is None:
-            self.unpack_checkpoint()
+        start = self._inputs
+        if base and self._checkpoint:
+            # A script that keeps state runs its top again, which must find the files that it first found.
+            entries = start.entries if base.python and not base.frames else self._checkpoint.entries
+            start = replace(start, entries=entries, memory=self._checkpoint.memory)
+        self._workspace.unpack(start, self._store.get)
 
-    def unpack_checkpoint(self) -> None:
+    def put_files_back(self) -> None:
         assert self._checkpoint is not None
-        self._workspace.unpack(self._checkpoint, self._store.get)
+        self._workspace.unpack(Manifest(self._checkpoint.entries), self._store.get)
 
     def pack(
         self, output_bytes: dict[Stream, int], wanted: Callable[[Found], bool], *, with_memory: bool

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from harvester import job_side
 from harvester.settings import AgentSettings, Share
 from harvester_agent.environments.cache import EnvironmentCache
 from harvester_agent.environments.pythons import OWN
-from harvester_agent.guests import runtime, workspace
+from harvester_agent.guests import workspace
 from harvester_agent.guests.chores import Chores
 from harvester_agent.guests.processes import new_tree
 from harvester_agent.guests.processes.tree import Bounds, TreeFault
@@ -37,13 +38,14 @@ class Premises(NamedTuple):
     gpus: Gpus
     processes_max: int
     disk_bytes_max: int
+    save_limit_s: float
 
     @classmethod
     def set_up(cls, data: Path, settings: AgentSettings) -> "Premises":
         cgroups = Cgroups()  # Before any child is started.
         os.umask(0o022)  # A guest's own account must be able to read its environment.
         (lockers := data / "runs").mkdir(mode=0o700, exist_ok=True)
-        installed = runtime.install(data / "runtime")
+        installed = job_side.install(data / "runtime")
         isolation = find_isolation(settings, (data.parent, data), installed)
         limits = "cgroups and sampling" if cgroups.parents else "sampling"
         _log.info("isolation: %s; limits: by %s", isolation.level, limits)
@@ -59,7 +61,7 @@ class Premises(NamedTuple):
             shares
         ):  # Its server may be down, and other jobs can run.
             _log.warning("%s is not shared: there is no such folder, or it is closed to the agent", missing)
-        bounds = settings.max_processes, settings.max_disk
+        bounds = settings.max_processes, settings.max_disk, settings.save_limit
         return cls(isolation, installed, lockers, environments, shares, cgroups, Gpus(), *bounds)
 
     def bounds(self, memory_bytes: int) -> Bounds:

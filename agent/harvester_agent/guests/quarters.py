@@ -4,11 +4,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from harvester import job_side
 from harvester.messages import Assignment
 from harvester.model import Saving, is_python
 from harvester.system import python_in
 from harvester_agent.environments.pythons import OWN, Python
-from harvester_agent.guests import runtime, warden
+from harvester_agent.guests import warden
 from harvester_agent.guests.premises import Premises
 from harvester_agent.guests.workspace import Workspace
 from harvester_agent.isolation.cell import (
@@ -57,7 +58,9 @@ class Quarters:
         base = assignment.checkpoint
         wish = Path(base.folder if base else self._spec.folder)
         self.folder = wish if self._isolation.can_place_folder(wish, self._mounts) else workspace.work
-        workspace.note_places(work=self.folder, libraries=self._runtime / runtime.LIBRARIES)
+        self._resumes_frames = bool(base and base.frames)
+        places = str(self.folder), str(self._temporary), str(self._runtime / job_side.LIBRARIES)
+        workspace.leave_brief(control.Brief(*places, self._frames(premises), premises.save_limit_s))
 
     def confine(self, command: Sequence[str], variables: dict[str, str]) -> Start:
         self._workspace.clear_temporary()  # Mount points are made in there, so it must hold no links.
@@ -67,13 +70,23 @@ class Quarters:
 
     def start(self, control_pipes: str) -> Start:
         variables = self._variables()
-        if self._spec.saving is Saving.AUTO:
+        if self._spec.saving.has_runtime:
             pid = self._isolation.main_pid or warden.OWN_PID
             variables[control.VARIABLE] = f"{pid}:{control_pipes}:{self._control}"
-        first, *rest = command = self._spec.command
-        if is_python(command):
-            command = (self.python, *([first] if first.endswith(".py") else []), *rest)
+        command = self._spec.command
+        if self._resumes_frames:
+            command = (self.python, *job_side.resuming_arguments(command, self._runtime))
+        elif is_python(command):
+            command = (self.python, *job_side.python_arguments(command))
         return self.confine(command, variables)
+
+    def _frames(self, premises: Premises) -> str:
+        """Only a bare script is saved by its frames: a wrapper would run again after a move."""
+        base, spec = self._assignment.checkpoint, self._spec
+        may_start = is_python(spec.command) and not (base and base.python) and premises.save_limit_s > 0
+        if not (self._resumes_frames or may_start):
+            return ""
+        return control.FORCED_FRAMES if spec.saving is Saving.FORCE else control.FRAMES
 
     def _add(self, source: Path, wish: Path, *, writable: bool = False) -> Path:
         self._mounts.append(Mount(source, self._isolation.place(source, wish), writable, is_its_own=True))
@@ -83,7 +96,7 @@ class Quarters:
         spec, job = self._spec, self._assignment.key.job
         in_project = (self.folder / path for path in (spec.environment.paths if spec.environment else ()))
         importable = (
-            self._runtime / runtime.IMPORTABLE,
+            self._runtime / job_side.IMPORTABLE,
             spec.env.get("PYTHONPATH"),
             *in_project,
             self._packages,

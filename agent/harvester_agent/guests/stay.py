@@ -2,6 +2,7 @@
 
 import json
 import math
+import signal
 import time
 from collections.abc import Callable
 
@@ -9,8 +10,8 @@ from msgspec.structs import replace
 
 from harvester.inbox import Inbox
 from harvester.messages import Assignment
-from harvester.model import STREAMS, EndedBy, Ending, Parcel, Saving
-from harvester.text import some_of
+from harvester.model import SENTENCE_LENGTH_MAX, STREAMS, EndedBy, Ending, Parcel, Saving
+from harvester.text import clip, some_of
 from harvester_agent.core import events
 from harvester_agent.core.events import AskToSave, Event, Kill, Proceed, RunAction
 from harvester_agent.core.limits import out_of_memory
@@ -28,6 +29,7 @@ from harvester_checkpoint.trees import Found
 SAVED_EXIT_CODE = 85
 _KILLED = 128 + 9
 _EXIT_CODE_MAX = 255
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)
 _SALVAGE_BYTES = 16 << 20
 """Of the files of a job that broke a limit. It may have been the one on disk."""
 _OUTPUT_PAUSE_S = 0.002
@@ -52,6 +54,8 @@ class Stay:
         self._workspace, self._luggage, self._tree = workspace, luggage, tree
         self._orders, self._post, self._on_output = orders, post, on_output
         self._resuming = bool(assignment.checkpoint and assignment.checkpoint.python)
+        self._by_frames = bool(assignment.checkpoint and assignment.checkpoint.frames)
+        self._raised = ""
         self._spools = {
             stream: Spool(
                 locker.path,
@@ -70,7 +74,7 @@ class Stay:
         """Starts the job when told to proceed, and returns when no process of it is left."""
         stdout, stderr = (spool.pipe.guests_end for spool in self._spools.values())
         control_ends = [self._answers.guests_end, self._words.guests_end]
-        inherited = control_ends if self._spec.saving is Saving.AUTO else []
+        inherited = control_ends if self._spec.saving.has_runtime else []
         plumbing = Plumbing(self._workspace.bell, self._workspace.stdin, stdout, stderr, inherited)
 
         def launch() -> None:
@@ -120,6 +124,8 @@ class Stay:
                     self._post(events.SaveFailed(self._key, "this system has no signals to ask it with"))
             case AskToSave():
                 self._workspace.raise_flag()
+                if self._by_frames:
+                    self._tree.signal_main(control.SIGNAL)
 
     def _process_ended(self) -> Ending | None:
         """None if it has saved itself, and may be started again."""
@@ -136,10 +142,13 @@ class Stay:
             if not self._save(with_memory=False) and not self._kill:
                 self._orders.put(Proceed(self._key))
             return self._kill
+        if self._resuming and self._by_frames:
+            return self._kill or Ending(EndedBy.UNLOADABLE, detail=how or f"Python exited with {code}")
         if self._was_signalled:
             detail = f"after {self._spec.checkpoint_signal} it exited with {code}, not {SAVED_EXIT_CODE}"
             return self._kill or Ending(EndedBy.UNSAVED, detail=detail)
-        return Ending(EndedBy.EXIT, code, how)
+        raised = self._raised or (f"signal {-ended.status}" if -ended.status in _CRASHES else "")
+        return Ending(EndedBy.EXIT, code, how, raised=raised if self._by_frames and code else "")
 
     def _hear(self, message: bytes) -> None:
         try:
@@ -148,11 +157,15 @@ class Stay:
             return  # A program has written to a descriptor that was not its own.
         match word:
             case control.HELLO if self._resuming:
-                self._luggage.unpack_checkpoint()
+                self._luggage.put_files_back()
                 self._answer(True)
-            case control.HELLO | control.RESUMED:
+            case control.WATCHING | control.HELLO | control.RESUMED:
+                self._by_frames = self._by_frames if word == control.RESUMED else word == control.WATCHING
                 self._stop_resuming()
-                self._post(events.Attached(self._key))
+                self._post(events.Attached(self._key, self._by_frames))
+                self._answer()
+            case control.RAISED:
+                self._raised = clip(why, SENTENCE_LENGTH_MAX)
                 self._answer()
             case control.UNLOADABLE:
                 raise CannotGoOn(EndedBy.UNLOADABLE, why)
@@ -162,7 +175,7 @@ class Stay:
                 self._answer()
             case control.SAVED:
                 self._tree.hold("saving")  # Its other threads and processes must not touch the files.
-                if not self._save(with_memory=True):
+                if not self._save(with_memory=True, dropped=why):
                     self._tree.release("saving")
                     self._answer()
 
@@ -175,7 +188,7 @@ class Stay:
         for spool in self._spools.values():
             spool.drop_withheld()
 
-    def _save(self, *, with_memory: bool) -> bool:
+    def _save(self, *, with_memory: bool, dropped: str = "") -> bool:
         def insist(found: Found) -> bool:
             if not found.is_readable:
                 raise StoreError(f"{found.path} cannot be read")
@@ -183,7 +196,9 @@ class Stay:
 
         self._drain()
         try:
-            self._post(events.Saved(self._key, self._pack(insist, with_memory=with_memory)))
+            parcel = self._pack(insist, with_memory=with_memory)
+            parcel = replace(parcel, frames=self._by_frames, dropped=clip(dropped, SENTENCE_LENGTH_MAX))
+            self._post(events.Saved(self._key, parcel))
         except (OSError, StoreError) as error:
             self._post(events.SaveFailed(self._key, str(error)))
             return False
@@ -193,7 +208,7 @@ class Stay:
 
     def _with_result(self, ending: Ending) -> Ending:
         if self._resuming:  # It never got its state back, so its files are those of the checkpoint.
-            self._luggage.unpack_checkpoint()
+            self._luggage.put_files_back()
             if ending.by is not EndedBy.EXIT:
                 self._stop_resuming()
         for spool in self._spools.values():

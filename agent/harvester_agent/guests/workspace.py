@@ -5,7 +5,6 @@ cannot replace any of those with a link, and what lies inside them is only ever 
 """
 
 import errno
-import json
 import os
 import sys
 import time
@@ -55,9 +54,8 @@ class Workspace:
         hang_bell(self.bell)
         self._flag.write_bytes(b"\0")
 
-    def note_places(self, *, work: Path, libraries: Path) -> None:
-        """As the guest sees them."""
-        (self.control / control.PLACES_FILE).write_text(json.dumps([str(work), str(libraries)]))
+    def leave_brief(self, brief: control.Brief) -> None:
+        (self.control / control.BRIEF_FILE).write_bytes(brief.encode())
 
     def clear_temporary(self) -> None:
         for folder in (self.temporary, self.shared_memory):

@@ -1,16 +1,20 @@
-"""The part of Harvester that runs inside a job. Importing it loads nothing that Python has not already."""
+"""The part of Harvester that a job calls. Importing it loads nothing that Python has not already."""
 
-import os
+from __future__ import annotations
+
 import sys
 from types import SimpleNamespace
 
-from harvester_checkpoint import control
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
     from harvester_checkpoint.runtime.session import Session
 
-_session: "Session | None" = None
+_session: Session | None = None
+adapters: dict[type | str, tuple[Callable[..., object], Callable[[Any], object]]] = {}
+before_state: list[Callable[[], None]] = []
 
 
 def state(**defaults: object) -> SimpleNamespace:
@@ -20,23 +24,37 @@ def state(**defaults: object) -> SimpleNamespace:
     safe point where the job was saved. The script starts again from its top each time, so call this once,
     after imports and class definitions.
     """
+    from harvester_checkpoint.runtime import line
+
     global _session
     values = SimpleNamespace(**defaults)
-    process, _, where = os.environ.get(control.VARIABLE, "").partition(":")
-    if process != str(os.getppid() if sys.platform == "win32" else os.getpid()):
+    if (to_agent := line.to_agent()) is None:
         return values
     if _session is not None:
         _session.refuse_from_now("harvester.state() was called twice; keep everything in one state")
         return values
+    while before_state:
+        before_state.pop()()
 
     from harvester_checkpoint.runtime.session import Session
 
-    hearing, speaking, folder = where.split(":", 2)
-    _session = Session((int(hearing), int(speaking)), folder, sys._getframe(1), values)
+    _session = Session(to_agent, sys._getframe(1), values)
     return _session.begin()
 
 
 def safepoint() -> None:
     """Marks a place where the state is whole, so the job may be saved. Does nothing outside a pool."""
-    if _session is not None and (_session.flag[0] or _session.at_start):
+    if _session is not None and (_session.flag[0] or _session.is_counting):
         _session.pass_safepoint()
+
+
+def adapter(target: type | str, save: Callable[..., object], restore: Callable[[Any], object]) -> None:
+    """Lets a script that is saved by its frames carry something that it otherwise could not.
+
+    For a class, `save(instance)` returns a value, and after a move `restore(value)` returns a new instance.
+    For a package's name, `save()` returns all of that library's state, and `restore(value)` puts it back once
+    the library has been imported again. If `save` raises, that checkpoint is refused with its message.
+    """
+    if not (isinstance(target, type | str) and callable(save) and callable(restore)):
+        raise TypeError("harvester.adapter() takes a class or a package's name, and two functions")
+    adapters[target] = save, restore

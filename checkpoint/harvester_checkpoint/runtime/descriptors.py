@@ -8,11 +8,15 @@ if sys.platform == "win32":
     import msvcrt
 
     C_LIBRARY: str | None = "ucrtbase"
+    _DESCRIPTORS_LOOKED_AT = 256
 
     def adopt(handle: int) -> int:
-        """The descriptor for something inherited, which no child will inherit in turn."""
+        """The descriptor for something inherited."""
         os.set_handle_inheritable(handle, False)
         return msvcrt.open_osfhandle(handle, os.O_BINARY | os.O_NOINHERIT)
+
+    def _perhaps_open() -> list[int]:
+        return [*range(_DESCRIPTORS_LOOKED_AT)]
 
     def path_of(descriptor: int) -> str:
         """Empty for a pipe or a console."""
@@ -26,8 +30,10 @@ else:
     C_LIBRARY: str | None = None
 
     def adopt(handle: int) -> int:
-        os.set_inheritable(handle, False)
-        return handle
+        return handle  # It stays inheritable, for a script that replaces itself with another.
+
+    def _perhaps_open() -> list[int]:
+        return [*map(int, os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd"))]
 
     def path_of(descriptor: int) -> str:
         if sys.platform == "darwin":
@@ -38,6 +44,17 @@ else:
             except OSError:
                 return ""
         return os.readlink(f"/proc/self/fd/{descriptor}")
+
+
+def all_open() -> list[int]:
+    found = []
+    for descriptor in _perhaps_open():
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            continue
+        found.append(descriptor)
+    return found
 
 
 def path_to_twin(descriptor: int) -> str:

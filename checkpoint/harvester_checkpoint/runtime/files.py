@@ -20,8 +20,8 @@ def flush_all() -> None:
     import ctypes
 
     for stream in open_streams():
-        if type(stream) in _PLAIN:
-            stream.flush()
+        if isinstance(stream, _PLAIN) and isinstance(_raw(stream), io.FileIO | io.BytesIO):
+            stream.flush()  # To do so to a compressor would change what it writes.
     ctypes.CDLL(descriptors.C_LIBRARY).fflush(None)  # Extension modules print through C's buffers.
 
 
@@ -65,7 +65,7 @@ def reduce_file(file: Any, work_folder: str) -> Reduction | None:
     if file.writable() and path != os.devnull and not path.startswith(work_folder + os.sep):
         raise TypeError(f"{path} is open for writing, outside the job's folder")
     if is_text:
-        options["newline"] = _newline(file)
+        options["newline"] = newline_of(file)
     buffering = 0 if file is raw else 1 if is_text and file.line_buffering else -1
     return _reopen, (path, raw.name, mode, _position(file), {**options, "buffering": buffering})
 
@@ -93,7 +93,7 @@ def _path(file: io.FileIO) -> str:
     return descriptors.path_of(file.fileno())
 
 
-def _newline(file: io.TextIOWrapper) -> str | None:
+def newline_of(file: io.TextIOWrapper) -> str | None:
     """The `newline` that a text file was opened with. It has no attribute, but the file refers to it."""
     held = (value for value in gc.get_referents(file) if type(value) is str)
     return next((value for value in held if value in ("", "\n", "\r", "\r\n")), None)
@@ -104,7 +104,7 @@ def _position(file: Any) -> int:
         return int(file.tell())
     # `for line in file` turns `tell` off, so count the characters that are left. The whole is counted
     # through another descriptor first, so that text which cannot be decoded leaves this one as it was.
-    options = {"encoding": file.encoding, "errors": file.errors, "newline": _newline(file)}
+    options = {"encoding": file.encoding, "errors": file.errors, "newline": newline_of(file)}
     with open(descriptors.path_to_twin(file.fileno()), **options) as twin:
         whole = _pass_over(twin)
     done = whole - _pass_over(file)

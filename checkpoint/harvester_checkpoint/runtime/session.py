@@ -1,27 +1,22 @@
 """One process's dealings with its agent: resuming at `state()`, and saving at a safe point."""
 
-import json
+import atexit
 import mmap
 import os
 import threading
-from pathlib import Path
 from types import FrameType, SimpleNamespace
 
 from harvester_checkpoint import control
-from harvester_checkpoint.runtime import descriptors, files, generators, hazards, libraries
+from harvester_checkpoint.runtime import files, generators, hazards, libraries
 from harvester_checkpoint.runtime.aliases import Aliases
 from harvester_checkpoint.runtime.definitions import Definitions
 from harvester_checkpoint.runtime.emptying import EmptyingGuard
+from harvester_checkpoint.runtime.line import Line
 
 
 class Session:
-    def __init__(
-        self, pipes: tuple[int, int], folder: str, caller: FrameType, defaults: SimpleNamespace
-    ) -> None:
-        self._hearing, self._speaking = map(descriptors.adopt, pipes)
-        self._folder = Path(folder)
-        places: list[str] = json.loads((self._folder / control.PLACES_FILE).read_bytes())
-        self._work, libraries_folder = (os.path.realpath(place) for place in places)
+    def __init__(self, line: Line, caller: FrameType, defaults: SimpleNamespace) -> None:
+        self._say, self._memory, self._work = line.say, line.memory, line.brief.work
         self._owner = (os.getpid(), threading.get_ident())
         self._definitions = Definitions(caller)
         self._guard = EmptyingGuard(self._work)
@@ -29,10 +24,13 @@ class Session:
         self._aliases = Aliases(caller, vars(defaults))
         self._first_folder = ""
         self._refusal = ""
-        self.at_start = True
-        with open(self._folder / control.FLAG_FILE, "r+b") as flag:
+        self._passed, self._count_to = 0, line.brief.count_to
+        self.is_counting = True
+        if self._count_to:
+            atexit.register(self._say_count)
+        with open(line.flag, "r+b") as flag:
             self.flag = mmap.mmap(flag.fileno(), 1)
-        libraries.use(libraries_folder)
+        libraries.use(line.brief.libraries)
 
     def begin(self) -> SimpleNamespace:
         files.flush_all()  # What the top of the script wrote must land before the files are put back.
@@ -53,9 +51,13 @@ class Session:
     def pass_safepoint(self) -> None:
         if (os.getpid(), threading.get_ident()) != self._owner:
             return
-        if self.at_start:
-            self.at_start, self._first_folder = False, os.getcwd()
+        if not self._passed:
+            self._first_folder = os.getcwd()
             self._guard.reach_first_safepoint()
+        self._passed += 1
+        self.is_counting = self._passed < self._count_to
+        if self._passed == self._count_to:
+            self._say_count()
         if not self.flag[0]:
             return
         self.flag[0] = 0
@@ -65,6 +67,10 @@ class Session:
             self._say(control.REFUSED, str(error))
         else:
             self._say(control.SAVED)
+
+    def _say_count(self) -> None:
+        if os.getpid() == self._owner[0]:
+            self._say(control.COUNTED, str(self._passed))
 
     def _dump(self) -> None:
         from harvester_checkpoint.runtime import pickling
@@ -80,7 +86,7 @@ class Session:
             "positions": positions,
             "emptying": self._guard.capture(positions),
         }
-        with open(self._folder / control.MEMORY_FILE, "wb") as file:
+        with open(self._memory, "wb") as file:
             pickling.dump(self._values, surroundings, file, self._definitions, self._work)
         files.flush_all()
 
@@ -88,16 +94,9 @@ class Session:
         from harvester_checkpoint.runtime import pickling
 
         opened_by_top = files.open_writers(self._work)
-        with open(self._folder / control.MEMORY_FILE, "rb") as file:
+        with open(self._memory, "rb") as file:
             self._values, surroundings = pickling.load(file, self._definitions)
         files.seek_writers(opened_by_top, surroundings["positions"])
         generators.restore(surroundings["generators"])
         self._guard.restore(surroundings["emptying"], files.writer_positions(self._work))
         self._aliases.restore(surroundings["aliases"])
-
-    def _say(self, word: str, why: str = "") -> bool:
-        os.write(self._speaking, b"\n%s\n" % json.dumps([word, why[:500]]).encode())
-        answer = os.read(self._hearing, 64)
-        if not answer:
-            os._exit(1)  # The agent is gone, and no guest outlives its agent.
-        return bool(json.loads(answer))

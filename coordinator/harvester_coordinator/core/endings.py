@@ -1,15 +1,17 @@
 """What the end of an attempt means for its task: a result, another try, or giving up."""
 
 from harvester.model import EndedBy, Ending, State
-from harvester.units import format_size
+from harvester.units import format_duration, format_size
 from harvester_coordinator.core.placement import WASTED_EVICTIONS_MAX, mismatch
 from harvester_coordinator.core.pool import Fault, Pool
-from harvester_coordinator.core.records import Attempt, Checkpoint, Task
+from harvester_coordinator.core.records import Attempt, Checkpoint, Suspicion, Task
 
 LOSSES_MAX = 5
 """Machines that may fail under a task, with no checkpoint in between, before the task gets the blame."""
 FAULT_PAUSE_S = 60.0
 SECOND_OPINION_S = 3600.0
+SOON_S = 60.0
+"""Of running after a resume."""
 
 _LEFT_BECAUSE = {
     EndedBy.OWNER: "its owner needs it",
@@ -42,6 +44,9 @@ def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work
 def _judge_result(pool: Pool, task: Task, attempt: Attempt, ending: Ending) -> tuple[State, str] | None:
     retries = pool.jobs[task.job].spec.retries
     failure = f"exited with {ending.exit_code}" + (f" ({ending.detail})" if ending.detail else "")
+    if _may_be_the_moves_fault(task, attempt, ending):
+        _go_back(pool, task, attempt, f"raised {ending.raised} soon after resuming on {attempt.machine_name}")
+        return None
     if ending.by is EndedBy.EXIT and ending.exit_code and task.retries_used < retries and not task.cancelling:
         task.retries_used += 1
         task.tell(f"{failure} on {attempt.machine_name}; retry {task.retries_used} of {retries}")
@@ -51,8 +56,10 @@ def _judge_result(pool: Pool, task: Task, attempt: Attempt, ending: Ending) -> t
     match ending.by:
         case EndedBy.CANCEL:
             return State.CANCELLED, "cancelled"
+        case EndedBy.EXIT if ending.exit_code:
+            return State.FAILED, "; ".join(filter(None, (ending.detail, _mention_of_move(task, ending))))
         case EndedBy.EXIT:
-            return State.DONE if ending.exit_code == 0 else State.FAILED, ending.detail
+            return State.DONE, ending.detail
         case _:
             return State.FAILED, ending.detail
 
@@ -79,8 +86,7 @@ def _judge_interruption(
             )
         case EndedBy.BAD_CHECKPOINT | EndedBy.UNLOADABLE:
             pool.faults.pop((task.job, task.index), None)
-            task.checkpoints = [checkpoint for checkpoint in task.checkpoints if checkpoint != attempt.base]
-            task.tell(f"the checkpoint did not load on {where} ({ending.detail}); {_next_start(task)}")
+            _go_back(pool, task, attempt, f"the checkpoint did not load on {where} ({ending.detail})")
         case EndedBy.UNSAVED:
             task.periodic = False
             task.tell(f"{ending.detail}; it gets no more periodic checkpoints, and {_next_start(task)}")
@@ -98,6 +104,40 @@ def _judge_interruption(
         case by if by in _LEFT_BECAUSE and attempt.started:
             _tell_of_eviction(task, where, ending, lost_work)
     return None
+
+
+def _may_be_the_moves_fault(task: Task, attempt: Attempt, ending: Ending) -> bool:
+    """If so, it is noted, so that the task is tried again only once for the same stretch of its work."""
+    base, result = attempt.base and attempt.base.parcel, ending.result
+    if not (ending.raised and base and result and base.frames) or task.cancelling:
+        return False
+    if result.ran_s > base.ran_s + SOON_S or (task.suspicion and base.ran_s <= task.suspicion.ran_s):
+        return False
+    task.suspicion = Suspicion(ending.raised, attempt.machine_name, result.ran_s)
+    return True
+
+
+def _mention_of_move(task: Task, ending: Ending) -> str:
+    if not (ending.raised and (suspicion := task.suspicion)):
+        return ""
+    again = "the same" if ending.raised == suspicion.raised else ending.raised
+    return (
+        f"it raised {suspicion.raised} soon after a move to {suspicion.machine_name}, and {again} when it "
+        "was tried again; `harvester verify` shows whether moving is the cause"
+    )
+
+
+def _go_back(pool: Pool, task: Task, attempt: Attempt, because: str) -> None:
+    """To the checkpoint before the one that the attempt started from."""
+    base = attempt.base
+    earlier = task.checkpoints[: task.checkpoints.index(base)] if base in task.checkpoints else []
+    if base and not earlier and base.parcel.ran_s > pool.restart_limit_s:
+        lost = format_duration(round(base.parcel.ran_s))
+        task.held = f"{because}, and starting again would lose {lost} of work"
+        task.tell(f"{because}; it is held")
+    else:
+        task.checkpoints = earlier
+        task.tell(f"{because}; {_next_start(task)}")
 
 
 def _give_more_memory(pool: Pool, task: Task, where: str, peak_bytes: int) -> tuple[State, str] | None:
@@ -136,7 +176,7 @@ def _tell_of_eviction(task: Task, where: str, ending: Ending, lost_work: bool) -
     if task.wasted_evictions == WASTED_EVICTIONS_MAX:
         task.tell(
             f"has lost work to {WASTED_EVICTIONS_MAX} evictions, and now prefers dedicated machines; "
-            "harvester.state(), --checkpoint files or --stay would keep its work"
+            "`harvester why` says what stops a save, and --stay would keep its work"
         )
 
 

@@ -31,6 +31,11 @@ class Cancelled(Struct, frozen=True):
     job: str
 
 
+class Released(Struct, frozen=True):
+    job: str
+    restart: bool
+
+
 class Forgotten(Struct, frozen=True):
     job: str
 
@@ -53,7 +58,9 @@ class Tick(Struct, frozen=True):
     pass
 
 
-Event = Submitted | Reported | Sealed | Cancelled | Forgotten | MoveAsked | Drained | Revoked | Tick
+Event = (
+    Submitted | Reported | Sealed | Cancelled | Released | Forgotten | MoveAsked | Drained | Revoked | Tick
+)
 Record = Job | Task | Machine
 
 

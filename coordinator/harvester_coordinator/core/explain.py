@@ -20,6 +20,7 @@ _PRECEDENCE = (
     State.MOVING,
     State.SUSPENDED,
     State.QUEUED,
+    State.HELD,
     State.CANCELLED,
     State.FAILED,
     State.DONE,
@@ -54,7 +55,7 @@ def leading_task(pool: Pool, job: Job) -> Task:
 def why(pool: Pool, job: Job) -> WhyView:
     task = leading_task(pool, job)
     refusals = {}
-    if not task.outcome and not task.live:
+    if task.state is State.QUEUED and not task.live:
         planner = Planner(pool)
         refusals = {
             machine.info.name: planner.refusal(task, machine) or "" for machine in pool.machines.values()
@@ -124,6 +125,11 @@ def _plain_obstacle(spec: JobSpec, machines: list[MachineInfo]) -> str | None:
 def _reason(pool: Pool, job: Job, task: Task) -> str:
     if task.outcome:
         return task.reason
+    if task.held:
+        return (
+            f"{task.held}; `harvester release {job.id}` tries its checkpoint again, "
+            "and with --restart it starts from the beginning"
+        )
     if not (attempt := task.live):
         faults = pool.faults.get((task.job, task.index))
         if faults and faults.keys() >= pool.machines.keys():

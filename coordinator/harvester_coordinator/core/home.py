@@ -20,9 +20,16 @@ _HEARTBEAT_S_MAX = 30.0
 
 class Home:
     def __init__(
-        self, home: str, records: Iterable[Record], now: float, *, lost_after_s: float, keep_for_s: float
+        self,
+        home: str,
+        records: Iterable[Record],
+        now: float,
+        *,
+        lost_after_s: float,
+        keep_for_s: float,
+        restart_limit_s: float,
     ) -> None:
-        self.pool = Pool(home, records, now)
+        self.pool = Pool(home, records, now, restart_limit_s)
         self.lost_after_s = lost_after_s
         self.keep_for_s = keep_for_s
         self._heartbeat_s = min(lost_after_s / 4, _HEARTBEAT_S_MAX)
@@ -51,6 +58,8 @@ class Home:
                     pool.sealed[run] = [*pool.sealed.get(run, [])[-1:], parcel]
             case events.Cancelled(job):
                 self._cancel(job, now)
+            case events.Released(job, restart):
+                self._release(job, restart)
             case events.Forgotten(job):
                 if job not in pool.finished:
                     raise Refusal(f"job {job} has not ended; cancel it first")
@@ -100,6 +109,15 @@ class Home:
             elif task.outcome is None:
                 self.pool.dequeue(task)
                 self.pool.finish(task, State.CANCELLED, "cancelled", now)
+
+    def _release(self, job: str, restart: bool) -> None:
+        if not (held := [task for task in self.pool.tasks[job] if task.held]):
+            raise Refusal(f"job {job} is not held")
+        for task in held:
+            task.held, task.checkpoints = "", [] if restart else task.checkpoints
+            task.tell("released, to start again" if restart else "released, to try its checkpoint again")
+            self.pool.enqueue(task)
+            self.pool.store(task)
 
     def _move(self, job: str, to: str | None) -> None:
         destination = None if to is None else self.pool.machine_named(to)

@@ -120,8 +120,7 @@ class Planner:
         if run is None or not run.savable:
             raise Refusal(
                 f"job {task.job} cannot be saved, so moving it would lose its work; "
-                "it needs --checkpoint files, or harvester.state() in its main process "
-                "(a wrapper must exec the script)",
+                "it needs to be a Python script, with no wrapper around it, or to use --checkpoint files",
                 Cause.TOO_EARLY,
             )
         if to is not None and to.id == attempt.machine:

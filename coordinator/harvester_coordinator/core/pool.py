@@ -50,8 +50,9 @@ class PastMove:
 
 
 class Pool:
-    def __init__(self, home: str, records: Iterable[Record], now: float) -> None:
+    def __init__(self, home: str, records: Iterable[Record], now: float, restart_limit_s: float) -> None:
         self.home = home
+        self.restart_limit_s = restart_limit_s
         self.jobs: dict[str, Job] = {}
         self.tasks: dict[str, list[Task]] = {}
         self.machines: dict[str, Machine] = {}
@@ -126,11 +127,16 @@ class Pool:
             self.erase(task)
 
     def enqueue(self, task: Task) -> None:
-        insort(self.queue, task, key=self._age)
-        self.needs_placing = True
+        """Unless it is held."""
+        if not task.held:
+            insort(self.queue, task, key=self._age)
+            self.needs_placing = True
 
     def dequeue(self, task: Task) -> None:
-        del self.queue[bisect_left(self.queue, self._age(task), key=self._age)]
+        """Or ends its hold."""
+        if not task.held:
+            del self.queue[bisect_left(self.queue, self._age(task), key=self._age)]
+        task.held = ""
 
     def attach(self, task: Task, attempt: Attempt) -> None:
         """Takes a task off the queue, to run as this attempt."""
@@ -146,7 +152,7 @@ class Pool:
         self.store(task)
 
     def finish(self, task: Task, outcome: State, reason: str, now: float) -> None:
-        task.outcome, task.reason = outcome, reason
+        task.outcome, task.reason, task.held = outcome, reason, ""
         self.faults.pop((task.job, task.index), None)
         self.store(task)
         if all(sibling.outcome for sibling in self.tasks[task.job]):

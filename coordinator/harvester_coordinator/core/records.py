@@ -22,6 +22,14 @@ class Move(Struct, frozen=True):
     """By a person, and not because the job was waiting frozen."""
 
 
+class Suspicion(Struct, frozen=True):
+    """An exception that came soon after a resume, so that the move may have been its cause."""
+
+    raised: str
+    machine_name: str
+    ran_s: float
+
+
 class Attempt(Struct):
     number: int
     machine: str
@@ -53,6 +61,9 @@ class Task(Struct):
     cancelling: bool = False
     retries_used: int = 0
     wasted_evictions: int = 0
+    held: str = ""
+    """Why it waits for its user's word."""
+    suspicion: Suspicion | None = None
     outcome: State | None = None
     exit_code: int | None = None
     reason: str = ""
@@ -69,7 +80,7 @@ class Task(Struct):
 
     @property
     def state(self) -> State:
-        return self.outcome or (self.live.state if self.live else State.QUEUED)
+        return self.outcome or (self.live.state if self.live else State.HELD if self.held else State.QUEUED)
 
     def attempt(self, number: int) -> Attempt | None:
         return next((attempt for attempt in reversed(self.attempts) if attempt.number == number), None)

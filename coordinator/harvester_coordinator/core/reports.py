@@ -115,6 +115,10 @@ def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Re
     if run.checkpoint and run.checkpoint.number > attempt.last_recorded:
         attempt.checkpoints += 1
         attempt.last_recorded = run.checkpoint.number
+        if (dropped := run.checkpoint.dropped) and not (
+            task.checkpoint and task.checkpoint.parcel.dropped == dropped
+        ):
+            task.tell(f"saved by force, which dropped this: {dropped}")
         task.checkpoints = [*task.checkpoints[-1:], Checkpoint(attempt.number, run.checkpoint)]
         pool.store(task)
     if run.ending:

@@ -25,7 +25,9 @@ def main():
     for name, overrides in json.loads((HERE / "scenarios.json").read_text()).items():
         for seed in range(4):
             curve = list(Town(Params(**overrides), seed).run())
-            log.info("%s seed %d: peak %d, %d days, %d person-days", name, seed, max(curve), len(curve), sum(curve))
+            log.info(
+                "%s seed %d: peak %d, %d days, %d person-days", name, seed, max(curve), len(curve), sum(curve)
+            )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,15 @@ from random import choice, randrange
 
 import tally
 
-SYMMETRIES = [(0, -1, 1, 0), (0, 1, -1, 0), (-1, 0, 0, -1), (1, 0, 0, -1), (-1, 0, 0, 1), (0, 1, 1, 0), (0, -1, -1, 0)]
+SYMMETRIES = [
+    (0, -1, 1, 0),
+    (0, 1, -1, 0),
+    (-1, 0, 0, -1),
+    (1, 0, 0, -1),
+    (-1, 0, 0, 1),
+    (0, 1, 1, 0),
+    (0, -1, -1, 0),
+]
 
 
 def rod(n):
@@ -17,7 +25,9 @@ def pivot(walk):
     k = randrange(1, len(walk) - 1)
     a, b, c, d = choice(SYMMETRIES)
     px, py = walk[k]
-    new = walk[:k] + [(px + a * (x - px) + b * (y - py), py + c * (x - px) + d * (y - py)) for x, y in walk[k:]]
+    new = walk[:k] + [
+        (px + a * (x - px) + b * (y - py), py + c * (x - px) + d * (y - py)) for x, y in walk[k:]
+    ]
     if len(set(new)) == len(new):
         return new
     tally.rejected += 1

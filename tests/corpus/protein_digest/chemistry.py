@@ -23,6 +23,6 @@ def digest(seq, missed=0):
     pieces = list(filter(None, TRYPSIN.split(seq)))
     for width in range(1, missed + 2):
         for i in range(len(pieces) - width + 1):
-            peptide = "".join(pieces[i:i + width])
+            peptide = "".join(pieces[i : i + width])
             if 6 <= len(peptide) <= 35:
                 yield peptide

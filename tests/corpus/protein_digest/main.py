@@ -1,4 +1,5 @@
 """In-silico tryptic digest and a search of noisy precursor masses."""
+
 import random
 import tempfile
 from bisect import bisect_left, bisect_right

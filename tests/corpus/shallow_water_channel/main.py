@@ -1,4 +1,5 @@
 """Dam break in a channel with an uneven bed."""
+
 import os
 
 import matplotlib
@@ -19,7 +20,9 @@ class Snapshots:
         if channel.t >= self.due:
             self.due += self.every
             self.ax.plot(channel.x, channel.h + channel.bed, lw=0.7)
-            print(f"t={channel.t:6.3f} volume={channel.h.sum() * channel.dx:.6f} peak flow={channel.q.max():.6f}")
+            print(
+                f"t={channel.t:6.3f} volume={channel.h.sum() * channel.dx:.6f} peak flow={channel.q.max():.6f}"
+            )
 
 
 if __name__ == "__main__":

@@ -19,8 +19,13 @@ def main():
 
     torch.set_num_threads(1)
     torch.manual_seed(cfg.seed)
-    loader = DataLoader(Spectra(cfg.samples, cfg.channels), cfg.batch_size, shuffle=True, drop_last=True,
-                        generator=torch.Generator().manual_seed(cfg.seed))
+    loader = DataLoader(
+        Spectra(cfg.samples, cfg.channels),
+        cfg.batch_size,
+        shuffle=True,
+        drop_last=True,
+        generator=torch.Generator().manual_seed(cfg.seed),
+    )
     trainer = Trainer(VAE(cfg.channels, cfg.latent), loader, cfg)
     history = trainer.fit()
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from harvester.system import behind_launcher
 from harvester_agent.guests.processes import pipes
 from harvester_agent.guests.processes.tree import Bounds, Exit, Plumbing, ProcessTree, TreeFault
 from harvester_agent.isolation.cell import Start
@@ -132,12 +133,14 @@ class JobTree(ProcessTree):
 def _create_suspended(start: Start, plumbing: Plumbing) -> "subprocess.Popen[bytes]":
     environment = dict(start.environment)
     if control.VARIABLE in environment:
-        environment[control.VARIABLE] = f"{os.getpid()}:{environment[control.VARIABLE].partition(':')[2]}"
+        environment[control.VARIABLE] = (
+            f"{control.CHILD_OF}{os.getpid()}:{environment[control.VARIABLE].partition(':')[2]}"
+        )
     first, *rest = start.command
     program = start.folder / first if os.path.dirname(first) else first
     if not (found := shutil.which(program, path=environment.get("PATH"))):
         raise FileNotFoundError(2, "there is no such program")
-    if base := _behind_launcher(Path(found)):
+    if base := behind_launcher(Path(found)):
         environment["__PYVENV_LAUNCHER__"], found = str(found), base
     handles = [pipes.as_inherited(descriptor) for descriptor in plumbing.inherited]
     for handle in handles:
@@ -153,14 +156,3 @@ def _create_suspended(start: Start, plumbing: Plumbing) -> "subprocess.Popen[byt
             startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
             creationflags=_CREATE_SUSPENDED | subprocess.IDLE_PRIORITY_CLASS | subprocess.CREATE_NO_WINDOW,
         )
-
-
-def _behind_launcher(program: Path) -> str | None:
-    """An environment's python.exe only starts the real one, and a job must be the agent's own child."""
-    description = program.parent.parent / "pyvenv.cfg"
-    if program.name.lower() != "python.exe" or not description.exists():
-        return None
-    pairs = (line.partition("=") for line in description.read_text(encoding="utf-8").splitlines())
-    return next(
-        (os.path.join(value.strip(), program.name) for key, _, value in pairs if key.strip() == "home"), None
-    )

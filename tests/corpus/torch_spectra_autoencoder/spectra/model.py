@@ -5,7 +5,9 @@ from torch import nn
 class VAE(nn.Module):
     def __init__(self, channels, latent):
         super().__init__()
-        self.encoder = nn.Sequential(nn.Linear(channels, 24), nn.BatchNorm1d(24), nn.GELU(), nn.Linear(24, 2 * latent))
+        self.encoder = nn.Sequential(
+            nn.Linear(channels, 24), nn.BatchNorm1d(24), nn.GELU(), nn.Linear(24, 2 * latent)
+        )
         self.decoder = nn.Sequential(nn.Linear(latent, 24), nn.GELU(), nn.Linear(24, channels))
 
     def forward(self, x):

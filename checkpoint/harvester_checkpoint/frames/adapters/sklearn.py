@@ -1,0 +1,8 @@
+"""scikit-learn."""
+
+from harvester_checkpoint.frames.adapters import Adapter
+
+ADAPTER = Adapter(
+    transient=("sklearn.*._threadpool_controller", "sklearn.utils.*._threadpool_controller", "threadpoolctl"),
+    understood=("sklearn",),
+)

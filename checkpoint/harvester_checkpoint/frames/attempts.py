@@ -1,0 +1,82 @@
+"""Tries one safe point after another, until a snapshot is taken or it is time to say why none can be."""
+
+import math
+import sys
+import time
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from harvester_checkpoint import control
+from harvester_checkpoint.frames import snapshot
+from harvester_checkpoint.frames.refusal import NotHere, Unsavable
+from harvester_checkpoint.frames.stack.folds import Unwinding
+
+if TYPE_CHECKING:
+    from harvester_checkpoint.frames.job import Job
+
+_PATIENCE_S, _TRIES_WANTED, _PATIENCE_S_MAX = 1.0, 15, 10.0
+"""Of the job's own running, which leaves out our tries."""
+_SHARE_OF_LIMIT = 0.9
+_PAUSE_S_MIN = 0.02
+
+
+class Attempts:
+    def __init__(self, job: "Job") -> None:
+        self.reason = ""
+        self._job = job
+        self._began = time.monotonic()
+        self._tries, self._trying_s = 0, 0.0
+        self._again_at: dict[tuple[object, int], float] = {}
+        self._limit_s = _SHARE_OF_LIMIT * job.line.brief.save_limit_s
+
+    def try_at(self, frame: FrameType) -> tuple[str, str] | None:
+        """What to tell the agent, if anything yet."""
+        place, began = (frame.f_code.co_filename, frame.f_lineno), time.monotonic()
+        if began < self._again_at.get(place, -math.inf):
+            return None
+        refusal = self._try(frame, force=False)
+        if isinstance(refusal, str):
+            return control.SAVED, ""
+        now = time.monotonic()
+        self._trying_s += now - began
+        self._again_at[place] = now + max(_PAUSE_S_MIN, self._trying_s)
+        is_only_late = isinstance(refusal, NotHere)
+        if refusal.what and not (is_only_late and self._tries):
+            self.reason = f"at {place[0].removeprefix(self._job.folders[0])} line {place[1]}, {refusal}"
+        self._tries += not is_only_late
+        if not self._is_time_to_give_up(now - self._began):
+            return None
+        if self._job.line.brief.frames == control.FORCED_FRAMES:
+            if isinstance(dropped := self._try(frame, force=True), str):
+                return control.SAVED, dropped
+            if now - self._began < self._limit_s and isinstance(dropped, NotHere):
+                return None
+        return control.REFUSED, self.reason
+
+    def _is_time_to_give_up(self, spent_s: float) -> bool:
+        has_tried_enough = spent_s - self._trying_s >= (
+            _PATIENCE_S if self._tries >= _TRIES_WANTED else _PATIENCE_S_MAX
+        )
+        return spent_s >= self._limit_s or (self._tries > 0 and has_tried_enough)
+
+    def _try(self, frame: FrameType, *, force: bool) -> str | Unsavable:
+        try:
+            with self._job.imports.for_ourselves() as circumstances:
+                return snapshot.take(
+                    self._job, frame, circumstances, force=force, is_doubtful=self._tries > 0
+                )
+        except Unwinding:
+            raise
+        except Unsavable as refusal:
+            refusal.__context__ = refusal.__cause__ = None  # Their frames hold the job's objects.
+            return refusal.with_traceback(None)
+        except RecursionError:
+            return NotHere(f"it is near its recursion limit of {sys.getrecursionlimit()}", "raise that")
+        except Exception as error:  # Whatever goes wrong here, the job runs on.
+            import os
+
+            if os.environ.get("HDEBUG"):
+                import traceback
+
+                traceback.print_exc()
+            return Unsavable(f"saving failed with {error!r}")

@@ -1,0 +1,126 @@
+"""What a process can hold outside its objects, and a checkpoint cannot carry."""
+
+import contextlib
+import gc
+import io
+import os
+import signal
+import stat
+import sys
+from collections.abc import Collection, Iterator
+from importlib.machinery import EXTENSION_SUFFIXES
+
+from harvester_checkpoint import control
+from harvester_checkpoint.frames.libraries import parts
+from harvester_checkpoint.frames.refusal import Unsavable
+from harvester_checkpoint.runtime import descriptors
+
+if sys.platform != "win32":
+    import fcntl
+
+
+def threads(harmless: Collection[int]) -> Iterator[Unsavable]:
+    threading = sys.modules.get("threading")
+    names = {thread.ident: thread.name for thread in threading.enumerate()} if threading else {}
+    for thread in sys._current_frames().keys() - harmless:
+        yield Unsavable(
+            f"the thread {names.get(thread, thread)} is running", "let it end before the long loop"
+        )
+
+
+def children() -> Iterator[Unsavable]:
+    if _has_child() or any(
+        map(_was_started_by_the_job, os.listdir("/proc") if sys.platform == "linux" else ())
+    ):
+        yield Unsavable("it has a child process", "wait for that before the long loop")
+
+
+def _has_child() -> bool:
+    if sys.platform != "win32" and hasattr(os, "waitid"):
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            return True
+    return False
+
+
+def _was_started_by_the_job(process: str) -> bool:
+    """One that a shell left in the background is no child any more, but has inherited our variable."""
+    if not process.isdigit() or int(process) in (os.getpid(), os.getppid()):
+        return False
+    with contextlib.suppress(OSError), open(f"/proc/{process}/environ", "rb") as variables:
+        return os.fsencode(f"{control.VARIABLE}={os.getenv(control.VARIABLE)}") in variables.read().split(
+            b"\0"
+        )
+    return False
+
+
+def timers() -> Iterator[Unsavable]:
+    if sys.platform != "win32":
+        for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+            if signal.getitimer(timer)[0]:
+                yield Unsavable("an alarm is set", "use `remote-run --time` for a limit")
+    if (tracing := sys.modules.get("_tracemalloc")) and tracing.is_tracing():
+        yield Unsavable("tracemalloc is running", "turn it off")
+
+
+def open_descriptors(from_imports: Collection[int], carried_folders: tuple[str, ...]) -> Iterator[Unsavable]:
+    """Those of file objects are saved with them."""
+    of_files = {
+        each.fileno(): each for each in gc.get_objects() if type(each) is io.FileIO and not each.closed
+    }
+    for number in set(descriptors.all_open()) - {0, 1, 2}:
+        path, mode = descriptors.path_of(number), os.fstat(number).st_mode
+        flags = _flags(number, of_files.get(number))
+        is_written = stat.S_ISREG(mode) and flags & (os.O_WRONLY | os.O_RDWR)
+        is_carried = path.startswith(carried_folders)
+        if path.startswith(("/dev/nvidia", "/dev/kfd")):
+            yield Unsavable("it uses a GPU, whose memory cannot be read", "use harvester.state()")
+        elif number in from_imports:
+            if is_written and is_carried and not flags & os.O_APPEND:
+                yield Unsavable(
+                    f"a library opened {path} for writing as it was imported", "give it an adapter"
+                )
+        elif stat.S_ISSOCK(mode):
+            yield Unsavable("a socket is open", "close it before the long loop")
+        elif number not in of_files:
+            yield Unsavable(
+                f"descriptor {number} is open, on {path or 'a pipe'}", "close it before the long loop"
+            )
+        elif is_written and not is_carried:
+            yield Unsavable(f"{path} is open for writing, outside the job's folder", "write inside that")
+
+
+def redirections(at_start: list[os.stat_result]) -> Iterator[Unsavable]:
+    for number, before in enumerate(at_start):
+        if number not in descriptors.all_open() or not os.path.samestat(os.fstat(number), before):
+            yield Unsavable(f"descriptor {number} has been redirected", "replace sys.stdout instead")
+
+
+def compiled_code(is_understood: Collection[str]) -> Iterator[Unsavable]:
+    """Its own variables cannot be seen."""
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        if package in is_understood or package in sys.stdlib_module_names:
+            continue
+        file = parts.namespace_of(module).get("__file__")
+        if (
+            isinstance(file, str)
+            and file.endswith(tuple(EXTENSION_SUFFIXES))
+            and not _lies_in(file, is_understood)
+        ):
+            yield Unsavable(
+                f"the library {package} has compiled code, which may keep a state of its own",
+                "give it an adapter or, if it keeps none, use --checkpoint force",
+            )
+
+
+def _lies_in(file: str, packages: Collection[str]) -> bool:
+    """Some of a package's modules have a second name, outside it."""
+    folders = (getattr(sys.modules.get(package), "__path__", ()) for package in packages)
+    return any(file.startswith(folder + os.sep) for path in folders for folder in path)
+
+
+def _flags(number: int, file: io.FileIO | None) -> int:
+    if sys.platform == "win32":
+        return os.O_WRONLY if file and file.writable() else os.O_RDONLY
+    return fcntl.fcntl(number, fcntl.F_GETFL)

@@ -1,0 +1,68 @@
+"""Writes objects to a file and reads them back: raw memory, then where that lies, then instructions."""
+
+import io
+import marshal
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from harvester_checkpoint.frames import clocks
+from harvester_checkpoint.frames.heap import extents
+from harvester_checkpoint.frames.heap.cookbook import Cookbook, describe
+from harvester_checkpoint.frames.heap.recipe import take_last_steps
+from harvester_checkpoint.frames.heap.writer import Writer
+from harvester_checkpoint.frames.libraries.baseline import Baseline
+from harvester_checkpoint.frames.refusal import NotHere, Unsavable
+
+_OFFSET_BYTES = 8
+
+
+def prepare(root: object, cookbook: Cookbook, numbers: set[type], dropped: list[str] | None) -> Writer:
+    """With `dropped`, what cannot be saved is listed there and left out."""
+    lessons = cookbook.lessons
+    drop: Callable[[Unsavable], None] | None = None
+    while True:
+        writer, hashed = Writer(cookbook, numbers, drop), len(lessons.hashed_by_address)
+        try:
+            writer.write(root)
+        except Unsavable as refusal:
+            fallback = next(filter(cookbook.can_pickle_itself, reversed(writer.trail)), None)
+            if fallback is not None and not isinstance(refusal, NotHere):
+                lessons.picklable.add(type(fallback))
+            elif dropped is None:
+                raise
+            else:
+                drop = lambda refusal: dropped.append(str(refusal).partition(";")[0])  # noqa: E731
+            continue
+        if not lessons.addresses and (addresses := writer.objects_kept_by_address()):
+            lessons.addresses = addresses
+        elif hashed == len(lessons.hashed_by_address):
+            return writer
+
+
+def write(prepared: Writer, file: io.BufferedIOBase) -> None:
+    places = extents.write(prepared.extents, file)
+    start = file.tell()
+    file.write(marshal.dumps(places))
+    file.write(prepared.text)
+    file.write(start.to_bytes(_OFFSET_BYTES))
+
+
+def read(file: io.BufferedIOBase, baseline: Baseline) -> Any:
+    file.seek(-_OFFSET_BYTES, io.SEEK_END)
+    file.seek(int.from_bytes(file.read()))
+    places = marshal.load(file)
+    regions: dict[int, memoryview] = {}
+
+    class Loader(pickle.Unpickler):
+        def persistent_load(self, data: bytes) -> object:
+            if type(key := marshal.loads(data)) is int:
+                return extents.Stored(file, places[key], regions)
+            path, description = key
+            if describe(found := baseline.find(path)) != description and not clocks.stands_in(path):
+                raise LookupError(f"{path[0]} has {describe(found)} here, where it had {description}")
+            return found
+
+    root = Loader(io.BytesIO(file.read())).load()
+    take_last_steps()
+    return root

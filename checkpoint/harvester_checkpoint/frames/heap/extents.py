@@ -1,0 +1,127 @@
+"""Stretches of raw memory. They are written with no copy, and those that overlap are written as one."""
+
+import ctypes
+from array import array
+from dataclasses import dataclass
+from io import BufferedIOBase
+from typing import Any
+
+from harvester_checkpoint.frames import memory
+from harvester_checkpoint.frames.heap.recipe import Recipe, Recipes
+from harvester_checkpoint.frames.refusal import Unsavable
+
+Place = tuple[int, int, int, int]
+"""A region's offset in the file and its size; then an extent's offset in that, and its own size."""
+_ALONE = -1
+
+
+@dataclass(eq=False)
+class Extent:
+    """Comes back as a `Stored`."""
+
+    owner: object
+    address: int
+    size: int
+    can_share: bool = False
+    """Whether its owner can be rebuilt on memory that is not its own."""
+
+
+class Stored:
+    def __init__(self, file: BufferedIOBase, place: Place, regions: dict[int, memoryview]) -> None:
+        self._file, self._regions = file, regions
+        self._start, self._region_size, self._offset, self.size = place
+
+    def shared(self) -> memoryview | None:
+        """Its part of a region that others use too."""
+        if self._offset == _ALONE:
+            return None
+        if self._start not in self._regions:
+            # Not a `bytearray`, which would count as the owner when it is saved in turn.
+            self._regions[self._start] = memoryview((ctypes.c_uint8 * self._region_size)()).cast("B")
+            self.read_into(self._regions[self._start])
+        return self._regions[self._start][self._offset : self._offset + self.size]
+
+    def read_into(self, buffer: Any) -> None:
+        self._file.seek(self._start)
+        if self._file.readinto(buffer) != self._region_size:
+            raise EOFError("the checkpoint is cut short")
+
+    def read(self) -> bytes:
+        self._file.seek(self._start)
+        return self._file.read(self.size)
+
+
+def write(extents: list[Extent], file: BufferedIOBase) -> list[Place]:
+    places: dict[Extent, Place] = {}
+    for start, end, group in _regions(extents):
+        if len(group) > 1 and not all(each.can_share for each in group):
+            kinds = " and ".join(sorted({type(each.owner).__name__ for each in group}))
+            raise Unsavable(f"a {kinds} share their memory", "copy one of them")
+        for each in group:
+            places[each] = file.tell(), end - start, each.address - start if group[1:] else _ALONE, each.size
+        if end > start:
+            file.write(memory.bytes_at(start, end - start))
+    return [places[each] for each in extents]
+
+
+def _regions(extents: list[Extent]) -> list[tuple[int, int, list[Extent]]]:
+    regions: list[tuple[int, int, list[Extent]]] = []
+    for each in sorted((each for each in extents if each.size), key=lambda each: each.address):
+        if regions and each.address < regions[-1][1]:
+            start, end, group = regions.pop()
+            regions.append((start, max(end, each.address + each.size), [*group, each]))
+        else:
+            regions.append((each.address, each.address + each.size, [each]))
+    return regions + [(each.address, each.address, [each]) for each in extents if not each.size]
+
+
+def address_of(buffer: object) -> int:
+    view = memoryview(buffer)  # type: ignore[arg-type]
+    return memory.word(id(view) + _START_IN_VIEW).value
+
+
+_START_IN_VIEW = 56
+
+
+def extent_of(buffer: Any) -> Extent:
+    return Extent(buffer, address_of(buffer), memoryview(buffer).nbytes)
+
+
+def _bytearray(stored: Stored) -> bytearray:
+    stored.read_into(buffer := bytearray(stored.size))
+    return buffer
+
+
+def _array(code: str, stored: Stored) -> "array[Any]":
+    made = array(code, bytes(array(code).itemsize)) * (stored.size // array(code).itemsize)
+    stored.read_into(made)
+    return made
+
+
+def _view(view: memoryview) -> Recipe:
+    if "released" in repr(view):
+        return Recipe(memoryview, (b"",), [(memoryview.release,)])
+    if not view.c_contiguous or len(view.format) > 1 or not memoryview(view.obj).c_contiguous:
+        raise Unsavable("a memoryview with gaps or fields", "use a NumPy array")
+    start = address_of(view) - address_of(view.obj)
+    return Recipe(_view_of, (view.obj, start, view.nbytes, view.format, view.shape, view.readonly))
+
+
+def _view_of(
+    owner: Any, start: int, size: int, code: Any, shape: tuple[int, ...], is_read_only: bool
+) -> object:
+    view = memoryview(owner).cast("B")[start : start + size]
+    view = view.cast(code, shape) if size else view
+    return view.toreadonly() if is_read_only else view
+
+
+RECIPES: Recipes = {
+    "builtins.bytes": lambda data: Recipe(Stored.read, (extent_of(data),)) if type(data) is bytes else None,
+    "builtins.bytearray": lambda data: (
+        Recipe(_bytearray, (extent_of(data),)) if type(data) is bytearray else None
+    ),
+    "array.array": lambda data: (
+        Recipe(_array, (data.typecode, extent_of(data))) if type(data) is array else None
+    ),
+    "builtins.memoryview": _view,
+}

@@ -1,0 +1,139 @@
+"""Watches a job import its libraries, so that a resumed one can import them in the same way."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+from harvester_checkpoint.frames.libraries.baseline import Baseline
+from harvester_checkpoint.runtime import descriptors
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+    Circumstances = tuple[list[str | int], dict[str, str | None]]
+    """The path and the variables, each as it differs from the start of the process."""
+    Import = tuple[str, Circumstances, bool]
+    """A module's name, and whether it was imported with no error."""
+
+_OURS = "harvester_checkpoint."
+
+
+class Imports:
+    def __init__(self, is_own: Callable[[str], bool]) -> None:
+        """`is_own` tells the job's own files, which are saved whole and never run again."""
+        self.baseline = Baseline()
+        self.log: list[Import] = []
+        self.descriptors = set(descriptors.all_open())
+        """Those that the process started with, or that an import opened."""
+        self.first_path = list(sys.path)
+        self.depth = 0
+        self.trouble = ""
+        self.first_variables = dict(os.environ)
+        self._is_own = is_own
+        self._bootstrap: Any = sys.modules["_frozen_importlib"]
+        self._load = self._bootstrap._load_unlocked
+
+    def watch(self) -> None:
+        def _load_unlocked(spec: ModuleSpec) -> object:
+            if not self._enter(spec):
+                return self._load(spec)
+            module = None
+            try:
+                return (module := self._load(spec))
+            finally:
+                self._leave(succeeded=module is not None)
+
+        # Under that file's name it is left out of tracebacks, as the rest of the import system is.
+        _load_unlocked.__code__ = _load_unlocked.__code__.replace(co_filename=self._load.__code__.co_filename)
+        self._bootstrap._load_unlocked = _load_unlocked
+        self.baseline.add_modules(None)
+
+    def stop(self) -> None:
+        self._bootstrap._load_unlocked = self._load
+        self.baseline = Baseline()
+
+    def circumstances(self) -> Circumstances:
+        """Folders of the interpreter's own may lie elsewhere on another machine, so they go by number."""
+        first, variables = self.first_variables, dict(os.environ)
+        path = [self.first_path.index(each) if each in self.first_path else str(each) for each in sys.path]
+        names = (name for name in {**first, **variables} if variables.get(name) != first.get(name))
+        return path, {name: variables.get(name) for name in names}
+
+    def recreate(self, circumstances: Circumstances) -> None:
+        path, changes = circumstances
+        first = self.first_path
+        known = (each for each in path if isinstance(each, str) or each < len(first))
+        sys.path[:] = (each if isinstance(each, str) else first[each] for each in known)
+        numbered = [each for each in path if isinstance(each, int)]
+        sys.path += first[max(numbered, default=len(first)) + 1 :]
+        wanted = self.first_variables | changes
+        for name in {**os.environ, **wanted}:
+            if (value := wanted.get(name)) is None:
+                os.environ.pop(name, None)
+            elif os.environ.get(name) != value:
+                os.environ[name] = value
+
+    def for_ourselves(self) -> _OwnImports:
+        return _OwnImports(self)
+
+    def repeat(self, log: list[Import]) -> None:
+        for name, circumstances, succeeded in log:
+            self.recreate(circumstances)
+            try:
+                __import__(name)
+            except Exception:
+                if succeeded and not name.startswith(_OURS):
+                    raise
+
+    def _enter(self, spec: ModuleSpec) -> bool:
+        places = [spec.origin] if spec.origin else list(spec.submodule_search_locations or ())
+        if any(self._is_own(place) for place in places):
+            return False
+        self.depth += 1
+        if self.depth == 1:
+            self._outermost = spec.name, self.circumstances(), set(descriptors.all_open())
+            gc.freeze()  # So that what the import makes can be told from what was there.
+        return True
+
+    def _leave(self, *, succeeded: bool) -> None:
+        self.depth -= 1
+        if self.depth:
+            return
+        name, circumstances, open_before = self._outermost
+        new = set(map(id, gc.get_objects()))
+        gc.unfreeze()
+        self.log.append((name, circumstances, succeeded))
+        self.descriptors |= set(descriptors.all_open()) - open_before
+        collecting, tracer = gc.isenabled(), sys.gettrace()
+        gc.disable()
+        if tracer:
+            sys.settrace(None)
+        try:
+            self.baseline.add_modules(new)
+        except Exception as error:  # The job's import has succeeded, and must not fail for our sake.
+            self.trouble = f"the library {name} could not be examined ({error!r})"
+        finally:
+            if tracer:
+                sys.settrace(tracer)
+            if collecting:
+                gc.enable()
+
+
+class _OwnImports:
+    """Meanwhile, no file of the job's can stand in for one of Python's. Gives the job's own circumstances."""
+
+    def __init__(self, imports: Imports) -> None:
+        self._imports = imports
+
+    def __enter__(self) -> Circumstances:
+        circumstances, self._path = self._imports.circumstances(), sys.path
+        sys.path = list(self._imports.first_path)
+        return circumstances
+
+    def __exit__(self, *_: object) -> None:
+        sys.path = self._path

@@ -1,0 +1,1 @@
+"""Reads running and suspended frames, and builds the code that goes on from where they stood."""

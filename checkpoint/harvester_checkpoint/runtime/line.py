@@ -1,0 +1,42 @@
+"""A job's line to its agent."""
+
+import os
+
+from harvester_checkpoint import control
+from harvester_checkpoint.runtime import descriptors
+
+_WHY_LENGTH_MAX = 700
+
+
+class Line:
+    def __init__(self, hearing: int, speaking: int, folder: str) -> None:
+        self._hearing, self._speaking = descriptors.adopt(hearing), descriptors.adopt(speaking)
+        self.flag = os.path.join(folder, control.FLAG_FILE)
+        self.memory = os.path.join(folder, control.MEMORY_FILE)
+        with open(os.path.join(folder, control.BRIEF_FILE), "rb") as file:
+            self.brief = control.Brief.decode(file.read())
+
+    def say(self, word: str, why: str = "") -> bool:
+        escaped = "".join(
+            f"\\u{ord(each):04x}" if each < " " or each in '"\\' else each for each in why[:_WHY_LENGTH_MAX]
+        )
+        os.write(self._speaking, f'\n["{word}", "{escaped}"]\n'.encode(errors="replace"))
+        answer = os.read(self._hearing, 64)
+        if not answer:
+            os._exit(1)  # The agent is gone, and no guest outlives its agent.
+        return answer.strip() == b"true"
+
+
+_line: Line | None = None
+
+
+def to_agent() -> Line | None:
+    """None outside a pool, and in any process but a job's main one."""
+    global _line
+    process, _, where = os.environ.get(control.VARIABLE, "").partition(":")
+    if process not in (str(os.getpid()), f"{control.CHILD_OF}{os.getppid()}"):
+        return None
+    if _line is None:
+        hearing, speaking, folder = where.split(":", 2)
+        _line = Line(int(hearing), int(speaking), folder)
+    return _line

@@ -1,0 +1,26 @@
+"""Copied to the top of a guest's path, where Python imports it as it starts."""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+
+from harvester_checkpoint import control
+
+
+def _run_the_one_hidden() -> None:
+    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    if (spec := PathFinder.find_spec("sitecustomize", others)) and spec.loader:
+        from importlib.util import module_from_spec
+
+        sys.modules["sitecustomize"] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["sitecustomize"])
+
+
+if __name__ == "sitecustomize":
+    try:
+        _run_the_one_hidden()
+    finally:
+        if control.VARIABLE in os.environ:
+            from harvester_checkpoint.frames import job
+
+            job.attach()

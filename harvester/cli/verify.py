@@ -1,0 +1,49 @@
+"""`harvester verify`."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import click
+
+from harvester.cli.options import TEXT, json_option
+from harvester.client.needs import imports, interpreters, project_of
+from harvester.client.survey import Survey
+from harvester.errors import HarvesterError
+from harvester.member import MemberFolder
+from harvester.model import is_python
+from harvester.terminal import print_json, print_line
+from harvester.units import count
+from harvester.verify import verdict
+from harvester.verify.stage import Stage
+from harvester_checkpoint import disk
+
+
+@click.command(context_settings={"allow_interspersed_args": False}, no_args_is_help=True)
+@click.option("--moves", type=click.IntRange(1, 1000), default=5, metavar="N", help="Default: 5.")
+@click.option("--input", "inputs", metavar="PATH", multiple=True, help="Copy this too, as remote-run would.")
+@json_option
+@click.argument("command", nargs=-1, required=True, type=TEXT, metavar="SCRIPT.py [ARGS]...")
+def verify(command: tuple[str, ...], moves: int, inputs: tuple[str, ...], as_json: bool) -> int:
+    """Check that a script gives the same output, files and exit code when it is moved. Needs no pool.
+
+    It runs three times or more, in scratch copies of this folder, so give it a small problem. The exit code
+    is 0 only if the runs are identical.
+    """
+    survey = Survey(Path.cwd(), MemberFolder.for_commands(), command, inputs)
+    if not is_python(survey.command):
+        raise HarvesterError(f"{command[0]} is not a Python script; write SCRIPT.py, or python -m PACKAGE")
+    script = Path(survey.program.source) if survey.program and survey.command[0].endswith(".py") else None
+    needed = imports.Imports(survey.root, script, survey.command).third_party
+    python = interpreters.choose(survey.interpreter, project_of(survey.root) or survey.root, needed)
+    root = Path(os.path.realpath(tempfile.mkdtemp(prefix="harvester-verify-")))
+    try:
+        found = verdict.reach(Stage(root, survey, os.path.abspath(python.executable)), moves)
+    finally:
+        disk.remove(root)
+    if as_json:
+        print_json(found)
+    else:
+        after = f" after {count(found.moves, 'move')}" * bool(found.moves)
+        print_line(": ".join(filter(None, (found.verdict + after, found.reason))))
+    return int(found.verdict != "identical")

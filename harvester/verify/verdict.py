@@ -1,0 +1,81 @@
+"""Compares the runs."""
+
+from itertools import zip_longest
+from typing import Literal
+
+from msgspec import Struct
+
+from harvester.text import clip
+from harvester.verify import moving
+from harvester.verify.stage import Outcome, Stage
+
+_SHOWN_LENGTH = 200
+
+
+class Verdict(Struct, frozen=True):
+    """Printed as it is by `--json`."""
+
+    verdict: Literal["identical", "refused", "different", "unrepeatable"]
+    moves: int
+    reason: str
+    stdout: str
+
+
+def reach(stage: Stage, moves: int) -> Verdict:
+    plain = stage.run_plainly()
+    counted, extent = moving.measure(stage)
+    if difference := first_difference(plain, counted):
+        if again := first_difference(plain, stage.run_plainly(), "the other"):
+            return _verdict("unrepeatable", 0, f"two plain runs differ: {again}", plain)
+        return _verdict("different", 0, f"even with no move, {difference}", counted)
+    moved, journey = moving.move_about(stage, extent, moves)
+    if journey.failure:
+        return _verdict("refused", journey.moves, f"a checkpoint did not load: {journey.failure}", moved)
+    if difference := first_difference(plain, moved):
+        return _verdict("different", journey.moves, difference, moved)
+    if not journey.moves:
+        return _verdict(
+            "refused", 0, journey.refusal or f"it reached no safe point{_last_words(plain)}", moved
+        )
+    notes = [f"a later move was refused: {journey.refusal}"] * bool(journey.refusal and journey.moves < moves)
+    notes += [f"both runs exited with {plain.exit_code}{_last_words(plain)}"] * bool(plain.exit_code)
+    return _verdict("identical", journey.moves, "; ".join(notes), moved)
+
+
+def first_difference(plain: Outcome, other: Outcome, name: str = "moved") -> str:
+    if plain.exit_code != other.exit_code:
+        return (
+            f"the exit code was {plain.exit_code} plainly, and {other.exit_code} {name}{_last_words(other)}"
+        )
+    lines = zip_longest(plain.stdout.splitlines(keepends=True), other.stdout.splitlines(keepends=True))
+    for number, (expected, got) in enumerate(lines, 1):
+        if expected != got:
+            return f"line {number} of stdout was {_shown(expected)} plainly, and {_shown(got)} {name}"
+    for path in sorted(plain.files | other.files):
+        if path not in plain.files or path not in other.files:
+            return f"only one run made {path}"
+        if plain.files[path] != other.files[path]:
+            return f"the contents of {path} differ"
+    return ""
+
+
+def _verdict(
+    verdict: Literal["identical", "refused", "different", "unrepeatable"],
+    moves: int,
+    reason: str,
+    shown: Outcome,
+) -> Verdict:
+    return Verdict(verdict, moves, reason, shown.stdout.decode(errors="replace"))
+
+
+def _shown(line: bytes | None) -> str:
+    return (
+        "missing"
+        if line is None
+        else repr(clip(line.decode(errors="replace").removesuffix("\n"), _SHOWN_LENGTH))
+    )
+
+
+def _last_words(outcome: Outcome) -> str:
+    lines = outcome.stderr.strip().splitlines() if outcome.exit_code else []
+    return f" ({clip(lines[-1].decode(errors='replace'), _SHOWN_LENGTH)})" if lines else ""
