@@ -1,12 +1,10 @@
-"""Counts the primes below a limit with a segmented sieve, and can move between any two segments.
+"""Counts the primes below a limit with a segmented sieve.
 
 python primes.py [LIMIT]        or        remote-run primes.py [LIMIT]
 """
 
 import math
 import sys
-
-import harvester
 
 SEGMENT = 1_000_000
 REPORT_EVERY = 100_000_000
@@ -26,12 +24,10 @@ small_primes = [n for n in range(2, math.isqrt(limit) + 1) if all(n % d for d in
 
 with open("primes.csv", "w") as table:
     table.write("below,primes\n")
-    state = harvester.state(reached=2, count=0)
-    while state.reached < limit:
-        stop = min(limit, (state.reached // SEGMENT + 1) * SEGMENT)
-        state.count += sieve(state.reached, stop, small_primes).count(1)
-        state.reached = stop
+    count = 0
+    for start in range(0, limit, SEGMENT):
+        stop = min(limit, start + SEGMENT)
+        count += sieve(max(2, start), stop, small_primes).count(1)
         if stop % REPORT_EVERY == 0 or stop == limit:
-            print(f"{state.count:>11,} primes below {stop:>13,}")
-            table.write(f"{stop},{state.count}\n")
-        harvester.safepoint()
+            print(f"{count:>11,} primes below {stop:>13,}")
+            table.write(f"{stop},{count}\n")

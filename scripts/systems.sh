@@ -1,4 +1,4 @@
-# Sourced after setup.sh. It builds the other systems that slow tests and benchmarks run in, under .venv-systems.
+# Sourced after setup.sh. It builds the other systems that tests and benchmarks run in, under .venv-systems.
 systems="$PWD/.venv-systems"
 
 # need_debian NAME PACKAGE...: a Debian 13 root with these packages. It takes root.
@@ -38,14 +38,37 @@ need_container() {
     need_libraries debian --python-version 3.13
 }
 
+# need_conda NAME MICROMAMBA_ARGUMENT...
+need_conda() {
+    [ ! -e "$systems/$1/conda-meta" ] || return 0
+    command -v micromamba >/dev/null || { echo "Install micromamba, and run this again." >&2 && exit 1; }
+    micromamba create --quiet --yes --prefix "$systems/$1" --channel conda-forge "${@:2}"
+}
+
 need_windows() {
-    if [ ! -e "$systems/windows/python.exe" ]; then
-        command -v micromamba >/dev/null || { echo "Install micromamba, and run this again." >&2 && exit 1; }
-        micromamba create --quiet --yes --prefix "$systems/windows" --platform win-64 --channel conda-forge python=3.11
-    fi
+    need_conda windows --platform win-64 python=3.11
     need_libraries windows --python-version 3.11 --python-platform windows
 }
 
 need_panel() {
     need_programs xfce4-panel=xfce4-panel xfconf-query=xfconf openbox=openbox xdotool=xdotool import=imagemagick
+}
+
+# need_venv NAME PACKAGE...: for the scripts that tests and benchmarks move about.
+need_venv() {
+    local folder="$systems/$1"
+    shift
+    [ "$(cat "$folder/installed" 2>/dev/null)" != "$*" ] || return 0
+    python -m venv "$folder"
+    "$folder/bin/python" -m pip install --quiet "$@"
+    echo "$*" >"$folder/installed"
+}
+
+need_science() {
+    need_venv science numpy scipy pandas matplotlib scikit-learn networkx sympy tqdm click typer torch==2.13.0
+}
+
+need_pythons() {
+    local version
+    for version in 3.11 3.12 3.13; do need_conda "python-$version" "python=$version"; done
 }

@@ -5,10 +5,12 @@ import contextlib
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
-from benchmarks import dask_peer, htcondor_peer, ours
+from benchmarks import dask_peer, frames, htcondor_peer, ours
 from harness import logins
 from harness.lab import Lab
 
@@ -37,6 +39,19 @@ def in_lab(measure: Callable[..., Any], *arguments: object) -> Any:
             raise
 
 
+def frames_rows() -> Iterator[Row]:
+    for when, moved in (("unmoved", False), ("after a move", True)):
+        ratios = in_lab(partial(frames.slowdowns, moved=moved))
+        worst = max(ratios, key=ratios.__getitem__)
+        yield Row(
+            f"{when}: tight loop or NumPy, the slower", "times", 1.05, max(map(ratios.get, frames.TIGHT)), {}
+        )
+        mean = geometric_mean(ratios.values())
+        yield Row(f"{when}: ten programs; the worst, {worst}, {ratios[worst]:.2f}", "times", 1.1, mean, {})
+    for what, script in (("a script's start", "pass"), ("one that imports NumPy", "import numpy")):
+        yield Row(f"added to {what}", "ms", 50, in_lab(frames.start_ms, script), {})
+
+
 def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
     def htcondor(measure: Callable[[Lab], float]) -> dict[str, float]:
         return {"HTCondor": in_lab(measure)} if with_htcondor else {}
@@ -60,6 +75,8 @@ def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
         yield Row("`remote-run true`", "s", 0.3, in_lab(ours.submit_s), peers)
     if "sandbox" in chosen:
         yield Row("added by a sandbox and a cached environment", "ms", 30, in_lab(ours.sandbox_ms), {})
+    if "frames" in chosen:
+        yield from frames_rows()
     if "resubmit" in chosen:
         seconds, sent = in_lab(ours.resubmit)
         yield Row(f"added by resubmitting 1 GiB, which sends {sent:.2f} MB", "s", 1, seconds, {})
@@ -76,7 +93,18 @@ def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
             yield Row(f"watcher's and tray's share of a core, {name}", "%", 0.1, cpu, {})
 
 
-NAMES = ["freeze", "wayland", "move", "submit", "sandbox", "resubmit", "slowdown", "idle", "companions"]
+NAMES = [
+    "freeze",
+    "wayland",
+    "move",
+    "submit",
+    "sandbox",
+    "frames",
+    "resubmit",
+    "slowdown",
+    "idle",
+    "companions",
+]
 parser = argparse.ArgumentParser("scripts/benchmark")
 parser.add_argument("--htcondor", action="store_true", help="measure HTCondor too")
 parser.add_argument("names", nargs="*", metavar="|".join(NAMES))

@@ -1,8 +1,11 @@
 """The coordinator's core: rules that a pool of real processes would take too long to reach."""
 
+import pytest
+
 from cores.simulation import HOME, NOTHING
+from harvester.errors import Refusal
 from harvester.messages import Report, RunReport
-from harvester.model import Availability, EndedBy, Ending, JobSpec, MachineInfo, State
+from harvester.model import Availability, EndedBy, Ending, JobSpec, MachineInfo, Parcel, State
 from harvester_coordinator.core import events, explain
 from harvester_coordinator.core.home import Home
 
@@ -73,3 +76,76 @@ def test_a_machine_that_comes_back_is_preferred_to_a_successor_that_has_not_star
     report(home, "one", running, now=102)
     assert [(each.machine, each.ended_by) for each in home.pool.tasks[JOB][0].attempts] == [("one", None)]
     assert report(home, "two", now=103) == {}
+
+
+def checkpointed(home, starts, *ran_s):
+    """Then its owner comes back."""
+    ((name, key),) = starts.items()
+    for number, seconds in enumerate(ran_s, 1):
+        parcel = Parcel(number, NOTHING, {}, python="3.11", ran_s=seconds, frames=True)
+        home.handle(events.Sealed(key, parcel), 0)
+        report(home, name, RunReport(key, State.RUNNING, True, checkpoint=parcel))
+    return end(home, starts, EndedBy.OWNER)
+
+
+def raises(home, starts, ran_s, raised="KeyError at job.py line 3"):
+    ((name, key),) = starts.items()
+    home.handle(events.Sealed(key, result := Parcel(9, NOTHING, {}, ran_s=ran_s)), 0)
+    ending = Ending(EndedBy.EXIT, 1, result=result, raised=raised)
+    return report(home, name, RunReport(key, State.RUNNING, True, ending=ending))
+
+
+def resumes_from_s(home):
+    base = home.pool.tasks[JOB][0].live.base
+    return base.parcel.ran_s if base else 0
+
+
+def view(home):
+    return explain.job_view(home.pool, home.pool.jobs[JOB])
+
+
+def test_a_checkpoint_that_does_not_load_gives_way_to_the_one_before_and_then_to_the_start():
+    home = new_home()
+    starts = checkpointed(home, report(home, "one"), 600, 1200)
+    route = [resumes_from_s(home)]
+    for _ in range(2):
+        starts = end(home, starts, EndedBy.UNLOADABLE)
+        route.append(resumes_from_s(home))
+    assert route == [1200, 600, 0]
+
+
+@pytest.mark.parametrize(("restart", "from_s"), [(False, 7200), (True, 0)])
+def test_past_the_restart_limit_the_job_is_held_until_it_is_released(restart, from_s):
+    home = new_home()
+    assert end(home, checkpointed(home, report(home, "one"), 7200), EndedBy.UNLOADABLE) == {}
+    assert view(home).state == "held" and "would lose 2h of work" in view(home).reason
+    records = [home.pool.jobs[JOB], *home.pool.tasks[JOB]]
+    home = Home(HOME, records, 0, lost_after_s=100, keep_for_s=1000, restart_limit_s=1800)
+    assert report(home, "one") == {}
+    home.handle(events.Released(JOB, restart), 0)
+    assert resumes_from_s(home) == from_s
+
+
+def test_a_held_job_can_be_cancelled_and_no_other_can_be_released():
+    home = new_home()
+    with pytest.raises(Refusal, match="is not held"):
+        home.handle(events.Released(JOB, restart=True), 0)
+    end(home, checkpointed(home, report(home, "one"), 7200), EndedBy.BAD_CHECKPOINT)
+    home.handle(events.Cancelled(JOB), 0)
+    assert view(home).state == "cancelled"
+
+
+def test_an_exception_soon_after_a_resume_is_tried_once_from_the_checkpoint_before():
+    home = new_home()
+    starts = raises(home, checkpointed(home, report(home, "one"), 600, 630), 640)
+    assert resumes_from_s(home) == 600
+    assert raises(home, starts, 640) == {}
+    assert (view(home).state, view(home).exit_code) == ("failed", 1)
+    assert "soon after a move to one, and the same when it was tried again" in view(home).reason
+
+
+@pytest.mark.parametrize(("ran_s", "raised"), [(700, "KeyError"), (601, "")])
+def test_a_late_exception_or_a_plain_exit_code_is_the_jobs_own(ran_s, raised):
+    home = new_home()
+    assert raises(home, checkpointed(home, report(home, "one"), 600), ran_s, raised) == {}
+    assert (view(home).state, view(home).reason) == ("failed", "")

@@ -78,7 +78,7 @@ def test_guests_run_at_idle_priority_even_in_sessions_of_their_own(lab):
 def test_a_job_that_cannot_be_saved_restarts_elsewhere_after_the_grace_and_uses_no_retry(lab):
     programs.install(lab, programs.UNSAVABLE)
     first = lab.server("first", "--grace", "500ms")
-    run = lab.admin.remote_run("--retries", "0", "--env", "HOLD_ON=first", "job.py")
+    run = lab.admin.remote_run("--checkpoint", "off", "--retries", "0", "--env", "HOLD_ON=first", "job.py")
     until(lambda: "step 9" in run.out)
     lab.server("second")
 
@@ -92,8 +92,8 @@ def test_a_job_that_cannot_be_saved_restarts_elsewhere_after_the_grace_and_uses_
 def test_stay_outlasts_the_grace(lab):
     programs.install(lab, programs.UNSAVABLE)
     first = lab.server("first", "--grace", "0", "--cpus", "2")
-    staying = lab.admin.submit("--stay", "--env", "HOLD_ON=first", "job.py")
-    leaving = lab.admin.submit("--env", "HOLD_ON=first", "job.py")
+    staying = lab.admin.submit("--checkpoint", "off", "--stay", "--env", "HOLD_ON=first", "job.py")
+    leaving = lab.admin.submit("--checkpoint", "off", "--env", "HOLD_ON=first", "job.py")
     lab.await_output(staying, "step 9")
     lab.await_output(leaving, "step 9")
     lab.server("second")

@@ -39,10 +39,27 @@ def attach() -> None:
     is_resuming = os.path.basename(sys.argv[0]) == os.path.basename(RESUME_SCRIPT)
     if is_resuming:
         clocks.take_over()
+    elif _keeps_state(sys.argv[0]):
+        return
     current = Job(to_agent)
     if not is_resuming:
         current.listen()
         to_agent.say(control.WATCHING)
+
+
+def _keeps_state(script: str) -> bool:
+    """If it does so in a way that this misses, the frames way gives way then."""
+    try:
+        with open(script, "rb") as file:
+            source = file.read()
+        if b"harvester.state(" not in source:
+            return False
+        import ast
+
+        calls = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
+        return any(ast.unparse(call.func) == "harvester.state" for call in calls)
+    except (OSError, SyntaxError, ValueError):
+        return False
 
 
 class Job:

@@ -1,0 +1,136 @@
+"""What being movable costs a script, against plain Python."""
+
+import os
+import textwrap
+import time
+from collections.abc import Callable
+from statistics import median
+
+from harness.lab import Lab
+from harness.verifying import NUMERIC
+from harvester.client.survey import Survey
+from harvester.verify import moving
+from harvester.verify.stage import Stage
+
+TIGHT = ("tight loop", "NumPy")
+PROGRAMS = {
+    "tight loop": """
+        def work():
+            total = 0
+            for i in range(5_000_000):
+                total += i * i % 7
+    """,
+    "NumPy": """
+        import numpy as np
+        grid = np.ones((200, 200))
+        def work():
+            for _ in range(3000):
+                grid[1:-1] = 0.5 * (grid[2:] + grid[:-2])
+    """,
+    "calls": """
+        def add(a, b):
+            return a + b
+        def work():
+            for i in range(5_000_000):
+                add(i, 1)
+    """,
+    "recursion": """
+        def work(n=32):
+            return n if n < 2 else work(n - 1) + work(n - 2)
+    """,
+    "closures": """
+        def adder(n):
+            return lambda x: abs(x + n)
+        def work():
+            for i in range(1_500_000):
+                adder(i)(1)
+    """,
+    "generators": """
+        def work():
+            for _ in range(500):
+                sum(x * x for x in (y + 1 for y in range(8000)))
+    """,
+    "comprehensions": """
+        def work():
+            for _ in range(300):
+                {str(x): [abs(y) for y in range(9)] for x in range(1500)}
+    """,
+    "objects": """
+        class Body:
+            def __init__(self):
+                self.x, self.v = 1.0, 0.0
+            def step(self):
+                self.v -= self.x * 0.01
+                self.x += self.v * 0.01
+        bodies = [Body() for _ in range(500)]
+        def work():
+            for _ in range(7000):
+                for body in bodies:
+                    body.step()
+    """,
+    "exceptions": """
+        import contextlib
+        def work():
+            for i in range(600_000):
+                with contextlib.suppress(KeyError):
+                    {}[i]
+    """,
+    "random events": """
+        import heapq, random, time
+        def work():
+            queue = [0.0] * 100
+            for _ in range(800_000):
+                heapq.heapreplace(queue, queue[0] + random.expovariate(1))
+                time.monotonic()
+    """,
+}
+_TIMING = """
+import time
+for _ in range(5000):
+    pass
+began = time.perf_counter()
+work()
+print(time.perf_counter() - began)
+"""
+_BEFORE_THE_WORK = moving.Extent(points=10_000)
+_TRIALS = 15
+
+
+def slowdowns(lab: Lab, *, moved: bool) -> dict[str, float]:
+    found = {}
+    for name, program in PROGRAMS.items():
+        stage = _stage(lab, textwrap.dedent(program) + _TIMING)
+        other = _moved if moved else _unmoved
+        found[name] = median(float(other(stage)) / float(stage.run_plainly().stdout) for _ in range(_TRIALS))
+    return found
+
+
+def start_ms(lab: Lab, script: str) -> float:
+    stage = _stage(lab, script)
+    return 1000 * median(_seconds(lambda: _unmoved(stage)) - _seconds(stage.run_plainly) for _ in range(50))
+
+
+def _stage(lab: Lab, script: str) -> Stage:
+    lab.write({"job.py": script})
+    os.chdir(lab.project)
+    return Stage(lab.root / "stage", Survey(lab.project, lab.admin.folder, ["job.py"], []), str(NUMERIC))
+
+
+def _unmoved(stage: Stage) -> bytes:
+    stage.set_up()
+    with stage.guest(count_to=0) as guest:
+        for _ in guest.words():
+            guest.answer()
+        return stage.outcome(guest.process.wait()).stdout
+
+
+def _moved(stage: Stage) -> bytes:
+    outcome, journey = moving.move_about(stage, _BEFORE_THE_WORK, moves=1)
+    assert journey.moves == 1, journey
+    return outcome.stdout
+
+
+def _seconds(run: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    run()
+    return time.perf_counter() - began

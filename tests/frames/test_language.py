@@ -1,0 +1,35 @@
+"""CPython's own tests of the language, run as a job's code and moved in the middle."""
+
+import shutil
+from importlib.util import find_spec
+
+import pytest
+
+_MODULES = """
+    augassign binop bool call class compare contains contextlib dataclasses decorators descrtut dict dictcomps
+    dictviews dynamic enumerate except_star exception_group exception_variations fstring funcattrs functools
+    generator_stop generators genexps grammar index int isinstance iter iterlen keywordonlyarg list listcomps
+    metaclass named_expressions opcodes patma positional_only_arg property raise richcmp scope set setcomps
+    subclassinit super tuple unpack with yield_from
+"""
+RUNNER = """
+    import io, unittest
+    import language
+
+    tests = unittest.defaultTestLoader.loadTestsFromModule(language)
+    result = unittest.TextTestRunner(io.StringIO()).run(tests)
+    print(result.testsRun, [(str(test), text) for test, text in result.failures + result.errors])
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", _MODULES.split())
+def test_they_end_as_under_plain_python(bench, name):
+    found = find_spec(f"test.test_{name}")
+    assert found, "this Python lacks its tests; Debian has them in libpython3-testsuite"
+    shutil.copy(found.origin, bench.project / "language.py")
+    bench.write({"job.py": RUNNER})
+    found = bench.verify("job.py", moves=6)
+    assert found["verdict"] == "identical" and int(found["stdout"].splitlines()[-1].split()[0]) > 0, found[
+        "reason"
+    ]

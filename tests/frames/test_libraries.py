@@ -1,0 +1,127 @@
+"""State inside a library that Harvester has never heard of is carried, or refuses the snapshot."""
+
+import pytest
+
+from harness.verifying import PYTHONS
+
+LIBRARY = """
+    import collections, functools, itertools, random, threading
+
+    precision, registry, recent = 3, {}, collections.OrderedDict(a=1, b=2)
+    FAST, EXACT, MISSING = object(), object(), object()
+    mode, local, generator, serial = FAST, threading.local(), random.Random(0), itertools.count()
+
+    class Model:
+        made = 0
+
+        def __init_subclass__(cls):
+            registry[cls.__name__] = cls
+
+        def scale(self):
+            return 1
+
+    def remember(value, seen=[]):
+        seen.append(value)
+        return seen
+
+    def _make_counter():
+        count = 0
+        def bump():
+            nonlocal count
+            return (count := count + 1)
+        return bump
+
+    bump = _make_counter()
+
+    @functools.cache
+    def settings():
+        return {}
+
+    def factory(factor):
+        return type("Made", (Model,), {"scale": lambda self: factor})
+"""
+LATER = "import random, tool\nTABLE = [random.random(), tool.precision]\nSEED = random.random()\n"
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_settings_registries_patches_caches_and_identities_are_carried(bench, python):
+    script = """
+        import random, tool
+        tool.precision, tool.mode, tool.local.depth = 9, tool.EXACT, 2
+        random.seed(1)
+        import later
+        tool.Model.scale = lambda self: 5
+        del tool.Model.made
+        class Mine(tool.Model):
+            pass
+        made, marker, shared = tool.factory(7)(), tool.MISSING, tool.settings()
+        tool.recent.move_to_end("a")
+        for i in range(20):
+            shared["i"] = i
+            print(tool.precision, tool.mode is tool.EXACT, marker is tool.MISSING, tool.local.depth)
+            print(Mine().scale(), made.scale(), tool.registry["Mine"] is Mine, hasattr(Mine, "made"))
+            print(tool.remember(i), tool.bump(), tool.settings(), tool.generator.random(), next(tool.serial))
+            print(later.TABLE, later.SEED, tool.recent)
+    """
+    bench.write({"job.py": script, "lib/tool.py": LIBRARY, "lib/later.py": LATER})
+    bench.moves_rightly("job.py", python=python)
+
+
+def test_what_an_import_prints_or_writes_happens_once(bench):
+    library = "print('banner')\nwith open('log', 'w') as log:\n    log.write('start')\n"
+    script = (
+        "import tool\nfor i in range(9):\n    with open('log', 'a') as log:\n        print(i, file=log)\n"
+    )
+    bench.write({"job.py": script, "lib/tool.py": library})
+    assert bench.moves_rightly("job.py") == "banner\n"
+
+
+def test_what_a_library_holds_and_cannot_move_is_named(bench):
+    library = "import hashlib\nsums = {}\ndef start():\n    sums['all'] = hashlib.md5()\n"
+    bench.write(
+        {"job.py": "import tool\ntool.start()\nfor i in range(99):\n    pass\n", "lib/tool.py": library}
+    )
+    found = bench.verify("job.py")
+    assert (
+        found["verdict"] == "refused" and "the library's tool.sums holds a _hashlib.HASH" in found["reason"]
+    )
+
+
+def test_compiled_code_refuses_until_it_has_an_adapter(bench):
+    script = "import blake3, harvester\n{}\nfor i in range(99):\n    print(i)\n"
+    bench.write({"job.py": script.format("")})
+    assert "the library blake3 has compiled code" in bench.verify("job.py")["reason"]
+    bench.write({"job.py": script.format("harvester.adapter('blake3', dict, len)")})
+    bench.moves_rightly("job.py")
+
+
+def test_a_library_can_give_adapters_for_its_classes_and_itself(bench):
+    library = """
+        import hashlib, harvester
+
+        class Digest:
+            def __init__(self, fed=b""):
+                self.fed, self.hash = fed, hashlib.md5(fed)
+
+            def feed(self, data):
+                self.fed += data
+                self.hash.update(data)
+
+        def reset(fed=b""):
+            global default
+            default = Digest(fed)
+
+        reset()
+        harvester.adapter(Digest, lambda digest: digest.fed, Digest)
+        harvester.adapter("tool", lambda: default.fed, reset)
+    """
+    script = """
+        import tool
+        mine = tool.Digest()
+        for i in range(9):
+            mine.feed(b"a")
+            tool.default.feed(b"b")
+        print(mine.hash.hexdigest(), tool.default.hash.hexdigest())
+    """
+    bench.write({"job.py": script, "lib/tool.py": library})
+    bench.moves_rightly("job.py")

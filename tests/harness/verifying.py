@@ -1,0 +1,60 @@
+"""Runs `harvester verify`, as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from harness.lab import BIN
+from harness.systems import SYSTEMS
+
+OWN = Path(sys.executable)
+NUMERIC, SCIENCE = (SYSTEMS / name / "bin/python" for name in ("numeric", "science"))
+PYTHONS = [
+    pytest.param(OWN, id="own"),
+    *(
+        pytest.param(SYSTEMS / f"python-{version}/bin/python", id=version, marks=pytest.mark.full)
+        for version in ("3.11", "3.12", "3.13")
+        if not sys.version.startswith(version)
+    ),
+]
+
+
+class Bench:
+    """A project's folder, and beside it one of libraries."""
+
+    def __init__(self, root):
+        self.root, self.project, self.libraries = root, root / "project", root / "libraries"
+        self.project.mkdir()
+
+    def write(self, files):
+        """Names that start with `lib/` are libraries."""
+        for name, text in files.items():
+            path = self.libraries / name[4:] if name.startswith("lib/") else self.project / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(textwrap.dedent(text))
+
+    def run(self, *arguments, folder=None):
+        variables = {"HARVESTER_HOME": str(self.root / "home"), "PYTHONPATH": str(self.libraries)}
+        variables |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+        command = [BIN / "harvester", "verify", *map(str, arguments)]
+        return subprocess.run(
+            command, cwd=folder or self.project, env=os.environ | variables, capture_output=True, text=True
+        )
+
+    def verify(self, *command, moves=4, python=OWN, folder=None):
+        assert python.exists(), f"{python} is missing; scripts/test makes it"
+        ran = self.run("--json", "--moves", moves, python, *command, folder=folder)
+        assert ran.stdout, ran.stderr
+        return json.loads(ran.stdout)
+
+    def moves_rightly(self, *command, moves=4, **options):
+        """Returns the moved run's output."""
+        found = self.verify(*command, moves=moves, **options)
+        assert (found["verdict"], found["moves"]) == ("identical", moves), found["reason"]
+        assert found["stdout"] and "exited with 1" not in found["reason"], found["reason"]
+        return found["stdout"]
