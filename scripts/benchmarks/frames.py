@@ -1,16 +1,14 @@
 """What being movable costs a script, against plain Python."""
 
-import os
 import textwrap
 import time
 from collections.abc import Callable
 from statistics import median
 
 from harness.lab import Lab
-from harness.verifying import NUMERIC
-from harvester.client.survey import Survey
+from harness.verifying import NUMERIC, run_unmoved, stage_for
 from harvester.verify import moving
-from harvester.verify.stage import Stage
+from harvester.verify.stage import Outcome, Stage
 
 TIGHT = ("tight loop", "NumPy")
 PROGRAMS = {
@@ -100,34 +98,29 @@ def slowdowns(lab: Lab, *, moved: bool) -> dict[str, float]:
     found = {}
     for name, program in PROGRAMS.items():
         stage = _stage(lab, textwrap.dedent(program) + _TIMING)
-        other = _moved if moved else _unmoved
-        found[name] = median(float(other(stage)) / float(stage.run_plainly().stdout) for _ in range(_TRIALS))
+        other = _moved if moved else run_unmoved
+        found[name] = median(
+            float(other(stage).stdout) / float(stage.run_plainly().stdout) for _ in range(_TRIALS)
+        )
     return found
 
 
 def start_ms(lab: Lab, script: str) -> float:
     stage = _stage(lab, script)
-    return 1000 * median(_seconds(lambda: _unmoved(stage)) - _seconds(stage.run_plainly) for _ in range(50))
+    return 1000 * median(
+        _seconds(lambda: run_unmoved(stage)) - _seconds(stage.run_plainly) for _ in range(50)
+    )
 
 
 def _stage(lab: Lab, script: str) -> Stage:
     lab.write({"job.py": script})
-    os.chdir(lab.project)
-    return Stage(lab.root / "stage", Survey(lab.project, lab.admin.folder, ["job.py"], []), str(NUMERIC))
+    return stage_for(lab.project, lab.root, NUMERIC)
 
 
-def _unmoved(stage: Stage) -> bytes:
-    stage.set_up()
-    with stage.guest(count_to=0) as guest:
-        for _ in guest.words():
-            guest.answer()
-        return stage.outcome(guest.process.wait()).stdout
-
-
-def _moved(stage: Stage) -> bytes:
+def _moved(stage: Stage) -> Outcome:
     outcome, journey = moving.move_about(stage, _BEFORE_THE_WORK, moves=1)
     assert journey.moves == 1, journey
-    return outcome.stdout
+    return outcome
 
 
 def _seconds(run: Callable[[], object]) -> float:

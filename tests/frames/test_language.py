@@ -1,9 +1,11 @@
-"""CPython's own tests of the language, run as a job's code and moved in the middle."""
+"""CPython's own tests of the language, run as a job's code: unmoved, and moved in the middle."""
 
 import shutil
 from importlib.util import find_spec
 
 import pytest
+
+from harness.verifying import run_unmoved, stage_for
 
 _MODULES = """
     augassign binop bool call class compare contains contextlib dataclasses decorators descrtut dict dictcomps
@@ -22,6 +24,11 @@ RUNNER = """
 """
 
 
+_HOLD_COMPILED_FUNCTIONS = ("call", "functools")
+_NOTICE_TRACING = ("generators", "genexps", "metaclass")
+"""They do other things while `harvester verify` counts their safe points."""
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", _MODULES.split())
 def test_they_end_as_under_plain_python(bench, name):
@@ -29,7 +36,13 @@ def test_they_end_as_under_plain_python(bench, name):
     assert found, "this Python lacks its tests; Debian has them in libpython3-testsuite"
     shutil.copy(found.origin, bench.project / "language.py")
     bench.write({"job.py": RUNNER})
-    found = bench.verify("job.py", moves=6)
-    assert found["verdict"] == "identical" and int(found["stdout"].splitlines()[-1].split()[0]) > 0, found[
-        "reason"
-    ]
+
+    stage = stage_for(bench.project, bench.root)
+    plain = stage.run_plainly()
+    assert int(plain.stdout.splitlines()[-1].split()[0]) > 0
+    assert run_unmoved(stage) == plain
+    if name not in _NOTICE_TRACING:
+        moved = bench.verify("job.py", moves=6)
+        assert moved["verdict"] == ("refused" if name in _HOLD_COMPILED_FUNCTIONS else "identical"), moved[
+            "reason"
+        ]

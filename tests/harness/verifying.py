@@ -1,5 +1,6 @@
 """Runs `harvester verify`, as a user would."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -11,6 +12,10 @@ import pytest
 
 from harness.lab import BIN
 from harness.systems import SYSTEMS
+from harvester.client.survey import Survey
+from harvester.member import MemberFolder
+from harvester.verify.stage import Stage
+from harvester_checkpoint import control
 
 OWN = Path(sys.executable)
 NUMERIC, SCIENCE = (SYSTEMS / name / "bin/python" for name in ("numeric", "science"))
@@ -58,3 +63,18 @@ class Bench:
         assert (found["verdict"], found["moves"]) == ("identical", moves), found["reason"]
         assert found["stdout"] and "exited with 1" not in found["reason"], found["reason"]
         return found["stdout"]
+
+
+def stage_for(folder, root, python=OWN):
+    """For the `job.py` in a folder."""
+    with contextlib.chdir(folder):
+        return Stage(root / "stage", Survey(folder, MemberFolder(root / "home"), ["job.py"], []), str(python))
+
+
+def run_unmoved(stage):
+    """As a guest that is never asked to save."""
+    stage.set_up()
+    with stage.guest(count_to=0) as guest:
+        heard = [guest.answer() or word for word, _ in guest.words()]
+        assert heard == [control.WATCHING]
+        return stage.outcome(guest.process.wait())

@@ -14,6 +14,15 @@ from harvester.model import Role
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
 AS_IT_IS = ("--python", windows_path(PYTHON))
+UNCHANGED = """
+from gate import gate
+with open("steps.txt", "w") as steps:
+    for step in range(20):
+        if step == 10:
+            gate()
+        print("step", step)
+        print(step, file=steps)
+"""
 COUNTING = """
 import subprocess, sys, time
 if not sys.argv[1:]:
@@ -63,8 +72,9 @@ def stands_still(wine):
     return counts(wine) == before
 
 
-def test_a_job_runs_freezes_on_input_and_resumes_elsewhere(lab, wine):
-    programs.install(lab, programs.SAVABLE)
+@pytest.mark.parametrize("script", [programs.SAVABLE, UNCHANGED], ids=["state", "frames"])
+def test_a_job_runs_freezes_on_input_and_resumes_elsewhere(lab, wine, script):
+    programs.install(lab, script)
     wine.agent("first")
     job = lab.admin.submit(*AS_IT_IS, "--env", "HOLD_ON=first", "job.py")
     lab.await_output(job, "step 9")
@@ -72,7 +82,8 @@ def test_a_job_runs_freezes_on_input_and_resumes_elsewhere(lab, wine):
 
     wine.move_mouse()
 
-    assert unix_lines(programs.outcome(lab, job)) == programs.undisturbed(lab, programs.SAVABLE)
+    assert unix_lines(programs.outcome(lab, job)) == programs.undisturbed(lab, script)
+    assert lab.job(job).attempts[0].checkpoints == 1
     assert lab.route(job) == [("first", "owner"), ("second", "exit")]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from types import MethodType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,36 +14,31 @@ _WALL = "time"
 _BY_NUMBER = {"CLOCK_MONOTONIC": "monotonic", "CLOCK_PROCESS_CPUTIME_ID": "process_time"}
 _SECOND = 1e9
 
-
-class _Clock:
-    def __init__(self, read_ns: Callable[[], int]) -> None:
-        self.read_ns, self.offset_ns = read_ns, 0
-
-    def nanoseconds(self) -> int:
-        return self.read_ns() + self.offset_ns
-
-    def seconds(self) -> float:
-        return (self.read_ns() + self.offset_ns) / _SECOND
-
-
-_clocks: dict[str, _Clock] = {}
+_offsets_ns = dict.fromkeys((*_ELAPSED, _WALL), 0)
+_real: dict[str, Callable[[], int]] = {}
 
 
 def take_over() -> None:
     """Before any library has taken the functions for itself."""
-    for name in (*_ELAPSED, _WALL):
-        clock = _clocks[name] = _Clock(getattr(time, f"{name}_ns"))
-        setattr(time, name, clock.seconds)
-        setattr(time, f"{name}_ns", clock.nanoseconds)
+    for name in _offsets_ns:
+        _real[name] = getattr(time, f"{name}_ns")
+        _replace(name, lambda name: (_real[name]() + _offsets_ns[name]) / _SECOND, name)
+        _replace(f"{name}_ns", lambda name: _real[name]() + _offsets_ns[name], name)
     if read_ns := getattr(time, "clock_gettime_ns", None):
-        numbered = {getattr(time, number): _clocks[name] for number, name in _BY_NUMBER.items()}
+        names = {getattr(time, number): name for number, name in _BY_NUMBER.items()}
 
-        def clock_gettime_ns(number: int) -> int:
-            return numbered[number].nanoseconds() if number in numbered else int(read_ns(number))
+        def numbered(unit: float, number: int) -> float:
+            nanoseconds: int = read_ns(number) + _offsets_ns.get(names.get(number, ""), 0)
+            return nanoseconds if unit == 1 else nanoseconds / unit
 
-        vars(time).update(
-            clock_gettime_ns=clock_gettime_ns, clock_gettime=lambda n: clock_gettime_ns(n) / _SECOND
-        )
+        _replace("clock_gettime", numbered, _SECOND)
+        _replace("clock_gettime_ns", numbered, 1)
+
+
+def _replace(name: str, function: Callable[..., float], first_argument: object) -> None:
+    """With a bound method, which like the original does not bind again as an attribute of a class."""
+    function.__name__ = function.__qualname__ = name
+    setattr(time, name, MethodType(function, first_argument))
 
 
 def read() -> dict[str, int]:
@@ -52,8 +48,8 @@ def read() -> dict[str, int]:
 def go_on_from(readings: dict[str, int]) -> None:
     """The time of day is moved only if this machine's is behind."""
     for name, reading in readings.items():
-        offset_ns = reading - _clocks[name].read_ns()
-        _clocks[name].offset_ns = max(0, offset_ns) if name == _WALL else offset_ns
+        offset_ns = reading - _real[name]()
+        _offsets_ns[name] = max(0, offset_ns) if name == _WALL else offset_ns
 
 
 def stands_in(path: tuple[object, ...]) -> bool:

@@ -15,9 +15,6 @@ from harvester_checkpoint.frames.libraries import parts
 from harvester_checkpoint.frames.refusal import Unsavable
 from harvester_checkpoint.runtime import descriptors
 
-if sys.platform != "win32":
-    import fcntl
-
 
 def threads(harmless: Collection[int]) -> Iterator[Unsavable]:
     threading = sys.modules.get("threading")
@@ -117,10 +114,17 @@ def compiled_code(is_understood: Collection[str]) -> Iterator[Unsavable]:
 def _lies_in(file: str, packages: Collection[str]) -> bool:
     """Some of a package's modules have a second name, outside it."""
     folders = (getattr(sys.modules.get(package), "__path__", ()) for package in packages)
-    return any(file.startswith(folder + os.sep) for path in folders for folder in path)
+    pythons_own = os.path.join(os.path.dirname(os.__file__), "lib-dynload")
+    return any(file.startswith(folder + os.sep) for path in (*folders, [pythons_own]) for folder in path)
 
 
-def _flags(number: int, file: io.FileIO | None) -> int:
-    if sys.platform == "win32":
+if sys.platform == "win32":
+
+    def _flags(number: int, file: io.FileIO | None) -> int:
         return os.O_WRONLY if file and file.writable() else os.O_RDONLY
-    return fcntl.fcntl(number, fcntl.F_GETFL)
+
+else:
+    import fcntl
+
+    def _flags(number: int, file: io.FileIO | None) -> int:
+        return fcntl.fcntl(number, fcntl.F_GETFL)

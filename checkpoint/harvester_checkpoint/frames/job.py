@@ -116,7 +116,7 @@ class Job:
             time.sleep(_LOOK_S)
             with open(self.line.flag, "rb") as flag:
                 if flag.read(1) != b"\0":
-                    ctypes.pythonapi.Py_AddPendingCall(look, None)
+                    ctypes.pythonapi["Py_AddPendingCall"](look, None)
 
     def _take_flag(self) -> bool:
         with open(self.line.flag, "r+b", buffering=0) as flag:

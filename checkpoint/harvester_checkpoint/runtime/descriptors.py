@@ -21,7 +21,7 @@ if sys.platform == "win32":
     def path_of(descriptor: int) -> str:
         """Empty for a pipe or a console."""
         found = ctypes.create_unicode_buffer(1 << 15)
-        ctypes.windll.kernel32.GetFinalPathNameByHandleW(
+        ctypes.WinDLL("kernel32").GetFinalPathNameByHandleW(
             msvcrt.get_osfhandle(descriptor), found, len(found), 0
         )
         return found.value.removeprefix("\\\\?\\")

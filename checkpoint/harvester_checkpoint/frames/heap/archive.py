@@ -59,7 +59,8 @@ def read(file: io.BufferedIOBase, baseline: Baseline) -> Any:
             if type(key := marshal.loads(data)) is int:
                 return extents.Stored(file, places[key], regions)
             path, description = key
-            if describe(found := baseline.find(path)) != description and not clocks.stands_in(path):
+            found = baseline.find(path)
+            if description not in ("", describe(found)) and not clocks.stands_in(path):
                 raise LookupError(f"{path[0]} has {describe(found)} here, where it had {description}")
             return found
 

@@ -39,7 +39,9 @@ class Reference:
 def describe(value: Any) -> str:
     """Enough to notice that a way leads to something else on another machine."""
     kind = type(value)
-    is_named = kind in (FunctionType, BuiltinFunctionType) or issubclass(kind, type)
+    if kind is FunctionType:  # Its own name may have been changed since.
+        return f"function {value.__code__.co_name}"
+    is_named = kind is BuiltinFunctionType or issubclass(kind, type)
     return f"{kind.__name__} {value.__name__}" if is_named else kind.__name__
 
 
@@ -54,7 +56,11 @@ class Cookbook:
     def reference_to(self, value: Any) -> Reference | None:
         if (node := self.baseline.nodes.get(id(value))) is None or type(value) in (tuple, frozenset):
             return None
-        return Reference(self._path_by_name(value) or self.baseline.path_of(node), describe(value))
+        was_given_other_code = (
+            type(value) is FunctionType and node.seen and node.seen[0][1][0] is not value.__code__
+        )
+        description = "" if was_given_other_code or type(value) is not node.kind else describe(value)
+        return Reference(self._path_by_name(value) or self.baseline.path_of(node), description)
 
     def recipe_for(self, value: Any) -> Recipe:
         kind = type(value)

@@ -37,6 +37,7 @@ _FUNCTION_FIELDS = (
     "annotations",
     "type_params",
 )
+_NAME_IN_PROPERTY = 48
 _EXCEPTION_FIELDS = ("args", "__cause__", "__context__", "__suppress_context__", "__traceback__")
 
 
@@ -166,6 +167,14 @@ def _initialised(base: Any, *fields: str) -> Any:
     )
 
 
+def _property(value: property) -> Recipe:
+    recipe: Recipe = _initialised(property, "fget", "fset", "fdel", "__doc__")(value)
+    name = memory.field(value, _NAME_IN_PROPERTY)
+    return recipe._replace(
+        steps=[*recipe.steps, *[(vars(property)["__set_name__"], None, name)] * bool(name)]
+    )
+
+
 def _exception(error: BaseException) -> Recipe:
     base = native_base(type(error))
     fields = {name: getattr(error, name) for name in _EXCEPTION_FIELDS}
@@ -229,7 +238,7 @@ RECIPES: Recipes = {
         f"builtins.{kind}_descriptor": _descriptor
         for kind in ("getset", "member", "method", "classmethod", "wrapper")
     },
-    "builtins.property": _initialised(property, "fget", "fset", "fdel", "__doc__"),
+    "builtins.property": _property,
     "builtins.classmethod": _initialised(classmethod, "__func__"),
     "builtins.staticmethod": _initialised(staticmethod, "__func__"),
     "builtins.super": lambda proxy: Recipe(super, (proxy.__thisclass__, proxy.__self__)),

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _IMMUTABLE_CLASS = 1 << 8
 _HEAP_CLASS = 1 << 9
-_FUNCTION_FIELDS = ("__code__", "__defaults__", "__kwdefaults__", "__closure__")
+_FUNCTION_FIELDS = ("__code__", "__defaults__", "__kwdefaults__", "__closure__", "__name__")
 _BUFFERS = ("bytearray", "array", "ndarray")
 _FIELDS: dict[type, tuple[str, ...]] = {
     CellType: ("cell_contents",),
@@ -79,7 +79,13 @@ def class_attributes(kind: type) -> Parts:
 
 
 def function_attributes(function: FunctionType) -> Parts:
-    fields = function.__code__, function.__defaults__, function.__kwdefaults__, function.__closure__
+    fields = (
+        function.__code__,
+        function.__defaults__,
+        function.__kwdefaults__,
+        function.__closure__,
+        function.__name__,
+    )
     if own := function.__dict__:
         return (*_FUNCTION_FIELDS, *own), (*fields, *own.values())
     return _FUNCTION_FIELDS, fields

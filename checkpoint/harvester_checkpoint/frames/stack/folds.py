@@ -78,7 +78,7 @@ def source_of(iterator: Any) -> Any:
 
 def finish_in_a_copy(folds: list[Fold], lives: list[Live], write: Callable[[], str]) -> str:
     """Returns what `write` did. In the copy it raises `Unwinding`, which must reach the job's frames."""
-    if sys.platform == "win32":
+    if not hasattr(os, "fork"):
         raise NotHere(f"{folds[0].name}() is waiting for an item", "write it as a plain loop")
     passed = lives[: lives.index(folds[-1].caller) + 1]
     _check(folds, passed)
@@ -143,10 +143,9 @@ def _in_a_copy(folds: list[Fold], passed: list[Live], then: Callable[[list[Any]]
 
 
 def _fork() -> int:
-    assert sys.platform != "win32"
     random = sys.modules.get("random")
     state = random.getstate() if random else None
-    child = os.fork()
+    child: int = vars(os)["fork"]()
     if child == 0 and random:
         random.setstate(state)  # It seeds itself afresh in a child.
     return child
