@@ -22,9 +22,12 @@ from harvester_checkpoint import disk
 @click.command(context_settings={"allow_interspersed_args": False}, no_args_is_help=True)
 @click.option("--moves", type=click.IntRange(1, 1000), default=5, metavar="N", help="Default: 5.")
 @click.option("--input", "inputs", metavar="PATH", multiple=True, help="Copy this too, as remote-run would.")
+@click.option("--checkpoint", type=click.Choice(["auto", "force"]), help="As for remote-run.")
 @json_option
 @click.argument("command", nargs=-1, required=True, type=TEXT, metavar="SCRIPT.py [ARGS]...")
-def verify(command: tuple[str, ...], moves: int, inputs: tuple[str, ...], as_json: bool) -> int:
+def verify(
+    command: tuple[str, ...], moves: int, inputs: tuple[str, ...], checkpoint: str, as_json: bool
+) -> int:
     """Check that a script gives the same output, files and exit code when it is moved. Needs no pool.
 
     It runs three times or more, in scratch copies of this folder, so give it a small problem. The exit code
@@ -38,7 +41,8 @@ def verify(command: tuple[str, ...], moves: int, inputs: tuple[str, ...], as_jso
     python = interpreters.choose(survey.interpreter, project_of(survey.root) or survey.root, needed)
     root = Path(os.path.realpath(tempfile.mkdtemp(prefix="harvester-verify-")))
     try:
-        found = verdict.reach(Stage(root, survey, os.path.abspath(python.executable)), moves)
+        stage = Stage(root, survey, os.path.abspath(python.executable), force=checkpoint == "force")
+        found = verdict.reach(stage, moves)
     finally:
         disk.remove(root)
     if as_json:

@@ -29,6 +29,7 @@ class Extent:
 class Journey:
     moves: int = 0
     refusal: str = ""
+    dropped: str = ""
     failure: str = ""
     """Why a checkpoint did not load."""
 
@@ -101,6 +102,7 @@ class _Mover:
                     if self._refusals < _REFUSALS_MAX:
                         guest.ask_to_save_in(max(self._leg_s, _AGAIN_AFTER_S))
                 case control.SAVED:
+                    journey.dropped = why or journey.dropped
                     self._passed += passed - self._by_frames  # Frames meet that safe point again.
                     return True
             guest.answer(journey.moves > 0)

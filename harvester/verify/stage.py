@@ -35,7 +35,8 @@ class Outcome(NamedTuple):
 class Stage:
     """Every run has the same paths, since a script may print them."""
 
-    def __init__(self, root: Path, survey: Survey, python: str) -> None:
+    def __init__(self, root: Path, survey: Survey, python: str, *, force: bool = False) -> None:
+        self._frames = control.FORCED_FRAMES if force else control.FRAMES
         self._root, self._survey, self._python = root, survey, python
         self.work, self._temporary, self._control = root / "work", root / "tmp", root / "control"
         self._installed = job_side.install(root / "runtime")
@@ -77,7 +78,7 @@ class Stage:
             str(self.work),
             str(self._temporary),
             str(self._installed / job_side.LIBRARIES),
-            control.FRAMES if by_frames else "",
+            self._frames if by_frames else "",
             _SAVE_LIMIT_S,
             count_to,
         )

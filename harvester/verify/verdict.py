@@ -38,6 +38,7 @@ def reach(stage: Stage, moves: int) -> Verdict:
             "refused", 0, journey.refusal or f"it reached no safe point{_last_words(plain)}", moved
         )
     notes = [f"a later move was refused: {journey.refusal}"] * bool(journey.refusal and journey.moves < moves)
+    notes += [f"it was saved by force, which dropped this: {journey.dropped}"] * bool(journey.dropped)
     notes += [f"both runs exited with {plain.exit_code}{_last_words(plain)}"] * bool(plain.exit_code)
     return _verdict("identical", journey.moves, "; ".join(notes), moved)
 

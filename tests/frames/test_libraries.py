@@ -76,6 +76,13 @@ def test_what_an_import_prints_or_writes_happens_once(bench):
     assert bench.moves_rightly("job.py") == "banner\n"
 
 
+def test_an_import_that_the_script_has_barred_stays_barred(bench):
+    library = "try:\n    import blake3\nexcept ImportError:\n    pass\n"
+    script = "import sys\nsys.modules['blake3'] = None\nimport tool\nfor i in range(99):\n    print(i)\n"
+    bench.write({"job.py": script, "lib/tool.py": library})
+    bench.moves_rightly("job.py")
+
+
 def test_what_a_library_holds_and_cannot_move_is_named(bench):
     library = "import hashlib\nsums = {}\ndef start():\n    sums['all'] = hashlib.md5()\n"
     bench.write(
@@ -91,6 +98,10 @@ def test_compiled_code_refuses_until_it_has_an_adapter(bench):
     script = "import blake3, harvester\n{}\nfor i in range(99):\n    print(i)\n"
     bench.write({"job.py": script.format("")})
     assert "the library blake3 has compiled code" in bench.verify("job.py")["reason"]
+    forced = bench.run("--checkpoint", "force", "job.py").stdout
+    assert forced.startswith(
+        "identical after 5 moves: it was saved by force, which dropped this: the library"
+    )
     bench.write({"job.py": script.format("harvester.adapter('blake3', dict, len)")})
     bench.moves_rightly("job.py")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from harvester_checkpoint import control
 from harvester_checkpoint.frames import snapshot
-from harvester_checkpoint.frames.refusal import NotHere, Unsavable
+from harvester_checkpoint.frames.refusal import Lasting, NotHere, Unsavable
 from harvester_checkpoint.frames.stack.folds import Unwinding
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Attempts:
         if refusal.what and not (is_only_late and self._tries):
             self.reason = f"at {place[0].removeprefix(self._job.folders[0])} line {place[1]}, {refusal}"
         self._tries += not is_only_late
-        if not self._is_time_to_give_up(now - self._began):
+        if not (isinstance(refusal, Lasting) or self._is_time_to_give_up(now - self._began)):
             return None
         if self._job.line.brief.frames == control.FORCED_FRAMES:
             if isinstance(dropped := self._try(frame, force=True), str):

@@ -12,7 +12,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 
 from harvester_checkpoint import control
 from harvester_checkpoint.frames.libraries import parts
-from harvester_checkpoint.frames.refusal import Unsavable
+from harvester_checkpoint.frames.refusal import Lasting, Unsavable
 from harvester_checkpoint.runtime import descriptors
 
 
@@ -93,7 +93,7 @@ def redirections(at_start: list[os.stat_result]) -> Iterator[Unsavable]:
             yield Unsavable(f"descriptor {number} has been redirected", "replace sys.stdout instead")
 
 
-def compiled_code(is_understood: Collection[str]) -> Iterator[Unsavable]:
+def compiled_code(is_understood: Collection[str], importers: dict[str, str]) -> Iterator[Unsavable]:
     """Its own variables cannot be seen."""
     for name, module in list(sys.modules.items()):
         package = name.partition(".")[0]
@@ -105,7 +105,9 @@ def compiled_code(is_understood: Collection[str]) -> Iterator[Unsavable]:
             and file.endswith(tuple(EXTENSION_SUFFIXES))
             and not _lies_in(file, is_understood)
         ):
-            yield Unsavable(
+            importer = importers.get(name, package).partition(".")[0]
+            package += f", which {importer} imports," * (importer != package)
+            yield Lasting(
                 f"the library {package} has compiled code, which may keep a state of its own",
                 "give it an adapter or, if it keeps none, use --checkpoint force",
             )

@@ -22,6 +22,10 @@ class NotHere(Unsavable):
     """
 
 
+class Lasting(Unsavable):
+    """No later safe point will be any better."""
+
+
 LET_GO = "close or `del` it before the long loop, or give it an adapter"
 
 

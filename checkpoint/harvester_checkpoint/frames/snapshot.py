@@ -19,7 +19,7 @@ from harvester_checkpoint.frames.heap.cookbook import Cookbook
 from harvester_checkpoint.frames.heap.recipe import Labelled
 from harvester_checkpoint.frames.heap.writer import Writer
 from harvester_checkpoint.frames.libraries import changes
-from harvester_checkpoint.frames.refusal import Unsavable
+from harvester_checkpoint.frames.refusal import Lasting, Unsavable
 from harvester_checkpoint.frames.resume import HEADER, versions
 from harvester_checkpoint.frames.stack import calls, folds
 from harvester_checkpoint.runtime import files
@@ -94,16 +94,16 @@ class _Snapshot:
 def _hazards(job: "Job", known: adapters.Known) -> Iterator[Unsavable]:
     yield from hazards.threads({_thread.get_ident(), *job.own_threads, *known.harmless_threads})
     if job.imports.trouble:
-        yield Unsavable(job.imports.trouble)
+        yield Lasting(job.imports.trouble)
     if (
         not job.imports.first_variables.get("PYTHONHASHSEED", "").isdigit()
         or "-R" in sys.orig_argv[: -len(sys.argv)]
     ):
-        yield Unsavable("its hashes are random", "leave PYTHONHASHSEED alone")
+        yield Lasting("its hashes are random", "leave PYTHONHASHSEED alone")
     yield from hazards.children()
     yield from hazards.timers()
     yield from hazards.redirections(job.standard_streams)
-    yield from hazards.compiled_code(known.understood)
+    yield from hazards.compiled_code(known.understood, job.imports.importers)
     yield from known.hazards()
 
 

@@ -1,4 +1,4 @@
-"""SciPy, between calls."""
+"""SciPy between calls, and the compiled libraries around it whose state is all in their objects."""
 
 import sys
 from collections.abc import Iterator
@@ -21,5 +21,5 @@ def _integrator(integrator: object) -> None:
 ADAPTER = Adapter(
     recipes={f"scipy.integrate._ode.{name}": _integrator for name in ("vode", "lsoda")},
     settings=_settings,
-    understood=("scipy",),
+    understood=("scipy", "statsmodels", "h5py"),
 )

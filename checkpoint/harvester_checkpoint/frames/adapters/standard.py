@@ -186,5 +186,5 @@ ADAPTER = Adapter(
         "subprocess.Popen": _child,
         "ctypes.CDLL": _pointer,
     },
-    understood=("yaml", "markupsafe", "regex", "psutil", "pydantic_core"),
+    understood=("yaml", "markupsafe", "regex", "psutil", "pydantic_core", "wrapt"),
 )

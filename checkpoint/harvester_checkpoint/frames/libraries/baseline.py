@@ -58,9 +58,9 @@ class Baseline:
         self._sized: list[Sized] = []
         self._sizes: list[int] = []
 
-    def add_modules(self, new: Container[int] | None) -> None:
-        """`new` holds the ids of the objects that the import made. None means all."""
-        queue = []
+    def add_modules(self, new: Container[int] | None) -> list[str]:
+        """Returns their names. `new` holds the ids of the objects that the import made; None means all."""
+        queue, known = [], len(self.modules)
         for name in sorted(sys.modules.keys() - self.modules.keys() - {"__main__"}):
             module = sys.modules.get(name)
             if module is None or not (new is None or id(module) in new):
@@ -73,6 +73,7 @@ class Baseline:
         if new is not None:
             self._explore(self._take_in_registrations(new), new)
         self._sizes = [*map(len, self._sized)]
+        return [*self.modules][known:]
 
     def _take_in_registrations(self, new: Container[int]) -> list[Node]:
         """What the import has made and put into an older library's objects, it will put there again."""

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
-    Circumstances = tuple[list[str | int], dict[str, str | None]]
-    """The path and the variables, each as it differs from the start of the process."""
+    Circumstances = tuple[list[str | int], dict[str, str | None], list[str]]
+    """The path and the variables, as they differ from the first; and the imports that are barred."""
     Import = tuple[str, Circumstances, bool]
     """A module's name, and whether it was imported with no error."""
 
@@ -31,6 +31,8 @@ class Imports:
         self.descriptors = set(descriptors.all_open())
         """Those that the process started with, or that an import opened."""
         self.first_path = list(sys.path)
+        self.importers: dict[str, str] = {}
+        """For each module, the import that brought it in."""
         self.depth = 0
         self.trouble = ""
         self.first_variables = dict(os.environ)
@@ -62,10 +64,15 @@ class Imports:
         first, variables = self.first_variables, dict(os.environ)
         path = [self.first_path.index(each) if each in self.first_path else str(each) for each in sys.path]
         names = (name for name in {**first, **variables} if variables.get(name) != first.get(name))
-        return path, {name: variables.get(name) for name in names}
+        barred = [name for name, module in list(sys.modules.items()) if module is None]
+        return path, {name: variables.get(name) for name in names}, barred
 
     def recreate(self, circumstances: Circumstances) -> None:
-        path, changes = circumstances
+        path, changes, barred = circumstances
+        modules: dict[str, Any] = sys.modules
+        for name in [name for name, module in modules.items() if module is None]:
+            del modules[name]
+        modules |= dict.fromkeys(barred)
         first = self.first_path
         known = (each for each in path if isinstance(each, str) or each < len(first))
         sys.path[:] = (each if isinstance(each, str) else first[each] for each in known)
@@ -114,7 +121,7 @@ class Imports:
         if tracer:
             sys.settrace(None)
         try:
-            self.baseline.add_modules(new)
+            self.importers |= dict.fromkeys(self.baseline.add_modules(new), name)
         except Exception as error:  # The job's import has succeeded, and must not fail for our sake.
             self.trouble = f"the library {name} could not be examined ({error!r})"
         finally:
