@@ -72,7 +72,7 @@ class _Mover:
                 if not self._is_saved(guest, count_to):
                     return stage.outcome(guest.process.wait()), journey
                 stage.keep_checkpoint()
-            (stage.start_from_checkpoint if self._by_frames else stage.start_from_inputs)()
+            stage.start_from_inputs()
             journey.moves += 1
 
     def _next_count(self) -> int:

@@ -63,8 +63,6 @@ class Stage:
     def outcome(self, exit_code: int) -> Outcome:
         files = {os.fsdecode(entry.path): _content(entry) for entry in self._describe(digest_of)}
         stdout, stderr = ((self._control / stream).read_bytes() for stream in ("stdout", "stderr"))
-        if os.environ.get("HDEBUG"):
-            sys.stderr.write(stderr.decode()[-2500:])
         return Outcome(stdout, stderr, exit_code, files)
 
     def run_plainly(self) -> Outcome:
@@ -106,10 +104,6 @@ class Stage:
     def keep_checkpoint(self) -> None:
         self._entries = self._describe(self._store.put)
         self._output_bytes = {name: (self._control / name).stat().st_size for name in ("stdout", "stderr")}
-
-    def start_from_checkpoint(self) -> None:
-        _renew(self.work, self._temporary)
-        self.put_files_back()
 
     def put_files_back(self) -> None:
         trees.restore(self.work, self._entries, self._store.get)

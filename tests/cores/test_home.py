@@ -149,3 +149,30 @@ def test_a_late_exception_or_a_plain_exit_code_is_the_jobs_own(ran_s, raised):
     home = new_home()
     assert raises(home, checkpointed(home, report(home, "one"), 600), ran_s, raised) == {}
     assert (view(home).state, view(home).reason) == ("failed", "")
+
+
+def test_a_checkpoint_soon_after_a_resume_does_not_push_out_the_one_to_go_back_to():
+    home = new_home()
+    ((name, key),) = (starts := checkpointed(home, report(home, "one"), 1190, 1200)).items()
+    for number in (1, 2):
+        parcel = Parcel(number, NOTHING, {}, python="3.11", ran_s=1200 + number, frames=True)
+        home.handle(events.Sealed(key, parcel), 0)
+        report(home, name, RunReport(key, State.RUNNING, True, checkpoint=parcel))
+    raises(home, starts, 1215)
+    assert resumes_from_s(home) == 1190
+
+
+def test_a_held_job_still_has_its_newest_checkpoint():
+    home = new_home()
+    starts = checkpointed(home, report(home, "one"), 3600, 36000)
+    assert end(home, end(home, starts, EndedBy.UNLOADABLE), EndedBy.UNLOADABLE) == {}
+    assert "would lose 10h" in view(home).reason
+    home.handle(events.Released(JOB, restart=False), 0)
+    assert resumes_from_s(home) == 36000
+
+
+def test_another_exception_long_after_is_not_blamed_on_the_move():
+    home = new_home()
+    starts = raises(home, checkpointed(home, report(home, "one"), 600, 630), 640)
+    raises(home, starts, 90000, "OSError")
+    assert (view(home).state, view(home).reason) == ("failed", "")

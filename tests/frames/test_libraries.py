@@ -11,6 +11,8 @@ LIBRARY = """
     FAST, EXACT, MISSING = object(), object(), object()
     mode, local, generator, serial = FAST, threading.local(), random.Random(0), itertools.count()
 
+    colours, draw = itertools.cycle("rgb"), random.Random(1).random
+
     class Model:
         made = 0
 
@@ -40,7 +42,14 @@ LIBRARY = """
     def factory(factor):
         return type("Made", (Model,), {"scale": lambda self: factor})
 """
-LATER = "import random, tool\nTABLE = [random.random(), tool.precision]\nSEED = random.random()\n"
+LATER = """
+    import random, tool
+
+    TABLE, SEED = [random.random(), tool.precision], random.random()
+
+    def digits(count=tool.precision):
+        return count
+"""
 
 
 @pytest.mark.parametrize("python", PYTHONS)
@@ -61,14 +70,16 @@ def test_settings_registries_patches_caches_and_identities_are_carried(bench, py
             print(tool.precision, tool.mode is tool.EXACT, marker is tool.MISSING, tool.local.depth)
             print(Mine().scale(), made.scale(), tool.registry["Mine"] is Mine, hasattr(Mine, "made"))
             print(tool.remember(i), tool.bump(), tool.settings(), tool.generator.random(), next(tool.serial))
-            print(later.TABLE, later.SEED, tool.recent)
+            print(later.TABLE, later.SEED, later.digits(), tool.recent, next(tool.colours), tool.draw())
     """
     bench.write({"job.py": script, "lib/tool.py": LIBRARY, "lib/later.py": LATER})
     bench.moves_rightly("job.py", python=python)
 
 
 def test_what_an_import_prints_or_writes_happens_once(bench):
-    library = "print('banner')\nwith open('log', 'w') as log:\n    log.write('start')\n"
+    library = (
+        "import os\nos.mkdir('out')\nprint('banner')\nwith open('log', 'w') as log:\n    log.write('start')\n"
+    )
     script = (
         "import tool\nfor i in range(9):\n    with open('log', 'a') as log:\n        print(i, file=log)\n"
     )
@@ -92,6 +103,18 @@ def test_what_a_library_holds_and_cannot_move_is_named(bench):
     assert (
         found["verdict"] == "refused" and "the library's tool.sums holds a _hashlib.HASH" in found["reason"]
     )
+
+
+def test_an_object_of_cs_that_an_import_made_refuses_since_it_may_have_changed(bench):
+    library = "import sqlite3\ndatabase = sqlite3.connect(':memory:')\n"
+    bench.write({"job.py": "import tool\nfor i in range(99):\n    pass\n", "lib/tool.py": library})
+    assert "the library's tool.database holds an open SQLite connection" in bench.verify("job.py")["reason"]
+
+
+def test_a_module_of_the_jobs_may_have_the_name_of_one_of_pythons(bench):
+    script = "import array\nfor i in range(99):\n    pass\nimport signal\nprint(array.whose, signal.whose)\n"
+    bench.write({"job.py": script, "array.py": "whose = 'mine'", "signal.py": "whose = 'mine'"})
+    bench.moves_rightly("job.py")
 
 
 def test_compiled_code_refuses_until_it_has_an_adapter(bench):

@@ -52,8 +52,8 @@ class Luggage:
             )
         start = self._inputs
         if base and self._checkpoint:
-            # A script that keeps state runs its top again, which must find the files that it first found.
-            entries = start.entries if base.python and not base.frames else self._checkpoint.entries
+            # A script runs its top or its imports again, which must find the files that they first found.
+            entries = start.entries if base.python else self._checkpoint.entries
             start = replace(start, entries=entries, memory=self._checkpoint.memory)
         self._workspace.unpack(start, self._store.get)
 

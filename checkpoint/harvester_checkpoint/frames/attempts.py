@@ -1,5 +1,6 @@
 """Tries one safe point after another, until a snapshot is taken or it is time to say why none can be."""
 
+import contextlib
 import math
 import sys
 import time
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from harvester_checkpoint import control
 from harvester_checkpoint.frames import snapshot
 from harvester_checkpoint.frames.refusal import Lasting, NotHere, Unsavable
-from harvester_checkpoint.frames.stack.folds import Unwinding
+from harvester_checkpoint.frames.stack.folds import InTheCopy
 
 if TYPE_CHECKING:
     from harvester_checkpoint.frames.job import Job
@@ -31,6 +32,11 @@ class Attempts:
 
     def try_at(self, frame: FrameType) -> tuple[str, str] | None:
         """What to tell the agent, if anything yet."""
+        with contextlib.suppress(InTheCopy):
+            return self._try_at(frame)
+        return None
+
+    def _try_at(self, frame: FrameType) -> tuple[str, str] | None:
         place, began = (frame.f_code.co_filename, frame.f_lineno), time.monotonic()
         if began < self._again_at.get(place, -math.inf):
             return None
@@ -65,18 +71,10 @@ class Attempts:
                 return snapshot.take(
                     self._job, frame, circumstances, force=force, is_doubtful=self._tries > 0
                 )
-        except Unwinding:
-            raise
         except Unsavable as refusal:
             refusal.__context__ = refusal.__cause__ = None  # Their frames hold the job's objects.
             return refusal.with_traceback(None)
         except RecursionError:
             return NotHere(f"it is near its recursion limit of {sys.getrecursionlimit()}", "raise that")
         except Exception as error:  # Whatever goes wrong here, the job runs on.
-            import os
-
-            if os.environ.get("HDEBUG"):
-                import traceback
-
-                traceback.print_exc()
             return Unsavable(f"saving failed with {error!r}")

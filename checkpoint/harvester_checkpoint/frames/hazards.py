@@ -15,6 +15,8 @@ from harvester_checkpoint.frames.libraries import parts
 from harvester_checkpoint.frames.refusal import Lasting, Unsavable
 from harvester_checkpoint.runtime import descriptors
 
+_STANDARD_STREAMS = 3
+
 
 def threads(harmless: Collection[int]) -> Iterator[Unsavable]:
     threading = sys.modules.get("threading")
@@ -60,23 +62,22 @@ def timers() -> Iterator[Unsavable]:
         yield Unsavable("tracemalloc is running", "turn it off")
 
 
-def open_descriptors(from_imports: Collection[int], carried_folders: tuple[str, ...]) -> Iterator[Unsavable]:
+def open_descriptors(
+    from_imports: dict[int, tuple[int, int]], carried_folders: tuple[str, ...]
+) -> Iterator[Unsavable]:
     """Those of file objects are saved with them."""
     of_files = {
         each.fileno(): each for each in gc.get_objects() if type(each) is io.FileIO and not each.closed
     }
-    for number in set(descriptors.all_open()) - {0, 1, 2}:
+    for number, identity in descriptors.all_open().items():
         path, mode = descriptors.path_of(number), os.fstat(number).st_mode
         flags = _flags(number, of_files.get(number))
         is_written = stat.S_ISREG(mode) and flags & (os.O_WRONLY | os.O_RDWR)
         is_carried = path.startswith(carried_folders)
         if path.startswith(("/dev/nvidia", "/dev/kfd")):
             yield Unsavable("it uses a GPU, whose memory cannot be read", "use harvester.state()")
-        elif number in from_imports:
-            if is_written and is_carried and not flags & os.O_APPEND:
-                yield Unsavable(
-                    f"a library opened {path} for writing as it was imported", "give it an adapter"
-                )
+        elif number < _STANDARD_STREAMS or (from_imports.get(number) == identity and not is_written):
+            continue
         elif stat.S_ISSOCK(mode):
             yield Unsavable("a socket is open", "close it before the long loop")
         elif number not in of_files:
@@ -87,9 +88,9 @@ def open_descriptors(from_imports: Collection[int], carried_folders: tuple[str, 
             yield Unsavable(f"{path} is open for writing, outside the job's folder", "write inside that")
 
 
-def redirections(at_start: list[os.stat_result]) -> Iterator[Unsavable]:
-    for number, before in enumerate(at_start):
-        if number not in descriptors.all_open() or not os.path.samestat(os.fstat(number), before):
+def redirections(at_start: dict[int, tuple[int, int]]) -> Iterator[Unsavable]:
+    for number in range(_STANDARD_STREAMS):
+        if descriptors.all_open().get(number) != at_start.get(number):
             yield Unsavable(f"descriptor {number} has been redirected", "replace sys.stdout instead")
 
 

@@ -16,7 +16,7 @@ from harvester_checkpoint import control, runtime
 from harvester_checkpoint.frames import clocks
 from harvester_checkpoint.frames.journal import Journal
 from harvester_checkpoint.frames.libraries.imports import Imports
-from harvester_checkpoint.runtime import line
+from harvester_checkpoint.runtime import descriptors, line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Job:
         self.line, self.process = to_agent, os.getpid()
         self.temporary = to_agent.brief.temporary
         self.folders = to_agent.brief.work + os.sep, self.temporary + os.sep
-        self.standard_streams = [os.fstat(number) for number in range(3)]
+        self.first_descriptors = descriptors.all_open()
         self.own_threads: list[int] = []
         self.bottom: FrameType | None = None
         """The frame that a resumed job stands on."""
@@ -158,11 +158,7 @@ class Job:
                     from harvester_checkpoint.frames.attempts import Attempts
             except RecursionError:
                 return
-            except Exception as error:  # A module of the job's may have the name of one that we need.
-                if os.environ.get("HDEBUG"):
-                    import traceback
-
-                    traceback.print_exc()
+            except Exception as error:  # This Python may lack `ctypes`, say.
                 self._answer(control.REFUSED, f"saving failed with {error!r}")
                 return
             self._attempts = self._attempts or Attempts(self)

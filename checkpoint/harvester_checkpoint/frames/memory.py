@@ -52,6 +52,18 @@ def field(holder: object, offset: int) -> Any:
     return object_from(address) if address else None
 
 
+def fields(holder: object, *offsets: int) -> dict[int, object]:
+    """Those that are not empty."""
+    return {offset: field(holder, offset) for offset in offsets if word(id(holder) + offset).value}
+
+
+def fill(holder: object, values: dict[int, object]) -> None:
+    """The fields must be empty."""
+    for offset, value in values.items():
+        call("Py_IncRef", None, ctypes.py_object(value))
+        word(id(holder) + offset).value = id(value)
+
+
 def call(name: str, result: Any, *arguments: Any) -> Any:
     function = getattr(api, name)
     function.restype = result

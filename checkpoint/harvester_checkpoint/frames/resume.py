@@ -35,10 +35,6 @@ def load(job: Job) -> Callable[[], object]:
         with open(job.line.memory, "rb") as file:
             go_on = _load(job, file)
     except BaseException as error:
-        if os.environ.get("HDEBUG"):
-            import traceback
-
-            traceback.print_exc()
         job.line.say(control.UNLOADABLE, f"{type(error).__name__}: {error}")
         os._exit(1)
     job.listen()

@@ -18,7 +18,7 @@ from harvester_checkpoint.frames.heap import archive
 from harvester_checkpoint.frames.heap.cookbook import Cookbook
 from harvester_checkpoint.frames.heap.recipe import Labelled
 from harvester_checkpoint.frames.heap.writer import Writer
-from harvester_checkpoint.frames.libraries import changes
+from harvester_checkpoint.frames.libraries import changes, unfamiliar
 from harvester_checkpoint.frames.refusal import Lasting, Unsavable
 from harvester_checkpoint.frames.resume import HEADER, versions
 from harvester_checkpoint.frames.stack import calls, folds
@@ -48,6 +48,7 @@ class _Snapshot:
         self._job, self._circumstances, self._dropped = job, circumstances, dropped
         self._known = adapters.Known()
         self._calls: list[Labelled] = []
+        self._saved_whole: set[int] = set()
         self._descriptors: list[Unsavable] = []
         self._check(_hazards(job, self._known))
 
@@ -55,11 +56,15 @@ class _Snapshot:
         gc.collect()  # Garbage may hold a descriptor, or be the target of a weak reference.
         files.flush_all()
         self._descriptors = [*hazards.open_descriptors(self._job.imports.descriptors, self._job.folders)]
-        found = changes.find(self._job.imports.baseline, self._known.is_transient, self._known.is_steady)
+        all_of = unfamiliar.nodes_of(self._job.imports.baseline, self._known.is_steady)
+        self._saved_whole = {id(node.value) for node, is_whole in all_of.items() if is_whole}
+        found = changes.find(self._job.imports.baseline, self._known.is_transient, all_of)
         self._calls = [*found, *self._known.settings(self._job)]
 
     def prepare(self) -> Writer:
-        cookbook = Cookbook(self._job.imports.baseline, self._known.recipes, self.stack.generators)
+        cookbook = Cookbook(
+            self._job.imports.baseline, self._known.recipes, self.stack.generators, self._saved_whole
+        )
         with _quietly():
             return archive.prepare(
                 (self.stack.outermost, self._calls), cookbook, self._known.numbers, self._dropped
@@ -102,7 +107,7 @@ def _hazards(job: "Job", known: adapters.Known) -> Iterator[Unsavable]:
         yield Lasting("its hashes are random", "leave PYTHONHASHSEED alone")
     yield from hazards.children()
     yield from hazards.timers()
-    yield from hazards.redirections(job.standard_streams)
+    yield from hazards.redirections(job.first_descriptors)
     yield from hazards.compiled_code(known.understood, job.imports.importers)
     yield from known.hazards()
 

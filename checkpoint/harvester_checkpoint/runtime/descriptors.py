@@ -46,14 +46,15 @@ else:
         return os.readlink(f"/proc/self/fd/{descriptor}")
 
 
-def all_open() -> list[int]:
-    found = []
+def all_open() -> dict[int, tuple[int, int]]:
+    """Each with the identity of its file, since a number is soon used again."""
+    found = {}
     for descriptor in _perhaps_open():
         try:
-            os.fstat(descriptor)
+            status = os.fstat(descriptor)
         except OSError:
             continue
-        found.append(descriptor)
+        found[descriptor] = status.st_dev, status.st_ino
     return found
 
 

@@ -4,14 +4,12 @@ from harvester.model import EndedBy, Ending, State
 from harvester.units import format_duration, format_size
 from harvester_coordinator.core.placement import WASTED_EVICTIONS_MAX, mismatch
 from harvester_coordinator.core.pool import Fault, Pool
-from harvester_coordinator.core.records import Attempt, Checkpoint, Suspicion, Task
+from harvester_coordinator.core.records import SOON_S, Attempt, Checkpoint, Suspicion, Task
 
 LOSSES_MAX = 5
 """Machines that may fail under a task, with no checkpoint in between, before the task gets the blame."""
 FAULT_PAUSE_S = 60.0
 SECOND_OPINION_S = 3600.0
-SOON_S = 60.0
-"""Of running after a resume."""
 
 _LEFT_BECAUSE = {
     EndedBy.OWNER: "its owner needs it",
@@ -120,6 +118,8 @@ def _may_be_the_moves_fault(task: Task, attempt: Attempt, ending: Ending) -> boo
 def _mention_of_move(task: Task, ending: Ending) -> str:
     if not (ending.raised and (suspicion := task.suspicion)):
         return ""
+    if ending.raised != suspicion.raised and ending.result and ending.result.ran_s > suspicion.ran_s + SOON_S:
+        return ""
     again = "the same" if ending.raised == suspicion.raised else ending.raised
     return (
         f"it raised {suspicion.raised} soon after a move to {suspicion.machine_name}, and {again} when it "
@@ -128,16 +128,16 @@ def _mention_of_move(task: Task, ending: Ending) -> str:
 
 
 def _go_back(pool: Pool, task: Task, attempt: Attempt, because: str) -> None:
-    """To the checkpoint before the one that the attempt started from."""
-    base = attempt.base
-    earlier = task.checkpoints[: task.checkpoints.index(base)] if base in task.checkpoints else []
-    if base and not earlier and base.parcel.ran_s > pool.restart_limit_s:
-        lost = format_duration(round(base.parcel.ran_s))
-        task.held = f"{because}, and starting again would lose {lost} of work"
+    """To the checkpoint before the one that the attempt started from. A held task keeps them all."""
+    kept = task.checkpoints = [each for each in task.checkpoints if each.attempt != attempt.number]
+    place = kept.index(attempt.base) if attempt.base in kept else 0
+    task.passed_over = len(kept) - place if place else 0
+    if not place and kept and (lost_s := kept[-1].parcel.ran_s) > pool.restart_limit_s:
+        task.held = f"{because}, and starting again would lose {format_duration(round(lost_s))} of work"
         task.tell(f"{because}; it is held")
-    else:
-        task.checkpoints = earlier
-        task.tell(f"{because}; {_next_start(task)}")
+        return
+    task.checkpoints = kept if place else []
+    task.tell(f"{because}; {_next_start(task)}")
 
 
 def _give_more_memory(pool: Pool, task: Task, where: str, peak_bytes: int) -> tuple[State, str] | None:

@@ -5,6 +5,8 @@ from msgspec import Struct
 from harvester.model import EndedBy, JobSpec, MachineInfo, Parcel, Segment, State
 
 HISTORY_LINES_MAX = 50
+SOON_S = 60.0
+"""Of running after a resume."""
 
 
 class Checkpoint(Struct, frozen=True):
@@ -53,7 +55,9 @@ class Task(Struct):
     attempts: list[Attempt] = []
     attempts_issued: int = 0
     checkpoints: list[Checkpoint] = []
-    """The last two, newest last."""
+    """Newest last: the last two and, while a resume is new, those that it would go back to."""
+    passed_over: int = 0
+    """How many of the newest are not to be resumed from."""
     platform: str | None = None
     periodic: bool = True
     memory_bytes: int = 0
@@ -76,11 +80,18 @@ class Task(Struct):
 
     @property
     def checkpoint(self) -> Checkpoint | None:
-        return self.checkpoints[-1] if self.checkpoints else None
+        return self.checkpoints[-1 - self.passed_over] if self.checkpoints else None
 
     @property
     def state(self) -> State:
         return self.outcome or (self.live.state if self.live else State.HELD if self.held else State.QUEUED)
+
+    def record(self, checkpoint: Checkpoint, base: Checkpoint | None) -> None:
+        usable = self.checkpoints[: len(self.checkpoints) - self.passed_over]
+        is_new = base and base.parcel.frames and checkpoint.parcel.ran_s <= base.parcel.ran_s + SOON_S
+        fallbacks = usable[: usable.index(base) + 1][-2:] if base and is_new and base in usable else []
+        self.checkpoints = [*fallbacks, *(each for each in usable[-1:] if each not in fallbacks), checkpoint]
+        self.passed_over = 0
 
     def attempt(self, number: int) -> Attempt | None:
         return next((attempt for attempt in reversed(self.attempts) if attempt.number == number), None)

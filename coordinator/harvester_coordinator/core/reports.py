@@ -119,7 +119,7 @@ def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Re
             task.checkpoint and task.checkpoint.parcel.dropped == dropped
         ):
             task.tell(f"saved by force, which dropped this: {dropped}")
-        task.checkpoints = [*task.checkpoints[-1:], Checkpoint(attempt.number, run.checkpoint)]
+        task.record(Checkpoint(attempt.number, run.checkpoint), attempt.base)
         pool.store(task)
     if run.ending:
         end_attempt(pool, task, run.ending, now, lost_work=not run.parked)

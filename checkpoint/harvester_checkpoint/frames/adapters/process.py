@@ -16,7 +16,13 @@ from harvester_checkpoint import control
 from harvester_checkpoint.frames.adapters import Adapter
 from harvester_checkpoint.frames.heap.definitions import registered_with
 from harvester_checkpoint.frames.heap.instances import native_base
-from harvester_checkpoint.frames.heap.recipe import Call, Labelled, call_method, call_with_keywords
+from harvester_checkpoint.frames.heap.recipe import (
+    Call,
+    Labelled,
+    call_method,
+    call_with_keywords,
+    set_attributes,
+)
 from harvester_checkpoint.frames.heap.streams import placing
 from harvester_checkpoint.runtime import files
 
@@ -57,6 +63,10 @@ def _interpreter() -> Iterator[Call]:
             yield from ((getattr(module, setter), getattr(module, getter)()) for getter, setter in pairs)
     yield (gc.set_threshold, *gc.get_threshold())
     yield (gc.enable if gc.isenabled() else gc.disable,)
+    if decimal := sys.modules.get("_decimal"):
+        for context in (decimal.DefaultContext, decimal.BasicContext, decimal.ExtendedContext):
+            fields = {name: getattr(context, name) for name in ("prec", "rounding", "Emin", "Emax", "clamp")}
+            yield set_attributes, context, fields | {"traps": dict(context.traps)}
     if csv := sys.modules.get("_csv"):
         yield from ((csv.register_dialect, name, csv.get_dialect(name)) for name in csv.list_dialects())
 

@@ -136,6 +136,18 @@ def _ended_listing() -> object:
         return listing
 
 
+def _queue(queue: Any) -> Recipe:
+    """Taking its items out and putting them back is the only way to see them."""
+    items = [queue.get() for _ in range(queue.qsize())]
+    for item in items:
+        queue.put(item)
+    return Recipe(
+        blank,
+        (sys.modules["_queue"].SimpleQueue, type(queue)),
+        [(call_method, "put", item) for item in items],
+    )
+
+
 def _socket(socket: Any) -> Recipe:
     if socket.fileno() != -1:
         raise Unsavable("an open socket", "close it before the long loop")
@@ -181,6 +193,8 @@ ADAPTER = Adapter(
         "typing.TypeVar": _type_variable,
         **{f"{name}.DirEntry": lambda entry: Recipe(_entry, (entry.path,)) for name in ("posix", "nt")},
         "posix.ScandirIterator": lambda _: Recipe(_ended_listing),
+        "_queue.SimpleQueue": _queue,
+        "typing.TypeAliasType": lambda alias: Recipe(type(alias), (alias.__name__, alias.__value__)),
         "_socket.socket": _socket,
         "sqlite3.Connection": _database,
         "subprocess.Popen": _child,

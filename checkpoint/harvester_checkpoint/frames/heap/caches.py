@@ -9,6 +9,7 @@ from harvester_checkpoint.frames.heap.recipe import Labelled, Recipe, finally_
 from harvester_checkpoint.frames.libraries.baseline import Baseline
 from harvester_checkpoint.frames.refusal import Unsavable
 
+KIND = type(functools.cache(int))
 _CACHE, _HITS, _FUNCTION, _MISSES, _KEYWORD_MARK = 72, 80, 88, 104, 112
 _NEXT, _KEY, _RESULT = 24, 40, 48
 
@@ -18,7 +19,7 @@ Entry = tuple[tuple[object, ...], dict[str, object], object]
 def recipe(cached: Any) -> Recipe:
     parameters = cached.cache_parameters()
     arguments = (
-        memory.field(cached, _FUNCTION),
+        function_of(cached),
         parameters["maxsize"],
         parameters["typed"],
         type(cached.cache_info()),
@@ -27,9 +28,8 @@ def recipe(cached: Any) -> Recipe:
 
 
 def of_libraries(baseline: Baseline, is_steady: Callable[[str], bool]) -> Iterator[Labelled]:
-    kind = type(functools.cache(int))
     for node in list(baseline.nodes.values()):
-        if type(cached := node.value) is kind and cached.cache_info().currsize:
+        if type(cached := node.value) is KIND and cached.cache_info().currsize:
             package = str(getattr(cached, "__module__", "")).partition(".")[0]
             if not is_steady(package):
                 yield Labelled(
@@ -64,15 +64,30 @@ def _arguments(key: Any, mark: object, is_typed: bool) -> tuple[tuple[object, ..
     return key[:count], dict(zip(flat[::2], flat[1::2], strict=True))
 
 
+def function_of(cached: object) -> Any:
+    return memory.field(cached, _FUNCTION)
+
+
+def finish(call: Callable[[], object], cached: Any, *arguments: object) -> object:
+    """Ends a call that was under way, and caches its result."""
+    result = call()
+    _put(cached, [(arguments, {}, result)], *cached.cache_info()[:2])
+    return result
+
+
 def _refill(cached: Any, entries: list[Entry], hits: int, misses: int) -> None:
-    """By calling it, with a function in its place that gives the saved results."""
+    cached.cache_clear()
+    _put(cached, entries, hits, misses)
+
+
+def _put(cached: Any, entries: list[Entry], hits: int, misses: int) -> None:
+    """By calling it, with a function in its place that gives the results."""
     function = memory.word(id(cached) + _FUNCTION)
     real, result = function.value, None
 
     def stand_in(*_: object, **__: object) -> object:
         return result
 
-    cached.cache_clear()
     function.value = id(stand_in)
     try:
         for arguments, keywords, result in entries:  # noqa: B007

@@ -1,12 +1,10 @@
-"""Python's containers, their views and their iterators."""
+"""Python's containers and their views."""
 
 import collections
 import contextlib
 import ctypes
 import gc
 import itertools
-import operator
-import sys
 from array import array
 from collections.abc import Callable
 from types import MappingProxyType, ModuleType, SimpleNamespace
@@ -14,13 +12,11 @@ from typing import Any
 
 from harvester_checkpoint.frames import memory
 from harvester_checkpoint.frames.heap.instances import blank
-from harvester_checkpoint.frames.heap.recipe import Call, Recipe, Recipes, finally_, own_reduction
-from harvester_checkpoint.frames.refusal import NotHere
+from harvester_checkpoint.frames.heap.recipe import Call, Recipe, Recipes, finally_
 
 _FILL, _MASK, _TABLE, _HASH, _FINGER, _SMALL_TABLE = 16, 32, 40, 48, 56, 64
 _SMALL_SLOTS = 8
-_USED, _POSITION, _LEFT = 24, 32, 48
-"""Of a dict's iterator."""
+_SET_END = _SMALL_TABLE + 2 * memory.WORD * _SMALL_SLOTS
 
 
 def _mapping(mapping: Any, base: Any = dict) -> Recipe:
@@ -55,12 +51,27 @@ def _set(collection: Any) -> Recipe:
         return Recipe(
             blank, (set, type(collection)), [(_fill_set, members), (finally_, _lay_out, members, *layout)]
         )
-    return Recipe(blank, (frozenset, type(collection), members), [(finally_, _lay_out, members, *layout)])
+    return Recipe(_frozen, (type(collection), members), [(finally_, _lay_out, members, *layout)])
 
 
 def _fill_set(collection: set[Any], members: list[Any]) -> None:
     with contextlib.suppress(Exception):  # `_lay_out` tries again.
         set.update(collection, members)
+
+
+def _frozen(kind: type, members: list[Any]) -> object:
+    try:
+        return blank(frozenset, kind, members)
+    except Exception:  # A member in a cycle does not know its hash yet.
+        return blank(frozenset, kind, [object() for _ in members])
+
+
+def _swap_contents(one: object, other: object) -> None:
+    bodies = [bytes(memory.bytes_at(id(each) + _FILL, _SET_END - _FILL)) for each in (one, other)]
+    for target, source, body in ((one, other, bodies[1]), (other, one, bodies[0])):
+        memory.bytes_at(id(target) + _FILL, len(body))[:] = body
+        if (table := memory.word(id(target) + _TABLE)).value == id(source) + _SMALL_TABLE:
+            table.value = id(target) + _SMALL_TABLE
 
 
 def _lay_out(
@@ -69,6 +80,8 @@ def _lay_out(
     if isinstance(collection, set):
         set.clear(collection)
         set.update(collection, members)
+    elif members:
+        _swap_contents(collection, set(members))
     base: Any = set if isinstance(collection, set) else frozenset
     is_same = sorted(map(id, base.__iter__(collection))) == sorted(map(id, members))
     if not is_same or [*map(hash, members)] != [each for each in array("q", hashes) if each != -1]:
@@ -112,76 +125,6 @@ def _view(name: str) -> Callable[[Any], Recipe]:
     return recipe
 
 
-def _dict_iterator(name: str, *, backwards: bool) -> Callable[[Any], Recipe]:
-    """It must see values that are set later, so a list of the rest would not do."""
-
-    def recipe(iterator: Any) -> Recipe:
-        if (mapping := memory.field(iterator, 16)) is None:
-            return Recipe(iter, ((),))
-        if memory.word(id(iterator) + _USED).value != dict.__len__(mapping):
-            raise NotHere("the iterator of a dict that has changed its size")
-        passed = dict.__len__(mapping) - iterator.__length_hint__()
-        return Recipe(_iterate, (mapping, name, backwards), [(finally_, _wind, mapping, backwards, passed)])
-
-    return recipe
-
-
-def _iterate(mapping: dict[Any, Any], name: str, backwards: bool) -> object:
-    return (reversed if backwards else iter)(getattr(dict, name)(mapping))
-
-
-def _wind(iterator: Any, mapping: dict[Any, Any], backwards: bool, passed: int) -> None:
-    """Once all else is done, since it was perhaps made before its dict was filled."""
-
-    def wind(iterator: Any) -> None:
-        size = dict.__len__(mapping)
-        for offset, value in {_USED: size, _POSITION: size - 1 if backwards else 0, _LEFT: size}.items():
-            memory.word(id(iterator) + offset).value = value
-        next(itertools.islice(iterator, passed, passed), None)
-
-    finally_(iterator, wind)
-
-
-def _ordered_iterator(iterator: Any) -> Recipe:
-    rest = iterator.__reduce__()[1][0]
-    if not rest:
-        return Recipe(iter, ((),))
-    mapping = next(each for each in gc.get_referents(iterator) if isinstance(each, collections.OrderedDict))
-    for order in (iter, reversed):
-        keys = [*order(collections.OrderedDict.keys(mapping))][-len(rest) :]
-        values = map(dict.__getitem__, itertools.repeat(mapping), keys)
-        if all(map(operator.is_, keys, rest)):
-            return Recipe(iter, (keys,))
-        if all(map(operator.is_, [dict.__getitem__(mapping, key) for key in keys], rest)):
-            return Recipe(iter, (values,))
-        if all(
-            type(item) is tuple and item[:1] and item[0] is key for item, key in zip(rest, keys, strict=True)
-        ):
-            return Recipe(zip, (keys, values))
-    raise NotHere("the iterator of an OrderedDict that has changed")
-
-
-def _list_iterator(iterator: Any) -> Recipe:
-    """Its place is cut to the list's length, so it is set once that is whole."""
-    recipe = own_reduction(iterator)
-    return recipe._replace(steps=[(finally_, *step) for step in recipe.steps])
-
-
-def _pairs(iterator: object) -> Recipe:
-    source, last = memory.field(iterator, 2 * memory.WORD), memory.word(id(iterator) + 3 * memory.WORD).value
-    source = () if source is None else source
-    return Recipe(
-        itertools.pairwise, (itertools.chain([memory.object_from(last)], source) if last else source,)
-    )
-
-
-def _batches(iterator: object) -> Recipe | None:
-    if sys.version_info >= (3, 13) and memory.byte_at(id(iterator) + 4 * memory.WORD):
-        return None  # It is strict.
-    size = memory.word(id(iterator) + 3 * memory.WORD).value
-    return Recipe(type(iterator), (memory.field(iterator, 2 * memory.WORD) or (), size))
-
-
 def _converted(base: Any, convert: Callable[[Any], object]) -> Callable[[Any], Recipe]:
     return lambda value: Recipe(blank, (base, type(value), convert(value)))
 
@@ -204,18 +147,4 @@ BY_NATIVE_BASE: dict[type, Callable[[Any], Recipe]] = {
     MappingProxyType: lambda proxy: Recipe(MappingProxyType, gc.get_referents(proxy)),
 }
 
-RECIPES: Recipes = {
-    **{f"builtins.dict_{name}": _view(name) for name in ("keys", "values", "items")},
-    **{
-        f"builtins.dict_{'reverse' * backwards}{name}iterator": _dict_iterator(
-            f"{name}s", backwards=backwards
-        )
-        for name in ("key", "value", "item")
-        for backwards in (False, True)
-    },
-    "builtins.odict_iterator": _ordered_iterator,
-    "itertools.pairwise": _pairs,
-    "itertools.batched": _batches,
-    "builtins.list_iterator": _list_iterator,
-    "builtins.list_reverseiterator": _list_iterator,
-}
+RECIPES: Recipes = {f"builtins.dict_{name}": _view(name) for name in ("keys", "values", "items")}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from types import BuiltinFunctionType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
-from harvester_checkpoint.frames.heap import containers, definitions, extents, instances, streams
+from harvester_checkpoint.frames.heap import containers, definitions, extents, instances, iterators, streams
 from harvester_checkpoint.frames.heap.recipe import Labelled, Recipe, Recipes, look_up, own_reduction, same
 from harvester_checkpoint.frames.libraries import parts
 from harvester_checkpoint.frames.libraries.baseline import Baseline
@@ -46,15 +46,26 @@ def describe(value: Any) -> str:
 
 
 class Cookbook:
-    def __init__(self, baseline: Baseline, recipes: Recipes, running: dict[int, Frame]) -> None:
+    def __init__(
+        self, baseline: Baseline, recipes: Recipes, running: dict[int, Frame], saved_whole: set[int]
+    ) -> None:
         self.lessons = Lessons()
         self.baseline = baseline
-        self._running = running
-        self._recipes = containers.RECIPES | definitions.RECIPES | extents.RECIPES | streams.RECIPES | recipes
+        self._running, self._saved_whole = running, saved_whole
+        self._recipes = (
+            containers.RECIPES
+            | definitions.RECIPES
+            | extents.RECIPES
+            | iterators.RECIPES
+            | streams.RECIPES
+            | recipes
+        )
         self._kinds: dict[type, tuple[list[Any], type, dict[str, Any]]] = {}
 
     def reference_to(self, value: Any) -> Reference | None:
         if (node := self.baseline.nodes.get(id(value))) is None or type(value) in (tuple, frozenset):
+            return None
+        if id(value) in self._saved_whole:
             return None
         was_given_other_code = (
             type(value) is FunctionType and node.seen and node.seen[0][1][0] is not value.__code__
@@ -116,7 +127,7 @@ class Cookbook:
             return instances.with_same_hash(value)
         if native in (set, frozenset):
             self.note_members(native.__iter__(value))
-        return containers.BY_NATIVE_BASE.get(native, own_reduction)(value)
+        return containers.BY_NATIVE_BASE.get(native, instances.by_native_reduction)(value)
 
     def _generator(self, generator: Any) -> Recipe:
         names = generator.__name__, generator.__qualname__

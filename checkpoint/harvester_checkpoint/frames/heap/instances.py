@@ -6,7 +6,7 @@ from types import BuiltinFunctionType, GetSetDescriptorType, MemberDescriptorTyp
 from typing import Any
 
 from harvester_checkpoint.frames import memory
-from harvester_checkpoint.frames.heap.recipe import Call, Recipe
+from harvester_checkpoint.frames.heap.recipe import Call, Recipe, own_reduction
 from harvester_checkpoint.frames.libraries import parts
 
 _MANAGED_DICT = 1 << 4
@@ -74,6 +74,25 @@ def _set_slot(instance: object, descriptor: MemberDescriptorType, value: object)
 
 def blank(base: Any, kind: type, *arguments: object) -> Any:
     return base.__new__(kind, *arguments)
+
+
+def by_native_reduction(instance: Any) -> Recipe:
+    """Unless it says otherwise, a subclass's own constructor may want other arguments than its base's."""
+    recipe, kind = own_reduction(instance), type(instance)
+    native = native_base(kind)
+    is_its_own = any(
+        getattr(kind, hook) is not getattr(native, hook) for hook in ("__reduce__", "__reduce_ex__")
+    )
+    if kind is native or is_its_own or recipe.make is not kind:
+        return recipe
+    return recipe._replace(make=_as_its_base_would, arguments=(native, kind, *recipe.arguments))
+
+
+def _as_its_base_would(base: Any, kind: type, *arguments: object) -> object:
+    instance = blank(base, kind, *arguments)
+    if base.__init__ is not object.__init__:
+        base.__init__(instance, *arguments)
+    return instance
 
 
 def with_same_hash(instance: object) -> Recipe:

@@ -1,6 +1,5 @@
 """Open files, layer by layer."""
 
-import ctypes
 import io
 import os
 import stat
@@ -86,7 +85,7 @@ def placing(file: io.TextIOWrapper) -> list[Call]:
     """Steps that give a text file what it has decoded ahead. `tell` would fail inside `for line in file`."""
     if not file.readable():
         return []
-    ahead = {offset: memory.field(file, offset) for offset in (_DECODED, _UNDECODED)}
+    ahead = memory.fields(file, _DECODED, _UNDECODED)
     counts = memory.word(id(file) + _DECODED_AND_READ).value, memory.byte_at(id(file) + _MAY_TELL)
     return [(_give_back, ahead, *counts, memory.field(file, _DECODER).getstate())]
 
@@ -95,10 +94,7 @@ def _give_back(
     file: object, ahead: dict[int, object], read: int, may_tell: int, decoders_state: object
 ) -> None:
     memory.field(file, _DECODER).setstate(decoders_state)
-    for offset, value in ahead.items():
-        if value is not None:
-            memory.call("Py_IncRef", None, ctypes.py_object(value))
-            memory.word(id(file) + offset).value = id(value)
+    memory.fill(file, ahead)
     memory.word(id(file) + _DECODED_AND_READ).value = read
     memory.bytes_at(id(file) + _MAY_TELL, 1)[0] = may_tell
 

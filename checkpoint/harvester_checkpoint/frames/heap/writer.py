@@ -2,33 +2,30 @@
 
 import itertools
 import marshal
-import operator
 import pickle
 import struct
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
 from harvester_checkpoint.frames import memory
-from harvester_checkpoint.frames.heap import blame
+from harvester_checkpoint.frames.heap import blame, bulk
 from harvester_checkpoint.frames.heap.cookbook import Cookbook, Reference
 from harvester_checkpoint.frames.heap.extents import Extent
-from harvester_checkpoint.frames.heap.recipe import Recipe
+from harvester_checkpoint.frames.heap.recipe import Call, Recipe
 from harvester_checkpoint.frames.heap.standins import Dropped, constant, sentinels
 from harvester_checkpoint.frames.refusal import Unsavable
 
 _OURS = "harvester_checkpoint.frames."
 _CONSTANTS = {None: pickle.NONE, True: pickle.NEWTRUE, False: pickle.NEWFALSE}
-_NUMBERS = {int, float, complex, bool, type(None)}
-_PLAIN_KEYS = _NUMBERS | {str, bytes}
-_BULK_FROM, _BULK_TEXT_FROM, _RAW_BYTES_FROM = 8, 1000, 1 << 12
+_PLAIN_KEYS = {int, float, complex, bool, type(None), str, bytes}
+_RAW_BYTES_FROM = 1 << 12
 _VISITS_MAX = 10_000
 _STATE_IN_TEXT, _INTERNED = 32, 3
 _ADDRESSES = range(1 << 32, 1 << 56)
 _SURELY_ADDRESSES_FROM = 1 << 40
 """Below that, an ordinary number is too likely to equal one."""
-_SAMPLE = 50
 
 _index = struct.Struct("<cI").pack
 _double = struct.Struct(">cd").pack
@@ -45,7 +42,7 @@ class Writer:
         self.trail: list[Any] = []
         """The objects that lead to the one being written."""
         self._cookbook, self._drop = cookbook, drop
-        self._numbers = _NUMBERS | numbers
+        self._bulk = bulk.Bulk(numbers, _ADDRESSES)
         self._sentinels = sentinels(cookbook.baseline)
         self._addresses = cookbook.lessons.addresses
         self._places: dict[int, int] = {}
@@ -81,11 +78,7 @@ class Writer:
 
     def _write_atom(self, value: Any) -> bool:
         kind = type(value)
-        if kind is int:
-            if value in _ADDRESSES:
-                self._possible_addresses.add(value)
-                if value in self._addresses:
-                    return False
+        if kind is int and not self._is_an_address(value):
             size = (value.bit_length() + 8) // 8
             self.text += _index(pickle.LONG4, size) + value.to_bytes(size, "little", signed=True)
         elif kind is float and value == value:
@@ -94,6 +87,7 @@ class Writer:
             self.text += _CONSTANTS[value]
         else:
             return False
+        self._remember(value)
         return True
 
     def _start(self, value: Any) -> Iterator[Any]:
@@ -126,37 +120,28 @@ class Writer:
             return self._named(value, value.__module__, value.__qualname__)
         if reference := self._cookbook.reference_to(value):
             return self._foreign(value, (reference.path, reference.description))
-        if kind in (list, tuple, dict) and self._is_bulk(value):
-            return self._follow(value, Recipe(pickle.loads, (pickle.dumps(value, 5),)))
         if kind is tuple:
             return self._tuple(value)
         if kind is list:
-            return self._filled(value, pickle.EMPTY_LIST, list(value), pickle.APPENDS)
-        if kind is dict and {*map(type, value)} <= _PLAIN_KEYS:
-            items = [*itertools.chain.from_iterable(value.items())]
-            return self._filled(value, pickle.EMPTY_DICT, items, pickle.SETITEMS)
+            return self._list(value)
+        if kind is dict and self._has_plain_keys(value):
+            return self._dict(value)
         self._visits[id(value)] = visits = self._visits.get(id(value), 0) + 1
         if visits > _VISITS_MAX:
             raise Unsavable(f"a {kind.__name__} that cannot be made without itself")
         return self._follow(value, self._cookbook.recipe_for(value))
 
-    def _is_bulk(self, container: Any) -> bool:
-        """Whether it holds only things that have no identity, which `pickle` writes much faster."""
-        if len(container) < _BULK_FROM:
-            return False
-        allowed = self._numbers | ({str, bytes} if len(container) >= _BULK_TEXT_FROM else set())
-        levels = [[*container], [*container.values()]] if type(container) is dict else [container]
-        for level in levels:
-            kinds = {*map(type, level)}
-            if not kinds <= allowed | {tuple} or (float in kinds and any(map(operator.ne, level, level))):
-                return False
-            sample = (each for each in (*level[:_SAMPLE], *level[-_SAMPLE:]) if type(each) is int)
-            self._possible_addresses.update(suspects := [each for each in sample if each in _ADDRESSES])
-            if any(each in self._addresses for each in suspects) or len(levels) > _BULK_FROM:
-                return False
-            if tuple in kinds:
-                levels.append([inner for each in level if type(each) is tuple for inner in each])
-        return True
+    def _has_plain_keys(self, mapping: dict[Any, Any]) -> bool:
+        """Which can be hashed at once, since they lead nowhere."""
+        if tuple not in (kinds := {*map(type, mapping)}):
+            return kinds <= _PLAIN_KEYS
+        inner = itertools.chain.from_iterable(each for each in mapping if type(each) is tuple)
+        return (kinds - {tuple}) | {*map(type, inner)} <= _PLAIN_KEYS
+
+    def _is_an_address(self, number: int) -> bool:
+        if number in _ADDRESSES:
+            self._possible_addresses.add(number)
+        return number in self._addresses
 
     def _literal(self, value: Any) -> Iterator[Any]:
         if path := self._sentinels.get(id(value)):
@@ -205,12 +190,30 @@ class Writer:
             self.text += pickle.TUPLE
             self._remember(value)
 
-    def _filled(self, value: object, empty: bytes, contents: Iterable[Any], fill: bytes) -> Iterator[Any]:
-        self.text += empty
+    def _list(self, value: list[Any]) -> Iterator[Any]:
+        self.text += pickle.EMPTY_LIST
         self._remember(value)
-        self.text += pickle.MARK
-        yield from contents
-        self.text += fill
+        for start in range(0, len(value), bulk.RUN_LENGTH):
+            if self._bulk.takes(run := value[start : start + bulk.RUN_LENGTH]):
+                yield from self._step(value, (_extend, pickle.dumps(run, 5)))
+            else:
+                self.text += pickle.MARK
+                yield from run
+                self.text += pickle.APPENDS
+
+    def _dict(self, value: dict[Any, Any]) -> Iterator[Any]:
+        self.text += pickle.EMPTY_DICT
+        self._remember(value)
+        all_keys, all_values = iter(value), iter(value.values())
+        runs_left = -(-len(value) // bulk.RUN_LENGTH)  # Writing its last run may add to a library's cache.
+        for _ in range(runs_left):
+            keys, values = ([*itertools.islice(each, bulk.RUN_LENGTH)] for each in (all_keys, all_values))
+            if self._bulk.takes(keys) and self._bulk.takes(values):
+                yield from self._step(value, (_update, pickle.dumps((keys, values), 5)))
+            else:
+                self.text += pickle.MARK
+                yield from itertools.chain.from_iterable(zip(keys, values, strict=True))
+                self.text += pickle.SETITEMS
 
     def _follow(self, value: object, recipe: Recipe) -> Iterator[Any]:
         yield recipe.make
@@ -220,12 +223,15 @@ class Writer:
             return
         self.text += pickle.TUPLE + pickle.REDUCE
         self._remember(value)
-        for function, *arguments in recipe.steps:
-            yield function
-            self.text += pickle.MARK
-            yield value
-            yield from arguments
-            self.text += pickle.TUPLE + pickle.REDUCE + pickle.POP
+        for step in recipe.steps:
+            yield from self._step(value, step)
+
+    def _step(self, value: object, step: Call) -> Iterator[Any]:
+        yield step[0]
+        self.text += pickle.MARK
+        yield value
+        yield from step[1:]
+        self.text += pickle.TUPLE + pickle.REDUCE + pickle.POP
 
     def _was_made_meanwhile(self, value: object, discard: bytes) -> bool:
         """One of its parts led back to it."""
@@ -237,3 +243,11 @@ class Writer:
         self._places[id(value)] = len(self._written)
         self._written.append(value)  # Alive, so that nothing else takes its address.
         self.text += pickle.MEMOIZE
+
+
+def _extend(target: list[Any], run: bytes) -> None:
+    target += pickle.loads(run)
+
+
+def _update(target: dict[Any, Any], run: bytes) -> None:
+    target.update(zip(*pickle.loads(run), strict=True))

@@ -1,17 +1,14 @@
 """What differs in the libraries from their baseline, as calls that make it so again."""
 
-import copy
-import ctypes
 import functools
 import operator
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from harvester_checkpoint.frames.heap.instances import native_base
 from harvester_checkpoint.frames.heap.recipe import Call, Labelled, own_reduction, set_state
-from harvester_checkpoint.frames.libraries import edits, parts
+from harvester_checkpoint.frames.libraries import edits, parts, unfamiliar
 from harvester_checkpoint.frames.libraries.baseline import Baseline, Node
 from harvester_checkpoint.frames.refusal import Unsavable
 
@@ -20,24 +17,19 @@ if TYPE_CHECKING:
 
 Difference = tuple[object, Call | Unsavable]
 """The key that has changed, or None for the whole object."""
-_MAPPINGS = (parts.items, parts.ordered_items)
-_OF_ONE_PROCESS = ("_thread", "threading", "_io", "_frozen_importlib", "_frozen_importlib_external")
 
 
 def find(
-    baseline: Baseline, is_transient: Callable[[str], bool], is_steady: Callable[[str], bool]
+    baseline: Baseline, is_transient: Callable[[str], bool], all_of: dict[Node, bool]
 ) -> Iterator[Labelled]:
-    """A package that `is_steady` comes out of every import the same.
-
-    Any other might have drawn a random number, or copied a setting of the job's, so all its data is saved.
-    """
+    """`all_of` is from `unfamiliar.nodes_of`."""
     facets, borrowed, stateful = baseline.facets, baseline.borrowed, _Stateful()
-    unsteady: set[Node] = set()
     for address, node in list(baseline.nodes.items()):
         holder = node.value
-        if node.parent in unsteady or (node.parent is None and not is_steady(node.place.partition(".")[0])):
-            unsteady.add(node)
-            yield from _named(node, _all_data(holder, facets[node.kind] if node.seen else ()), is_transient)
+        if all_of.get(node):
+            continue
+        if node in all_of:
+            yield from _named(node, unfamiliar.data_of(node, baseline), is_transient)
         if type(holder) is not node.kind:
             yield Labelled(name_of(node), (object.__setattr__, holder, "__class__", type(holder)))
         for number, (then, read) in enumerate(zip(node.seen, facets[node.kind], strict=False)):
@@ -97,48 +89,11 @@ def _differences(
     elif read is parts.members:
         yield from _member_differences(holder, then[1], now[1], borrowed)
     elif read is parts.fingerprint:
-        yield None, _contents(holder)
+        yield None, edits.contents_of(holder)
     elif now[0] is not None:
         yield from _keyed_differences(holder, read, then, now, borrowed)
     elif not _is_same(then, now, read):
         yield None, Unsavable(f"a {type(holder).__name__} that has moved on since its import")
-
-
-def _all_data(holder: Any, facets: Sequence["Facet"]) -> Iterator[Difference]:
-    if issubclass(type(holder), ctypes.CDLL):
-        yield None, Unsavable("a C library, which may keep a state of its own", "give it an adapter")
-    for read in facets if type(holder).__module__ not in _OF_ONE_PROCESS else ():
-        keys, values = read(holder)
-        if read is parts.elements:
-            yield None, (edits.replace_elements, holder, values)
-        elif read is parts.members:
-            yield None, (edits.replace_members, holder, values)
-        elif read is parts.fingerprint and getattr(getattr(holder, "flags", None), "writeable", True):
-            yield None, _contents(holder)
-        elif keys is not None and read in _MAPPINGS and not any(map(_is_the_machines, keys, values)):
-            yield None, (edits.replace_items, holder, keys, values)
-        elif keys is not None and read is not parts.function_attributes and not _has_fixed_parts(holder):
-            put = _writers(holder, read)[0]
-            pairs = zip(keys, values, strict=True)
-            yield from (
-                (key, (put, holder, key, value)) for key, value in pairs if not _is_the_machines(key, value)
-            )
-
-
-def _is_the_machines(key: object, value: Any) -> bool:
-    """Whether it is better left as the import makes it: a definition, or a path to the library's files."""
-    if type(key) is str and (key.startswith("__") or key == "_abc_impl" or value is parts.Missing):
-        return True
-    if type(value) is str:
-        return value.startswith((sys.prefix, sys.base_prefix, *filter(None, sys.path)))
-    is_definition = type(value) in (FunctionType, ModuleType) or issubclass(type(value), type)
-    return type(value) in (GetSetDescriptorType, MemberDescriptorType) or (
-        is_definition and type(key) is str and (type(value) is ModuleType or value.__name__ == key)
-    )
-
-
-def _has_fixed_parts(holder: object) -> bool:
-    return issubclass(type(holder), MethodType | property | classmethod | staticmethod | functools.partial)
 
 
 def _member_differences(
@@ -155,7 +110,7 @@ def _keyed_differences(
     (old_keys, old_values), (keys, values) = then, now
     assert old_keys is not None and keys is not None
     places = {id(key): place for place, key in enumerate(old_keys)}
-    put, remove = _writers(holder, read)
+    put, remove = edits.writers(read)
     present = set(map(id, keys))
     yield from ((key, (remove, holder, key)) for key in old_keys if id(key) not in present)
     last, is_in_order = -1, True
@@ -163,9 +118,13 @@ def _keyed_differences(
         place = places.get(id(key))
         is_in_order &= place is not None and place > last
         last = place or 0
-        is_moved = read in _MAPPINGS and place is not None and not is_in_order and not _is_namespace(holder)
+        is_moved = (
+            read in edits.MAPPINGS and place is not None and not is_in_order and not _is_namespace(holder)
+        )
         if is_moved:
             yield key, (remove, holder, key)
+        if parts.is_read_only(holder, key):
+            continue
         if place is None or is_moved or place in borrowed or old_values[place] is not value:
             yield key, (remove, holder, key) if value is parts.Missing else (put, holder, key, value)
 
@@ -173,14 +132,6 @@ def _keyed_differences(
 def _is_namespace(mapping: dict[Any, Any]) -> bool:
     """Whose order nothing relies on, and which the import system shuffles."""
     return dict.__contains__(mapping, "__spec__") or type(dict.get(mapping, "builtins")) is ModuleType
-
-
-def _writers(holder: object, read: "Facet") -> tuple[Callable[..., None], Callable[..., None]]:
-    if read in _MAPPINGS:
-        return edits.put_item, edits.remove_item
-    return (
-        type.__setattr__ if read is parts.class_attributes else edits.put_attribute
-    ), edits.remove_attribute
 
 
 class _Stateful(dict[type, bool]):
@@ -208,11 +159,3 @@ def _inner_state(holder: Any) -> Iterator[Difference]:
     except Unsavable:
         return  # As with a file, there is nothing that it will set.
     yield from ((None, (set_state, holder, *step[1:])) for step in steps if step[0] is set_state)
-
-
-def _contents(holder: Any) -> Call:
-    if hasattr(holder, "acquire"):
-        return (operator.methodcaller("acquire"), holder)
-    if type(holder).__name__ == "count":
-        return edits.count_up, holder, edits.upcoming(holder)
-    return operator.setitem, holder, ... if hasattr(holder, "dtype") else slice(None), copy.copy(holder)

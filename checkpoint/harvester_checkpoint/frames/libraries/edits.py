@@ -2,10 +2,33 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+import copy
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from harvester_checkpoint.frames.heap.instances import set_namespace
+from harvester_checkpoint.frames.heap.recipe import Call
+from harvester_checkpoint.frames.libraries import parts
+
+if TYPE_CHECKING:
+    from harvester_checkpoint.frames.libraries.parts import Facet
+
+MAPPINGS = (parts.items, parts.ordered_items)
+
+
+def writers(read: "Facet") -> tuple[Callable[..., None], Callable[..., None]]:
+    if read in MAPPINGS:
+        return put_item, remove_item
+    return (type.__setattr__ if read is parts.class_attributes else put_attribute), remove_attribute
+
+
+def contents_of(holder: Any) -> Call:
+    if hasattr(holder, "acquire"):
+        return (operator.methodcaller("acquire"), holder)
+    if type(holder).__name__ == "count":
+        return count_up, holder, upcoming(holder)
+    return operator.setitem, holder, ... if hasattr(holder, "dtype") else slice(None), copy.copy(holder)
 
 
 def upcoming(counter: object) -> float:

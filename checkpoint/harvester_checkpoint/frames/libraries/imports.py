@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 
+from harvester_checkpoint.frames.libraries import parts
 from harvester_checkpoint.frames.libraries.baseline import Baseline
 from harvester_checkpoint.runtime import descriptors
 
@@ -28,7 +29,7 @@ class Imports:
         """`is_own` tells the job's own files, which are saved whole and never run again."""
         self.baseline = Baseline()
         self.log: list[Import] = []
-        self.descriptors = set(descriptors.all_open())
+        self.descriptors = descriptors.all_open()
         """Those that the process started with, or that an import opened."""
         self.first_path = list(sys.path)
         self.importers: dict[str, str] = {}
@@ -86,7 +87,7 @@ class Imports:
                 os.environ[name] = value
 
     def for_ourselves(self) -> _OwnImports:
-        return _OwnImports(self)
+        return _OwnImports(self, self._is_own)
 
     def repeat(self, log: list[Import]) -> None:
         for name, circumstances, succeeded in log:
@@ -103,7 +104,7 @@ class Imports:
             return False
         self.depth += 1
         if self.depth == 1:
-            self._outermost = spec.name, self.circumstances(), set(descriptors.all_open())
+            self._outermost = spec.name, self.circumstances(), descriptors.all_open()
             gc.freeze()  # So that what the import makes can be told from what was there.
         return True
 
@@ -115,7 +116,7 @@ class Imports:
         new = set(map(id, gc.get_objects()))
         gc.unfreeze()
         self.log.append((name, circumstances, succeeded))
-        self.descriptors |= set(descriptors.all_open()) - open_before
+        self.descriptors |= descriptors.all_open().items() - open_before.items()
         collecting, tracer = gc.isenabled(), sys.gettrace()
         gc.disable()
         if tracer:
@@ -132,15 +133,30 @@ class Imports:
 
 
 class _OwnImports:
-    """Meanwhile, no file of the job's can stand in for one of Python's. Gives the job's own circumstances."""
+    """Keeps Python's modules, which we import, apart from any of the job's that have the same names.
 
-    def __init__(self, imports: Imports) -> None:
-        self._imports = imports
+    It gives the job's own circumstances.
+    """
+
+    def __init__(self, imports: Imports, is_own: Callable[[str], bool]) -> None:
+        self._imports, self._is_own = imports, is_own
+        self._set_aside: dict[str, Any] = {}
 
     def __enter__(self) -> Circumstances:
         circumstances, self._path = self._imports.circumstances(), sys.path
+        folders = (os.path.abspath(each) for each in map(str, sys.path) if os.path.isdir(each))
+        files = (name for each in folders if self._is_own(each + os.sep) for name in os.listdir(each))
+        self._clashes = {name.removesuffix(".py") for name in files} & sys.stdlib_module_names
+        self._set_aside = {name: sys.modules.pop(name) for name in self._clashes if self._is_jobs(name)}
         sys.path = list(self._imports.first_path)
         return circumstances
 
     def __exit__(self, *_: object) -> None:
         sys.path = self._path
+        for name in self._clashes:
+            if self._imports.importers.get(name, "").startswith(_OURS):
+                sys.modules.pop(name, None)
+        sys.modules.update(self._set_aside)
+
+    def _is_jobs(self, name: str) -> bool:
+        return self._is_own(str(parts.namespace_of(sys.modules.get(name)).get("__file__")))

@@ -46,6 +46,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     io.BufferedReader: ("raw",),
     io.BufferedWriter: ("raw",),
 }
+WITH_FIELDS = (CellType, property, classmethod, staticmethod, MappingProxyType)
 
 
 class Missing:
@@ -158,6 +159,12 @@ def facets_of(kind: type) -> tuple[Facet, ...]:
 def namespace_of(module: object) -> dict[str, Any]:
     """Without waking a module that loads itself when it is first touched."""
     return _module_namespace(module) if issubclass(type(module), ModuleType) else {}
+
+
+def is_read_only(holder: object, name: object) -> bool:
+    return type(holder) is not CellType and any(
+        issubclass(type(holder), base) and name in names for base, names in _FIELDS.items()
+    )
 
 
 def hash_function(kind: Any) -> object:

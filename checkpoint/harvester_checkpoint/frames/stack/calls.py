@@ -10,10 +10,12 @@ import itertools
 import operator
 import signal
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import BuiltinMethodType, CellType, FrameType, FunctionType, MethodType
 from typing import Any
 
+from harvester_checkpoint.frames.heap import caches
 from harvester_checkpoint.frames.refusal import NotHere
 from harvester_checkpoint.frames.stack import folds
 from harvester_checkpoint.frames.stack.continuation import Frame
@@ -108,6 +110,9 @@ def _link_by_call(parent: Live, child: Live, stack: Stack) -> Frame | None:
         instance = child.record.instance_made_for(parent.record)
     elif _leads_to(callee := _callee(parent), child) or _executes(callee, child):
         return frame
+    elif cached := _cached_call(parent, child):
+        frame.call = (caches.finish, stack.outermost, *cached)
+        return frame
     elif (instance := _constructed(callee, child)) is Empty:
         return _link_by_fold(parent, child, frame, stack)
     if instance is not Empty:
@@ -195,6 +200,15 @@ def _leads_to(callee: Any, child: Live) -> bool:
     return type(method) is FunctionType and _leads_to(method, child)
 
 
+def _cached_call(parent: Live, child: Live) -> tuple[Any, ...]:
+    """The `lru_cache` that has called the child, and the arguments that it got."""
+    callee = _callee(parent)
+    cached, *bound = (callee.__func__, callee.__self__) if type(callee) is MethodType else (callee,)
+    is_its_cache = type(cached) is caches.KIND and _leads_to(caches.function_of(cached), child)
+    call = _plain_call(parent) if is_its_cache and parent.instruction.name == "CALL" else ()
+    return (cached, *bound, *call[1:]) if call else ()
+
+
 def _executes(callee: Any, child: Live) -> bool:
     return (callee is exec or callee is eval) and child.code.co_name == "<module>"
 
@@ -218,8 +232,22 @@ def _special(kind: type, name: str) -> object:
 def _maps(iterator: object, child: Live) -> bool:
     if type(iterator) is not map:
         return False
-    function = gc.get_referents(iterator)[1]
+    sources, function = gc.get_referents(iterator)
+    if any(callable(each) and _leads_to(each, child) for each in _held_by(sources)):
+        return False  # The call may be that of an earlier stage.
     return _leads_to(function, child) or (function is operator.call and child.origin.prologue_size > 0)
+
+
+def _held_by(sources: tuple[object, ...]) -> Iterator[object]:
+    """All that these iterators could call or draw on without a frame of Python's in between."""
+    pending, seen = [*sources], set()
+    while pending:
+        if id(each := pending.pop()) not in seen:
+            seen.add(id(each))
+            yield each
+            kind = type(each)
+            if kind in (tuple, map, filter, zip, enumerate) or kind.__module__ == "itertools":
+                pending += gc.get_referents(each)
 
 
 def _draws_on(iterator: Any, generator: object) -> bool:
@@ -228,7 +256,8 @@ def _draws_on(iterator: Any, generator: object) -> bool:
         return True
     held = [each for each in gc.get_referents(iterator) if not isinstance(each, type)]
     if type(iterator) in (zip, map):
-        return _draws_on(held[0][0], generator)
-    if type(iterator) is itertools.chain:
+        first, *others = held[0]
+        return _draws_on(first, generator) and not any(each is generator for each in _held_by(tuple(others)))
+    if type(iterator) in (itertools.chain, folds.Rest):
         return len(held) == 2 and _draws_on(held[1], generator)
     return type(iterator) in _PASSING_ON and _draws_on(held[0], generator)

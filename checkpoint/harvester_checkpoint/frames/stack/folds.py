@@ -6,6 +6,7 @@ instruction that would use the result is replaced by one that hands it to us. Th
 snapshot.
 """
 
+import ctypes
 import gc
 import itertools
 import marshal
@@ -13,7 +14,8 @@ import math
 import operator
 import os
 import sys
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from types import CodeType
@@ -29,6 +31,7 @@ _COLLECTING = ("list", "tuple", "set", "dict", "sorted")
 ITERATOR_PLACES = dict.fromkeys((*_COLLECTING, "sum", "max", "min"), 0) | {"str.join": 1, "reduce": 1}
 
 _HANDLERS_IN_CODE = 40
+_NEVER_S = 1000
 _SUM_IS_COMPENSATED = sys.version_info >= (3, 12)
 _HAND_OVER = encode("CALL_INTRINSIC_1", 1) if sys.version_info >= (3, 12) else encode("PRINT_EXPR")
 """Calls `sys.displayhook`."""
@@ -62,6 +65,8 @@ class Fold:
             call = (sum, Rest([result], *sources), self.rounded_total)
         elif self.name == "sum":
             call = (sum, Rest(*sources), result)
+        elif self.name == "set":
+            call = (_finish_set, result, Rest(*sources))
         elif self.name == "str.join":
             call = (self.arguments[0].join, Rest([result], *sources))
         elif self.name == "reduce":
@@ -72,14 +77,32 @@ class Fold:
         self.callers_frame.call = call
 
 
+def _finish_set(members: set[object], rest: Rest) -> set[object]:
+    """In the same table, on which its order depends."""
+    members.update(rest)
+    return members
+
+
+def _is_misleading(name: str, result: Any) -> bool:
+    """An empty join may be of no item or of one, and only a total order sorts the same in two goes."""
+    return result == "" if name == "str.join" else name == "sorted" and not _is_ordered(result)
+
+
+def _is_ordered(items: Any) -> bool:
+    return all(
+        _is_ordered(each) if type(each) is tuple else isinstance(each, int | float | str) and each == each
+        for each in items
+    )
+
+
 def source_of(iterator: Any) -> Any:
     return gc.get_referents(iterator)[-1] if type(iterator) is Rest else iterator
 
 
 def finish_in_a_copy(folds: list[Fold], lives: list[Live], write: Callable[[], str]) -> str:
-    """Returns what `write` did. In the copy it raises `Unwinding`, which must reach the job's frames."""
+    """Returns what `write` did. In the copy it raises `InTheCopy`."""
     if not hasattr(os, "fork"):
-        raise NotHere(f"{folds[0].name}() is waiting for an item", "write it as a plain loop")
+        raise _waiting(folds)
     passed = lives[: lives.index(folds[-1].caller) + 1]
     _check(folds, passed)
     if _SUM_IS_COMPENSATED and any(fold.name == "sum" for fold in folds):
@@ -94,12 +117,20 @@ def finish_in_a_copy(folds: list[Fold], lives: list[Live], write: Callable[[], s
     return str(_in_a_copy(folds, passed, settle_and_write))
 
 
-class Unwinding(BaseException):
+class InTheCopy(BaseException):
+    """The trace function must return at once."""
+
+
+class _Unwinding(BaseException):
     """Takes the copy out of the frames above a fold."""
 
 
-class _EndOfMap(Unwinding, StopIteration):
+class _EndOfMap(_Unwinding, StopIteration):
     pass
+
+
+def _waiting(folds: list[Fold]) -> NotHere:
+    return NotHere(f"{folds[0].name}() is waiting for an item", "write it as a plain loop")
 
 
 def _check(folds: list[Fold], passed: list[Live]) -> None:
@@ -111,7 +142,7 @@ def _check(folds: list[Fold], passed: list[Live]) -> None:
         is_unsafe |= any(live.is_generator for live in others if live is not passed[-1])
         is_unsafe |= any(live.instruction.name == "FOR_ITER" for live in passed[1:])
     if is_unsafe:
-        raise NotHere(f"{folds[0].name}() is waiting for an item", "write it as a plain loop")
+        raise _waiting(folds)
 
 
 def _find_totals(folds: list[Fold], passed: list[Live]) -> None:
@@ -124,14 +155,14 @@ def _find_totals(folds: list[Fold], passed: list[Live]) -> None:
     if len(styles) > len(dict(styles)) or any(
         fold.rounded_total is not None and not fold.producer.is_generator for fold in folds
     ):
-        raise NotHere("sum() is waiting for an item", "write it as a plain loop")
+        raise _waiting(folds)
 
 
 def _in_a_copy(folds: list[Fold], passed: list[Live], then: Callable[[list[Any]], object]) -> Any:
     reader, writer = os.pipe()
     if (child := _fork()) == 0:
         os.close(reader)
-        _Copy(folds, then, writer).unwind(passed)
+        _Copy(folds, passed, then, writer).start()
     os.close(writer)
     with open(reader, "rb") as pipe:
         answer = pipe.read()
@@ -139,45 +170,68 @@ def _in_a_copy(folds: list[Fold], passed: list[Live], then: Callable[[list[Any]]
     is_good, value = marshal.loads(answer) if answer else (False, None)
     if is_good:
         return value
-    raise Unsavable(value) if value else NotHere(f"{folds[0].name}() has no result yet")
+    raise Unsavable(value) if value else _waiting(folds)
 
 
 def _fork() -> int:
-    random = sys.modules.get("random")
-    state = random.getstate() if random else None
-    child: int = vars(os)["fork"]()
-    if child == 0 and random:
-        random.setstate(state)  # It seeds itself afresh in a child.
+    """Without Python's hooks, which would seed random generators afresh in the copy."""
+    interval_s = sys.getswitchinterval()
+    sys.setswitchinterval(_NEVER_S)  # Or the copy might wait for ever to hand over to a thread that it lacks.
+    time.sleep(0)
+    child: int = ctypes.PyDLL(None).fork()
+    if child:
+        sys.setswitchinterval(interval_s)
+    if child < 0:
+        raise Unsavable("it may not fork")
     return child
 
 
+def _address_in(code: CodeType, offset: int) -> int:
+    return id(code) + CodeType.__basicsize__ + offset
+
+
 class _Copy:
-    def __init__(self, folds: list[Fold], then: Callable[[list[Any]], object], answer: int) -> None:
-        self._folds, self._then, self._answer = folds, then, answer
+    def __init__(
+        self, folds: list[Fold], passed: list[Live], then: Callable[[list[Any]], object], answer: int
+    ) -> None:
+        self._folds, self._passed, self._then, self._answer = folds, passed, then, answer
         self._results: list[Any] = []
         self._undo = ExitStack()
         self._has_taken_total_away = False
 
-    def unwind(self, passed: Iterable[Live]) -> NoReturn:
+    def start(self) -> NoReturn:
+        """Sends the innermost frame to us. Python loses the handlers for what tracing raises at a jump."""
+        sys.settrace(None)
+        self._displayhook, sys.displayhook = sys.displayhook, self._unwind
+        innermost = self._passed[0]
+        text = encode("BUILD_TUPLE") * (innermost.instruction.depth == 0) + _HAND_OVER
+        offset = len(innermost.code.co_code) - len(text)
+        if offset == innermost.instruction.start:  # Python would not see that it has been sent anywhere.
+            self._leave(False, None)
+        self._overwrite(innermost.code, offset, text)
+        innermost.record.go_to(_address_in(innermost.code, offset))
+        raise InTheCopy
+
+    def _unwind(self, _: object) -> NoReturn:
         try:
-            sys.settrace(None)
-            self._undo.callback(setattr, sys, "displayhook", sys.displayhook)
+            self._undo.close()
+            self._undo.callback(setattr, sys, "displayhook", self._displayhook)
             sys.displayhook = self._take
-            for live in passed:
+            for live in self._passed:
                 self._set_handlers(live.code, [])
             for fold in self._folds:
                 self._prepare(fold)
             last = self._folds[-1].caller
-            end = last.instruction.end  # Should its fold fail, the error is handed over in place of a result.
+            start, end = last.listing.before(last.instruction).start, last.instruction.end
             self._set_handlers(
-                last.code, [Handler(last.listing.before(last.instruction).start, end, end, 0, False)]
-            )
+                last.code, [Handler(start, end, end, 0, False)]
+            )  # An error is handed over too.
         except BaseException:
             self._leave(False, None)
         self._make_for_next_fold()
 
     def _make_for_next_fold(self) -> NoReturn:
-        raise Unwinding if self._folds[len(self._results)].producer.is_generator else _EndOfMap
+        raise _Unwinding if self._folds[len(self._results)].producer.is_generator else _EndOfMap
 
     def _prepare(self, fold: Fold) -> None:
         if type(iterator := fold.arguments[ITERATOR_PLACES[fold.name]]) is Rest:
@@ -195,8 +249,8 @@ class _Copy:
             self._has_taken_total_away = True
             return -fold.rounded_total
         self._has_taken_total_away = False
-        is_empty_join = fold.name == "str.join" and result == ""  # Of no item, or of one?
-        if sys._getframe(1) is not fold.caller.frame or isinstance(result, BaseException) or is_empty_join:
+        has_failed = sys._getframe(1) is not fold.caller.frame or isinstance(result, BaseException)
+        if has_failed or _is_misleading(fold.name, result):
             self._leave(False, None)
         self._results.append(result)
         if len(self._results) < len(self._folds):
@@ -212,7 +266,7 @@ class _Copy:
         os._exit(0)
 
     def _overwrite(self, code: CodeType, offset: int, text: bytes) -> None:
-        place = memory.bytes_at(id(code) + CodeType.__basicsize__ + offset, len(text))
+        place = memory.bytes_at(_address_in(code, offset), len(text))
         self._undo.callback(place.__setitem__, slice(None), bytes(place))
         place[:] = text
 

@@ -10,7 +10,7 @@ from harvester_checkpoint.frames.refusal import Unsavable
 
 _IS_3_11 = sys.version_info < (3, 12)
 _CODE, _PREVIOUS, _NAMESPACE = (32, 48, 24) if _IS_3_11 else (0, 8, 40)
-_STACK_TOP, _IS_ENTRY, _OWNER, _SLOTS = 64, 68, 70, 72
+_INSTRUCTION, _STACK_TOP, _IS_ENTRY, _OWNER, _SLOTS = 56, 64, 68, 70, 72
 _OWNED_BY_C = 3
 _RECORD_IN_FRAME = 24
 _EXCEPTION_IN_GENERATOR = 48 if _IS_3_11 else 40
@@ -51,6 +51,10 @@ class Record:
         if _IS_3_11:
             return bool(memory.byte_at(self.address + _IS_ENTRY))
         return memory.byte_at(self._previous + _OWNER) == _OWNED_BY_C
+
+    def go_to(self, address: int) -> None:
+        """Of an instruction. Only while the frame is traced."""
+        memory.word(self.address + _INSTRUCTION).value = address
 
     def instance_made_for(self, caller: "Record") -> object:
         """Python 3.13 can call `__init__` by way of a hidden frame, which holds the new object."""

@@ -1,0 +1,34 @@
+"""Finds the runs of plain values that nothing else refers to, which `pickle` writes many times faster."""
+
+import itertools
+import sys
+from typing import Any
+
+RUN_LENGTH = 2048
+_LENGTH_MIN, _DEPTH_MAX, _SAMPLE = 8, 4, 20
+_PLAIN = {int, float, complex, bool, type(None), str, bytes, tuple}
+_UNSHARED = 3
+"""References to an element: its container's, its run's, and that of the call which counts."""
+_ALWAYS_THE_SAME = {*map(id, (None, True, False, "", b"", (), *range(-5, 257)))}
+
+
+class Bulk:
+    def __init__(self, numbers: set[type], addresses: range) -> None:
+        """Numbers that might be `addresses` must be looked at one by one."""
+        self._plain, self._addresses = _PLAIN | numbers, addresses
+
+    def takes(self, run: list[Any]) -> bool:
+        """`run` is a copy of part of a container."""
+        if len(run) < _LENGTH_MIN:
+            return False
+        for _ in range(_DEPTH_MAX):
+            kinds = {*map(type, run)}
+            shared = itertools.compress(map(id, run), map(_UNSHARED.__lt__, map(sys.getrefcount, run)))
+            if not kinds <= self._plain or not _ALWAYS_THE_SAME.issuperset(shared):
+                return False
+            if any(type(each) is int and each in self._addresses for each in run[:_SAMPLE]):
+                return False
+            if tuple not in kinds:
+                return True
+            run = [inner for each in run if type(each) is tuple for inner in each]
+        return False

@@ -1,0 +1,123 @@
+"""The iterators that `pickle` refuses, or would bring back a little different."""
+
+import collections
+import itertools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from harvester_checkpoint.frames import memory
+from harvester_checkpoint.frames.heap.recipe import Recipe, Recipes, finally_, own_reduction
+from harvester_checkpoint.frames.refusal import NotHere
+
+_SOURCE, _SECOND, _THIRD = 16, 24, 32
+"""The first fields of any object."""
+_USED, _POSITION, _LEFT = 24, 32, 48
+"""Of a dict's iterator."""
+_BACKWARDS, _KEYS, _VALUES = 1, 2, 4
+_IN_HAND, _CURRENT_GROUP = (32, 40, 48), 56
+"""Of a `groupby`."""
+
+
+def _dict_iterator(name: str, *, backwards: bool) -> Callable[[Any], Recipe]:
+    """It must see values that are set later, so a list of the rest would not do."""
+
+    def recipe(iterator: Any) -> Recipe:
+        if (mapping := memory.field(iterator, _SOURCE)) is None:
+            return Recipe(iter, ((),))
+        if memory.word(id(iterator) + _USED).value != dict.__len__(mapping):
+            raise NotHere("the iterator of a dict that has changed its size")
+        passed = dict.__len__(mapping) - iterator.__length_hint__()
+        return Recipe(_iterate, (mapping, name, backwards), [(finally_, _wind, mapping, backwards, passed)])
+
+    return recipe
+
+
+def _iterate(mapping: dict[Any, Any], name: str, backwards: bool) -> object:
+    return (reversed if backwards else iter)(getattr(dict, name)(mapping))
+
+
+def _wind(iterator: Any, mapping: dict[Any, Any], backwards: bool, passed: int) -> None:
+    """Once all else is done, since it was perhaps made before its dict was filled."""
+
+    def wind(iterator: Any) -> None:
+        size = dict.__len__(mapping)
+        for offset, value in {_USED: size, _POSITION: size - 1 if backwards else 0, _LEFT: size}.items():
+            memory.word(id(iterator) + offset).value = value
+        next(itertools.islice(iterator, passed, passed), None)
+
+    finally_(iterator, wind)
+
+
+def _ordered(iterator: Any) -> Recipe:
+    mapping, flags = memory.field(iterator, _SECOND), memory.byte_at(id(iterator) + _SOURCE)
+    if not (left := len(iterator.__reduce__()[1][0])):
+        return Recipe(iter, ((),))
+    keys = [*collections.OrderedDict.keys(mapping)][:: -1 if flags & _BACKWARDS else 1][-left:]
+    values = map(dict.__getitem__, itertools.repeat(mapping), keys)
+    if flags & _KEYS and flags & _VALUES:
+        return Recipe(zip, (keys, values))
+    return Recipe(iter, (keys if flags & _KEYS else values,))
+
+
+def _of_list(iterator: Any) -> Recipe:
+    """Its place is cut to the list's length, so it is set once that is whole."""
+    recipe = own_reduction(iterator)
+    return recipe._replace(steps=[(finally_, *step) for step in recipe.steps])
+
+
+def _of_deque(iterator: Any) -> Recipe:
+    """It is made only when it is first used, since filling the deque would spoil it."""
+    kind, (queue, place) = iterator.__reduce__()[:2]
+    return Recipe(itertools.chain.from_iterable, (map(kind, [queue], [place]),))
+
+
+def _source_of(iterator: object) -> Any:
+    return () if (source := memory.field(iterator, _SOURCE)) is None else source
+
+
+def _pairs(iterator: object) -> Recipe:
+    return Recipe(
+        itertools.pairwise, (_source_of(iterator),), [(memory.fill, memory.fields(iterator, _SECOND))]
+    )
+
+
+def _batches(iterator: object) -> Recipe | None:
+    if sys.version_info >= (3, 13) and memory.byte_at(id(iterator) + _THIRD):
+        return None  # It is strict.
+    return Recipe(type(iterator), (_source_of(iterator), memory.word(id(iterator) + _SECOND).value))
+
+
+def _groups(iterator: object) -> Recipe:
+    arguments = _source_of(iterator), memory.field(iterator, _SECOND)
+    return Recipe(itertools.groupby, arguments, [(memory.fill, memory.fields(iterator, *_IN_HAND))])
+
+
+def _group(iterator: object) -> Recipe:
+    parent = _source_of(iterator)
+    if memory.word(id(parent) + _CURRENT_GROUP).value != id(iterator):
+        return Recipe(iter, ((),))
+    return Recipe(type(iterator), (parent, memory.field(iterator, _SECOND)))
+
+
+RECIPES: Recipes = {
+    **{
+        f"builtins.dict_{'reverse' * backwards}{name}iterator": _dict_iterator(
+            f"{name}s", backwards=backwards
+        )
+        for name in ("key", "value", "item")
+        for backwards in (False, True)
+    },
+    "builtins.odict_iterator": _ordered,
+    "builtins.list_iterator": _of_list,
+    "builtins.list_reverseiterator": _of_list,
+    **{
+        f"{module}._deque_{way}iterator": _of_deque
+        for module in ("collections", "_collections")
+        for way in ("", "reverse_")
+    },
+    "itertools.pairwise": _pairs,
+    "itertools.batched": _batches,
+    "itertools.groupby": _groups,
+    "itertools._grouper": _group,
+}
