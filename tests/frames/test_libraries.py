@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.verifying import PYTHONS
+from harness.pythons import PYTHONS
 
 LIBRARY = """
     import collections, functools, itertools, random, threading

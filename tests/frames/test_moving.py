@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from harness import random_programs
-from harness.verifying import NUMERIC, OWN, PYTHONS, SCIENCE
+from harness.pythons import PYTHONS
+from harness.verifying import NUMERIC, OWN, SCIENCE
 
 _CASES = Path(__file__).parent / "cases"
 _CORPUS = Path(__file__).parents[1] / "corpus"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.verifying import PYTHONS
+from harness.pythons import PYTHONS
 
 NUMBERS = "def numbers():\n    for i in range(60):\n        yield i * 7919 % 1000\n"
 MOVED = {

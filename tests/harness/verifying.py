@@ -8,8 +8,6 @@ import sys
 import textwrap
 from pathlib import Path
 
-import pytest
-
 from harness.lab import BIN
 from harness.systems import SYSTEMS
 from harvester.client.survey import Survey
@@ -19,14 +17,6 @@ from harvester_checkpoint import control
 
 OWN = Path(sys.executable)
 NUMERIC, SCIENCE = (SYSTEMS / name / "bin/python" for name in ("numeric", "science"))
-PYTHONS = [
-    pytest.param(OWN, id="own"),
-    *(
-        pytest.param(SYSTEMS / f"python-{version}/bin/python", id=version, marks=pytest.mark.full)
-        for version in ("3.11", "3.12", "3.13")
-        if not sys.version.startswith(version)
-    ),
-]
 
 
 class Bench:
