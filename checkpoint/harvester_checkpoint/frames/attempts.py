@@ -19,16 +19,17 @@ _PATIENCE_S, _TRIES_WANTED, _PATIENCE_S_MAX = 1.0, 15, 10.0
 """Of the job's own running, which leaves out our tries."""
 _SHARE_OF_LIMIT = 0.9
 _PAUSE_S_MIN = 0.02
+_GAP_S_MAX = 2.0
+"""Between two lines. In a longer one the job was probably frozen."""
 
 
 class Attempts:
     def __init__(self, job: "Job") -> None:
         self.reason = ""
         self._job = job
-        self._began = time.monotonic()
-        self._tries, self._trying_s = 0, 0.0
+        self._seen_at = time.monotonic()
+        self._tries, self._trying_s, self._ran_s = 0, 0.0, 0.0
         self._again_at: dict[tuple[object, int], float] = {}
-        self._limit_s = _SHARE_OF_LIMIT * job.line.brief.save_limit_s
 
     def try_at(self, frame: FrameType) -> tuple[str, str] | None:
         """What to tell the agent, if anything yet."""
@@ -37,33 +38,38 @@ class Attempts:
         return None
 
     def _try_at(self, frame: FrameType) -> tuple[str, str] | None:
-        place, began = (frame.f_code.co_filename, frame.f_lineno), time.monotonic()
-        if began < self._again_at.get(place, -math.inf):
+        place, now = (frame.f_code.co_filename, frame.f_lineno), time.monotonic()
+        self._ran_s, self._seen_at = self._ran_s + min(now - self._seen_at, _GAP_S_MAX), now
+        if now < self._again_at.get(place, -math.inf):
             return None
+        began = time.process_time()
         refusal = self._try(frame, force=False)
         if isinstance(refusal, str):
             return control.SAVED, ""
-        now = time.monotonic()
-        self._trying_s += now - began
-        self._again_at[place] = now + max(_PAUSE_S_MIN, self._trying_s)
+        self._trying_s, self._seen_at = self._trying_s + time.process_time() - began, time.monotonic()
+        self._again_at[place] = self._seen_at + max(_PAUSE_S_MIN, self._trying_s)
         is_only_late = isinstance(refusal, NotHere)
         if refusal.what and not (is_only_late and self._tries):
             self.reason = f"at {place[0].removeprefix(self._job.folders[0])} line {place[1]}, {refusal}"
         self._tries += not is_only_late
-        if not (isinstance(refusal, Lasting) or self._is_time_to_give_up(now - self._began)):
-            return None
+        return self._give_up(frame) if isinstance(refusal, Lasting) or self._has_tried_enough else None
+
+    def _give_up(self, frame: FrameType) -> tuple[str, str] | None:
         if self._job.line.brief.frames == control.FORCED_FRAMES:
             if isinstance(dropped := self._try(frame, force=True), str):
                 return control.SAVED, dropped
-            if now - self._began < self._limit_s and isinstance(dropped, NotHere):
+            if isinstance(dropped, NotHere) and not self._is_out_of_time:
                 return None
-        return control.REFUSED, self.reason
+        return control.REFUSED, self.reason or "it reached no safe point"
 
-    def _is_time_to_give_up(self, spent_s: float) -> bool:
-        has_tried_enough = spent_s - self._trying_s >= (
-            _PATIENCE_S if self._tries >= _TRIES_WANTED else _PATIENCE_S_MAX
-        )
-        return spent_s >= self._limit_s or (self._tries > 0 and has_tried_enough)
+    @property
+    def _has_tried_enough(self) -> bool:
+        patience_s = _PATIENCE_S if self._tries >= _TRIES_WANTED else _PATIENCE_S_MAX
+        return self._is_out_of_time or (self._tries > 0 and self._ran_s >= patience_s)
+
+    @property
+    def _is_out_of_time(self) -> bool:
+        return self._ran_s + self._trying_s >= _SHARE_OF_LIMIT * self._job.line.brief.save_limit_s
 
     def _try(self, frame: FrameType, *, force: bool) -> str | Unsavable:
         try:

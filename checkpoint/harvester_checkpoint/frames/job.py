@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     from harvester_checkpoint.frames.attempts import Attempts
 
-RESUME_SCRIPT = os.path.join(os.path.dirname(__file__), "resume_script.py")
+_RESUME_SCRIPT = os.path.join(os.path.dirname(__file__), "resume_script.py")
 _COMPILED = (".so", ".pyd")
 _LOOK_S = 0.05
 
@@ -36,7 +36,7 @@ def attach() -> None:
     global current
     if (to_agent := line.to_agent()) is None or not to_agent.brief.frames:
         return
-    is_resuming = os.path.basename(sys.argv[0]) == os.path.basename(RESUME_SCRIPT)
+    is_resuming = os.path.abspath(sys.argv[0]) == os.path.abspath(_RESUME_SCRIPT)
     if is_resuming:
         clocks.take_over()
     elif _keeps_state(sys.argv[0]):
@@ -153,17 +153,20 @@ class Job:
         if os.getpid() != self.process:
             sys.settrace(None)
         elif not self.imports.depth:
-            try:
-                with self.imports.for_ourselves():
-                    from harvester_checkpoint.frames.attempts import Attempts
-            except RecursionError:
-                return
-            except Exception as error:  # This Python may lack `ctypes`, say.
-                self._answer(control.REFUSED, f"saving failed with {error!r}")
-                return
-            self._attempts = self._attempts or Attempts(self)
-            if outcome := self._attempts.try_at(frame):
+            self._attempts = self._attempts or self._begin_attempts()
+            if self._attempts and (outcome := self._attempts.try_at(frame)):
                 self._answer(*outcome)
+
+    def _begin_attempts(self) -> Attempts | None:
+        try:
+            with self.imports.for_ourselves():
+                from harvester_checkpoint.frames.attempts import Attempts
+        except RecursionError:
+            return None
+        except Exception as error:  # This Python may lack `ctypes`, say.
+            self._answer(control.REFUSED, f"saving failed with {error!r}")
+            return None
+        return Attempts(self)
 
     def _answer(self, word: str, why: str) -> None:
         if sys.gettrace() == self._on_call:
