@@ -22,6 +22,7 @@ from harvester.model import (
     Sentence,
     State,
     Stream,
+    Way,
     Word,
 )
 from harvester.views import JobView, MachineView, MemberView, OverviewView, WhyView
@@ -29,8 +30,12 @@ from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, Digest
 
 DIGESTS_PER_MESSAGE = 8192
 CHUNKS_PER_MESSAGE = 256
+LOSS_EVERY_S = 8 * 3600.0
+"""For a machine with no record."""
 
 Chunk = Annotated[bytes, Meta(max_length=CHUNK_BYTES)]
+Sizes = list[Annotated[int, Meta(ge=0, le=CHUNK_BYTES)]]
+"""See `harvester.squeezing`."""
 Signed = Annotated[bytes, Meta(max_length=2048)]
 
 
@@ -108,6 +113,14 @@ class RunReport(Struct, frozen=True):
     """Saved and frozen: it would lose nothing by leaving."""
     checkpoint: Parcel | None = None
     ending: Ending | None = None
+    at_work: bool = False
+    """It has started and, if it had a checkpoint, has loaded that."""
+    seeks: bool = False
+    """It is leaving by pre-copy, and wants a destination to be prepared."""
+    prepared: bool = False
+    follows: Parcel | None = None
+    """The newest checkpoint that a prepared attempt has been told of."""
+    caught_up: bool = False
 
 
 class Report(Request, frozen=True):
@@ -124,6 +137,8 @@ class Report(Request, frozen=True):
     free_gpus: Amount = 0
     shortage: Sentence = ""
     """Why it takes no more guests for now."""
+    keepsakes: tuple[RunKey, ...] = ()
+    """Past attempts whose chunks it still has."""
 
 
 class Assignment(Struct, frozen=True):
@@ -132,6 +147,10 @@ class Assignment(Struct, frozen=True):
     user: str
     checkpoint: Parcel | None = None
     earlier_output_bytes: dict[Stream, int] = {}
+    prepared: bool = False
+    """It holds its room and may read, but starts only on getting an assignment without this."""
+    loss_every_s: float = LOSS_EVERY_S
+    """How long a guest of this machine's runs, on average, before unsaved work is lost."""
 
 
 class Orders(Reply, frozen=True):
@@ -141,13 +160,16 @@ class Orders(Reply, frozen=True):
     heartbeat_s: float
     draining: bool = False
     start: tuple[Assignment, ...] = ()
-    move: tuple[RunKey, ...] = ()
+    """Also news for a prepared attempt."""
+    move: tuple[tuple[RunKey, Way], ...] = ()
     cancel: tuple[RunKey, ...] = ()
     forget: tuple[RunKey, ...] = ()
     """Ended and recorded, or superseded: kill it if need be, and delete it."""
     recorded: tuple[tuple[RunKey, int], ...] = ()
     """The numbers of checkpoints that now count."""
     resend: tuple[RunKey, ...] = ()
+    copied: tuple[tuple[RunKey, int | None], ...] = ()
+    """For each run that seeks: the checkpoint that its destination has, or None for no destination."""
 
 
 class RollCall(Reply, frozen=True):
@@ -175,6 +197,7 @@ class PutChunks(Request, frozen=True):
     chunks: Annotated[list[Chunk], Meta(max_length=CHUNKS_PER_MESSAGE)]
     upload_bytes: Amount = 0
     """In the first message of an upload: its whole size, so that one past the quota is refused at once."""
+    sizes: Sizes = []
 
 
 class GetChunks(Request, frozen=True):
@@ -188,6 +211,7 @@ class GetChunks(Request, frozen=True):
 
 class Chunks(Reply, frozen=True):
     chunks: list[Chunk]
+    sizes: Sizes = []
 
 
 class Seal(Request, frozen=True):
@@ -329,6 +353,7 @@ class Migrate(Request, frozen=True):
 
     job: Word
     to: Word | None = None
+    way: Way = Way.AUTO
 
 
 class Drain(Request, frozen=True):

@@ -106,6 +106,14 @@ class Saving(StrEnum):
         return self in (Saving.AUTO, Saving.FORCE)
 
 
+class Way(StrEnum):
+    """How a job travels."""
+
+    AUTO = "auto"
+    DISK = "disk"
+    PRECOPY = "precopy"
+
+
 class RunKey(Struct, frozen=True, order=True, array_like=True):
     home: Hex
     job: Hex
@@ -140,8 +148,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     env: dict[str, str] = {}
     python: PathText | None = None
     saving: Saving = Saving.AUTO
-    checkpoint_every_s: Seconds = 600.0
-    """Zero turns periodic checkpoints off."""
+    checkpoint_every_s: Seconds | None = None
+    """None adapts to the job and its machine, and zero turns periodic checkpoints off."""
     checkpoint_signal: Word = "SIGTERM"
     retries: Amount = 0
     stay: bool = False
@@ -156,6 +164,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     """The home's, for a job that stated none and has outgrown a machine."""
     os: Word | None = None
     """The submitter's."""
+    migrate: Way = Way.AUTO
 
     @property
     def memory_limit_bytes(self) -> int:
@@ -212,6 +221,17 @@ class Parcel(Struct, frozen=True):
     """What `--checkpoint force` left out of it."""
 
 
+class Passage(Struct, frozen=True):
+    """How a saved job left its machine."""
+
+    way: Way
+    rounds: Amount
+    """Checkpoints that were sent while it ran on."""
+    sent_bytes: Amount
+    still_s: Seconds
+    """For how long it had stood still when its home was told."""
+
+
 class Ending(Struct, frozen=True):
     by: EndedBy
     exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None
@@ -220,6 +240,7 @@ class Ending(Struct, frozen=True):
     peak_memory_bytes: Amount = 0
     raised: Sentence = ""
     """The exception that ended a script which can be saved by its frames, and where."""
+    passage: Passage | None = None
 
 
 class Segment(Struct, frozen=True):

@@ -50,6 +50,7 @@ class AgentSettings(Struct, frozen=True):
     max_load: float
     save_after: float
     save_limit: float
+    precopy_rate: int
     grace: float
     stop_within: float
     sensors: tuple[str, ...]
@@ -126,6 +127,10 @@ def _period(text: str) -> float:
     return seconds
 
 
+def _rate(text: str) -> int:
+    return 0 if text.strip() == "0" else parse_size(text.strip().removesuffix("/s"))
+
+
 def _sensors(text: str) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(name.strip().lower() for name in text.split(",")))
     for name in names:
@@ -168,6 +173,9 @@ SETTINGS = {
         Setting("max-load", _cores, "0.75", "CORES", "Other work above this counts as the owner."),
         Setting("save-after", parse_duration, "2s", "DURATION", "Wait between freezing and saving."),
         Setting("save-limit", parse_duration, "30s", "DURATION", "Running time that saving may take."),
+        Setting(
+            "precopy-rate", _rate, "50M", "SIZE", "A second, with the owner here. 0 forbids pre-copy then."
+        ),
         Setting("grace", parse_duration, "10m", "DURATION", "How long a frozen guest may wait."),
         Setting("stop-within", _period, "75s", "DURATION", "The time that the system allows for stopping."),
         Setting("sensors", _sensors, "auto", "LIST", f"Any of {', '.join(SENSORS)}."),
@@ -184,7 +192,9 @@ SETTINGS = {
         Setting("max-processes", _count, "1024", "N", "For each guest."),
         Setting("max-disk", parse_size, "100G", "SIZE", "For each guest."),
         Setting("reserve-disk", parse_size, "2G", "SIZE", "Free space that is kept for the owner."),
-        Setting("cache-size", parse_size, "20G", "SIZE", "For environments and their downloads."),
+        Setting(
+            "cache-size", parse_size, "20G", "SIZE", "For environments; as much for jobs that have left."
+        ),
         Setting("cache-folder", _folder, None, "PATH", "Default: inside this member's folder."),
         Setting("package-index", _url, None, "URL", "Default: as uv or pip is set up here."),
         Setting("python-mirror", _url, None, "URL", "Where uv gets interpreters."),

@@ -15,8 +15,9 @@ from harvester.messages import (
     PutChunks,
 )
 from harvester.model import RunKey
+from harvester.squeezing import expand, squeeze
 from harvester_checkpoint import manifest
-from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, ReadChunk, StoreError
+from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, ReadChunk, StoreError, digest_of
 from harvester_checkpoint.manifest import Manifest
 from harvester_checkpoint.store import ChunkStore
 
@@ -34,8 +35,16 @@ class Transfer:
     """On behalf of an attempt, or else of the caller's own jobs."""
 
     def __init__(
-        self, channel: Channel, on_progress: OnProgress, *, run: RunKey | None = None, job: str | None = None
+        self,
+        channel: Channel,
+        on_progress: OnProgress,
+        *,
+        run: RunKey | None = None,
+        job: str | None = None,
+        pace: Callable[[int], None] = lambda _: None,
     ) -> None:
+        """`pace` is called with the size of what is about to be sent, and may wait."""
+        self._pace = pace
         self._channel = channel
         self._on_progress = on_progress
         self._run = run
@@ -43,8 +52,8 @@ class Transfer:
 
     def upload(
         self, chunks: Mapping[bytes, int], read: ReadChunk, interlude: Callable[[], None] = lambda: None
-    ) -> None:
-        """`interlude` is called every so often while nothing is in flight, so it may use the channel."""
+    ) -> int:
+        """Returns the bytes that it sent. `interlude` is called now and then, with nothing in flight."""
         digests = list(chunks)
         questions = (
             FindLacking(self._run, digests[start : start + DIGESTS_PER_MESSAGE])
@@ -53,25 +62,42 @@ class Transfer:
         lacking = {digest for reply in self._channel.call_all(questions, Lacking) for digest in reply.digests}
         due = {digest: size for digest, size in chunks.items() if digest in lacking}
         batches, total, sent = _batches(due), sum(due.values()), 0
+        travelled: list[int] = []
         if total > CHUNK_BYTES:
             self._channel.call(PutChunks(self._run, [], total), Done)
+
+        def put(squeezed: list[bytes], sizes: list[int]) -> PutChunks:
+            self._pace(size := sum(map(len, squeezed)))
+            travelled.append(size)
+            return PutChunks(self._run, squeezed, sizes=sizes)
+
         while step := list(islice(batches, _BATCHES_PER_STEP)):
-            requests = (PutChunks(self._run, [read(digest) for digest in batch]) for batch in step)
+            requests = (put(*squeeze([read(digest) for digest in batch])) for batch in step)
             for batch, _ in zip(step, self._channel.call_all(requests, Done), strict=True):
                 sent += sum(due[digest] for digest in batch)
                 self._on_progress(sent, total)
             interlude()
+        return sum(travelled)
+
+    def fetch(self, chunks: Mapping[bytes, int]) -> Iterator[tuple[bytes, bytes]]:
+        """Each digest with its verified data, in any order."""
+        due, total, received = set(chunks), sum(chunks.values()), 0
+        requests = (GetChunks(self._run, batch, self._job) for batch in _batches(chunks))
+        for reply in self._channel.call_all(requests, Chunks):
+            for data in expand(reply.chunks, reply.sizes):
+                if (digest := digest_of(data)) in due:
+                    due.remove(digest)
+                    received += len(data)
+                    yield digest, data
+            self._on_progress(received, total)
+        if due:
+            raise StoreError("the coordinator sent other chunks than were asked for")
 
     def download(self, chunks: Mapping[bytes, int], store: ChunkStore) -> None:
-        due = {digest: size for digest, size in chunks.items() if digest not in store}
-        total, received = sum(due.values()), 0
-        requests = (GetChunks(self._run, batch, self._job) for batch in _batches(due))
-        for reply in self._channel.call_all(requests, Chunks):
-            store.put_all(reply.chunks)
-            received += sum(map(len, reply.chunks))
-            self._on_progress(received, total)
-        if not all(digest in store for digest in due):
-            raise StoreError("the coordinator sent other chunks than were asked for")
+        for digest, data in self.fetch(
+            {digest: size for digest, size in chunks.items() if digest not in store}
+        ):
+            store.add({digest: data})
 
     def download_manifest(self, blob: Blob, store: ChunkStore) -> Manifest:
         self.download(lengths(blob), store)

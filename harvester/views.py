@@ -2,13 +2,24 @@
 
 from msgspec import Struct
 
-from harvester.model import Availability, EndedBy, Role, State
+from harvester.model import Availability, EndedBy, Role, State, Way
 
 
 class AttemptView(Struct, frozen=True):
     machine: str
     ended_by: EndedBy | None
     checkpoints: int
+
+
+class PassageView(Struct, frozen=True):
+    source: str
+    destination: str
+    way: Way
+    rounds: int
+    bytes: int
+    """Sent by the source."""
+    downtime_s: float | None
+    """None until the job is at work again, or if its source could not say when it stopped."""
 
 
 class JobView(Struct, frozen=True):
@@ -21,6 +32,7 @@ class JobView(Struct, frozen=True):
     submitted_at: float
     tasks: dict[State, int]
     attempts: list[AttemptView]
+    moves: list[PassageView] = []
 
 
 class MachineView(Struct, frozen=True):

@@ -114,17 +114,23 @@ class Daemon:
         match action:
             case events.Send(home, report):
                 self._links[home].send(report)
-            case events.Fetch(assignment, gpus):
+            case events.Fetch(assignment, gpus, keepsake):
                 self._guests[assignment.key] = Guest(
                     assignment, self._host._replace(machine=self._core.machine), gpus
                 )
-                self._guests[assignment.key].fetch()
+                self._guests[assignment.key].fetch(keepsake)
                 self._guest_came.set()
-            case events.Discard(key):
+            case events.Discard(key, but_its_chunks):
                 if guest := self._guests.pop(key, None):
-                    self._clearing = [*filter(threading.Thread.is_alive, self._clearing), guest.discard()]
+                    self._clear(guest.discard(but_its_chunks=but_its_chunks))
+                else:
+                    self._clear(Locker(self._host.premises.lockers, key).remove)
             case events.RunAction(key):
                 self._guests[key].carry_out(action)
+
+    def _clear(self, clear_up: Callable[[], None]) -> None:
+        (thread := threading.Thread(target=clear_up, name="clearing", daemon=True)).start()
+        self._clearing = [*filter(threading.Thread.is_alive, self._clearing), thread]
 
     def _keep_sampling(self) -> None:
         """On a thread of its own, because measuring a large guest is slow and a freeze must not wait."""
@@ -145,8 +151,9 @@ class Daemon:
 
     def _recover(self) -> None:
         for locker in Locker.all_in(self._host.premises.lockers):
-            with contextlib.suppress(OSError):
-                Workspace(locker.key).remove()
+            for aside in (False, True):
+                with contextlib.suppress(OSError):
+                    Workspace(locker.key, aside=aside).remove()
             if locker.key.home in self._host.homes and (legacy := locker.recall()):
                 self._guests[locker.key] = Guest(legacy.assignment, self._host)
                 self.post(events.Recovered(legacy))
@@ -210,6 +217,8 @@ def _rules(settings: AgentSettings, machine: MachineInfo) -> Rules:
         processes_max=settings.max_processes,
         disk_bytes_max=settings.max_disk,
         stop_within_s=settings.stop_within,
+        precopy_bytes_per_s=settings.precopy_rate,
+        keepsake_bytes_max=settings.cache_size,
         barred=f"guests cannot be isolated here; {choice.CURE}"
         if choice.is_exposed(machine.isolation, settings)
         else "",

@@ -10,6 +10,7 @@ CHUNK_BYTES = 1 << 20
 
 Digest = Annotated[bytes, Meta(min_length=32, max_length=32)]
 ReadChunk = Callable[[bytes], bytes]
+Data = bytes | memoryview
 KeepChunk = Callable[[bytes], bytes]
 """Takes a chunk's data and returns its digest."""
 
@@ -37,7 +38,7 @@ class Blob(Struct, frozen=True, array_like=True):
             yield digest, offset, min(CHUNK_BYTES, self.size - offset)
 
 
-def digest_of(data: bytes) -> bytes:
+def digest_of(data: Data) -> bytes:
     return blake3(data).digest()
 
 

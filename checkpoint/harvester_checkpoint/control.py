@@ -4,6 +4,9 @@ The agent asks for a checkpoint by setting the one byte of FLAG_FILE. The state 
 point costs one read of memory; the frames way looks at it on getting SIGNAL. The job speaks over two
 inherited pipes, a line of JSON at a time, and waits for a line in answer. The runtime is always the agent's
 own copy, so this protocol needs no version.
+
+A job's memory is an *image* in numbered parts. It writes them to OUTLET as records, and finds them in
+IMAGE_FOLDER after a move. Part 0 is all that a process acts on before it says HELLO.
 """
 
 import os
@@ -16,7 +19,10 @@ Where the id is not known beforehand, PID is CHILD_OF and the parent's. On Windo
 CHILD_OF = "<"
 
 FLAG_FILE = "flag"
-MEMORY_FILE = "memory"
+STAND_STILL, MAY_FORK = 1, 2
+"""What the flag is set to."""
+OUTLET = "outlet"
+IMAGE_FOLDER = "memory"
 BRIEF_FILE = "brief"
 SIGNAL = "SIGURG"
 """A process that has no handler for it ignores it."""
@@ -33,11 +39,26 @@ RESUMED = "resumed"
 UNLOADABLE = "unloadable"
 SAVED = "saved"
 """Memory is written and files are flushed. The answer comes when the job may go on."""
+FORKED = "forked"
+"""The same, but a copy of the process is still writing the memory."""
 REFUSED = "refused"
 RAISED = "raised"
 """The script has ended with an exception."""
 COUNTED = "counted"
 """How many safe points it has passed. Said at the brief's number, and before SAVED or the end."""
+
+RECORD_BYTES, PAGE_BYTES = 14, 4096
+MORE, END = 0xFFFFFFFE, 0xFFFFFFFF
+"""In place of a part's number: the record adds to the part before, or the image is whole."""
+
+
+def record(part: int, skew: int, size: int) -> bytes:
+    """What goes before `size` bytes. A part's file has `skew` unused ones at its start."""
+    return part.to_bytes(4) + skew.to_bytes(2) + size.to_bytes(8)
+
+
+def read_record(data: bytes) -> tuple[int, int, int]:
+    return int.from_bytes(data[:4]), int.from_bytes(data[4:6]), int.from_bytes(data[6:])
 
 
 class Brief:

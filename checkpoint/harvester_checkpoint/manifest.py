@@ -11,9 +11,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from harvester_checkpoint.blobs import Blob, KeepChunk, ReadChunk, StoreError, join, split_bytes
+from harvester_checkpoint.control import PAGE_BYTES
 
 VERSION = 1
 MANIFEST_BYTES_MAX = 64 << 20
+PARTS_MAX = 1 << 18
 
 # Paths are bytes because file names need not be valid text.
 PathBytes = Annotated[bytes, Meta(min_length=1, max_length=4096)]
@@ -38,6 +40,14 @@ class Link(Struct, frozen=True, array_like=True, tag="l"):
 Entry = File | Folder | Link
 
 
+class Part(Struct, frozen=True, array_like=True):
+    """Of a job's memory."""
+
+    blob: Blob
+    skew: Annotated[int, Meta(ge=0, lt=PAGE_BYTES)] = 0
+    """Its offset in the file that it is mapped from."""
+
+
 class _Versioned(Struct, frozen=True):
     version: int
 
@@ -45,14 +55,15 @@ class _Versioned(Struct, frozen=True):
 class Manifest(Struct, frozen=True):
     entries: tuple[Entry, ...] = ()
     stdin: Blob | None = None
-    memory: Blob | None = None
+    memory: Annotated[tuple[Part, ...], Meta(max_length=PARTS_MAX)] = ()
     packages: tuple[Entry, ...] = ()
     """A second folder, of Python packages that no index has."""
     version: int = VERSION
 
     def blobs(self) -> Iterator[Blob]:
         yield from (entry.blob for entry in (*self.entries, *self.packages) if isinstance(entry, File))
-        yield from (blob for blob in (self.stdin, self.memory) if blob is not None)
+        yield from [self.stdin] if self.stdin else ()
+        yield from (part.blob for part in self.memory)
 
     def chunks(self) -> dict[bytes, int]:
         """The length of every chunk that this manifest needs, by digest."""

@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from harvester_checkpoint.blobs import StoreError, digest_of
+from harvester_checkpoint.blobs import Data, StoreError, digest_of
 from harvester_checkpoint.disk import scratch_beside, sync
 
 _DIGEST_HEX_LENGTH = 64
@@ -29,16 +29,16 @@ class ChunkStore:
         names = os.listdir(self._folder)
         return (bytes.fromhex(name) for name in names if len(name) == _DIGEST_HEX_LENGTH)
 
-    def put(self, data: bytes) -> bytes:
-        return self.put_all([data])[0]
+    def put(self, data: Data) -> bytes:
+        self.add({(digest := digest_of(data)): data})
+        return digest
 
-    def put_all(self, chunks: Iterable[bytes]) -> list[bytes]:
-        digests: list[bytes] = []
+    def add(self, chunks: Mapping[bytes, Data]) -> None:
+        """By digests that the caller has worked out."""
         written: dict[bytes, Path] = {}
         try:
-            for data in chunks:
-                digests.append(digest := digest_of(data))
-                if digest not in written and digest not in self:
+            for digest, data in chunks.items():
+                if digest not in self:
                     written[digest] = scratch_beside(self._folder / "chunk")
                     written[digest].write_bytes(data)
             # Syncing after all the writes lets the file system commit them together.
@@ -51,7 +51,6 @@ class ChunkStore:
         finally:
             for scratch in written.values():
                 scratch.unlink(missing_ok=True)
-        return digests
 
     def get(self, digest: bytes) -> bytes:
         try:

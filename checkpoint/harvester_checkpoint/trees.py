@@ -18,6 +18,8 @@ from harvester_checkpoint import paths
 from harvester_checkpoint.blobs import Blob, KeepChunk, ReadChunk, digest_of, read_exactly, split
 from harvester_checkpoint.manifest import Entry, File, Folder, Link
 
+Stamp = tuple[int, int, int, int, int]
+
 
 class Found(NamedTuple):
     """Something on disk, and the path that it has in the tree."""
@@ -29,6 +31,11 @@ class Found(NamedTuple):
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def stamp(self) -> Stamp:
+        status = self.status
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     @property
     def is_folder(self) -> bool:
@@ -81,10 +88,16 @@ def file_entry(found: Found, blob: Blob) -> File:
     )
 
 
-def restore(root: Path, entries: Iterable[Entry], read: ReadChunk) -> None:
+def restore(
+    root: Path,
+    entries: Iterable[Entry],
+    read: ReadChunk,
+    holds: Callable[[Found, File], bool] = lambda *_: False,
+) -> None:
     """Makes a folder hold exactly these entries, all belonging to its own owner.
 
-    Files are mended in place, so that a process that has one open sees the restored content.
+    Files are mended in place, so that a process that has one open sees the restored content. One that is
+    known to be right already, as `holds` tells, is not read.
     """
     wanted = {os.fsdecode(entry.path): entry for entry in entries}
     paths.check_distinct(list(wanted))
@@ -92,6 +105,8 @@ def restore(root: Path, entries: Iterable[Entry], read: ReadChunk) -> None:
     def stays(found: Found) -> bool:
         entry = wanted.get(found.path)
         if isinstance(entry, Folder) if found.is_folder else isinstance(entry, File) and found.is_file:
+            if isinstance(entry, File) and holds(found, entry):
+                del wanted[found.path]
             return True
         with paths.inside(root, found.path) as (name, parent):
             (shutil.rmtree if found.is_folder else os.unlink)(name, dir_fd=parent)

@@ -10,6 +10,7 @@ from harvester import messages
 from harvester.errors import Cause, Refusal
 from harvester.messages import Done, Reply, Request
 from harvester.model import Role, RunKey
+from harvester.squeezing import expand, squeeze
 from harvester.units import format_duration
 from harvester.version import __version__
 from harvester_checkpoint.blobs import Blob
@@ -163,7 +164,7 @@ class Requests:
 
     def _migrate(self, member: Member, request: messages.Migrate) -> Answer:
         job = self._job(member, request.job)
-        self._apply(events.MoveAsked(job.id, request.to))
+        self._apply(events.MoveAsked(job.id, request.to, request.way))
         move = self._pool.tasks[job.id][0].attempts[-1].move
         assert move is not None
         return Done(
@@ -206,20 +207,24 @@ class Requests:
     def _put_chunks(self, member: Member, request: messages.PutChunks) -> Answer:
         scope = self._scope(member, request.run)
         return Deferred(
-            lambda: self._vault.put(scope, request.chunks, request.upload_bytes), lambda _: Done()
+            lambda: self._vault.put(scope, expand(request.chunks, request.sizes), request.upload_bytes),
+            lambda _: Done(),
         )
 
     def _get_chunks(self, member: Member, request: messages.GetChunks) -> Answer:
-        scope = self._scope(member, request.run)
+        expected = self._pool.expected_task(request.run, member.key) if request.run else None
+        scope = self._scope(member, request.run, expected)  # A prepared attempt may only read.
         if request.run is None and request.job is not None:
             scope = Scope(self._job(member, request.job).user)
-        return Deferred(lambda: self._vault.get(scope, request.digests), messages.Chunks)
+        return Deferred(
+            lambda: squeeze(self._vault.get(scope, request.digests)), lambda both: messages.Chunks(*both)
+        )
 
-    def _scope(self, member: Member, run: RunKey | None) -> Scope:
+    def _scope(self, member: Member, run: RunKey | None, task: Task | None = None) -> Scope:
         if run is None:
             _require_role(member, _USERS)
             return Scope(member.key)
-        if not (task := self._pool.live_task(run, member.key)):
+        if not (task := task or self._pool.live_task(run, member.key)):
             raise Refusal(f"attempt {run} is not this machine's to run", Cause.DENIED)
         return Scope(self._pool.jobs[task.job].user, run, tuple(manifests_of(self._home, task)))
 

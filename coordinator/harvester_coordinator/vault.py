@@ -77,8 +77,9 @@ class Vault:
                     Cause.DISK,
                 )
             self._used_bytes[scope.user] += size
-        self._pin(scope.user, scope.run, map(digest_of, chunks))
-        store.put_all(chunks)
+        by_digest = {digest_of(data): data for data in chunks}
+        self._pin(scope.user, scope.run, by_digest)
+        store.add(by_digest)
 
     def get(self, scope: Scope, digests: list[bytes]) -> list[bytes]:
         try:

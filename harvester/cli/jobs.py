@@ -14,9 +14,11 @@ from harvester.client.following import Narrator, current, follow
 from harvester.client.printing import OutputPrinter
 from harvester.errors import Cause, HarvesterError, Refusal
 from harvester.member import MemberFolder
+from harvester.model import Way
 from harvester.terminal import notice, print_json, print_line, print_table
 from harvester.text import clip
-from harvester.views import JobView
+from harvester.units import format_size
+from harvester.views import JobView, PassageView
 
 _CANCEL_S = 10.0
 _TOO_EARLY_S = 3.0
@@ -45,7 +47,7 @@ def jobs(as_json: bool) -> None:
 @job_argument
 @json_option
 def show(job: str, as_json: bool) -> None:
-    """Show a job, and where it has run."""
+    """Show a job, where it has run, and how it has moved."""
     view = ask(messages.Watch(job), messages.Progress).job
     if as_json:
         print_json(view)
@@ -57,6 +59,8 @@ def show(job: str, as_json: bool) -> None:
         attempts = enumerate(view.attempts, 1)
         rows = ((number, each.machine, each.checkpoints, each.ended_by or "-") for number, each in attempts)
         print_table(("attempt", "machine", "checkpoints", "ended by"), rows)
+    if view.moves:
+        print_table(("from", "to", "way", "rounds", "sent", "downtime"), map(_move_row, view.moves))
 
 
 @click.command()
@@ -144,14 +148,16 @@ def cancel(job: str) -> None:
 @click.command()
 @job_argument
 @click.option("--to", type=NAME, help="The machine to move to. Default: the best that is free.")
-@click.option("--migrate", type=click.Choice(["disk"]), expose_value=False, help="How it travels.")
-def migrate(job: str, to: str | None) -> None:
+@click.option(
+    "--migrate", "way", type=click.Choice(Way, case_sensitive=False), default="auto", help="How it travels."
+)
+def migrate(job: str, to: str | None, way: Way) -> None:
     """Save a running job, and go on with it on another machine."""
     deadline = time.monotonic() + _TOO_EARLY_S
     with connect(MemberFolder.for_commands().membership().endpoint) as channel:
         while True:
             try:
-                notice(channel.call(messages.Migrate(job, to), messages.Done).note)
+                notice(channel.call(messages.Migrate(job, to, way), messages.Done).note)
                 return
             except Refusal as refusal:
                 if refusal.cause is not Cause.TOO_EARLY or time.monotonic() > deadline:
@@ -180,6 +186,11 @@ def exit_code_of(job: JobView) -> int:
 
 def _state(job: JobView) -> str:
     return f"{job.state} (exit {job.exit_code})" if job.exit_code else job.state
+
+
+def _move_row(move: PassageView) -> tuple[object, ...]:
+    downtime = "-" if move.downtime_s is None else f"{move.downtime_s:.2f}s"
+    return move.source, move.destination, move.way, move.rounds, format_size(move.bytes), downtime
 
 
 def _machine(job: JobView) -> str:

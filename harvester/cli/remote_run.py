@@ -28,7 +28,7 @@ from harvester.client.submission import submit
 from harvester.client.survey import Survey
 from harvester.errors import HarvesterError
 from harvester.member import HOW_TO_GET_A_POOL, MemberFolder
-from harvester.model import SENTENCE_LENGTH_MAX, Environment, JobSpec, Saving, check_command, is_python
+from harvester.model import SENTENCE_LENGTH_MAX, Environment, JobSpec, Saving, Way, check_command, is_python
 from harvester.terminal import notice, print_line
 from harvester.text import check_name, clip
 from harvester.wire import Endpoint
@@ -94,10 +94,10 @@ def _signal_name(text: str) -> str:
     "--checkpoint", type=click.Choice([way.value for way in Saving]), default="auto", help="How it is saved."
 )
 @click.option(
-    "--checkpoint-every", "checkpoint_every_s", type=DURATION, help="Default: 10m. 0 means only to move."
+    "--checkpoint-every", "checkpoint_every_s", type=DURATION, help="Default: adapts. 0 means only to move."
 )
 @click.option("--checkpoint-signal", type=Parsed("name", _signal_name), help="For `files`. Default: SIGTERM.")
-@click.option("--migrate", type=click.Choice(["auto", "disk"]), expose_value=False, help="How it travels.")
+@click.option("--migrate", type=click.Choice(Way, case_sensitive=False), help="How it travels.")
 @click.option("--network", is_flag=True, help="Let it reach the network, on a machine that allows that.")
 @click.option("--stay", is_flag=True, help="If it cannot be saved, wait frozen for the owner to leave.")
 @click.argument("command", nargs=-1, required=True, type=TEXT, metavar="SCRIPT.py|COMMAND [ARGS]...")
@@ -118,6 +118,10 @@ def remote_run(
     """
     if wishes["checkpoint_signal"] and checkpoint != Saving.FILES:
         raise click.UsageError("--checkpoint-signal needs --checkpoint files")
+    if wishes["migrate"] is Way.PRECOPY and not Saving(checkpoint).has_runtime:
+        raise click.UsageError(
+            f"--migrate precopy saves a job as it runs, which --checkpoint {checkpoint} cannot"
+        )
     if wishes["time_s"] == 0:
         raise click.UsageError("--time must be more than 0; leave it out for no limit")
     folder = MemberFolder.for_commands()

@@ -1,7 +1,6 @@
 """Remembers the hashes of a folder's files, so that the next submission reads only those that changed."""
 
 import contextlib
-import os
 import time
 from pathlib import Path
 
@@ -11,13 +10,11 @@ from harvester.member import MemberFolder
 from harvester_checkpoint import disk, trees
 from harvester_checkpoint.blobs import Blob, KeepChunk, digest_of
 from harvester_checkpoint.manifest import Entry, File
-from harvester_checkpoint.trees import Found
+from harvester_checkpoint.trees import Found, Stamp
 
 _FORMAT = 1
 _SETTLED_NS = 2_000_000_000
 """A file this fresh could change again within one tick of a coarse clock, and look the same."""
-
-_Stamp = tuple[int, int, int, int, int]
 
 
 class KnownHashes:
@@ -27,20 +24,19 @@ class KnownHashes:
         self._member = member
         self._path = member.path / "hashes" / f"{digest_of(bytes(root))[:8].hex()}.{_FORMAT}"
         self._began_ns = time.time_ns()
-        self._before: dict[_Stamp, Blob] = {}
-        self._after: dict[_Stamp, Blob] = {}
+        self._before: dict[Stamp, Blob] = {}
+        self._after: dict[Stamp, Blob] = {}
         with contextlib.suppress(OSError, ValueError):
-            self._before = msgspec.msgpack.decode(self._path.read_bytes(), type=dict[_Stamp, Blob])
+            self._before = msgspec.msgpack.decode(self._path.read_bytes(), type=dict[Stamp, Blob])
 
     def knows(self, found: Found) -> bool:
-        return _stamp(found.status) in self._before
+        return found.stamp in self._before
 
     def describe(self, found: Found, keep: KeepChunk) -> Entry:
-        stamp = _stamp(found.status)
-        known = self._before.get(stamp) if found.is_file else None
+        known = self._before.get(found.stamp) if found.is_file else None
         entry = trees.file_entry(found, known) if known else trees.describe(found, keep)
         if isinstance(entry, File) and found.status.st_ctime_ns < self._began_ns - _SETTLED_NS:
-            self._after[stamp] = entry.blob
+            self._after[found.stamp] = entry.blob
         return entry
 
     def save(self) -> None:
@@ -51,7 +47,3 @@ class KnownHashes:
 
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)
-
-
-def _stamp(status: os.stat_result) -> _Stamp:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -19,6 +19,7 @@ from harvester.client.survey import Survey
 from harvester.system import behind_launcher
 from harvester_checkpoint import control, disk, trees
 from harvester_checkpoint.blobs import KeepChunk, digest_of
+from harvester_checkpoint.images import Assembly, Intake
 from harvester_checkpoint.manifest import Entry, File, Link
 from harvester_checkpoint.store import ChunkStore
 
@@ -48,8 +49,8 @@ class Stage:
 
     def set_up(self) -> None:
         _renew(self._control)
-        for stream in ("stdout", "stderr"):
-            (self._control / stream).touch()
+        for name in ("stdout", "stderr", control.OUTLET):
+            (self._control / name).touch()
         self.start_from_inputs()
 
     def start_from_inputs(self) -> None:
@@ -102,6 +103,14 @@ class Stage:
             yield Guest(process, heard, answering, self._flag)
 
     def keep_checkpoint(self) -> None:
+        memory = ChunkStore(chunks := self._root / "memory")
+        intake = Intake(memory.put, sys.maxsize)
+        with open(self._control / control.OUTLET, "rb") as outlet:
+            while intake.take(outlet.readinto):
+                pass
+        _renew(image := self._control / control.IMAGE_FOLDER)
+        Assembly().mend(image, intake.parts(), lambda wanted: ((each, memory.get(each)) for each in wanted))
+        disk.remove(chunks)
         self._entries = self._describe(self._store.put)
         self._output_bytes = {name: (self._control / name).stat().st_size for name in ("stdout", "stderr")}
 
@@ -167,7 +176,7 @@ class Guest:
         try:
             for line in self._heard:
                 with suppress(ValueError, TypeError):
-                    word, why = json.loads(line)
+                    word, why, _ = json.loads(line)
                     yield word, why
         finally:
             if self._timer:
@@ -178,7 +187,7 @@ class Guest:
 
     def raise_flag(self) -> None:
         with open(self._flag, "r+b") as flag:
-            flag.write(b"\1")
+            flag.write(bytes([control.STAND_STILL]))
 
     def ask_to_save_in(self, seconds: float) -> None:
         def ask() -> None:

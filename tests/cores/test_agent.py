@@ -179,7 +179,7 @@ def test_a_busy_program_has_a_quiet_time_after_it():
 def test_a_script_learns_within_a_minute_that_it_reaches_no_safe_point(every_s):
     agent = hosting(ONE, rules=replace(RULES, save_limit_s=30), checkpoint_every_s=every_s)
     agent.handle(events.Attached(ONE, by_frames=True), 0)
-    asked_at = [now for now in range(1, 50) if AskToSave(ONE) in agent.handle(events.Sampled(), now)]
+    asked_at = [now for now in range(1, 50) if AskToSave(ONE, True) in agent.handle(events.Sampled(), now)]
     assert asked_at == [20] and not agent.runs[ONE].report().why_unsaved
     agent.handle(events.Sampled(), 50)
     assert "reached no line of its own" in agent.runs[ONE].report().why_unsaved

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from harvester.messages import Assignment, Orders, Report
-from harvester.model import SENTENCE_LENGTH_MAX, Availability, EndedBy, Ending, MachineInfo, RunKey
+from harvester.model import SENTENCE_LENGTH_MAX, Availability, EndedBy, Ending, MachineInfo, RunKey, Way
 from harvester.text import clip
 from harvester_agent.core import events, limits
 from harvester_agent.core.contact import Contact
 from harvester_agent.core.desk import Desk, Rules
-from harvester_agent.core.events import Action, Discard, Event, Fetch, Send
+from harvester_agent.core.events import Action, Discard, Event, Fetch, Follow, Send
+from harvester_agent.core.keepsakes import Keepsakes
 from harvester_agent.core.run import Phase, Run
 from harvester_agent.core.steering import Steering
 
@@ -36,6 +37,7 @@ class Agent:
         self._now = now
         self._desk = Desk(rules, machine.dedicated)
         self._steering = Steering(rules, self._desk)
+        self._keepsakes = Keepsakes()
         self._contacts = {home: Contact() for home in homes}
         self._must_wake_at = self._must_exit_at = self._emptied_at = math.inf
 
@@ -50,6 +52,8 @@ class Agent:
             self._make_way(events.Woke())
         actions = self._note(event)
         actions += self._steering.steer(self.runs.values(), now)
+        has_no_room = self._stopping or self._desk.sample.disk_is_short
+        actions += map(Discard, self._keepsakes.trim(0 if has_no_room else self._rules.keepsake_bytes_max))
         if self._stopping and not self._occupants():
             self._emptied_at = min(self._emptied_at, now)
         reports = (
@@ -118,7 +122,7 @@ class Agent:
     def _note(self, event: Event) -> list[Action]:
         match event:
             case events.RunEvent(key) if key in self.runs:
-                return self.runs[key].note(event)
+                return self.runs[key].note(event, self._now)
             case (
                 events.Input() | events.SensorHealth() | events.Paused() | events.Resumed() | events.Vetoed()
             ):
@@ -134,6 +138,8 @@ class Agent:
                 for key, run in self.runs.items():
                     if key.home == home and not (self._stopping or self._is_sleeping):
                         run.ask_to_leave(None, self._now)  # It must not stand still through an outage.
+                    if key.home == home and run.departure:
+                        run.departure.hear(None)
             case events.Dismissed(home):
                 return [Discard(self.runs.pop(key).key) for key in list(self.runs) if key.home == home]
             case events.Recovered(legacy):
@@ -182,27 +188,34 @@ class Agent:
                 run.ask_to_leave(EndedBy.OWNER, self._now)
 
     def _obey(self, home: str, orders: Orders) -> list[Action]:
-        actions: list[Action] = []
-        for key in orders.forget:
-            if key.home == home and key in self.runs:
-                del self.runs[key]
-                actions.append(Discard(key))
-        for assignment in orders.start:
-            if assignment.key.home == home and assignment.key not in self.runs:
+        forgotten = [key for key in orders.forget if key.home == home]
+        actions: list[Action] = [*map(Discard, self._keepsakes.drop(forgotten))]
+        actions += (self._forget(self.runs.pop(key)) for key in forgotten if key in self.runs)
+        for assignment in (each for each in orders.start if each.key.home == home):
+            if not (run := self.runs.get(assignment.key)):
                 actions += self._admit(assignment)
-        recorded = dict(orders.recorded)
+            elif run.assignment.prepared and run.is_active and assignment != run.assignment:
+                run.follow(assignment)
+                actions.append(Follow(run.key, assignment))
+        recorded, moves, copied = dict(orders.recorded), dict(orders.move), dict(orders.copied)
         for key, run in self.runs.items():
             if key.home != home:
                 continue
             run.cancelled |= key in orders.cancel
             if not (self._stopping or self._is_sleeping):
-                moving = EndedBy.MIGRATE if key in orders.move else None
+                moving, run.way_asked = EndedBy.MIGRATE if key in moves else None, moves.get(key, Way.AUTO)
                 run.ask_to_leave(EndedBy.DRAIN if orders.draining else moving, self._now)
+            if run.departure and run.departure.seeks and key in copied:
+                run.departure.hear(copied[key])
             if run.parcel and run.parcel.number == recorded.get(key):
                 run.parcel = None
             elif run.shipped and key in orders.resend:
                 actions += run.ship()
         return actions
+
+    def _forget(self, run: Run) -> Discard:
+        may_return = run.phase is Phase.ENDED and run.ending and not run.ending.by.has_result
+        return Discard(run.key, bool(may_return and self._keepsakes.offer(run.key, run.costs.size_bytes)))
 
     def _admit(self, assignment: Assignment) -> list[Action]:
         """Coordinators only propose."""
@@ -214,7 +227,7 @@ class Agent:
         run = self.runs[assignment.key] = Run.assigned(assignment)
         if is_welcome and fits and (self.machine.network or not spec.network):
             run.gpus = gpus
-            return [Fetch(assignment, gpus)]
+            return [Fetch(assignment, gpus, self._keepsakes.take_for(assignment.key))]
         run.phase, run.ending = Phase.ENDED, Ending(EndedBy.WITHDRAWN)
         return []
 
@@ -237,4 +250,4 @@ class Agent:
         cpus, memory_bytes = self._free()
         room = (max(0, cpus), max(0, memory_bytes), runs, len(self._free_gpus()), self._desk.shortage)
         state, reason = self.availability()
-        return Report(self._boot, 0, self.machine, state, reason, *room)
+        return Report(self._boot, 0, self.machine, state, reason, *room, self._keepsakes.of_home(home))

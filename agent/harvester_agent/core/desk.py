@@ -22,6 +22,9 @@ class Rules(Struct, frozen=True):
     processes_max: int
     disk_bytes_max: int
     stop_within_s: float = 75.0
+    precopy_bytes_per_s: int = 50 << 20
+    """While the owner is here. At zero, no guest runs on then to be copied."""
+    keepsake_bytes_max: int = 20 << 30
     barred: str = ""
     """Why this machine does not lend at all."""
 

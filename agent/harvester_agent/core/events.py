@@ -113,16 +113,37 @@ class Fetched(RunEvent, frozen=True):
     pass
 
 
+class CaughtUp(RunEvent, frozen=True):
+    """A prepared attempt could start from this at once."""
+
+    checkpoint: Parcel | None
+
+
 class Attached(RunEvent, frozen=True):
     """The job has its state, so it can be saved and has work to lose."""
 
     by_frames: bool = False
 
 
-class Saved(RunEvent, frozen=True):
-    """The job stands still until it is told to proceed."""
+class Bill(Struct, frozen=True):
+    """What a checkpoint took."""
 
+    size_bytes: int = 0
+    new_bytes: int = 0
+    """Those that the one before lacks."""
+    took_s: float = 0.0
+    is_first: bool = False
+
+
+class Forked(RunEvent, frozen=True):
+    """The job runs on while a copy of it is saved."""
+
+
+class Saved(RunEvent, frozen=True):
     parcel: Parcel
+    bill: Bill = Bill()
+    runs_on: bool = False
+    """If not, the job stands still until it is told to proceed."""
 
 
 class SaveFailed(RunEvent, frozen=True):
@@ -137,6 +158,7 @@ class Ended(RunEvent, frozen=True):
 
 class Shipped(RunEvent, frozen=True):
     number: int
+    sent_bytes: int = 0
 
 
 class Unshippable(RunEvent, frozen=True):
@@ -162,6 +184,8 @@ class Send(Struct, frozen=True):
 class Fetch(Struct, frozen=True):
     assignment: Assignment
     gpus: tuple[int, ...] = ()
+    keepsake: RunKey | None = None
+    """An earlier attempt whose chunks it takes over."""
 
 
 class RunAction(Struct, frozen=True):
@@ -181,7 +205,18 @@ class Thaw(RunAction, frozen=True):
 
 
 class AskToSave(RunAction, frozen=True):
-    pass
+    runs_on: bool = False
+
+
+class Follow(RunAction, frozen=True):
+    """A newer checkpoint for a prepared attempt, or its hand-over."""
+
+    assignment: Assignment
+
+
+class Pace(RunAction, frozen=True):
+    bytes_per_s: int
+    """For its uploads. Zero is no limit."""
 
 
 class Kill(RunAction, frozen=True):
@@ -201,6 +236,8 @@ class Ship(RunAction, frozen=True):
 
 class Discard(RunAction, frozen=True):
     """Kill it if need be, and delete all trace of it."""
+
+    but_its_chunks: bool = False
 
 
 Action = Send | Fetch | RunAction

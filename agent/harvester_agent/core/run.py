@@ -7,14 +7,18 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from harvester.messages import Assignment, RunReport
-from harvester.model import SENTENCE_LENGTH_MAX, EndedBy, Ending, JobSpec, Parcel, RunKey, Saving, State
+from harvester.model import SENTENCE_LENGTH_MAX, EndedBy, Ending, JobSpec, Parcel, RunKey, Saving, State, Way
 from harvester.text import clip
 from harvester_agent.core import events
+from harvester_agent.core.costs import Costs
+from harvester_agent.core.departure import Departure
 from harvester_agent.core.events import Action, Legacy, Remember, RunEvent, Ship
 
 _AGENT_DIED = Ending(EndedBy.LOST, detail="its agent died")
 _KILLED_BY_SIGNAL = 128
 _FIRST_CHECKPOINT_S = 20.0
+_SELDOM_S = 600.0
+"""Between checkpoints whose whole cost cannot be seen: a program's own, and those that are refused."""
 
 
 class Phase(Enum):
@@ -32,6 +36,9 @@ class Run:
     assignment: Assignment
     phase: Phase = Phase.FETCHING
     started: bool = False
+    at_work: bool = False
+    caught_up: bool = False
+    was_prepared: bool = False
     waiting: bool = False
     """It does nothing until it gets `Proceed`."""
     lossless: bool = False
@@ -53,6 +60,8 @@ class Run:
     why_unsaved: str = ""
     saved_after_s: float = 0.0
     """`ran_s` when it was last saved, or last failed to be."""
+    forked_after_s: float | None = None
+    costs: Costs = field(default_factory=Costs)
     turns: int = 0
     """How often it has been thawed since the owner came."""
     frozen_at: float = math.inf
@@ -60,6 +69,9 @@ class Run:
     cancelled: bool = False
     leave: EndedBy | None = None
     leave_asked_at: float = math.inf
+    way_asked: Way = Way.AUTO
+    departure: Departure | None = None
+    pace_bytes_per_s: int = 0
 
     parcel: Parcel | None = None
     """The one checkpoint or result that the home has not recorded yet."""
@@ -68,11 +80,9 @@ class Run:
 
     @classmethod
     def assigned(cls, assignment: Assignment) -> "Run":
-        base = assignment.checkpoint
-        has_state = bool(base and base.python)
-        ran_s = base.ran_s if base else 0.0
-        savable = has_state or assignment.spec.saving is Saving.FILES
-        return cls(assignment, lossless=has_state, savable=savable, ran_s=ran_s, saved_after_s=ran_s)
+        run = cls(assignment)
+        run.follow(assignment)
+        return run
 
     @classmethod
     def recovered(cls, legacy: Legacy) -> "Run":
@@ -98,13 +108,20 @@ class Run:
         return self.phase not in (Phase.DYING, Phase.ENDED)
 
     @property
+    def is_copying(self) -> bool:
+        return bool(self.departure and self.departure.is_copying)
+
+    @property
     def can_be_saved(self) -> bool:
         return self.savable and not self.save_failed
 
     @property
     def checkpoint_due_after_s(self) -> float:
         """A script's first comes early, so that its submitter learns whether it can be saved."""
-        every_s = self.spec.checkpoint_every_s or math.inf
+        if (every_s := self.spec.checkpoint_every_s) is None:
+            is_opaque = self.spec.saving is Saving.FILES or self.save_failed
+            every_s = max(_SELDOM_S * is_opaque, self.costs.interval_s(self.assignment.loss_every_s))
+        every_s = every_s or math.inf
         is_untried = self.by_frames and not self.saved_after_s
         return self.saved_after_s + (min(every_s, _FIRST_CHECKPOINT_S) if is_untried else every_s)
 
@@ -122,25 +139,42 @@ class Run:
             self.leave, self.leave_asked_at = cause, now
             self.save_failed = self.save_failed and cause is None
 
-    def note(self, event: RunEvent) -> list[Action]:
+    def follow(self, assignment: Assignment) -> None:
+        base = assignment.checkpoint
+        self.assignment, self.caught_up = assignment, False
+        self.was_prepared |= assignment.prepared
+        self.lossless = bool(base and base.python)
+        self.savable = self.lossless or assignment.spec.saving is Saving.FILES
+        self.ran_s = self.saved_after_s = base.ran_s if base else 0.0
+
+    def note(self, event: RunEvent, now: float) -> list[Action]:
+        actions = self._note(event, now)
+        if self.lossless and self.departure and (ending := self._ending_to_tell) and not ending.passage:
+            self.ending = replace(ending, passage=self.departure.passage(now))
+        return actions
+
+    def _note(self, event: RunEvent, now: float) -> list[Action]:
         match event:
             case events.Fetched():
                 self.waiting = True
+            case events.CaughtUp(checkpoint=checkpoint):
+                self.caught_up = checkpoint == self.assignment.checkpoint
             case events.Attached(by_frames=by_frames):
-                self.savable, self.lossless, self.by_frames = True, False, by_frames
-            case events.Saved(parcel=parcel):
-                self.waiting = self.lossless = True
-                self.save_asked = self.save_failed = False
-                self.saved_after_s = self.ran_s
-                self.parcel = replace(parcel, ran_s=self.ran_s)
+                self.savable, self.at_work, self.lossless, self.by_frames = True, True, False, by_frames
+            case events.Forked():
+                self.forked_after_s = self.ran_s
+            case events.Saved():
+                self._note_saved(event, now)
                 return [self.remember(), *self.ship()]
             case events.SaveFailed(why=why):
                 self.save_asked = False
                 self.fail_save(why)
             case events.Ended(ending=ending):
                 return self._end(ending)
-            case events.Shipped(number=number) if self.parcel and self.parcel.number == number:
-                self.shipped = True
+            case events.Shipped(number=number, sent_bytes=sent_bytes):
+                self.shipped |= bool(self.parcel and self.parcel.number == number)
+                if self.departure:
+                    self.departure.sent_bytes += sent_bytes
             case events.Unshippable(number=number, why=why) if self.parcel and self.parcel.number == number:
                 self.parcel, self.lossless = None, False
                 if self.ending and self.ending.result:
@@ -159,7 +193,7 @@ class Run:
 
     def report(self) -> RunReport:
         """A parcel is mentioned only once it is at the home, and an ending only once its parcel is."""
-        ending = self.ending if self.phase is Phase.ENDED and (self.shipped or not self.parcel) else None
+        is_prepared = self.assignment.prepared
         return RunReport(
             self.key,
             self.state,
@@ -169,13 +203,36 @@ class Run:
             why_unsaved=self.why_unsaved,
             parked=self.is_held or (self.lossless and self.state in (State.SUSPENDED, State.MOVING)),
             checkpoint=self.parcel if self.shipped and not (self.ending and self.ending.result) else None,
-            ending=ending,
+            ending=self._ending_to_tell,
+            at_work=self.at_work,
+            seeks=bool(self.departure and self.departure.seeks),
+            prepared=is_prepared,
+            follows=self.assignment.checkpoint if is_prepared else None,
+            caught_up=self.caught_up,
         )
 
     def fail_save(self, why: str) -> None:
         self.save_failed, self.why_unsaved = True, clip(why, SENTENCE_LENGTH_MAX)
         self.failed_saves += 1
-        self.saved_after_s = self.ran_s
+        self.saved_after_s, self.forked_after_s, self.departure = self.ran_s, None, None
+
+    @property
+    def _ending_to_tell(self) -> Ending | None:
+        return self.ending if self.phase is Phase.ENDED and (self.shipped or not self.parcel) else None
+
+    def _note_saved(self, saved: events.Saved, now: float) -> None:
+        bill, after_s = saved.bill, self.ran_s if self.forked_after_s is None else self.forked_after_s
+        took_s = min(bill.took_s, self.ran_s - self.asked_after_s)  # It may have been frozen meanwhile.
+        self.costs.note(bill, after_s - self.saved_after_s, took_s)
+        self.waiting = self.lossless = not saved.runs_on
+        self.save_asked = self.save_failed = False
+        self.saved_after_s, self.forked_after_s = after_s, None
+        self.parcel = replace(saved.parcel, ran_s=after_s)
+        if (departure := self.departure) and saved.runs_on:
+            departure.note_round(saved.parcel.number, bill)
+        elif departure:
+            departure.is_copying = False
+            departure.still_since = now - took_s if departure.rounds else min(now - took_s, self.frozen_at)
 
     def _end(self, ending: Ending) -> list[Action]:
         evicted_by = EndedBy.OWNER if self.phase in (Phase.FROZEN, Phase.THAWED) else self.leave

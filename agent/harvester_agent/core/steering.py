@@ -1,16 +1,18 @@
 """When guests run, freeze, save and leave.
 
 While the owner is here every guest is frozen, except for at most one that has been thawed to save itself.
-Those turns start after `save_after_s` and together last no longer than `save_limit_s`.
+Those turns start after `save_after_s` and together last no longer than `save_limit_s`. Only the first half
+of that may go to pre-copy, so that there is always time to stand still and be saved.
 """
 
 import math
 from collections.abc import Collection
 
-from harvester.model import Availability, EndedBy, Ending
+from harvester.model import Availability, EndedBy, Ending, Saving, Way
 from harvester.units import format_duration
+from harvester_agent.core.departure import Departure
 from harvester_agent.core.desk import Desk, Rules
-from harvester_agent.core.events import Action, AskToSave, Freeze, Kill, Proceed, Thaw
+from harvester_agent.core.events import Action, AskToSave, Freeze, Kill, Pace, Proceed, Thaw
 from harvester_agent.core.run import Phase, Run
 
 _TURN_S_MIN = 1.0
@@ -32,6 +34,10 @@ class Steering:
     @property
     def _owner_is_here(self) -> bool:
         return self._availability is not Availability.AVAILABLE
+
+    @property
+    def _lingering_left_s(self) -> float:
+        return self._save_budget_s - self._rules.save_limit_s / 2 if self._rules.precopy_bytes_per_s else 0.0
 
     def spend(self, runs: Collection[Run], seconds: float) -> None:
         for run in runs:
@@ -56,14 +62,19 @@ class Steering:
                 run.phase, run.ending = Phase.DYING, ending
                 actions.append(Kill(run.key, ending))
             elif run.is_active and not self._owner_is_here:
-                actions += self._let_run(run)
-        return actions + (self._give_turn(runs, now) if self._owner_is_here else [])
+                actions += self._let_run(run, now)
+            elif run.phase is Phase.THAWED:
+                actions += self._save_to_leave(run, now)
+        actions += self._give_turn(runs, now) if self._owner_is_here else []
+        return [*actions, *filter(None, map(self._pace, runs))]
 
     def deadlines(self, runs: Collection[Run], now: float) -> list[float]:
         times = [self._turn_ends_at]
         for run in runs:
             times += [run.frozen_at + self._rules.save_after_s, run.frozen_at + self._rules.grace_s]
             times.append(self._must_leave_at(run))
+            if run.is_copying:
+                times += [self._must_stop_copying_at(run), now + self._lingering_left_s]
             if run.phase is Phase.RUNNING:
                 times.append(now + run.checkpoint_due_after_s - run.ran_s)
                 times.append(now + self._too_late_after_s(run) - run.ran_s)
@@ -72,10 +83,12 @@ class Steering:
 
     def _too_late_after_s(self, run: Run) -> float:
         """A script that is inside one long call cannot say so itself."""
-        return run.asked_after_s + self._rules.save_limit_s if run.by_frames and run.save_asked else math.inf
+        is_awaited = run.by_frames and run.save_asked and run.forked_after_s is None
+        return run.asked_after_s + self._rules.save_limit_s if is_awaited else math.inf
 
     def _must_freeze(self, run: Run, now: float) -> bool:
-        turn_is_over = run.phase is Phase.THAWED and (not run.save_asked or now >= self._turn_ends_at)
+        is_saving = run.can_be_saved and not run.lossless and now < self._turn_ends_at
+        turn_is_over = run.phase is Phase.THAWED and not is_saving
         is_preparing = run.phase is Phase.FETCHING and not run.is_held
         return self._owner_is_here and (run.phase is Phase.RUNNING or turn_is_over or is_preparing)
 
@@ -107,7 +120,8 @@ class Steering:
 
     def _verdict_before_start(self, run: Run, now: float) -> Ending | None:
         if run.breach and run.breach.by is not EndedBy.OWNER:
-            by = EndedBy.FAULT if run.breach.by is EndedBy.FAULT else EndedBy.ENVIRONMENT
+            is_the_jobs_fault = run.breach.by is not EndedBy.FAULT and not run.was_prepared
+            by = EndedBy.ENVIRONMENT if is_the_jobs_fault else EndedBy.FAULT
             return Ending(by, detail=f"while it was made ready: {run.breach.detail or 'out of memory'}")
         is_evicted = self._owner_is_here and self._eviction(run, now)
         return Ending(EndedBy.WITHDRAWN) if is_evicted or run.breach or run.leave or run.cancelled else None
@@ -139,8 +153,10 @@ class Steering:
             case _:
                 return math.inf
 
-    def _let_run(self, run: Run) -> list[Action]:
+    def _let_run(self, run: Run, now: float) -> list[Action]:
         actions: list[Action] = []
+        if not run.leave:
+            run.departure = None
         if run.is_held or run.phase in (Phase.FROZEN, Phase.THAWED):
             run.phase = run.phase if run.is_held else Phase.RUNNING
             run.is_held, run.frozen_at = False, math.inf
@@ -152,12 +168,45 @@ class Steering:
             if run.started:
                 run.lossless = False
             else:
-                run.started = True
+                run.started, run.at_work = True, not run.lossless
                 actions.append(run.remember())
             actions.append(Proceed(run.key))
-        elif run.phase is Phase.RUNNING and ((run.leave and run.can_be_saved) or _checkpoint_is_due(run)):
-            actions += _ask_to_save(run)
+        elif run.phase is Phase.RUNNING and run.leave and run.can_be_saved:
+            actions += self._save_to_leave(run, now)
+        elif run.phase is Phase.RUNNING and _checkpoint_is_due(run):
+            actions += _ask_to_save(run, runs_on=not run.leave)
         return actions
+
+    def _save_to_leave(self, run: Run, now: float) -> list[Action]:
+        departure = run.departure = run.departure or Departure.by(self._choose_way(run))
+        if now >= self._must_stop_copying_at(run) or (self._owner_is_here and self._lingering_left_s <= 0):
+            departure.is_copying = False
+        if departure.is_copying and (run.parcel or not departure.is_between_rounds):
+            return []
+        return _ask_to_save(run, runs_on=departure.is_copying)
+
+    def _choose_way(self, run: Run) -> Way:
+        may_linger = not self._owner_is_here or self._lingering_left_s > 0
+        if run.spec.saving is Saving.FILES or run.leave in _URGENT or not may_linger:
+            return Way.DISK
+        for way in (run.way_asked, run.spec.migrate):
+            if way is not Way.AUTO:
+                return way
+        if not self._owner_is_here:
+            return run.costs.way_at_leisure(run.usage.memory_bytes)
+        unsaved_s = run.ran_s - run.saved_after_s
+        return run.costs.way_beside_owner(unsaved_s, self._rules.precopy_bytes_per_s, self._lingering_left_s)
+
+    def _must_stop_copying_at(self, run: Run) -> float:
+        """Half way to when it must be gone."""
+        return -math.inf if run.leave in _URGENT else (run.leave_asked_at + self._must_leave_at(run)) / 2
+
+    def _pace(self, run: Run) -> Pace | None:
+        bytes_per_s = self._rules.precopy_bytes_per_s if self._owner_is_here and run.is_copying else 0
+        if bytes_per_s == run.pace_bytes_per_s:
+            return None
+        run.pace_bytes_per_s = bytes_per_s
+        return Pace(run.key, bytes_per_s)
 
     def _wants_turn(self, run: Run) -> bool:
         return run.phase is Phase.FROZEN and run.can_be_saved and not run.lossless and self._save_budget_s > 0
@@ -177,16 +226,16 @@ class Steering:
         )
         if run.waiting:  # Its checkpoint never reached the home, so it must get to another safe point.
             run.waiting = False
-            return [Thaw(run.key), Proceed(run.key), *_ask_to_save(run)]
-        return [Thaw(run.key), *_ask_to_save(run)]
+            return [Thaw(run.key), Proceed(run.key), *self._save_to_leave(run, now)]
+        return [Thaw(run.key), *self._save_to_leave(run, now)]
 
 
 def _checkpoint_is_due(run: Run) -> bool:
     return run.savable and not run.parcel and run.ran_s >= run.checkpoint_due_after_s
 
 
-def _ask_to_save(run: Run) -> list[Action]:
+def _ask_to_save(run: Run, *, runs_on: bool) -> list[Action]:
     if run.save_asked:
         return []
     run.save_asked, run.asked_after_s = True, run.ran_s
-    return [AskToSave(run.key)]
+    return [AskToSave(run.key, runs_on and run.spec.saving.has_runtime)]

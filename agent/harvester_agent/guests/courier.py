@@ -31,6 +31,8 @@ class Courier:
     """It waits out an outage for as long as that lasts, and the job never waits for it."""
 
     def __init__(self, locker: Locker, endpoint: Endpoint, post: Callable[[Event], None]) -> None:
+        self.bytes_per_s = 0
+        """For parcels. Zero is no limit."""
         self._locker = locker
         self._endpoint = endpoint
         self._post = post
@@ -67,8 +69,8 @@ class Courier:
                 try:
                     self._forward_output(channel)
                     if order:
-                        self._deliver(channel, order.parcel)
-                        self._settle(order, events.Shipped(order.key, order.parcel.number))
+                        sent_bytes = self._deliver(channel, order.parcel)
+                        self._settle(order, events.Shipped(order.key, order.parcel.number, sent_bytes))
                 except Dismissed:
                     return
                 except (HarvesterError, StoreError, OSError) as error:
@@ -95,14 +97,23 @@ class Courier:
         self._served = order
         self._post(outcome)
 
-    def _deliver(self, channel: Channel, parcel: Parcel) -> None:
+    def _deliver(self, channel: Channel, parcel: Parcel) -> int:
         if any(self._sent[stream] < length for stream, length in parcel.output_bytes.items()):
             raise StoreError("some of its output is missing from this machine's disk")
         store = self._locker.open_store()
         chunks = lengths(parcel.manifest) | manifest.load(parcel.manifest, store.get).chunks()
-        transfer = Transfer(channel, lambda *_: self._check_wanted(), run=self._locker.key)
-        transfer.upload(chunks, store.get, interlude=lambda: self._forward_output(channel))
+        transfer = Transfer(channel, lambda *_: self._check_wanted(), run=self._locker.key, pace=self._pace)
+        sent_bytes = transfer.upload(chunks, store.get, interlude=lambda: self._forward_output(channel))
         channel.call(Seal(self._locker.key, parcel), Done)
+        return sent_bytes
+
+    def _pace(self, size: int) -> None:
+        """It waits in short steps, since the limit may be lifted."""
+        owed = float(size)
+        while owed > 0 and (bytes_per_s := self.bytes_per_s):
+            self._dismissed.wait(step_s := min(owed / bytes_per_s, _RETRY_S))
+            self._check_wanted()
+            owed -= step_s * bytes_per_s + 1
 
     def _forward_output(self, channel: Channel) -> None:
         self._check_wanted()

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from harvester.channel import Channel
-from harvester.errors import Cause, HarvesterError, Refusal
+from harvester.errors import HarvesterError
 from harvester.inbox import Inbox
 from harvester.messages import Assignment
-from harvester.model import EndedBy, Ending, MachineInfo
-from harvester.transfer import Transfer
+from harvester.model import EndedBy, Ending, MachineInfo, RunKey
 from harvester.wire import Endpoint
 from harvester_agent.core import events
 from harvester_agent.core.events import Event, RunAction, Usage
 from harvester_agent.environments.builder import Builder
+from harvester_agent.environments.pythons import Python
 from harvester_agent.guests import priority
+from harvester_agent.guests.arrival import Arrival
 from harvester_agent.guests.chores import Chores
 from harvester_agent.guests.courier import Courier
 from harvester_agent.guests.locker import Locker
@@ -34,7 +34,6 @@ from harvester_agent.isolation.cell import SYSTEM_PATH, inherited_variables
 from harvester_agent.sensors.space import FolderMeter
 from harvester_checkpoint.blobs import StoreError
 
-_RETRY_S = 0.5
 _FROZEN_LOOK_S = 0.05
 _UNWANTED = Ending(EndedBy.WITHDRAWN)
 
@@ -53,19 +52,22 @@ class Host(NamedTuple):
 class Guest:
     def __init__(self, assignment: Assignment, host: Host, gpus: tuple[int, ...] = ()) -> None:
         self.gpus = gpus
-        self._assignment, self._host, self._premises = assignment, host, host.premises
+        self._spec, self._host, self._premises = assignment.spec, host, host.premises
         self._key = assignment.key
         self._endpoint = host.homes[self._key.home]
         self._locker = Locker(host.premises.lockers, self._key)
-        self._workspace = Workspace(self._key)
+        self._workspace = Workspace(self._key, aside=assignment.prepared)
         self._tree = new_tree()
         self._disk = FolderMeter(self._workspace.path, host.premises.disk_bytes_max)
         self._orders: Inbox[RunAction] = Inbox()
         self._killed = threading.Event()
         self._courier = Courier(self._locker, self._endpoint, host.post)
+        self._arrival = Arrival(assignment, self._endpoint, host.post, self._check_wanted)
+        self._keepsake: RunKey | None = None
         self._thread = threading.Thread(target=self._run, name=f"guest-{self._key}", daemon=True)
 
-    def fetch(self) -> None:
+    def fetch(self, keepsake: RunKey | None) -> None:
+        self._keepsake = keepsake
         self._thread.start()
 
     def carry_out(self, action: RunAction) -> None:
@@ -74,6 +76,10 @@ class Guest:
                 self._tree.hold("owner")
             case events.Thaw():
                 self._tree.release("owner")
+            case events.Follow(assignment=assignment):
+                self._arrival.follow(assignment)
+            case events.Pace(bytes_per_s=bytes_per_s):
+                self._courier.bytes_per_s = bytes_per_s
             case events.Ship():
                 self._courier.ship(action)
             case events.Remember(legacy=legacy):
@@ -82,6 +88,7 @@ class Guest:
             case events.Kill():
                 self._orders.put(action)
                 self._killed.set()
+                self._arrival.wake()
                 self._tree.kill()
             case _:
                 self._orders.put(action)
@@ -90,26 +97,24 @@ class Guest:
         self, machine: MachineInfo, cores: Collection[int], *, disk_is_short: bool
     ) -> tuple[float, Usage]:
         """CPU seconds and usage. Memory is counted with care only past the guest's share."""
-        spec = self._assignment.spec
+        spec = self._spec
         cpu_s, usage = self._tree.tend(
             spec.memory_bytes or machine.memory_bytes * spec.cpus // machine.cpus, cores
         )
         return cpu_s, replace(usage, disk_bytes=self._disk.read(self._tree.pids(), exactly=disk_is_short))
 
-    def discard(self) -> threading.Thread:
-        """Returns the thread that is clearing up."""
+    def discard(self, *, but_its_chunks: bool) -> Callable[[], None]:
+        """Returns the rest of the clearing up, which is slow."""
 
         def clear_up() -> None:
             if self._thread.is_alive():
                 self._thread.join()
             self._courier.dismiss()
             self._orders.close()
-            self._locker.remove()
+            (self._locker.remove_all_but_chunks if but_its_chunks else self._locker.remove)()
 
         self.carry_out(events.Kill(self._key, _UNWANTED))
-        thread = threading.Thread(target=clear_up, name=f"discard-{self._key}", daemon=True)
-        thread.start()
-        return thread
+        return clear_up
 
     def _run(self) -> None:
         priority.lower_this_thread()
@@ -129,51 +134,56 @@ class Guest:
         self._host.post(events.Ended(self._key, ending))
 
     def _entertain(self) -> Ending:
-        assignment, premises, workspace, machine = (
-            self._assignment,
-            self._premises,
-            self._workspace,
-            self._host.machine,
-        )
-        luggage = Luggage(assignment, self._locker.open_store(), workspace)
-        self._fetch(luggage)
+        premises, workspace = self._premises, self._workspace
+        if self._keepsake:
+            self._locker.inherit(self._keepsake)
+        luggage = Luggage(self._locker.open_store(), workspace, premises.disk_bytes_max)
+        self._arrival.fetch_files(luggage)
         workspace.create()
-        chores = Chores(
-            self._tree, workspace.bell, partial(premises.bounds, machine.memory_bytes), self._check_wanted
-        )
-        builder = Builder(premises.environments, premises.isolation, chores, workspace.path)
-        with builder.provide(assignment.spec.environment) as python:
-            gpus = [premises.gpus.all[index] for index in self.gpus]
-            quarters = Quarters(assignment, premises, workspace, machine.name, python, gpus)
-            is_known = assignment.spec.python in (None, str(python.executable))
-            luggage.settle_in(
-                str(quarters.folder), python.version if is_known else _ask_version(quarters, chores)
-            )
-            bounds = partial(premises.bounds, assignment.spec.memory_limit_bytes or machine.memory_bytes)
-            stay = Stay(
-                assignment,
-                self._locker,
-                workspace,
-                luggage,
-                self._tree,
-                self._orders,
-                self._host.post,
-                self._courier.notice_output,
-            )
-            self._host.post(events.Fetched(self._key))
-            return stay.run(lambda control_pipes: (quarters.start(control_pipes), bounds()))
+        builder = Builder(premises.environments, premises.isolation, self._chores(), workspace.path)
+        with builder.provide(self._spec.environment) as python:
+            make_stay = partial(self._make_stay, luggage, python)
+            with contextlib.closing(self._arrival.get_ready(luggage, make_stay)) as stay:
+                self._host.post(events.Fetched(self._key))
+                return stay.run()
 
-    def _fetch(self, luggage: Luggage) -> None:
-        with Channel(self._endpoint, self._check_wanted) as channel:
-            while True:
-                try:
-                    return luggage.fetch(Transfer(channel, self._check_wanted, run=self._key))
-                except Refusal as refusal:
-                    if refusal.cause is not Cause.DENIED:
-                        raise
-                # The home has counted this machine lost. Its next orders adopt the attempt or end it.
-                self._killed.wait(_RETRY_S)
-                self._check_wanted()
+    def _make_stay(self, luggage: Luggage, python: Python, assignment: Assignment) -> Stay | None:
+        premises, workspace, machine, spec = self._premises, self._workspace, self._host.machine, self._spec
+        if assignment.prepared and not self._may_start_early(assignment):
+            return None
+        if not premises.isolation.has_own_paths:
+            if not workspace.take_usual_place(by_force=not assignment.prepared):
+                return None
+            self._disk = FolderMeter(workspace.path, premises.disk_bytes_max)
+        gpus = [premises.gpus.all[index] for index in self.gpus]
+        quarters = Quarters(assignment, premises, workspace, machine.name, python, gpus)
+        is_known = spec.python in (None, str(python.executable))
+        version = python.version if is_known else _ask_version(quarters, self._chores())
+        luggage.settle_in(str(quarters.folder), version)
+        bounds = partial(premises.bounds, spec.memory_limit_bytes or machine.memory_bytes)
+        return Stay(
+            assignment,
+            self._locker,
+            workspace,
+            luggage,
+            self._tree,
+            self._orders,
+            self._host.post,
+            self._courier.notice_output,
+            lambda control_pipes: (quarters.start(control_pipes), bounds()),
+        )
+
+    def _may_start_early(self, assignment: Assignment) -> bool:
+        """Frames only import libraries. A script's top may run beside the job if it can touch nothing."""
+        base, premises = assignment.checkpoint, self._premises
+        reaches_out = self._spec.network or any(share.writable for share in premises.shares)
+        return bool(
+            base and base.python and (base.frames or (premises.isolation.has_own_paths and not reaches_out))
+        )
+
+    def _chores(self) -> Chores:
+        bounds = partial(self._premises.bounds, self._host.machine.memory_bytes)
+        return Chores(self._tree, self._workspace.bell, bounds, self._check_wanted)
 
     def _check_wanted(self, *_: object) -> None:
         """It also holds up our own work for the guest while that is frozen."""

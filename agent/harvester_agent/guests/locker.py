@@ -1,17 +1,19 @@
 """What an agent keeps on disk for one run, until the run's home has recorded its end."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from harvester.model import RunKey
+from harvester.model import STREAMS, RunKey
 from harvester_agent.core.events import Legacy
 from harvester_checkpoint import disk
 from harvester_checkpoint.store import ChunkStore
 
 FORMAT = 1
+_CHUNKS = "chunks"
 
 
 class _Record(Struct):
@@ -33,7 +35,14 @@ class Locker:
             yield cls(root, RunKey(home, job, int(task), int(attempt)))
 
     def open_store(self) -> ChunkStore:
-        return ChunkStore(self.path / "chunks")
+        return ChunkStore(self.path / _CHUNKS)
+
+    def inherit(self, earlier: RunKey) -> None:
+        """Takes over the chunks that an earlier attempt left."""
+        with contextlib.suppress(OSError):
+            self.path.mkdir(exist_ok=True)
+            (keepsake := Locker(self.path.parent, earlier).path).joinpath(_CHUNKS).rename(self.path / _CHUNKS)
+            disk.remove(keepsake)
 
     def remember(self, legacy: Legacy) -> None:
         disk.write_atomically(
@@ -49,3 +58,7 @@ class Locker:
 
     def remove(self) -> None:
         disk.remove(self.path)
+
+    def remove_all_but_chunks(self) -> None:
+        for name in ("record", *STREAMS):
+            (self.path / name).unlink(missing_ok=True)

@@ -1,7 +1,10 @@
 """Brings in what an attempt starts from, and packs what it leaves behind."""
 
 import itertools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -9,10 +12,13 @@ from harvester.errors import Cause, Refusal
 from harvester.messages import Assignment
 from harvester.model import EndedBy, Ending, Parcel, Stream
 from harvester.transfer import Transfer
+from harvester_agent.core.events import Bill
+from harvester_agent.guests.known_files import KnownFiles
 from harvester_agent.guests.workspace import Workspace
 from harvester_checkpoint import manifest
 from harvester_checkpoint.blobs import Blob, StoreError
-from harvester_checkpoint.manifest import Manifest
+from harvester_checkpoint.images import Assembly, Intake
+from harvester_checkpoint.manifest import Entry, Manifest, Part
 from harvester_checkpoint.store import ChunkStore
 from harvester_checkpoint.trees import Found
 
@@ -23,26 +29,43 @@ class CannotGoOn(Exception):
 
 
 class Luggage:
-    def __init__(self, assignment: Assignment, store: ChunkStore, workspace: Workspace) -> None:
-        self._assignment = assignment
-        self._store = store
-        self._workspace = workspace
+    def __init__(self, store: ChunkStore, workspace: Workspace, memory_bytes_max: int) -> None:
+        self._store, self._workspace, self._memory_bytes_max = store, workspace, memory_bytes_max
+        self._known, self._assembly = KnownFiles(store), Assembly()
         self._numbers = itertools.count(1)
-        self._inputs = Manifest()
-        self._checkpoint: Manifest | None = None
+        self._inputs: Manifest | None = None
+        self._base: Parcel | None = None
+        self._checkpoint = Manifest()
         self._needed: set[bytes] = set()
+        self._has_a_forerunner = False
         self._folder = self._python = ""
 
-    def fetch(self, transfer: Transfer) -> None:
-        base = self._assignment.checkpoint
-        self._inputs = self._download(transfer, self._assignment.spec.inputs, EndedBy.BAD_INPUT)
-        if base:
-            self._checkpoint = self._download(transfer, base.manifest, EndedBy.BAD_CHECKPOINT)
+    @property
+    def opening(self) -> Hashable:
+        """All that a resumed process relies on until it asks for its files."""
+        base = self._base
+        return base and (base.folder, base.python, base.frames, self._checkpoint.memory[:1])
+
+    def fetch_files(self, assignment: Assignment, transfer: Transfer) -> None:
+        self._inputs = self._inputs or self._download(transfer, assignment.spec.inputs, EndedBy.BAD_INPUT)
+        if (base := assignment.checkpoint) != self._base:
+            self._checkpoint = (
+                self._download(transfer, base.manifest, EndedBy.BAD_CHECKPOINT) if base else Manifest()
+            )
+        self._base, self._has_a_forerunner = base, bool(base)
+        self._needed = {*self._inputs.chunks(), *self._checkpoint.chunks()}
+
+    def fetch_memory(self, transfer: Transfer) -> None:
+        with _blaming(EndedBy.BAD_CHECKPOINT):
+            self._assembly.mend(
+                self._workspace.image, self._checkpoint.memory, partial(self._supply, transfer)
+            )
 
     def settle_in(self, folder: str, python: str) -> None:
         """Unpacks, given the folder and the version of Python that the guest will see."""
-        self._folder, self._python = folder, python
-        if (base := self._assignment.checkpoint) and base.folder != folder:
+        assert self._inputs is not None
+        self._folder, self._python, base = folder, python, self._base
+        if base and base.folder != folder:
             raise CannotGoOn(
                 EndedBy.FAULT, f"the checkpoint needs its folder at {base.folder}, which cannot be had"
             )
@@ -50,44 +73,62 @@ class Luggage:
             raise CannotGoOn(
                 EndedBy.FAULT, f"the checkpoint needs Python {base.python}, and this has {python}"
             )
-        start = self._inputs
-        if base and self._checkpoint:
-            # A script runs its top or its imports again, which must find the files that they first found.
-            entries = start.entries if base.python else self._checkpoint.entries
-            start = replace(start, entries=entries, memory=self._checkpoint.memory)
-        self._workspace.unpack(start, self._store.get)
+        # A script runs its top or its imports again, which must find the files that they first found.
+        entries = self._checkpoint.entries if base and not base.python else self._inputs.entries
+        self._workspace.unpack(replace(self._inputs, entries=entries), self._store.get)
+        by_path = {os.fsdecode(entry.path): entry for entry in entries}
+        unpacked = ((found, by_path[found.path]) for found in self._workspace.walk(lambda _: True))
+        self._known.learn(unpacked, self._workspace.claim, ())
 
     def put_files_back(self) -> None:
-        assert self._checkpoint is not None
-        self._workspace.unpack(Manifest(self._checkpoint.entries), self._store.get)
+        self._workspace.unpack(Manifest(self._checkpoint.entries), self._store.get, self._known.holds)
+
+    def new_intake(self) -> Intake:
+        return Intake(self._store.put, self._memory_bytes_max)
+
+    def stage(self, wanted: Callable[[Found], bool], pids: Collection[int]) -> tuple[Entry, ...]:
+        """Keeps the files as they are now. These processes, which are all of the guest's, stand still."""
+        files = [(found, self._known.describe(found)) for found in self._workspace.walk(wanted)]
+        self._workspace.check_ours()
+        self._known.learn(files, self._workspace.claim, pids)
+        return tuple(entry for _, entry in files)
 
     def pack(
-        self, output_bytes: dict[Stream, int], wanted: Callable[[Found], bool], *, with_memory: bool
-    ) -> Parcel:
-        """The parcel before stays whole, whatever happens to this one."""
-        try:
-            self._keep_only_needed()
-            packed = self._workspace.pack(self._store.put, wanted, with_memory=with_memory)
-            blob = manifest.dump(packed, self._store.put)
-            self._needed = {*blob.chunks, *packed.chunks()}
-        except BaseException:
-            self._keep_only_needed()
-            raise
-        return Parcel(
-            next(self._numbers), blob, output_bytes, self._folder, self._python if with_memory else None
-        )
+        self, entries: tuple[Entry, ...], memory: tuple[Part, ...], output_bytes: dict[Stream, int]
+    ) -> tuple[Parcel, Bill]:
+        packed = Manifest(entries, memory=memory)
+        blob, chunks = manifest.dump(packed, self._store.put), packed.chunks()
+        new_bytes = sum(size for digest, size in chunks.items() if digest not in self._needed)
+        bill = Bill(sum(chunks.values()), new_bytes, is_first=not self._has_a_forerunner)
+        self._needed, self._has_a_forerunner = {*blob.chunks, *chunks}, True
+        python = self._python if memory else None
+        return Parcel(next(self._numbers), blob, output_bytes, self._folder, python), bill
 
-    def _keep_only_needed(self) -> None:
+    def tidy(self) -> None:
+        """Removes every chunk but those of the last parcel or, before any, those that were fetched."""
         for digest in set(self._store) - self._needed:
             self._store.remove(digest)
 
     def _download(self, transfer: Transfer, blob: Blob, if_damaged: EndedBy) -> Manifest:
-        try:
+        with _blaming(if_damaged):
             listed = transfer.download_manifest(blob, self._store)
-            transfer.download(listed.chunks(), self._store)
-        except (StoreError, Refusal) as error:
-            if isinstance(error, Refusal) and error.cause is not Cause.DAMAGED:
-                raise
-            raise CannotGoOn(if_damaged, str(error)) from error
-        self._needed.update(listed.chunks())
+            transfer.download(replace(listed, memory=()).chunks(), self._store)
         return listed
+
+    def _supply(self, transfer: Transfer, wanted: dict[bytes, int]) -> Iterator[tuple[bytes, bytes]]:
+        """Memory goes straight to its image, from an earlier stay's chunks or from the home."""
+        for digest in wanted.keys() & set(self._store):
+            with suppress(StoreError):
+                yield digest, self._store.get(digest)
+                del wanted[digest]
+        yield from transfer.fetch(wanted)
+
+
+@contextmanager
+def _blaming(if_damaged: EndedBy) -> Iterator[None]:
+    try:
+        yield
+    except (StoreError, Refusal) as error:
+        if isinstance(error, Refusal) and error.cause is not Cause.DAMAGED:
+            raise
+        raise CannotGoOn(if_damaged, str(error)) from error

@@ -22,5 +22,5 @@ def lower_this_thread() -> None:
     elif sys.platform == "linux":
         thread = threading.get_native_id()
         with contextlib.suppress(OSError, psutil.Error):  # It may be lower already.
-            psutil.Process(thread).ionice(psutil.IOPRIO_CLASS_BE, 7)
+            psutil.Process(thread).ionice(psutil.IOPRIO_CLASS_IDLE)
             os.setpriority(os.PRIO_PROCESS, thread, _NICE)

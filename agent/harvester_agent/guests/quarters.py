@@ -48,7 +48,7 @@ class Quarters:
         self._runtime = self._add(premises.runtime, OWN_FOLDERS / "runtime")
         self._packages = self._add(workspace.packages, OWN_FOLDERS / "packages")
         self._control = self._add(workspace.control, OWN_FOLDERS / "control")
-        for name in (control.FLAG_FILE, control.MEMORY_FILE):
+        for name in (control.FLAG_FILE, control.OUTLET):
             self._add(workspace.control / name, OWN_FOLDERS / "control" / name, writable=True)
         self._temporary = self._add(workspace.temporary, Path("/tmp"), writable=True)
         self._add(workspace.shared_memory, Path("/dev/shm"), writable=True)
@@ -57,7 +57,7 @@ class Quarters:
 
         base = assignment.checkpoint
         wish = Path(base.folder if base else self._spec.folder)
-        self.folder = wish if self._isolation.can_place_folder(wish, self._mounts) else workspace.work
+        self.folder = wish if self._isolation.can_place_folder(wish, self._mounts) else workspace.usual_work
         self._resumes_frames = bool(base and base.frames)
         places = str(self.folder), str(self._temporary), str(self._runtime / job_side.LIBRARIES)
         workspace.leave_brief(control.Brief(*places, self._frames(premises), premises.save_limit_s))

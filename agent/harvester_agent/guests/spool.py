@@ -14,14 +14,17 @@ _READ_BYTES = 1 << 16
 class Spool:
     """One stream. While `withholding`, output stays in memory, because it may yet be dropped."""
 
-    def __init__(self, folder: Path, stream: Stream, earlier_bytes: int, *, withholding: bool) -> None:
+    def __init__(self, folder: Path, stream: Stream, *, withholding: bool) -> None:
         self.length = 0
         self.pipe = Pipe()
         self._path = folder / stream
         self._stream = stream
-        self._room = OUTPUT_BYTES_MAX - earlier_bytes
+        self._room = OUTPUT_BYTES_MAX
         self._withholding = withholding
         self._tail = b""
+
+    def follow_on(self, earlier_bytes: int) -> None:
+        self._room -= earlier_bytes
 
     def drain(self) -> None:
         for _ in range(_READS_PER_DRAIN):

@@ -1,29 +1,31 @@
 """A guest's time on this machine, from its launch to the last of its processes."""
 
-import json
+import contextlib
 import math
 import signal
 import time
 from collections.abc import Callable
 
+from msgspec import json
 from msgspec.structs import replace
 
 from harvester.inbox import Inbox
 from harvester.messages import Assignment
-from harvester.model import SENTENCE_LENGTH_MAX, STREAMS, EndedBy, Ending, Parcel, Saving
+from harvester.model import SENTENCE_LENGTH_MAX, STREAMS, EndedBy, Ending, Saving, Seconds, Stream
 from harvester.text import clip, some_of
 from harvester_agent.core import events
 from harvester_agent.core.events import AskToSave, Event, Kill, Proceed, RunAction
 from harvester_agent.core.limits import out_of_memory
 from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.luggage import CannotGoOn, Luggage
+from harvester_agent.guests.outlet import IS_A_PIPE, Outlet
 from harvester_agent.guests.processes.pipes import Pipe, as_inherited, readable
-from harvester_agent.guests.processes.tree import Bounds, Plumbing, ProcessTree
+from harvester_agent.guests.processes.tree import Bounds, Plumbing, ProcessTree, TreeFault
+from harvester_agent.guests.saver import Moment, Saver
 from harvester_agent.guests.spool import Spool
 from harvester_agent.guests.workspace import Workspace
 from harvester_agent.isolation.cell import Start
-from harvester_checkpoint import control
-from harvester_checkpoint.blobs import StoreError
+from harvester_checkpoint import control, images
 from harvester_checkpoint.trees import Found
 
 SAVED_EXIT_CODE = 85
@@ -49,56 +51,69 @@ class Stay:
         orders: Inbox[RunAction],
         post: Callable[[Event], None],
         on_output: Callable[[], None],
+        prepare: Callable[[str], tuple[Start, Bounds]],
     ) -> None:
         self._key, self._spec = assignment.key, assignment.spec
         self._workspace, self._luggage, self._tree = workspace, luggage, tree
-        self._orders, self._post, self._on_output = orders, post, on_output
+        self._orders, self._post, self._on_output, self._prepare = orders, post, on_output, prepare
         self._resuming = bool(assignment.checkpoint and assignment.checkpoint.python)
         self._by_frames = bool(assignment.checkpoint and assignment.checkpoint.frames)
         self._raised = ""
-        self._spools = {
-            stream: Spool(
-                locker.path,
-                stream,
-                assignment.earlier_output_bytes.get(stream, 0),
-                withholding=self._resuming,
-            )
-            for stream in STREAMS
-        }
+        self._saver = Saver(self._key, workspace, luggage, tree, post)
+        self._spools = {stream: Spool(locker.path, stream, withholding=self._resuming) for stream in STREAMS}
         self._answers, self._words = Pipe(to_guest=True), Pipe()
-        self._is_running = False
-        self._was_signalled = False
+        self._is_running = self._may_resume = self._awaits_files = False
+        self._signalled_at: float | None = None
         self._kill: Ending | None = None
 
-    def run(self, prepare: Callable[[str], tuple[Start, Bounds]]) -> Ending:
+    @property
+    def is_warm(self) -> bool:
+        return self._awaits_files and self._is_running and not readable([self._tree], 0)
+
+    def warm_up(self) -> bool:
+        """Lets a process get as far as asking for its files. What stops it will be met again, and told."""
+        with contextlib.suppress(CannotGoOn, TreeFault):
+            self._launch()
+            while not self._awaits_files and self._step() is None:
+                pass
+        return self.is_warm
+
+    def take_over(self, assignment: Assignment) -> None:
+        for stream, spool in self._spools.items():
+            spool.follow_on(assignment.earlier_output_bytes.get(stream, 0))
+
+    def run(self) -> Ending:
         """Starts the job when told to proceed, and returns when no process of it is left."""
+        while (ending := self._step()) is None:
+            pass
+        return self._with_result(ending) if ending.by.has_result else ending
+
+    def close(self) -> None:
+        self._tree.kill()
+        self._saver.close()
+        for pipe in (self._answers, self._words, *(each.pipe for each in self._spools.values())):
+            pipe.close()
+        self._tree.reap()
+
+    def _launch(self) -> None:
         stdout, stderr = (spool.pipe.guests_end for spool in self._spools.values())
         control_ends = [self._answers.guests_end, self._words.guests_end]
         inherited = control_ends if self._spec.saving.has_runtime else []
+        start, bounds = self._prepare(":".join(str(as_inherited(end)) for end in control_ends))
         plumbing = Plumbing(self._workspace.bell, self._workspace.stdin, stdout, stderr, inherited)
+        self._tree.launch(start, plumbing, bounds)
+        self._is_running, self._signalled_at = True, None
 
-        def launch() -> None:
-            start, bounds = prepare(":".join(str(as_inherited(end)) for end in control_ends))
-            self._tree.launch(start, plumbing, bounds)
-
-        try:
-            while (ending := self._step(launch)) is None:
-                pass
-            return self._with_result(ending) if ending.by.has_result else ending
-        finally:
-            self._tree.kill()
-            for pipe in (self._answers, self._words, *(spool.pipe for spool in self._spools.values())):
-                pipe.close()
-            self._tree.reap()
-
-    def _step(self, launch: Callable[[], None]) -> Ending | None:
+    def _step(self) -> Ending | None:
         outputs = [spool.pipe for spool in self._spools.values()]
-        sources: list[Inbox[RunAction] | Pipe | ProcessTree] = [self._orders, self._words, *outputs]
-        ready = readable(sources + [self._tree] * self._is_running)
+        sources: list[Inbox[RunAction] | Pipe | ProcessTree | Outlet] = [self._orders, self._words, *outputs]
+        ready = readable([*sources, *[self._tree] * self._is_running, *[self._saver.outlet] * IS_A_PIPE])
         for order in self._orders.take_all():
-            self._obey(order, launch)
+            self._obey(order)
         if self._tree in ready or self._kill:
             return self._process_ended()
+        if self._saver.outlet in ready:
+            self._saver.pump()
         if self._words in ready:
             for line in self._words.read(65536).splitlines():
                 self._hear(line)
@@ -107,25 +122,26 @@ class Stay:
             time.sleep(_OUTPUT_PAUSE_S)
         return None
 
-    def _obey(self, order: RunAction, launch: Callable[[], None]) -> None:
+    def _obey(self, order: RunAction) -> None:
         match order:
             case Kill(ending=ending):
                 self._kill = self._kill or ending
                 self._tree.kill()
+            case Proceed() if self._awaits_files:
+                self._give_files()
             case Proceed() if self._is_running:
                 self._tree.release("saving")
                 self._answer()
             case Proceed():
-                launch()
-                self._is_running, self._was_signalled = True, False
+                self._may_resume = True
+                self._launch()
             case AskToSave() if self._spec.saving is Saving.FILES:
-                self._was_signalled = self._tree.signal_main(self._spec.checkpoint_signal)
-                if not self._was_signalled:
+                if self._tree.signal_main(self._spec.checkpoint_signal):
+                    self._signalled_at = time.monotonic()
+                else:
                     self._post(events.SaveFailed(self._key, "this system has no signals to ask it with"))
-            case AskToSave():
-                self._workspace.raise_flag()
-                if self._by_frames:
-                    self._tree.signal_main(control.SIGNAL)
+            case AskToSave(runs_on=runs_on):
+                self._saver.ask(runs_on=runs_on, by_signal=self._by_frames)
 
     def _process_ended(self) -> Ending | None:
         """None if it has saved itself, and may be started again."""
@@ -139,12 +155,14 @@ class Stay:
             return replace(self._kill, exit_code=_KILLED if self._kill.by.has_result else None)
         code, how = _exit_code(ended.status)
         if self._spec.saving is Saving.FILES and code == SAVED_EXIT_CODE:
-            if not self._save(with_memory=False) and not self._kill:
+            self._luggage.tidy()
+            paused_s = time.monotonic() - self._signalled_at if self._signalled_at else 0
+            if not self._saver.save(self._moment(paused_s)) and not self._kill:
                 self._orders.put(Proceed(self._key))
             return self._kill
         if self._resuming and self._by_frames:
             return self._kill or Ending(EndedBy.UNLOADABLE, detail=how or f"Python exited with {code}")
-        if self._was_signalled:
+        if self._signalled_at:
             detail = f"after {self._spec.checkpoint_signal} it exited with {code}, not {SAVED_EXIT_CODE}"
             return self._kill or Ending(EndedBy.UNSAVED, detail=detail)
         raised = self._raised or (f"signal {-ended.status}" if -ended.status in _CRASHES else "")
@@ -152,59 +170,55 @@ class Stay:
 
     def _hear(self, message: bytes) -> None:
         try:
-            word, why = map(str, json.loads(message))
-        except (ValueError, TypeError, RecursionError):
+            word, why, paused_s = json.decode(message, type=tuple[str, str, Seconds])
+        except (ValueError, RecursionError):
             return  # A program has written to a descriptor that was not its own.
         match word:
             case control.HELLO if self._resuming:
-                self._luggage.put_files_back()
-                self._answer(True)
+                self._awaits_files = True
+                if self._may_resume:
+                    self._give_files()
             case control.WATCHING | control.HELLO | control.RESUMED:
                 self._by_frames = self._by_frames if word == control.RESUMED else word == control.WATCHING
+                if word != control.RESUMED:
+                    self._saver.remind(by_signal=self._by_frames)
                 self._stop_resuming()
-                self._post(events.Attached(self._key, self._by_frames))
                 self._answer()
+                self._post(events.Attached(self._key, self._by_frames))
+                images.clear(self._workspace.image)
             case control.RAISED:
                 self._raised = clip(why, SENTENCE_LENGTH_MAX)
                 self._answer()
             case control.UNLOADABLE:
                 raise CannotGoOn(EndedBy.UNLOADABLE, why)
             case control.REFUSED:
-                self._workspace.drop_memory()
-                self._post(events.SaveFailed(self._key, why))
+                self._saver.note_refusal(why)
                 self._answer()
-            case control.SAVED:
+            case control.SAVED | control.FORKED:
                 self._tree.hold("saving")  # Its other threads and processes must not touch the files.
-                if not self._save(with_memory=True, dropped=why):
+                moment = self._moment(paused_s)._replace(
+                    has_memory=True, by_frames=self._by_frames, dropped=why
+                )
+                if not self._saver.save(moment, has_forked=word == control.FORKED):
                     self._tree.release("saving")
                     self._answer()
 
+    def _give_files(self) -> None:
+        self._awaits_files, self._may_resume = False, True
+        self._luggage.put_files_back()
+        self._answer(True)
+
     def _answer(self, yes: bool = False) -> None:
-        self._answers.write(json.dumps(yes).encode() + b"\n")
+        self._answers.write(json.encode(yes) + b"\n")
 
     def _stop_resuming(self) -> None:
         self._resuming = False
-        self._workspace.drop_memory()
         for spool in self._spools.values():
             spool.drop_withheld()
 
-    def _save(self, *, with_memory: bool, dropped: str = "") -> bool:
-        def insist(found: Found) -> bool:
-            if not found.is_readable:
-                raise StoreError(f"{found.path} cannot be read")
-            return True
-
+    def _moment(self, paused_s: float) -> Moment:
         self._drain()
-        try:
-            parcel = self._pack(insist, with_memory=with_memory)
-            parcel = replace(parcel, frames=self._by_frames, dropped=clip(dropped, SENTENCE_LENGTH_MAX))
-            self._post(events.Saved(self._key, parcel))
-        except (OSError, StoreError) as error:
-            self._post(events.SaveFailed(self._key, str(error)))
-            return False
-        finally:
-            self._workspace.drop_memory()
-        return True
+        return Moment(self._output_bytes, paused_s)
 
     def _with_result(self, ending: Ending) -> Ending:
         if self._resuming:  # It never got its state back, so its files are those of the checkpoint.
@@ -224,15 +238,16 @@ class Stay:
             room_bytes -= found.status.st_size
             return True
 
-        result = self._pack(wanted, with_memory=False)
+        self._luggage.tidy()
+        result, _ = self._luggage.pack(self._luggage.stage(wanted, ()), (), self._output_bytes)
         if left_out:
             note = f"left out, as unreadable or too large: {some_of(left_out)}"
             ending = replace(ending, detail="; ".join(filter(None, (ending.detail, note))))
         return replace(ending, result=result)
 
-    def _pack(self, wanted: Callable[[Found], bool], *, with_memory: bool) -> Parcel:
-        lengths = {stream: spool.length for stream, spool in self._spools.items()}
-        return self._luggage.pack(lengths, wanted, with_memory=with_memory)
+    @property
+    def _output_bytes(self) -> dict[Stream, int]:
+        return {stream: spool.length for stream, spool in self._spools.items()}
 
     def _drain(self) -> None:
         for spool in self._spools.values():

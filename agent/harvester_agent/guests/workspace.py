@@ -8,51 +8,52 @@ import errno
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harvester.model import RunKey
+from harvester_agent.guests import outlet
 from harvester_checkpoint import control, disk, trees
-from harvester_checkpoint.blobs import Blob, KeepChunk, ReadChunk, join, split
-from harvester_checkpoint.manifest import Manifest
+from harvester_checkpoint.blobs import ReadChunk, join
+from harvester_checkpoint.manifest import File, Manifest
 
 ROOT = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/var/tmp")
 _RINGS_MAX = 1000
 
 
 class Workspace:
-    def __init__(self, key: RunKey) -> None:
-        self.path = ROOT / f"harvester-{key.home}-{key.job}-{key.task}"
-        self.work = self.path / "work"
-        """The same on every machine, for guests that cannot be shown it at the submitter's path."""
-        self.temporary = self.path / "tmp"
-        self.shared_memory = self.path / "shm"
-        self.packages = self.path / "packages"
-        self.control = self.path / "control"
-        self.stdin = self.control / "stdin"
-        self.bell = self.path / "bell"
-        self._claim = self.path / f"attempt-{key.attempt}"
-        self._memory = self.control / control.MEMORY_FILE
-        self._flag = self.control / control.FLAG_FILE
+    """Its usual place is the same on every machine, for guests that can be shown only real paths.
+
+    A prepared attempt's begins aside, since the job may be running in that place under another agent.
+    """
+
+    def __init__(self, key: RunKey, *, aside: bool = False) -> None:
+        self._attempt = key.attempt
+        self._usual = ROOT / f"harvester-{key.home}-{key.job}-{key.task}"
+        self.usual_work = self._usual / "work"
+        self._locate(Path(f"{self._usual}.{key.attempt}") if aside else self._usual)
 
     @property
     def is_ours(self) -> bool:
         """Where agents share a host, a later attempt may have taken the folder over."""
-        return self._exists_for_this_account() and self._claim.exists()
+        return _exists_for_this_account(self.path) and self.claim.exists()
 
     def create(self) -> None:
-        if self._exists_for_this_account():
-            _ring(self.bell)
-            aside = disk.scratch_beside(self.path)
-            self.path.rename(aside)
-            disk.remove(aside)
+        _vacate(self.path)
         self.path.mkdir(mode=0o700)
-        for folder in (self.work, self.packages, self.control):
+        for folder in (self.work, self.packages, self.control, self.image):
             folder.mkdir()
-        for file in (self._claim, self.stdin, self._memory):
+        for file in (self.claim, self.stdin):
             file.touch()
         hang_bell(self.bell)
+        outlet.create(self.outlet)
         self._flag.write_bytes(b"\0")
+
+    def take_usual_place(self, *, by_force: bool) -> bool:
+        if self.path != self._usual and (by_force or not os.path.lexists(self._usual)):
+            _vacate(self._usual)
+            self._locate(self.path.rename(self._usual))
+        return self.path == self._usual
 
     def leave_brief(self, brief: control.Brief) -> None:
         (self.control / control.BRIEF_FILE).write_bytes(brief.encode())
@@ -66,41 +67,56 @@ class Workspace:
         if self.is_ours:
             disk.remove(self.path)
 
-    def raise_flag(self) -> None:
+    def raise_flag(self, wish: int) -> None:
         with open(self._flag, "r+b") as flag:
-            flag.write(b"\1")
+            flag.write(bytes([wish]))
 
-    def unpack(self, manifest: Manifest, read: ReadChunk) -> None:
-        self._check_ours()
-        trees.restore(self.work, manifest.entries, read)
+    def unpack(
+        self,
+        manifest: Manifest,
+        read: ReadChunk,
+        holds: Callable[[trees.Found, File], bool] = lambda *_: False,
+    ) -> None:
+        self.check_ours()
+        trees.restore(self.work, manifest.entries, read, holds)
         if manifest.packages:
             trees.restore(self.packages, manifest.packages, read)
-        for path, blob in ((self.stdin, manifest.stdin), (self._memory, manifest.memory)):
-            if blob is not None:
-                with open(path, "wb") as file:
-                    file.writelines(join(blob, read))
+        if manifest.stdin is not None:
+            with open(self.stdin, "wb") as file:
+                file.writelines(join(manifest.stdin, read))
 
-    def pack(self, keep: KeepChunk, wanted: Callable[[trees.Found], bool], *, with_memory: bool) -> Manifest:
-        files = trees.walk(self.work, lambda found: found.name != "__pycache__" and wanted(found))
-        entries = tuple(trees.describe(found, keep) for found in files)
-        memory: Blob | None = None
-        if with_memory:
-            with open(self._memory, "rb") as file:
-                memory = split(file, keep)
-        self._check_ours()
-        return Manifest(entries, memory=memory)
+    def walk(self, wanted: Callable[[trees.Found], bool]) -> Iterator[trees.Found]:
+        return trees.walk(self.work, lambda found: found.name != "__pycache__" and wanted(found))
 
-    def drop_memory(self) -> None:
-        os.truncate(self._memory, 0)
-
-    def _check_ours(self) -> None:
+    def check_ours(self) -> None:
         if not self.is_ours:
             raise OSError(errno.ENOENT, "the job's folder was removed")
 
-    def _exists_for_this_account(self) -> bool:
-        if self.path.is_symlink() or not self.path.is_dir():
-            return False
-        return sys.platform == "win32" or self.path.stat().st_uid == os.getuid()
+    def _locate(self, path: Path) -> None:
+        self.path = path
+        self.work = path / "work"
+        self.temporary = path / "tmp"
+        self.shared_memory = path / "shm"
+        self.packages = path / "packages"
+        self.control = path / "control"
+        self.stdin = self.control / "stdin"
+        self.image = self.control / control.IMAGE_FOLDER
+        self.outlet = self.control / control.OUTLET
+        self.bell = path / "bell"
+        self.claim = path / f"attempt-{self._attempt}"
+        self._flag = self.control / control.FLAG_FILE
+
+
+def _exists_for_this_account(path: Path) -> bool:
+    if path.is_symlink() or not path.is_dir():
+        return False
+    return sys.platform == "win32" or path.stat().st_uid == os.getuid()
+
+
+def _vacate(path: Path) -> None:
+    if _exists_for_this_account(path):
+        _ring(path / "bell")
+        disk.remove(path.rename(disk.scratch_beside(path)))
 
 
 def hang_bell(bell: Path) -> None:

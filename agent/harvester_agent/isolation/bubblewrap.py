@@ -26,6 +26,7 @@ _RELAYS_RESOLVER = b"nameserver 10.0.2.3\n"
 
 class Bubblewrap(Isolation):
     level = "bubblewrap"
+    has_own_paths = True
     main_pid = 2
 
     def __init__(self, program: str, slirp4netns: str | None, private: Sequence[Path]) -> None:

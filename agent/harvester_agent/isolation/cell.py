@@ -79,6 +79,8 @@ class Isolation:
     """This one isolates nothing. The others add to it."""
 
     level = "none"
+    has_own_paths = False
+    """Whether a guest has a file system of its own."""
     main_pid: int | None = None
     """As the guest sees it, if it has a pid namespace."""
     network_exposes = "all that the agent's user can reach"

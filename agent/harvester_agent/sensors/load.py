@@ -47,6 +47,11 @@ def cpu_seconds(process: psutil.Process) -> float:
     return times.user + times.system + times.children_user + times.children_system
 
 
+def can_spare(memory_bytes: int) -> bool:
+    memory = psutil.virtual_memory()
+    return memory.available - memory_bytes > _MEMORY_SHORT_FRACTION * memory.total
+
+
 def memory_is_short(lent_bytes: int) -> bool:
     memory = psutil.virtual_memory()
     return memory.available < min(_MEMORY_SHORT_FRACTION * memory.total, (memory.total - lent_bytes) / 2)

@@ -22,6 +22,9 @@ _PAUSE_S_MIN = 0.02
 _GAP_S_MAX = 2.0
 """Between two lines. In a longer one the job was probably frozen."""
 
+Outcome = tuple[str, str, float]
+"""A word for the agent, its reason, and the time for which the job has been kept from its work."""
+
 
 class Attempts:
     def __init__(self, job: "Job") -> None:
@@ -31,21 +34,21 @@ class Attempts:
         self._tries, self._trying_s, self._ran_s = 0, 0.0, 0.0
         self._again_at: dict[tuple[object, int], float] = {}
 
-    def try_at(self, frame: FrameType) -> tuple[str, str] | None:
+    def try_at(self, frame: FrameType) -> Outcome | None:
         """What to tell the agent, if anything yet."""
         with contextlib.suppress(InTheCopy):
             return self._try_at(frame)
         return None
 
-    def _try_at(self, frame: FrameType) -> tuple[str, str] | None:
+    def _try_at(self, frame: FrameType) -> Outcome | None:
         place, now = (frame.f_code.co_filename, frame.f_lineno), time.monotonic()
         self._ran_s, self._seen_at = self._ran_s + min(now - self._seen_at, _GAP_S_MAX), now
         if now < self._again_at.get(place, -math.inf):
             return None
         began = time.process_time()
         refusal = self._try(frame, force=False)
-        if isinstance(refusal, str):
-            return control.SAVED, ""
+        if not isinstance(refusal, Unsavable):
+            return *refusal, self._trying_s + time.monotonic() - now
         self._trying_s, self._seen_at = self._trying_s + time.process_time() - began, time.monotonic()
         self._again_at[place] = self._seen_at + max(_PAUSE_S_MIN, self._trying_s)
         is_only_late = isinstance(refusal, NotHere)
@@ -54,13 +57,13 @@ class Attempts:
         self._tries += not is_only_late
         return self._give_up(frame) if isinstance(refusal, Lasting) or self._has_tried_enough else None
 
-    def _give_up(self, frame: FrameType) -> tuple[str, str] | None:
+    def _give_up(self, frame: FrameType) -> Outcome | None:
         if self._job.line.brief.frames == control.FORCED_FRAMES:
-            if isinstance(dropped := self._try(frame, force=True), str):
-                return control.SAVED, dropped
-            if isinstance(dropped, NotHere) and not self._is_out_of_time:
+            if not isinstance(forced := self._try(frame, force=True), Unsavable):
+                return *forced, self._trying_s + time.monotonic() - self._seen_at
+            if isinstance(forced, NotHere) and not self._is_out_of_time:
                 return None
-        return control.REFUSED, self.reason or "it reached no safe point"
+        return control.REFUSED, self.reason or "it reached no safe point", self._trying_s
 
     @property
     def _has_tried_enough(self) -> bool:
@@ -71,7 +74,7 @@ class Attempts:
     def _is_out_of_time(self) -> bool:
         return self._ran_s + self._trying_s >= _SHARE_OF_LIMIT * self._job.line.brief.save_limit_s
 
-    def _try(self, frame: FrameType, *, force: bool) -> str | Unsavable:
+    def _try(self, frame: FrameType, *, force: bool) -> tuple[str, str] | Unsavable:
         try:
             with self._job.imports.for_ourselves() as circumstances:
                 return snapshot.take(

@@ -75,7 +75,7 @@ class Job:
         self.journal = Journal(self.imports)
         self._attempts: Attempts | None = None
         self._passed = 0
-        self._is_listening = self._is_asked = False
+        self._is_listening = self._is_asked = self.may_fork = False
         atexit.register(self._end)  # First, so that it runs last.
         runtime.before_state.append(self._stand_down)
         self.journal.start()
@@ -120,10 +120,11 @@ class Job:
 
     def _take_flag(self) -> bool:
         with open(self.line.flag, "r+b", buffering=0) as flag:
-            if is_raised := flag.read(1) != b"\0":
+            if wish := flag.read(1)[0]:
+                self.may_fork = wish == control.MAY_FORK
                 flag.seek(0)
                 flag.write(b"\0")
-        return is_raised
+        return bool(wish)
 
     def _trace(self, frame: FrameType | None) -> None:
         if sys.gettrace() not in (None, self._on_call) or sys.getprofile():
@@ -168,19 +169,19 @@ class Job:
             return None
         return Attempts(self)
 
-    def _answer(self, word: str, why: str) -> None:
+    def _answer(self, word: str, why: str, paused_s: float = 0) -> None:
         if sys.gettrace() == self._on_call:
             sys.settrace(None)
         self._attempts, self._is_asked = None, False
         if self.line.brief.count_to:
             self.line.say(control.COUNTED, str(self._passed))
-        self.line.say(word, why)
+        self.line.say(word, why, paused_s)
 
     def _stand_down(self) -> None:
         """A request that is still open passes to the state way."""
         if self._is_asked:
             with open(self.line.flag, "r+b") as flag:
-                flag.write(b"\1")
+                flag.write(bytes([control.STAND_STILL]))
         self._let_go()
 
     def _let_go(self) -> None:

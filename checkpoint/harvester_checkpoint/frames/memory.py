@@ -36,10 +36,6 @@ def byte_at(address: int) -> int:
     return ctypes.c_uint8.from_address(address).value
 
 
-def bytes_at(address: int, size: int) -> memoryview:
-    return memoryview((ctypes.c_uint8 * size).from_address(address)).cast("B")
-
-
 def object_from(address: int) -> Any:
     if word(address).value not in _PLAUSIBLE_COUNT:
         raise Unsavable("an object is being freed")

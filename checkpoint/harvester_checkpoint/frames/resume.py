@@ -9,15 +9,16 @@ import sys
 from harvester_checkpoint import control
 from harvester_checkpoint.frames import clocks, scratch
 from harvester_checkpoint.frames.libraries import parts
+from harvester_checkpoint.runtime.image import Image
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from io import BufferedIOBase
 
     from harvester_checkpoint.frames.job import Job
 
 HEADER = b"harvester-frames 1 python %d.%d\n" % sys.version_info[:2]
+_PREAMBLE, _CLOCKS, _OBJECTS = range(3)
 
 
 def versions() -> dict[str, str]:
@@ -32,8 +33,9 @@ def versions() -> dict[str, str]:
 def load(job: Job) -> Callable[[], object]:
     """Returns what to call for the job to go on."""
     try:
-        with open(job.line.memory, "rb") as file:
-            go_on = _load(job, file)
+        with Image(job.line.image) as image:
+            _get_ready(job, image)
+            go_on = _load_objects(job, image)
     except BaseException as error:
         job.line.say(control.UNLOADABLE, f"{type(error).__name__}: {error}")
         os._exit(1)
@@ -42,30 +44,39 @@ def load(job: Job) -> Callable[[], object]:
     return go_on
 
 
-def _load(job: Job, file: BufferedIOBase) -> Callable[[], object]:
-    if (header := file.readline(100)) != HEADER:
-        raise ValueError(f"it was written as {header!r}, and this process reads {HEADER!r}")
-    preamble = marshal.load(file)
-    if preamble["temporary"] != job.temporary:
-        raise ValueError(f"it needs its temporary folder at {preamble['temporary']}")
+def _get_ready(job: Job, image: Image) -> None:
+    with image.open(_PREAMBLE) as file:
+        if (header := file.readline(100)) != HEADER:
+            raise ValueError(f"it was written as {header!r}, and this process reads {HEADER!r}")
+        preamble = marshal.load(file)
+        if preamble["temporary"] != job.temporary:
+            raise ValueError(f"it needs its temporary folder at {preamble['temporary']}")
+        scratch.restore(job.temporary, file)
     sys.argv[:], sys.orig_argv[:] = preamble["arguments"]
-    clocks.go_on_from(preamble["clocks"])
-    scratch.restore(job.temporary, file)
+    _set_clocks(image)
     job.imports.repeat(preamble["imports"])
     job.imports.recreate(preamble["circumstances"])
     for name, version in versions().items():
         if preamble["versions"].get(name, version) != version:
             raise ValueError(f"it needs {name} {preamble['versions'][name]}, and this has {version}")
 
+
+def _load_objects(job: Job, image: Image) -> Callable[[], object]:
     with job.imports.for_ourselves():
         from harvester_checkpoint.frames.heap import archive
         from harvester_checkpoint.runtime import files
 
         files.flush_all()  # What the imports wrote must land before the files are put back.
-        job.line.say(control.HELLO)
-        go_on, calls = archive.read(file, job.imports.baseline)
+        job.line.say(control.HELLO)  # The agent may bring the rest of the image up to date before it answers.
+        _set_clocks(image)
+        go_on, calls = archive.read(image, _OBJECTS, job.imports.baseline)
     for function, *arguments in (each for each in calls if type(each) is tuple):  # Others were dropped.
         function(*arguments)
     files.flush_all()
-    clocks.go_on_from(preamble["clocks"])
+    _set_clocks(image)
     return go_on  # type: ignore[no-any-return]
+
+
+def _set_clocks(image: Image) -> None:
+    with image.open(_CLOCKS) as file:
+        clocks.go_on_from(marshal.load(file))

@@ -10,7 +10,13 @@ from io import BufferedIOBase
 
 from harvester_checkpoint.frames.refusal import Unsavable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 BYTES_MAX = 256 << 20
+REPEATABLE = 2
+"""The last version of `marshal` that writes equal values in the same way."""
 
 Entry = tuple[str, os.stat_result]
 
@@ -38,7 +44,7 @@ def _mount_points() -> list[str]:
         return [os.fsdecode(each.encode("latin-1")) for each in escaped]
 
 
-def write(folder: str, entries: list[Entry], file: BufferedIOBase) -> None:
+def write(folder: str, entries: list[Entry], write: Callable[[bytes], None]) -> None:
     for name, status in entries:
         path, content = os.path.join(folder, name), b""
         if stat.S_ISLNK(status.st_mode):
@@ -48,8 +54,8 @@ def write(folder: str, entries: list[Entry], file: BufferedIOBase) -> None:
                 content = source.read()
         elif not stat.S_ISDIR(status.st_mode):
             continue
-        marshal.dump((name, status.st_mode, status.st_mtime_ns, content), file)
-    marshal.dump(None, file)
+        write(marshal.dumps((name, status.st_mode, status.st_mtime_ns, content), REPEATABLE))
+    write(marshal.dumps(None))
 
 
 def restore(folder: str, file: BufferedIOBase) -> None:

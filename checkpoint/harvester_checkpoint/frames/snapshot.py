@@ -1,7 +1,7 @@
 """Takes a snapshot at a safe point.
 
-Its file holds a line with the format, what a process must do before it can load objects, the temporary files,
-and the objects.
+The first part of its image holds a line with the format, what a process must do before it can load objects,
+and the temporary files. It seldom changes. The clocks and the objects follow.
 """
 
 import _thread
@@ -10,11 +10,12 @@ import marshal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING
 
 from harvester_checkpoint.frames import adapters, clocks, hazards, memory, scratch
-from harvester_checkpoint.frames.heap import archive
+from harvester_checkpoint.frames.heap import archive, extents
 from harvester_checkpoint.frames.heap.cookbook import Cookbook
 from harvester_checkpoint.frames.heap.recipe import Labelled
 from harvester_checkpoint.frames.heap.writer import Writer
@@ -23,21 +24,25 @@ from harvester_checkpoint.frames.refusal import Lasting, Unsavable
 from harvester_checkpoint.frames.resume import HEADER, versions
 from harvester_checkpoint.frames.stack import calls, folds
 from harvester_checkpoint.runtime import files
+from harvester_checkpoint.runtime.draft import Draft
 
 if TYPE_CHECKING:
     from harvester_checkpoint.frames.job import Job
 
 
-def take(job: "Job", frame: FrameType, circumstances: object, *, force: bool, is_doubtful: bool) -> str:
-    """Returns what was dropped. If it `is_doubtful`, the job's own objects get a quick look first."""
+def take(
+    job: "Job", frame: FrameType, circumstances: object, *, force: bool, is_doubtful: bool
+) -> tuple[str, str]:
+    """What to say, and what was dropped. If it `is_doubtful`, its own objects get a quick look first."""
     memory.check_interpreter()
     snapshot = _Snapshot(job, calls.read(frame, job.bottom), circumstances, [] if force else None)
     if is_doubtful and not force and not snapshot.stack.folds:
         snapshot.prepare()
     snapshot.look_around()
     if snapshot.stack.folds:
-        return folds.finish_in_a_copy(snapshot.stack.folds, snapshot.stack.lives, snapshot.write)
-    return snapshot.write()
+        write = partial(snapshot.write, may_fork=False)
+        return folds.finish_in_a_copy(snapshot.stack.folds, snapshot.stack.lives, write)
+    return snapshot.write(may_fork=job.may_fork)
 
 
 class _Snapshot:
@@ -70,24 +75,28 @@ class _Snapshot:
                 (self.stack.outermost, self._calls), cookbook, self._known.numbers, self._dropped
             )
 
-    def write(self) -> str:
+    def write(self, *, may_fork: bool) -> tuple[str, str]:
         job, prepared = self._job, self.prepare()
         self._check(self._descriptors)  # Only now, since an object that holds one has a name to give.
+        extents.check(prepared.extents)
         temporary = scratch.survey(job.temporary, job.line.brief.work)
         preamble = {
             "arguments": (list(map(str, sys.argv)), list(sys.orig_argv)),
             "circumstances": self._circumstances,
-            "clocks": clocks.read(),
             "imports": job.imports.log,
             "temporary": job.temporary,
             "versions": versions(),
         }
-        with open(job.line.memory, "wb") as file:
-            file.write(HEADER)
-            marshal.dump(preamble, file)
-            scratch.write(job.temporary, temporary, file)
-            archive.write(prepared, file)
-        return ", ".join(dict.fromkeys(self._dropped or ()))
+        try:
+            with Draft(job.line.outlet) as draft:
+                draft.begin()
+                draft.write(HEADER + marshal.dumps(preamble, scratch.REPEATABLE))
+                scratch.write(job.temporary, temporary, draft.write)
+                draft.defer(marshal.dumps(clocks.read()))
+                archive.write(prepared, draft, draft.reserve())
+                return draft.finish(may_fork=may_fork), ", ".join(dict.fromkeys(self._dropped or ()))
+        except Exception as error:  # The agent takes one image for each time that it asks.
+            raise Lasting(f"saving failed with {error!r}") from None
 
     def _check(self, found: Iterable[Unsavable]) -> None:
         for hazard in found:

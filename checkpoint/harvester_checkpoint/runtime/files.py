@@ -17,22 +17,30 @@ Reduction = tuple[Callable[..., object], tuple[object, ...]]
 
 
 def flush_all() -> None:
+    flush(open_streams())
+
+
+def flush(streams: list[Any]) -> None:
     import ctypes
 
-    for stream in open_streams():
-        if isinstance(stream, _PLAIN) and isinstance(_raw(stream), io.FileIO | io.BytesIO):
+    for stream in streams:
+        if (
+            isinstance(stream, _PLAIN)
+            and not stream.closed
+            and isinstance(_raw(stream), io.FileIO | io.BytesIO)
+        ):
             stream.flush()  # To do so to a compressor would change what it writes.
     ctypes.CDLL(descriptors.C_LIBRARY).fflush(None)  # Extension modules print through C's buffers.
 
 
-def open_writers(folder: str) -> list[io.FileIO]:
+def writers_in(streams: list[Any], folder: str) -> list[io.FileIO]:
     """The raw files in a folder that are open for writing, in the order of their descriptors."""
-    raw = (stream for stream in open_streams() if type(stream) is io.FileIO)
+    raw = (stream for stream in streams if type(stream) is io.FileIO)
     return sorted((file for file in raw if _path(file).startswith(folder + os.sep)), key=io.FileIO.fileno)
 
 
-def writer_positions(work_folder: str) -> dict[str, int]:
-    return {_path(file): file.tell() for file in open_writers(work_folder)}
+def writer_positions(streams: list[Any], work_folder: str) -> dict[str, int]:
+    return {_path(file): file.tell() for file in writers_in(streams, work_folder)}
 
 
 def seek_writers(files: list[io.FileIO], positions: dict[str, int]) -> None:
@@ -75,11 +83,10 @@ def open_streams() -> list[Any]:
     everything = gc.get_objects()
     kinds = {kind for kind in set(map(type, everything)) if io.IOBase.__base__ in kind.__mro__}
     streams = []
-    for stream in everything:
-        if type(stream) in kinds:
-            with contextlib.suppress(ValueError, AttributeError):  # Detached, or only half made.
-                if not stream.closed and stream.writable():
-                    streams.append(stream)
+    for stream in [each for each in everything if type(each) in kinds]:
+        with contextlib.suppress(ValueError, AttributeError):  # Detached, or only half made.
+            if not stream.closed and stream.writable():
+                streams.append(stream)
     return streams
 
 

@@ -4,22 +4,23 @@ import gc
 import io
 import os
 import sys
+from typing import Any
 
 from harvester_checkpoint.runtime import files
 
 _COMPRESSORS = ("gzip", "bz2", "lzma", "zipfile")
 
 
-def check(first_folder: str, work_folder: str, temporary_folder: str) -> None:
+def check(streams: list[Any], first_folder: str, work_folder: str, temporary_folder: str) -> None:
     if os.getcwd() != first_folder:
         raise RuntimeError(
             "the script has changed folder inside its loop; change back before each safe point"
         )
-    for stream in files.open_streams():
+    for stream in streams:
         # From Python 3.12 a closed gzip file leaves a raw helper behind, which never counts as closed.
         if (module := type(stream).__module__) in _COMPRESSORS and not isinstance(stream, io.RawIOBase):
             raise RuntimeError(f"a {module} file is open for writing; close it before each safe point")
-    if set(files.open_writers(temporary_folder)) - set(files.open_writers(work_folder)):
+    if set(files.writers_in(streams, temporary_folder)) - set(files.writers_in(streams, work_folder)):
         raise RuntimeError("a temporary file is open, and those do not move; keep it in the job's folder")
     if (sqlite3 := sys.modules.get("sqlite3")) and any(
         map(_is_mid_transaction, _instances(sqlite3.Connection))

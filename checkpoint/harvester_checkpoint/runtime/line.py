@@ -12,15 +12,16 @@ class Line:
     def __init__(self, hearing: int, speaking: int, folder: str) -> None:
         self._hearing, self._speaking = descriptors.adopt(hearing), descriptors.adopt(speaking)
         self.flag = os.path.join(folder, control.FLAG_FILE)
-        self.memory = os.path.join(folder, control.MEMORY_FILE)
+        self.outlet = os.path.join(folder, control.OUTLET)
+        self.image = os.path.join(folder, control.IMAGE_FOLDER)
         with open(os.path.join(folder, control.BRIEF_FILE), "rb") as file:
             self.brief = control.Brief.decode(file.read())
 
-    def say(self, word: str, why: str = "") -> bool:
+    def say(self, word: str, why: str = "", paused_s: float = 0) -> bool:
         escaped = "".join(
             f"\\u{ord(each):04x}" if each < " " or each in '"\\' else each for each in why[:_WHY_LENGTH_MAX]
         )
-        os.write(self._speaking, f'\n["{word}", "{escaped}"]\n'.encode(errors="replace"))
+        os.write(self._speaking, f'\n["{word}", "{escaped}", {paused_s:.6f}]\n'.encode(errors="replace"))
         answer = os.read(self._hearing, 64)
         if not answer:
             os._exit(1)  # The agent is gone, and no guest outlives its agent.

@@ -5,10 +5,12 @@ import os
 import pickle
 import sys
 from types import CellType, CodeType, FunctionType, SimpleNamespace
-from typing import IO, Any
+from typing import Any
 
-from harvester_checkpoint.runtime import files, libraries
+from harvester_checkpoint.runtime import buffers, files, libraries
 from harvester_checkpoint.runtime.definitions import Definitions, is_named_in_script
+from harvester_checkpoint.runtime.draft import Draft
+from harvester_checkpoint.runtime.image import Image
 
 _HEADER = b"harvester-state 1 python %d.%d\n" % sys.version_info[:2]
 _PROTOCOL = 5
@@ -16,37 +18,45 @@ _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__name__"
 
 
 def dump(
-    values: SimpleNamespace, surroundings: object, file: IO[bytes], definitions: Definitions, work_folder: str
+    values: SimpleNamespace, surroundings: object, draft: Draft, definitions: Definitions, work_folder: str
 ) -> None:
-    file.write(_HEADER)
+    draft.begin()
+    draft.write(_HEADER)
     try:
-        _Pickler(file, definitions, work_folder).dump((values, surroundings))
+        _Pickler(sorter := buffers.Sorter(draft), definitions, work_folder).dump((values, surroundings))
     except Exception:
-        with open(os.devnull, "wb") as nowhere:
+        with Draft(os.devnull) as nowhere:
             for name, value in vars(values).items():
                 try:
-                    _Pickler(nowhere, definitions, work_folder).dump(value)
+                    _Pickler(buffers.Sorter(nowhere), definitions, work_folder).dump(value)
                 except Exception as error:
                     raise TypeError(f"state.{name} cannot be saved: {error}") from error
         raise
+    sorter.finish()
 
 
-def load(file: IO[bytes], definitions: Definitions) -> tuple[SimpleNamespace, dict[str, Any]]:
-    if (header := file.readline(100)) != _HEADER:
-        raise ValueError(f"it was written as {header!r}, and this process reads {_HEADER!r}")
+def load(image: Image, definitions: Definitions) -> tuple[SimpleNamespace, dict[str, Any]]:
+    with image.open(0) as file:
+        if (header := file.readline(100)) != _HEADER:
+            raise ValueError(f"it was written as {header!r}, and this process reads {_HEADER!r}")
+    lent: dict[tuple[str, str], object] = {
+        (__name__, _definition.__name__): definitions.find,
+        (buffers.__name__, buffers.read_into.__name__): image.read_into,
+    }
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            is_lookup = (module, name) == (__name__, _definition.__name__)
-            return definitions.find if is_lookup else super().find_class(module, name)
+            return lent.get((module, name)) or super().find_class(module, name)
 
-    values, surroundings = Unpickler(file).load()
+    with io.BufferedReader(text := buffers.Text(image)) as joined:
+        values, surroundings = Unpickler(joined, buffers=text.buffers()).load()
     return values, surroundings
 
 
 class _Pickler(libraries.cloudpickle().Pickler):  # type: ignore[misc]
-    def __init__(self, file: IO[bytes], definitions: Definitions, work_folder: str) -> None:
-        super().__init__(file, protocol=_PROTOCOL)
+    def __init__(self, sorter: buffers.Sorter, definitions: Definitions, work_folder: str) -> None:
+        super().__init__(sorter, protocol=_PROTOCOL, buffer_callback=sorter.keeps_in_band)
+        self._sorter = sorter
         self._definitions = definitions
         self._work_folder = work_folder
 
@@ -59,6 +69,8 @@ class _Pickler(libraries.cloudpickle().Pickler):  # type: ignore[misc]
             return reduction
         if type(value).__name__ == "memmap" and value.mode in ("r+", "w+"):
             raise TypeError("it would come back detached from its file; open it above harvester.state()")
+        if reduction := self._sorter.reduce(value):
+            return reduction
         if type(value) in self.dispatch_table:
             return NotImplemented
         try:

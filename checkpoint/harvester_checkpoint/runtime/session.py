@@ -4,6 +4,7 @@ import atexit
 import mmap
 import os
 import threading
+import time
 from types import FrameType, SimpleNamespace
 
 from harvester_checkpoint import control
@@ -16,7 +17,7 @@ from harvester_checkpoint.runtime.line import Line
 
 class Session:
     def __init__(self, line: Line, caller: FrameType, defaults: SimpleNamespace) -> None:
-        self._say, self._memory, self._work = line.say, line.memory, line.brief.work
+        self._line, self._say, self._work = line, line.say, line.brief.work
         self._owner = (os.getpid(), threading.get_ident())
         self._definitions = Definitions(caller)
         self._guard = EmptyingGuard(self._work)
@@ -60,43 +61,50 @@ class Session:
             self._say_count()
         if not self.flag[0]:
             return
+        may_fork, began = self.flag[0] == control.MAY_FORK, time.monotonic()
         self.flag[0] = 0
         try:
-            self._dump()
+            word = self._dump(may_fork)
         except Exception as error:
             self._say(control.REFUSED, str(error))
         else:
-            self._say(control.SAVED)
+            self._say(word, "", time.monotonic() - began)
 
     def _say_count(self) -> None:
         if os.getpid() == self._owner[0]:
             self._say(control.COUNTED, str(self._passed))
 
-    def _dump(self) -> None:
+    def _dump(self, may_fork: bool) -> str:
         from harvester_checkpoint.runtime import pickling
+        from harvester_checkpoint.runtime.draft import Draft
 
         if self._refusal:
             raise RuntimeError(self._refusal)
-        hazards.check(self._first_folder, self._work, os.path.realpath(os.environ.get("TMPDIR", "/tmp")))
-        files.flush_all()
-        positions = files.writer_positions(self._work)
+        streams, temporary = files.open_streams(), os.path.realpath(os.environ.get("TMPDIR", "/tmp"))
+        hazards.check(streams, self._first_folder, self._work, temporary)
+        files.flush(streams)
+        positions = files.writer_positions(streams, self._work)
         surroundings = {
             "aliases": self._aliases.capture(),
             "generators": generators.capture(),
             "positions": positions,
             "emptying": self._guard.capture(positions),
         }
-        with open(self._memory, "wb") as file:
-            pickling.dump(self._values, surroundings, file, self._definitions, self._work)
-        files.flush_all()
+        with Draft(self._line.outlet) as draft:
+            pickling.dump(self._values, surroundings, draft, self._definitions, self._work)
+            files.flush(streams)
+            return draft.finish(may_fork=may_fork)
 
     def _load(self) -> None:
         from harvester_checkpoint.runtime import pickling
+        from harvester_checkpoint.runtime.image import Image
 
-        opened_by_top = files.open_writers(self._work)
-        with open(self._memory, "rb") as file:
-            self._values, surroundings = pickling.load(file, self._definitions)
+        opened_by_top = files.writers_in(files.open_streams(), self._work)
+        with Image(self._line.image) as image:
+            self._values, surroundings = pickling.load(image, self._definitions)
         files.seek_writers(opened_by_top, surroundings["positions"])
         generators.restore(surroundings["generators"])
-        self._guard.restore(surroundings["emptying"], files.writer_positions(self._work))
+        self._guard.restore(
+            surroundings["emptying"], files.writer_positions(files.open_streams(), self._work)
+        )
         self._aliases.restore(surroundings["aliases"])

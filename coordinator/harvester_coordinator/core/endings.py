@@ -1,6 +1,8 @@
 """What the end of an attempt means for its task: a result, another try, or giving up."""
 
-from harvester.model import EndedBy, Ending, State
+from msgspec.structs import replace
+
+from harvester.model import EndedBy, Ending, State, Way
 from harvester.units import format_duration, format_size
 from harvester_coordinator.core.placement import WASTED_EVICTIONS_MAX, mismatch
 from harvester_coordinator.core.pool import Fault, Pool
@@ -10,6 +12,7 @@ LOSSES_MAX = 5
 """Machines that may fail under a task, with no checkpoint in between, before the task gets the blame."""
 FAULT_PAUSE_S = 60.0
 SECOND_OPINION_S = 3600.0
+_WITHDRAWAL_PAUSE_S = 2.0
 
 _LEFT_BECAUSE = {
     EndedBy.OWNER: "its owner needs it",
@@ -22,8 +25,11 @@ _LEFT_BECAUSE = {
 def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work: bool = True) -> None:
     attempt = task.live
     assert attempt is not None
-    attempt.ended_by = ending.by
+    if (move := attempt.move) and move.successor:
+        pool.set_move(task, attempt, replace(move, successor=0))
+    attempt.ended_by, attempt.ended_at, attempt.passage = ending.by, now, ending.passage
     pool.detach(task, attempt)
+    _add_to_machines_record(pool, attempt, lost_work)
     if not attempt.started and ending.by is not EndedBy.LOST:
         task.attempts.pop()
 
@@ -35,8 +41,37 @@ def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work
         verdict = State.CANCELLED, "cancelled"
     if verdict is None:
         pool.enqueue(task)
+        has_only_left = ending.by in _LEFT_BECAUSE or ending.by is EndedBy.LOST
+        if move and move.successor and move.destination in pool.machines and has_only_left:
+            pool.issue(task, move.destination, move.successor, move.boot)  # The hand-over.
     else:
         pool.finish(task, *verdict, now)
+
+
+def end_prepared(pool: Pool, task: Task, ending: Ending, now: float) -> None:
+    """The job itself runs on where it is."""
+    attempt = task.live
+    assert attempt is not None and attempt.move is not None
+    move, where = attempt.move, pool.machines[attempt.move.destination].info.name
+    if ending.by is EndedBy.BAD_CHECKPOINT:  # The last checkpoint will bring what was damaged again.
+        task.tell(f"the copy to {where} failed ({ending.detail}), so it moves by disk")
+        pool.set_move(task, attempt, replace(move, way=Way.DISK, successor=0))
+        return
+    why = ending.detail or "it no longer takes guests"
+    pause_s = _WITHDRAWAL_PAUSE_S if ending.by is EndedBy.WITHDRAWN else FAULT_PAUSE_S
+    pool.faults.setdefault((task.job, task.index), {})[move.destination] = Fault(why, until=now + pause_s)
+    task.tell(f"the move to {where} is called off: {why}")
+    pool.set_move(task, attempt, None)
+
+
+def _add_to_machines_record(pool: Pool, attempt: Attempt, lost_work: bool) -> None:
+    """An eviction is held against a machine only if the job is known to be one that can be saved."""
+    if attempt.at_work_since is not None:
+        was_hasty = attempt.ended_by in _LEFT_BECAUSE and lost_work and attempt.checkpoints > 0
+        was_lost = was_hasty or attempt.ended_by in (EndedBy.LOST, EndedBy.FAULT)
+        machine = pool.machines[attempt.machine]
+        machine.note_stay(attempt.ended_at - attempt.at_work_since, was_lost=was_lost)
+        pool.store(machine)
 
 
 def _judge_result(pool: Pool, task: Task, attempt: Attempt, ending: Ending) -> tuple[State, str] | None:

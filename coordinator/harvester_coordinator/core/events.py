@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from harvester.messages import Orders, Report
-from harvester.model import JobSpec, Parcel, RunKey
+from harvester.model import JobSpec, Parcel, RunKey, Way
 from harvester_coordinator.core.records import Job, Machine, Task
 
 
@@ -43,6 +43,7 @@ class Forgotten(Struct, frozen=True):
 class MoveAsked(Struct, frozen=True):
     job: str
     to: str | None
+    way: Way = Way.AUTO
 
 
 class Drained(Struct, frozen=True):

@@ -1,13 +1,13 @@
 """A home's state as people see it. Nothing here changes anything."""
 
 from collections import Counter
-from collections.abc import Callable
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from itertools import chain, islice, pairwise
 
-from harvester.model import JobSpec, MachineInfo, State
+from harvester.model import JobSpec, MachineInfo, State, Way
 from harvester.text import clip
 from harvester.units import count, format_size
-from harvester.views import AttemptView, JobView, MachineView, MoveView, OverviewView, WhyView
+from harvester.views import AttemptView, JobView, MachineView, MoveView, OverviewView, PassageView, WhyView
 from harvester_coordinator.core.placement import Planner, mismatch
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Job, Task
@@ -45,7 +45,19 @@ def job_view(pool: Pool, job: Job) -> JobView:
             for attempt in task.attempts
             if attempt.started
         ],
+        moves=[move for task in tasks for move in _moves(task)],
     )
+
+
+def _moves(task: Task) -> Iterator[PassageView]:
+    for left, came in pairwise(attempt for attempt in task.attempts if attempt.started):
+        route, passage = (left.machine_name, came.machine_name), left.passage
+        if passage and came.base:
+            waited_s = None if came.at_work_since is None else came.at_work_since - left.ended_at
+            downtime_s = None if waited_s is None else round(passage.still_s + waited_s, 3)
+            yield PassageView(*route, passage.way, passage.rounds, passage.sent_bytes, downtime_s)
+        elif came.base and came.machine != left.machine:
+            yield PassageView(*route, Way.DISK, 0, 0, None)
 
 
 def leading_task(pool: Pool, job: Job) -> Task:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from harvester import requirement
 from harvester.errors import Refusal
-from harvester.model import EndedBy, Ending, State, check_command
+from harvester.model import EndedBy, Ending, State, Way, check_command
 from harvester.units import format_duration
 from harvester_coordinator.core import events, reports
 from harvester_coordinator.core.endings import end_attempt
@@ -64,8 +64,8 @@ class Home:
                 if job not in pool.finished:
                     raise Refusal(f"job {job} has not ended; cancel it first")
                 pool.remove_job(pool.jobs[job])
-            case events.MoveAsked(job, to):
-                self._move(job, to)
+            case events.MoveAsked(job, to, way):
+                self._move(job, to, way)
             case events.Drained(name, draining):
                 drained = pool.machine_named(name)
                 drained.draining = draining
@@ -119,12 +119,12 @@ class Home:
             self.pool.enqueue(task)
             self.pool.store(task)
 
-    def _move(self, job: str, to: str | None) -> None:
+    def _move(self, job: str, to: str | None, way: Way) -> None:
         destination = None if to is None else self.pool.machine_named(to)
         task = self.pool.tasks[job][0]
         if task.outcome:
             raise Refusal(f"job {job} is {task.outcome}, so there is nothing to move")
-        Planner(self.pool).plan_move(task, destination)
+        Planner(self.pool).plan_move(task, destination, way)
 
     def _expel(self, member: str, now: float) -> None:
         pool = self.pool

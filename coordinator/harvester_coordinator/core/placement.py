@@ -3,9 +3,11 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from harvester import requirement
 from harvester.errors import Cause, Refusal
-from harvester.model import Availability, EndedBy, JobSpec, MachineInfo, State
+from harvester.model import Availability, EndedBy, JobSpec, MachineInfo, Saving, State, Way
 from harvester.units import count, format_size
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Attempt, Machine, Move, Task
@@ -65,7 +67,9 @@ class Planner:
         }
         self._running = [(task, task.live) for lease in pool.leases.values() for task in lease.tasks.values()]
         for task, attempt in self._running:
-            if attempt and attempt.move and (room := self._rooms.get(attempt.move.destination)):
+            move = attempt and attempt.move
+            room = move and self._rooms.get(move.destination)
+            if move and room and pool.successor_of(task, move) not in pool.leases[move.destination].runs:
                 room.take(pool.spec_of(task))
 
     def refusal(self, task: Task, machine: Machine) -> str | None:
@@ -112,7 +116,7 @@ class Planner:
             if attempt:
                 self._review_move(task, attempt)
 
-    def plan_move(self, task: Task, to: Machine | None) -> None:
+    def plan_move(self, task: Task, to: Machine | None, way: Way) -> None:
         attempt = task.live
         if attempt is None or not attempt.started or attempt.state is State.MOVING:
             raise Refusal(f"job {task.job} is {task.state}, so there is nothing to move", Cause.TOO_EARLY)
@@ -123,6 +127,10 @@ class Planner:
                 "it needs to be a Python script, with no wrapper around it, or to use --checkpoint files",
                 Cause.TOO_EARLY,
             )
+        if way is Way.PRECOPY and self._pool.spec_of(task).saving is Saving.FILES:
+            raise Refusal(f"job {task.job} must stop to save its own files, so it can move only by disk")
+        if (move := attempt.move) and move.asked and (to is None or to.id == move.destination):
+            return  # It is on its way, and the request may be a repeated one.
         if to is not None and to.id == attempt.machine:
             raise Refusal(f"job {task.job} is already on {to.info.name}")
         if to is not None and (reason := self.refusal(task, to)):
@@ -130,7 +138,7 @@ class Planner:
         rooms = [room for room in self._open_rooms(attempt.machine) if to in (None, room.machine)]
         if not (room := self._choose(task, rooms)):
             raise Refusal(f"no other machine can take job {task.job} now; see `harvester machines`")
-        self._set_move(task, attempt, Move(room.machine.id, asked=True))
+        self._pool.set_move(task, attempt, Move(room.machine.id, asked=True, way=way))
 
     def _fits_its_own_system(self, spec: JobSpec, task: Task) -> bool:
         """On another system a job can differ in silence, down to the ends of its lines."""
@@ -189,25 +197,41 @@ class Planner:
         return best
 
     def _issue(self, task: Task, machine: Machine) -> None:
-        report = self._pool.leases[machine.id].report
+        self._pool.issue(task, machine.id, *self._number_an_attempt(task, machine.id))
+
+    def _number_an_attempt(self, task: Task, machine: str) -> tuple[int, str]:
+        """With the boot of the agent that it is for."""
+        report = self._pool.leases[machine].report
         assert report is not None
         task.attempts_issued += 1
-        attempt = Attempt(task.attempts_issued, machine.id, machine.info.name, report.boot, task.checkpoint)
-        attempt.state = State.MOVING if task.checkpoint else State.QUEUED
-        task.attempts.append(attempt)
-        self._pool.attach(task, attempt)
+        return task.attempts_issued, report.boot
 
     def _review_move(self, task: Task, attempt: Attempt) -> None:
-        if attempt.move and attempt.move.destination not in self._rooms:
-            if attempt.move.asked:
+        pool = self._pool
+        run = pool.leases[attempt.machine].runs.get(pool.key_of(task, attempt))
+        wants_to_go = bool(run and (run.parked or run.seeks))
+        if (move := attempt.move) and self._is_closed(move.destination):
+            if move.asked:
                 task.tell("the move is called off: its destination no longer takes guests")
-            self._set_move(task, attempt, None)
-        run = self._pool.leases[attempt.machine].runs.get(self._pool.key_of(task, attempt))
-        is_waiting = run and run.parked and not attempt.move
-        if is_waiting and (room := self._choose(task, self._open_rooms(attempt.machine))):
-            self._set_move(task, attempt, Move(room.machine.id, asked=False))
+            pool.set_move(task, attempt, None)
+        elif move and run and not (move.asked or wants_to_go):
+            pool.set_move(task, attempt, None)
+        if (
+            wants_to_go
+            and not attempt.move
+            and (room := self._choose(task, self._open_rooms(attempt.machine)))
+        ):
+            pool.set_move(task, attempt, Move(room.machine.id, asked=False))
+        if not ((move := attempt.move) and run and move.destination in self._rooms):
+            return
+        if run.seeks and not move.successor and move.way is not Way.DISK:
+            successor, boot = self._number_an_attempt(task, move.destination)
+            pool.set_move(task, attempt, replace(move, successor=successor, boot=boot))
+            task.tell(f"copying to {pool.machines[move.destination].info.name} while it runs")
+        elif move.successor and not run.seeks:
+            pool.set_move(task, attempt, replace(move, successor=0))
 
-    def _set_move(self, task: Task, attempt: Attempt, move: Move | None) -> None:
-        attempt.move = move
-        self._pool.store(task)
-        self._pool.due_orders[attempt.machine] = None
+    def _is_closed(self, machine: str) -> bool:
+        """After a restart of ours, a machine has a whole lease in which to report."""
+        lease = self._pool.leases.get(machine)
+        return machine not in self._rooms and not (lease and lease.report is None and not lease.expired)

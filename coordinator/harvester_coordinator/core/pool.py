@@ -12,7 +12,7 @@ from harvester.messages import Report, RunReport
 from harvester.model import Availability, EndedBy, JobSpec, Parcel, RunKey, State
 from harvester.text import suggestion
 from harvester_coordinator.core.events import Action, Erase, Record, Store
-from harvester_coordinator.core.records import Attempt, Job, Machine, Task
+from harvester_coordinator.core.records import Attempt, Job, Machine, Move, Task
 
 TaskId = tuple[str, int]
 
@@ -29,6 +29,8 @@ class Lease:
     expired: bool = False
     tasks: dict[TaskId, Task] = field(default_factory=dict)
     """Those with a live attempt here."""
+    expected: dict[RunKey, Task] = field(default_factory=dict)
+    """By the attempt that is prepared for each here."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,22 @@ class Pool:
             task if attempt and attempt.number == run.attempt and machine in (None, attempt.machine) else None
         )
 
+    def expected_task(self, run: RunKey, machine: str) -> Task | None:
+        return self.leases[machine].expected.get(run) if machine in self.leases else None
+
+    def successor_of(self, task: Task, move: Move) -> RunKey:
+        return RunKey(self.home, task.job, task.index, move.successor)
+
+    def set_move(self, task: Task, attempt: Attempt, move: Move | None) -> None:
+        if (old := attempt.move) and old.successor and old.destination in self.leases:
+            del self.leases[old.destination].expected[self.successor_of(task, old)]
+            self.due_orders[old.destination] = None
+        attempt.move = move
+        self._expect(task, attempt)
+        self.store(task)
+        self.due_orders[attempt.machine] = None
+        self.needs_placing = True
+
     def machine_named(self, name: str) -> Machine:
         by_name = {machine.info.name: machine for machine in self.machines.values()}
         if name not in by_name:
@@ -117,6 +135,7 @@ class Pool:
         for task in tasks:
             if attempt := task.live:
                 self.leases[attempt.machine].tasks[task.job, task.index] = task
+                self._expect(task, attempt)
             elif task.outcome is None:
                 self.enqueue(task)
 
@@ -137,6 +156,12 @@ class Pool:
         if not task.held:
             del self.queue[bisect_left(self.queue, self._age(task), key=self._age)]
         task.held = ""
+
+    def issue(self, task: Task, machine: str, number: int, boot: str) -> None:
+        attempt = Attempt(number, machine, self.machines[machine].info.name, boot, task.checkpoint)
+        attempt.state = State.MOVING if task.checkpoint else State.QUEUED
+        task.attempts.append(attempt)
+        self.attach(task, attempt)
 
     def attach(self, task: Task, attempt: Attempt) -> None:
         """Takes a task off the queue, to run as this attempt."""
@@ -169,6 +194,11 @@ class Pool:
     def take_changes(self) -> list[Action]:
         changes, self._changes = list(self._changes.values()), {}
         return changes
+
+    def _expect(self, task: Task, attempt: Attempt) -> None:
+        if (move := attempt.move) and move.successor and move.destination in self.leases:
+            self.leases[move.destination].expected[self.successor_of(task, move)] = task
+            self.due_orders[move.destination] = None
 
     def _age(self, task: Task) -> tuple[int, int]:
         return self.jobs[task.job].number, task.index

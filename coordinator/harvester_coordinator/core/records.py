@@ -2,11 +2,13 @@
 
 from msgspec import Struct
 
-from harvester.model import EndedBy, JobSpec, MachineInfo, Parcel, Segment, State
+from harvester.messages import LOSS_EVERY_S
+from harvester.model import EndedBy, JobSpec, MachineInfo, Parcel, Passage, Segment, State, Way
 
 HISTORY_LINES_MAX = 50
 SOON_S = 60.0
 """Of running after a resume."""
+_RECORDS_HALF_LIFE_S = 14 * 86400.0
 
 
 class Checkpoint(Struct, frozen=True):
@@ -21,7 +23,12 @@ class Checkpoint(Struct, frozen=True):
 class Move(Struct, frozen=True):
     destination: str
     asked: bool
-    """By a person, and not because the job was waiting frozen."""
+    """By a person, and not because the job was waiting frozen, or seeking a place to go."""
+    way: Way = Way.AUTO
+    successor: int = 0
+    """The number of the attempt that is prepared at the destination, if there is one."""
+    boot: str = ""
+    """Of the agent that was told to prepare it."""
 
 
 class Suspicion(Struct, frozen=True):
@@ -47,6 +54,9 @@ class Attempt(Struct):
     ended_by: EndedBy | None = None
     adoptable: bool = False
     """It ended only because its machine went silent, so it may be running still."""
+    at_work_since: float | None = None
+    ended_at: float = 0.0
+    passage: Passage | None = None
 
 
 class Task(Struct):
@@ -129,3 +139,14 @@ class Machine(Struct):
     """Its member's key."""
     info: MachineInfo
     draining: bool = False
+    hosted_s: float = 0.0
+    losses: float = 0.0
+    """Of unsaved work. Both fade, as guests run there."""
+
+    @property
+    def loss_every_s(self) -> float:
+        return (LOSS_EVERY_S + self.hosted_s) / (1 + self.losses)
+
+    def note_stay(self, seconds: float, *, was_lost: bool) -> None:
+        kept = 0.5 ** (seconds / _RECORDS_HALF_LIFE_S)
+        self.hosted_s, self.losses = kept * self.hosted_s + seconds, kept * self.losses + was_lost

@@ -1,10 +1,13 @@
 """Brings a home's records into line with what an agent reports, and says what the agent should change."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 from msgspec.structs import replace
 
 from harvester.messages import Assignment, Orders, Report, RunReport
 from harvester.model import STREAMS, Availability, EndedBy, Ending, RunKey, State
-from harvester_coordinator.core.endings import end_attempt
+from harvester_coordinator.core.endings import end_attempt, end_prepared
 from harvester_coordinator.core.pool import Lease, PastMove, Pool
 from harvester_coordinator.core.records import Attempt, Checkpoint, Machine, Task
 
@@ -18,14 +21,17 @@ def absorb(pool: Pool, machine_id: str, report: Report, now: float) -> None:
         return
     machine = pool.machines.get(machine_id)
     if machine is None or machine.info != report.machine:
-        pool.machines[machine_id] = Machine(machine_id, report.machine, bool(machine and machine.draining))
-        pool.store(pool.machines[machine_id])
+        machine = pool.machines.setdefault(machine_id, Machine(machine_id, report.machine))
+        machine.info = report.machine
+        pool.store(machine)
     lease.heard_at, lease.report, lease.expired = now, report, False
     lease.runs = {run.key: run for run in report.runs}
     pool.due_orders[machine_id] = None
     if previous is None or replace(previous, sequence=0, reason="") != replace(report, sequence=0, reason=""):
         pool.needs_placing = True
 
+    for key, expected in list(lease.expected.items()):
+        _follow_prepared(pool, expected, lease.runs.get(key), report, now)
     for run in lease.runs.values():
         _adopt_if_possible(pool, machine_id, run.key, now)
         if (task := pool.live_task(run.key, machine_id)) and task.live:
@@ -45,37 +51,62 @@ def orders_for(pool: Pool, machine_id: str, heartbeat_s: float) -> Orders | None
     if lease is None or lease.report is None:
         return None
     live = {pool.key_of(task, task.live): (task, task.live) for task in lease.tasks.values() if task.live}
-    unreported = [(task, attempt) for key, (task, attempt) in live.items() if key not in lease.runs]
+    runs = [(run, *live[key]) for key, run in lease.runs.items() if key in live]
     return Orders(
         boot=lease.report.boot,
         sequence=lease.report.sequence,
         heartbeat_s=heartbeat_s,
         draining=pool.machines[machine_id].draining,
-        start=tuple(_assignment(pool, *pair) for pair in unreported[:_STARTS_PER_MESSAGE]),
-        move=tuple(key for key, (_, attempt) in live.items() if attempt.move),
+        start=tuple(islice(_news(pool, pool.machines[machine_id], lease), _STARTS_PER_MESSAGE)),
+        move=tuple(
+            (run.key, move.way)
+            for run, _, attempt in runs
+            if (move := attempt.move) and (move.asked or run.parked)
+        ),
         cancel=tuple(key for key, (task, _) in live.items() if task.cancelling),
-        forget=tuple(key for key in lease.runs if key not in live),
+        forget=(
+            *(key for key in lease.runs if key not in live and key not in lease.expected),
+            *(key for key in lease.report.keepsakes if not (task := pool.task_of(key)) or task.outcome),
+        ),
         recorded=tuple(
             (key, attempt.last_recorded) for key, (_, attempt) in live.items() if attempt.checkpoints
         ),
-        resend=tuple(
-            key for key, run in lease.runs.items() if key in live and _lacks_a_parcel(pool, live[key][1], run)
-        ),
+        resend=tuple(run.key for run, _, attempt in runs if _lacks_a_parcel(pool, attempt, run)),
+        copied=tuple((run.key, _copied(pool, task, attempt)) for run, task, attempt in runs if run.seeks),
     )
 
 
-def _assignment(pool: Pool, task: Task, attempt: Attempt) -> Assignment:
-    job = pool.jobs[task.job]
-    earlier = task.output_up_to(attempt.base)
+def _news(pool: Pool, machine: Machine, lease: Lease) -> Iterator[Assignment]:
+    """Attempts that the agent lacks, or knows only as they were."""
+    for task in lease.tasks.values():
+        assert task.live is not None
+        if not (run := lease.runs.get(key := pool.key_of(task, task.live))) or run.prepared:
+            yield _assignment(pool, machine, key, task, task.live.base)
+    for key, task in lease.expected.items():
+        if not (run := lease.runs.get(key)) or run.follows != (task.checkpoint and task.checkpoint.parcel):
+            yield replace(_assignment(pool, machine, key, task, task.checkpoint), prepared=True)
+
+
+def _assignment(pool: Pool, machine: Machine, key: RunKey, task: Task, base: Checkpoint | None) -> Assignment:
+    earlier = task.output_up_to(base)
     return Assignment(
-        key=pool.key_of(task, attempt),
+        key=key,
         spec=pool.spec_of(task),
-        user=job.user_name,
-        checkpoint=attempt.base.parcel if attempt.base else None,
+        user=pool.jobs[task.job].user_name,
+        checkpoint=base.parcel if base else None,
         earlier_output_bytes={
             name: sum(part.output_bytes.get(name, 0) for part in earlier) for name in STREAMS
         },
+        loss_every_s=machine.loss_every_s,
     )
+
+
+def _copied(pool: Pool, task: Task, attempt: Attempt) -> int | None:
+    if not (move := attempt.move) or not move.successor:
+        return None
+    there, newest = pool.leases[move.destination].runs.get(pool.successor_of(task, move)), task.checkpoint
+    has_it = there and newest and there.caught_up and there.follows == newest.parcel
+    return newest.parcel.number if has_it and newest and newest.attempt == attempt.number else 0
 
 
 def _adopt_if_possible(pool: Pool, machine_id: str, key: RunKey, now: float) -> None:
@@ -104,8 +135,11 @@ def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Re
         attempt.state = State.RUNNING
         pool.store(task)
     if run.failed_saves > attempt.failed_saves:
-        attempt.failed_saves, attempt.move = run.failed_saves, None
+        attempt.failed_saves = run.failed_saves
+        pool.set_move(task, attempt, None)
         task.tell(f"could not be saved on {attempt.machine_name}: {run.why_unsaved}")
+    if run.at_work and attempt.at_work_since is None:
+        attempt.at_work_since = now
         pool.store(task)
     if run.started and not run.ending and run.state is not attempt.state and not run.state.is_final:
         _change_state(task, attempt, run.state, report.reason)
@@ -121,8 +155,20 @@ def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Re
             task.tell(f"saved by force, which dropped this: {dropped}")
         task.record(Checkpoint(attempt.number, run.checkpoint), attempt.base)
         pool.store(task)
+        if attempt.move and attempt.move.successor:
+            pool.due_orders[attempt.move.destination] = None
     if run.ending:
         end_attempt(pool, task, run.ending, now, lost_work=not run.parked)
+
+
+def _follow_prepared(pool: Pool, task: Task, run: RunReport | None, report: Report, now: float) -> None:
+    assert task.live is not None and task.live.move is not None
+    if run and run.ending:
+        end_prepared(pool, task, run.ending, now)
+    elif task.live.move.boot != report.boot:
+        end_prepared(pool, task, Ending(EndedBy.WITHDRAWN, detail="its agent has restarted"), now)
+    elif run and run.caught_up:
+        pool.due_orders[task.live.machine] = None
 
 
 def _note_move(pool: Pool, task: Task, attempt: Attempt, now: float) -> None:
@@ -139,8 +185,6 @@ def _change_state(task: Task, attempt: Attempt, state: State, reason: str) -> No
         task.tell(f"frozen on {attempt.machine_name}: {reason}")
     elif state is State.RUNNING and attempt.state is State.SUSPENDED:
         task.tell(f"running again on {attempt.machine_name}")
-        if attempt.move and not attempt.move.asked:
-            attempt.move = None
     attempt.state = state
 
 

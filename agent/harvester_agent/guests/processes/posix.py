@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from harvester_agent.guests.processes.tree import Bounds, Exit, Plumbing, ProcessTree, TreeFault
-from harvester_agent.guests.warden import family
+from harvester_agent.guests.warden import cgroup, family
 from harvester_agent.isolation.cell import Start
 from harvester_agent.sensors.load import cpu_seconds
 from harvester_checkpoint import control
@@ -30,12 +30,13 @@ class WardenTree(ProcessTree):
         super().__init__()
         self._warden: subprocess.Popen[bytes] | None = None
         self._start: Start | None = None
+        self._bounds = Bounds(0, 0, {})
         self._first: psutil.Process | None = None
         self._lowered_sessions: set[int] = set()
 
     def launch(self, start: Start, plumbing: Plumbing, bounds: Bounds) -> None:
         line, far_end = socket.socketpair()
-        self._start = start
+        self._start, self._bounds, self._has_a_copy = start, bounds, False
         with far_end, open(plumbing.stdin, "rb") as stdin:
             process = subprocess.Popen(
                 [
@@ -66,6 +67,10 @@ class WardenTree(ProcessTree):
                 self._lowered_sessions = set(announced)
             if self._holds:
                 self._freeze()
+
+    def allow_for_a_copy(self, has_a_copy: bool) -> None:
+        super().allow_for_a_copy(has_a_copy)
+        cgroup.limit_memory(list(self._bounds.cgroups), self._bounds.memory_bytes * (1 + has_a_copy))
 
     def signal_main(self, name: str) -> bool:
         for _ in range(_FIND_MAIN_TRIES):

@@ -45,6 +45,9 @@ class ProcessTree(ABC):
     """It stands still for as long as anyone holds it. One thread launches and reaps; any may do the rest."""
 
     def __init__(self) -> None:
+        self.memory_bytes = 0
+        """As of the last `tend`."""
+        self._has_a_copy = False
         self._lock = threading.Lock()
         self._holds: set[str] = set()
         self._line: socket.socket | None = None
@@ -82,9 +85,19 @@ class ProcessTree(ABC):
             with contextlib.suppress(psutil.Error, OSError):
                 memory += process.memory_info().rss
                 cpu_s += self._inspect(process, cores)
-        if memory > memory_limit_bytes:
+        if self._has_a_copy and len(processes) > 1:
+            memory //= 2
+        elif memory > memory_limit_bytes:
             memory = sum(map(_proportional_size, processes))  # Slower, but counts shared pages once.
+        self.memory_bytes = memory
         return cpu_s, Usage(memory, len(processes))
+
+    def allow_for_a_copy(self, has_a_copy: bool) -> None:
+        """The copy that writes a job's memory does not count against the job."""
+        self._has_a_copy = has_a_copy
+
+    def list_pids(self) -> list[int]:
+        return [process.pid for process in self._census()[1]]
 
     def pids(self) -> list[int]:
         """As of the last `tend`."""

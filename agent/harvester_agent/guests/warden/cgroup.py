@@ -25,6 +25,17 @@ def join(folders: list[str]) -> None:
         write(f"{folder}/tasks" if os.path.exists(f"{folder}/tasks") else f"{folder}/cgroup.procs", "0")
 
 
+def limit_memory(folders: list[str], memory_bytes: int) -> None:
+    for path in (
+        f"{folder}/{name}" for folder in folders for name in ("memory.max", "memory.limit_in_bytes")
+    ):
+        try:
+            if os.path.exists(path):
+                write(path, str(memory_bytes))
+        except OSError:
+            continue
+
+
 def memory_when_stopped(folders: list[str]) -> int:
     """The limit, if the kernel killed something for reaching it."""
     for folder in folders:

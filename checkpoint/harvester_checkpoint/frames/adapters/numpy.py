@@ -8,7 +8,7 @@ from typing import Any
 
 from harvester_checkpoint.frames import memory
 from harvester_checkpoint.frames.adapters import Adapter
-from harvester_checkpoint.frames.heap.extents import Extent, Stored, address_of
+from harvester_checkpoint.frames.heap.extents import Extent, Stored
 from harvester_checkpoint.frames.heap.recipe import (
     Call,
     Labelled,
@@ -17,6 +17,7 @@ from harvester_checkpoint.frames.heap.recipe import (
     finally_,
 )
 from harvester_checkpoint.frames.refusal import Unsavable
+from harvester_checkpoint.runtime import raw
 
 numpy: Any = import_module("numpy")
 _ERROR_SETTINGS = "numpy.ufunc.extobj"
@@ -34,7 +35,7 @@ def _array(value: Any) -> Recipe | None:
             raise Unsavable("a view of an array of strings or of records with objects", "copy it")
         return None
     if owner is not value and array.size:
-        start = _start_of(owner) if isinstance(owner, numpy.ndarray) else address_of(owner)
+        start = _start_of(owner) if isinstance(owner, numpy.ndarray) else raw.address_of(owner)
         return Recipe(_view, (owner, _address(array) - start, *layout), steps)
     if array.dtype.hasobject:
         return Recipe(
@@ -85,7 +86,7 @@ def _stored(stored: Stored, offset: int, kind: type, shape: Any, dtype: Any, str
     if buffer is None and not offset and stored.size == dtype.itemsize * numpy.prod(shape, dtype=int):
         array = numpy.ndarray.__new__(kind, shape, dtype, strides=strides if stored.size else None)
         if stored.size:
-            stored.read_into(memory.bytes_at(_address(array), stored.size))
+            stored.read_into(raw.bytes_at(_address(array), stored.size))
         return array
     if buffer is None:
         stored.read_into(buffer := numpy.empty(stored.size, numpy.uint8))

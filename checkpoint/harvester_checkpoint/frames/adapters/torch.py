@@ -5,11 +5,11 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any, NoReturn
 
-from harvester_checkpoint.frames import memory
 from harvester_checkpoint.frames.adapters import Adapter
 from harvester_checkpoint.frames.heap.extents import Extent, Stored
 from harvester_checkpoint.frames.heap.recipe import Call, Labelled, Recipe
 from harvester_checkpoint.frames.refusal import Unsavable
+from harvester_checkpoint.runtime import raw
 
 torch: Any = import_module("torch")
 _ACCESSORS = {
@@ -100,7 +100,7 @@ def _storage(stored: Stored) -> object:
         return torch.frombuffer(shared, dtype=torch.uint8).untyped_storage()
     storage = torch.UntypedStorage(stored.size)
     if stored.size:
-        stored.read_into(memory.bytes_at(storage.data_ptr(), stored.size))
+        stored.read_into(raw.bytes_at(storage.data_ptr(), stored.size))
     return storage
 
 

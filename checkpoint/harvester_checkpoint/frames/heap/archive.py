@@ -1,4 +1,4 @@
-"""Writes objects to a file and reads them back: raw memory, then where that lies, then instructions."""
+"""Writes objects to an image and reads them back. One part has instructions, and others raw memory."""
 
 import io
 import marshal
@@ -13,8 +13,8 @@ from harvester_checkpoint.frames.heap.recipe import take_last_steps
 from harvester_checkpoint.frames.heap.writer import Writer
 from harvester_checkpoint.frames.libraries.baseline import Baseline
 from harvester_checkpoint.frames.refusal import NotHere, Unsavable
-
-_OFFSET_BYTES = 8
+from harvester_checkpoint.runtime.draft import Draft
+from harvester_checkpoint.runtime.image import Image, Place
 
 
 def prepare(root: object, cookbook: Cookbook, numbers: set[type], dropped: list[str] | None) -> Writer:
@@ -40,30 +40,25 @@ def prepare(root: object, cookbook: Cookbook, numbers: set[type], dropped: list[
             return writer
 
 
-def write(prepared: Writer, file: io.BufferedIOBase) -> None:
-    places = extents.write(prepared.extents, file)
-    start = file.tell()
-    file.write(marshal.dumps(places))
-    file.write(prepared.text)
-    file.write(start.to_bytes(_OFFSET_BYTES))
+def write(prepared: Writer, draft: Draft, part: int) -> None:
+    draft.defer(marshal.dumps(extents.write(prepared.extents, draft)), prepared.text, reserved=part)
 
 
-def read(file: io.BufferedIOBase, baseline: Baseline) -> Any:
-    file.seek(-_OFFSET_BYTES, io.SEEK_END)
-    file.seek(int.from_bytes(file.read()))
-    places = marshal.load(file)
-    regions: dict[int, memoryview] = {}
+def read(image: Image, part: int, baseline: Baseline) -> Any:
+    regions: dict[Place, memoryview] = {}
 
     class Loader(pickle.Unpickler):
         def persistent_load(self, data: bytes) -> object:
             if type(key := marshal.loads(data)) is int:
-                return extents.Stored(file, places[key], regions)
+                return extents.Stored(image, places[key], regions)
             path, description = key
             found = baseline.find(path)
             if description not in ("", describe(found)) and not clocks.stands_in(path):
                 raise LookupError(f"{path[0]} has {describe(found)} here, where it had {description}")
             return found
 
-    root = Loader(io.BytesIO(file.read())).load()
+    with image.open(part) as file:
+        places, text = marshal.load(file), file.read()
+    root = Loader(io.BytesIO(text)).load()
     take_last_steps()
     return root

@@ -13,6 +13,7 @@ from typing import Any
 from harvester_checkpoint.frames import memory
 from harvester_checkpoint.frames.heap.instances import blank
 from harvester_checkpoint.frames.heap.recipe import Call, Recipe, Recipes, finally_
+from harvester_checkpoint.runtime import raw
 
 _FILL, _MASK, _TABLE, _HASH, _FINGER, _SMALL_TABLE = 16, 32, 40, 48, 56, 64
 _SMALL_SLOTS = 8
@@ -42,7 +43,7 @@ def _set(collection: Any) -> Recipe:
     """Its table is copied slot by slot, since both its order and its future order depend on its history."""
     base: Any = set if isinstance(collection, set) else frozenset
     slots = memory.word(id(collection) + _MASK).value + 1
-    table = memory.bytes_at(memory.word(id(collection) + _TABLE).value, 2 * memory.WORD * slots).cast("q")
+    table = raw.bytes_at(memory.word(id(collection) + _TABLE).value, 2 * memory.WORD * slots).cast("q")
     places = array("q", itertools.compress(itertools.count(), table[0::2]))
     hashes = array("q", itertools.compress(table[1::2], table[0::2]))
     members = [*base.__iter__(collection)]
@@ -67,9 +68,9 @@ def _frozen(kind: type, members: list[Any]) -> object:
 
 
 def _swap_contents(one: object, other: object) -> None:
-    bodies = [bytes(memory.bytes_at(id(each) + _FILL, _SET_END - _FILL)) for each in (one, other)]
+    bodies = [bytes(raw.bytes_at(id(each) + _FILL, _SET_END - _FILL)) for each in (one, other)]
     for target, source, body in ((one, other, bodies[1]), (other, one, bodies[0])):
-        memory.bytes_at(id(target) + _FILL, len(body))[:] = body
+        raw.bytes_at(id(target) + _FILL, len(body))[:] = body
         if (table := memory.word(id(target) + _TABLE)).value == id(source) + _SMALL_TABLE:
             table.value = id(target) + _SMALL_TABLE
 
@@ -98,7 +99,7 @@ def _lay_out(
         raise MemoryError
     if (old := memory.word(start + _TABLE).value) != small:
         memory.call("PyMem_Free", None, ctypes.c_void_p(old))
-    memory.bytes_at(address, size)[:] = table.tobytes()
+    raw.bytes_at(address, size)[:] = table.tobytes()
     fields = {
         _FILL: len(places) // memory.WORD,
         _MASK: slots - 1,

@@ -3,15 +3,17 @@
 import ctypes
 from array import array
 from dataclasses import dataclass
-from io import BufferedIOBase
 from typing import Any
 
-from harvester_checkpoint.frames import memory
 from harvester_checkpoint.frames.heap.recipe import Recipe, Recipes
 from harvester_checkpoint.frames.refusal import Unsavable
+from harvester_checkpoint.runtime import raw
+from harvester_checkpoint.runtime.draft import LARGE_BYTES, Draft
+from harvester_checkpoint.runtime.image import Image, Place
+from harvester_checkpoint.runtime.raw import address_of
 
-Place = tuple[int, int, int, int]
-"""A region's offset in the file and its size; then an extent's offset in that, and its own size."""
+Where = tuple[Place, int, int]
+"""A region; then an extent's offset in that, and its own size."""
 _ALONE = -1
 
 
@@ -27,40 +29,48 @@ class Extent:
 
 
 class Stored:
-    def __init__(self, file: BufferedIOBase, place: Place, regions: dict[int, memoryview]) -> None:
-        self._file, self._regions = file, regions
-        self._start, self._region_size, self._offset, self.size = place
+    def __init__(self, image: Image, where: Where, regions: dict[Place, memoryview]) -> None:
+        self._image, self._regions = image, regions
+        self._region, self._offset, self.size = where
 
     def shared(self) -> memoryview | None:
         """Its part of a region that others use too."""
         if self._offset == _ALONE:
             return None
-        if self._start not in self._regions:
+        if self._region not in self._regions:
             # Not a `bytearray`, which would count as the owner when it is saved in turn.
-            self._regions[self._start] = memoryview((ctypes.c_uint8 * self._region_size)()).cast("B")
-            self.read_into(self._regions[self._start])
-        return self._regions[self._start][self._offset : self._offset + self.size]
+            self._regions[self._region] = memoryview((ctypes.c_uint8 * self._region[2])()).cast("B")
+            self.read_into(self._regions[self._region])
+        return self._regions[self._region][self._offset : self._offset + self.size]
 
     def read_into(self, buffer: Any) -> None:
-        self._file.seek(self._start)
-        if self._file.readinto(buffer) != self._region_size:
-            raise EOFError("the checkpoint is cut short")
+        if self.size:
+            self._image.read_into(self._region, buffer)
 
     def read(self) -> bytes:
-        self._file.seek(self._start)
-        return self._file.read(self.size)
+        return self._image.read(self._region)
 
 
-def write(extents: list[Extent], file: BufferedIOBase) -> list[Place]:
-    places: dict[Extent, Place] = {}
-    for start, end, group in _regions(extents):
+def check(extents: list[Extent]) -> None:
+    for _, _, group in _regions(extents):
         if len(group) > 1 and not all(each.can_share for each in group):
             kinds = " and ".join(sorted({type(each.owner).__name__ for each in group}))
             raise Unsavable(f"a {kinds} share their memory", "copy one of them")
-        for each in group:
-            places[each] = file.tell(), end - start, each.address - start if group[1:] else _ALONE, each.size
-        if end > start:
-            file.write(memory.bytes_at(start, end - start))
+
+
+def write(extents: list[Extent], draft: Draft) -> list[Where]:
+    """Small regions share a part."""
+    places: dict[Extent, Where] = {}
+    small, small_bytes, small_part = [], 0, draft.reserve()
+    for start, end, group in _regions(extents):
+        region = raw.bytes_at(start, end - start) if end > start else memoryview(b"")
+        if len(region) >= LARGE_BYTES:
+            place = draft.defer_for_mapping(region)
+        else:
+            place, small_bytes = (small_part, small_bytes, len(region)), small_bytes + len(region)
+            small.append(region)
+        places |= {each: (place, each.address - start if group[1:] else _ALONE, each.size) for each in group}
+    draft.defer(*small, reserved=small_part)
     return [places[each] for each in extents]
 
 
@@ -75,26 +85,18 @@ def _regions(extents: list[Extent]) -> list[tuple[int, int, list[Extent]]]:
     return regions + [(each.address, each.address, [each]) for each in extents if not each.size]
 
 
-def address_of(buffer: object) -> int:
-    view = memoryview(buffer)  # type: ignore[arg-type]
-    return memory.word(id(view) + _START_IN_VIEW).value
-
-
-_START_IN_VIEW = 56
-
-
 def extent_of(buffer: Any) -> Extent:
     return Extent(buffer, address_of(buffer), memoryview(buffer).nbytes)
 
 
 def _bytearray(stored: Stored) -> bytearray:
-    stored.read_into(buffer := bytearray(stored.size))
+    stored.read_into(buffer := raw.blank_bytearray(stored.size))
     return buffer
 
 
 def _array(code: str, stored: Stored) -> "array[Any]":
     made = array(code, bytes(array(code).itemsize)) * (stored.size // array(code).itemsize)
-    stored.read_into(made)
+    stored.read_into(raw.bytes_at(made.buffer_info()[0], stored.size))
     return made
 
 

@@ -10,7 +10,7 @@ from harvester_checkpoint.frames import memory, scratch
 from harvester_checkpoint.frames.heap.instances import native_base
 from harvester_checkpoint.frames.heap.recipe import Call, Recipe, Recipes, call_method, set_attributes
 from harvester_checkpoint.frames.refusal import Unsavable
-from harvester_checkpoint.runtime import descriptors, files
+from harvester_checkpoint.runtime import descriptors, files, raw
 
 _STANDARD = (0, 1, 2)
 _DECODER, _MAY_TELL, _DECODED, _DECODED_AND_READ, _UNWRITTEN, _UNDECODED = 56, 95, 120, 128, 136, 152
@@ -96,7 +96,7 @@ def _give_back(
     memory.field(file, _DECODER).setstate(decoders_state)
     memory.fill(file, ahead)
     memory.word(id(file) + _DECODED_AND_READ).value = read
-    memory.bytes_at(id(file) + _MAY_TELL, 1)[0] = may_tell
+    raw.bytes_at(id(file) + _MAY_TELL, 1)[0] = may_tell
 
 
 def _layer(kind: Any, *arguments: object) -> object:

@@ -6,7 +6,6 @@ instruction that would use the result is replaced by one that hands it to us. Th
 snapshot.
 """
 
-import ctypes
 import gc
 import itertools
 import marshal
@@ -14,24 +13,25 @@ import math
 import operator
 import os
 import sys
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from harvester_checkpoint.frames import memory
 from harvester_checkpoint.frames.refusal import NotHere, Unsavable
 from harvester_checkpoint.frames.stack.bytecode import Handler, encode, encode_handlers
 from harvester_checkpoint.frames.stack.continuation import Frame
 from harvester_checkpoint.frames.stack.reading import Live
+from harvester_checkpoint.runtime import forking, raw
 
 _COLLECTING = ("list", "tuple", "set", "dict", "sorted")
 ITERATOR_PLACES = dict.fromkeys((*_COLLECTING, "sum", "max", "min"), 0) | {"str.join": 1, "reduce": 1}
 
+_Written = TypeVar("_Written")
+
 _HANDLERS_IN_CODE = 40
-_NEVER_S = 1000
 _SUM_IS_COMPENSATED = sys.version_info >= (3, 12)
 _HAND_OVER = encode("CALL_INTRINSIC_1", 1) if sys.version_info >= (3, 12) else encode("PRINT_EXPR")
 """Calls `sys.displayhook`."""
@@ -99,7 +99,7 @@ def source_of(iterator: Any) -> Any:
     return gc.get_referents(iterator)[-1] if type(iterator) is Rest else iterator
 
 
-def finish_in_a_copy(folds: list[Fold], lives: list[Live], write: Callable[[], str]) -> str:
+def finish_in_a_copy(folds: list[Fold], lives: list[Live], write: Callable[[], _Written]) -> _Written:
     """Returns what `write` did. In the copy it raises `InTheCopy`."""
     if not hasattr(os, "fork"):
         raise _waiting(folds)
@@ -108,13 +108,14 @@ def finish_in_a_copy(folds: list[Fold], lives: list[Live], write: Callable[[], s
     if _SUM_IS_COMPENSATED and any(fold.name == "sum" for fold in folds):
         _find_totals(folds, passed)
 
-    def settle_and_write(results: list[Any]) -> str:
+    def settle_and_write(results: list[Any]) -> _Written:
         for fold, result, source in zip(folds, results, sources, strict=True):
             fold.settle(result, source)
         return write()
 
     sources = [source_of(fold.arguments[ITERATOR_PLACES[fold.name]]) for fold in folds]
-    return str(_in_a_copy(folds, passed, settle_and_write))
+    written: _Written = _in_a_copy(folds, passed, settle_and_write)
+    return written
 
 
 class InTheCopy(BaseException):
@@ -160,7 +161,11 @@ def _find_totals(folds: list[Fold], passed: list[Live]) -> None:
 
 def _in_a_copy(folds: list[Fold], passed: list[Live], then: Callable[[list[Any]], object]) -> Any:
     reader, writer = os.pipe()
-    if (child := _fork()) == 0:
+    if (child := forking.fork()) < 0:
+        os.close(reader)
+        os.close(writer)
+        raise Unsavable("it may not fork")
+    if child == 0:
         os.close(reader)
         _Copy(folds, passed, then, writer).start()
     os.close(writer)
@@ -171,19 +176,6 @@ def _in_a_copy(folds: list[Fold], passed: list[Live], then: Callable[[list[Any]]
     if is_good:
         return value
     raise Unsavable(value) if value else _waiting(folds)
-
-
-def _fork() -> int:
-    """Without Python's hooks, which would seed random generators afresh in the copy."""
-    interval_s = sys.getswitchinterval()
-    sys.setswitchinterval(_NEVER_S)  # Or the copy might wait for ever to hand over to a thread that it lacks.
-    time.sleep(0)
-    child: int = ctypes.PyDLL(None).fork()
-    if child:
-        sys.setswitchinterval(interval_s)
-    if child < 0:
-        raise Unsavable("it may not fork")
-    return child
 
 
 def _address_in(code: CodeType, offset: int) -> int:
@@ -266,7 +258,7 @@ class _Copy:
         os._exit(0)
 
     def _overwrite(self, code: CodeType, offset: int, text: bytes) -> None:
-        place = memory.bytes_at(_address_in(code, offset), len(text))
+        place = raw.bytes_at(_address_in(code, offset), len(text))
         self._undo.callback(place.__setitem__, slice(None), bytes(place))
         place[:] = text
 

@@ -1,0 +1,38 @@
+"""The chunks of jobs that have left, kept so that a job which comes back need not fetch them."""
+
+from collections.abc import Iterable
+
+from harvester.model import RunKey
+
+_COUNT_MAX = 16
+_WORTH_KEEPING_BYTES = 4 << 20
+
+
+class Keepsakes:
+    def __init__(self) -> None:
+        self._sizes: dict[RunKey, int] = {}
+        """Oldest first."""
+
+    def of_home(self, home: str) -> tuple[RunKey, ...]:
+        return tuple(key for key in self._sizes if key.home == home)
+
+    def offer(self, key: RunKey, size_bytes: int) -> bool:
+        if size_bytes >= _WORTH_KEEPING_BYTES:
+            self._sizes[key] = size_bytes
+        return key in self._sizes
+
+    def take_for(self, key: RunKey) -> RunKey | None:
+        """An earlier attempt of the same task."""
+        same_task = (
+            each for each in self._sizes if (each.home, each.job, each.task) == (key.home, key.job, key.task)
+        )
+        return next(iter(self.drop([*same_task][-1:])), None)
+
+    def drop(self, keys: Iterable[RunKey]) -> list[RunKey]:
+        return [key for key in keys if self._sizes.pop(key, None)]
+
+    def trim(self, room_bytes: int) -> list[RunKey]:
+        dropped: list[RunKey] = []
+        while len(self._sizes) > _COUNT_MAX or sum(self._sizes.values()) > room_bytes:
+            dropped += self.drop([next(iter(self._sizes))])
+        return dropped

@@ -1,0 +1,93 @@
+"""Gets an attempt ready to start. A prepared one keeps up with its job's checkpoints until the hand-over."""
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+from harvester.channel import Channel
+from harvester.errors import Cause, Refusal
+from harvester.messages import Assignment
+from harvester.transfer import Transfer
+from harvester.wire import Endpoint
+from harvester_agent.core import events
+from harvester_agent.core.events import Event
+from harvester_agent.guests.luggage import Luggage
+from harvester_agent.guests.stay import Stay
+
+_RETRY_S = 0.5
+
+
+class Arrival:
+    def __init__(
+        self,
+        assignment: Assignment,
+        endpoint: Endpoint,
+        post: Callable[[Event], None],
+        check: Callable[..., None],
+    ) -> None:
+        """`check` waits while the guest is frozen, and raises if it is no longer wanted."""
+        self._latest = assignment
+        self._endpoint, self._post, self._check = endpoint, post, check
+        self._has_news = threading.Event()
+
+    def follow(self, assignment: Assignment) -> None:
+        """From any thread, as is `wake`."""
+        self._latest = assignment
+        self.wake()
+
+    def wake(self) -> None:
+        self._has_news.set()
+
+    def fetch_files(self, luggage: Luggage) -> None:
+        self._fetch(luggage.fetch_files)
+
+    def get_ready(self, luggage: Luggage, make_stay: Callable[[Assignment], Stay | None]) -> Stay:
+        """`make_stay` may decline a prepared attempt, whose process must then wait for the hand-over."""
+        stay, opening, may_start_early = None, None, True
+        with ExitStack() as if_abandoned:
+            while True:
+                assignment = self._fetch(partial(_catch_up, luggage))
+                if stay and not (luggage.opening == opening and stay.is_warm):
+                    if_abandoned.close()
+                    stay = None
+                if not assignment.prepared:
+                    break
+                if may_start_early and not stay and (stay := make_stay(assignment)):
+                    if_abandoned.callback(stay.close)
+                    opening, may_start_early = luggage.opening, stay.warm_up()
+                self._post(events.CaughtUp(assignment.key, assignment.checkpoint))
+                luggage.tidy()
+                self._await_news(assignment)
+            stay = stay or make_stay(assignment)
+            assert stay is not None
+            stay.take_over(assignment)
+            if_abandoned.pop_all()
+        return stay
+
+    def _await_news(self, known: Assignment) -> None:
+        self._check()
+        while self._latest is known:
+            self._has_news.wait()
+            self._has_news.clear()
+            self._check()
+
+    def _fetch(self, step: Callable[[Assignment, Transfer], None]) -> Assignment:
+        with Channel(self._endpoint, self._check) as channel:
+            while True:
+                assignment = self._latest
+                try:
+                    step(assignment, Transfer(channel, self._check, run=assignment.key))
+                    return assignment
+                except Refusal as refusal:
+                    if refusal.cause is not Cause.DENIED:
+                        raise
+                # The home has newer checkpoints, or has counted this machine lost. Its next orders will tell.
+                self._has_news.wait(_RETRY_S)
+                self._has_news.clear()
+                self._check()
+
+
+def _catch_up(luggage: Luggage, assignment: Assignment, transfer: Transfer) -> None:
+    luggage.fetch_files(assignment, transfer)
+    luggage.fetch_memory(transfer)
