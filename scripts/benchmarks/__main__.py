@@ -7,12 +7,14 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
-from benchmarks import dask_peer, frames, htcondor_peer, ours
+from benchmarks import dask_peer, frames, htcondor_peer, large, ours
 from harness import logins
 from harness.lab import Lab
+
+GIB = 1 << 30
 
 
 class Row(NamedTuple):
@@ -52,6 +54,46 @@ def frames_rows() -> Iterator[Row]:
         yield Row(f"added to {what}", "ms", 50, in_lab(frames.start_ms, script), {})
 
 
+def saving_rows() -> Iterator[Row]:
+    for way in large.SCRIPTS:
+        measured = in_lab(large.saving, way, GIB)
+        yield Row(f"1 GiB, {way}: pause for a checkpoint", "ms", 50, measured.pause_ms, {})
+        yield Row(f"1 GiB, {way}: bytes of the second checkpoint", "%", 3, measured.second_bytes_percent, {})
+        yield Row(f"1 GiB, {way}: extra memory while saving", "%", 15, measured.extra_memory_percent, {})
+
+
+def downtime_s(way: str, migrate: str, size: int) -> float:
+    return median(in_lab(large.downtime_s, way, migrate, size) for _ in range(3))
+
+
+def precopy_rows() -> Iterator[Row]:
+    for way in large.SCRIPTS:
+        twice_s = 2 * median(large.bare_curve_s(GIB) for _ in range(3))
+        disk_s, precopy_s = (downtime_s(way, migrate, GIB) for migrate in ("disk", "precopy"))
+        what = f"1 GiB, {way}: by disk, {disk_s:.2f} s, against bare CURVE twice, {twice_s:.2f} s"
+        yield Row(what, "times", 1.5, disk_s / twice_s, {})
+        yield Row(
+            f"1 GiB, {way}: by pre-copy, {precopy_s:.2f} s, against disk",
+            "times",
+            0.25,
+            precopy_s / disk_s,
+            {},
+        )
+
+
+def sizes_rows() -> Iterator[Row]:
+    sizes = [mib * large.MIB for mib in (25, 100, 400, 1024, 4096)]
+    downtimes = {
+        migrate: {size: downtime_s("state", migrate, size) for size in sizes}
+        for migrate in ("disk", "precopy")
+    }
+    large.plot(downtimes, Path("docs/downtime.png"))
+    for migrate, times in downtimes.items():
+        yield Row(
+            f"4 GiB against 400 MiB, by {migrate}", "times", 10.24, times[sizes[4]] / times[sizes[2]], {}
+        )
+
+
 def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
     def htcondor(measure: Callable[[Lab], float]) -> dict[str, float]:
         return {"HTCondor": in_lab(measure)} if with_htcondor else {}
@@ -75,8 +117,8 @@ def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
         yield Row("`remote-run true`", "s", 0.3, in_lab(ours.submit_s), peers)
     if "sandbox" in chosen:
         yield Row("added by a sandbox and a cached environment", "ms", 30, in_lab(ours.sandbox_ms), {})
-    if "frames" in chosen:
-        yield from frames_rows()
+    for name, group in GROUPS.items():
+        yield from group() if name in chosen else ()
     if "resubmit" in chosen:
         seconds, sent = in_lab(ours.resubmit)
         yield Row(f"added by resubmitting 1 GiB, which sends {sent:.2f} MB", "s", 1, seconds, {})
@@ -93,13 +135,14 @@ def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
             yield Row(f"watcher's and tray's share of a core, {name}", "%", 0.1, cpu, {})
 
 
+GROUPS = {"frames": frames_rows, "saving": saving_rows, "precopy": precopy_rows, "sizes": sizes_rows}
 NAMES = [
     "freeze",
     "wayland",
     "move",
     "submit",
     "sandbox",
-    "frames",
+    *GROUPS,
     "resubmit",
     "slowdown",
     "idle",

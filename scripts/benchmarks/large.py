@@ -1,0 +1,173 @@
+"""Checkpoints and moves of a job with a large array of random numbers, of which one stretch of 1% changes."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import psutil
+import zmq
+
+from harness.lab import Command, Lab, Member
+from harness.verifying import NUMERIC
+from harness.waiting import until
+
+MIB = 1 << 20
+_STEP = """
+    data[: len(data) // 100] += 1
+    time.sleep(0.001)
+    if (now := time.time()) - clock.last > 0.01 or clock.machine != os.environ["HARVESTER_MACHINE"]:
+        print("pause" if clock.machine == os.environ["HARVESTER_MACHINE"] else "move", now, now - clock.last)
+    clock.last, clock.machine = now, os.environ["HARVESTER_MACHINE"]
+"""
+_TOP = """
+import os, sys, time, types, numpy
+make = lambda: numpy.random.default_rng(1).integers(0, 1 << 63, int(sys.argv[1]) // 8)
+fresh = dict(last=time.time(), machine=os.environ["HARVESTER_MACHINE"])
+"""
+SCRIPTS = {
+    "frames": f"""{_TOP}
+data, clock = make(), types.SimpleNamespace(**fresh)
+while True:{_STEP}""",
+    "state": f"""{_TOP}
+import harvester
+clock = harvester.state(data=None, **fresh)
+data = clock.data = make() if clock.data is None else clock.data
+while True:{_STEP}    harvester.safepoint()""",
+}
+
+
+class Saving(NamedTuple):
+    pause_ms: float
+    second_bytes_percent: float
+    extra_memory_percent: float
+
+
+def _start(lab: Lab, way: str, size: int, *flags: str) -> Command:
+    lab.write({"job.py": SCRIPTS[way]})
+    run = lab.admin.remote_run("--python", NUMERIC, *flags, "job.py", size)
+    until(lambda: "pause" in run.out)  # The first is for making the array.
+    return run
+
+
+def _server(lab: Lab, name: str, member: Member | None = None) -> Member:
+    flags = ("--dedicated", "--share", NUMERIC.parents[1])
+    return lab.run_agent(member or lab.enrol(name, "agent"), *flags)
+
+
+def downtime_s(lab: Lab, way: str, migrate: str, size: int) -> float:
+    """Of a job that has no checkpoint yet, to a machine that has never seen it."""
+    lab.coordinator()
+    _server(lab, "first")
+    run = _start(lab, way, size, "--checkpoint-every", "0")
+    _server(lab, "second")
+    lab.admin.do("migrate", "last", "--migrate", migrate)
+    until(lambda: "move" in run.out, timeout_s=600)
+    assert [move.way for move in lab.job().moves] == [migrate]
+    return float(run.out.partition("move")[2].split()[1])
+
+
+def saving(lab: Lab, way: str, size: int) -> Saving:
+    lab.coordinator()
+    relay = (agent := lab.enrol("first", "agent")).behind_relay()
+    _server(lab, "first", agent)
+    run = _start(lab, way, size, "--checkpoint-every", "5s")
+    family = [psutil.Process(member.daemon.process.pid) for member in (agent, lab.admin)]
+    before, job_bytes = _memory_of(family), _memory_of(agent.guests())
+    peak = _peak_memory(family, lambda: lab.await_checkpoints("last", 1))
+    first_bytes = relay.bytes_up
+    lab.await_checkpoints("last", 2)
+    second_bytes, pauses = relay.bytes_up - first_bytes, []
+    for count in range(3, 10):
+        began = time.time()
+        time.sleep(6)  # Asking after the checkpoint would take the job's core.
+        lab.await_checkpoints("last", count)
+        lines = (line.split() for line in run.out.splitlines())
+        pauses.append(max((float(gap) for _, at, gap in lines if float(at) > began), default=0.01))
+    return Saving(1000 * median(pauses), 100 * second_bytes / first_bytes, 100 * (peak - before) / job_bytes)
+
+
+def _memory_of(roots: list[psutil.Process]) -> int:
+    total = 0
+    for process in {each for root in roots for each in (root, *root.children(recursive=True))}:
+        try:
+            total += process.memory_full_info().pss
+        except psutil.Error:
+            continue
+    return total
+
+
+def _peak_memory(roots: list[psutil.Process], during: Callable[[], None]) -> int:
+    """A sum that straddles a fork counts some pages twice, so a peak must last for two samples."""
+    samples, done = [], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(0.05):
+            samples.append(_memory_of(roots))
+
+    (thread := threading.Thread(target=sample)).start()
+    try:
+        during()
+    finally:
+        done.set()
+        thread.join()
+    return max(map(min, samples, samples[1:]))
+
+
+def bare_curve_s(size: int) -> float:
+    """One sending of so many bytes from process to process, in frames of a chunk."""
+    public, secret = zmq.curve_keypair()
+    with zmq.Context() as context, context.socket(zmq.PULL) as receiver:
+        receiver.curve_server, receiver.curve_secretkey = True, secret
+        port = receiver.bind_to_random_port("tcp://127.0.0.1")
+        sender = subprocess.Popen([sys.executable, "-m", __name__, str(port), public.hex(), str(size)])
+        receiver.recv()
+        began = time.perf_counter()
+        for _ in range(size // MIB):
+            receiver.recv(copy=False)
+        took_s = time.perf_counter() - began
+        sender.wait()
+    return took_s
+
+
+def _send(port: int, server_key: bytes, size: int) -> None:
+    data = os.urandom(MIB)
+    with zmq.Context() as context, context.socket(zmq.PUSH) as sender:
+        sender.curve_serverkey, sender.sndhwm = server_key, 16
+        sender.curve_publickey, sender.curve_secretkey = zmq.curve_keypair()
+        sender.connect(f"tcp://127.0.0.1:{port}")
+        sender.send(b"")
+        for _ in range(size // MIB):
+            sender.send(data, copy=False)
+
+
+def plot(downtimes: dict[str, dict[int, float]], file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for (name, points), marker in zip(downtimes.items(), "os", strict=True):
+        axes.loglog([size / MIB for size in points], points.values(), marker=marker, label=name)
+        for size, seconds in points.items():
+            axes.annotate(
+                f"{seconds:.2f}", (size / MIB, seconds), (-4, 7), textcoords="offset points", ha="right"
+            )
+    sizes = [size // MIB for size in points]
+    axes.set_xticks(sizes, map(str, sizes))
+    axes.set_yticks(seconds := (0.1, 0.3, 1, 3, 10, 30), map(str, seconds))
+    axes.minorticks_off()
+    axes.set(
+        xlabel="state (MiB), of which 1% changes", ylabel="downtime (s)", xlim=(sizes[0] / 2, sizes[-1] * 1.3)
+    )
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(file, dpi=100)
+
+
+if __name__ == "__main__":
+    _send(int(sys.argv[1]), bytes.fromhex(sys.argv[2]), int(sys.argv[3]))
