@@ -31,7 +31,7 @@ def encode(number: int, message: Message) -> bytes:
     return _HEADER.pack(PROTOCOL, number) + msgspec.msgpack.encode(message)
 
 
-def header(frame: bytes) -> tuple[int, int]:
+def header(frame: bytes | memoryview) -> tuple[int, int]:
     """The protocol version and the request number."""
     if len(frame) < _HEADER.size:
         raise Malformed("a message is too short")
@@ -39,7 +39,7 @@ def header(frame: bytes) -> tuple[int, int]:
     return version, number
 
 
-def decode(frame: bytes, kind: type[_Kind]) -> _Kind:
+def decode(frame: bytes | memoryview, kind: type[_Kind]) -> _Kind:
     """Reads any direct subclass of `kind`."""
     try:
         message: _Kind = _decoder(kind).decode(memoryview(frame)[_HEADER.size :])

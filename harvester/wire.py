@@ -60,7 +60,7 @@ class Listener:
             raise HarvesterError(f"cannot listen on {address}: {cause}; choose another --listen") from error
         self.port = int(self._socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
-    def receive(self, timeout_s: float, wake: int) -> list[tuple[Peer, bytes]]:
+    def receive(self, timeout_s: float, wake: int) -> list[tuple[Peer, memoryview]]:
         """Waits for frames, or until the descriptor `wake` can be read."""
         _wait([self._socket, self._authenticator, wake], timeout_s)
         for _ in range(_FRAMES_PER_TURN):
@@ -73,13 +73,13 @@ class Listener:
                 break
             route, *parts = self._socket.recv_multipart(copy=False)
             if len(parts) == 1:
-                frames.append((Peer(route.bytes, str(parts[0].get("User-Id"))), parts[0].bytes))
+                frames.append((Peer(route.bytes, str(parts[0].get("User-Id"))), parts[0].buffer))
         return frames
 
     def send(self, peer: Peer, frame: bytes) -> bool:
         """Never waits: a frame for a peer that is not reading is dropped. False if the peer is gone."""
         try:
-            self._socket.send_multipart([peer.route, frame], zmq.NOBLOCK)
+            self._socket.send_multipart([peer.route, frame], zmq.NOBLOCK, copy=False)
         except zmq.ZMQError as error:
             return error.errno != zmq.EHOSTUNREACH
         return True
@@ -117,15 +117,15 @@ class Connection:
         if len(frame) > REQUEST_BYTES_MAX:
             raise HarvesterError(f"a request of {len(frame)} bytes is over the limit of {REQUEST_BYTES_MAX}")
         try:
-            self._socket.send(frame, zmq.NOBLOCK)
+            self._socket.send(frame, zmq.NOBLOCK, copy=False)
         except zmq.Again:
             raise Unreachable(f"the coordinator at {self._address} is not reading") from None
 
-    def receive(self, timeout_s: float, wake: int | None = None) -> bytes | None:
+    def receive(self, timeout_s: float, wake: int | None = None) -> memoryview | None:
         """The next frame; None after the timeout, or when the descriptor `wake` can be read."""
         _wait([self._socket, self._monitor, *([] if wake is None else [wake])], timeout_s)
         if _readable(self._socket):
-            return self._socket.recv()
+            return self._socket.recv(copy=False).buffer
         while _readable(self._monitor):
             if self._next_event() == zmq.EVENT_DISCONNECTED:
                 raise Unreachable(f"the connection to the coordinator at {self._address} broke")

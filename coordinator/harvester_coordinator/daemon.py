@@ -130,7 +130,7 @@ class Daemon:
         self._database.close()
         _log.info("stopped")
 
-    def _receive(self, peer: Peer, frame: bytes) -> None:
+    def _receive(self, peer: Peer, frame: memoryview) -> None:
         try:
             version, number = codec.header(frame)
             if version != codec.PROTOCOL:
