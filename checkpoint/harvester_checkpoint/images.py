@@ -43,7 +43,7 @@ class Intake:
         return count
 
     def parts(self) -> tuple[Part, ...]:
-        if not self.is_whole or self._parts.keys() != set(range(len(self._parts))):
+        if not self.is_whole or self._parts.keys() != set(range(len(self._parts) or 1)):
             raise StoreError("its memory was cut short")
         return tuple(self._parts[number] for number in range(len(self._parts)))
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from harvester.errors import Refusal
-from harvester.model import EndedBy, Ending, JobSpec, MachineInfo, Parcel, Saving
+from harvester.model import EndedBy, Ending, JobSpec, MachineInfo, Parcel, Saving, Way
 from harvester_agent.core import events as desk
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.desk import Rules
@@ -46,6 +46,7 @@ class Guest:
     waiting: bool = True
     frozen: bool = False
     asked: bool = False
+    runs_on: bool = False
     ended: bool = False
     parcels: itertools.count = field(default_factory=lambda: itertools.count(1))
 
@@ -68,7 +69,7 @@ class Desktop:
         self.boot()
 
     def boot(self):
-        self.guests = {}
+        self.guests, self.keepsakes = {}, set()
         self.core = Agent(self.info, RULES, [HOME], self.world.random.randbytes(8).hex(), self.world.now)
         self.handle(desk.Sampled())
         self.handle(desk.Input(self.touched_at, "the keyboard"))
@@ -88,7 +89,9 @@ class Desktop:
     def step(self):
         self.handle(desk.Sampled())
         if self.core.availability()[0] == "owner":
-            assert len(self.running()) <= 1 and all(self.guests[key].asked for key in self.running())
+            assert len(self.running()) <= 1 and all(
+                self.guests[key].asked or self.core.runs[key].is_copying for key in self.running()
+            )
         assert sum(not guest.ended for guest in self.guests.values()) <= self.info.cpus
         for key in self.running():
             guest = self.guests[key]
@@ -97,10 +100,21 @@ class Desktop:
                 guest.ended = True
                 self.handle(desk.Ended(key, Ending(EndedBy.EXIT, 0, result=guest.pack())))
             elif guest.asked and self.world.random.random() < 0.5:
-                guest.asked, guest.waiting = False, self.world.random.random() < 0.9
-                self.handle(
-                    desk.Saved(key, guest.pack()) if guest.waiting else desk.SaveFailed(key, "bad luck")
-                )
+                self._save(key, guest)
+
+    def _save(self, key, guest):
+        guest.asked = False
+        if self.world.random.random() < 0.1:
+            self.handle(desk.SaveFailed(key, "bad luck"))
+            return
+        guest.waiting = not guest.runs_on
+        bill = desk.Bill(100 << 20, self.world.random.choice([1, 1, 30, 90]) << 20)
+        self.handle(desk.Saved(key, guest.pack(), bill, guest.runs_on))
+
+    def _fetch(self, assignment):
+        base, spec, key = assignment.checkpoint, assignment.spec, assignment.key
+        self.guests[key] = Guest(int(spec.name), int(base.folder) if base else 0, spec.saving is Saving.AUTO)
+        self.soon(desk.CaughtUp(key, base) if assignment.prepared else desk.Fetched(key))
 
     def handle(self, event):
         for action in self.core.handle(event, self.world.now):
@@ -115,11 +129,11 @@ class Desktop:
         match action:
             case desk.Send(_, report):
                 self.world.carry(self, lambda: self.world.handle(home.Reported(self.name, report)))
-            case desk.Fetch(assignment):
-                base, spec = assignment.checkpoint, assignment.spec
-                done = int(base.folder) if base else 0
-                self.guests[assignment.key] = Guest(int(spec.name), done, spec.saving is Saving.AUTO)
-                self.soon(desk.Fetched(assignment.key))
+            case desk.Fetch(assignment, keepsake=keepsake):
+                self.keepsakes.discard(keepsake)
+                self._fetch(assignment)
+            case desk.Follow(_, assignment):
+                self._fetch(assignment)
             case desk.Proceed(key):
                 if not guest.started:
                     self.world.note_start(key)
@@ -128,8 +142,8 @@ class Desktop:
                 guest.started, guest.waiting = True, False
             case desk.Freeze() | desk.Thaw():
                 guest.frozen = isinstance(action, desk.Freeze)
-            case desk.AskToSave():
-                guest.asked = True
+            case desk.AskToSave(_, runs_on):
+                guest.asked, guest.runs_on = True, runs_on
             case desk.Kill(key, ending):
                 guest.ended = True
                 result = guest.pack() if ending.by.has_result else None
@@ -138,7 +152,8 @@ class Desktop:
                 self.lockers[key] = legacy
             case desk.Ship():
                 self._ship(action, self.core)
-            case desk.Discard(key):
+            case desk.Discard(key, but_its_chunks):
+                (self.keepsakes.add if but_its_chunks else self.keepsakes.discard)(key)
                 self.guests.pop(key, None)
                 self.lockers.pop(key, None)
 
@@ -201,9 +216,10 @@ class World:
         self.starts.add(key)
 
     def submit(self):
-        key, steps = self.random.randbytes(8).hex(), self.random.randint(1, 80)
+        key, steps = self.random.randbytes(8).hex(), self.random.randint(1, 120)
         saving = self.random.choice([Saving.AUTO, Saving.AUTO, Saving.OFF])
-        spec = JobSpec(("count",), NOTHING, name=str(steps), saving=saving, checkpoint_every_s=3)
+        way = self.random.choice(list(Way))
+        spec = JobSpec(("count",), NOTHING, name=str(steps), saving=saving, checkpoint_every_s=3, migrate=way)
         for _ in range(2):
             self.handle(home.Submitted("ada", "ada", key, spec, 0.0))
         if (Job, key[:8]) in self.disk:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from cores.simulation import HOME, NOTHING, RULES
 from harvester.messages import Assignment, Orders
-from harvester.model import Availability, EndedBy, Ending, JobSpec, MachineInfo, Parcel, RunKey
+from harvester.model import Availability, EndedBy, Ending, JobSpec, MachineInfo, Parcel, RunKey, Way
 from harvester_agent.core import events
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.events import AskToSave, Fetch, Freeze, Kill, SensorHealth, Thaw
@@ -29,6 +29,19 @@ def offer(agent, key, now, **spec):
     assignment = Assignment(key, JobSpec(("job",), NOTHING, **spec), "ada")
     actions = agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1, start=(assignment,))), now)
     return any(isinstance(action, Fetch) for action in actions)
+
+
+def move_by_precopy(agent, now, arrived=0):
+    orders = Orders(
+        BOOT, 0, 1, move=((ONE, Way.PRECOPY),), recorded=((ONE, arrived),), copied=((ONE, arrived),)
+    )
+    return agent.handle(events.Ordered(HOME, orders), now)
+
+
+def saved(agent, number, now, new_mib, took_s=0.0):
+    bill = events.Bill(1000 << 20, new_mib << 20, took_s, is_first=number == 1)
+    agent.handle(events.Saved(ONE, Parcel(number, NOTHING, {}), bill, runs_on=True), now)
+    agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1, recorded=((ONE, number),))), now)
 
 
 def touch(agent, now):
@@ -183,3 +196,69 @@ def test_a_script_learns_within_a_minute_that_it_reaches_no_safe_point(every_s):
     assert asked_at == [20] and not agent.runs[ONE].report().why_unsaved
     agent.handle(events.Sampled(), 50)
     assert "reached no line of its own" in agent.runs[ONE].report().why_unsaved
+
+
+@pytest.mark.parametrize(
+    ("rounds_mib", "way"),
+    [
+        ([1000, 10], "precopy"),
+        ([1, 600, 200, 15], "precopy"),
+        ([1000, 300, 290], "precopy"),
+        ([1000, 1000, 1000], "disk"),
+        ([1000, 900, 600, 400, 270, 180, 120, 80], "precopy"),
+    ],
+    ids=["small", "after a checkpoint", "stalled", "hopeless", "at the limit"],
+)
+def test_rounds_go_on_until_the_difference_is_small_or_stops_shrinking(rounds_mib, way):
+    agent = hosting(ONE)
+    assert move_by_precopy(agent, 1) == []
+    for number, new_mib in enumerate(rounds_mib, 1):
+        assert move_by_precopy(agent, 1, arrived=number - 1) == [AskToSave(ONE, runs_on=True)]
+        bill = events.Bill(1000 << 20, new_mib << 20)
+        agent.handle(events.Saved(ONE, Parcel(number, NOTHING, {}), bill, runs_on=True), 1)
+    assert move_by_precopy(agent, 1, arrived=len(rounds_mib)) == [AskToSave(ONE, runs_on=False)]
+    assert agent.runs[ONE].departure.way == way
+
+
+def test_beside_its_owner_a_job_is_copied_under_a_cap_and_for_half_of_the_limit():
+    agent = hosting(ONE, migrate=Way.PRECOPY)
+    touch(agent, 1)
+    assert wake(agent) == (2, [Thaw(ONE), events.Pace(ONE, RULES.precopy_bytes_per_s)])
+    assert wake(agent) == (2 + RULES.save_limit_s / 2, [AskToSave(ONE), events.Pace(ONE, 0)])
+
+
+@pytest.mark.parametrize(
+    ("new_mib", "is_owner_here", "seeks"),
+    [
+        (None, False, True),
+        (None, True, False),
+        (1, True, True),
+        (80, False, True),
+        (80, True, False),
+        (900, False, False),
+    ],
+)
+def test_the_way_is_chosen_by_the_rate_of_change_and_the_owner(new_mib, is_owner_here, seeks):
+    agent = hosting(ONE)
+    saved(agent, 1, 1, 1000)
+    if new_mib:
+        saved(agent, 2, 3, new_mib)
+    if is_owner_here:
+        touch(agent, 4)
+        wake(agent)
+    else:
+        agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1, draining=True)), 4)
+    assert agent.runs[ONE].report().seeks == seeks
+
+
+@pytest.mark.parametrize(
+    ("took_s", "loss_every_s", "interval_s"),
+    [(0.01, 28800, 60), (1, 28800, 240), (1, 720000, 1200), (1, 600, 125), (4, 600, 500)],
+)
+def test_the_interval_follows_the_cost_and_the_machines_record(took_s, loss_every_s, interval_s):
+    agent = hosting(ONE)
+    run = agent.runs[ONE]
+    run.assignment = replace(run.assignment, loss_every_s=loss_every_s)
+    assert run.checkpoint_due_after_s == 60
+    saved(agent, 1, 5, 0, took_s)
+    assert run.checkpoint_due_after_s == pytest.approx(5 + interval_s) and took_s / interval_s < 0.01

@@ -176,3 +176,13 @@ def test_another_exception_long_after_is_not_blamed_on_the_move():
     starts = raises(home, checkpointed(home, report(home, "one"), 600, 630), 640)
     raises(home, starts, 90000, "OSError")
     assert (view(home).state, view(home).reason) == ("failed", "")
+
+
+def test_a_machine_that_loses_work_has_its_guests_saved_more_often():
+    home = new_home()
+    starts, records = report(home, "one"), []
+    for hour, by in enumerate((EndedBy.MIGRATE, EndedBy.LOST)):
+        report(home, "one", RunReport(starts["one"], State.RUNNING, True, at_work=True), now=3600 * hour)
+        starts = end(home, starts, by, now=3600 * (hour + 1))
+        records.append(home.pool.machines["one"].loss_every_s / 3600)
+    assert records == pytest.approx([9, 5], rel=0.01)

@@ -60,9 +60,14 @@ def check_results(world):
         else:
             assert sum(attempt.ended_by is EndedBy.LOST for attempt in task.attempts) >= 5
         assert task.retries_used == 0
-    assert not pool.queue and not pool.sealed and not any(lease.tasks for lease in pool.leases.values())
+    assert (
+        not pool.queue
+        and not pool.sealed
+        and not any(lease.tasks or lease.expected for lease in pool.leases.values())
+    )
     assert not any(
-        desktop.core.runs or desktop.lockers or desktop.guests for desktop in world.desktops.values()
+        desktop.core.runs or desktop.lockers or desktop.guests or desktop.keepsakes
+        for desktop in world.desktops.values()
     )
 
 
@@ -75,7 +80,7 @@ def test_owners_and_moves_never_overlap_two_attempts_or_change_a_result(seed):
         guests = [
             (key, guest) for desktop in world.desktops.values() for key, guest in desktop.guests.items()
         ]
-        alive = [key.job for key, guest in guests if not guest.ended]
+        alive = [key.job for key, guest in guests if guest.started and not guest.ended]
         assert len(alive) == len(set(alive))
 
     world.run(150, each_step)
@@ -92,8 +97,8 @@ def test_crashes_and_a_bad_network_lose_no_job_and_leak_nothing(seed):
     check_results(world)
 
 
-def test_the_disturbances_reach_every_kind_of_ending():
-    endings = set()
+def test_the_disturbances_reach_every_kind_of_ending_and_both_ways():
+    endings, ways = set(), set()
     for seed in range(10):
         world = World(seed)
         world.run(200, lambda world=world: disturb(world, with_faults=True))
@@ -101,4 +106,7 @@ def test_the_disturbances_reach_every_kind_of_ending():
         endings |= {
             attempt.ended_by for (task,) in world.home.pool.tasks.values() for attempt in task.attempts
         }
+        pool = world.home.pool
+        ways |= {move.way for job in pool.jobs.values() for move in explain.job_view(pool, job).moves}
+    assert ways == {"disk", "precopy"}
     assert endings >= {"exit", "cancel", "owner", "migrate", "drain", "lost"}

@@ -1,9 +1,12 @@
 """A TCP relay that stands for the network between a member and its coordinator."""
 
 import contextlib
+import math
 import socket
 import threading
 import time
+
+_BULK_BYTES = 16 << 10
 
 
 class Relay:
@@ -14,6 +17,9 @@ class Relay:
         """The first megabyte."""
         self.deaf_after_bytes_up = None
         """Once this much has gone up, replies are lost."""
+        self.is_dammed_up = False
+        self._dams = {True: math.inf, False: math.inf}
+        self._dam_is_open = threading.Event()
         self._target = port
         self._is_up = True
         self._sockets = []
@@ -31,10 +37,21 @@ class Relay:
     def mend(self):
         self._is_up, self.deaf_after_bytes_up = True, None
 
+    def dam(self, after_bytes, *, upward):
+        """Once so many more have passed that way, bulk data waits. Small messages go on."""
+        self._dams[upward] = self._passed(upward) + after_bytes
+
+    def open_dam(self):
+        self._dam_is_open.set()
+
     def close(self):
+        self.open_dam()
         self.cut()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+
+    def _passed(self, is_upward):
+        return self.bytes_up if is_upward else self.bytes_down
 
     def _accept(self):
         while True:
@@ -58,6 +75,9 @@ class Relay:
     def _pump(self, source, sink, is_upward):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
+                if len(data) > _BULK_BYTES and self._passed(is_upward) >= self._dams[is_upward]:
+                    self.is_dammed_up = True
+                    self._dam_is_open.wait()
                 if len(self.overheard) < 1 << 20:
                     self.overheard += data
                 if is_upward:

@@ -1,0 +1,292 @@
+"""Moves by pre-copy, and faults at each of their steps. A relay's dam holds a move at the step."""
+
+import itertools
+import random
+import signal
+
+import pytest
+
+from harness import programs
+from harness.lab import with_own_disk
+from harness.waiting import until
+from harvester import messages
+from harvester.member import home_id
+from harvester_agent.guests import workspace
+
+MIB = 1 << 20
+LOOP = """
+def go_on(job):
+    here = os.environ.get("HARVESTER_MACHINE")
+    if shared := os.environ.get("SHARED"):
+        with open(shared + "/turns", "a") as turns:
+            print(os.environ["HARVESTER_CONTROL"], here, file=turns)
+    assert {job.churn[at] for at in range(0, len(job.churn), 1 << 20)} == {job.turns % 256}
+    job.turns += 1
+    for at in range(0, len(job.churn), 1 << 20):
+        job.churn[at : at + 8] = job.turns.to_bytes(8, "little")
+    time.sleep(0.005)
+    return here == "first" and not (shared and os.path.exists(shared + "/go"))
+
+import os, random, sys, time, types, zlib
+churn = bytearray(random.Random(1).randbytes(int(os.environ.get("CHURN", 2)) << 20))
+churn[:: 1 << 20] = bytes(len(churn) >> 20)
+fresh = dict(turns=0, churn=churn, ballast=random.Random(2).randbytes(int(os.environ.get("BALLAST", 8)) << 20))
+print("starting")
+"""
+ENDING = """
+print(zlib.crc32(job.ballast), file=open("result", "w"))
+print("finished")
+"""
+SCRIPTS = {
+    "frames": f"{LOOP}job = types.SimpleNamespace(**fresh)\nwhile go_on(job):\n    pass{ENDING}",
+    "state": f"{LOOP}import harvester\njob = harvester.state(**fresh)\nwhile go_on(job):\n"
+    f"    harvester.safepoint(){ENDING}",
+}
+# The first round is 10 MiB, and each later one 2. The destination also fetches 1 MiB of input.
+STEPS = {
+    "preparing": ("second", 0),
+    "sending a round": ("first", 4 * MIB),
+    "fetching a round": ("second", 5 * MIB),
+    "sending the last difference": ("first", 13 * MIB),
+    "handing over": ("second", 14 * MIB),
+}
+FAULTS = ("source dies", "destination dies", "coordinator dies", "owner returns there", "cancel")
+
+
+class Move:
+    """A job on `first`, and an empty `second`."""
+
+    def __init__(self, lab, way, *flags, agent_flags=(), second_program=None, is_watched=True):
+        self.lab, self.script, self.shared = lab, SCRIPTS[way], lab.shared_folder()
+        lab.write({"job.py": self.script, "input": random.Random(3).randbytes(MIB)})
+        watching = ("--share", f"{self.shared}:rw") * is_watched
+        self._flags = ("--dedicated", "--save-after", "0", *watching, *agent_flags)
+        self.relays = {}
+        self.first = self._start("first")
+        self.job = lab.admin.submit(*("--env", f"SHARED={self.shared}") * is_watched, *flags, "job.py")
+        lab.await_output(self.job, "starting")
+        self.second = self._start("second", **{"program": second_program} if second_program else {})
+
+    def _start(self, name, **options):
+        self.relays[name] = (agent := self.lab.enrol(name, "agent")).behind_relay()
+        return self.lab.run_agent(agent, *self._flags, **options)
+
+    def begin(self, *flags):
+        self.lab.admin.do("migrate", self.job, *flags or ("--migrate", "precopy"))
+
+    def hold_at(self, step):
+        name, size = STEPS[step]
+        (relay := self.relays[name]).dam(size, upward=name == "first")
+        self.begin()
+        until(lambda: relay.is_dammed_up, step)
+        if step == "handing over":
+            until(lambda: self.lab.route(self.job) == [("first", "migrate")])
+        return relay
+
+    def await_news(self, text):
+        ask = messages.AskWhy(self.job)
+        until(lambda: text in "\n".join(self.lab.admin.ask(ask, messages.Why).why.history), text)
+
+    def let_it_end(self):
+        (self.shared / "go").touch()
+
+    def check_result(self):
+        code, output, files = programs.outcome(self.lab, self.job)
+        plain_code, plain_output, plain_files = programs.undisturbed(self.lab, self.script)
+        assert (code, output, files["result"]) == (plain_code, plain_output, plain_files["result"])
+        if (turns := self.shared / "turns").exists():
+            stays = [machine for machine, _ in itertools.groupby(turns.read_text().splitlines())]
+            assert len(stays) <= len(self.lab.route(self.job)), "two attempts ran side by side"
+
+    def check_nothing_leaks(self):
+        lab, admin = self.lab, self.lab.admin
+        home = home_id(admin.folder.membership().coordinator_key)
+        until(lambda: not [*lab.root.glob("homes/*/agent/runs/*"), *lab.guests()], "the agents to clear up")
+        assert not [*workspace.ROOT.glob(f"harvester-{home}-*")]
+        admin.ask(messages.Forget(self.job), messages.Done)
+        (empty := lab.root / "empty").mkdir()
+        for tries in itertools.count():  # Each needs a whole machine, and each `forget` brings a sweep.
+            admin.remote_run("--on", ("first", "second")[tries % 2], "true", cwd=empty).finish()
+            admin.ask(messages.Forget("last"), messages.Done)
+            if tries and not any(chunk.stat().st_size > 10_000 for chunk in list(self.chunks_at_home())):
+                return
+            assert tries < 20, "the coordinator keeps chunks"
+
+    def chunks_at_home(self):
+        return (self.lab.admin.folder.path / "coordinator/chunks").glob("*/[!.]*")
+
+
+@pytest.mark.parametrize("way", SCRIPTS)
+def test_a_job_runs_on_through_its_rounds_and_is_handed_to_a_waiting_process(lab, way):
+    move = Move(lab, way, is_watched=way == "frames")
+    relay = move.hold_at("sending the last difference")
+    (waiting,) = [each for each in move.second.guests() if "python" in each.name()]
+    assert lab.route(move.job) == [("first", None)] and lab.admin.do("logs", move.job) == "starting\n"
+    ending = lab.admin.harvester("logs", "-f", move.job)
+    waiting.suspend()  # If it were not the one to go on, the job would end without it.
+    relay.open_dam()
+    until(lambda: lab.route(move.job) == [("first", "migrate"), ("second", None)])
+    assert lab.admin.json("show", move.job)["moves"][0]["downtime_s"] is None
+    waiting.resume()
+
+    move.check_result()
+    assert ending.finish().out == "starting\nfinished\n"
+    (seen,) = lab.admin.json("show", move.job)["moves"]
+    assert (seen["source"], seen["destination"], seen["way"], seen["rounds"]) == (
+        "first",
+        "second",
+        "precopy",
+        2,
+    )
+    assert 14 * MIB <= seen["bytes"] < 15 * MIB and seen["downtime_s"] > 0
+    assert "first  second  precopy  2" in lab.admin.do("show", move.job)
+    move.check_nothing_leaks()
+
+
+def test_the_top_of_a_script_that_can_reach_out_does_not_run_beside_the_job(lab):
+    move = Move(lab, "state")
+    relay = move.hold_at("sending the last difference")
+    assert not move.second.guests()
+    relay.open_dam()
+    move.check_result()
+
+
+def test_agents_that_share_a_host_and_have_no_namespaces_leave_each_others_folder_alone(lab):
+    move = Move(lab, "frames", agent_flags=("--isolation", "landlock"))
+    move.begin()
+    move.check_result()
+    assert lab.route(move.job) == [("first", "migrate"), ("second", "exit")]
+    assert lab.job(move.job).moves[0].way == "precopy"
+    move.check_nothing_leaks()
+
+
+def _faults_at_steps():
+    """Each fault and each step is met once in every run, and every pair with `--full`."""
+    for (row, fault), (column, step) in itertools.product(enumerate(FAULTS), enumerate(STEPS)):
+        marks = () if (row + 3) % len(STEPS) == column else pytest.mark.full
+        yield pytest.param(fault, step, [*SCRIPTS][(row + column) % 2], marks=marks)
+
+
+@pytest.mark.parametrize(("fault", "step", "way"), [*_faults_at_steps()])
+def test_a_fault_at_any_step_changes_no_result_and_leaks_nothing(lab, fault, step, way):
+    move = Move(lab, way)
+    relay = move.hold_at(step)
+    victim = {"source dies": move.first, "destination dies": move.second, "coordinator dies": lab.admin}
+    if fault in victim:
+        victim[fault].daemon.stop(signal.SIGKILL)
+        until(lambda: not victim[fault].guests())
+        victim[fault].start_daemon()
+        lab.await_coordinator()
+    elif fault == "cancel":
+        lab.admin.ask(messages.Cancel(move.job), messages.Done)
+    else:
+        move.second.do("pause")
+    if fault in ("destination dies", "owner returns there") and step != "handing over":
+        move.await_news("called off")
+        move.let_it_end()
+    relay.open_dam()
+    if fault == "owner returns there":
+        move.let_it_end()
+        lab.await_job(move.job, "done")
+        move.second.do("resume")
+
+    if fault == "cancel":
+        lab.await_job(move.job, "cancelled")
+        assert "second" not in (move.shared / "turns").read_text()
+    else:
+        if fault == "destination dies":
+            move.let_it_end()
+        move.check_result()
+        route = lab.route(move.job)
+        if fault == "source dies":
+            assert route == [("first", "migrate" if step == "handing over" else "lost"), ("second", "exit")]
+        elif fault == "coordinator dies":
+            assert route == [("first", "migrate"), ("second", "exit")]
+        elif step != "handing over":
+            assert route == [("first", "exit")]
+    move.check_nothing_leaks()
+
+
+def test_a_chunk_that_is_damaged_on_its_way_is_sent_again(lab):
+    move = Move(lab, "state")
+    relay = move.hold_at("preparing")
+    lab.await_checkpoints(move.job)
+    ballast = random.Random(2).randbytes(8 * MIB)
+    (chunk,) = [each for each in move.chunks_at_home() if each.read_bytes() == ballast[:MIB]]
+    chunk.write_bytes(bytes(MIB))
+    relay.open_dam()
+    move.check_result()
+    move.await_news("is damaged), so it moves by disk")
+    assert lab.route(move.job) == [("first", "migrate"), ("second", "exit")]
+    assert lab.job(move.job).moves[0].way == "disk"
+    move.check_nothing_leaks()
+
+
+def test_a_destination_whose_disk_fills_calls_the_move_off(lab):
+    move = Move(
+        lab,
+        "frames",
+        agent_flags=("--reserve-disk", "1K"),
+        second_program=with_own_disk(workspace.ROOT, "6m"),
+    )
+    move.begin()
+    move.await_news("called off: [Errno 28] No space left")
+    move.let_it_end()
+    move.check_result()
+    assert lab.route(move.job) == [("first", "exit")]
+    move.check_nothing_leaks()
+
+
+@pytest.mark.parametrize("way", SCRIPTS)
+def test_a_job_that_rewrites_all_its_memory_falls_back_to_disk(lab, way):
+    move = Move(lab, way, "--env", "CHURN=12", "--env", "BALLAST=0")
+    move.begin()
+    move.check_result()
+    (seen,) = lab.job(move.job).moves
+    assert (seen.way, seen.rounds) == ("disk", 3)
+
+
+@pytest.mark.parametrize(("ballast", "way"), [(1, "disk"), (64, "precopy")])
+def test_a_drain_chooses_by_size(lab, ballast, way):
+    move = Move(lab, "frames", "--env", f"BALLAST={ballast}", "--checkpoint-every", "1s")
+    lab.await_checkpoints(move.job)
+    lab.admin.do("drain", "first")
+    move.check_result()
+    assert lab.route(move.job) == [("first", "drain"), ("second", "exit")]
+    assert lab.job(move.job).moves[0].way == way
+
+
+@pytest.mark.parametrize(
+    ("flags", "way", "rounds"),
+    [
+        (("--save-limit", "10m"), "precopy", 2),
+        (("--precopy-rate", "0"), "disk", 0),
+        (("--precopy-rate", "1K", "--save-limit", "10s"), "disk", 1),
+    ],
+    ids=["lingering", "forbidden", "too slow"],
+)
+def test_with_its_owner_back_a_job_lingers_only_as_far_as_it_may(lab, flags, way, rounds):
+    move = Move(lab, "state", "--migrate", "precopy", agent_flags=flags)
+    move.first.do("pause")
+    move.check_result()
+    assert lab.route(move.job) == [("first", "owner"), ("second", "exit")]
+    (seen,) = lab.job(move.job).moves
+    assert (seen.way, seen.rounds) == (way, rounds)
+
+
+def test_with_nowhere_to_go_a_job_is_saved_to_disk(lab):
+    move = Move(lab, "frames", "--migrate", "precopy")
+    lab.admin.do("drain", "second")
+    move.first.do("pause")
+    lab.await_job(move.job, "queued")
+    lab.admin.do("drain", "second", "--undo")
+    move.check_result()
+    assert [(each.way, each.rounds) for each in lab.job(move.job).moves] == [("disk", 0)]
+
+
+def test_a_program_that_saves_itself_is_refused_pre_copy(pool):
+    refused = pool.admin.remote_run("--checkpoint", "files", "--migrate", "precopy", "true")
+    assert "--checkpoint files cannot" in refused.finish(125).err
+    job = pool.admin.submit("--checkpoint", "files", "sh", "-c", "echo up; sleep 600")
+    pool.await_output(job, "up")
+    assert "only by disk" in pool.admin.harvester("migrate", job, "--migrate", "precopy").refusal()

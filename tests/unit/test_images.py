@@ -1,0 +1,133 @@
+"""Images of memory, from a job's draft to the folder that it is read from; and compression for the wire."""
+
+import io
+import os
+import random
+import tempfile
+from pathlib import Path
+
+import pytest
+import zstandard
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harvester import squeezing
+from harvester.codec import Malformed
+from harvester_checkpoint import control
+from harvester_checkpoint.blobs import CHUNK_BYTES, StoreError, digest_of
+from harvester_checkpoint.images import Assembly, Intake
+from harvester_checkpoint.runtime.draft import Draft
+from harvester_checkpoint.runtime.image import Image
+
+BLOCKS = [random.Random(seed).randbytes(CHUNK_BYTES) for seed in range(3)]
+contents = st.builds(
+    lambda blocks, tail: b"".join(BLOCKS[each] for each in blocks) + tail,
+    st.lists(st.integers(0, 2), max_size=3),
+    st.binary(max_size=3),
+)
+images = st.lists(st.tuples(contents, st.sampled_from([None, 0, 16])), min_size=1, max_size=4)
+
+
+def take_in(stream, chunks, most=1 << 30):
+    def keep(view):
+        chunks[digest_of(view)] = bytes(view)
+        return digest_of(view)
+
+    intake, file = Intake(keep, most), io.BytesIO(stream)
+    while intake.take(lambda buffer: file.readinto(buffer[: max(5, len(buffer) // 2)])):
+        pass
+    return intake.parts()
+
+
+def draft_of(image, outlet):
+    outlet.touch()
+    with Draft(str(outlet)) as draft:
+        for data, skew in image:
+            if skew is None:
+                draft.begin()
+                draft.write(data[:7])
+                draft.write(data[7:])
+            else:
+                draft.defer_for_mapping(memoryview(data), like=skew)
+        draft.finish(may_fork=False)
+    return outlet.read_bytes()
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(images, st.integers(0, 4)), min_size=1, max_size=3))
+def test_a_folder_comes_to_hold_each_image_in_turn_though_its_supply_breaks_off(rounds):
+    def supply(wanted, most=None):
+        yield from ((digest, chunks[digest]) for digest in [*wanted][:most])
+        if most is not None:
+            raise StoreError
+
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name, "image")).mkdir()
+        chunks, assembly = {}, Assembly()
+        for image, most in rounds:
+            parts = take_in(draft_of(image, Path(name, "outlet")), chunks)
+            with pytest.raises(StoreError):
+                assembly.mend(folder, parts, lambda wanted, most=most: supply(wanted, most))
+            assembly.mend(folder, parts, supply)
+            assert len(os.listdir(folder)) == len(image)
+            with Image(str(folder)) as loaded:
+                for number, (data, skew) in enumerate(image):
+                    assert loaded.read((number, skew or 0, len(data))) == data
+                    assert (folder / str(number)).stat().st_size == (skew or 0) + len(data)
+
+
+def test_parts_that_change_places_are_not_fetched_again(tmp_path):
+    (folder := tmp_path / "image").mkdir()
+    chunks, assembly, asked = {}, Assembly(), []
+    for image in ([BLOCKS[0] + BLOCKS[1], BLOCKS[2]], [b"new", BLOCKS[2], BLOCKS[0] + b"!"]):
+        parts = take_in(draft_of([(data, 16) for data in image], tmp_path / "outlet"), chunks)
+        assembly.mend(folder, parts, lambda wanted: asked.append(wanted) or [(d, chunks[d]) for d in wanted])
+    assert asked[1].keys() == {digest_of(b"new"), digest_of(b"!")}
+
+
+END = control.record(control.END, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        control.record(0, 0, 5) + b"abc",
+        control.record(1, 0, 0) + END,
+        control.record(0, 0, 0) * 2 + END,
+        control.record(control.MORE, 0, 0) + END,
+        control.record(0, control.PAGE_BYTES, 0) + END,
+        control.record(0, 0, 101) + bytes(101) + END,
+        control.record(0, 0, 0) + END + END,
+        END,
+    ],
+)
+def test_a_malformed_image_is_refused(stream):
+    with pytest.raises(StoreError):
+        take_in(stream, {}, most=100)
+
+
+def test_only_what_shrinks_is_compressed():
+    chunks = [BLOCKS[0], bytes(CHUNK_BYTES // 2), b"", b"small" * 9]
+    squeezed, sizes = squeezing.squeeze(chunks)
+    assert [after is before for before, after in zip(chunks, squeezed, strict=True)] == [
+        True,
+        False,
+        True,
+        True,
+    ]
+    assert squeezing.expand(squeezed, sizes) == chunks
+
+
+@pytest.mark.parametrize(
+    ("chunks", "sizes"),
+    [
+        ([zstandard.compress(bytes(50 << 20))], [CHUNK_BYTES]),
+        ([zstandard.compress(bytes(CHUNK_BYTES))] * 3, [CHUNK_BYTES] * 3),
+        ([zstandard.compress(bytes(999))[:-2]], [999]),
+        ([b"junk"], [999]),
+        ([b"one"], [3, 3]),
+    ],
+)
+def test_a_false_size_is_refused(chunks, sizes):
+    with pytest.raises(Malformed):
+        squeezing.expand(chunks, sizes)
