@@ -42,6 +42,33 @@ def test_the_language_and_the_standard_library(bench, case, python):
     bench.moves_rightly(case, moves=20, python=python, folder=_CASES / "plain")
 
 
+CLOSING = """
+import collections, operator, sys
+def items():
+    try:
+        yield 1
+    {}:
+        print("closing")
+    print("closed")
+queue = collections.deque("abc")
+ahead, back, spoilt = iter(queue), reversed(queue), iter(other := collections.deque("ab"))
+other.pop()
+print(next(items(), 0), next(ahead), repr(sys.exception()))
+print(any(items()), next(back), operator.length_hint(ahead), operator.length_hint(back))
+try:
+    print(*ahead, *back, next(spoilt))
+except RuntimeError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("handler", ["finally", "except GeneratorExit"])
+def test_a_generator_that_is_let_go_and_the_iterators_of_a_deque(bench, handler, python):
+    bench.write({"job.py": CLOSING.format(handler)})
+    assert bench.verify("job.py", moves=20, python=python)["verdict"] == "identical"
+
+
 @pytest.mark.parametrize("case", _names(_CASES / "numeric"))
 def test_numpy_and_tqdm(bench, case):
     bench.moves_rightly(case, python=NUMERIC, folder=_CASES / "numeric")

@@ -168,7 +168,7 @@ block.madvise(mmap.MADV_DONTFORK)
 fresh = dict(data=numpy.frombuffer(block, int))
 """
     programs.install(lab, script("state", top, "wait()"))
-    first, _ = server(lab, "first")
+    server(lab, "first")
     job = lab.admin.submit(*HOLD, "--python", NUMERIC, "--checkpoint-every", "200ms", "job.py")
     lab.await_checkpoints(job, 2)
     assert "could not" not in lab.admin.do("why", job)

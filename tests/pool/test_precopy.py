@@ -3,6 +3,7 @@
 import itertools
 import random
 import signal
+import zlib
 
 import pytest
 
@@ -30,7 +31,8 @@ def go_on(job):
 import os, random, sys, time, types, zlib
 churn = bytearray(random.Random(1).randbytes(int(os.environ.get("CHURN", 2)) << 20))
 churn[:: 1 << 20] = bytes(len(churn) >> 20)
-fresh = dict(turns=0, churn=churn, ballast=random.Random(2).randbytes(int(os.environ.get("BALLAST", 8)) << 20))
+ballast = random.Random(2).randbytes(int(os.environ.get("BALLAST", 8)) << 20)
+fresh = dict(turns=0, churn=churn, ballast=ballast)
 print("starting")
 """
 ENDING = """
@@ -56,13 +58,14 @@ FAULTS = ("source dies", "destination dies", "coordinator dies", "owner returns 
 class Move:
     """A job on `first`, and an empty `second`."""
 
-    def __init__(self, lab, way, *flags, agent_flags=(), second_program=None, is_watched=True):
-        self.lab, self.script, self.shared = lab, SCRIPTS[way], lab.shared_folder()
-        lab.write({"job.py": self.script, "input": random.Random(3).randbytes(MIB)})
+    def __init__(self, lab, way, *flags, ballast=8, agent_flags=(), second_program=None, is_watched=True):
+        self.lab, self._ballast, self.shared = lab, ballast, lab.shared_folder()
+        lab.write({"job.py": SCRIPTS[way], "input": random.Random(3).randbytes(MIB)})
         watching = ("--share", f"{self.shared}:rw") * is_watched
         self._flags = ("--dedicated", "--save-after", "0", *watching, *agent_flags)
         self.relays = {}
         self.first = self._start("first")
+        flags += ("--env", f"BALLAST={ballast}")
         self.job = lab.admin.submit(*("--env", f"SHARED={self.shared}") * is_watched, *flags, "job.py")
         lab.await_output(self.job, "starting")
         self.second = self._start("second", **{"program": second_program} if second_program else {})
@@ -92,8 +95,8 @@ class Move:
 
     def check_result(self):
         code, output, files = programs.outcome(self.lab, self.job)
-        plain_code, plain_output, plain_files = programs.undisturbed(self.lab, self.script)
-        assert (code, output, files["result"]) == (plain_code, plain_output, plain_files["result"])
+        checksum = zlib.crc32(random.Random(2).randbytes(self._ballast * MIB))
+        assert (code, output, int(files["result"])) == (0, "starting\nfinished\n", checksum)
         if (turns := self.shared / "turns").exists():
             stays = [machine for machine, _ in itertools.groupby(turns.read_text().splitlines())]
             assert len(stays) <= len(self.lab.route(self.job)), "two attempts ran side by side"
@@ -239,7 +242,7 @@ def test_a_destination_whose_disk_fills_calls_the_move_off(lab):
 
 @pytest.mark.parametrize("way", SCRIPTS)
 def test_a_job_that_rewrites_all_its_memory_falls_back_to_disk(lab, way):
-    move = Move(lab, way, "--env", "CHURN=12", "--env", "BALLAST=0")
+    move = Move(lab, way, "--env", "CHURN=12", ballast=0)
     move.begin()
     move.check_result()
     (seen,) = lab.job(move.job).moves
@@ -248,7 +251,7 @@ def test_a_job_that_rewrites_all_its_memory_falls_back_to_disk(lab, way):
 
 @pytest.mark.parametrize(("ballast", "way"), [(1, "disk"), (64, "precopy")])
 def test_a_drain_chooses_by_size(lab, ballast, way):
-    move = Move(lab, "frames", "--env", f"BALLAST={ballast}", "--checkpoint-every", "1s")
+    move = Move(lab, "frames", "--checkpoint-every", "1s", ballast=ballast)
     lab.await_checkpoints(move.job)
     lab.admin.do("drain", "first")
     move.check_result()

@@ -179,6 +179,7 @@ class Pool:
     def finish(self, task: Task, outcome: State, reason: str, now: float) -> None:
         task.outcome, task.reason, task.held = outcome, reason, ""
         self.faults.pop((task.job, task.index), None)
+        self.due_orders |= dict.fromkeys(past.machine for past in task.attempts)  # For their keepsakes.
         self.store(task)
         if all(sibling.outcome for sibling in self.tasks[task.job]):
             job = self.finished[task.job] = self.jobs[task.job]

@@ -14,6 +14,8 @@ _SOURCE, _SECOND, _THIRD = 16, 24, 32
 """The first fields of any object."""
 _USED, _POSITION, _LEFT = 24, 32, 48
 """Of a dict's iterator."""
+_CHANGES, _CHANGES_SEEN = 56, 40
+"""Of a deque, and of its iterator."""
 _BACKWARDS, _KEYS, _VALUES = 1, 2, 4
 _IN_HAND, _CURRENT_GROUP = (32, 40, 48), 56
 """Of a `groupby`."""
@@ -67,9 +69,23 @@ def _of_list(iterator: Any) -> Recipe:
 
 
 def _of_deque(iterator: Any) -> Recipe:
-    """It is made only when it is first used, since filling the deque would spoil it."""
-    kind, (queue, place) = iterator.__reduce__()[:2]
-    return Recipe(itertools.chain.from_iterable, (map(kind, [queue], [place]),))
+    queue = memory.field(iterator, _THIRD)
+    is_spoilt = memory.word(id(iterator) + _CHANGES_SEEN).value != memory.word(id(queue) + _CHANGES).value
+    return Recipe(type(iterator), (queue,), [(finally_, _wind_deque, iterator.__length_hint__(), is_spoilt)])
+
+
+def _wind_deque(iterator: Any, left: int, is_spoilt: bool) -> None:
+    """Once all else is done, since filling its deque spoils it."""
+
+    def wind(iterator: Any) -> None:
+        queue = memory.field(iterator, _THIRD)
+        model = type(iterator)(queue, max(0, collections.deque.__len__(queue) - left))
+        for offset in (_SOURCE, _SECOND, _CHANGES_SEEN):
+            memory.word(id(iterator) + offset).value = memory.word(id(model) + offset).value
+        memory.word(id(iterator) + _CHANGES_SEEN).value -= is_spoilt
+        memory.word(id(iterator) + _LEFT).value = left
+
+    finally_(iterator, wind)
 
 
 def _source_of(iterator: object) -> Any:

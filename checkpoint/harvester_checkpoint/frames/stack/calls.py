@@ -38,6 +38,9 @@ _REPEATABLE = {
     "generator.__next__": 0,
 }
 """Functions that keep nothing of their own while they wait for an item, with the place of their iterator."""
+_STOPPING_EARLY = ("next", "any", "all", "generator.send", "generator.__next__")
+_ONLY_AN_OPERAND = 3
+"""References: with our variable's, and that of the call which counts."""
 _PASSING_ON = (enumerate, filter, itertools.islice, itertools.takewhile, itertools.filterfalse)
 
 
@@ -66,6 +69,8 @@ def read(innermost: FrameType, bottom: FrameType | None) -> Stack:
         "_run_module_as_main",
     ):
         raise NotHere("the script is already ending")
+    if stack.generators and stack.lives[0].instruction.name == "PUSH_EXC_INFO":
+        raise NotHere("")  # It is about to handle one.
     if (handling := sys.exception()) is not None:
         if any(frame.handling for frame in stack.generators.values()):
             raise NotHere("a generator is handling an exception")
@@ -123,6 +128,7 @@ def _link_by_call(parent: Live, child: Live, stack: Stack) -> Frame | None:
 def _link_to_generator(parent: Live, child: Live, stack: Stack) -> Frame | None:
     """The generator comes back not yet started, so asking it for an item again is all that it takes."""
     at, generator = parent.instruction, child.record.generator
+    is_a_temporary = sys.getrefcount(generator) <= _ONLY_AN_OPERAND
     if at.name == "SEND" or at.name in _DRIVES:
         operands = parent.record.operands(0, at.depth - (at.name == "SEND"))
         if not _draws_on(operands[-1], generator):
@@ -132,6 +138,9 @@ def _link_to_generator(parent: Live, child: Live, stack: Stack) -> Frame | None:
         return None
     frame = _after_call(parent)
     name, arguments = _unbound(call)
+    if is_a_temporary and name in _STOPPING_EARLY and child.has_handlers:
+        # The call may have returned, and letting go of the generator be what runs it now.
+        raise NotHere(f"{name}() has the only reference to {child.code.co_qualname}", "give that a name")
     if name == "generator.send" and arguments[0] is generator:
         frame.call = (generator.send, None)
     elif name in _REPEATABLE and _draws_on(arguments[_REPEATABLE[name]], generator):

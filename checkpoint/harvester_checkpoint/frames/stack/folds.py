@@ -106,7 +106,7 @@ def finish_in_a_copy(folds: list[Fold], lives: list[Live], write: Callable[[], _
     passed = lives[: lives.index(folds[-1].caller) + 1]
     _check(folds, passed)
     if _SUM_IS_COMPENSATED and any(fold.name == "sum" for fold in folds):
-        _find_totals(folds, passed)
+        _find_totals(folds, passed, write)
 
     def settle_and_write(results: list[Any]) -> _Written:
         for fold, result, source in zip(folds, results, sources, strict=True):
@@ -146,9 +146,14 @@ def _check(folds: list[Fold], passed: list[Live]) -> None:
         raise _waiting(folds)
 
 
-def _find_totals(folds: list[Fold], passed: list[Live]) -> None:
+def _find_totals(folds: list[Fold], passed: list[Live], snapshot: object) -> None:
     """A sum of floats also keeps what rounding has cost it. Taking away the total leaves just that."""
-    totals = _in_a_copy(folds, passed, lambda results: [x if type(x) is float else None for x in results])
+
+    def floats(results: list[Any], _kept_alive: object = snapshot) -> list[float | None]:
+        """The snapshot holds what the frames let go of, whose finalizers must not run in the copy."""
+        return [each if type(each) is float else None for each in results]
+
+    totals = _in_a_copy(folds, passed, floats)
     for fold, total in zip(folds, totals, strict=True):
         if fold.name == "sum" and total is not None and math.isfinite(total):
             fold.rounded_total = total

@@ -32,6 +32,10 @@ class Live:
         names = (each.argval for each in stores if "FAST" in each.opname or "DEREF" in each.opname)
         return self.code.co_varnames[0] in (name[0] if type(name) is tuple else name for name in names)
 
+    @property
+    def has_handlers(self) -> bool:
+        return any(each.opname == "PUSH_EXC_INFO" for each in dis.get_instructions(self.origin.code))
+
     def going_on_at(self, offset: int, operands: tuple[object, ...]) -> Frame:
         self._check_namespace()
         origin = self.origin
