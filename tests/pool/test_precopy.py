@@ -111,7 +111,7 @@ class Move:
         for tries in itertools.count():  # Each needs a whole machine, and each `forget` brings a sweep.
             admin.remote_run("--on", ("first", "second")[tries % 2], "true", cwd=empty).finish()
             admin.ask(messages.Forget("last"), messages.Done)
-            if tries and not any(chunk.stat().st_size > 10_000 for chunk in list(self.chunks_at_home())):
+            if tries and len([*self.chunks_at_home()]) <= 2:  # Those jobs' own empty lists of files.
                 return
             assert tries < 20, "the coordinator keeps chunks"
 

@@ -228,8 +228,6 @@ class Planner:
             successor, boot = self._number_an_attempt(task, move.destination)
             pool.set_move(task, attempt, replace(move, successor=successor, boot=boot))
             task.tell(f"copying to {pool.machines[move.destination].info.name} while it runs")
-        elif move.successor and not run.seeks:
-            pool.set_move(task, attempt, replace(move, successor=0))
 
     def _is_closed(self, machine: str) -> bool:
         """After a restart of ours, a machine has a whole lease in which to report."""
