@@ -170,6 +170,8 @@ class Orders(Reply, frozen=True):
     resend: tuple[RunKey, ...] = ()
     copied: tuple[tuple[RunKey, int | None], ...] = ()
     """For each run that seeks: the checkpoint that its destination has, or None for no destination."""
+    outdated: tuple[RunKey, ...] = ()
+    """Keepsakes of tasks that have ended."""
 
 
 class RollCall(Reply, frozen=True):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from harvester_checkpoint.blobs import Blob, KeepChunk, ReadChunk, StoreError, join, split_bytes
 from harvester_checkpoint.control import PAGE_BYTES
@@ -55,7 +55,7 @@ class _Versioned(Struct, frozen=True):
 class Manifest(Struct, frozen=True):
     entries: tuple[Entry, ...] = ()
     stdin: Blob | None = None
-    memory: Annotated[tuple[Part, ...], Meta(max_length=PARTS_MAX)] = ()
+    memory: Annotated[tuple[Part, ...], Meta(max_length=PARTS_MAX)] = field(default=(), name="image")
     packages: tuple[Entry, ...] = ()
     """A second folder, of Python packages that no index has."""
     version: int = VERSION

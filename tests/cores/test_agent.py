@@ -262,3 +262,34 @@ def test_the_interval_follows_the_cost_and_the_machines_record(took_s, loss_ever
     assert run.checkpoint_due_after_s == 60
     saved(agent, 1, 5, 0, took_s)
     assert run.checkpoint_due_after_s == pytest.approx(5 + interval_s) and took_s / interval_s < 0.01
+
+
+def test_a_job_whose_destination_stalls_still_gets_checkpoints():
+    agent = hosting(ONE)
+    move_by_precopy(agent, 1)
+    move_by_precopy(agent, 1)
+    agent.handle(events.Saved(ONE, Parcel(1, NOTHING, {}), runs_on=True), 1)
+    stalled = Orders(BOOT, 0, 1, move=((ONE, Way.PRECOPY),), recorded=((ONE, 1),), copied=((ONE, 0),))
+    agent.handle(events.Ordered(HOME, stalled), 1)
+    assert [now for now in range(2, 700) if agent.handle(events.Sampled(), now)] == [601]
+
+
+def test_no_destination_waits_for_a_job_that_has_run_out_of_time_to_save():
+    agent = hosting(ONE, migrate=Way.PRECOPY, stay=True)
+    touch(agent, 1)
+    wake(agent)
+    assert agent.runs[ONE].report().seeks
+    wake(agent)
+    touch(agent, 4)
+    assert wake(agent)[1] == [Freeze(ONE)] and not agent.runs[ONE].report().seeks
+
+
+def test_kept_chunks_outlast_a_repeated_order_and_go_before_a_guest_does():
+    agent = hosting(ONE, TWO)
+    saved(agent, 1, 1, 1000)
+    agent.handle(events.Ended(ONE, Ending(EndedBy.MIGRATE)), 1)
+    forget = events.Ordered(HOME, Orders(BOOT, 0, 1, forget=(ONE,)))
+    assert [agent.handle(forget, 1) for _ in range(2)] == [[events.Discard(ONE, but_its_chunks=True)], []]
+    short = events.Sampled(disk_is_short=True, usage={TWO: events.Usage()})
+    assert agent.handle(short, 2) == [events.Discard(ONE)] and agent.handle(short, 3) == []
+    assert [kill.ending.by for kill in agent.handle(short, 8)] == [EndedBy.FAULT]

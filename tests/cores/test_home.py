@@ -186,3 +186,13 @@ def test_a_machine_that_loses_work_has_its_guests_saved_more_often():
         starts = end(home, starts, by, now=3600 * (hour + 1))
         records.append(home.pool.machines["one"].loss_every_s / 3600)
     assert records == pytest.approx([9, 5], rel=0.01)
+
+
+def test_a_job_is_not_handed_to_a_destination_that_went_silent_with_its_source():
+    home = new_home()
+    report(home, "destination", cpus=0)
+    key = report(home, "source")["source"]
+    report(home, "destination")
+    assert [*report(home, "source", RunReport(key, State.RUNNING, True, seeks=True))] == ["destination"]
+    home.handle(events.Tick(), 101)
+    assert [*report(home, "third", now=101)] == ["third"]

@@ -160,6 +160,21 @@ while not os.path.exists(os.environ["TMPDIR"] + "/go"):
     assert programs.outcome(lab, job)[:2] == (0, "") and "could not" not in lab.admin.do("why", job)
 
 
+def test_memory_that_workers_share_counts_once_while_there_is_a_copy(lab):
+    top = """
+import time
+fresh = dict(data=bytearray(b'x') * (40 << 20))
+for _ in range(5):
+    if os.fork() == 0:
+        time.sleep(600)
+"""
+    programs.install(lab, script("state", top, "wait()"))
+    server(lab, "first")
+    job = lab.admin.submit(*HOLD, "--memory", "120M", "--checkpoint-every", "50ms", "job.py")
+    until(lambda: (seen := lab.job(job)).state == "failed" or sum(a.checkpoints for a in seen.attempts) > 30)
+    assert lab.job(job).state == "running"
+
+
 def test_memory_that_a_fork_leaves_out_is_saved_while_the_job_stands_still(lab):
     top = """
 import mmap, numpy

@@ -21,6 +21,7 @@ _AWAKE_GAP_S_MAX = 5.0
 _FALLING_ASLEEP_S_MAX = 120.0
 """An agent that runs this long after word of sleep is awake, whether or not it was told."""
 _FAREWELL_S = 1.0
+_FREEING_S = 5.0
 _LAST_UPLOADS_S = 30.0
 
 
@@ -37,7 +38,7 @@ class Agent:
         self._now = now
         self._desk = Desk(rules, machine.dedicated)
         self._steering = Steering(rules, self._desk)
-        self._keepsakes = Keepsakes()
+        self._keepsakes, self._had_keepsakes_at = Keepsakes(), -math.inf
         self._contacts = {home: Contact() for home in homes}
         self._must_wake_at = self._must_exit_at = self._emptied_at = math.inf
 
@@ -182,15 +183,19 @@ class Agent:
 
     def _absorb(self, sample: events.Sampled) -> None:
         self._desk.note(sample, self._now)
-        limits.enforce(sample, self.runs.values(), self.machine, self._rules)
+        if self._keepsakes:
+            self._had_keepsakes_at = self._now
+        may_recover = self._now < self._had_keepsakes_at + _FREEING_S  # They go before any guest does.
+        judged = replace(sample, disk_is_short=False) if may_recover else sample
+        limits.enforce(judged, self.runs.values(), self.machine, self._rules)
         for run in self.runs.values():
             if sample.owners_gpus.intersection(run.gpus):
                 run.ask_to_leave(EndedBy.OWNER, self._now)
 
     def _obey(self, home: str, orders: Orders) -> list[Action]:
-        forgotten = [key for key in orders.forget if key.home == home]
-        actions: list[Action] = [*map(Discard, self._keepsakes.drop(forgotten))]
-        actions += (self._forget(self.runs.pop(key)) for key in forgotten if key in self.runs)
+        forgotten = [key for key in orders.forget if key.home == home and key in self.runs]
+        actions: list[Action] = [self._forget(self.runs.pop(key)) for key in forgotten]
+        actions += map(Discard, self._keepsakes.drop(key for key in orders.outdated if key.home == home))
         for assignment in (each for each in orders.start if each.key.home == home):
             if not (run := self.runs.get(assignment.key)):
                 actions += self._admit(assignment)
@@ -215,7 +220,7 @@ class Agent:
 
     def _forget(self, run: Run) -> Discard:
         may_return = run.phase is Phase.ENDED and run.ending and not run.ending.by.has_result
-        return Discard(run.key, bool(may_return and self._keepsakes.offer(run.key, run.costs.size_bytes)))
+        return Discard(run.key, bool(may_return and self._keepsakes.offer(run.key, run.costs.stored_bytes)))
 
     def _admit(self, assignment: Assignment) -> list[Action]:
         """Coordinators only propose."""

@@ -16,13 +16,16 @@ _WORTH_PRECOPY_BYTES = 64 << 20
 @dataclass
 class Costs:
     size_bytes: int = 0
+    stored_bytes: int = 0
+    """At most, since the checkpoint before the last may be there too."""
     cost_s: float = 0.0
     """Of the last checkpoint: making it, and sending it."""
     change_bytes_per_s: float | None = None
     """Between the last two. It is at least this, since a byte that changes twice counts once."""
 
     def note(self, bill: Bill, since_last_s: float, took_s: float) -> None:
-        self.size_bytes = bill.size_bytes
+        replaced_bytes = max(0, self.size_bytes - bill.size_bytes + bill.new_bytes)
+        self.size_bytes, self.stored_bytes = bill.size_bytes, bill.size_bytes + replaced_bytes
         self.cost_s = took_s + bill.new_bytes / _LINK_BYTES_PER_S
         if not bill.is_first:
             self.change_bytes_per_s = bill.new_bytes / max(since_last_s, 0.01)

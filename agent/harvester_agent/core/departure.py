@@ -51,6 +51,9 @@ class Departure:
             self.way = Way.PRECOPY
             self._review()
 
+    def stop_copying(self) -> None:
+        self.is_copying = False
+
     def passage(self, now: float) -> Passage:
         return Passage(self.way, len(self.rounds), self.sent_bytes, max(0.0, now - self.still_since))
 
@@ -61,7 +64,7 @@ class Departure:
             return
         is_small = last.new_bytes <= max(_SMALL_BYTES, _SMALL_SHARE * last.size_bytes)
         has_stalled = len(earlier) > 1 and last.new_bytes > _SHRINKING * earlier[-1].new_bytes
-        if is_small or has_stalled or len(self.rounds) == _ROUNDS_MAX:
-            self.is_copying = False
+        if is_small or has_stalled or len(self.rounds) >= _ROUNDS_MAX:
+            self.stop_copying()
             if not is_small and last.new_bytes > _HOPELESS_SHARE * last.size_bytes:
                 self.way = Way.DISK

@@ -13,6 +13,9 @@ class Keepsakes:
         self._sizes: dict[RunKey, int] = {}
         """Oldest first."""
 
+    def __len__(self) -> int:
+        return len(self._sizes)
+
     def of_home(self, home: str) -> tuple[RunKey, ...]:
         return tuple(key for key in self._sizes if key.home == home)
 

@@ -231,7 +231,7 @@ class Run:
         if (departure := self.departure) and saved.runs_on:
             departure.note_round(saved.parcel.number, bill)
         elif departure:
-            departure.is_copying = False
+            departure.stop_copying()
             departure.still_since = now - took_s if departure.rounds else min(now - took_s, self.frozen_at)
 
     def _end(self, ending: Ending) -> list[Action]:

@@ -16,6 +16,7 @@ from harvester_agent.core.events import Action, AskToSave, Freeze, Kill, Pace, P
 from harvester_agent.core.run import Phase, Run
 
 _TURN_S_MIN = 1.0
+_ROUND_S_MAX = 600.0
 _URGENT = (EndedBy.SHUTDOWN, EndedBy.OWNER)
 _SAVING_SHARE = 0.6
 """Of the time for stopping. The rest is for sending what was saved."""
@@ -65,6 +66,8 @@ class Steering:
                 actions += self._let_run(run, now)
             elif run.phase is Phase.THAWED:
                 actions += self._save_to_leave(run, now)
+            elif run.phase is Phase.FROZEN and not run.lossless and self._save_budget_s <= 0:
+                run.departure = None  # It cannot be saved now, so no destination should wait for it.
         actions += self._give_turn(runs, now) if self._owner_is_here else []
         return [*actions, *filter(None, map(self._pace, runs))]
 
@@ -179,9 +182,14 @@ class Steering:
 
     def _save_to_leave(self, run: Run, now: float) -> list[Action]:
         departure = run.departure = run.departure or Departure.by(self._choose_way(run))
-        if now >= self._must_stop_copying_at(run) or (self._owner_is_here and self._lingering_left_s <= 0):
-            departure.is_copying = False
-        if departure.is_copying and (run.parcel or not departure.is_between_rounds):
+        is_late = now >= self._must_stop_copying_at(run) or (
+            self._owner_is_here and self._lingering_left_s <= 0
+        )
+        if is_late or run.way_asked is Way.DISK:
+            departure.stop_copying()
+        # A destination that has stalled must not leave the job without checkpoints.
+        is_overdue = _checkpoint_is_due(run) and run.ran_s >= run.saved_after_s + _ROUND_S_MAX
+        if departure.is_copying and (run.parcel or not (departure.is_between_rounds or is_overdue)):
             return []
         return _ask_to_save(run, runs_on=departure.is_copying)
 

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 
 from harvester.channel import Channel
@@ -42,28 +41,28 @@ class Arrival:
     def fetch_files(self, luggage: Luggage) -> None:
         self._fetch(luggage.fetch_files)
 
-    def get_ready(self, luggage: Luggage, make_stay: Callable[[Assignment], Stay | None]) -> Stay:
-        """`make_stay` may decline a prepared attempt, whose process must then wait for the hand-over."""
-        stay, opening, may_start_early = None, None, True
-        with ExitStack() as if_abandoned:
+    def await_hand_over(
+        self, luggage: Luggage, start_early: Callable[[Assignment], Stay | None]
+    ) -> tuple[Assignment, Stay | None]:
+        """With a process that is ready for the last checkpoint, if one could be started and is still good."""
+        stay, opening, has_failed = None, None, False
+        try:
             while True:
                 assignment = self._fetch(partial(_catch_up, luggage))
                 if stay and not (luggage.opening == opening and stay.is_warm):
-                    if_abandoned.close()
+                    stay.close()
                     stay = None
                 if not assignment.prepared:
-                    break
-                if may_start_early and not stay and (stay := make_stay(assignment)):
-                    if_abandoned.callback(stay.close)
-                    opening, may_start_early = luggage.opening, stay.warm_up()
+                    return assignment, stay
+                if not (stay or has_failed) and (stay := start_early(assignment)):
+                    opening, has_failed = luggage.opening, not stay.warm_up()
                 self._post(events.CaughtUp(assignment.key, assignment.checkpoint))
                 luggage.tidy()
                 self._await_news(assignment)
-            stay = stay or make_stay(assignment)
-            assert stay is not None
-            stay.take_over(assignment)
-            if_abandoned.pop_all()
-        return stay
+        except BaseException:
+            if stay:
+                stay.close()
+            raise
 
     def _await_news(self, known: Assignment) -> None:
         self._check()

@@ -142,19 +142,36 @@ class Guest:
         workspace.create()
         builder = Builder(premises.environments, premises.isolation, self._chores(), workspace.path)
         with builder.provide(self._spec.environment) as python:
-            make_stay = partial(self._make_stay, luggage, python)
-            with contextlib.closing(self._arrival.get_ready(luggage, make_stay)) as stay:
+            assignment, early = self._arrival.await_hand_over(
+                luggage, partial(self._start_early, luggage, python)
+            )
+            if not early:
+                self._take_place(by_force=True)
+            with contextlib.closing(early or self._make_stay(luggage, python, assignment)) as stay:
                 self._host.post(events.Fetched(self._key))
-                return stay.run()
+                return stay.run(assignment.earlier_output_bytes)
 
-    def _make_stay(self, luggage: Luggage, python: Python, assignment: Assignment) -> Stay | None:
+    def _start_early(self, luggage: Luggage, python: Python, assignment: Assignment) -> Stay | None:
+        """Frames only import libraries. A script's top may run beside the job if it can touch nothing."""
+        base, premises = assignment.checkpoint, self._premises
+        reaches_out = self._spec.network or any(share.writable for share in premises.shares)
+        is_harmless = base and (
+            base.frames or (base.python and premises.isolation.has_own_paths and not reaches_out)
+        )
+        if is_harmless and self._take_place(by_force=False):
+            return self._make_stay(luggage, python, assignment)
+        return None
+
+    def _take_place(self, *, by_force: bool) -> bool:
+        """Whether the guest can now be shown its folder at the path that it knows."""
+        if self._premises.isolation.has_own_paths:
+            return True
+        is_there = self._workspace.take_usual_place(by_force=by_force)
+        self._disk = FolderMeter(self._workspace.path, self._premises.disk_bytes_max)
+        return is_there
+
+    def _make_stay(self, luggage: Luggage, python: Python, assignment: Assignment) -> Stay:
         premises, workspace, machine, spec = self._premises, self._workspace, self._host.machine, self._spec
-        if assignment.prepared and not self._may_start_early(assignment):
-            return None
-        if not premises.isolation.has_own_paths:
-            if not workspace.take_usual_place(by_force=not assignment.prepared):
-                return None
-            self._disk = FolderMeter(workspace.path, premises.disk_bytes_max)
         gpus = [premises.gpus.all[index] for index in self.gpus]
         quarters = Quarters(assignment, premises, workspace, machine.name, python, gpus)
         is_known = spec.python in (None, str(python.executable))
@@ -171,14 +188,6 @@ class Guest:
             self._host.post,
             self._courier.notice_output,
             lambda control_pipes: (quarters.start(control_pipes), bounds()),
-        )
-
-    def _may_start_early(self, assignment: Assignment) -> bool:
-        """Frames only import libraries. A script's top may run beside the job if it can touch nothing."""
-        base, premises = assignment.checkpoint, self._premises
-        reaches_out = self._spec.network or any(share.writable for share in premises.shares)
-        return bool(
-            base and base.python and (base.frames or (premises.isolation.has_own_paths and not reaches_out))
         )
 
     def _chores(self) -> Chores:

@@ -1,6 +1,7 @@
 """Remembers what a guest's files hold, so that a checkpoint reads only those that have changed."""
 
 import os
+import stat
 import sys
 import time
 from collections.abc import Collection, Iterable
@@ -38,24 +39,41 @@ class KnownFiles:
         if sys.platform != "linux" or not blobs:
             return  # Elsewhere, a file that is open or mapped can change unseen.
         try:
-            mapped = {number for pid in pids for number in _shared_inodes(pid)}
+            if _is_in_memory(clock):
+                return  # There, writing through a mapping may set no time at all.
+            in_use = {number for pid in pids for number in (*_shared_inodes(pid), *_written_inodes(pid))}
         except OSError:
             return
         now_ns = _read(clock)
         if any(found.status.st_ctime_ns >= now_ns and blob.size > CHUNK_BYTES for found, blob in blobs):
             time.sleep(_TICK_S)
             now_ns = _read(clock)
-        # A file of this very tick could change again within it, and a write to a mapped page sets no time.
+        # A file of this very tick could change again within it. A write sets the times as it begins, and
+        # stopping its process does not end it. A write to a page that is already dirty sets none.
         self._blobs = {
             found.stamp: blob
             for found, blob in blobs
-            if found.status.st_ctime_ns < now_ns and found.status.st_ino not in mapped
+            if found.status.st_ctime_ns < now_ns and found.status.st_ino not in in_use
         }
 
 
 def _read(clock: Path) -> int:
     os.utime(clock)
     return clock.stat().st_ctime_ns
+
+
+def _is_in_memory(path: Path) -> bool:
+    with open("/proc/self/mountinfo", "rb") as mounts:
+        devices = [line.split()[2] for line in mounts if b" - tmpfs " in line]
+    number = path.stat().st_dev
+    return sys.platform == "linux" and b"%d:%d" % (os.major(number), os.minor(number)) in devices
+
+
+def _written_inodes(pid: int) -> list[int]:
+    with os.scandir(f"/proc/{pid}/fd") as links:
+        return [
+            link.stat().st_ino for link in links if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR
+        ]
 
 
 def _shared_inodes(pid: int) -> list[int]:

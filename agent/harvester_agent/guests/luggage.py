@@ -15,7 +15,7 @@ from harvester.transfer import Transfer
 from harvester_agent.core.events import Bill
 from harvester_agent.guests.known_files import KnownFiles
 from harvester_agent.guests.workspace import Workspace
-from harvester_checkpoint import manifest
+from harvester_checkpoint import manifest, trees
 from harvester_checkpoint.blobs import Blob, StoreError
 from harvester_checkpoint.images import Assembly, Intake
 from harvester_checkpoint.manifest import Entry, Manifest, Part
@@ -86,9 +86,9 @@ class Luggage:
     def new_intake(self) -> Intake:
         return Intake(self._store.put, self._memory_bytes_max)
 
-    def stage(self, wanted: Callable[[Found], bool], pids: Collection[int]) -> tuple[Entry, ...]:
+    def stage(self, pids: Collection[int]) -> tuple[Entry, ...]:
         """Keeps the files as they are now. These processes, which are all of the guest's, stand still."""
-        files = [(found, self._known.describe(found)) for found in self._workspace.walk(wanted)]
+        files = [(found, self._known.describe(found)) for found in self._workspace.walk(_insist)]
         self._workspace.check_ours()
         self._known.learn(files, self._workspace.claim, pids)
         return tuple(entry for _, entry in files)
@@ -104,6 +104,13 @@ class Luggage:
         python = self._python if memory else None
         return Parcel(next(self._numbers), blob, output_bytes, self._folder, python), bill
 
+    def pack_result(self, wanted: Callable[[Found], bool], output_bytes: dict[Stream, int]) -> Parcel:
+        """Every file is read, whatever its times say."""
+        self.tidy()
+        files = tuple(trees.describe(found, self._store.put) for found in self._workspace.walk(wanted))
+        self._workspace.check_ours()
+        return self.pack(files, (), output_bytes)[0]
+
     def tidy(self) -> None:
         """Removes every chunk but those of the last parcel or, before any, those that were fetched."""
         for digest in set(self._store) - self._needed:
@@ -111,6 +118,9 @@ class Luggage:
 
     def _download(self, transfer: Transfer, blob: Blob, if_damaged: EndedBy) -> Manifest:
         with _blaming(if_damaged):
+            for digest in blob.chunks:
+                with suppress(StoreError):
+                    self._store.get(digest)  # It drops a damaged one, for which the home is not to blame.
             listed = transfer.download_manifest(blob, self._store)
             transfer.download(replace(listed, memory=()).chunks(), self._store)
         return listed
@@ -122,6 +132,12 @@ class Luggage:
                 yield digest, self._store.get(digest)
                 del wanted[digest]
         yield from transfer.fetch(wanted)
+
+
+def _insist(found: Found) -> bool:
+    if not found.is_readable:
+        raise StoreError(f"{found.path} cannot be read")
+    return True
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,7 +21,6 @@ from harvester_checkpoint import control
 from harvester_checkpoint.blobs import CHUNK_BYTES, StoreError
 from harvester_checkpoint.images import Intake
 from harvester_checkpoint.manifest import Entry
-from harvester_checkpoint.trees import Found
 
 _READS_PER_TURN = 16
 
@@ -36,10 +36,17 @@ class Moment(NamedTuple):
     dropped: str = ""
 
 
-class _Staged(NamedTuple):
-    moment: Moment
-    entries: tuple[Entry, ...]
-    paused_at: float
+@dataclass
+class _Take:
+    """One checkpoint in the making. Its memory may end before the job says that it is saved, or after."""
+
+    intake: Intake
+    has_poured: bool = False
+    trouble: str = ""
+    moment: Moment | None = None
+    entries: tuple[Entry, ...] = ()
+    paused_at: float = 0.0
+    has_forked: bool = False
 
 
 class Saver:
@@ -52,20 +59,10 @@ class Saver:
         post: Callable[[Event], None],
     ) -> None:
         self.outlet = Outlet(workspace.outlet)
-        self._key, self._workspace, self._luggage, self._tree, self._post = (
-            key,
-            workspace,
-            luggage,
-            tree,
-            post,
-        )
-        self._is_asked = self._runs_on = self._by_signal = False
-        self._forks_fail = False
-        self._intake: Intake | None = None
-        self._is_pouring = False
-        self._trouble = ""
-        self._staged: _Staged | None = None
-        """While a copy of the job is writing its memory."""
+        self._key, self._post = key, post
+        self._workspace, self._luggage, self._tree = workspace, luggage, tree
+        self._is_asked = self._runs_on = self._by_signal = self._forks_fail = False
+        self._take: _Take | None = None
 
     def ask(self, *, runs_on: bool, by_signal: bool) -> None:
         """One request is open at a time."""
@@ -77,97 +74,88 @@ class Saver:
     def remind(self, *, by_signal: bool) -> None:
         """A job that has replaced itself with another script has not heard of an open request."""
         self._by_signal = by_signal
-        if self._is_asked and not self._staged:
+        if self._is_asked and not (self._take and self._take.moment):
             # At worst the job changes every page while its copy holds the old one.
             may_fork = self._runs_on and not self._forks_fail and load.can_spare(self._tree.memory_bytes)
             self._workspace.raise_flag(control.MAY_FORK if may_fork else control.STAND_STILL)
             if by_signal:
                 self._tree.signal_main(control.SIGNAL)
 
-    def pump(self) -> bool:
-        """Takes some memory from the outlet. True if there may be more at once."""
-        if not self._is_pouring:
-            self._intake, self._is_pouring, self._trouble = self._luggage.new_intake(), True, ""
-        for _ in range(_READS_PER_TURN):
-            if (count := self._read()) == 0:
-                self.outlet.renew()
-                self._is_pouring = False
-                if self._staged:
-                    self._end_copy(self._staged)
-            if not count:
-                return False
-        return True
+    def pump(self) -> None:
+        """Takes some memory from the outlet, which is readable."""
+        if not self._take or self._take.has_poured:
+            self._take = _Take(self._luggage.new_intake())
+        self._pour(take := self._take)
+        if take.has_poured and take.moment:
+            self._finish(take, take.moment)
 
     def note_refusal(self, why: str) -> None:
         self.outlet.renew()
-        self._is_pouring = False
         self._fail(why)
 
     def save(self, moment: Moment, *, has_forked: bool = False) -> bool:
         """While the job stands still. True if it must stay so until it is told to proceed."""
-        paused_at, runs_on = time.monotonic() - moment.paused_s, self._runs_on and self._is_asked
+        take = self._take = self._take or _Take(self._luggage.new_intake())
+        take.moment, take.has_forked, take.paused_at = moment, has_forked, time.monotonic() - moment.paused_s
         try:
-            staged = _Staged(moment, self._luggage.stage(_insist, self._tree.list_pids()), paused_at)
+            take.entries = self._luggage.stage(self._tree.list_pids())
         except (OSError, StoreError) as error:
-            staged, self._trouble = _Staged(moment, (), paused_at), str(error)
-            if not moment.has_memory:
-                self._fail(self._trouble)
-                return False
-            self._intake, self._is_pouring = None, self._is_pouring or not self._intake
-        if has_forked and (self._is_pouring or not (self._intake or self._trouble)):
-            self._staged = staged
+            take.trouble = str(error)
+        if has_forked and not take.has_poured:
             self._tree.allow_for_a_copy(True)
             self._post(events.Forked(self._key))
             return False
-        while moment.has_memory and (self._is_pouring or not (self._intake or self._trouble)) and self.pump():
+        while moment.has_memory and not take.has_poured and self._pour(take):
             pass
-        return self._conclude(staged, runs_on=runs_on) and not runs_on
+        return self._finish(take, moment)
 
     def close(self) -> None:
         self.outlet.close()
 
-    def _read(self) -> int | None:
+    def _pour(self, take: _Take) -> bool:
+        """True if there may be more at once."""
+        for _ in range(_READS_PER_TURN):
+            if (count := self._read(take)) == 0:
+                self.outlet.renew()
+                take.has_poured = True
+            if not count:
+                return False
+        return True
+
+    def _read(self, take: _Take) -> int | None:
         """After any trouble the rest is dropped, since a closed pipe could kill the job."""
-        if self._intake:
+        if not take.trouble:
             try:
-                return self._intake.take(self.outlet.read_into)
+                return take.intake.take(self.outlet.read_into)
             except (OSError, StoreError) as error:
-                self._intake, self._trouble = None, str(error)
+                take.trouble = str(error)
         return self.outlet.read_into(memoryview(bytearray(CHUNK_BYTES)))
 
-    def _end_copy(self, staged: _Staged) -> None:
-        self._staged = None
-        self._tree.allow_for_a_copy(False)
-        if self._intake and not self._intake.is_whole:  # It was killed, or could not reach some memory.
-            self._intake, self._forks_fail = None, True
+    def _finish(self, take: _Take, moment: Moment) -> bool:
+        self._take, runs_on = None, take.has_forked or (self._is_asked and self._runs_on)
+        if take.has_forked:
+            self._tree.allow_for_a_copy(False)
+        if take.has_forked and not (take.trouble or take.intake.is_whole):
+            self._forks_fail = True  # The copy was killed, or could not reach some memory.
             self.remind(by_signal=self._by_signal)
-        else:
-            self._conclude(staged, runs_on=True)
-
-    def _conclude(self, staged: _Staged, *, runs_on: bool) -> bool:
-        moment = staged.moment
+            return False
         try:
-            if moment.has_memory and not self._intake:
-                raise StoreError(self._trouble)
-            memory = self._intake.parts() if self._intake and moment.has_memory else ()
-            parcel, bill = self._luggage.pack(staged.entries, memory, moment.output_bytes)
+            if take.trouble:
+                raise StoreError(take.trouble)
+            memory = take.intake.parts() if moment.has_memory else ()
+            parcel, bill = self._luggage.pack(take.entries, memory, moment.output_bytes)
         except (OSError, StoreError) as error:
             self._fail(str(error))
             return False
-        self._is_asked, self._intake = False, None
+        self._is_asked = False
         parcel = replace(parcel, frames=moment.by_frames, dropped=clip(moment.dropped, SENTENCE_LENGTH_MAX))
-        bill = replace(bill, took_s=time.monotonic() - staged.paused_at)
-        self._post(events.Saved(self._key, parcel, bill, runs_on))
-        return True
+        self._post(
+            events.Saved(self._key, parcel, replace(bill, took_s=time.monotonic() - take.paused_at), runs_on)
+        )
+        return not runs_on
 
     def _fail(self, why: str) -> None:
-        self._is_asked, self._intake, self._trouble = False, None, ""
+        self._is_asked, self._take = False, None
         with contextlib.suppress(OSError):
             self._luggage.tidy()
         self._post(events.SaveFailed(self._key, why))
-
-
-def _insist(found: Found) -> bool:
-    if not found.is_readable:
-        raise StoreError(f"{found.path} cannot be read")
-    return True

@@ -78,12 +78,10 @@ class Stay:
                 pass
         return self.is_warm
 
-    def take_over(self, assignment: Assignment) -> None:
-        for stream, spool in self._spools.items():
-            spool.follow_on(assignment.earlier_output_bytes.get(stream, 0))
-
-    def run(self) -> Ending:
+    def run(self, earlier_output_bytes: dict[Stream, int]) -> Ending:
         """Starts the job when told to proceed, and returns when no process of it is left."""
+        for stream, spool in self._spools.items():
+            spool.follow_on(earlier_output_bytes.get(stream, 0))
         while (ending := self._step()) is None:
             pass
         return self._with_result(ending) if ending.by.has_result else ending
@@ -238,8 +236,7 @@ class Stay:
             room_bytes -= found.status.st_size
             return True
 
-        self._luggage.tidy()
-        result, _ = self._luggage.pack(self._luggage.stage(wanted, ()), (), self._output_bytes)
+        result = self._luggage.pack_result(wanted, self._output_bytes)
         if left_out:
             note = f"left out, as unreadable or too large: {some_of(left_out)}"
             ending = replace(ending, detail="; ".join(filter(None, (ending.detail, note))))

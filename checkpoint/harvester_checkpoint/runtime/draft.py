@@ -16,7 +16,7 @@ class Draft:
     """If it is closed before `finish`, the agent drops what it got."""
 
     def __init__(self, outlet: str) -> None:
-        self._outlet = os.open(outlet, os.O_WRONLY | os.O_TRUNC | getattr(os, "O_BINARY", 0))
+        self._outlet = os.open(outlet, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0))
         self._parts = 0
         self._deferred: list[memoryview] = []
 

@@ -42,7 +42,8 @@ def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work
     if verdict is None:
         pool.enqueue(task)
         has_only_left = ending.by in _LEFT_BECAUSE or ending.by is EndedBy.LOST
-        if move and move.successor and move.destination in pool.machines and has_only_left:
+        there = move and pool.leases.get(move.destination)
+        if move and move.successor and there and not there.expired and has_only_left:
             pool.issue(task, move.destination, move.successor, move.boot)  # The hand-over.
     else:
         pool.finish(task, *verdict, now)

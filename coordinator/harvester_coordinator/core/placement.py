@@ -129,8 +129,9 @@ class Planner:
             )
         if way is Way.PRECOPY and self._pool.spec_of(task).saving is Saving.FILES:
             raise Refusal(f"job {task.job} must stop to save its own files, so it can move only by disk")
-        if (move := attempt.move) and move.asked and (to is None or to.id == move.destination):
-            return  # It is on its way, and the request may be a repeated one.
+        if (move := attempt.move) and (to is None or to.id == move.destination):
+            self._pool.set_move(task, attempt, replace(move, asked=True, way=way))  # It has its room there.
+            return
         if to is not None and to.id == attempt.machine:
             raise Refusal(f"job {task.job} is already on {to.info.name}")
         if to is not None and (reason := self.refusal(task, to)):
@@ -210,24 +211,29 @@ class Planner:
         pool = self._pool
         run = pool.leases[attempt.machine].runs.get(pool.key_of(task, attempt))
         wants_to_go = bool(run and (run.parked or run.seeks))
-        if (move := attempt.move) and self._is_closed(move.destination):
-            if move.asked:
-                task.tell("the move is called off: its destination no longer takes guests")
-            pool.set_move(task, attempt, None)
-        elif move and run and not (move.asked or wants_to_go):
-            pool.set_move(task, attempt, None)
+        if attempt.move:
+            self._call_off_if_pointless(task, attempt, attempt.move, stays=bool(run) and not wants_to_go)
         if (
             wants_to_go
             and not attempt.move
             and (room := self._choose(task, self._open_rooms(attempt.machine)))
         ):
             pool.set_move(task, attempt, Move(room.machine.id, asked=False))
-        if not ((move := attempt.move) and run and move.destination in self._rooms):
-            return
-        if run.seeks and not move.successor and move.way is not Way.DISK:
+        if attempt.move and run and run.seeks:
+            self._prepare(task, attempt, attempt.move)
+
+    def _call_off_if_pointless(self, task: Task, attempt: Attempt, move: Move, *, stays: bool) -> None:
+        is_closed = self._is_closed(move.destination)
+        if is_closed and move.asked:
+            task.tell("the move is called off: its destination no longer takes guests")
+        if is_closed or (stays and not move.asked):
+            self._pool.set_move(task, attempt, None)
+
+    def _prepare(self, task: Task, attempt: Attempt, move: Move) -> None:
+        if not move.successor and move.way is not Way.DISK and (room := self._rooms.get(move.destination)):
             successor, boot = self._number_an_attempt(task, move.destination)
-            pool.set_move(task, attempt, replace(move, successor=successor, boot=boot))
-            task.tell(f"copying to {pool.machines[move.destination].info.name} while it runs")
+            self._pool.set_move(task, attempt, replace(move, successor=successor, boot=boot))
+            task.tell(f"copying to {room.machine.info.name} while it runs")
 
     def _is_closed(self, machine: str) -> bool:
         """After a restart of ours, a machine has a whole lease in which to report."""

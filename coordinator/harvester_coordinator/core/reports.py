@@ -64,9 +64,9 @@ def orders_for(pool: Pool, machine_id: str, heartbeat_s: float) -> Orders | None
             if (move := attempt.move) and (move.asked or run.parked)
         ),
         cancel=tuple(key for key, (task, _) in live.items() if task.cancelling),
-        forget=(
-            *(key for key in lease.runs if key not in live and key not in lease.expected),
-            *(key for key in lease.report.keepsakes if not (task := pool.task_of(key)) or task.outcome),
+        forget=tuple(key for key in lease.runs if key not in live and key not in lease.expected),
+        outdated=tuple(
+            key for key in lease.report.keepsakes if not (task := pool.task_of(key)) or task.outcome
         ),
         recorded=tuple(
             (key, attempt.last_recorded) for key, (_, attempt) in live.items() if attempt.checkpoints

@@ -46,7 +46,7 @@ class ProcessTree(ABC):
 
     def __init__(self) -> None:
         self.memory_bytes = 0
-        """As of the last `tend`."""
+        """As of the last `tend` at which it had no copy."""
         self._has_a_copy = False
         self._lock = threading.Lock()
         self._holds: set[str] = set()
@@ -79,17 +79,18 @@ class ProcessTree(ABC):
         with self._lock:
             if self._holds:
                 self._freeze()
-        cpu_s, processes = self._census()
+        had_a_copy, (cpu_s, processes) = self._has_a_copy, self._census()
         self._seen, memory = processes, 0
         for process in processes:
             with contextlib.suppress(psutil.Error, OSError):
                 memory += process.memory_info().rss
                 cpu_s += self._inspect(process, cores)
-        if self._has_a_copy and len(processes) > 1:
-            memory //= 2
-        elif memory > memory_limit_bytes:
+        if memory > memory_limit_bytes:
             memory = sum(map(_proportional_size, processes))  # Slower, but counts shared pages once.
-        self.memory_bytes = memory
+        if had_a_copy or self._has_a_copy:
+            memory //= 2  # The copy holds at most as much as the job.
+        else:
+            self.memory_bytes = memory
         return cpu_s, Usage(memory, len(processes))
 
     def allow_for_a_copy(self, has_a_copy: bool) -> None:
