@@ -90,7 +90,7 @@ def test_a_job_runs_freezes_on_input_and_resumes_elsewhere(lab, wine, script):
 def test_a_whole_tree_freezes_goes_on_and_dies_with_its_agent(lab, wine):
     lab.write({"job.py": COUNTING})
     desk = wine.agent("desk", "--idle-after", "8s")
-    job = lab.admin.submit(*AS_IT_IS, "job.py")
+    job = lab.admin.submit(*AS_IT_IS, "--checkpoint", "off", "job.py")
     until(lambda: len(counts(wine)) == 2)
     wine.move_mouse()
     lab.await_job(job, "suspended")
@@ -101,6 +101,13 @@ def test_a_whole_tree_freezes_goes_on_and_dies_with_its_agent(lab, wine):
 
     wine.python("-c", KILL_THE_AGENT).finish()
     until(lambda: stands_still(wine))
+
+
+def test_a_script_with_a_child_is_not_saved(lab, wine):
+    lab.write({"job.py": COUNTING})
+    wine.agent("desk", "--dedicated")
+    job = lab.admin.submit(*AS_IT_IS, "--checkpoint-every", "3s", "job.py")
+    until(lambda: "it has a child process" in lab.admin.do("why", job))
 
 
 def test_the_end_of_a_session_saves_the_guests(lab, wine):

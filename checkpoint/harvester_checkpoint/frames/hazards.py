@@ -1,6 +1,7 @@
 """What a process can hold outside its objects, and a checkpoint cannot carry."""
 
 import contextlib
+import ctypes
 import gc
 import io
 import os
@@ -32,14 +33,6 @@ def children() -> Iterator[Unsavable]:
         map(_was_started_by_the_job, os.listdir("/proc") if sys.platform == "linux" else ())
     ):
         yield Unsavable("it has a child process", "wait for that before the long loop")
-
-
-def _has_child() -> bool:
-    if sys.platform != "win32" and hasattr(os, "waitid"):
-        with contextlib.suppress(ChildProcessError):
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            return True
-    return False
 
 
 def _was_started_by_the_job(process: str) -> bool:
@@ -123,11 +116,42 @@ def _lies_in(file: str, packages: Collection[str]) -> bool:
 
 if sys.platform == "win32":
 
+    class _Process(ctypes.Structure):
+        _fields_ = (
+            ("size", ctypes.c_uint32),
+            ("before", ctypes.c_uint32 * 7),
+            ("parent", ctypes.c_uint32),
+            ("after", ctypes.c_uint32 * 2),
+            ("program", ctypes.c_wchar * 260),
+            ("padding", ctypes.c_uint32),
+        )
+
+    def _has_child() -> bool:
+        """Other than its console."""
+        kernel, process, parents = ctypes.WinDLL("kernel32"), _Process(ctypes.sizeof(_Process)), []
+        listing = ctypes.c_void_p(kernel.CreateToolhelp32Snapshot(2, 0))
+        step = kernel.Process32FirstW
+        while step(listing, ctypes.byref(process)):
+            parents += [process.parent] * (process.program.lower() != "conhost.exe")
+            step = kernel.Process32NextW
+        kernel.CloseHandle(listing)
+        return os.getpid() in parents
+
     def _flags(number: int, file: io.FileIO | None) -> int:
         return os.O_WRONLY if file and file.writable() else os.O_RDONLY
 
 else:
     import fcntl
+
+    def _has_child() -> bool:
+        if sys.platform == "darwin":  # Before Python 3.13 it has no `waitid`.
+            found = (ctypes.c_int * 2)()
+            ctypes.CDLL("/usr/lib/libproc.dylib").proc_listchildpids(os.getpid(), found, ctypes.sizeof(found))
+            return any(found)
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            return True
+        return False
 
     def _flags(number: int, file: io.FileIO | None) -> int:
         return fcntl.fcntl(number, fcntl.F_GETFL)
