@@ -167,7 +167,7 @@ class Vault:
         damage = None
         for blob in scope.manifests if forbidden else ():
             try:
-                forbidden -= self._reachable(scope.user, blob)
+                forbidden = forbidden - self._reachable(scope.user, blob)  # `-=` would go through it all.
             except StoreError as error:
                 damage = error
         if forbidden and damage and strictly:

@@ -1,6 +1,7 @@
 """Checkpoints and moves of a job with a large array of random numbers, of which one stretch of 1% changes."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -21,9 +22,10 @@ MIB = 1 << 20
 _STEP = """
     data[: len(data) // 100] += 1
     time.sleep(0.001)
-    if (now := time.time()) - clock.last > 0.01 or clock.machine != os.environ["HARVESTER_MACHINE"]:
-        print("pause" if clock.machine == os.environ["HARVESTER_MACHINE"] else "move", now, now - clock.last)
-    clock.last, clock.machine = now, os.environ["HARVESTER_MACHINE"]
+    now, here = time.time(), os.environ["HARVESTER_MACHINE"]
+    if now - clock.last > 0.01 or here != clock.machine:
+        print("pause" if here == clock.machine else "move", now, now - clock.last)
+    clock.last, clock.machine = now, here
 """
 _TOP = """
 import os, sys, time, types, numpy
@@ -67,9 +69,9 @@ def downtime_s(lab: Lab, way: str, migrate: str, size: int) -> float:
     run = _start(lab, way, size, "--checkpoint-every", "0")
     _server(lab, "second")
     lab.admin.do("migrate", "last", "--migrate", migrate)
-    until(lambda: "move" in run.out, timeout_s=600)
+    seen = until(lambda: re.search(r"move \S+ (\S+)\n", run.out), timeout_s=240)
     assert [move.way for move in lab.job().moves] == [migrate]
-    return float(run.out.partition("move")[2].split()[1])
+    return float(seen[1])
 
 
 def saving(lab: Lab, way: str, size: int) -> Saving:
@@ -87,8 +89,8 @@ def saving(lab: Lab, way: str, size: int) -> Saving:
         began = time.time()
         time.sleep(6)  # Asking after the checkpoint would take the job's core.
         lab.await_checkpoints("last", count)
-        lines = (line.split() for line in run.out.splitlines())
-        pauses.append(max((float(gap) for _, at, gap in lines if float(at) > began), default=0.01))
+        lines = re.findall(r"pause (\S+) (\S+)\n", run.out)
+        pauses.append(max((float(gap) for at, gap in lines if float(at) > began), default=0.01))
     return Saving(1000 * median(pauses), 100 * second_bytes / first_bytes, 100 * (peak - before) / job_bytes)
 
 
@@ -164,6 +166,7 @@ def plot(downtimes: dict[str, dict[int, float]], file: Path) -> None:
     axes.set(
         xlabel="state (MiB), of which 1% changes", ylabel="downtime (s)", xlim=(sizes[0] / 2, sizes[-1] * 1.3)
     )
+    axes.margins(y=0.12)
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(file, dpi=100)
