@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from harness.lab import BIN, Lab
 from harness.waiting import until
 from pool.test_precopy import SCRIPTS
@@ -75,6 +77,7 @@ def move(lab):
         assert int(re.search(r"packets (\d+)", run(*side, "nft", "list", "ruleset"))[1]) > 10
 
 
+@pytest.mark.full
 def test_a_move_over_a_slow_and_lossy_link(tmp_path):
     paths = {"PYTHONPATH": str(Path(__file__).parents[1]), "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
     own_network = ("unshare", "--user", "--map-root-user", "--net")
