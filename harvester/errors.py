@@ -18,6 +18,7 @@ class Cause(StrEnum):
     """Ask again shortly."""
     TOO_EARLY = "too_early"
     """The job may not have got far enough yet."""
+    NO_ROOM = "no_room"
     INCOMPLETE = "incomplete"
     """Some of an upload is not there; send it again."""
     DAMAGED = "damaged"

@@ -4,15 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from harvester import locks, system
 from harvester.address import Address
 from harvester.errors import HarvesterError
-from harvester.model import Role
+from harvester.model import Key, Role, Site
 from harvester.wire import Endpoint
 from harvester_checkpoint.disk import write_atomically
 
@@ -20,8 +19,6 @@ FORMAT = 1
 HOW_TO_GET_A_POOL = (
     "join one with `harvester join TOKEN`, or start one with `harvester coordinator` or `harvester install`"
 )
-
-_Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 
 class _Versioned(Struct):
@@ -31,25 +28,27 @@ class _Versioned(Struct):
 class Membership(Struct, frozen=True):
     name: str
     role: Role
-    public_key: _Key
-    secret_key: _Key
-    pool_key: _Key
-    coordinator_key: _Key
+    public_key: Key
+    secret_key: Key
+    pool_key: Key
+    coordinator_key: Key
     address: str
     invitation: bytes
     claim: bytes
-    pool_seed: _Key | None = None
+    pool_seed: Key | None = None
     """Signs invitations and revocations. Only the admin has it."""
     format: int = FORMAT
+
+    @property
+    def has_own_coordinator(self) -> bool:
+        return self.coordinator_key == self.public_key
 
     @property
     def endpoint(self) -> Endpoint:
         return Endpoint(Address.parse(self.address), self.coordinator_key, self.public_key, self.secret_key)
 
-
-def home_id(coordinator_key: bytes) -> str:
-    """How run keys name a coordinator."""
-    return coordinator_key[:8].hex()
+    def endpoint_at(self, site: Site) -> Endpoint:
+        return Endpoint(Address.parse(site.address), site.key, self.public_key, self.secret_key)
 
 
 class MemberFolder:
@@ -63,9 +62,9 @@ class MemberFolder:
 
     @classmethod
     def for_commands(cls, *, as_admin: bool = False) -> "MemberFolder":
-        """Whoever can read an installed coordinator's folder is its admin, if their own would not do."""
+        """Whoever can read an installed coordinator's folder acts as it, if their own would not do."""
         own = cls.locate()
-        would_do = (Role.ADMIN,) if as_admin else (Role.ADMIN, Role.USER)
+        would_do = (Role.ADMIN,) if as_admin else (Role.ADMIN, Role.COORDINATOR, Role.USER)
         if system.chosen_member_folder() or (own.has_joined and own.membership().role in would_do):
             return own
         installed = (cls(layout.coordinator) for layout in system.installations())

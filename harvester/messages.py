@@ -9,6 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from harvester.errors import Cause
+from harvester.forecast import UNKNOWN, Forecast
 from harvester.model import (
     Amount,
     Availability,
@@ -20,12 +21,13 @@ from harvester.model import (
     RunKey,
     Segment,
     Sentence,
+    Site,
     State,
     Stream,
     Way,
     Word,
 )
-from harvester.views import JobView, MachineView, MemberView, OverviewView, WhyView
+from harvester.views import JobView, MachineView, MemberView, OverviewView, SiteView, WhyView
 from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, Digest
 
 DIGESTS_PER_MESSAGE = 8192
@@ -85,6 +87,13 @@ class Joined(Reply, frozen=True):
     invitation: Signed
 
 
+class Enrol(Request, frozen=True):
+    """From a coordinator's own member, for the agent beside it. -> Joined"""
+
+    invitation: Signed
+    claim: Signed
+
+
 class Revoke(Request, frozen=True):
     """-> Done"""
 
@@ -97,6 +106,14 @@ class ListMembers(Request, frozen=True):
 
 class Members(Reply, frozen=True):
     members: list[MemberView]
+
+
+class ListSites(Request, frozen=True):
+    """-> Sites"""
+
+
+class Sites(Reply, frozen=True):
+    sites: list[SiteView]
 
 
 # Agents. A report is the agent's whole state, and orders are all that its home wants changed in it.
@@ -121,6 +138,8 @@ class RunReport(Struct, frozen=True):
     follows: Parcel | None = None
     """The newest checkpoint that a prepared attempt has been told of."""
     caught_up: bool = False
+    bulk_bytes: Amount = 0
+    """Roughly what a move would send."""
 
 
 class Report(Request, frozen=True):
@@ -139,6 +158,19 @@ class Report(Request, frozen=True):
     """Why it takes no more guests for now."""
     keepsakes: tuple[RunKey, ...] = ()
     """Past attempts whose chunks it still has."""
+    forecast: Forecast = UNKNOWN
+    lender: Word = ""
+    """To a home that has borrowed the machine: the machine's own coordinator."""
+    lodgers: tuple[tuple[Hex, Amount], ...] = ()
+    """To its own coordinator: the home of each run that is another's, and the cpus that it holds."""
+
+
+class Loan(Struct, frozen=True):
+    """The agent is to call this home, and take its guests for a while. Those that have come may stay."""
+
+    site: Site
+    cpus: int
+    lasts_s: float
 
 
 class Assignment(Struct, frozen=True):
@@ -172,6 +204,13 @@ class Orders(Reply, frozen=True):
     """For each run that seeks: the checkpoint that its destination has, or None for no destination."""
     outdated: tuple[RunKey, ...] = ()
     """Keepsakes of tasks that have ended."""
+    tell_changes: bool = True
+    """If not, a change that concerns no run waits for the next heartbeat."""
+    poll: bool = False
+    """Report at once."""
+    loan: Loan | None = None
+    shunned: tuple[str, ...] = ()
+    """Homes that were revoked. Like the loan, this counts only from the machine's own coordinator."""
 
 
 class RollCall(Reply, frozen=True):

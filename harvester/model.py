@@ -22,6 +22,7 @@ Word = Annotated[str, Meta(max_length=64)]
 Sentence = Annotated[str, Meta(max_length=1000)]
 PathText = Annotated[str, Meta(max_length=1000, pattern=r"\A[^\x00]*\Z")]
 Hex = Annotated[str, Meta(pattern=r"\A[0-9a-f]{8,64}\Z")]
+Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Stream = Literal["stdout", "stderr"]
 
 STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
@@ -36,6 +37,15 @@ class Role(StrEnum):
     ADMIN = "admin"
     USER = "user"
     AGENT = "agent"
+    COORDINATOR = "coordinator"
+
+
+class Health(StrEnum):
+    """How one coordinator seems to another."""
+
+    ALIVE = "alive"
+    SUSPECT = "suspect"
+    DEAD = "dead"
 
 
 class Availability(StrEnum):
@@ -112,6 +122,23 @@ class Way(StrEnum):
     AUTO = "auto"
     DISK = "disk"
     PRECOPY = "precopy"
+
+
+def home_id(coordinator_key: bytes) -> str:
+    """How run keys and gossip name a coordinator."""
+    return coordinator_key[:8].hex()
+
+
+class Site(Struct, frozen=True):
+    """How to call a coordinator."""
+
+    key: Key
+    name: Word
+    address: Annotated[str, Meta(max_length=300)]
+
+    @property
+    def id(self) -> str:
+        return home_id(self.key)
 
 
 class RunKey(Struct, frozen=True, order=True, array_like=True):

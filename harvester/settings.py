@@ -2,8 +2,9 @@
 
 import math
 import os
+import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +13,26 @@ from msgspec import Struct
 from harvester.address import DEFAULT_PORT, Address
 from harvester.errors import HarvesterError
 from harvester.hours import ALWAYS, Hours
+from harvester.model import Way
 from harvester.text import check_name, suggestion
 from harvester.units import parse_duration, parse_size
 
 DESKTOP_SENSORS = ("x11", "x11-poll", "gnome", "wayland", "windows", "macos")
 SENSORS = ("auto", *DESKTOP_SENSORS, "tty", "logins")
 ISOLATIONS = ("auto", "bubblewrap", "account", "landlock", "none")
+PRESETS: dict[str, dict[str, str]] = {
+    "default": {},
+    "v": {
+        "initiative": "sender",
+        "information": "on-demand",
+        "location": "first",
+        "selection": "cheapest",
+        "migrate": "precopy",
+    },
+    "sprite": {"initiative": "none", "lend": "0%", "idle-after": "30s", "migrate": "disk"},
+    "condor": {"information": "poll", "inform-every": "30s", "checkpoint-every": "10m", "migrate": "disk"},
+}
+"""Each replaces the defaults of some settings."""
 _FILE_BYTES_MAX = 1 << 20
 
 
@@ -42,7 +57,32 @@ class Share(NamedTuple):
         return f"{self.path}{':rw' * self.writable}"
 
 
+class CoordinatorSettings(Struct, frozen=True):
+    preset: str
+    listen: Address | None
+    advertise: Address | None
+    name: str | None
+    lost_after: float
+    keep_for: float
+    restart_limit: float
+    quota: int
+    transfer: str
+    selection: str
+    information: str
+    location: str
+    initiative: str
+    send_above: float | None
+    receive_below: float | None
+    inform_every: float
+    migrate: Way
+    checkpoint_every: float | None
+    lend: float
+    lend_to: tuple[str, ...] | None
+    gossip_every: float
+
+
 class AgentSettings(Struct, frozen=True):
+    preset: str
     name: str | None
     cpus: int | None
     memory: int | None
@@ -73,10 +113,37 @@ class AgentSettings(Struct, frozen=True):
     python_mirror: str | None
 
 
-def _isolation(text: str) -> str:
-    if text not in ISOLATIONS:
-        raise HarvesterError(f"there is no level {text!r}; {suggestion(text, ISOLATIONS)}")
-    return text
+def _one_of(kind: str, names: Collection[str]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if (name := text.strip().lower()) not in names:
+            raise HarvesterError(f"there is no {kind} {text!r}; {suggestion(name, names)}")
+        return name
+
+    return parse
+
+
+def _way(text: str) -> Way:
+    return Way(_one_of("way", [way.value for way in Way])(text))
+
+
+def _policy(text: str) -> str:
+    return check_name(text.strip().lower())
+
+
+def _threshold(text: str) -> float:
+    if not re.fullmatch(r"\d{1,9}(\.\d*)?|\.\d+", text.strip(), re.ASCII):
+        raise HarvesterError(f"{text!r} is not a number from 0 up, such as 1.5")
+    return float(text)
+
+
+def _percentage(text: str) -> float:
+    if not (match := re.fullmatch(r"(\d{1,3}) ?%|0", text.strip(), re.ASCII)) or int(match[1] or 0) > 100:
+        raise HarvesterError(f"{text!r} is not a share from 0% to 100%; write it with its % sign")
+    return int(match[1] or 0) / 100
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(check_name, filter(None, map(str.strip, text.split(","))))))
 
 
 def _folder(text: str) -> Path:
@@ -140,20 +207,43 @@ def _sensors(text: str) -> tuple[str, ...]:
 
 
 def _programs(text: str) -> tuple[str, ...]:
-    names = tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
-    for name in names:
-        if "/" in check_name(name) or "\\" in name:
+    for name in (names := _names(text)):
+        if "/" in name or "\\" in name:
             raise HarvesterError(f"{name!r} is a path; give only the program's name")
     return names
 
 
+_PRESET = Setting("preset", _one_of("preset", PRESETS), "default", "NAME", f"One of {', '.join(PRESETS)}.")
+SHARING = (
+    Setting("transfer", _policy, "queue", "POLICY", "When work leaves: queue, load or relative."),
+    Setting("selection", _policy, "waiting", "POLICY", "Which task goes: waiting or cheapest."),
+    Setting("information", _policy, "on-change", "POLICY", "Or periodic, poll or on-demand."),
+    Setting("location", _policy, "forecast", "POLICY", "Or first, random, least-loaded or best-fit."),
+    Setting(
+        "initiative",
+        _one_of("initiative", ("symmetric", "sender", "receiver", "none")),
+        "symmetric",
+        "WHO",
+        "Who starts a transfer: symmetric, sender, receiver or none.",
+    ),
+    Setting("send-above", _threshold, None, "N", "The transfer policy's high threshold."),
+    Setting("receive-below", _threshold, None, "N", "Its low threshold."),
+    Setting("inform-every", _period, "10s", "DURATION", "Between pushes, polls, and repeated offers."),
+    Setting("migrate", _way, "auto", "WAY", "For jobs that do not say: auto, disk or precopy."),
+    Setting("checkpoint-every", parse_duration, None, "DURATION", "For jobs that do not say."),
+    Setting("lend", _percentage, "100%", "SHARE", "Most of this site's cpus that other sites may have."),
+    Setting("lend-to", _names, None, "LIST", "The coordinators that may borrow. Default: all."),
+    Setting("gossip-every", _period, "1s", "DURATION", "The length of a round of gossip."),
+)
+
 SETTINGS = {
     "coordinator": (
+        _PRESET,
         Setting(
             "listen", Address.parse, None, "HOST:PORT", f"Default: as last time, or 0.0.0.0:{DEFAULT_PORT}."
         ),
         Setting("advertise", Address.parse, None, "HOST:PORT", "The address that tokens carry."),
-        Setting("name", check_name, "admin", "NAME", "The founding member's name."),
+        Setting("name", check_name, None, "NAME", "Default: as it joined, or admin for the founder."),
         Setting("lost-after", _period, "2m", "DURATION", "Silence after which a machine loses its jobs."),
         Setting("keep-for", _period, "7d", "DURATION", "How long a finished job and its files are kept."),
         Setting(
@@ -164,8 +254,10 @@ SETTINGS = {
             "Most work that a bad checkpoint may cost unasked.",
         ),
         Setting("quota", parse_size, "100G", "SIZE", "Storage for each user."),
+        *SHARING,
     ),
     "agent": (
+        _PRESET,
         Setting("name", check_name, None, "NAME", "This machine's name in the pool."),
         Setting("cpus", _count, None, "N", "How many cpus to lend. Default: all."),
         Setting("memory", parse_size, None, "SIZE", "How much to lend. Default: 75%, or 90% if dedicated."),
@@ -185,7 +277,9 @@ SETTINGS = {
         Setting("busy-programs", _programs, None, "LIST", "While one of these runs, the owner is here."),
         Setting("keep-awake", _switch, "false", None, "Let running guests keep the machine from sleeping."),
         Setting("dedicated", _switch, "false", None, "A server with no owner to watch for."),
-        Setting("isolation", _isolation, "auto", "LEVEL", f"One of {', '.join(ISOLATIONS)}."),
+        Setting(
+            "isolation", _one_of("level", ISOLATIONS), "auto", "LEVEL", f"One of {', '.join(ISOLATIONS)}."
+        ),
         Setting("guest-account", check_name, "harvester-guest", "NAME", "For isolation by account."),
         Setting("allow-network", _switch, "false", None, "Take jobs that ask for the network."),
         Setting("share", _shares, None, "LIST", "Folders that guests see in place: /data,/scratch:rw."),
@@ -202,9 +296,9 @@ SETTINGS = {
 }
 
 
-def resolve(daemon: str, flags: Mapping[str, object], file: Path) -> dict[str, Any]:
+def resolve(daemon: str, flags: Mapping[str, object], file: Path | None) -> dict[str, Any]:
     """Every setting of a daemon, parsed, under its name with underscores."""
-    written = _read(file, daemon)
+    written = _read(file, daemon) if file else {}
     values: dict[str, Any] = {}
     for setting in SETTINGS[daemon]:
         key = setting.name.replace("-", "_")
@@ -212,7 +306,8 @@ def resolve(daemon: str, flags: Mapping[str, object], file: Path) -> dict[str, A
         if flags.get(key) not in (None, ()):
             value, source = flags[key], f"--{setting.name}"
         else:
-            value, source = written.get(setting.name, setting.default), f"{file}: {setting.name}"
+            default = PRESETS[values.get("preset", "default")].get(setting.name, setting.default)
+            value, source = written.get(setting.name, default), f"{file}: {setting.name}"
         try:
             text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
             values[key] = None if value is None else setting.parse(text)

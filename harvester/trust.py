@@ -5,18 +5,16 @@ which names their own key. The two together are a certificate: pool key, to invi
 """
 
 import os
-from typing import Annotated, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 from nacl.exceptions import CryptoError
 from nacl.public import PrivateKey
 from nacl.signing import SigningKey, VerifyKey
 
 from harvester.errors import Cause, Refusal
-from harvester.model import Role, Word
-
-Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
+from harvester.model import Key, Role, Word
 
 
 class Statement(Struct, frozen=True, tag=True, tag_field="harvester-1"):
@@ -33,6 +31,8 @@ class Invitation(Statement, frozen=True):
 class Claim(Statement, frozen=True):
     key: Key
     name: Word
+    as_agent: bool = False
+    """With a coordinator's invitation: for the agent that runs beside it."""
 
 
 class Revocation(Statement, frozen=True):
@@ -89,6 +89,10 @@ def verify(signed: bytes, key: bytes, kind: type[_Statement]) -> _Statement:
         raise Refusal(
             f"the {kind.__name__.lower()} does not bear the right signature", Cause.DENIED
         ) from error
+
+
+def role_of(invitation: Invitation, claim: Claim) -> Role:
+    return Role.AGENT if claim.as_agent and invitation.role is Role.COORDINATOR else invitation.role
 
 
 def check(certificate: Certificate, pool_key: bytes) -> tuple[Invitation, Claim]:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from harvester.model import Availability, EndedBy, Role, State, Way
+from harvester.model import Availability, EndedBy, Health, Role, State, Way
 
 
 class AttemptView(Struct, frozen=True):
@@ -51,6 +51,24 @@ class MachineView(Struct, frozen=True):
     gpus: int
     shares: tuple[str, ...]
     version: str
+    site: str = ""
+    """Its coordinator's name."""
+    age_s: float = 0.0
+    """How old this knowledge is."""
+
+
+class SiteView(Struct, frozen=True):
+    name: str
+    state: Health
+    address: str
+    cpus: int
+    """Of its machines that welcome guests now."""
+    busy_cpus: int
+    waiting_cpus: int
+    lent_cpus: int
+    borrowed_cpus: int
+    age_s: float | None
+    """None if it has not been heard of since this coordinator started."""
 
 
 class MemberView(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Encrypted, authenticated frames over ZeroMQ. No other module imports it, and there is no plaintext mode."""
 
+import contextlib
 import math
 import os
 import socket
@@ -18,6 +19,8 @@ _AUTHENTICATOR = "inproc://zeromq.zap.01"
 _QUEUED_FRAMES_MAX = 16
 _FRAMES_PER_TURN = 64
 _HANDSHAKE_S = 4.0
+_LINES_MAX = 64
+_UNHEARD_S_MAX = 2.0
 
 
 class Endpoint(NamedTuple):
@@ -99,11 +102,7 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._address = endpoint.address
-        self._socket = _socket(zmq.Context.instance(), zmq.DEALER, endpoint.address, REPLY_BYTES_MAX)
-        self._socket.curve_serverkey = endpoint.server_key
-        self._socket.curve_publickey = endpoint.public_key
-        self._socket.curve_secretkey = endpoint.secret_key
-        self._socket.routing_id = b"h" + os.urandom(16)  # Nobody can guess it, and so take over the route.
+        self._socket = _dealer(zmq.Context.instance(), endpoint)
         self._socket.reconnect_ivl = 60_000
         self._monitor = self._socket.get_monitor_socket(addr=f"inproc://monitor-{os.urandom(8).hex()}")
         try:
@@ -161,6 +160,70 @@ class Connection:
 
     def _next_event(self) -> int:
         return int(struct.unpack_from("=H", self._monitor.recv_multipart()[0])[0])
+
+
+class _Line(NamedTuple):
+    address: Address
+    socket: "zmq.Socket[bytes]"
+
+
+class Dialer:
+    """Lines to many coordinators, for frames that await no answer. It never waits, and may drop a frame.
+
+    A line is made anew when a probe on it has had no answer for a while. ZeroMQ does not retry a refused
+    handshake, and after a partition TCP's own retries can be minutes apart.
+    """
+
+    def __init__(self) -> None:
+        self._context = zmq.Context()  # Its own, so that a slow name lookup holds up nothing else.
+        self._lines: dict[bytes, _Line] = {}
+        """The least lately used first."""
+        self._unheard_since: dict[bytes, float] = {}
+
+    def send(self, endpoint: Endpoint, frame: bytes, *, is_probe: bool) -> list[bytes]:
+        """Returns what has come back on that line since the last time."""
+        key, now, answers = endpoint.server_key, time.monotonic(), []
+        line = self._lines.get(key)
+        while line and _readable(line.socket):
+            answers.append(line.socket.recv())
+        if line and (
+            line.address != endpoint.address or now > self._unheard_since.get(key, now) + _UNHEARD_S_MAX
+        ):
+            self._hang_up(key)
+        line = self._lines[key] = self._lines.pop(key) if key in self._lines else self._dial(endpoint)
+        if is_probe:
+            self._unheard_since.setdefault(key, now)
+        with contextlib.suppress(zmq.Again):
+            line.socket.send(frame, zmq.NOBLOCK)
+        return answers
+
+    def note_alive(self, server_key: bytes) -> None:
+        self._unheard_since.pop(server_key, None)
+
+    def close(self) -> None:
+        self._context.destroy(linger=0)
+
+    def _dial(self, endpoint: Endpoint) -> _Line:
+        if len(self._lines) >= _LINES_MAX:
+            self._hang_up(next(iter(self._lines)))
+        try:
+            (dealer := _dealer(self._context, endpoint)).connect(f"tcp://{endpoint.address}")
+        except zmq.ZMQError as error:
+            raise Unreachable(f"cannot call {endpoint.address}: {error}") from error
+        return _Line(endpoint.address, dealer)
+
+    def _hang_up(self, key: bytes) -> None:
+        self._lines.pop(key).socket.close(linger=0)
+        self._unheard_since.pop(key, None)
+
+
+def _dealer(context: "zmq.Context[zmq.Socket[bytes]]", endpoint: Endpoint) -> "zmq.Socket[bytes]":
+    made = _socket(context, zmq.DEALER, endpoint.address, REPLY_BYTES_MAX)
+    made.curve_serverkey = endpoint.server_key
+    made.curve_publickey = endpoint.public_key
+    made.curve_secretkey = endpoint.secret_key
+    made.routing_id = b"h" + os.urandom(16)  # Nobody can guess it, and so take over the route.
+    return made
 
 
 def _socket(

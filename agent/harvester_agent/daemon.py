@@ -10,17 +10,15 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from harvester import system
+from harvester import address_book, system
 from harvester.errors import Cause, Refusal
 from harvester.local.messages import Status
-from harvester.member import MemberFolder, home_id
-from harvester.model import MachineInfo, RunKey
-from harvester.settings import AgentSettings
+from harvester.member import MemberFolder
+from harvester.model import MachineInfo, RunKey, Site, home_id
 from harvester.views import Finding, GuestView, StatusView
 from harvester_agent import clock, power
 from harvester_agent.core import events
 from harvester_agent.core.agent import Agent
-from harvester_agent.core.desk import Rules
 from harvester_agent.core.events import Action, Event
 from harvester_agent.guests.guest import Guest, Host
 from harvester_agent.guests.locker import Locker
@@ -29,9 +27,10 @@ from harvester_agent.guests.workspace import Workspace
 from harvester_agent.isolation import choice
 from harvester_agent.link import Link
 from harvester_agent.owner.controls import Controls
+from harvester_agent.owner.diary import Diary
 from harvester_agent.owner.ledger import Ledger
 from harvester_agent.owner.reception import Reception
-from harvester_agent.owner.rules import RuleBook
+from harvester_agent.owner.rules import RuleBook, rules_of
 from harvester_agent.sampler import Sampler
 from harvester_agent.sensors.watch import Watch
 
@@ -47,11 +46,18 @@ class Daemon:
         self, folder: MemberFolder, data: Path, machine: MachineInfo, premises: Premises, book: RuleBook
     ) -> None:
         settings, membership = book.settings, folder.membership()
-        homes = {home_id(membership.coordinator_key): membership.endpoint}
+        self._membership, self._home, self._data = membership, home_id(membership.coordinator_key), data
+        self._sites = {site.id: site for site in address_book.read(data)}
+        self._written_sites = list(self._sites.values())
+        homes = {name: membership.endpoint_at(site) for name, site in self._sites.items()}
+        homes[self._home] = membership.endpoint
         self._folder, self._book, self._ledger = folder, book, Ledger(data)
-        self._core = Agent(
-            machine, _rules(settings, machine), homes, boot=os.urandom(8).hex(), now=clock.now()
+        is_exposed = choice.is_exposed(machine.isolation, settings)
+        rules = rules_of(
+            settings, barred=f"guests cannot be isolated here; {choice.CURE}" if is_exposed else ""
         )
+        self._diary, boot = Diary(data), os.urandom(8).hex()
+        self._core = Agent(machine, rules, self._home, boot, clock.now(), self._diary.record)
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._host = Host(machine, premises, homes, self.post)
         self._guests: dict[RunKey, Guest] = {}
@@ -73,9 +79,7 @@ class Daemon:
         reception.open(system.socket_of(folder.path), for_everyone=False)
         if settings.socket:
             reception.open(settings.socket, for_everyone=True)
-        self._links = {
-            home: Link(home, endpoint, self.post, self._refused) for home, endpoint in homes.items()
-        }
+        self._links = {self._home: Link(self._home, membership.endpoint, self.post, self._refused)}
 
     def post(self, event: Event) -> None:
         """From any thread, or a signal handler."""
@@ -91,6 +95,7 @@ class Daemon:
                 call = partial(self._handle, events.Tick())
             call()
         self._ledger.note(self._core.given_s, exactly=True)
+        self._keep_addresses()
         for thread in self._clearing:
             thread.join(_CLEAR_UP_S)
         self._power.close()
@@ -114,6 +119,10 @@ class Daemon:
         match action:
             case events.Send(home, report):
                 self._links[home].send(report)
+            case events.Call(site):
+                self._call(site)
+            case events.HangUp(home):
+                self._links.pop(home).close()
             case events.Fetch(assignment, gpus, keepsake):
                 self._guests[assignment.key] = Guest(
                     assignment, self._host._replace(machine=self._core.machine), gpus
@@ -127,6 +136,20 @@ class Daemon:
                     self._clear(Locker(self._host.premises.lockers, key).remove)
             case events.RunAction(key):
                 self._guests[key].carry_out(action)
+
+    def _call(self, site: Site) -> None:
+        """Its address is kept, so that results which outlive this agent can still be taken there."""
+        endpoint = self._host.homes[site.id] = self._membership.endpoint_at(site)
+        if old := self._links.get(site.id):
+            old.close()
+        self._links[site.id] = Link(site.id, endpoint, self.post, self._refused)
+        self._sites[site.id] = site
+
+    def _keep_addresses(self) -> None:
+        if (sites := list(self._sites.values())) != self._written_sites:
+            with contextlib.suppress(OSError):
+                address_book.write(self._data, sites)
+                self._written_sites = sites
 
     def _clear(self, clear_up: Callable[[], None]) -> None:
         (thread := threading.Thread(target=clear_up, name="clearing", daemon=True)).start()
@@ -142,6 +165,8 @@ class Daemon:
                 self._sample()
                 self._power.hold(**self._holding)
                 self._ledger.note(self._core.given_s)
+                self._diary.note(self._core.habits.record)
+                self._keep_addresses()
         finally:
             self.post(events.Stopping())  # An agent that cannot watch must not lend.
 
@@ -156,15 +181,19 @@ class Daemon:
                     Workspace(locker.key, aside=aside).remove()
             if locker.key.home in self._host.homes and (legacy := locker.recall()):
                 self._guests[locker.key] = Guest(legacy.assignment, self._host)
-                self.post(events.Recovered(legacy))
+                self.post(events.Recovered(legacy, self._sites.get(locker.key.home)))
             else:
                 locker.remove()
 
-    def _refused(self, home: str, refusal: Refusal) -> None:
-        self._refusal = refusal
+    def _refused(self, home: str, refusal: Refusal) -> bool:
+        """Another site may just not have heard of this machine yet."""
         if refusal.cause is Cause.REVOKED:
-            self.post(events.Dismissed(home))
-        self.post(events.Stopping())
+            for each in list(self._links) if home == self._home else [home]:
+                self.post(events.Dismissed(each))
+        if home == self._home:
+            self._refusal = refusal
+            self.post(events.Stopping())
+        return home != self._home
 
     def _await_status(self) -> Status:
         """From another thread."""
@@ -180,8 +209,8 @@ class Daemon:
             core.machine.name,
             *core.availability(),
             guests=[GuestView(run.key.job, run.assignment.user, run.spec.name, run.state) for run in runs],
-            connected=all(link.is_connected for link in self._links.values()),
-            connection="; ".join(link.condition for link in self._links.values()),
+            connected=self._links[self._home].is_connected,
+            connection=self._links[self._home].condition,
             hours_given=self._ledger.hours(core.given_s),
             rules=book.view,
         )
@@ -205,21 +234,3 @@ class Daemon:
                 _log.warning("job %s could not be saved: %s", key, why)
             case events.Ended(key, ending):
                 _log.info("job %s has ended: %s %s", key, ending.by, ending.detail)
-
-
-def _rules(settings: AgentSettings, machine: MachineInfo) -> Rules:
-    return Rules(
-        idle_after_s=settings.idle_after,
-        max_load=settings.max_load,
-        save_after_s=settings.save_after,
-        save_limit_s=settings.save_limit,
-        grace_s=settings.grace,
-        processes_max=settings.max_processes,
-        disk_bytes_max=settings.max_disk,
-        stop_within_s=settings.stop_within,
-        precopy_bytes_per_s=settings.precopy_rate,
-        keepsake_bytes_max=settings.cache_size,
-        barred=f"guests cannot be isolated here; {choice.CURE}"
-        if choice.is_exposed(machine.isolation, settings)
-        else "",
-    )

@@ -13,7 +13,7 @@ from harvester import system
 from harvester.errors import HarvesterError
 from harvester.member import MemberFolder, Membership
 from harvester.tokens import Token
-from harvester_agent.owner import ledger
+from harvester_agent.owner import diary, ledger
 from harvester_checkpoint.disk import write_atomically
 
 FILE = "enrolment.json"
@@ -62,7 +62,8 @@ def own_membership(folder: MemberFolder) -> Membership:
                 f"this disk is a copy of another machine's, and cannot enrol anew: {error} "
                 "(`harvester install TOKEN` takes a new token)"
             ) from error
-        (folder.path / "agent" / ledger.FILE).unlink(missing_ok=True)
+        for name in (ledger.FILE, diary.FILE):
+            (folder.path / "agent" / name).unlink(missing_ok=True)
         remember(folder, token, here)
         _log.info(
             "this disk is a copy of another machine's, so it has enrolled as %s", folder.membership().name

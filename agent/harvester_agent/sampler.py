@@ -8,6 +8,7 @@ from harvester.model import MachineInfo, RunKey
 from harvester_agent.core import events
 from harvester_agent.guests import workspace
 from harvester_agent.guests.guest import Guest
+from harvester_agent.owner import diary
 from harvester_agent.sensors import load, space
 from harvester_agent.sensors.gpus import Gpus
 from harvester_agent.sensors.watch import Watch
@@ -34,6 +35,7 @@ class Sampler:
                 {index for guest in guests.values() for index in guest.gpus}
             ),
             usage={key: usage for key, (_, usage) in tended.items()},
+            local_s=diary.local_s(),
         )
 
     def _lent_cores(self, machine: MachineInfo) -> list[int]:

@@ -10,7 +10,7 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from harvester import locks
+from harvester import address_book, locks
 from harvester.errors import HarvesterError
 from harvester.member import MemberFolder
 from harvester_checkpoint import disk
@@ -41,7 +41,7 @@ def back_up(folder: MemberFolder, target: Path) -> int:
             jobs = _copy_records(data / DATABASE, draft / data.name / DATABASE)
             for name in ("chunks", "output"):
                 _copy(data / name, draft / data.name / name)
-        for name in (folder.membership_file.name, "config.toml"):
+        for name in (folder.membership_file.name, "config.toml", address_book.FILE):
             _copy(folder.path / name, draft / name)
         for made in (draft / data.name, draft):
             disk.sync(made)

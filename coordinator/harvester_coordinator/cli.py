@@ -14,11 +14,13 @@ from harvester.units import count
 @click.command()
 @daemon_options("coordinator")
 def coordinator(**flags: str | None) -> None:
-    """Run the pool's coordinator. The first start makes the pool."""
-    from harvester_coordinator.daemon import Daemon, Settings
+    """Run a coordinator. The first start makes a pool, unless a coordinator's token was joined with."""
+    from harvester_coordinator.daemon import Daemon
 
     folder = MemberFolder.locate()
-    chosen = Settings(**settings.resolve("coordinator", flags, folder.path / "config.toml"))
+    chosen = settings.CoordinatorSettings(
+        **settings.resolve("coordinator", flags, folder.path / "config.toml")
+    )
     service.prepare_process()
     with folder.exclusively("coordinator") as data:
         daemon = Daemon(folder, data, chosen)
@@ -33,4 +35,4 @@ def backup(target: Path) -> None:
     from harvester_coordinator.backup import back_up
 
     jobs = back_up(MemberFolder.for_commands(as_admin=True), target)
-    notice(f"{target} now holds the pool, with {count(jobs, 'job')} and the admin's key; keep it private")
+    notice(f"{target} now holds the pool, with {count(jobs, 'job')} and its keys; keep it private")

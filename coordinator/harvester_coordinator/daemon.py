@@ -1,6 +1,7 @@
 """The coordinator's loop: take in a batch, decide, make it durable, and only then answer."""
 
 import logging
+import random
 import socket
 import sqlite3
 import time
@@ -10,26 +11,32 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from harvester import codec, locks
+from harvester import address_book, codec, locks
 from harvester.address import DEFAULT_PORT, EVERY_INTERFACE, Address
 from harvester.errors import Cause, HarvesterError, Refusal
 from harvester.inbox import Inbox
-from harvester.member import MemberFolder, home_id
+from harvester.member import MemberFolder
 from harvester.messages import Failure, Reply, Report, Request, RollCall
+from harvester.model import Role, Site, home_id
+from harvester.settings import CoordinatorSettings
 from harvester.wire import Listener, Peer
 from harvester_checkpoint.blobs import Blob
+from harvester_coordinator import catalogue
+from harvester_coordinator.attestation import Member, fact_of
 from harvester_coordinator.backup import SWEEP_LOCK
 from harvester_coordinator.core import events
-from harvester_coordinator.core.home import Home
+from harvester_coordinator.core.coordinator import Coordinator, Terms
 from harvester_coordinator.core.records import Job, Machine, Task
-from harvester_coordinator.database import Site
+from harvester_coordinator.database import Notes
 from harvester_coordinator.founding import open_pool
+from harvester_coordinator.gossip.gossiper import Gossiper, Pace
+from harvester_coordinator.gossip.words import Packet
 from harvester_coordinator.output import OutputFiles
+from harvester_coordinator.peering import Peering
 from harvester_coordinator.requests import Answer, Deferred, Requests, Watching, manifests_of
-from harvester_coordinator.roster import Roster
+from harvester_coordinator.roster import OpenInvitation, Roster
 from harvester_coordinator.twins import KeyHolders
 from harvester_coordinator.vault import Vault
 from harvester_coordinator.watchers import Caller, Watchers
@@ -42,51 +49,50 @@ _TICK_S_MAX = 1.0
 _log = logging.getLogger(__name__)
 
 
-class Settings(Struct, frozen=True):
-    listen: Address | None
-    advertise: Address | None
-    name: str
-    lost_after: float
-    keep_for: float
-    restart_limit: float
-    quota: int
-
-
 class Daemon:
-    def __init__(self, folder: MemberFolder, data: Path, settings: Settings) -> None:
+    def __init__(self, folder: MemberFolder, data: Path, settings: CoordinatorSettings) -> None:
+        policies = catalogue.assemble(settings, dice := random.Random())
         first_listen = settings.listen or Address(EVERY_INTERFACE[0], DEFAULT_PORT)
         membership, self._database = open_pool(folder, data, settings.name, first_listen)
-        rows = self._database.load()
-        self._site = next(row for row in rows if isinstance(row, Site))
-        self._now = self._site.clock
-        self._home = Home(
-            home_id(membership.coordinator_key),
-            (row for row in rows if isinstance(row, Job | Task | Machine)),
-            self._now,
-            lost_after_s=settings.lost_after,
-            keep_for_s=settings.keep_for,
-            restart_limit_s=settings.restart_limit,
-        )
-        roster = Roster(membership.pool_key, rows, self._database.store)
-        self._vault, self._output = Vault(data / "chunks", settings.quota), OutputFiles(data / "output")
+        rows, known = self._database.load(), address_book.read(folder.path)
+        self._notes = next(row for row in rows if isinstance(row, Notes))
+        self._now = self._notes.clock
+        self._unspread: list[Member] = []
+        self._roster = Roster(membership.pool_key, rows, self._enter, known)
+        me = self._roster.member(membership.public_key.hex())
+        self._roster.rename(me, settings.name or me.name, as_machine=False)
+
+        listen = _listen_address(settings, self._notes)
+        self._listener = Listener(listen, membership.secret_key, self._roster.knows)
+        own, advertised = _note_addresses(settings, self._notes, Address(listen.host, self._listener.port))
+        self._database.store(self._notes)
+        if (membership.address, membership.name) != (str(own), me.name):
+            folder.save(replace(membership, address=str(own), name=me.name))
+        _log.info("listening on %s; members call %s", self._notes.listen, advertised)
+
+        site = Site(membership.public_key, me.name, str(advertised))
+        pace = Pace(settings.gossip_every, epoch=max(0, round(1000 * time.time())))
+        gossiper = Gossiper(site, known, self._now, pace, dice, self._roster.is_proven)
+        records = (row for row in rows if isinstance(row, Job | Task | Machine))
+        terms = Terms(settings.lost_after, settings.keep_for, settings.restart_limit)
+        self._core = Coordinator(site, records, self._now, terms, policies, gossiper)
+        self._home, self._peering = self._core.home, Peering(folder.path, membership, gossiper.peers)
+        self._open_shop(data, settings.quota)
+        for member in self._roster.members():
+            self._apply(events.Vouched(fact_of(member), is_new=member is me))
+            if member.revocation and member.role is Role.COORDINATOR:
+                self._apply(events.Revoked(member.key))
+
+    def _open_shop(self, data: Path, quota_bytes: int) -> None:
+        self._vault, self._output = Vault(data / "chunks", quota_bytes), OutputFiles(data / "output")
         self._sweep_lock = data / SWEEP_LOCK
         self._sweep_lock.touch(0o600)  # A backup by root must find it there, or it would be root's.
         self._watchers = Watchers(self._home.pool, self._output)
-
-        listen = _listen_address(settings, self._site)
-        self._listener = Listener(listen, membership.secret_key, roster.knows)
-        own, advertised = _note_addresses(settings, self._site, Address(listen.host, self._listener.port))
-        self._database.store(self._site)
-        if membership.address != str(own):
-            folder.save(replace(membership, address=str(own)))
-        _log.info("listening on %s; members call %s", self._site.listen, advertised)
-
         self._requests = Requests(
             self._home,
-            roster,
+            self._roster,
             self._vault,
             self._output,
-            advertised=str(advertised),
             apply=self._apply,
             on_output=self._watchers.notice,
             now=lambda: self._now,
@@ -109,9 +115,9 @@ class Daemon:
         tick_s = min(_TICK_S_MAX, self._home.lost_after_s / 8)
         sweep_s = min(_SWEEP_S_MAX, self._home.keep_for_s / 2)
         ticked_at = swept_at = self._now
-        looked_at = time.monotonic()
+        looked_at, gossiper = time.monotonic(), self._core.gossiper
         while not self._stopping:
-            frames = self._listener.receive(tick_s, self._inbox.fileno())
+            frames = self._listener.receive(min(tick_s, gossiper.due_at - self._now), self._inbox.fileno())
             # The home's clock skips a stall of ours: machines that we could not hear were not silent.
             previous, looked_at = looked_at, time.monotonic()
             self._now += min(looked_at - previous, 2 * tick_s)
@@ -119,14 +125,18 @@ class Daemon:
                 self._receive(peer, frame)
             for finish in self._inbox.take_all():
                 finish()
-            if self._now - ticked_at >= tick_s:
+            while self._unspread:
+                self._apply(events.Vouched(fact_of(self._unspread.pop()), is_new=True))
+            if self._now >= min(ticked_at + tick_s, gossiper.due_at):
                 ticked_at = self._now
                 self._apply(events.Tick())
+                self._peering.review(self._now)
             if self._commit_and_send() and (self._has_garbage or self._now - swept_at >= sweep_s):
                 swept_at = self._now
                 self._sweep()
         self._workers.shutdown(cancel_futures=True)
         self._listener.close()
+        self._peering.close()
         self._database.close()
         _log.info("stopped")
 
@@ -147,6 +157,12 @@ class Daemon:
         self._respond(Caller(peer, number), partial(self._answer, peer, request))
 
     def _answer(self, peer: Peer, request: Request) -> Answer:
+        if isinstance(request, Packet):
+            if not self._roster.may_gossip(peer.key):
+                raise Refusal("only coordinators gossip", Cause.DENIED)
+            self._peering.hear(peer.key, request)
+            self._apply(events.Heard(home_id(bytes.fromhex(peer.key)), request))
+            return None
         if isinstance(request, Report):
             self._agents.admit(peer, request, self._now)
         return self._requests.answer(peer.key, request)
@@ -177,7 +193,7 @@ class Daemon:
         self._respond(caller, lambda: then(done.result()))
 
     def _apply(self, event: events.Event) -> None:
-        actions = self._home.handle(event, self._now)
+        actions = self._core.handle(event, self._now)
         self._has_garbage |= isinstance(event, events.Forgotten)
         for action in actions:
             match action:
@@ -194,13 +210,23 @@ class Daemon:
                         self._outbox.append((Caller(peer, codec.UNASKED), farewell))
                 case events.Send(machine, orders):
                     self._outbox.append((Caller(self._agents.peer(machine), codec.UNASKED), orders))
+                case events.Tell(site, packet):
+                    self._peering.tell(site, packet)
+        for learned in (action for action in actions if isinstance(action, events.Learn)):
+            if (member := self._roster.absorb(learned.fact)).revocation:
+                self._apply(events.Revoked(member.key))
+
+    def _enter(self, entry: Member | OpenInvitation) -> None:
+        self._database.store(entry)
+        if isinstance(entry, Member):
+            self._unspread.append(entry)
 
     def _commit_and_send(self) -> bool:
         outbox, self._outbox = [*self._outbox, *self._watchers.take_due(self._now)], []
         try:
             if self._database.has_changes:
-                self._site.clock = self._now
-                self._database.store(self._site)
+                self._notes.clock = self._now
+                self._database.store(self._notes)
                 self._database.commit()
         except sqlite3.Error as error:
             # Nobody may hear of what is not yet durable. The changes wait for the next try.
@@ -229,7 +255,7 @@ class Daemon:
                     self._vault.sweep(manifests)
 
         self._sweeping = self._workers.submit(sweep)
-        self._database.store(self._site)  # So that the clock of a quiet pool outlives a restart.
+        self._database.store(self._notes)  # So that the clock of a quiet pool outlives a restart.
 
 
 def _disk_failure(error: OSError | sqlite3.Error) -> Failure:
@@ -239,20 +265,20 @@ def _disk_failure(error: OSError | sqlite3.Error) -> Failure:
     )
 
 
-def _listen_address(settings: Settings, site: Site) -> Address:
+def _listen_address(settings: CoordinatorSettings, notes: Notes) -> Address:
     """Port 0 takes any free port the first time, and that same port ever after, since members remember it."""
-    last = Address.parse(site.listen)
+    last = Address.parse(notes.listen)
     wanted = settings.listen or last
     return wanted if wanted.port else Address(wanted.host, last.port)
 
 
-def _note_addresses(settings: Settings, site: Site, bound: Address) -> tuple[Address, Address]:
+def _note_addresses(settings: CoordinatorSettings, notes: Notes, bound: Address) -> tuple[Address, Address]:
     """What the admin's own commands call, and what new members are told to."""
-    if settings.advertise or site.listen != str(bound):
-        site.advertise = str(settings.advertise) if settings.advertise else None
-    site.listen = str(bound)
+    if settings.advertise or notes.listen != str(bound):
+        notes.advertise = str(settings.advertise) if settings.advertise else None
+    notes.listen = str(bound)
     own = advertised = bound
     if bound.host in EVERY_INTERFACE:
         own = Address("::1" if bound.is_ipv6 else "127.0.0.1", bound.port)
         advertised = Address(socket.gethostname(), bound.port)
-    return own, Address.parse(site.advertise) if site.advertise else advertised
+    return own, Address.parse(notes.advertise) if notes.advertise else advertised

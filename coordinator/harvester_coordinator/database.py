@@ -7,13 +7,14 @@ import msgspec
 from msgspec import Struct
 
 from harvester.errors import HarvesterError
+from harvester_coordinator.attestation import Member
 from harvester_coordinator.core.records import Job, Machine, Task
-from harvester_coordinator.roster import Member, OpenInvitation
+from harvester_coordinator.roster import OpenInvitation
 
 DATABASE = "pool.db"
 
 
-class Site(Struct):
+class Notes(Struct):
     """The coordinator's notes about itself."""
 
     listen: str
@@ -21,10 +22,10 @@ class Site(Struct):
     clock: float = 0.0
 
 
-Row = Site | Member | OpenInvitation | Machine | Job | Task
+Row = Notes | Member | OpenInvitation | Machine | Job | Task
 
 _TABLES: dict[type[Row], str] = {
-    Site: "site",
+    Notes: "site",
     Member: "members",
     OpenInvitation: "invitations",
     Machine: "machines",
@@ -75,7 +76,7 @@ class Database:
         jobs = {row.id for row in rows if isinstance(row, Job)}
         if (
             not rows
-            or not isinstance(rows[0], Site)
+            or not isinstance(rows[0], Notes)
             or jobs != {row.job for row in rows if isinstance(row, Task)}
         ):
             raise self._damaged("records are missing")
@@ -127,7 +128,7 @@ class Database:
 
 def _place(row: Row) -> tuple[str, str]:
     match row:
-        case Site():
+        case Notes():
             row_id = ""
         case Member() | OpenInvitation():
             row_id = row.key

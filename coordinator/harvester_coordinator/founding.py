@@ -1,55 +1,72 @@
-"""Makes a pool on a coordinator's first start, and opens it on every later one."""
+"""Makes a pool or a site on a coordinator's first start, and opens it on every later one."""
 
 import time
 from contextlib import closing
 from pathlib import Path
 
-from harvester import trust
+from msgspec.structs import replace
+
+from harvester import address_book, trust
 from harvester.address import Address
 from harvester.errors import HarvesterError
 from harvester.member import MemberFolder, Membership
-from harvester.model import Role
+from harvester.model import Role, Site
 from harvester_checkpoint import disk
-from harvester_coordinator.database import DATABASE, Database, Site
-from harvester_coordinator.roster import Member
+from harvester_coordinator.attestation import Member
+from harvester_coordinator.database import DATABASE, Database, Notes
 
 _DRAFT = "pool.db.new"
 
 
-def open_pool(folder: MemberFolder, data: Path, name: str, listen: Address) -> tuple[Membership, Database]:
-    """The key file makes a pool exist. The database is drafted before it, and put in place after it."""
-    if not folder.has_joined:
+def open_pool(
+    folder: MemberFolder, data: Path, name: str | None, listen: Address
+) -> tuple[Membership, Database]:
+    """The key file makes a site exist. The database is drafted before it, and put in place after it."""
+    if not (folder.has_joined and folder.membership().has_own_coordinator):
         if (data / DATABASE).exists():
             raise HarvesterError(
                 f"{folder.path} has a pool's database but not its keys; restore member.json from a backup, "
                 "or move the folder aside to found a new pool"
             )
-        folder.save(_found(data / _DRAFT, name, listen))
-    membership = folder.membership()
-    if membership.role is not Role.ADMIN:
-        raise HarvesterError(
-            f"{folder.path} belongs to the pool at {membership.address}; "
-            "give a new coordinator its own HARVESTER_HOME"
-        )
+        own = _branch_off(folder, listen) if folder.has_joined else _found(name or "admin", listen)
+        _draft(data / _DRAFT, own)
+        folder.save(own)
     if (data / _DRAFT).exists() and not (data / DATABASE).exists():
         (data / _DRAFT).rename(data / DATABASE)
         disk.sync(data)
-    return membership, Database(data / DATABASE)
+    return folder.membership(), Database(data / DATABASE)
 
 
-def _found(draft: Path, name: str, listen: Address) -> Membership:
+def _draft(path: Path, own: Membership) -> None:
+    for leftover in path.parent.glob(f"{path.name}*"):
+        leftover.unlink()
+    with closing(Database(path, create=True)) as database:
+        database.store(Notes(own.address))
+        database.store(
+            Member(own.public_key.hex(), own.name, own.role, trust.Certificate(own.invitation, own.claim))
+        )
+        database.commit()
+
+
+def _branch_off(folder: MemberFolder, listen: Address) -> Membership:
+    """It finds the rest of the pool from the coordinator at which it joined."""
+    joined = folder.membership()
+    if joined.role is not Role.COORDINATOR:
+        raise HarvesterError(
+            f"{folder.path} belongs to the pool at {joined.address}, with the role {joined.role}; "
+            "give a new coordinator its own HARVESTER_HOME"
+        )
+    address_book.write(folder.path, [Site(joined.coordinator_key, "the pool", joined.address)])
+    return replace(joined, coordinator_key=joined.public_key, address=str(listen))
+
+
+def _found(name: str, listen: Address) -> Membership:
     pool_seed, invitation_seed = trust.new_seed(), trust.new_seed()
     keys = trust.connection_keys(trust.new_seed())
     invitation = trust.Invitation(trust.signing_key(invitation_seed), Role.ADMIN, name, time.time())
     certificate = trust.Certificate(
         trust.sign(invitation, pool_seed), trust.sign(trust.Claim(keys.public, name), invitation_seed)
     )
-    for leftover in draft.parent.glob(f"{draft.name}*"):
-        leftover.unlink()
-    with closing(Database(draft, create=True)) as database:
-        database.store(Site(str(listen)))
-        database.store(Member(keys.public.hex(), name, Role.ADMIN, certificate))
-        database.commit()
     return Membership(
         name=name,
         role=Role.ADMIN,

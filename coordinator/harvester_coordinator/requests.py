@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from harvester import messages
+from harvester import messages, trust
 from harvester.errors import Cause, Refusal
 from harvester.messages import Done, Reply, Request
 from harvester.model import Role, RunKey
@@ -14,18 +14,20 @@ from harvester.squeezing import expand, squeeze
 from harvester.units import format_duration
 from harvester.version import __version__
 from harvester_checkpoint.blobs import Blob
-from harvester_coordinator.core import events, explain
+from harvester_coordinator.attestation import Member
+from harvester_coordinator.core import census, events, explain
 from harvester_coordinator.core.events import Event
 from harvester_coordinator.core.home import Home
 from harvester_coordinator.core.records import Job, Task
 from harvester_coordinator.output import OutputFiles
-from harvester_coordinator.roster import Member, Roster
+from harvester_coordinator.roster import Roster
 from harvester_coordinator.vault import Scope, Vault
 
 _JOBS_PER_PAGE = 200
 _ADMIN = (Role.ADMIN,)
-_USERS = (Role.ADMIN, Role.USER)
-_AGENTS = (Role.ADMIN, Role.AGENT)
+_SITES = (Role.ADMIN, Role.COORDINATOR)
+_USERS = (*_SITES, Role.USER)
+_AGENTS = (*_SITES, Role.AGENT)
 _ANYONE = tuple(Role)
 
 
@@ -52,7 +54,6 @@ class Requests:
         vault: Vault,
         output: OutputFiles,
         *,
-        advertised: str,
         apply: Callable[[Event], None],
         on_output: Callable[[str], None],
         now: Callable[[], float],
@@ -62,16 +63,20 @@ class Requests:
         self._roster = roster
         self._vault = vault
         self._output = output
-        self._advertised = advertised
         self._apply = apply
         self._on_output = on_output
         self._now = now
         self._handlers: dict[type[Request], tuple[tuple[Role, ...], Callable[[Member, Any], Answer]]] = {
             messages.Invite: (_ADMIN, self._invite),
             messages.Revoke: (_ADMIN, self._revoke),
-            messages.Drain: (_ADMIN, self._drain),
+            messages.Drain: (_SITES, self._drain),
+            messages.Enrol: (_SITES, self._enrol),
+            messages.ListSites: (_USERS, lambda *_: messages.Sites(census.site_views(home.pool, now()))),
             messages.ListMembers: (_USERS, lambda *_: messages.Members(roster.views())),
-            messages.ListMachines: (_USERS, lambda *_: messages.Machines(explain.machine_views(home.pool))),
+            messages.ListMachines: (
+                _USERS,
+                lambda *_: messages.Machines(census.machine_views(home.pool, now())),
+            ),
             messages.ListJobs: (_USERS, self._list_jobs),
             messages.AskOverview: (_USERS, self._overview),
             messages.AskTime: (_ANYONE, lambda *_: messages.Time(time.time(), __version__)),
@@ -105,24 +110,34 @@ class Requests:
 
     def _invite(self, _: Member, request: messages.Invite) -> Answer:
         self._roster.invite(request.invitation)
-        return messages.Invited(self._advertised)
+        return messages.Invited(self._pool.site.address)
 
     def _revoke(self, _: Member, request: messages.Revoke) -> Answer:
         self._apply(events.Revoked(self._roster.revoke(request.revocation)))
         return Done()
 
-    def _drain(self, _: Member, request: messages.Drain) -> Answer:
+    def _enrol(self, member: Member, request: messages.Enrol) -> Answer:
+        self._require_keeper(member)
+        agent = self._roster.enrol_agent(trust.Certificate(request.invitation, request.claim))
+        return messages.Joined(agent.name, request.invitation)
+
+    def _require_keeper(self, member: Member) -> None:
+        if member.key != self._pool.site.key.hex():
+            _require_role(member, _ADMIN)
+
+    def _drain(self, member: Member, request: messages.Drain) -> Answer:
+        self._require_keeper(member)
         self._apply(events.Drained(request.machine, request.draining))
         return Done()
 
     def _report(self, member: Member, report: messages.Report) -> Answer:
         name, known = report.machine.name, self._pool.machines.get(member.key)
-        if known is None or known.info.name != name:
-            if any(machine.info.name == name for machine in self._pool.machines.values()):
+        if not report.lender and (known is None or known.info.name != name):
+            if any(machine.info.name == name for machine in self._pool.own_machines()):
                 raise Refusal(
                     f"another machine is called {name}; choose another --name, or have that one revoked"
                 )
-            self._roster.rename(member, name)
+            self._roster.rename(member, name, as_machine=True)
         self._apply(events.Reported(member.key, report))
         return None
 
@@ -148,7 +163,7 @@ class Requests:
         return Deferred(lambda: self._vault.seal(Scope(member.key), request.spec.inputs), accept)
 
     def _why(self, member: Member, request: messages.AskWhy) -> Answer:
-        return messages.Why(explain.why(self._pool, self._job(member, request.job)))
+        return messages.Why(explain.why(self._pool, self._job(member, request.job), self._now()))
 
     def _cancel(self, member: Member, request: messages.Cancel) -> Answer:
         self._apply(events.Cancelled(self._job(member, request.job).id))
@@ -256,5 +271,5 @@ def _may_see(member: Member, job: Job) -> bool:
 
 def _require_role(member: Member, roles: tuple[Role, ...]) -> None:
     if member.role not in roles:
-        needed = "the pool's admin" if roles == _ADMIN else f"the role {roles[-1]}"
+        needed = "the pool's admin" if roles in (_ADMIN, _SITES) else f"the role {roles[-1]}"
         raise Refusal(f"that takes {needed}, and {member.name} has the role {member.role}", Cause.DENIED)

@@ -7,17 +7,11 @@ from msgspec import Struct
 
 from harvester import trust
 from harvester.errors import Cause, Refusal
-from harvester.model import Role
+from harvester.model import Role, Site
 from harvester.text import NAME_LENGTH_MAX, check_name
 from harvester.views import MemberView
-
-
-class Member(Struct):
-    key: str
-    name: str
-    role: Role
-    certificate: trust.Certificate
-    revocation: bytes | None = None
+from harvester_coordinator.attestation import Member, fact_of, member_in
+from harvester_coordinator.gossip.words import Fact
 
 
 class OpenInvitation(Struct):
@@ -29,18 +23,47 @@ class OpenInvitation(Struct):
 
 
 class Roster:
+    """Members are shared with the other coordinators. An invitation stays where it was given."""
+
     def __init__(
-        self, pool_key: bytes, records: Iterable[object], store: Callable[[Member | OpenInvitation], None]
+        self,
+        pool_key: bytes,
+        records: Iterable[object],
+        store: Callable[[Member | OpenInvitation], None],
+        trusted: Iterable[Site],
     ) -> None:
+        """`trusted` may gossip before their certificates have come, as they must if any are to come."""
         entries = list(records)
         self._pool_key = pool_key
         self._store = store
         self._members = {entry.key: entry for entry in entries if isinstance(entry, Member)}
         self._invitations = {entry.key: entry for entry in entries if isinstance(entry, OpenInvitation)}
+        self._trusted = {site.key.hex() for site in trusted}
 
     def knows(self, key: str) -> bool:
         """Revoked and expired keys are known too: they get in far enough to be told why they may not stay."""
-        return key in self._members or key in self._invitations
+        return key in self._members or key in self._invitations or key in self._trusted
+
+    def members(self) -> list[Member]:
+        return list(self._members.values())
+
+    def may_gossip(self, key: str) -> bool:
+        if key in self._trusted and key not in self._members:
+            return True
+        return self.member(key).role in (Role.ADMIN, Role.COORDINATOR)
+
+    def is_proven(self, fact: Fact) -> bool:
+        return member_in(fact, self._pool_key) is not None
+
+    def absorb(self, fact: Fact) -> Member:
+        """One that is proven. Returns the entry that now stands."""
+        member = member_in(fact, self._pool_key)
+        assert member is not None
+        if (old := self._members.get(member.key)) and not fact.beats(fact_of(old)):
+            return old
+        self._members[member.key] = member
+        self._store(member)
+        return member
 
     def member(self, key: str) -> Member:
         member = self._members.get(key)
@@ -80,21 +103,27 @@ class Roster:
             return member
         if problem := _why_closed(entry, invitation, wall_time):
             raise Refusal(f"this invitation {problem}; ask the pool's admin for a new one", Cause.DENIED)
-        name = self._free_name(check_name(invitation.name or claim.name))
-        member = self._members[key] = Member(key, name, invitation.role, certificate)
+        member = self._add(certificate, invitation.name or claim.name, trust.role_of(invitation, claim), key)
         entry.used = True
         self._store(entry)
-        self._store(member)
         return member
 
-    def rename(self, member: Member, name: str) -> None:
+    def enrol_agent(self, certificate: trust.Certificate) -> Member:
+        """The one beside this coordinator, which comes with a whole certificate."""
+        invitation, claim = trust.check(certificate, self._pool_key)
+        if trust.role_of(invitation, claim) is not Role.AGENT:
+            raise Refusal("only an agent can be enrolled so", Cause.DENIED)
+        key = claim.key.hex()
+        return self.member(key) if self.knows(key) else self._add(certificate, claim.name, Role.AGENT, key)
+
+    def rename(self, member: Member, name: str, *, as_machine: bool) -> None:
         """An agent goes by its machine's name, so that one name serves `revoke`, `drain` and `--on`."""
         if name == member.name:
             return
         if self._is_taken(check_name(name)):
             raise Refusal(f"another member is called {name}; choose another --name, or have that one revoked")
-        if member.role is Role.AGENT:
-            member.name = name
+        if member.role is Role.AGENT or not as_machine:
+            member.name, member.renames = name, member.renames + 1
             self._store(member)
 
     def revoke(self, signed: bytes) -> str:
@@ -107,6 +136,11 @@ class Roster:
         entry.revocation = signed
         self._store(entry)
         return key
+
+    def _add(self, certificate: trust.Certificate, wish: str, role: Role, key: str) -> Member:
+        member = self._members[key] = Member(key, self._free_name(check_name(wish)), role, certificate)
+        self._store(member)
+        return member
 
     def _is_taken(self, name: str) -> bool:
         return any(member.name == name and not member.revocation for member in self._members.values())

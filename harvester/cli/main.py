@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
 
 _BUILT_IN = {
-    **dict.fromkeys(("invite", "join", "members", "revoke", "machines", "drain"), "harvester.cli.pool"),
+    **dict.fromkeys(
+        ("invite", "join", "members", "revoke", "machines", "sites", "drain"), "harvester.cli.pool"
+    ),
     **dict.fromkeys(
         ("jobs", "show", "why", "logs", "wait", "fetch", "cancel", "migrate", "release", "forget"),
         "harvester.cli.jobs",

@@ -1,31 +1,41 @@
 """The commands about a pool's members and machines."""
 
+from functools import partial
+
 import click
 
-from harvester import messages
+from harvester import messages, tokens
 from harvester.cli.options import DURATION, NAME, json_option
 from harvester.client import enrolment
-from harvester.client.calling import ask
+from harvester.client import sites as reach
+from harvester.client.calling import ask, connect
 from harvester.member import MemberFolder
 from harvester.model import Role
 from harvester.terminal import notice, print_json, print_line, print_table
 from harvester.tokens import Token
-from harvester.units import format_size
+from harvester.units import format_duration, format_size
+from harvester.wire import Endpoint
+
+_NEXT_STEPS = {
+    Role.AGENT: "`harvester agent` lends this machine",
+    Role.USER: "`remote-run` runs jobs",
+    Role.COORDINATOR: "`harvester coordinator` starts this site",
+}
 
 
 @click.command()
-@click.option("--role", type=click.Choice([Role.AGENT.value, Role.USER.value]), required=True)
+@click.option("--role", type=click.Choice([role.value for role in _NEXT_STEPS]), required=True)
 @click.option("--name", type=NAME, help="The new member's name. Default: its host name or login name.")
+@click.option("--via", type=NAME, metavar="COORDINATOR", help="Whom the member calls. Default: your own.")
 @click.option(
     "--expires", type=DURATION, default="7d", show_default=True, help="How long the token is good for."
 )
-def invite(role: str, name: str | None, expires: float) -> None:
-    """Print a token for `harvester join`. An agent's serves a whole lab; a user's serves once."""
-    print_line(
-        str(
-            enrolment.invite(MemberFolder.for_commands(as_admin=True).membership(), Role(role), name, expires)
-        )
-    )
+def invite(role: str, name: str | None, via: str | None, expires: float) -> None:
+    """Print a token for `harvester join`. An agent's serves a whole lab; any other serves once."""
+    admin = (folder := MemberFolder.for_commands(as_admin=True)).membership()
+    enrolment.require_admin(admin)
+    token = reach.at(folder, via or admin.name, partial(enrolment.invite, admin, Role(role), name, expires))
+    print_line(str(token))
 
 
 @click.command()
@@ -33,10 +43,7 @@ def invite(role: str, name: str | None, expires: float) -> None:
 def join(token: tuple[str, ...]) -> None:
     """Join the pool that a token is from."""
     joined = enrolment.join(MemberFolder.locate(), Token.parse("".join(token)))
-    next_step = (
-        "`harvester agent` lends this machine" if joined.role is Role.AGENT else "`remote-run` runs jobs"
-    )
-    notice(f"joined the pool at {joined.address} as {joined.name}; {next_step}")
+    notice(f"joined the pool at {joined.address} as {joined.name}; {_NEXT_STEPS[joined.role]}")
 
 
 @click.command()
@@ -47,7 +54,10 @@ def members(as_json: bool) -> None:
     if as_json:
         print_json(views)
         return
-    rows = ((view.name, view.role, "revoked" if view.revoked else "active", view.key[:16]) for view in views)
+    rows = (
+        (view.name, view.role, "revoked" if view.revoked else "active", view.key[: enrolment.KEY_DIGITS])
+        for view in views
+    )
     print_table(("name", "role", "state", "key"), rows)
 
 
@@ -55,7 +65,13 @@ def members(as_json: bool) -> None:
 @click.argument("name", metavar="NAME|TOKEN")
 def revoke(name: str) -> None:
     """Shut a member out, or close a token to newcomers."""
-    notice(enrolment.revoke(MemberFolder.for_commands(as_admin=True).membership(), name))
+    folder = MemberFolder.for_commands(as_admin=True)
+    if name.startswith(tokens.PREFIX):
+        enrolment.revoke_token(folder, Token.parse(name))
+        notice("the token is revoked; those who have joined with it stay")
+    else:
+        reach.at_any(folder, partial(enrolment.revoke, folder.membership(), name))
+        notice(f"{name} is revoked")
 
 
 @click.command()
@@ -66,21 +82,43 @@ def machines(as_json: bool) -> None:
     if as_json:
         print_json(views)
         return
+    has_sites = len({view.site for view in views}) > 1
     rows = []
     for view in views:
-        hardware = (view.cpus, view.gpus, format_size(view.memory_bytes))
+        hardware = (view.cpus, view.gpus, format_size(view.memory_bytes), view.isolation)
+        whence = (view.site, _age(view.age_s)) * has_sites
         rows.append(
             (
                 view.name,
                 view.state,
+                *whence,
                 view.guests,
                 *hardware,
-                view.isolation,
                 ",".join(view.shares) or "-",
                 view.reason,
             )
         )
-    print_table(("name", "state", "guests", "cpus", "gpus", "memory", "isolation", "shares", "reason"), rows)
+    offers = ("cpus", "gpus", "memory", "isolation", "shares")
+    print_table(("name", "state", *("site", "age") * has_sites, "guests", *offers, "reason"), rows)
+
+
+@click.command()
+@json_option
+def sites(as_json: bool) -> None:
+    """List the pool's coordinators, and the use of their cpus."""
+    views = ask(messages.ListSites(), messages.Sites).sites
+    if as_json:
+        print_json(views)
+        return
+    rows = []
+    for view in views:
+        cpus = (view.cpus, view.busy_cpus, view.waiting_cpus, view.lent_cpus, view.borrowed_cpus)
+        rows.append((view.name, view.state, _age(view.age_s), *cpus, view.address))
+    print_table(("name", "state", "age", "cpus", "busy", "waiting", "lent", "borrowed", "address"), rows)
+
+
+def _age(seconds: float | None) -> str:
+    return "-" if seconds is None else format_duration(round(seconds))
 
 
 @click.command()
@@ -88,7 +126,17 @@ def machines(as_json: bool) -> None:
 @click.option("--undo", is_flag=True, help="Let the machine take guests again.")
 def drain(name: str, undo: bool) -> None:
     """Move a machine's guests away, and send it no more."""
-    ask(messages.Drain(name, draining=not undo), messages.Done)
+
+    def tell(endpoint: Endpoint) -> None:
+        with connect(endpoint) as channel:
+            channel.call(messages.Drain(name, draining=not undo), messages.Done)
+
+    member = (folder := MemberFolder.for_commands()).membership()
+    theirs = [
+        view.site for view in ask(messages.ListMachines(), messages.Machines).machines if view.name == name
+    ]
+    is_elsewhere = member.role is Role.ADMIN and theirs and member.name not in theirs
+    reach.at(folder, theirs[0] if is_elsewhere else member.name, tell)
     notice(
         f"{name} takes guests again" if undo else f"{name} is draining; `harvester drain --undo` ends that"
     )

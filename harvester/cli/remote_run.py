@@ -71,7 +71,7 @@ def _signal_name(text: str) -> str:
 @click.command(context_settings={"allow_interspersed_args": False}, no_args_is_help=True)
 @click.option("-d", "--detach", is_flag=True, help="Print only the job's id, and leave it running.")
 @click.option("--name", type=TEXT, help="What listings call the job. Default: its command.")
-@click.option("--on", type=Parsed("name", _machine), help="The machine to run on. Default: '*', any.")
+@click.option("--on", type=Parsed("name", _machine), help="A machine, '*' for any, or auto: here, if quiet.")
 @click.option("--cpus", type=click.IntRange(1, 1_000_000), metavar="N", help="Cpus to set aside for it.")
 @click.option("--gpus", type=click.IntRange(0, 1000), metavar="N", help="GPUs to set aside for it.")
 @click.option("--memory", "memory_bytes", type=SIZE, help="Memory to set aside for it, and its limit.")
@@ -128,6 +128,8 @@ def remote_run(
     if detach and not folder.has_joined:
         raise HarvesterError(f"-d needs a pool that outlives this command; {HOW_TO_GET_A_POOL}")
     check_command(command, dict(env))
+    if may_stay := wishes["on"] == "auto":
+        wishes["on"] = None
     survey = Survey(Path.cwd(), folder, command, inputs)
     environment = None if wishes["python"] else _find_environment(survey, folder)
     spec = JobSpec(
@@ -147,8 +149,11 @@ def remote_run(
     if stdin is None and _has_piped_input():
         notice("the job's standard input is empty; `--stdin -` passes yours on")
     _on_hangup(sys.exit)  # So that we clear up.
+    if not folder.has_joined:
+        notice(f"no pool is joined, so this runs here, in a private pool; for more, {HOW_TO_GET_A_POOL}")
+    is_private = not folder.has_joined or (may_stay and _stays_here(spec, detach))
     if not detach:
-        return _run_attached(folder, spec, survey, stdin)
+        return _run_attached(folder, spec, survey, stdin, is_private)
     with connect(folder.membership().endpoint) as channel:
         submitted = submit(channel, spec, survey, stdin)
     print_line(submitted.job)
@@ -166,13 +171,22 @@ def _find_environment(survey: Survey, folder: MemberFolder) -> Environment | Non
     return finding.find(survey, project or survey.root, folder.make("packages"))
 
 
-def _run_attached(folder: MemberFolder, spec: JobSpec, survey: Survey, stdin: IO[bytes] | None) -> int:
+def _stays_here(spec: JobSpec, detach: bool) -> bool:
+    from harvester.client.own_machine import why_not_here
+
+    reason = "a job that runs here ends with this command" if detach else why_not_here(spec)
+    notice(f"it goes to the pool, since {reason}" if reason else "this machine is quiet, so it runs here")
+    return not reason
+
+
+def _run_attached(
+    folder: MemberFolder, spec: JobSpec, survey: Survey, stdin: IO[bytes] | None, is_private: bool
+) -> int:
     with ExitStack() as stack:
         private = None
-        if not folder.has_joined:
+        if is_private:
             from harvester.client.private_pool import PrivatePool
 
-            notice(f"no pool is joined, so this runs here, in a private pool; for more, {HOW_TO_GET_A_POOL}")
             private = stack.enter_context(PrivatePool(folder.make("cache")))
             folder = private.folder
         endpoint = folder.membership().endpoint

@@ -4,8 +4,11 @@ import getpass
 import socket
 import time
 
-from harvester import messages, tokens, trust
+from msgspec.structs import replace
+
+from harvester import messages, trust
 from harvester.address import Address
+from harvester.client import sites
 from harvester.client.calling import connect
 from harvester.errors import HarvesterError
 from harvester.member import MemberFolder, Membership
@@ -14,20 +17,27 @@ from harvester.text import NAME_LENGTH_MAX, suggestion
 from harvester.tokens import Token
 from harvester.wire import Endpoint
 
+KEY_DIGITS = 16
+"""As listings show a key."""
 
-def invite(admin: Membership, role: Role, name: str | None, lasts_s: float) -> Token:
-    seed = trust.new_seed()
+
+def invite(
+    admin: Membership, role: Role, name: str | None, lasts_s: float, at: Endpoint | None = None
+) -> Token:
+    """`at` is the coordinator that the new member will call."""
+    seed, endpoint = trust.new_seed(), at or admin.endpoint
     invitation = trust.Invitation(trust.signing_key(seed), role, name, time.time() + lasts_s)
-    with connect(admin.endpoint) as channel:
-        invited = channel.call(messages.Invite(_sign_as_admin(admin, invitation)), messages.Invited)
-    return Token(admin.pool_key, admin.coordinator_key, seed, role, Address.parse(invited.address))
+    signed = _sign_as_admin(admin, invitation)
+    with connect(endpoint) as channel:
+        invited = channel.call(messages.Invite(signed), messages.Invited)
+    return Token(admin.pool_key, endpoint.server_key, seed, role, Address.parse(invited.address))
 
 
 def join(folder: MemberFolder, token: Token) -> Membership:
     if folder.has_joined:
         present = folder.membership()
         leaving = (
-            "" if present.role is Role.ADMIN else f", or remove {folder.membership_file} to leave that pool"
+            "" if present.has_own_coordinator else f", or remove {folder.membership_file} to leave that pool"
         )
         raise HarvesterError(
             f"this is already {present.name} of the pool at {present.address}; "
@@ -41,7 +51,8 @@ def join(folder: MemberFolder, token: Token) -> Membership:
 def enrol(token: Token, name: str | None = None) -> Membership:
     """The coordinator numbers a name that is taken."""
     keys = trust.connection_keys(trust.new_seed())
-    own_name = name or (socket.gethostname() if token.role is Role.AGENT else getpass.getuser())
+    hosts = {Role.AGENT: socket.gethostname(), Role.COORDINATOR: f"{socket.gethostname()}-site"}
+    own_name = name or hosts.get(token.role) or getpass.getuser()
     claim = trust.sign(trust.Claim(keys.public, own_name[:NAME_LENGTH_MAX]), token.seed)
     with connect(
         Endpoint(token.address, token.coordinator_key, *trust.invitation_keys(token.seed))
@@ -61,25 +72,59 @@ def enrol(token: Token, name: str | None = None) -> Membership:
     )
 
 
-def revoke(admin: Membership, name_or_token: str) -> str:
-    """Returns what has been done, in words."""
-    with connect(admin.endpoint) as channel:
-        if name_or_token.startswith(tokens.PREFIX):
-            key = trust.invitation_keys(Token.parse(name_or_token).seed).public
-            outcome = "the token is revoked; those who have joined with it stay"
-        else:
-            members = channel.call(messages.ListMembers(), messages.Members).members
-            keys = {member.name: member.key for member in sorted(members, key=lambda each: not each.revoked)}
-            if name_or_token not in keys:
-                raise HarvesterError(
-                    f"there is no member {name_or_token!r}; {suggestion(name_or_token, keys)}"
-                )
-            key, outcome = bytes.fromhex(keys[name_or_token]), f"{name_or_token} is revoked"
+def enrol_beside(coordinator: Membership, token: Token | None, name: str | None) -> Membership:
+    """An agent for a coordinator's own machine, by that coordinator's token, or else by the admin's key."""
+    keys, seed = trust.connection_keys(trust.new_seed()), token.seed if token else trust.new_seed()
+    invitation = coordinator.invitation
+    if token is None:
+        invited = trust.Invitation(trust.signing_key(seed), Role.AGENT, None, time.time())
+        invitation = _sign_as_admin(coordinator, invited)
+    own_name = (name or socket.gethostname())[:NAME_LENGTH_MAX]
+    claim = trust.sign(trust.Claim(keys.public, own_name, as_agent=True), seed)
+    with connect(coordinator.endpoint) as channel:
+        joined = channel.call(messages.Enrol(invitation, claim), messages.Joined)
+    return replace(
+        coordinator,
+        name=joined.name,
+        role=Role.AGENT,
+        public_key=keys.public,
+        secret_key=keys.secret,
+        invitation=invitation,
+        claim=claim,
+        pool_seed=None,
+    )
+
+
+def revoke_token(folder: MemberFolder, token: Token) -> None:
+    """At the coordinator that it leads to, since no other knows of it."""
+    admin, key = folder.membership(), trust.invitation_keys(token.seed).public
+    known = (each for each in sites.endpoints(folder) if each.server_key == token.coordinator_key)
+    with connect(next(known, admin.endpoint)) as channel:
         channel.call(messages.Revoke(_sign_as_admin(admin, trust.Revocation(key))), messages.Done)
-    return outcome
+
+
+def revoke(admin: Membership, name: str, at: Endpoint) -> None:
+    """Two sites that were cut apart may have given out one name. The start of a key tells those apart."""
+    with connect(at) as channel:
+        members = channel.call(messages.ListMembers(), messages.Members).members
+        named = [each for each in members if name in (each.name, each.key[:KEY_DIGITS])]
+        if not named:
+            raise HarvesterError(
+                f"there is no member {name!r}; {suggestion(name, {each.name for each in members})}"
+            )
+        if len(active := [each for each in named if not each.revoked]) > 1:
+            keys = " or ".join(each.key[:KEY_DIGITS] for each in active)
+            raise HarvesterError(f"more than one member is called {name}; give its key instead: {keys}")
+        revocation = trust.Revocation(bytes.fromhex((active or named)[0].key))
+        channel.call(messages.Revoke(_sign_as_admin(admin, revocation)), messages.Done)
+
+
+def require_admin(member: Membership) -> bytes:
+    """Returns the seed that signs for the pool."""
+    if member.pool_seed is None:
+        raise HarvesterError(f"that takes the pool's admin, and {member.name} has the role {member.role}")
+    return member.pool_seed
 
 
 def _sign_as_admin(member: Membership, statement: trust.Statement) -> bytes:
-    if member.pool_seed is None:
-        raise HarvesterError(f"that takes the pool's admin, and {member.name} has the role {member.role}")
-    return trust.sign(statement, member.pool_seed)
+    return trust.sign(statement, require_admin(member))

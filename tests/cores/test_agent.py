@@ -3,19 +3,23 @@
 import pytest
 from msgspec.structs import replace
 
-from cores.simulation import HOME, NOTHING, RULES
+from cores.parts import HOME
 from harvester.messages import Assignment, Orders
 from harvester.model import Availability, EndedBy, Ending, JobSpec, MachineInfo, Parcel, RunKey, Way
 from harvester_agent.core import events
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.events import AskToSave, Fetch, Freeze, Kill, SensorHealth, Thaw
+from harvester_agent.core.habits import Record
+from harvester_simulator.faults import RULES as SIMULATED
+from harvester_simulator.guest import NOTHING
 
+RULES = replace(SIMULATED, sample_every_s=2)
 BOOT = "b007b007"
 ONE, TWO = RunKey(HOME, "aaaaaaaa", 0, 1), RunKey(HOME, "bbbbbbbb", 0, 1)
 
 
 def hosting(*keys, savable=True, rules=RULES, **spec):
-    agent = Agent(MachineInfo("desk", 2, 1 << 30, "linux", "x86_64", "3.11"), rules, [HOME], BOOT, 0)
+    agent = Agent(MachineInfo("desk", 2, 1 << 30, "linux", "x86_64", "3.11"), rules, HOME, BOOT, 0, Record())
     agent.handle(events.Sampled(), 0)
     for key in keys:
         assert offer(agent, key, 0, **spec)
@@ -118,7 +122,9 @@ def test_a_spike_of_load_is_not_the_owner_and_a_steady_one_is():
 
 
 def test_gpus_are_dealt_out_and_one_that_the_owner_uses_is_not_lent():
-    agent = Agent(MachineInfo("desk", 4, 1 << 30, "linux", "x86_64", "3.11", gpus=3), RULES, [HOME], BOOT, 0)
+    agent = Agent(
+        MachineInfo("desk", 4, 1 << 30, "linux", "x86_64", "3.11", gpus=3), RULES, HOME, BOOT, 0, Record()
+    )
     agent.handle(events.Sampled(owners_gpus=frozenset({1})), 0)
     for key, dealt in ((ONE, (0,)), (TWO, (2,)), (RunKey(HOME, "cccccccc", 0, 1), ())):
         assert offer(agent, key, 0, gpus=1) is bool(dealt) and agent.runs[key].gpus == dealt

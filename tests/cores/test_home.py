@@ -2,18 +2,18 @@
 
 import pytest
 
-from cores.simulation import HOME, NOTHING
+from cores.parts import coordinator
 from harvester.errors import Refusal
 from harvester.messages import Report, RunReport
 from harvester.model import Availability, EndedBy, Ending, JobSpec, MachineInfo, Parcel, State
 from harvester_coordinator.core import events, explain
-from harvester_coordinator.core.home import Home
+from harvester_simulator.guest import NOTHING
 
 JOB = "aaaaaaaa"
 
 
 def new_home():
-    home = Home(HOME, [], 0, lost_after_s=100, keep_for_s=1000, restart_limit_s=1800)
+    home = coordinator()
     home.handle(events.Submitted("ada", "ada", JOB, JobSpec(("job",), NOTHING), 0), 0)
     return home
 
@@ -43,7 +43,7 @@ def test_after_three_wasted_evictions_the_user_is_told_and_a_dedicated_machine_i
     for _ in range(3):
         route += (starts := end(home, starts, EndedBy.OWNER))
     assert route == ["one", "two", "one", "server"]
-    assert "prefers dedicated machines" in explain.why(home.pool, home.pool.jobs[JOB]).history[-1]
+    assert "prefers dedicated machines" in explain.why(home.pool, home.pool.jobs[JOB], 0).history[-1]
 
 
 def test_a_job_is_bound_to_the_platform_where_it_first_ran():
@@ -56,7 +56,7 @@ def test_a_job_is_bound_to_the_platform_where_it_first_ran():
 def test_a_machine_that_failed_a_task_is_offered_it_again_only_later():
     home = new_home()
     assert end(home, report(home, "one"), EndedBy.FAULT) == {}
-    assert explain.why(home.pool, home.pool.jobs[JOB]).machines == {"one": "why"}
+    assert explain.why(home.pool, home.pool.jobs[JOB], 0).machines == {"one": "why"}
     home.handle(events.Tick(), 61)
     assert report(home, "one", now=61)["one"].attempt == 2
 
@@ -120,7 +120,7 @@ def test_past_the_restart_limit_the_job_is_held_until_it_is_released(restart, fr
     assert end(home, checkpointed(home, report(home, "one"), 7200), EndedBy.UNLOADABLE) == {}
     assert view(home).state == "held" and "would lose 2h of work" in view(home).reason
     records = [home.pool.jobs[JOB], *home.pool.tasks[JOB]]
-    home = Home(HOME, records, 0, lost_after_s=100, keep_for_s=1000, restart_limit_s=1800)
+    home = coordinator(records)
     assert report(home, "one") == {}
     home.handle(events.Released(JOB, restart), 0)
     assert resumes_from_s(home) == from_s

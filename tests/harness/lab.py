@@ -23,8 +23,8 @@ from harvester.client.calling import connect
 from harvester.errors import HarvesterError
 from harvester.local import messages as local
 from harvester.local.calling import ask_agent
-from harvester.member import MemberFolder, home_id
-from harvester.model import Role
+from harvester.member import MemberFolder
+from harvester.model import Role, home_id
 from harvester.service import LIFELINE
 from harvester.settings import DESKTOP_SENSORS
 from harvester_agent.guests import workspace

@@ -11,7 +11,7 @@ from harness import programs
 from harness.lab import with_own_disk
 from harness.waiting import until
 from harvester import messages
-from harvester.member import home_id
+from harvester.model import home_id
 from harvester_agent.guests import workspace
 
 MIB = 1 << 20

@@ -21,8 +21,7 @@ from harvester.address import Address
 from harvester.client.calling import connect
 from harvester.client.delivery import bring_back
 from harvester.errors import HarvesterError, Refusal
-from harvester.member import home_id
-from harvester.model import JobSpec, Parcel, Role, RunKey
+from harvester.model import JobSpec, Parcel, Role, RunKey, home_id
 from harvester.tokens import Token
 from harvester_checkpoint.blobs import StoreError, digest_of, split_bytes
 from harvester_checkpoint.manifest import File, Link, Manifest

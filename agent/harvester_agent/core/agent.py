@@ -1,25 +1,27 @@
 """The agent's core: one event in, its actions out."""
 
 import math
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from harvester.forecast import NO_OWNER
 from harvester.messages import Assignment, Orders, Report
 from harvester.model import SENTENCE_LENGTH_MAX, Availability, EndedBy, Ending, MachineInfo, RunKey, Way
 from harvester.text import clip
 from harvester_agent.core import events, limits
-from harvester_agent.core.contact import Contact
 from harvester_agent.core.desk import Desk, Rules
 from harvester_agent.core.events import Action, Discard, Event, Fetch, Follow, Send
+from harvester_agent.core.habits import Habits, Record
+from harvester_agent.core.homes import Homes
 from harvester_agent.core.keepsakes import Keepsakes
 from harvester_agent.core.run import Phase, Run
 from harvester_agent.core.steering import Steering
 
-_AWAKE_GAP_S_MAX = 5.0
-"""Samples come every two seconds, so a longer gap between events is sleep, in which no guest ran."""
+_AWAKE_GAP_SAMPLES_MAX = 2.5
+"""A longer gap between events is sleep, in which no guest ran."""
 _FALLING_ASLEEP_S_MAX = 120.0
 """An agent that runs this long after word of sleep is awake, whether or not it was told."""
+_NAP_S_MAX = 60.0
 _FAREWELL_S = 1.0
 _FREEING_S = 5.0
 _LAST_UPLOADS_S = 30.0
@@ -27,23 +29,27 @@ _LAST_UPLOADS_S = 30.0
 
 class Agent:
     def __init__(
-        self, machine: MachineInfo, rules: Rules, homes: Iterable[str], boot: str, now: float
+        self, machine: MachineInfo, rules: Rules, home: str, boot: str, now: float, habits: Record
     ) -> None:
         self.machine = machine
         self.runs: dict[RunKey, Run] = {}
         self.given_s = 0.0
         """Cpu time that guests have had since this start."""
+        self.habits = Habits(habits)
         self._boot = boot
         self._rules = rules
         self._now = now
         self._desk = Desk(rules, machine.dedicated)
         self._steering = Steering(rules, self._desk)
         self._keepsakes, self._had_keepsakes_at = Keepsakes(), -math.inf
-        self._contacts = {home: Contact() for home in homes}
+        self._homes = Homes(home)
+        self._contacts = self._homes.contacts
         self._must_wake_at = self._must_exit_at = self._emptied_at = math.inf
 
     def handle(self, event: Event, now: float) -> list[Action]:
-        awake_s = min(now - self._now, _AWAKE_GAP_S_MAX)
+        awake_s = min(now - self._now, gap_s_max := _AWAKE_GAP_SAMPLES_MAX * self._rules.sample_every_s)
+        if now - self._now > max(gap_s_max, _NAP_S_MAX):
+            self.habits.note(False, self._now)
         self._steering.spend(self.runs.values(), awake_s)
         self.given_s += awake_s * sum(
             run.spec.cpus for run in self.runs.values() if run.phase is Phase.RUNNING
@@ -57,6 +63,9 @@ class Agent:
         actions += map(Discard, self._keepsakes.trim(0 if has_no_room else self._rules.keepsake_bytes_max))
         if self._stopping and not self._occupants():
             self._emptied_at = min(self._emptied_at, now)
+        if not self.machine.dedicated:
+            self.habits.note(self._desk.availability(now)[0] is Availability.AVAILABLE, now)
+        actions += self._homes.review({key.home for key in self.runs}, now)
         reports = (
             (home, contact.to_send(self._report(home), now)) for home, contact in self._contacts.items()
         )
@@ -65,10 +74,7 @@ class Agent:
     def next_deadline(self) -> float:
         """When a `Tick` is needed, if nothing else happens first."""
         times = self._desk.deadlines() + self._steering.deadlines(self.runs.values(), self._now)
-        times += [contact.due_at for contact in self._contacts.values()] + [
-            self._exit_at(),
-            self._must_exit_at,
-        ]
+        times += [*self._homes.deadlines(), self._exit_at(), self._must_exit_at]
         return min((time for time in times if time > self._now), default=math.inf)
 
     def availability(self) -> tuple[Availability, str]:
@@ -83,7 +89,7 @@ class Agent:
                 else (Availability.LOST, "asleep")
             )
         state, reason = self._desk.availability(self._now)
-        if state is Availability.AVAILABLE and all(contact.draining for contact in self._contacts.values()):
+        if state is Availability.AVAILABLE and self._is_drained:
             return Availability.DRAINING, "drained by the admin"
         return state, clip(reason, SENTENCE_LENGTH_MAX)
 
@@ -98,6 +104,10 @@ class Agent:
     @property
     def has_running_guests(self) -> bool:
         return any(run.phase is Phase.RUNNING for run in self.runs.values())
+
+    @property
+    def _is_drained(self) -> bool:
+        return self._contacts[self._homes.own].draining
 
     @property
     def _is_sleeping(self) -> bool:
@@ -130,25 +140,39 @@ class Agent:
                 self._desk.note(event, self._now)
             case events.Sampled():
                 self._absorb(event)
-            case events.Ordered(home, orders) if orders.boot == self._boot:
-                return self._obey(home, orders) if self._contacts[home].accept(orders) else []
-            case events.Connected(home):
-                self._contacts[home].connect()
-            case events.Disconnected(home):
-                self._contacts[home].connected = False
-                for key, run in self.runs.items():
-                    if key.home == home and not (self._stopping or self._is_sleeping):
-                        run.ask_to_leave(None, self._now)  # It must not stand still through an outage.
-                    if key.home == home and run.departure:
-                        run.departure.hear(None)
-            case events.Dismissed(home):
-                return [Discard(self.runs.pop(key).key) for key in list(self.runs) if key.home == home]
-            case events.Recovered(legacy):
+            case events.Recovered(legacy, site):
                 run = self.runs[legacy.assignment.key] = Run.recovered(legacy)
-                return run.ship()
+                return (self._homes.introduce(site) if site else []) + run.ship()
+            case _ if isinstance(event, events.HomeEvent) and event.home in self._contacts:
+                return self._hear(event)
             case _ if isinstance(event, events.MachineEvent):
                 self._make_way(event)
         return []
+
+    def _hear(self, event: events.HomeEvent) -> list[Action]:
+        contact = self._contacts[event.home]
+        match event:
+            case events.Ordered(home, orders) if orders.boot == self._boot and contact.accept(orders):
+                actions = self._obey_own(orders) if home == self._homes.own else []
+                return actions + self._obey(home, orders)
+            case events.Connected():
+                contact.connect()
+            case events.Disconnected(home):
+                contact.connected = False
+                for run in (run for key, run in self.runs.items() if key.home == home):
+                    self._send_off(run, None)  # It must not stand still through an outage.
+                    if run.departure:
+                        run.departure.hear(None)
+            case events.Dismissed(home):
+                return self._throw_out(home)
+        return []
+
+    def _throw_out(self, home: str) -> list[Action]:
+        return [Discard(self.runs.pop(key).key) for key in list(self.runs) if key.home == home]
+
+    def _send_off(self, run: Run, cause: EndedBy | None) -> None:
+        if not (self._stopping or self._is_sleeping):
+            run.ask_to_leave(cause, self._now)
 
     def _make_way(self, event: events.MachineEvent) -> None:
         leaving, cause = list(self.runs.values()), EndedBy.SHUTDOWN
@@ -183,6 +207,8 @@ class Agent:
 
     def _absorb(self, sample: events.Sampled) -> None:
         self._desk.note(sample, self._now)
+        if sample.local_s is not None:
+            self.habits.set_clock(sample.local_s, self._now)
         if self._keepsakes:
             self._had_keepsakes_at = self._now
         may_recover = self._now < self._had_keepsakes_at + _FREEING_S  # They go before any guest does.
@@ -191,6 +217,15 @@ class Agent:
         for run in self.runs.values():
             if sample.owners_gpus.intersection(run.gpus):
                 run.ask_to_leave(EndedBy.OWNER, self._now)
+
+    def _obey_own(self, orders: Orders) -> list[Action]:
+        """What the machine's own coordinator has to say of other homes' runs."""
+        for key, run in self.runs.items():
+            if key.home != self._homes.own and (orders.draining or run.leave is EndedBy.DRAIN):
+                is_heard = self._contacts[key.home].connected
+                self._send_off(run, EndedBy.DRAIN if orders.draining and is_heard else None)
+        shunned = (action for home in orders.shunned for action in self._throw_out(home))
+        return [*shunned, *self._homes.lend(orders.loan, self._now)]
 
     def _obey(self, home: str, orders: Orders) -> list[Action]:
         forgotten = [key for key in orders.forget if key.home == home and key in self.runs]
@@ -207,9 +242,8 @@ class Agent:
             if key.home != home:
                 continue
             run.cancelled |= key in orders.cancel
-            if not (self._stopping or self._is_sleeping):
-                moving, run.way_asked = EndedBy.MIGRATE if key in moves else None, moves.get(key, Way.AUTO)
-                run.ask_to_leave(EndedBy.DRAIN if orders.draining else moving, self._now)
+            moving, run.way_asked = EndedBy.MIGRATE if key in moves else None, moves.get(key, Way.AUTO)
+            self._send_off(run, EndedBy.DRAIN if self._is_drained else moving)
             if run.departure and run.departure.seeks and key in copied:
                 run.departure.hear(copied[key])
             if run.parcel and run.parcel.number == recorded.get(key):
@@ -223,8 +257,8 @@ class Agent:
         return Discard(run.key, bool(may_return and self._keepsakes.offer(run.key, run.costs.stored_bytes)))
 
     def _admit(self, assignment: Assignment) -> list[Action]:
-        """Coordinators only propose."""
-        cpus, memory_bytes = self._free()
+        """Coordinators only propose. Of two that want one slot, the first to be heard gets it."""
+        cpus, memory_bytes = self._free(assignment.key.home)
         spec = assignment.spec
         gpus = self._free_gpus()[: spec.gpus]
         is_welcome = self.availability()[0] is Availability.AVAILABLE and not self._desk.shortage
@@ -239,11 +273,12 @@ class Agent:
     def _occupants(self) -> list[Run]:
         return [run for run in self.runs.values() if run.phase is not Phase.ENDED]
 
-    def _free(self) -> tuple[int, int]:
-        specs = [run.spec for run in self._occupants()]
+    def _free(self, home: str) -> tuple[int, int]:
+        occupants = self._occupants()
+        unlent = self._homes.cpus_for(home) - sum(run.spec.cpus for run in occupants if run.key.home == home)
         return (
-            self.machine.cpus - sum(spec.cpus for spec in specs),
-            self.machine.memory_bytes - sum(spec.memory_bytes for spec in specs),
+            int(min(unlent, self.machine.cpus - sum(run.spec.cpus for run in occupants))),
+            self.machine.memory_bytes - sum(run.spec.memory_bytes for run in occupants),
         )
 
     def _free_gpus(self) -> tuple[int, ...]:
@@ -251,8 +286,21 @@ class Agent:
         return tuple(index for index in range(self.machine.gpus) if index not in taken)
 
     def _report(self, home: str) -> Report:
-        runs = tuple(run.report() for key, run in self.runs.items() if key.home == home)
-        cpus, memory_bytes = self._free()
-        room = (max(0, cpus), max(0, memory_bytes), runs, len(self._free_gpus()), self._desk.shortage)
-        state, reason = self.availability()
-        return Report(self._boot, 0, self.machine, state, reason, *room, self._keepsakes.of_home(home))
+        (cpus, memory_bytes), is_own = self._free(home), home == self._homes.own
+        is_parting = self._homes.is_parting_from(home)
+        lodgers = (run for key, run in self.runs.items() if is_own and key.home != home)
+        return Report(
+            self._boot,
+            0,
+            self.machine,
+            *((Availability.LOST, "its site does not lend it now") if is_parting else self.availability()),
+            free_cpus=max(0, cpus),
+            free_memory_bytes=max(0, memory_bytes),
+            runs=tuple(run.report() for key, run in self.runs.items() if key.home == home),
+            free_gpus=len(self._free_gpus()),
+            shortage=self._desk.shortage,
+            keepsakes=self._keepsakes.of_home(home),
+            forecast=NO_OWNER if self.machine.dedicated else self.habits.forecast,
+            lender="" if is_own else self._homes.own,
+            lodgers=tuple((run.key.home, run.spec.cpus * (run.phase is not Phase.ENDED)) for run in lodgers),
+        )

@@ -1,27 +1,28 @@
-"""An agent's side of its talk with one home. Reports go out on every change, and again until answered."""
+"""An agent's side of its talk with one home. Reports go out on a change, and again until answered."""
 
 import math
 
 from msgspec.structs import replace
 
 from harvester.messages import Orders, Report
+from harvester.model import Availability
 
 _REPEAT_S = 2.0
 
 
 class Contact:
-    def __init__(self) -> None:
+    def __init__(self, sequence: int) -> None:
         self.connected = False
         self.draining = False
+        self.sequence = self._answered = sequence
         self._heartbeat_s = _REPEAT_S
+        self._tells_changes = True
         self._sent: Report | None = None
         self._sent_at = -math.inf
-        self._sequence = 0
-        self._answered = 0
 
     @property
     def is_up_to_date(self) -> bool:
-        return self._answered == self._sequence
+        return self._answered == self.sequence
 
     @property
     def due_at(self) -> float:
@@ -38,16 +39,22 @@ class Contact:
         """False for orders that newer ones have overtaken; obeying them could start an attempt twice."""
         if orders.sequence < self._answered:
             return False
-        self._answered, self._heartbeat_s, self.draining = (
-            orders.sequence,
-            orders.heartbeat_s,
-            orders.draining,
-        )
+        self._answered, self._heartbeat_s = orders.sequence, orders.heartbeat_s
+        self.draining, self._tells_changes = orders.draining, orders.tell_changes
+        if orders.poll:
+            self._sent = None
         return True
 
     def to_send(self, report: Report, now: float) -> Report | None:
-        if not self.connected or (report == self._sent and now < self.due_at):
+        if not self.connected or (now < self.due_at and not self._is_news(report)):
             return None
         self._sent, self._sent_at = report, now
-        self._sequence += 1
-        return replace(report, sequence=self._sequence)
+        self.sequence += 1
+        return replace(report, sequence=self.sequence)
+
+    def _is_news(self, report: Report) -> bool:
+        if (sent := self._sent) is None:
+            return True
+        if self._tells_changes or Availability.LOST in (sent.availability, report.availability):
+            return report != sent
+        return (report.runs, report.lodgers, report.machine) != (sent.runs, sent.lodgers, sent.machine)

@@ -10,7 +10,7 @@ from harvester_agent.core.events import DeskEvent
 from harvester_agent.core.senses import SILENCE_S, SensorHealth
 
 _LOAD_SMOOTHING_S = 5.0
-_SAMPLE_GAP_S_MAX = 30.0
+_MISSED_SAMPLES_MAX = 15
 
 
 class Rules(Struct, frozen=True):
@@ -27,6 +27,8 @@ class Rules(Struct, frozen=True):
     keepsake_bytes_max: int = 20 << 30
     barred: str = ""
     """Why this machine does not lend at all."""
+    sample_every_s: float = 2.0
+    """At the slowest."""
 
 
 class Desk:
@@ -89,11 +91,16 @@ class Desk:
 
     def deadlines(self) -> list[float]:
         idle_at = max(self.last_input_at, self._last_busy_at) + self._rules.idle_after_s
-        stale_at = math.inf if self._sampled_at is None else self._sampled_at + _SAMPLE_GAP_S_MAX
-        return [idle_at, stale_at, self._pause.until if self._pause else math.inf]
+        return [idle_at, self._stale_at, self._pause.until if self._pause else math.inf]
+
+    @property
+    def _stale_at(self) -> float:
+        if self._sampled_at is None:
+            return math.inf
+        return self._sampled_at + _MISSED_SAMPLES_MAX * self._rules.sample_every_s
 
     def _blindness(self, now: float) -> str | None:
-        if self._sampled_at is not None and now >= self._sampled_at + _SAMPLE_GAP_S_MAX:
+        if now >= self._stale_at:
             return "the agent has fallen behind in looking at this machine"
         for sensor in self._sensors:
             if sensor.trouble:

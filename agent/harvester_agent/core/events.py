@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from harvester.messages import Assignment, Orders, Report
-from harvester.model import Availability, Ending, Parcel, RunKey
+from harvester.model import Availability, Ending, Parcel, RunKey, Site
 from harvester_agent.core.senses import Input as Input
 from harvester_agent.core.senses import SensorHealth as SensorHealth
 
@@ -34,6 +34,8 @@ class Sampled(Struct, frozen=True):
     disk_is_short: bool = False
     owners_gpus: frozenset[int] = frozenset()
     usage: dict[RunKey, Usage] = {}
+    local_s: float | None = None
+    """The local time, counted from the start of some Monday."""
 
 
 class Vetoed(Struct, frozen=True):
@@ -103,6 +105,8 @@ class Ordered(Struct, frozen=True):
 
 class Recovered(Struct, frozen=True):
     legacy: Legacy
+    site: Site | None = None
+    """Its home, unless that is the machine's own coordinator."""
 
 
 class RunEvent(Struct, frozen=True):
@@ -168,9 +172,8 @@ class Unshippable(RunEvent, frozen=True):
 
 DeskEvent = Input | SensorHealth | Sampled | Paused | Resumed | Vetoed
 MachineEvent = Resized | Cleared | Sleeping | Woke | Stopping
-Event = (
-    DeskEvent | MachineEvent | Tick | Connected | Disconnected | Dismissed | Ordered | Recovered | RunEvent
-)
+HomeEvent = Connected | Disconnected | Dismissed | Ordered
+Event = DeskEvent | MachineEvent | Tick | HomeEvent | Recovered | RunEvent
 
 
 # Actions
@@ -179,6 +182,14 @@ Event = (
 class Send(Struct, frozen=True):
     home: str
     report: Report
+
+
+class Call(Struct, frozen=True):
+    site: Site
+
+
+class HangUp(Struct, frozen=True):
+    home: str
 
 
 class Fetch(Struct, frozen=True):
@@ -240,4 +251,4 @@ class Discard(RunAction, frozen=True):
     but_its_chunks: bool = False
 
 
-Action = Send | Fetch | RunAction
+Action = Send | Call | HangUp | Fetch | RunAction

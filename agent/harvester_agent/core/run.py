@@ -16,6 +16,7 @@ from harvester_agent.core.events import Action, Legacy, Remember, RunEvent, Ship
 
 _AGENT_DIED = Ending(EndedBy.LOST, detail="its agent died")
 _KILLED_BY_SIGNAL = 128
+_BULK_BYTES_MIN = 16 << 20
 _FIRST_CHECKPOINT_S = 20.0
 _SELDOM_S = 600.0
 """Between checkpoints whose whole cost cannot be seen: a program's own, and those that are refused."""
@@ -209,12 +210,19 @@ class Run:
             prepared=is_prepared,
             follows=self.assignment.checkpoint if is_prepared else None,
             caught_up=self.caught_up,
+            bulk_bytes=self._bulk_bytes,
         )
 
     def fail_save(self, why: str) -> None:
         self.save_failed, self.why_unsaved = True, clip(why, SENTENCE_LENGTH_MAX)
         self.failed_saves += 1
         self.saved_after_s, self.forked_after_s, self.departure = self.ran_s, None, None
+
+    @property
+    def _bulk_bytes(self) -> int:
+        """To a power of two, so that it is seldom news."""
+        size = self.costs.size_bytes or (self.usage.memory_bytes if self.savable else 0)
+        return 1 << size.bit_length() - 1 if size >= _BULK_BYTES_MIN else 0
 
     @property
     def _ending_to_tell(self) -> Ending | None:

@@ -28,6 +28,7 @@ _PACKAGES = (
     "harvester_agent",
     "harvester_checkpoint",
     "harvester_coordinator",
+    "harvester_simulator",
     "harvester_tray",
 )
 _OWN_NAME = "harvester-py"

@@ -12,6 +12,7 @@ from harvester.settings import SETTINGS, AgentSettings
 from harvester.text import suggestion
 from harvester.units import format_size
 from harvester.views import RulesView
+from harvester_agent.core.desk import Rules
 from harvester_agent.sensors.load import usable_cores
 from harvester_checkpoint.disk import write_atomically
 
@@ -86,3 +87,20 @@ class RuleBook:
             except HarvesterError as error:
                 raise HarvesterError(f"{name}: {error}") from None
         return replace(self._base, **parsed)
+
+
+def rules_of(settings: AgentSettings, barred: str = "") -> Rules:
+    """Those that the core goes by, and that last until the agent restarts."""
+    return Rules(
+        idle_after_s=settings.idle_after,
+        max_load=settings.max_load,
+        save_after_s=settings.save_after,
+        save_limit_s=settings.save_limit,
+        grace_s=settings.grace,
+        processes_max=settings.max_processes,
+        disk_bytes_max=settings.max_disk,
+        stop_within_s=settings.stop_within,
+        precopy_bytes_per_s=settings.precopy_rate,
+        keepsake_bytes_max=settings.cache_size,
+        barred=barred,
+    )

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from harvester.model import EndedBy, Ending, State, Way
 from harvester.units import format_duration, format_size
-from harvester_coordinator.core.placement import WASTED_EVICTIONS_MAX, mismatch
+from harvester_coordinator.core.fit import WASTED_EVICTIONS_MAX, mismatch
 from harvester_coordinator.core.pool import Fault, Pool
 from harvester_coordinator.core.records import SOON_S, Attempt, Checkpoint, Suspicion, Task
 
@@ -178,7 +178,7 @@ def _go_back(pool: Pool, task: Task, attempt: Attempt, because: str) -> None:
 
 def _give_more_memory(pool: Pool, task: Task, where: str, peak_bytes: int) -> tuple[State, str] | None:
     spec, had = pool.jobs[task.job].spec, task.memory_bytes
-    fitting = (machine.info for machine in pool.machines.values() if not mismatch(spec, task, machine.info))
+    fitting = (info for info in pool.known_machines().values() if not mismatch(spec, task, info))
     largest = max((machine.memory_bytes for machine in fitting), default=0)
     if max(peak_bytes, had) >= largest:
         return State.FAILED, (
@@ -197,9 +197,9 @@ def _deserves_a_second_opinion(pool: Pool, task: Task, attempt: Attempt) -> bool
     failures = sum(
         each.ended_by is EndedBy.UNLOADABLE and each.base == attempt.base for each in task.attempts
     )
-    others = (machine for machine in pool.machines.values() if machine.id != attempt.machine)
+    others = (info for machine, info in pool.known_machines().items() if machine != attempt.machine)
     spec = pool.jobs[task.job].spec
-    return failures < 2 and any(not mismatch(spec, task, machine.info) for machine in others)
+    return failures < 2 and any(not mismatch(spec, task, info) for info in others)
 
 
 def _tell_of_eviction(task: Task, where: str, ending: Ending, lost_work: bool) -> None:

@@ -3,8 +3,9 @@
 from msgspec import Struct
 
 from harvester.messages import Orders, Report
-from harvester.model import JobSpec, Parcel, RunKey, Way
+from harvester.model import JobSpec, Parcel, RunKey, Site, Way
 from harvester_coordinator.core.records import Job, Machine, Task
+from harvester_coordinator.gossip.words import Fact, Packet
 
 
 class Submitted(Struct, frozen=True):
@@ -59,9 +60,20 @@ class Tick(Struct, frozen=True):
     pass
 
 
-Event = (
-    Submitted | Reported | Sealed | Cancelled | Released | Forgotten | MoveAsked | Drained | Revoked | Tick
-)
+class Heard(Struct, frozen=True):
+    site: str
+    packet: Packet
+
+
+class Vouched(Struct, frozen=True):
+    """An entry of the roster, for the other coordinators to have too."""
+
+    fact: Fact
+    is_new: bool
+
+
+JobEvent = Submitted | Sealed | Cancelled | Released | Forgotten | MoveAsked
+Event = JobEvent | Reported | Drained | Revoked | Tick | Heard | Vouched
 Record = Job | Task | Machine
 
 
@@ -80,4 +92,15 @@ class Send(Struct, frozen=True):
     orders: Orders
 
 
-Action = Store | Erase | Send
+class Tell(Struct, frozen=True):
+    site: Site
+    packet: Packet
+
+
+class Learn(Struct, frozen=True):
+    """An entry of the roster that another coordinator has passed on."""
+
+    fact: Fact
+
+
+Action = Store | Erase | Send | Tell | Learn

@@ -1,4 +1,4 @@
-"""A home's state as people see it. Nothing here changes anything."""
+"""A home's jobs as people see them. Nothing here changes anything."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -7,8 +7,12 @@ from itertools import chain, islice, pairwise
 from harvester.model import JobSpec, MachineInfo, State, Way
 from harvester.text import clip
 from harvester.units import count, format_size
-from harvester.views import AttemptView, JobView, MachineView, MoveView, OverviewView, PassageView, WhyView
-from harvester_coordinator.core.placement import Planner, mismatch
+from harvester.views import AttemptView, JobView, MoveView, OverviewView, PassageView, WhyView
+from harvester_coordinator.core.borrowing import room_in
+from harvester_coordinator.core.census import machine_views
+from harvester_coordinator.core.elsewhere import Hearsay, Place
+from harvester_coordinator.core.fit import mismatch, objection
+from harvester_coordinator.core.placement import Planner
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Job, Task
 
@@ -64,27 +68,35 @@ def leading_task(pool: Pool, job: Job) -> Task:
     return min(pool.tasks[job.id], key=lambda task: _PRECEDENCE.index(task.state))
 
 
-def why(pool: Pool, job: Job) -> WhyView:
+def why(pool: Pool, job: Job, now: float) -> WhyView:
     task = leading_task(pool, job)
     refusals = {}
     if task.state is State.QUEUED and not task.live:
         planner = Planner(pool)
         refusals = {
-            machine.info.name: planner.refusal(task, machine) or "" for machine in pool.machines.values()
+            hearsay.listing.info.name: _why_not_borrowed(pool, task, place, hearsay, now)
+            for place, hearsay in pool.elsewhere.listed()
+        }
+        refusals |= {
+            machine.info.name: planner.refusal(task, machine) or "" for machine in pool.own_machines()
         }
     history = [line for _, line in task.history]
     return WhyView(job.id, task.state, _reason(pool, job, task), dict(sorted(refusals.items())), history)
 
 
-def machine_views(pool: Pool) -> list[MachineView]:
-    views = []
-    for machine in sorted(pool.machines.values(), key=lambda machine: machine.info.name):
-        info, guests = machine.info, len(pool.leases[machine.id].tasks)
-        hardware = (info.cpus, info.memory_bytes, info.os, info.arch, info.python, info.dedicated)
-        state, reason = pool.availability(machine)
-        offers = (info.isolation, info.network, info.gpus, info.shares, info.version)
-        views.append(MachineView(info.name, state, reason, guests, *(*hardware, *offers)))
-    return views
+def _why_not_borrowed(pool: Pool, task: Task, place: Place, hearsay: Hearsay, now: float) -> str:
+    spec, (site, machine) = pool.spec_of(task), place
+    return (
+        objection(pool, spec, task, machine, hearsay.listing.info)
+        or pool.elsewhere.silence(site, now)
+        or hearsay.declined
+        or room_in(pool, machine, hearsay).lack(spec)
+        or (
+            "it has not been lent yet"
+            if task in pool.demand.leavers
+            else "the transfer and selection policies keep the job at its own site"
+        )
+    )
 
 
 def overview(pool: Pool, may_see: Callable[[Job], bool], now: float) -> OverviewView:
@@ -97,13 +109,13 @@ def overview(pool: Pool, may_see: Callable[[Job], bool], now: float) -> Overview
         for move in reversed(pool.recent_moves)
         if may_see(move.job)
     ]
-    return OverviewView(machine_views(pool), dict(counts), jobs, moves)
+    return OverviewView(machine_views(pool, now), dict(counts), jobs, moves)
 
 
 def obstacle(pool: Pool, job: Job) -> str:
     """Why no known machine could ever run a job; empty if one could."""
     task = leading_task(pool, job)
-    machines = [machine.info for machine in pool.machines.values()]
+    machines = list(pool.known_machines().values())
     if not machines:
         return "no machine has joined the pool yet; start `harvester agent` on one"
     if not all(mismatch(job.spec, task, machine) for machine in machines):
@@ -144,7 +156,7 @@ def _reason(pool: Pool, job: Job, task: Task) -> str:
         )
     if not (attempt := task.live):
         faults = pool.faults.get((task.job, task.index))
-        if faults and faults.keys() >= pool.machines.keys():
+        if faults and faults.keys() >= pool.known_machines().keys():
             return f"no machine can take it now; `harvester why {job.id}` says why not"
         return obstacle(pool, job) or "waiting for a free machine"
     if task.cancelling:

@@ -1,52 +1,52 @@
-"""The coordinator's core: one event in, its actions out."""
+"""A coordinator as the home of its jobs: what each event means for them."""
 
-from collections.abc import Iterable
+from msgspec.structs import replace
 
 from harvester import requirement
 from harvester.errors import Refusal
-from harvester.model import EndedBy, Ending, State, Way, check_command
+from harvester.model import EndedBy, Ending, JobSpec, State, Way, check_command
 from harvester.units import format_duration
 from harvester_coordinator.core import events, reports
 from harvester_coordinator.core.endings import end_attempt
-from harvester_coordinator.core.events import Action, Event, Record, Send
+from harvester_coordinator.core.events import Action, Event, Send
 from harvester_coordinator.core.placement import Planner
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Job, Task
 
 UNFINISHED_JOBS_MAX = 100_000
 _ID_LENGTH = 8
-_HEARTBEAT_S_MAX = 30.0
+_HEARTBEAT_S = 30.0
+_HEARTBEATS_MAX = 20
+"""In one lease."""
 
 
 class Home:
-    def __init__(
-        self,
-        home: str,
-        records: Iterable[Record],
-        now: float,
-        *,
-        lost_after_s: float,
-        keep_for_s: float,
-        restart_limit_s: float,
-    ) -> None:
-        self.pool = Pool(home, records, now, restart_limit_s)
+    def __init__(self, pool: Pool, *, lost_after_s: float, keep_for_s: float) -> None:
+        self.pool = pool
         self.lost_after_s = lost_after_s
         self.keep_for_s = keep_for_s
-        self._heartbeat_s = min(lost_after_s / 4, _HEARTBEAT_S_MAX)
-        self._jobs_numbered = max((job.number for job in self.pool.jobs.values()), default=0)
+        self._heartbeat_s = max(min(lost_after_s / 4, _HEARTBEAT_S), lost_after_s / _HEARTBEATS_MAX)
+        self._jobs_numbered = max((job.number for job in pool.jobs.values()), default=0)
 
-    def handle(self, event: Event, now: float) -> list[Action]:
-        """Raises `Refusal`, having changed nothing, for a request that cannot be met."""
+    def place(self, now: float) -> None:
         pool = self.pool
-        self._apply(event, now)
-        if pool.needs_placing:
-            Planner(pool).place_all()
-            pool.needs_placing = False
+        if pool.poll.is_due(now, in_need=bool(pool.queue)):
+            own = (machine.id for machine in pool.own_machines())
+            heard = [each for each in own if pool.leases[each].report and not pool.leases[each].expired]
+            pool.poll.begin(heard, now)
+            pool.due_orders |= dict.fromkeys(heard)
+        is_polling = pool.poll.is_awaited(now)
+        if pool.needs_placing and (pool.policies.location.is_hasty or not is_polling):
+            Planner(pool).place_all(may_send_out=not is_polling)
+            pool.needs_placing = is_polling
+
+    def take_actions(self, now: float) -> list[Action]:
+        pool = self.pool
         due, pool.due_orders = pool.due_orders, {}
-        orders = ((machine, reports.orders_for(pool, machine, self._heartbeat_s)) for machine in due)
+        orders = ((machine, reports.orders_for(pool, machine, self._heartbeat_s, now)) for machine in due)
         return pool.take_changes() + [Send(machine, order) for machine, order in orders if order]
 
-    def _apply(self, event: Event, now: float) -> None:
+    def apply(self, event: Event, now: float) -> None:
         pool = self.pool
         match event:
             case events.Submitted():
@@ -67,11 +67,7 @@ class Home:
             case events.MoveAsked(job, to, way):
                 self._move(job, to, way)
             case events.Drained(name, draining):
-                drained = pool.machine_named(name)
-                drained.draining = draining
-                pool.store(drained)
-                pool.due_orders[drained.id] = None
-                pool.needs_placing = True
+                self._drain(name, draining)
             case events.Revoked(member):
                 self._expel(member, now)
             case events.Tick():
@@ -92,13 +88,26 @@ class Home:
         if not (job_id := next((prefix for prefix in prefixes if prefix not in pool.jobs), None)):
             raise Refusal("that submission key is taken")
         self._jobs_numbered += 1
-        job = Job(
-            job_id, self._jobs_numbered, event.user, event.user_name, event.key, event.spec, event.wall_time
-        )
+        spec = self._with_the_sites_defaults(event.spec)
+        job = Job(job_id, self._jobs_numbered, event.user, event.user_name, event.key, spec, event.wall_time)
         task = Task(job_id, 0)
         pool.add_job(job, [task])
         pool.store(job)
         pool.store(task)
+
+    def _with_the_sites_defaults(self, spec: JobSpec) -> JobSpec:
+        policies = self.pool.policies
+        if spec.checkpoint_every_s is None:
+            spec = replace(spec, checkpoint_every_s=policies.checkpoint_every_s)
+        return replace(spec, migrate=policies.migrate) if spec.migrate is Way.AUTO else spec
+
+    def _drain(self, name: str, draining: bool) -> None:
+        if (machine := self.pool.machine_named(name)).lender:
+            raise Refusal(f"{name} is at another site, and only its own coordinator can drain it")
+        machine.draining = draining
+        self.pool.store(machine)
+        self.pool.due_orders[machine.id] = None
+        self.pool.needs_placing = True
 
     def _cancel(self, job: str, now: float) -> None:
         for task in self.pool.tasks[job]:
@@ -133,6 +142,7 @@ class Home:
                 end_attempt(pool, task, Ending(EndedBy.LOST, detail="the machine was revoked"), now)
             pool.erase(pool.machines.pop(member))
             del pool.leases[member]
+            pool.poll.unanswered.discard(member)
             pool.needs_placing = True
         for job in pool.jobs.values():
             if job.user == member:

@@ -1,58 +1,15 @@
-"""Which machine gets which task. Filters say why they refuse, and that is what `harvester why` prints."""
+"""Which machine gets which task. A site's own machines come first, and then those that it has borrowed."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from harvester import requirement
 from harvester.errors import Cause, Refusal
-from harvester.model import Availability, EndedBy, JobSpec, MachineInfo, Saving, State, Way
-from harvester.units import count, format_size
-from harvester_coordinator.core.pool import Pool
+from harvester.model import Availability, Saving, State, Way
+from harvester_coordinator.core.fit import Room, choose, objection, shape_of
+from harvester_coordinator.core.outflow import Outflow
+from harvester_coordinator.core.pool import Demand, Pool
 from harvester_coordinator.core.records import Attempt, Machine, Move, Task
-
-WASTED_EVICTIONS_MAX = 3
-
-
-@dataclass
-class Room:
-    machine: Machine
-    cpus: int
-    memory_bytes: int
-    gpus: int
-    shortage: str
-
-    def take(self, spec: JobSpec) -> None:
-        self.cpus -= spec.cpus
-        self.gpus -= spec.gpus
-        self.memory_bytes -= spec.memory_bytes
-
-
-def mismatch(spec: JobSpec, task: Task, machine: MachineInfo) -> str | None:
-    """Why this machine could not run the task even if it were empty."""
-    saved_with = (
-        task.checkpoint.parcel.python if task.checkpoint and not (spec.python or spec.environment) else None
-    )
-    if spec.on not in (None, machine.name):
-        return f"the job asks for {spec.on}"
-    if spec.cpus > machine.cpus:
-        return f"needs {spec.cpus} cpus, has {machine.cpus}"
-    if spec.memory_bytes > machine.memory_bytes:
-        return f"needs {format_size(spec.memory_bytes)}, has {format_size(machine.memory_bytes)}"
-    if spec.gpus > machine.gpus:
-        return f"needs {count(spec.gpus, 'GPU')}, has {machine.gpus}"
-    if spec.network and not machine.network:
-        return "needs the network, and the agent lacks --allow-network"
-    if spec.platform not in (None, machine.platform):
-        return f"the job holds code compiled for {spec.platform}, and this is {machine.platform}"
-    if spec.require and not requirement.is_met(spec.require, machine):
-        return f"does not meet --require {spec.require}"
-    if task.platform not in (None, machine.platform):
-        return f"the job started on {task.platform}, and this is {machine.platform}"
-    if saved_with not in (None, machine.python):
-        return f"the checkpoint needs Python {saved_with}, and this has {machine.python}"
-    return None
 
 
 class Planner:
@@ -65,62 +22,39 @@ class Planner:
             for machine in pool.machines.values()
             if pool.availability(machine)[0] is Availability.AVAILABLE
         }
-        self._running = [(task, task.live) for lease in pool.leases.values() for task in lease.tasks.values()]
+        self._running = [
+            (task, task.live) for lease in pool.leases.values() for task in lease.tasks.values() if task.live
+        ]
         for task, attempt in self._running:
-            move = attempt and attempt.move
-            room = move and self._rooms.get(move.destination)
+            room = (move := attempt.move) and self._rooms.get(move.destination)
             if move and room and pool.successor_of(task, move) not in pool.leases[move.destination].runs:
                 room.take(pool.spec_of(task))
 
     def refusal(self, task: Task, machine: Machine) -> str | None:
         """Why this machine does not take the task now."""
-        spec = self._pool.spec_of(task)
-        if reason := mismatch(spec, task, machine.info):
-            return reason
-        if spec.os not in (None, machine.info.os) and self._fits_its_own_system(spec, task):
-            return f"the job is from {spec.os}, and the pool has such a machine for it"
-        if fault := self._pool.faults.get((task.job, task.index), {}).get(machine.id):
-            return fault.reason
-        if (room := self._rooms.get(machine.id)) is None:
-            return ": ".join(self._pool.availability(machine))
-        if room.shortage:
-            return room.shortage
-        if spec.gpus > room.gpus:
-            return f"needs {count(spec.gpus, 'GPU')}, has {max(0, room.gpus)} that nobody is using"
-        if spec.cpus > room.cpus:
-            return f"needs {count(spec.cpus, 'cpu')}, has {max(0, room.cpus)} free"
-        if spec.memory_bytes > room.memory_bytes:
-            return (
-                f"needs {format_size(spec.memory_bytes)}, has {format_size(max(0, room.memory_bytes))} free"
-            )
-        return None
+        spec, room = self._pool.spec_of(task), self._rooms.get(machine.id)
+        return objection(self._pool, spec, task, machine.id, machine.info) or (
+            room.lack(spec) if room else ": ".join(self._pool.availability(machine))
+        )
 
-    def place_all(self) -> None:
+    def place_all(self, *, may_send_out: bool) -> None:
         """Starts the oldest tasks that fit, then offers what is left to tasks that wait frozen."""
-        placed = []
-        open_rooms = self._open_rooms()
-        hopeless: set[Hashable] = set()
-        for task in self._pool.queue:
-            if not open_rooms:
-                break
-            if (shape := self._shape(task)) in hopeless:
-                continue
-            if room := self._choose(task, open_rooms):
-                placed.append((task, room.machine))
-                open_rooms = self._open_rooms()
-            else:
-                hopeless.add(shape)
-        for task, machine in placed:
-            self._issue(task, machine)
+        pool = self._pool
+        self._place_queue()
+        stranded = [task for task, attempt in self._running if self._is_stranded(task, attempt)]
+        if may_send_out and (pool.elsewhere.peers.sites or (pool.queue and self._open_rooms())):
+            pool.demand = Outflow(pool, self._rooms, stranded, self._running).review()
+        elif may_send_out:
+            pool.demand = Demand()
         for task, attempt in self._running:
-            if attempt:
-                self._review_move(task, attempt)
+            if attempt.move and (run := pool.run_of(task, attempt)) and run.seeks:
+                self._prepare(task, attempt, attempt.move)
 
     def plan_move(self, task: Task, to: Machine | None, way: Way) -> None:
         attempt = task.live
         if attempt is None or not attempt.started or attempt.state is State.MOVING:
             raise Refusal(f"job {task.job} is {task.state}, so there is nothing to move", Cause.TOO_EARLY)
-        run = self._pool.leases[attempt.machine].runs.get(self._pool.key_of(task, attempt))
+        run = self._pool.run_of(task, attempt)
         if run is None or not run.savable:
             raise Refusal(
                 f"job {task.job} cannot be saved, so moving it would lose its work; "
@@ -135,92 +69,64 @@ class Planner:
         if to is not None and to.id == attempt.machine:
             raise Refusal(f"job {task.job} is already on {to.info.name}")
         if to is not None and (reason := self.refusal(task, to)):
-            raise Refusal(f"{to.info.name} cannot take job {task.job}: {reason}")
-        rooms = [room for room in self._open_rooms(attempt.machine) if to in (None, room.machine)]
-        if not (room := self._choose(task, rooms)):
-            raise Refusal(f"no other machine can take job {task.job} now; see `harvester machines`")
+            raise Refusal(f"{to.info.name} cannot take job {task.job}: {reason}", Cause.NO_ROOM)
+        rooms = [room for room in self._rooms.values() if to in (None, room.machine)]
+        others = [room for room in rooms if room.machine.id != attempt.machine]
+        own = (room for room in others if not room.machine.lender)
+        if not (room := choose(self._pool, task, own) or choose(self._pool, task, others)):
+            raise Refusal(
+                f"no other machine can take job {task.job} now; see `harvester machines`", Cause.NO_ROOM
+            )
         self._pool.set_move(task, attempt, Move(room.machine.id, asked=True, way=way))
 
-    def _fits_its_own_system(self, spec: JobSpec, task: Task) -> bool:
-        """On another system a job can differ in silence, down to the ends of its lines."""
-        alike = (machine.info for machine in self._pool.machines.values() if machine.info.os == spec.os)
-        return not all(mismatch(spec, task, machine) for machine in alike)
-
-    def _shape(self, task: Task) -> Hashable:
-        """Tasks of one shape are refused by the same machines."""
-        spec = self._pool.spec_of(task)
-        needs = (
-            spec.on,
-            spec.require,
-            spec.cpus,
-            spec.memory_bytes,
-            spec.gpus,
-            spec.network,
-            spec.platform,
-            spec.os,
-        )
-        return (
-            (task.job, task.index)
-            if task.attempts or (task.job, task.index) in self._pool.faults or task.memory_bytes
-            else needs
-        )
-
     def _room(self, machine: Machine) -> Room:
-        lease = self._pool.leases[machine.id]
-        assert lease.report is not None
+        pool, lease = self._pool, self._pool.leases[machine.id]
         report = lease.report
-        room = Room(machine, report.free_cpus, report.free_memory_bytes, report.free_gpus, report.shortage)
+        assert report is not None
+        is_unheard = pool.policies.information.trusts_only_answers and machine.id in pool.poll.unanswered
+        shortage = "it has not answered the last poll" if is_unheard else report.shortage
+        free = report.free_cpus, report.free_memory_bytes, report.free_gpus
+        room = Room(machine, *free, shortage, report.forecast, lease.offered_at, report.keepsakes)
         for task in lease.tasks.values():
-            if task.live and self._pool.key_of(task, task.live) not in lease.runs:
-                room.take(self._pool.spec_of(task))
+            if task.live and pool.key_of(task, task.live) not in lease.runs:
+                room.take(pool.spec_of(task))
         return room
 
-    def _open_rooms(self, other_than: str | None = None) -> list[Room]:
-        return [room for room in self._rooms.values() if room.cpus > 0 and room.machine.id != other_than]
+    def _open_rooms(self) -> list[Room]:
+        return [room for room in self._rooms.values() if room.cpus > 0]
 
-    def _choose(self, task: Task, rooms: list[Room]) -> Room | None:
-        """Takes room on the best machine that does not refuse."""
-        last = task.attempts[-1] if task.attempts else None
+    def _place_queue(self) -> None:
+        placed = []
+        open_rooms = self._open_rooms()
+        hopeless: set[Hashable] = set()
+        for task in self._pool.queue:
+            if not open_rooms:
+                break
+            if (shape := shape_of(self._pool, task)) in hopeless:
+                continue
+            move = task.attempts[-1].move if task.attempts else None
+            bound_for = move and move.destination
+            rooms = (room for room in open_rooms if not room.machine.lender or room.machine.id == bound_for)
+            if room := choose(self._pool, task, rooms):
+                placed.append((task, room.machine.id))
+                open_rooms = self._open_rooms()
+            else:
+                hopeless.add(shape)
+        for task, machine in placed:
+            self._pool.issue(task, machine, *self._pool.number_an_attempt(task, machine))
 
-        def score(room: Room) -> tuple[bool, bool, bool, int, int]:
-            machine = room.machine
-            return (
-                bool(last and last.move and last.move.destination == machine.id),
-                task.wasted_evictions >= WASTED_EVICTIONS_MAX and machine.info.dedicated,
-                not (last and last.machine == machine.id and last.ended_by is not EndedBy.UNSAVED),
-                -machine.info.gpus,  # They are better kept for jobs that need them.
-                room.cpus,
-            )
-
-        best = max((room for room in rooms if not self.refusal(task, room.machine)), key=score, default=None)
-        if best is not None:
-            best.take(self._pool.spec_of(task))
-        return best
-
-    def _issue(self, task: Task, machine: Machine) -> None:
-        self._pool.issue(task, machine.id, *self._number_an_attempt(task, machine.id))
-
-    def _number_an_attempt(self, task: Task, machine: str) -> tuple[int, str]:
-        """With the boot of the agent that it is for."""
-        report = self._pool.leases[machine].report
-        assert report is not None
-        task.attempts_issued += 1
-        return task.attempts_issued, report.boot
-
-    def _review_move(self, task: Task, attempt: Attempt) -> None:
-        pool = self._pool
-        run = pool.leases[attempt.machine].runs.get(pool.key_of(task, attempt))
+    def _is_stranded(self, task: Task, attempt: Attempt) -> bool:
+        """Whether it wants to leave, even after it has been offered the site's own machines."""
+        run = self._pool.run_of(task, attempt)
         wants_to_go = bool(run and (run.parked or run.seeks))
         if attempt.move:
             self._call_off_if_pointless(task, attempt, attempt.move, stays=bool(run) and not wants_to_go)
-        if (
-            wants_to_go
-            and not attempt.move
-            and (room := self._choose(task, self._open_rooms(attempt.machine)))
-        ):
-            pool.set_move(task, attempt, Move(room.machine.id, asked=False))
-        if attempt.move and run and run.seeks:
-            self._prepare(task, attempt, attempt.move)
+        if not wants_to_go or attempt.move:
+            return False
+        own = (room for room in self._open_rooms() if not room.machine.lender)
+        if room := choose(self._pool, task, (room for room in own if room.machine.id != attempt.machine)):
+            self._pool.set_move(task, attempt, Move(room.machine.id, asked=False))
+        return room is None
 
     def _call_off_if_pointless(self, task: Task, attempt: Attempt, move: Move, *, stays: bool) -> None:
         is_closed = self._is_closed(move.destination)
@@ -231,7 +137,7 @@ class Planner:
 
     def _prepare(self, task: Task, attempt: Attempt, move: Move) -> None:
         if not move.successor and move.way is not Way.DISK and (room := self._rooms.get(move.destination)):
-            successor, boot = self._number_an_attempt(task, move.destination)
+            successor, boot = self._pool.number_an_attempt(task, move.destination)
             self._pool.set_move(task, attempt, replace(move, successor=successor, boot=boot))
             task.tell(f"copying to {room.machine.info.name} while it runs")
 

@@ -7,16 +7,44 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from harvester.errors import Refusal
+from harvester.errors import Cause, Refusal
 from harvester.messages import Report, RunReport
-from harvester.model import Availability, EndedBy, JobSpec, Parcel, RunKey, State
+from harvester.model import Availability, EndedBy, JobSpec, MachineInfo, Parcel, RunKey, Site, State
 from harvester.text import suggestion
+from harvester_coordinator.core.elsewhere import Elsewhere
 from harvester_coordinator.core.events import Action, Erase, Record, Store
+from harvester_coordinator.core.poll import Poll
 from harvester_coordinator.core.records import Attempt, Job, Machine, Move, Task
+from harvester_coordinator.policies import Load
+from harvester_coordinator.policies.chosen import Policies
 
 TaskId = tuple[str, int]
 
 _MOVES_KEPT = 100
+
+
+@dataclass
+class Grant:
+    """A loan, as its lender knows it."""
+
+    site: Site
+    cpus: int
+    until: float
+    kept_until: float
+    """Until then, or until a guest comes, the machine is lent to no other."""
+
+
+@dataclass(frozen=True)
+class Demand:
+    """How things stood after the last placement."""
+
+    load: Load = field(default_factory=Load)
+    misfit_cpus: int = 0
+    """Of waiting tasks that only another site could run. They are not part of the load."""
+    leavers: list[Task] = field(default_factory=list)
+    """Tasks for which machines should be borrowed."""
+    claimants: list[Task] = field(default_factory=list)
+    """A waiting task of each shape that could run here."""
 
 
 @dataclass
@@ -31,6 +59,8 @@ class Lease:
     """Those with a live attempt here."""
     expected: dict[RunKey, Task] = field(default_factory=dict)
     """By the attempt that is prepared for each here."""
+    offered_at: float = 0.0
+    grant: Grant | None = None
 
 
 @dataclass(frozen=True)
@@ -52,12 +82,22 @@ class PastMove:
 
 
 class Pool:
-    def __init__(self, home: str, records: Iterable[Record], now: float, restart_limit_s: float) -> None:
-        self.home = home
-        self.restart_limit_s = restart_limit_s
+    def __init__(
+        self,
+        site: Site,
+        records: Iterable[Record],
+        now: float,
+        policies: Policies,
+        elsewhere: Elsewhere,
+        restart_limit_s: float,
+    ) -> None:
+        self.site, self.home = site, site.id
+        self.policies, self.elsewhere, self.restart_limit_s = policies, elsewhere, restart_limit_s
+        self.poll, self.demand = Poll(policies.information), Demand()
         self.jobs: dict[str, Job] = {}
         self.tasks: dict[str, list[Task]] = {}
         self.machines: dict[str, Machine] = {}
+        """Its own, and all that it has ever borrowed."""
         self.leases: dict[str, Lease] = {}
         self.queue: list[Task] = []
         """Oldest first."""
@@ -94,6 +134,9 @@ class Pool:
             task if attempt and attempt.number == run.attempt and machine in (None, attempt.machine) else None
         )
 
+    def run_of(self, task: Task, attempt: Attempt) -> RunReport | None:
+        return self.leases[attempt.machine].runs.get(self.key_of(task, attempt))
+
     def expected_task(self, run: RunKey, machine: str) -> Task | None:
         return self.leases[machine].expected.get(run) if machine in self.leases else None
 
@@ -111,11 +154,21 @@ class Pool:
         self.needs_placing = True
 
     def machine_named(self, name: str) -> Machine:
-        by_name = {machine.info.name: machine for machine in self.machines.values()}
-        if name not in by_name:
-            hint = suggestion(name, by_name) if by_name else "no agent has joined yet"
-            raise Refusal(f"there is no machine {name!r}; {hint}")
-        return by_name[name]
+        named = [machine for machine in self.machines.values() if machine.info.name == name]
+        if named:
+            return min(named, key=lambda machine: machine.lender)
+        if name in (names := {info.name for info in self.known_machines().values()}):
+            raise Refusal(f"{name} is at another site, which does not lend it now", Cause.NO_ROOM)
+        hint = suggestion(name, names) if names else "no agent has joined yet"
+        raise Refusal(f"there is no machine {name!r}; {hint}")
+
+    def own_machines(self) -> list[Machine]:
+        return [machine for machine in self.machines.values() if not machine.lender]
+
+    def known_machines(self) -> dict[str, MachineInfo]:
+        """All in the pool, by id."""
+        known = {machine: hearsay.listing.info for (_, machine), hearsay in self.elsewhere.listed()}
+        return known | {machine.id: machine.info for machine in self.own_machines()}
 
     def availability(self, machine: Machine) -> tuple[Availability, str]:
         lease = self.leases[machine.id]
@@ -149,13 +202,20 @@ class Pool:
         """Unless it is held."""
         if not task.held:
             insort(self.queue, task, key=self._age)
-            self.needs_placing = True
+            self.needs_placing = self.poll.need_is_new = True
 
     def dequeue(self, task: Task) -> None:
         """Or ends its hold."""
         if not task.held:
             del self.queue[bisect_left(self.queue, self._age(task), key=self._age)]
         task.held = ""
+
+    def number_an_attempt(self, task: Task, machine: str) -> tuple[int, str]:
+        """With the boot of the agent that it is for."""
+        report = self.leases[machine].report
+        assert report is not None
+        task.attempts_issued += 1
+        return task.attempts_issued, report.boot
 
     def issue(self, task: Task, machine: str, number: int, boot: str) -> None:
         attempt = Attempt(number, machine, self.machines[machine].info.name, boot, task.checkpoint)

@@ -1,14 +1,24 @@
 """What a home remembers. These rest in its database, so a new field needs a default."""
 
+import zlib
+
 from msgspec import Struct
 
 from harvester.messages import LOSS_EVERY_S
-from harvester.model import EndedBy, JobSpec, MachineInfo, Parcel, Passage, Segment, State, Way
+from harvester.model import EndedBy, Environment, JobSpec, MachineInfo, Parcel, Passage, Segment, State, Way
 
 HISTORY_LINES_MAX = 50
 SOON_S = 60.0
 """Of running after a resume."""
 _RECORDS_HALF_LIFE_S = 14 * 86400.0
+_ENVIRONMENTS_MAX = 16
+
+
+def mark_of(environment: Environment | None) -> int | None:
+    """Tells apart those that take time to build."""
+    if environment is None or not environment.pins:
+        return None
+    return zlib.crc32(" ".join((environment.python, *environment.pins)).encode())
 
 
 class Checkpoint(Struct, frozen=True):
@@ -83,6 +93,7 @@ class Task(Struct):
     reason: str = ""
     result: Checkpoint | None = None
     history: list[tuple[int, str]] = []
+    bulk_bytes: int = 0
 
     @property
     def live(self) -> Attempt | None:
@@ -142,6 +153,13 @@ class Machine(Struct):
     hosted_s: float = 0.0
     losses: float = 0.0
     """Of unsaved work. Both fade, as guests run there."""
+    lender: str = ""
+    """Its own coordinator, if that is another."""
+    environments: list[int] = []
+    """Marks of those that it has built for this home's jobs, oldest first."""
+
+    def note_environment(self, mark: int) -> None:
+        self.environments = [*self.environments[1 - _ENVIRONMENTS_MAX :], mark]
 
     @property
     def loss_every_s(self) -> float:

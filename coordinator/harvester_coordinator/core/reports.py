@@ -5,11 +5,11 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from harvester.messages import Assignment, Orders, Report, RunReport
+from harvester.messages import Assignment, Loan, Orders, Report, RunReport
 from harvester.model import STREAMS, Availability, EndedBy, Ending, RunKey, State
 from harvester_coordinator.core.endings import end_attempt, end_prepared
 from harvester_coordinator.core.pool import Lease, PastMove, Pool
-from harvester_coordinator.core.records import Attempt, Checkpoint, Machine, Task
+from harvester_coordinator.core.records import Attempt, Checkpoint, Machine, Task, mark_of
 
 _STARTS_PER_MESSAGE = 16
 
@@ -20,15 +20,14 @@ def absorb(pool: Pool, machine_id: str, report: Report, now: float) -> None:
     if lease.report and lease.report.boot == report.boot and lease.report.sequence > report.sequence:
         return
     machine = pool.machines.get(machine_id)
-    if machine is None or machine.info != report.machine:
+    if machine is None or (machine.info, machine.lender) != (report.machine, report.lender):
         machine = pool.machines.setdefault(machine_id, Machine(machine_id, report.machine))
-        machine.info = report.machine
+        machine.info, machine.lender = report.machine, report.lender
         pool.store(machine)
+    _note_news(pool, machine_id, previous, report, now)
     lease.heard_at, lease.report, lease.expired = now, report, False
     lease.runs = {run.key: run for run in report.runs}
     pool.due_orders[machine_id] = None
-    if previous is None or replace(previous, sequence=0, reason="") != replace(report, sequence=0, reason=""):
-        pool.needs_placing = True
 
     for key, expected in list(lease.expected.items()):
         _follow_prepared(pool, expected, lease.runs.get(key), report, now)
@@ -46,16 +45,17 @@ def absorb(pool: Pool, machine_id: str, report: Report, now: float) -> None:
             end_attempt(pool, task, Ending(EndedBy.WITHDRAWN), now)
 
 
-def orders_for(pool: Pool, machine_id: str, heartbeat_s: float) -> Orders | None:
+def orders_for(pool: Pool, machine_id: str, heartbeat_s: float, now: float) -> Orders | None:
     lease = pool.leases.get(machine_id)
     if lease is None or lease.report is None:
         return None
     live = {pool.key_of(task, task.live): (task, task.live) for task in lease.tasks.values() if task.live}
     runs = [(run, *live[key]) for key, run in lease.runs.items() if key in live]
+    information, grant = pool.policies.information, lease.grant
     return Orders(
         boot=lease.report.boot,
         sequence=lease.report.sequence,
-        heartbeat_s=heartbeat_s,
+        heartbeat_s=min(heartbeat_s, information.tells_every_s),
         draining=pool.machines[machine_id].draining,
         start=tuple(islice(_news(pool, pool.machines[machine_id], lease), _STARTS_PER_MESSAGE)),
         move=tuple(
@@ -73,7 +73,26 @@ def orders_for(pool: Pool, machine_id: str, heartbeat_s: float) -> Orders | None
         ),
         resend=tuple(run.key for run, _, attempt in runs if _lacks_a_parcel(pool, attempt, run)),
         copied=tuple((run.key, _copied(pool, task, attempt)) for run, task, attempt in runs if run.seeks),
+        tell_changes=information.tells_changes or bool(lease.report.lender),
+        poll=machine_id in pool.poll.unanswered,
+        loan=Loan(grant.site, grant.cpus, grant.until - now) if grant else None,
+        shunned=tuple(home for home, _ in lease.report.lodgers if home in pool.elsewhere.peers.expelled),
     )
+
+
+def _note_news(pool: Pool, machine_id: str, old: Report | None, new: Report, now: float) -> None:
+    lease, was_polled = pool.leases[machine_id], machine_id in pool.poll.unanswered
+    pool.poll.unanswered.discard(machine_id)
+    if was_polled or not (old and old.free_cpus and old.availability is Availability.AVAILABLE):
+        lease.offered_at = now
+    if lease.grant and old and len(new.lodgers) > len(old.lodgers):
+        lease.grant.kept_until = now
+    if (
+        was_polled
+        or not old
+        or old != replace(new, sequence=old.sequence, reason=old.reason, forecast=old.forecast)
+    ):
+        pool.needs_placing = True
 
 
 def _news(pool: Pool, machine: Machine, lease: Lease) -> Iterator[Assignment]:
@@ -134,6 +153,8 @@ def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Re
         task.tell(f"{'resuming' if attempt.base else 'running'} on {attempt.machine_name}")
         attempt.state = State.RUNNING
         pool.store(task)
+        _note_environment(pool, task, pool.machines[attempt.machine])
+    task.bulk_bytes = run.bulk_bytes or task.bulk_bytes
     if run.failed_saves > attempt.failed_saves:
         attempt.failed_saves = run.failed_saves
         pool.set_move(task, attempt, None)
@@ -169,6 +190,13 @@ def _follow_prepared(pool: Pool, task: Task, run: RunReport | None, report: Repo
         end_prepared(pool, task, Ending(EndedBy.WITHDRAWN, detail="its agent has restarted"), now)
     elif run and run.caught_up:
         pool.due_orders[task.live.machine] = None
+
+
+def _note_environment(pool: Pool, task: Task, machine: Machine) -> None:
+    mark = mark_of(pool.jobs[task.job].spec.environment)
+    if mark is not None and mark not in machine.environments:
+        machine.note_environment(mark)
+        pool.store(machine)
 
 
 def _note_move(pool: Pool, task: Task, attempt: Attempt, now: float) -> None:

@@ -1,0 +1,63 @@
+"""The homes that an agent serves: its own coordinator, and another while it is lent there or has its runs."""
+
+import math
+from collections.abc import Container
+
+from harvester.messages import Loan
+from harvester.model import Site
+from harvester_agent.core.contact import Contact
+from harvester_agent.core.events import Action, Call, HangUp
+
+_FAREWELL_S = 5.0
+
+
+class Homes:
+    def __init__(self, own: str) -> None:
+        self.own = own
+        self.contacts = {own: Contact(0)}
+        self._called: dict[str, Site] = {}
+        self._loan: Loan | None = None
+        self._loan_ends_at = math.inf
+        self._parting_at: dict[str, float] = {}
+        self._next_sequence = 0
+        """Above any that a home has seen, so that orders from an earlier visit count as overtaken."""
+
+    def introduce(self, site: Site) -> list[Action]:
+        if site.id == self.own or self._called.get(site.id) == site:
+            return []
+        self._called[site.id] = site
+        self.contacts.setdefault(site.id, Contact(self._next_sequence))
+        return [Call(site)]
+
+    def lend(self, loan: Loan | None, now: float) -> list[Action]:
+        self._loan, self._loan_ends_at = loan, now + loan.lasts_s if loan else math.inf
+        return self.introduce(loan.site) if loan else []
+
+    def cpus_for(self, home: str) -> float:
+        if home == self.own:
+            return math.inf
+        return self._loan.cpus if self._loan and self._loan.site.id == home else 0
+
+    def is_parting_from(self, home: str) -> bool:
+        return home in self._parting_at
+
+    def review(self, with_runs: Container[str], now: float) -> list[Action]:
+        """A home that is of no more concern is told so in a last report, and then hung up on."""
+        if now >= self._loan_ends_at:
+            self.lend(None, now)
+        actions: list[Action] = []
+        for home in list(self._called):
+            contact = self.contacts[home]
+            if home in with_runs or self.cpus_for(home):
+                self._parting_at.pop(home, None)
+            elif home not in self._parting_at:
+                self._parting_at[home] = now
+            elif contact.is_up_to_date or now >= self._parting_at[home] + _FAREWELL_S:
+                self._next_sequence = max(self._next_sequence, contact.sequence + 1)
+                del self.contacts[home], self._called[home], self._parting_at[home]
+                actions.append(HangUp(home))
+        return actions
+
+    def deadlines(self) -> list[float]:
+        farewells = (at + _FAREWELL_S for at in self._parting_at.values())
+        return [self._loan_ends_at, *farewells, *(contact.due_at for contact in self.contacts.values())]

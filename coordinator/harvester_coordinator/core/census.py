@@ -1,0 +1,54 @@
+"""The whole pool's machines and sites, as this coordinator knows them. Nothing here changes anything."""
+
+from harvester.model import Availability, Health, MachineInfo, Site
+from harvester.views import MachineView, SiteView
+from harvester_coordinator.core.elsewhere import Summary
+from harvester_coordinator.core.lending import Lender
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.policies import Load
+
+
+def summary_of(pool: Pool, lent_cpus: int, edition: int = 0) -> Summary:
+    borrowed = (pool.leases[machine.id] for machine in pool.machines.values() if machine.lender)
+    return Summary(
+        load=pool.demand.load + Load(waiting=pool.demand.misfit_cpus),
+        wanted_cpus=sum(pool.spec_of(task).cpus for task in pool.demand.leavers),
+        lent_cpus=lent_cpus,
+        borrowed_cpus=sum(pool.spec_of(task).cpus for lease in borrowed for task in lease.tasks.values()),
+        edition=edition,
+    )
+
+
+def machine_views(pool: Pool, now: float) -> list[MachineView]:
+    elsewhere, lender, views = pool.elsewhere, Lender(pool, now), []
+    for machine in pool.own_machines():
+        listing, age_s = lender.listing(machine), round(now - pool.leases[machine.id].heard_at, 1)
+        views.append(_view(machine.info, listing.state, listing.reason, listing.guests, pool.site, age_s))
+    for (site, _), hearsay in elsewhere.listed():
+        listing, silence = hearsay.listing, elsewhere.silence(site, now)
+        state = (Availability.LOST, silence) if silence else (listing.state, listing.reason)
+        age_s = min(round(now - hearsay.heard_at, 1), elsewhere.age_s(site, now) or 0)
+        views.append(_view(listing.info, *state, listing.guests, elsewhere.peers.sites[site], age_s))
+    return sorted(views, key=lambda view: (view.name, view.site))
+
+
+def site_views(pool: Pool, now: float) -> list[SiteView]:
+    elsewhere, peers = pool.elsewhere, pool.elsewhere.peers
+    views = [_site_view(pool.site, Health.ALIVE, summary_of(pool, Lender(pool, now).lent_cpus), 0.0)]
+    for name, site in peers.sites.items():
+        summary = elsewhere.summaries.get(name, Summary())
+        views.append(_site_view(site, peers.health(name, now), summary, elsewhere.age_s(name, now)))
+    return sorted(views, key=lambda view: view.name)
+
+
+def _view(
+    info: MachineInfo, state: Availability, reason: str, guests: int, site: Site, age_s: float
+) -> MachineView:
+    hardware = (info.cpus, info.memory_bytes, info.os, info.arch, info.python, info.dedicated)
+    offers = (info.isolation, info.network, info.gpus, info.shares, info.version)
+    return MachineView(info.name, state, reason, guests, *(*hardware, *offers, site.name, age_s))
+
+
+def _site_view(site: Site, health: Health, summary: Summary, age_s: float | None) -> SiteView:
+    load, loans = summary.load, (summary.lent_cpus, summary.borrowed_cpus)
+    return SiteView(site.name, health, site.address, load.cpus, load.busy, load.waiting, *loans, age_s)

@@ -1,0 +1,96 @@
+"""The coordinator's core: one event in, its actions out."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from harvester.errors import Cause, Refusal
+from harvester.model import Site, home_id
+from harvester_coordinator.core import events
+from harvester_coordinator.core.elsewhere import Elsewhere
+from harvester_coordinator.core.events import Action, Event, Learn, Record, Tell
+from harvester_coordinator.core.exchange import Exchange
+from harvester_coordinator.core.home import Home
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.gossip import words
+from harvester_coordinator.gossip.gossiper import Gossiper
+from harvester_coordinator.policies.chosen import Policies
+
+
+class Terms(NamedTuple):
+    lost_after_s: float
+    keep_for_s: float
+    restart_limit_s: float
+
+
+class Coordinator:
+    def __init__(
+        self,
+        site: Site,
+        records: Iterable[Record],
+        now: float,
+        terms: Terms,
+        policies: Policies,
+        gossiper: Gossiper,
+    ) -> None:
+        self.gossiper = gossiper
+        self.pool = Pool(site, records, now, policies, Elsewhere(gossiper.peers), terms.restart_limit_s)
+        self.home = Home(self.pool, lost_after_s=terms.lost_after_s, keep_for_s=terms.keep_for_s)
+        self._exchange = Exchange(self.pool, gossiper)
+
+    def handle(self, event: Event, now: float) -> list[Action]:
+        """Raises `Refusal`, having changed no record, for a request that cannot be met."""
+        self._apply(event, now)
+        learned = self._learn(now)
+        self.home.place(now)
+        if self.gossiper.peers.sites or isinstance(event, events.Revoked):
+            if isinstance(event, events.Heard) and isinstance(event.packet.said, words.Sharing):
+                self._exchange.hear(event.site, event.packet.said, now)
+            self._exchange.review(now)
+        if isinstance(event, events.Tick):
+            self._gossip(now)
+        told = [Tell(site, packet) for site, packet in self.gossiper.take_outgoing()]
+        return [*self.home.take_actions(now), *learned, *told]
+
+    def _apply(self, event: Event, now: float) -> None:
+        match event:
+            case events.Heard(site, packet):
+                self.gossiper.hear(site, packet, now)
+            case events.Vouched(fact, is_new):
+                self.gossiper.pass_on(fact, loudly=is_new)
+            case events.Revoked(member):
+                self.home.apply(event, now)
+                self._expel(home_id(bytes.fromhex(member)))
+            case events.MoveAsked():
+                self._move(event, now)
+            case _:
+                self.home.apply(event, now)
+
+    def _expel(self, site: str) -> None:
+        self.gossiper.peers.expel(site)
+        self.pool.elsewhere.forget(site)
+        self.pool.due_orders |= {machine.id: None for machine in self.pool.own_machines()}
+        self.pool.needs_placing = True
+
+    def _move(self, event: events.MoveAsked, now: float) -> None:
+        try:
+            self.home.apply(event, now)
+        except Refusal as refusal:
+            task = self.pool.tasks[event.job][0]
+            if refusal.cause is Cause.NO_ROOM and self._exchange.borrower.ask_for_a_move(task, event.to, now):
+                raise Refusal("waiting for another site to lend a machine", Cause.BUSY) from None
+            raise
+
+    def _learn(self, now: float) -> list[Learn]:
+        if not (facts := self.gossiper.take_learned()):
+            return []
+        for fact in facts:
+            self.pool.elsewhere.learn(fact, now)
+        self.pool.elsewhere.add_up()
+        self.pool.needs_placing = True
+        return [Learn(fact) for fact in facts if fact.author == words.EVERYONES]
+
+    def _gossip(self, now: float) -> None:
+        if now >= self.gossiper.due_at:
+            if self.gossiper.peers.sites:
+                self._exchange.begin_round(now)
+            self.gossiper.tick(now)

@@ -1,0 +1,158 @@
+"""Whether a task fits a machine, and which suits it best. `harvester why` prints the filters' refusals."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+from harvester import requirement
+from harvester.forecast import Forecast
+from harvester.model import EndedBy, JobSpec, MachineInfo, RunKey, Saving, is_python
+from harvester.units import count, format_size
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Machine, Task, mark_of
+from harvester_coordinator.policies import Candidate, Need
+
+WASTED_EVICTIONS_MAX = 3
+
+
+@dataclass(eq=False)
+class Room:
+    machine: Machine
+    cpus: int
+    memory_bytes: int
+    gpus: int
+    shortage: str
+    forecast: Forecast
+    offered_at: float
+    keepsakes: tuple[RunKey, ...] = ()
+
+    def take(self, spec: JobSpec) -> None:
+        self.cpus -= spec.cpus
+        self.gpus -= spec.gpus
+        self.memory_bytes -= spec.memory_bytes
+
+    def lack(self, spec: JobSpec) -> str | None:
+        if self.shortage:
+            return self.shortage
+        if spec.gpus > self.gpus:
+            return f"needs {count(spec.gpus, 'GPU')}, has {max(0, self.gpus)} that nobody is using"
+        if spec.cpus > self.cpus:
+            return f"needs {count(spec.cpus, 'cpu')}, has {max(0, self.cpus)} free"
+        if spec.memory_bytes > self.memory_bytes:
+            return (
+                f"needs {format_size(spec.memory_bytes)}, has {format_size(max(0, self.memory_bytes))} free"
+            )
+        return None
+
+
+def mismatch(spec: JobSpec, task: Task, machine: MachineInfo) -> str | None:
+    """Why this machine could not run the task even if it were empty."""
+    saved_with = (
+        task.checkpoint.parcel.python if task.checkpoint and not (spec.python or spec.environment) else None
+    )
+    if spec.on not in (None, machine.name):
+        return f"the job asks for {spec.on}"
+    if spec.cpus > machine.cpus:
+        return f"needs {spec.cpus} cpus, has {machine.cpus}"
+    if spec.memory_bytes > machine.memory_bytes:
+        return f"needs {format_size(spec.memory_bytes)}, has {format_size(machine.memory_bytes)}"
+    if spec.gpus > machine.gpus:
+        return f"needs {count(spec.gpus, 'GPU')}, has {machine.gpus}"
+    if spec.network and not machine.network:
+        return "needs the network, and the agent lacks --allow-network"
+    if spec.platform not in (None, machine.platform):
+        return f"the job holds code compiled for {spec.platform}, and this is {machine.platform}"
+    if spec.require and not requirement.is_met(spec.require, machine):
+        return f"does not meet --require {spec.require}"
+    if task.platform not in (None, machine.platform):
+        return f"the job started on {task.platform}, and this is {machine.platform}"
+    if saved_with not in (None, machine.python):
+        return f"the checkpoint needs Python {saved_with}, and this has {machine.python}"
+    return None
+
+
+def objection(pool: Pool, spec: JobSpec, task: Task, machine: str, info: MachineInfo) -> str | None:
+    """Why this machine is not offered the task, whatever room it has."""
+    if reason := mismatch(spec, task, info):
+        return reason
+    if spec.os not in (None, info.os) and _fits_its_own_system(pool, spec, task):
+        return f"the job is from {spec.os}, and the pool has such a machine for it"
+    fault = pool.faults.get((task.job, task.index), {}).get(machine)
+    return fault.reason if fault else None
+
+
+def shape_of(pool: Pool, task: Task) -> Hashable:
+    """Tasks of one shape are refused by the same machines."""
+    if task.attempts or (task.job, task.index) in pool.faults or task.memory_bytes:
+        return task.job, task.index
+    spec = pool.jobs[task.job].spec
+    return (
+        spec.on,
+        spec.require,
+        spec.cpus,
+        spec.memory_bytes,
+        spec.gpus,
+        spec.network,
+        spec.platform,
+        spec.os,
+    )
+
+
+def choose(pool: Pool, task: Task, rooms: Iterable[Room]) -> Room | None:
+    """Takes room on the best machine that does not refuse. The location policy decides among equals."""
+    spec, last = pool.spec_of(task), task.attempts[-1] if task.attempts else None
+    fitting = [
+        room
+        for room in rooms
+        if not (room.lack(spec) or objection(pool, spec, task, room.machine.id, room.machine.info))
+    ]
+    if not fitting:
+        return None
+    need, mark = _need(pool, spec, task), mark_of(spec.environment)
+
+    def score(room: Room) -> tuple[bool, bool, bool, int, float, int]:
+        machine = room.machine
+        return (
+            bool(last and last.move and last.move.destination == machine.id),
+            task.wasted_evictions >= WASTED_EVICTIONS_MAX and machine.info.dedicated,
+            not (last and last.machine == machine.id and last.ended_by is not EndedBy.UNSAVED),
+            -machine.info.gpus,  # They are better kept for jobs that need them.
+            -pool.policies.location.cost(need, _candidate(room, task, mark)),
+            room.cpus,
+        )
+
+    (best := max(fitting, key=score)).take(spec)
+    return best
+
+
+def _fits_its_own_system(pool: Pool, spec: JobSpec, task: Task) -> bool:
+    """On another system a job can differ in silence, down to the ends of its lines."""
+    alike = (info for info in pool.known_machines().values() if info.os == spec.os)
+    return not all(mismatch(spec, task, info) for info in alike)
+
+
+def _need(pool: Pool, spec: JobSpec, task: Task) -> Need:
+    has_a_way = spec.saving is Saving.FILES or (spec.saving.has_runtime and is_python(spec.command))
+    ran_s = task.checkpoint.parcel.ran_s if task.checkpoint else 0.0
+    return Need(
+        user=pool.jobs[task.job].user_name,
+        cpus=spec.cpus,
+        memory_bytes=spec.memory_bytes,
+        run_s=max(0.0, spec.time_s - ran_s) if spec.time_s else None,
+        can_be_saved=bool(task.checkpoint) or (has_a_way and not task.wasted_evictions),
+        bulk_bytes=task.bulk_bytes,
+    )
+
+
+def _candidate(room: Room, task: Task, environment: int | None) -> Candidate:
+    info = room.machine.info
+    return Candidate(
+        name=info.name,
+        cpus=info.cpus,
+        free_cpus=room.cpus,
+        memory_bytes=info.memory_bytes,
+        free_memory_bytes=room.memory_bytes,
+        offered_at=room.offered_at,
+        has_chunks=any((key.job, key.task) == (task.job, task.index) for key in room.keepsakes),
+        has_environment=environment is None or environment in room.machine.environments,
+        forecast=room.forecast,
+    )

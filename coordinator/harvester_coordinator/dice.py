@@ -1,0 +1,16 @@
+"""Chance, as the pure parts get it. A daemon hands them a `random.Random`, and the simulator a seeded one."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+_Item = TypeVar("_Item")
+
+
+class Dice(Protocol):
+    def random(self) -> float: ...
+
+    def sample(self, population: Sequence[_Item], k: int) -> list[_Item]: ...
+
+
+def some(dice: Dice, items: Sequence[_Item], at_most: int) -> list[_Item]:
+    return dice.sample(items, min(at_most, len(items)))

@@ -1,0 +1,211 @@
+"""One coordinator's part in the gossip, after SWIM.
+
+Each round it pings one peer. With no answer it asks others to try, and then it suspects that peer, who can
+refute this. News rides on the pings and their answers. Where an answer shows that the two know different
+things, they compare sums and send each other what is missing.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from harvester.model import Site
+from harvester_coordinator.dice import Dice, some
+from harvester_coordinator.gossip import words
+from harvester_coordinator.gossip.facts import Facts, size_of
+from harvester_coordinator.gossip.peers import PULSE, Peers, first_pulse, site_in
+from harvester_coordinator.gossip.rumours import Rumours
+from harvester_coordinator.gossip.words import EVERYONES, Fact, Packet
+
+ROUND_BYTES_MAX = 32 << 10
+"""All that a coordinator sends in a round, whatever the pool's size. Talk about machines comes on top."""
+_PROBES_RESERVE_BYTES = 8 << 10
+_RUMOUR_BYTES_MAX = 4 << 10
+_SUPPLY_BYTES_MAX = 12 << 10
+_HELPERS = 4
+_DIRECT_SHARE = 1 / 3
+"""Of a round, for the answer to the first ping."""
+_REPAIR_EVERY_ROUNDS = 4
+
+
+class Pace(NamedTuple):
+    round_s: float
+    epoch: int = 0
+    """Where versions start. If it has risen since the last start, that one's facts give way at once.
+    Otherwise each is refuted when it is heard of again."""
+
+
+class _Probe(NamedTuple):
+    target: str
+    help_at: float | None
+
+
+class Gossiper:
+    def __init__(
+        self,
+        me: Site,
+        known: Iterable[Site],
+        now: float,
+        pace: Pace,
+        dice: Dice,
+        is_proven: Callable[[Fact], bool],
+    ) -> None:
+        """`is_proven` checks a fact that has no author."""
+        self.me, self.round_s = me.id, pace.round_s
+        self.facts, self.peers = Facts(), Peers(pace.round_s, dice)
+        self.round = 0
+        self._dice, self._is_proven, self._first_version = dice, is_proven, 2 * pace.epoch
+        self._rumours = Rumours()
+        self._probe: _Probe | None = None
+        self._round_ends_at, self._repair_in_round, self._spent_bytes = now, 0, 0
+        self._outbox: list[tuple[Site, Packet]] = []
+        self._learned: list[Fact] = []
+        self.publish(PULSE, first_pulse(me).body, loudly=True)
+        for site in known:
+            if site.id != self.me:
+                self._learn(first_pulse(site), now, loudly=False)
+
+    @property
+    def due_at(self) -> float:
+        return (self._probe and self._probe.help_at) or self._round_ends_at
+
+    def take_outgoing(self) -> list[tuple[Site, Packet]]:
+        outbox, self._outbox = self._outbox, []
+        return outbox
+
+    def take_learned(self) -> list[Fact]:
+        learned, self._learned = self._learned, []
+        return learned
+
+    def publish(self, topic: str, body: bytes, *, loudly: bool) -> Fact:
+        """A quiet fact travels only when it is asked for, and by repair."""
+        fact = self.facts.held.get((self.me, topic))
+        if fact is None or fact.body != body:
+            version = fact.version + 2 if fact else self._first_version
+            self._hold(fact := Fact(self.me, topic, version, body), loudly=loudly)
+        return fact
+
+    def pass_on(self, fact: Fact, *, loudly: bool) -> None:
+        """One that has no author, and that this coordinator knows first hand."""
+        if self.facts.is_news(fact):
+            self._hold(fact, loudly=loudly)
+
+    def say(self, site: str, said: words.Sharing, facts: Iterable[Fact] = ()) -> None:
+        if site in self.peers.sites:
+            self._outbox.append((self.peers.sites[site], Packet(said, [*self._greeting(site), *facts])))
+
+    def tick(self, now: float) -> None:
+        if now >= self._round_ends_at:
+            self._begin_round(now)
+        elif (probe := self._probe) and probe.help_at and now >= probe.help_at:
+            self._probe = _Probe(probe.target, None)
+            self._chat(probe.target, words.Ping(self.round))
+            for helper in self.peers.helpers(_HELPERS, probe.target):
+                self._post(helper, words.PingFor(self.round, probe.target), [])
+
+    def hear(self, sender: str, packet: Packet, now: float) -> None:
+        said = packet.said
+        is_rumour = isinstance(said, words.Ping | words.Ack)
+        for fact in filter(self.facts.is_news, packet.facts):
+            self._learn(fact, now, loudly=is_rumour or fact.topic == PULSE)
+            if isinstance(said, words.Supply):
+                self._repair_in_round = 0  # There may be more where that came from.
+        self.peers.heard_at[sender] = now
+        match said:
+            case words.Ping(number, on_behalf_of):
+                self._chat(sender, words.Ack(number, self.facts.checksum, on_behalf_of))
+            case words.PingFor(number, target):
+                self._chat(target, words.Ping(number, sender))
+            case words.Ack(number, _, on_behalf_of) if on_behalf_of:
+                self._post(on_behalf_of, words.Ack(number, self.facts.checksum), [])
+            case words.Ack():
+                self._note_answer(sender, said)
+            case words.Compare(sums):
+                differing = self.facts.differing(sums)
+                self._list(sender, some(self._dice, differing, len(differing)), is_answer=False)
+            case words.Inventory():
+                self._supply(sender, said)
+
+    def _begin_round(self, now: float) -> None:
+        if self._probe and self.peers.is_alive(self._probe.target):
+            pulse = self.facts.held[self._probe.target, PULSE]
+            self._learn(Fact(pulse.author, PULSE, pulse.version + 1, pulse.body), now, loudly=True)
+        self.round, self._spent_bytes, self._round_ends_at = self.round + 1, 0, now + self.round_s
+        self._probe = None
+        if target := self.peers.next_to_probe():
+            self._probe = _Probe(target, now + _DIRECT_SHARE * self.round_s)
+            self._chat(target, words.Ping(self.round))
+        for doubted in self.peers.one_in_doubt():  # This is how a partition heals.
+            self._post(doubted, words.Ping(0), [])
+
+    def _note_answer(self, sender: str, ack: words.Ack) -> None:
+        if ack.number == self.round:
+            self._probe = None
+        if ack.checksum != self.facts.checksum and self.round >= self._repair_in_round:
+            self._repair_in_round = self.round + _REPAIR_EVERY_ROUNDS
+            self._post(sender, words.Compare(self.facts.sums()), [], can_wait=True)
+
+    def _list(self, site: str, buckets: Iterable[int], *, is_answer: bool) -> None:
+        listed, fingerprints = bytearray(), list[int]()
+        for bucket in buckets:
+            if len(fingerprints) + len(more := self.facts.fingerprints([bucket])) <= words.FINGERPRINTS_MAX:
+                listed.append(bucket)
+                fingerprints += more
+        if listed:
+            self._post(site, words.Inventory(bytes(listed), (*fingerprints,), is_answer), [], can_wait=True)
+
+    def _supply(self, site: str, theirs: words.Inventory) -> None:
+        if not theirs.is_answer and set(theirs.fingerprints) - set(self.facts.fingerprints(theirs.buckets)):
+            self._list(site, theirs.buckets, is_answer=True)
+        lacking, room_bytes = [], min(_SUPPLY_BYTES_MAX, self._spare_bytes)
+        for fact in self.facts.other_than(theirs.buckets, set(theirs.fingerprints)):
+            if (room_bytes := room_bytes - size_of(fact)) < 0:
+                break
+            lacking.append(fact)
+        if lacking:
+            self._post(site, words.Supply(), lacking)
+
+    def _learn(self, fact: Fact, now: float, *, loudly: bool) -> None:
+        if fact.author == self.me:  # A suspicion, or what we said before a restart.
+            own = self.facts.held.get((self.me, fact.topic))
+            self._hold(
+                Fact(self.me, fact.topic, (fact.version | 1) + 1, own.body if own else b""), loudly=True
+            )
+            return
+        if fact.topic == PULSE:
+            if not (site := site_in(fact.body)) or site.id != fact.author:
+                return
+            self.peers.note(fact, site, now)
+        elif fact.author == EVERYONES and not self._is_proven(fact):
+            return
+        self._hold(fact, loudly=loudly)
+        self._learned.append(fact)
+
+    def _hold(self, fact: Fact, *, loudly: bool) -> None:
+        self.facts.put(fact)
+        if loudly:
+            is_urgent = fact.topic == PULSE or fact.author == EVERYONES
+            self._rumours.add((fact.author, fact.topic), is_urgent=is_urgent)
+
+    @property
+    def _spare_bytes(self) -> int:
+        return ROUND_BYTES_MAX - _PROBES_RESERVE_BYTES - self._spent_bytes
+
+    def _greeting(self, site: str) -> list[Fact]:
+        """Who we are and, if we doubt the listener, the suspicion that it should refute."""
+        own = self.facts.held[self.me, PULSE]
+        return [own, self.facts.held[site, PULSE]] if site in self.peers.suspected_at else [own]
+
+    def _chat(self, site: str, said: words.Ping | words.Ack) -> None:
+        room_bytes = min(_RUMOUR_BYTES_MAX, self._spare_bytes)
+        self._post(site, said, self._rumours.take(self.facts.held, room_bytes, self.peers.doublings + 2))
+
+    def _post(self, site: str, said: words.Said, facts: list[Fact], *, can_wait: bool = False) -> None:
+        if site not in self.peers.sites:
+            return
+        packet = Packet(said, self._greeting(site) + facts)
+        size = len(msgspec.msgpack.encode(packet))
+        if size <= (self._spare_bytes if can_wait else ROUND_BYTES_MAX - self._spent_bytes):
+            self._spent_bytes += size
+            self._outbox.append((self.peers.sites[site], packet))

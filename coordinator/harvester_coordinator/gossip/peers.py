@@ -1,0 +1,93 @@
+"""The other coordinators, and how each seems from here.
+
+A coordinator's *pulse* is the fact that says where it is. Its version is twice its incarnation, and one more
+if somebody suspects it; so a suspicion beats the pulse that it doubts, and the next incarnation beats both.
+Death is never spread. Each coordinator concludes it from a suspicion that has stood too long, so that the
+verdicts of one side of a partition do not fall on the other side when it heals.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+import msgspec
+
+from harvester.address import Address
+from harvester.errors import HarvesterError
+from harvester.model import Health, Site
+from harvester_coordinator.dice import Dice, some
+from harvester_coordinator.gossip.words import Fact
+
+PULSE = ""
+_SUSPICION_ROUNDS_PER_DOUBLING = 3
+
+
+def first_pulse(site: Site) -> Fact:
+    return Fact(site.id, PULSE, 0, msgspec.msgpack.encode(site))
+
+
+@lru_cache(maxsize=4096)
+def site_in(body: bytes) -> Site | None:
+    try:
+        Address.parse((site := msgspec.msgpack.decode(body, type=Site)).address)
+    except (ValueError, RecursionError, HarvesterError):
+        return None
+    return site
+
+
+class Peers:
+    def __init__(self, round_s: float, dice: Dice) -> None:
+        self.sites: dict[str, Site] = {}
+        self.heard_at: dict[str, float] = {}
+        self.suspected_at: dict[str, float] = {}
+        self.expelled: set[str] = set()
+        self._round_s, self._dice = round_s, dice
+        self._turns: list[str] = []
+
+    @property
+    def doublings(self) -> int:
+        """About how many rounds news takes to reach everyone."""
+        return math.ceil(math.log2(len(self.sites) + 2))
+
+    def note(self, pulse: Fact, site: Site, now: float) -> None:
+        if site.id in self.expelled:
+            return
+        if site.id not in self.sites:
+            self._turns.insert(int(self._dice.random() * (len(self._turns) + 1)), site.id)
+        self.sites[site.id] = site
+        if pulse.version % 2:
+            self.suspected_at[site.id] = now
+        else:
+            self.suspected_at.pop(site.id, None)
+
+    def expel(self, site: str) -> None:
+        self.expelled.add(site)
+        self.sites.pop(site, None)
+        self.suspected_at.pop(site, None)
+
+    def health(self, site: str, now: float) -> Health:
+        if site not in self.suspected_at:
+            return Health.ALIVE
+        patience_s = _SUSPICION_ROUNDS_PER_DOUBLING * self.doublings * self._round_s
+        return Health.DEAD if now >= self.suspected_at[site] + patience_s else Health.SUSPECT
+
+    def is_alive(self, site: str) -> bool:
+        return site in self.sites and site not in self.suspected_at
+
+    def alive(self) -> Iterator[str]:
+        return (site for site in self.sites if site not in self.suspected_at)
+
+    def next_to_probe(self) -> str | None:
+        """Each has its turn before any has a second, so a failure is found within a bounded time."""
+        while self._turns:
+            if self.is_alive(site := self._turns.pop()):
+                return site
+        self._turns = some(self._dice, [*self.alive()], len(self.sites))
+        return self._turns.pop() if self._turns else None
+
+    def helpers(self, count: int, other_than: str) -> list[str]:
+        drawn = some(self._dice, list(self.sites), 4 * count)
+        return [site for site in drawn if site != other_than and site not in self.suspected_at][:count]
+
+    def one_in_doubt(self) -> list[str]:
+        return some(self._dice, list(self.suspected_at), 1) if self.suspected_at else []

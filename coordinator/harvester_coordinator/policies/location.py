@@ -1,0 +1,100 @@
+"""Where a task goes, among the machines that could take it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from harvester.forecast import Forecast, chance_of_return
+from harvester_coordinator.policies.tuning import Policy
+
+_LINK_BYTES_PER_S = 100e6
+_BUILD_S = 20.0
+_DISTURBANCE_S = 300.0
+"""What an eviction is taken to cost when no work is lost: the owner has had to share the machine."""
+_LIKELY_RUNS_S = (1800.0, 3600.0, 7200.0, 14400.0)
+"""For a task that states no time."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Need:
+    user: str
+    cpus: int
+    memory_bytes: int
+    run_s: float | None
+    """What is left of its `--time`."""
+    can_be_saved: bool
+    bulk_bytes: int
+
+
+@dataclass(kw_only=True, slots=True)
+class Candidate:
+    name: str
+    cpus: int
+    free_cpus: int
+    memory_bytes: int
+    free_memory_bytes: int
+    offered_at: float
+    """When it answered the last poll, or told of having room."""
+    has_chunks: bool
+    has_environment: bool
+    forecast: Forecast
+
+    def risk(self, seconds: float) -> float:
+        """The chance that its owner returns within that time."""
+        return chance_of_return(self.forecast, seconds)
+
+
+class Location(Policy, ABC):
+    is_hasty = False
+    """Whether it decides on the first answer to a poll, without waiting for the rest."""
+
+    @abstractmethod
+    def cost(self, need: Need, machine: Candidate) -> float:
+        """The lowest wins. A tie goes to the most free cpus."""
+
+
+class FirstToAnswer(Location):
+    is_hasty = True
+
+    def cost(self, need: Need, machine: Candidate) -> float:
+        return machine.offered_at
+
+
+class AtRandom(Location):
+    def cost(self, need: Need, machine: Candidate) -> float:
+        return self.tuning.dice.random()
+
+
+class LeastLoaded(Location):
+    def cost(self, need: Need, machine: Candidate) -> float:
+        return 1 - machine.free_cpus / machine.cpus
+
+
+class BestFit(Location):
+    """Leaves the fewest cpus over, and then the least memory."""
+
+    def cost(self, need: Need, machine: Candidate) -> float:
+        memory_over = machine.free_memory_bytes - need.memory_bytes
+        return machine.free_cpus - need.cpus + memory_over / (memory_over + (16 << 30))
+
+
+class LongestIdle(Location):
+    """The seconds that the task is expected to lose there: to its owner, and to what must be fetched."""
+
+    def cost(self, need: Need, machine: Candidate) -> float:
+        move_s = need.bulk_bytes / _LINK_BYTES_PER_S
+        runs_s = _LIKELY_RUNS_S if need.run_s is None else (need.run_s,)
+        evictions_s = sum(
+            machine.risk(run_s) * (_DISTURBANCE_S + (2 * move_s if need.can_be_saved else run_s / 2))
+            for run_s in runs_s
+        )
+        fetch_s = (0 if machine.has_chunks else move_s) + (0 if machine.has_environment else _BUILD_S)
+        return evictions_s / len(runs_s) + fetch_s
+
+
+BUILT_IN: dict[str, type[Location]] = {
+    "forecast": LongestIdle,
+    "first": FirstToAnswer,
+    "random": AtRandom,
+    "least-loaded": LeastLoaded,
+    "best-fit": BestFit,
+}

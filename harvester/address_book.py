@@ -1,0 +1,35 @@
+"""The other coordinators that a daemon knows of. With it, a restart does not depend on any one of them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from harvester.errors import HarvesterError
+from harvester.model import Site
+from harvester_checkpoint.disk import write_atomically
+
+FILE = "sites.json"
+_FORMAT = 1
+
+
+class _Record(Struct):
+    format: int
+    sites: list[Site]
+
+
+def read(folder: Path) -> list[Site]:
+    try:
+        record = msgspec.json.decode((folder / FILE).read_bytes(), type=_Record)
+    except FileNotFoundError:
+        return []
+    except ValueError as error:
+        raise HarvesterError(f"{folder / FILE} is damaged ({error}); remove it") from error
+    if record.format > _FORMAT:
+        raise HarvesterError(f"{folder / FILE} is from a newer Harvester; upgrade this one")
+    return record.sites
+
+
+def write(folder: Path, sites: Iterable[Site]) -> None:
+    write_atomically(folder / FILE, msgspec.json.format(msgspec.json.encode(_Record(_FORMAT, list(sites)))))

@@ -1,0 +1,27 @@
+"""For `--on auto`: whether the submitter's own machine is quiet enough to run a job."""
+
+import psutil
+
+from harvester.model import JobSpec
+from harvester.units import count, format_size
+
+_LOOK_S = 0.25
+_BUSY_SHARE_MAX = 0.5
+
+
+def why_not_here(spec: JobSpec) -> str | None:
+    if spec.gpus or spec.require:
+        return "it asks for a particular kind of machine"
+    times = psutil.cpu_times_percent(_LOOK_S)
+    busy_share = (times.user + times.system) / 100  # Work at low priority would make way.
+    return judge(spec, psutil.cpu_count() or 1, busy_share, psutil.virtual_memory().available)
+
+
+def judge(spec: JobSpec, cores: int, busy_share: float, free_bytes: int) -> str | None:
+    if busy_share >= _BUSY_SHARE_MAX:
+        return f"this machine is {busy_share:.0%} busy"
+    if spec.cpus > (idle := round(cores * (1 - busy_share))):
+        return f"this machine has {count(idle, 'idle cpu')}"
+    if spec.memory_bytes > free_bytes * _BUSY_SHARE_MAX:
+        return f"it would take over half of this machine's free {format_size(free_bytes)}"
+    return None

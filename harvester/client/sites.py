@@ -1,0 +1,70 @@
+"""Reaching a coordinator other than one's own. The admin needs that most when its own is down."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from harvester import address_book, messages
+from harvester.client.calling import connect
+from harvester.errors import Cause, HarvesterError, Refusal, Unreachable
+from harvester.member import MemberFolder
+from harvester.model import Role
+from harvester.text import suggestion
+from harvester.wire import Endpoint
+
+_SETTLING_S = 10.0
+"""For a coordinator that has just started, to hear of the pool and be heard of."""
+
+_Result = TypeVar("_Result")
+
+
+def endpoints(folder: MemberFolder) -> list[Endpoint]:
+    """Its own first."""
+    member = folder.membership()
+    return [member.endpoint, *map(member.endpoint_at, address_book.read(folder.path))]
+
+
+def at_any(folder: MemberFolder, act: Callable[[Endpoint], _Result]) -> _Result:
+    own, *others = endpoints(folder)
+    try:
+        return act(own)
+    except Unreachable:
+        for other in others:
+            try:
+                return act(other)
+            except Unreachable:
+                continue
+        raise
+
+
+def at(folder: MemberFolder, name: str, act: Callable[[Endpoint], _Result]) -> _Result:
+    member, deadline = folder.membership(), time.monotonic() + _SETTLING_S
+    if name == member.name:
+        return act(member.endpoint)
+    while True:
+        named = [site for site in address_book.read(folder.path) if site.name == name]
+        if len(named) > 1:
+            raise HarvesterError(f"two coordinators are called {name}; give one another --name")
+        try:
+            if named:
+                return act(member.endpoint_at(named[0]))
+            _check_exists(folder, name)
+        except Refusal as refusal:
+            if refusal.cause is not Cause.DENIED or time.monotonic() > deadline:
+                raise
+        if time.monotonic() > deadline:
+            raise HarvesterError(f"{name} has not been heard from; start `harvester coordinator` there")
+        time.sleep(0.2)
+
+
+def _check_exists(folder: MemberFolder, name: str) -> None:
+    def list_members(endpoint: Endpoint) -> messages.Members:
+        with connect(endpoint) as channel:
+            return channel.call(messages.ListMembers(), messages.Members)
+
+    members = at_any(folder, list_members).members
+    names = [
+        each.name for each in members if each.role in (Role.ADMIN, Role.COORDINATOR) and not each.revoked
+    ]
+    if name not in names:
+        raise HarvesterError(f"there is no coordinator {name!r}; {suggestion(name, names)}")

@@ -1,0 +1,190 @@
+"""`harvester simulate`."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from harvester.cli.options import DURATION, TEXT, Parsed, json_option
+from harvester.errors import HarvesterError
+from harvester.settings import PRESETS
+from harvester.terminal import notice, print_json, print_line, print_table
+from harvester.text import suggestion
+from harvester.units import count, format_duration
+from harvester_simulator.owners import DAY_S, KINDS
+
+if TYPE_CHECKING:
+    from harvester_simulator.study import Outcome
+
+_MACHINES_MAX, _JOBS_MAX, _DAYS_MAX = 1000, 1_000_000, 366
+_ROUNDS_A_JOB = 200
+_BAR_LENGTH = 20
+
+Runs = dict[tuple[str, float], "Outcome"]
+
+
+def _machines(text: str) -> dict[str, int]:
+    machines: dict[str, int] = {}
+    for kind, _, number in (word.strip().partition("=") for word in text.lower().split(",")):
+        if (kind := kind.strip()) not in KINDS:
+            raise HarvesterError(f"there is no kind {kind!r}; {suggestion(kind, KINDS)}")
+        if not (number.strip().isdecimal() and len(number) < 9):
+            raise HarvesterError(f"{kind} needs a whole number, as in {kind}=10")
+        machines[kind] = machines.get(kind, 0) + int(number)
+    if not 0 < sum(machines.values()) <= _MACHINES_MAX:
+        raise HarvesterError(f"a lab has 1 to {_MACHINES_MAX} machines")
+    return machines
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 2:
+        raise HarvesterError(f"{text!r} is not a share from 0 to 2, such as 0.4 or 40%")
+    return share
+
+
+def _loads(text: str) -> list[float]:
+    if 0 in (loads := sorted(set(map(_share, text.split(","))))):
+        raise HarvesterError("a load of 0 has no jobs; write loads like 0.3,0.7")
+    return loads
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("choices", nargs=-1, type=TEXT, metavar="[CHOICE]...")
+@click.option(
+    "--machines",
+    type=Parsed("kind=n,...", _machines),
+    default="office=4,classroom=4,rare=4",
+    help=f"Of the kinds {', '.join(KINDS)}.",
+)
+@click.option(
+    "--sites", type=click.IntRange(1, 100), default=1, metavar="N", help="Coordinators that share them out."
+)
+@click.option(
+    "--skew",
+    type=Parsed("n", _share),
+    default="0",
+    help="At 1, the n-th site submits 1/n of the first's jobs.",
+)
+@click.option(
+    "--load",
+    "loads",
+    type=Parsed("share,...", _loads),
+    default="0.4",
+    help="Work submitted, against all cpus.",
+)
+@click.option("--job-length", "job_s", type=DURATION, default="2h", help="The mean, with --vary.")
+@click.option(
+    "--vary", "jobs_vary", is_flag=True, help="Draw the jobs' lengths from an exponential distribution."
+)
+@click.option("--unsavable", type=Parsed("share", _share), default="0", help="Of the jobs.")
+@click.option(
+    "--learn", "learning_s", type=DURATION, default="14d", help="For which desktops first watch their owners."
+)
+@click.option("--for", "length_s", type=DURATION, default="3d", help="For which jobs then come.")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="One seed gives one result.")
+@click.option("--plot", type=Path, metavar="FILE.svg", help="Draw waits and evictions against the load.")
+@click.option(
+    "--faults",
+    type=click.IntRange(1, 1_000_000),
+    metavar="N",
+    help="Instead, check the promises under faults, for N seeds.",
+)
+@json_option
+def simulate(
+    choices: tuple[str, ...],
+    loads: list[float],
+    seed: int,
+    plot: Path | None,
+    faults: int | None,
+    as_json: bool,
+    **shape: Any,
+) -> None:
+    """Try settings on a synthetic lab, with the real scheduling code on a fake clock.
+
+    A CHOICE is a preset, KEY=VALUE, or a config.toml; commas join several. Default: each preset.
+
+    harvester simulate default location=random sprite,grace=2m --load 0.3,0.6
+    """
+    if faults:
+        if choices or plot or as_json:
+            raise click.UsageError("--faults goes with --seed alone")
+        _check_promises(range(seed, seed + faults))
+        return
+    if plot and (plot.suffix.lower() != ".svg" or not plot.parent.is_dir() or plot.is_dir()):
+        raise click.UsageError("--plot needs a name that ends in .svg, in a folder that exists")
+    runs = _compare(choices or tuple(PRESETS), loads, seed, shape)
+    if as_json:
+        listed = [
+            {"choice": name, "load": load} | msgspec.to_builtins(each) for (name, load), each in runs.items()
+        ]
+        print_json(listed[0] | {"runs": listed})
+    else:
+        _print(runs)
+    if plot:
+        _plot(runs, plot)
+
+
+def _check_promises(seeds: range) -> None:
+    from harvester_simulator.faults import Ordeal
+    from harvester_simulator.promises import BrokenPromise
+
+    for seed in seeds:
+        try:
+            Ordeal(seed).run()
+        except BrokenPromise as broken:
+            raise HarvesterError(
+                f"{broken}; `harvester simulate --faults 1 --seed {seed}` replays it"
+            ) from None
+    print_line(f"every promise held for {count(len(seeds), 'seed')}")
+
+
+def _compare(names: tuple[str, ...], loads: list[float], seed: int, shape: dict[str, Any]) -> Runs:
+    from harvester_simulator import choices, study
+
+    labs = [study.Lab(load=load, **shape) for load in loads]
+    busiest = labs[-1]
+    if busiest.job_s < 1 or busiest.length_s < 1:
+        raise click.UsageError("--job-length and --for must each be at least 1s")
+    if busiest.learning_s + busiest.length_s > _DAYS_MAX * DAY_S:
+        raise click.UsageError(f"--learn and --for may add up to {_DAYS_MAX} days")
+    if busiest.load * sum(busiest.machines.values()) * busiest.length_s / busiest.job_s > _JOBS_MAX:
+        raise click.UsageError(f"that is over the limit of {_JOBS_MAX} jobs; shorten --for")
+    parsed = {name: choices.parse(name, busiest.job_s / _ROUNDS_A_JOB) for name in names}
+    runs: Runs = {}
+    for lab in labs:
+        for name, choice in parsed.items():
+            notice(f"simulating {name} at a load of {lab.load:g}")
+            runs[name, lab.load] = study.run(lab, choice, seed)
+    return runs
+
+
+def _print(runs: Runs) -> None:
+    most, rows = max(each.evictions for each in runs.values()) or 1, []
+    for (name, load), each in runs.items():
+        waits = (format_duration(round(seconds)) for seconds in (each.mean_wait_s, each.max_wait_s))
+        evictions = f"{each.evictions:<6}{'#' * round(_BAR_LENGTH * each.evictions / most)}"
+        work = (each.jobs, each.unfinished, f"{each.utilization:.0%}")
+        rows.append((name, f"{load:g}", *work, *waits, each.messages, evictions))
+    print_table(
+        ("choice", "load", "done", "left", "used", "mean wait", "longest", "messages", "evictions"), rows
+    )
+
+
+def _plot(runs: Runs, file: Path) -> None:
+    from harvester_simulator.plot import draw
+
+    panels: dict[str, dict[str, list[tuple[float, float]]]] = {}
+    has_owners = any(each.evictions for each in runs.values())
+    for (name, load), each in runs.items():
+        measures = {"mean wait in seconds": each.mean_wait_s} | (
+            {"evictions": each.evictions} if has_owners else {}
+        )
+        for title, value in measures.items():
+            panels.setdefault(title, {}).setdefault(name, []).append((load, value))
+    file.write_text(draw(panels), encoding="utf-8")

@@ -1,0 +1,206 @@
+"""An agent's core, in a shell that has fake guests, a fake disk and fake links."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from harvester.messages import Assignment, Report
+from harvester.model import EndedBy, Ending, MachineInfo, RunKey
+from harvester_agent.core import events
+from harvester_agent.core.agent import Agent
+from harvester_agent.core.desk import Rules
+from harvester_agent.core.events import Action, Event, Legacy
+from harvester_agent.core.habits import Record
+from harvester_coordinator.core.events import Reported, Sealed
+from harvester_simulator.agenda import Alarm
+from harvester_simulator.guest import Guest
+
+if TYPE_CHECKING:
+    from harvester_simulator.world import World
+
+_RETRY_S = 2.0
+_STATE_BYTES = 100 << 20
+
+
+class Desktop:
+    def __init__(self, world: "World", home: str, info: MachineInfo, rules: Rules) -> None:
+        self.info, self.name, self.rules, self.home = info, info.name, rules, home
+        self.key = world.dice.randbytes(32).hex()
+        self.owner_leaves_at = -math.inf
+        self.guests: dict[RunKey, Guest] = {}
+        self.lockers: dict[RunKey, Legacy] = {}
+        self.keepsakes: set[RunKey] = set()
+        self.links: dict[str, bool] = {}
+        """Whether each is connected."""
+        self._world, self._agenda, self._dice = world, world.agenda, world.dice
+        self._alarm = Alarm(world.agenda, lambda: self.handle(events.Tick()))
+        self.core = self._new_core(Record())
+        self._take_up()
+        self._keep_sampling()
+
+    def reboot(self) -> None:
+        """As after a power cut: guests die, and what is on disk stays."""
+        for guest in self.guests.values():
+            self._change(guest, ended=True)
+        self.guests, self.keepsakes, self.links = {}, set(), {}
+        self.core = self._new_core(self.core.habits.record)
+        self._take_up()
+
+    def visit(self, seconds: float) -> None:
+        """The owner comes, and types for that long."""
+        self._world.tally.evictions += sum(guest.may_run for guest in self.guests.values())
+        is_a_return = self._agenda.now >= self.owner_leaves_at + self.rules.idle_after_s
+        self.owner_leaves_at = max(self.owner_leaves_at, self._agenda.now + seconds)
+        self.handle(events.Input(self.owner_leaves_at, "the keyboard"))
+        if is_a_return:
+            self._world.promises.owner_has_come(self)
+
+    def handle(self, event: Event) -> None:
+        actions = self.core.handle(event, self._agenda.now)
+        for action in actions:
+            self._carry_out(action)
+        self._alarm.set(self.core.next_deadline())
+        self._world.promises.desktop_has_stepped(self, event, actions)
+
+    def connect(self, home: str) -> None:
+        """Tries until the home answers, or is hung up on."""
+        if self.links.get(home, True):
+            return
+        if self._reaches(home):
+            self.links[home] = True
+            self.handle(events.Connected(home))
+        elif self._world.sites[home].has_ever_run:
+            self._soon(_RETRY_S, partial(self.connect, home))
+
+    def _new_core(self, habits: Record) -> Agent:
+        return Agent(
+            self.info, self.rules, self.home, self._dice.randbytes(8).hex(), self._agenda.now, habits
+        )
+
+    def _take_up(self) -> None:
+        self.handle(events.Input(self.owner_leaves_at, "the keyboard"))
+        self.handle(events.Sampled(local_s=self._agenda.now))
+        for key, legacy in list(self.lockers.items()):
+            self.handle(events.Recovered(legacy, self._world.sites[key.home].site))
+        self._dial(self.home)
+
+    def _keep_sampling(self) -> None:
+        self.handle(events.Sampled(local_s=self._agenda.now))
+        self._agenda.after(self.rules.sample_every_s, self._keep_sampling)
+
+    def _soon(self, delay_s: float, call: Callable[[], None]) -> None:
+        """Unless the agent has restarted by then."""
+        core = self.core
+        self._agenda.after(delay_s, lambda: call() if self.core is core else None)
+
+    def _post(self, event: Event, delay_s: float = 0.01) -> None:
+        self._soon(delay_s, partial(self.handle, event))
+
+    def _reaches(self, home: str) -> bool:
+        site = self._world.sites[home]
+        return site.core is not None and self._world.network.connects(self.name, site.name)
+
+    def _dial(self, home: str) -> None:
+        self.links[home] = False
+        self._soon(0.005, partial(self.connect, home))
+
+    def _send(self, home: str, report: Report) -> None:
+        site = self._world.sites[home]
+        self._world.network.carry(
+            self.name, site.name, report, lambda got: site.handle(Reported(self.key, got))
+        )
+        if not self._reaches(home):
+            self._soon(self._dice.uniform(0, 10), partial(self._notice_silence, home))
+
+    def _notice_silence(self, home: str) -> None:
+        if self.links.get(home) and not self._reaches(home):
+            self._dial(home)
+            self.handle(events.Disconnected(home))
+
+    def _carry_out(self, action: Action) -> None:
+        match action:
+            case events.Send(home, report):
+                self._send(home, report)
+            case events.Call(site):
+                self._dial(site.id)
+            case events.HangUp(home):
+                del self.links[home]
+            case events.Fetch(assignment, keepsake=keepsake):
+                self.keepsakes -= {keepsake}
+                self._fetch(assignment)
+            case events.Follow(_, assignment):
+                self._fetch(assignment)
+            case events.Remember(key, legacy):
+                self.lockers[key] = legacy
+            case events.Ship():
+                self._soon(self._world.transfer_s(), partial(self._deliver, action))
+            case events.Discard(key, but_its_chunks):
+                self.keepsakes = self.keepsakes | {key} if but_its_chunks else self.keepsakes - {key}
+                self.lockers.pop(key, None)
+                if guest := self.guests.pop(key, None):
+                    self._change(guest, ended=True)
+            case events.RunAction(key):
+                self._steer(self.guests[key], action)
+
+    def _steer(self, guest: Guest, action: events.RunAction) -> None:
+        match action:
+            case events.Proceed(key):
+                if not guest.started:
+                    self._world.promises.attempt_starts(guest)
+                    if guest.can_be_saved:
+                        self._post(events.Attached(key))
+                self._change(guest, started=True, waiting=False)
+            case events.Freeze() | events.Thaw():
+                self._change(guest, frozen=isinstance(action, events.Freeze))
+            case events.AskToSave(_, runs_on):
+                self._change(guest, asked_to_run_on=runs_on)
+            case events.Kill(key, ending) if not guest.ended:
+                self._change(guest, ended=True)
+                self._post(
+                    events.Ended(key, replace(ending, result=guest.pack() if ending.by.has_result else None))
+                )
+
+    def _fetch(self, assignment: Assignment) -> None:
+        key, old = assignment.key, self.guests.get(assignment.key)
+        guest = self.guests[key] = Guest(assignment)
+        guest.frozen = bool(old and old.frozen)
+        event = events.CaughtUp(key, assignment.checkpoint) if assignment.prepared else events.Fetched(key)
+        self._soon(self._world.transfer_s(), lambda: None if guest.ended else self.handle(event))
+
+    def _change(self, guest: Guest, **changes: bool | None) -> None:
+        """Then plans what the guest does next, if nothing stops it first."""
+        vars(guest).update(changes)
+        self._world.tally.worked_s += guest.catch_up(self._agenda.now)
+        if guest.may_run:
+            spell, left_s = guest.spell, (guest.due_ms - guest.done_ms) / 1000
+            saving_s = math.inf if guest.asked_to_run_on is None else self._world.transfer_s()
+            then = self._finish if left_s <= saving_s else self._save
+            self._soon(min(left_s, saving_s), lambda: then(guest) if guest.spell == spell else None)
+
+    def _finish(self, guest: Guest) -> None:
+        self._change(guest, ended=True)
+        guest.done_ms = guest.due_ms
+        self.handle(events.Ended(guest.key, Ending(EndedBy.EXIT, 0, result=guest.pack())))
+
+    def _save(self, guest: Guest) -> None:
+        runs_on, fails = bool(guest.asked_to_run_on), self._dice.random() < self._world.failing_saves
+        self._change(guest, asked_to_run_on=None, waiting=not (runs_on or fails))
+        bill = events.Bill(_STATE_BYTES, self._dice.choice([1, 1, 30, 90]) << 20, took_s=1.0)
+        self.handle(
+            events.SaveFailed(guest.key, "bad luck")
+            if fails
+            else events.Saved(guest.key, guest.pack(), bill, runs_on)
+        )
+
+    def _deliver(self, order: events.Ship) -> None:
+        site = self._world.sites[order.key.home]
+        if order.key not in self.core.runs:
+            return
+        if site.core and self._reaches(order.key.home) and site.core.pool.live_task(order.key, self.key):
+            site.handle(Sealed(order.key, order.parcel))
+            self._post(events.Shipped(order.key, order.parcel.number))
+        else:
+            self._soon(_RETRY_S, partial(self._deliver, order))

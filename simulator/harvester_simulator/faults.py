@@ -1,0 +1,143 @@
+"""A short, rough life of a small pool. The seed picks its sites, its policies and all that goes wrong."""
+
+import contextlib
+from collections import Counter
+
+from msgspec.structs import replace
+
+from harvester import settings
+from harvester.errors import Refusal
+from harvester.model import Way
+from harvester_agent.core.desk import Rules
+from harvester_coordinator.core import events, explain
+from harvester_coordinator.policies import information, location, selection, transfer
+from harvester_simulator.guest import job
+from harvester_simulator.world import World
+
+RULES = Rules(
+    idle_after_s=4,
+    max_load=1,
+    save_after_s=1,
+    save_limit_s=3,
+    grace_s=6,
+    processes_max=10,
+    disk_bytes_max=1 << 30,
+    sample_every_s=10,
+)
+_ROUGH_S, _GAP_S = 100.0, 1.2
+_SETTLING_S_MAX = 3000.0
+_CHOICES = {
+    "transfer": [*transfer.BUILT_IN],
+    "selection": [*selection.BUILT_IN],
+    "information": [*information.BUILT_IN],
+    "location": [*location.BUILT_IN],
+    "initiative": ["symmetric", "sender", "receiver"],
+}
+
+
+class Ordeal:
+    """`run` raises `BrokenPromise`, if it can find one."""
+
+    def __init__(self, seed: int) -> None:
+        self.happened: Counter[str] = Counter()
+        self.world = world = World(seed)
+        self._dice = dice = world.dice
+        flags: dict[str, object] = {"lost_after": "8s", "inform_every": "5s", "gossip_every": "2s"}
+        if dice.random() < 0.6:
+            flags |= {name: dice.choice(names) for name, names in _CHOICES.items()}
+        chosen = settings.CoordinatorSettings(**settings.resolve("coordinator", flags, None))
+        self._sites = [world.add_site(chosen) for _ in range(dice.randint(1, 3))]
+        self._desktops = [
+            world.add_desktop(site, dice.randint(1, 2), RULES, dedicated=False)
+            for site in self._sites + dice.choices(self._sites, k=2)
+        ]
+        self._is_rough = dice.random() < 0.8
+        """If not, no lease is ever lost, and so no two attempts may ever overlap."""
+        world.failing_saves = 0.1
+
+    def run(self) -> None:
+        world, network = self.world, self.world.network
+        if self._is_rough:
+            network.loss, network.delay_s_max = (
+                self._dice.choice([0, 0.05, 0.2]),
+                self._dice.choice([0.01, 0.6]),
+            )
+        world.open()
+        while world.agenda.now < _ROUGH_S:
+            world.agenda.run(self._dice.expovariate(1 / _GAP_S))
+            self._disturb()
+        self._settle()
+
+    def _disturb(self) -> None:
+        kinds = {self._submit: 8, self._visit: 8, self._move: 3, self._cancel: 0.5, self._drain: 1}
+        if self._is_rough:
+            kinds |= {self._reboot: 1, self._crash: 1, self._restart: 3, self._cut: 1.5, self._heal: 1}
+        (kind,) = self._dice.choices(list(kinds), list(kinds.values()))
+        self.happened[kind.__name__.strip("_")] += 1
+        with contextlib.suppress(Refusal):
+            kind()
+
+    def _submit(self) -> None:
+        spec = job(self._dice.uniform(0.2, 30), can_be_saved=self._dice.random() < 0.7)
+        on = self._dice.choice(self._desktops).name if self._dice.random() < 0.1 else None
+        spec = replace(spec, checkpoint_every_s=5, migrate=self._dice.choice(list(Way)), on=on)
+        self.world.submit(
+            self._sites[0] if self._dice.random() < 0.5 else self._dice.choice(self._sites), spec, 2
+        )
+
+    def _visit(self) -> None:
+        self._dice.choice(self._desktops).visit(self._dice.choice([0, 0, 2, 10]))
+
+    def _move(self) -> None:
+        if name := self._a_live_job():
+            self._ask(name, events.MoveAsked(name, None))
+
+    def _cancel(self) -> None:
+        if name := self._a_live_job():
+            self.world.promises.jobs[name].may_be_cancelled = True
+            self._ask(name, events.Cancelled(name))
+
+    def _drain(self) -> None:
+        desktop = self._dice.choice(self._desktops)
+        self.world.sites[desktop.home].handle(events.Drained(desktop.name, self._dice.random() < 0.4))
+
+    def _reboot(self) -> None:
+        self._dice.choice(self._desktops).reboot()
+
+    def _crash(self) -> None:
+        self._dice.choice(self._sites).crash()
+
+    def _restart(self) -> None:
+        for site in self._sites:
+            if site.core is None:
+                site.start()
+
+    def _cut(self) -> None:
+        nodes = (node.name for group in (self._sites, self._desktops) for node in group)
+        self.world.network.sides = {node: self._dice.random() < 0.35 for node in nodes}
+
+    def _heal(self) -> None:
+        self.world.network.sides = {}
+
+    def _a_live_job(self) -> str | None:
+        promises = self.world.promises
+        return self._dice.choice([name for name in promises.jobs if not promises.has_ended(name)] or [None])
+
+    def _ask(self, name: str, event: events.Event) -> None:
+        site = self.world.sites[self.world.promises.jobs[name].home]
+        if site.core:
+            explain.why(site.core.pool, site.core.pool.jobs[name], self.world.agenda.now)
+        site.handle(event)
+
+    def _settle(self) -> None:
+        world = self.world
+        world.network.loss = 0
+        self._heal()
+        self._restart()
+        world.agenda.run(15)
+        for desktop in self._desktops:
+            world.sites[desktop.home].handle(events.Drained(desktop.name, False))
+        while self._a_live_job() and world.agenda.now < _SETTLING_S_MAX:
+            world.agenda.run(10)
+        world.agenda.run(45)
+        world.promises.all_is_settled((site.core.pool for site in self._sites if site.core), self._desktops)

@@ -1,0 +1,61 @@
+"""A guest that only counts. It prints one byte for each millisecond of work, so its output is known."""
+
+import itertools
+from typing import NamedTuple
+
+from harvester.messages import Assignment
+from harvester.model import JobSpec, Parcel, RunKey, Saving
+from harvester_checkpoint.blobs import Blob
+
+NOTHING = Blob(0, ())
+
+
+class Stamp(NamedTuple):
+    """What a parcel really holds. No core looks at it."""
+
+    attempt: int
+    done_ms: int
+
+    @classmethod
+    def of(cls, parcel: Parcel) -> "Stamp":
+        return cls(*map(int, parcel.folder.split()))
+
+
+def job(work_s: float, *, can_be_saved: bool) -> JobSpec:
+    command = ("count.py" if can_be_saved else "count", str(max(1, round(1000 * work_s))))
+    return JobSpec(command, NOTHING, saving=Saving.AUTO if can_be_saved else Saving.OFF)
+
+
+def work_ms(spec: JobSpec) -> int:
+    return int(spec.command[1])
+
+
+class Guest:
+    def __init__(self, assignment: Assignment) -> None:
+        self.key: RunKey = assignment.key
+        self.cpus, self.due_ms = assignment.spec.cpus, work_ms(assignment.spec)
+        self.can_be_saved = assignment.spec.saving is Saving.AUTO
+        self.base_ms = self.done_ms = Stamp.of(assignment.checkpoint).done_ms if assignment.checkpoint else 0
+        self.started = self.frozen = self.ended = False
+        self.waiting = True
+        self.asked_to_run_on: bool | None = None
+        """Not None while it has been asked to save."""
+        self.running_since: float | None = None
+        self.spell = 0
+        """Counts its stops, so that what was planned before one can be told to be void."""
+        self._parcels = itertools.count(1)
+
+    @property
+    def may_run(self) -> bool:
+        return not (self.waiting or self.frozen or self.ended)
+
+    def catch_up(self, now: float) -> float:
+        """Returns the seconds that it has worked since the last time."""
+        worked_s = 0.0 if self.running_since is None else now - self.running_since
+        self.done_ms = min(self.due_ms, self.done_ms + round(1000 * worked_s))
+        self.running_since, self.spell = now if self.may_run else None, self.spell + 1
+        return worked_s
+
+    def pack(self) -> Parcel:
+        stamp, python = f"{self.key.attempt} {self.done_ms}", "3.11" if self.can_be_saved else None
+        return Parcel(next(self._parcels), NOTHING, {"stdout": self.done_ms - self.base_ms}, stamp, python)

@@ -1,0 +1,36 @@
+"""The fake network. It loses, delays and reorders messages, and can be cut into sides."""
+
+from collections.abc import Callable
+from random import Random
+from typing import TypeVar
+
+from harvester import codec
+from harvester.messages import Reply, Request
+from harvester_simulator.agenda import Agenda
+
+_Message = TypeVar("_Message", bound=Request | Reply)
+
+
+class Network:
+    def __init__(self, agenda: Agenda, dice: Random) -> None:
+        self.loss = 0.0
+        self.delay_s_max = 0.002
+        self.sides: dict[str, int] = {}
+        """A node that is not here is on side 0."""
+        self.messages = self.sent_bytes = 0
+        self._agenda, self._dice = agenda, dice
+
+    def connects(self, one: str, other: str) -> bool:
+        return self.sides.get(one, 0) == self.sides.get(other, 0)
+
+    def carry(
+        self, source: str, target: str, message: _Message, deliver: Callable[[_Message], object]
+    ) -> int:
+        """As the real wire would encode and check it. Returns its size."""
+        frame = codec.encode(codec.UNASKED, message)
+        self.messages, self.sent_bytes = self.messages + 1, self.sent_bytes + len(frame)
+        if self.connects(source, target) and self._dice.random() >= self.loss:
+            arrived = codec.decode(frame, Request if isinstance(message, Request) else Reply)
+            assert isinstance(arrived, type(message))
+            self._agenda.after(self.delay_s_max * (0.1 + 0.9 * self._dice.random()), lambda: deliver(arrived))
+        return len(frame)

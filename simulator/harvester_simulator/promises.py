@@ -1,0 +1,154 @@
+"""The promises under failure. It sees every step of every core, and checks what that could have broken."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from harvester.errors import HarvesterError
+from harvester.model import EndedBy, JobSpec, State
+from harvester_agent.core import events
+from harvester_coordinator.core.endings import LOSSES_MAX
+from harvester_coordinator.core.events import Record
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Checkpoint, Job, Task
+from harvester_simulator.agenda import Agenda
+from harvester_simulator.guest import Guest, Stamp, work_ms
+
+if TYPE_CHECKING:
+    from harvester_simulator.desktop import Desktop
+
+_SLACK_S = 0.01
+
+
+class BrokenPromise(HarvesterError):
+    pass
+
+
+@dataclass
+class _Truth:
+    """What has really become of a job."""
+
+    home: str
+    work_ms: int
+    is_stored: bool = False
+    may_be_cancelled: bool = False
+    attempts_durable: int = 0
+    has_lost_a_lease: bool = False
+    guests: list[Guest] = field(default_factory=list)
+    verdict: tuple[State, Checkpoint | None] | None = None
+
+
+class Promises:
+    def __init__(self, agenda: Agenda) -> None:
+        self.jobs: dict[str, _Truth] = {}
+        self._agenda = agenda
+        self._lingering: dict[str, tuple[float, float | None]] = {}
+        """For each desktop: how long guests have run beside its owner, and since when one is running."""
+
+    def has_ended(self, job: str) -> bool:
+        return self.jobs[job].verdict is not None
+
+    def job_is_submitted(self, home: str, job: str, spec: JobSpec) -> None:
+        self.jobs[job] = _Truth(home, work_ms(spec))
+
+    def job_is_acknowledged(self, job: str) -> None:
+        self._require(self.jobs[job].is_stored, f"job {job} was acknowledged before it was durable")
+
+    def site_has_started(self, pool: Pool) -> None:
+        for job, truth in self.jobs.items():
+            is_kept = truth.home != pool.home or truth.verdict or job in pool.jobs
+            self._require(is_kept, f"job {job} did not outlive a restart")
+
+    def record_is_erased(self, record: Record) -> None:
+        if isinstance(record, Job):
+            self._require(self.has_ended(record.id), f"job {record.id} was erased before it had ended")
+
+    def record_is_stored(self, record: Record) -> None:
+        if isinstance(record, Job):
+            self._require(record.id in self.jobs, f"a repeated submission made a second job, {record.id}")
+        elif isinstance(record, Task):
+            truth = self.jobs[record.job]
+            truth.is_stored, truth.attempts_durable = True, record.attempts_issued
+            truth.has_lost_a_lease |= any(each.ended_by is EndedBy.LOST for each in record.attempts)
+            self._check_task(record, truth)
+
+    def attempt_starts(self, guest: Guest) -> None:
+        truth, key = self.jobs[guest.key.job], guest.key
+        self._require(key.attempt <= truth.attempts_durable, f"{key} started before its number was durable")
+        self._require(all(other.key != key for other in truth.guests), f"{key} started twice")
+        is_alone = all(other.ended for other in truth.guests)
+        self._require(is_alone or truth.has_lost_a_lease, f"{key} started before its forerunner had ended")
+        truth.guests.append(guest)
+
+    def owner_has_come(self, desktop: "Desktop") -> None:
+        is_still = not any(guest.may_run for guest in desktop.guests.values())
+        self._require(
+            is_still or not desktop.rules.save_after_s, f"a guest ran on for {desktop.name}'s owner"
+        )
+
+    def desktop_has_stepped(
+        self, desktop: "Desktop", event: events.Event, actions: list[events.Action]
+    ) -> None:
+        guests, name, now = (
+            [each for each in desktop.guests.values() if not each.ended],
+            desktop.name,
+            self._agenda.now,
+        )
+        self._require(sum(each.cpus for each in guests) <= desktop.info.cpus, f"{name} has too many guests")
+        if isinstance(event, events.Disconnected):
+            stops = (action for action in actions if isinstance(action, events.Discard))
+            self._require(not any(stops), f"an outage of its home made {name} drop a run")
+        if now >= desktop.owner_leaves_at + desktop.rules.idle_after_s:
+            self._lingering.pop(name, None)
+        else:
+            running = sum(each.may_run for each in guests)
+            total_s, since = self._lingering.get(name, (0.0, None))
+            total_s += 0 if since is None else now - since
+            self._lingering[name] = total_s, now if running else None
+            is_brief = total_s <= desktop.rules.save_limit_s + _SLACK_S
+            self._require(
+                running <= 1 and is_brief, f"guests ran beside {name}'s owner beyond what saving allows"
+            )
+
+    def all_is_settled(self, pools: Iterable[Pool], desktops: Iterable["Desktop"]) -> None:
+        """For when the faults have long been over."""
+        for job in self.jobs:
+            self._require(self.has_ended(job), f"job {job} never ended")
+        for pool in pools:
+            held = (lease.tasks or lease.expected or lease.grant for lease in pool.leases.values())
+            self._require(not (pool.queue or pool.sealed or any(held)), f"{pool.site.name} still holds room")
+        for desktop in desktops:
+            own_keepsakes = [key for key in desktop.keepsakes if key.home == desktop.home]
+            left = (
+                desktop.core.runs
+                or desktop.lockers
+                or desktop.guests
+                or own_keepsakes
+                or len(desktop.links) > 1
+            )
+            self._require(not left, f"{desktop.name} still holds something of a job's")
+
+    def _check_task(self, task: Task, truth: _Truth) -> None:
+        job = f"job {task.job}"
+        for kept in filter(None, (*task.checkpoints, task.result)):
+            stamp = Stamp.of(kept.parcel)
+            self._require(stamp.attempt == kept.attempt, f"{job} took a parcel from a fenced-off attempt")
+            printed = sum(part.output_bytes["stdout"] for part in task.output_up_to(kept))
+            self._require(printed == stamp.done_ms, f"{job} has output that is missing or repeated")
+        self._require(not task.retries_used, f"{job} used up a retry without failing")
+        verdict = (task.outcome, task.result) if task.outcome else None
+        self._require(truth.verdict in (None, verdict), f"{job} had a second result")
+        truth.verdict = verdict
+        match task.outcome:
+            case State.DONE:
+                is_whole = task.result and Stamp.of(task.result.parcel).done_ms == truth.work_ms
+                self._require(is_whole, f"{job} is done with a wrong result")
+            case State.CANCELLED:
+                self._require(truth.may_be_cancelled, f"{job} was cancelled by nobody")
+            case State.FAILED:
+                losses = sum(attempt.ended_by is EndedBy.LOST for attempt in task.attempts)
+                self._require(losses >= LOSSES_MAX, f"{job} was given up: {task.reason}")
+
+    def _require(self, holds: object, otherwise: str) -> None:
+        if not holds:
+            raise BrokenPromise(f"at {self._agenda.now:.3f} s, {otherwise}")

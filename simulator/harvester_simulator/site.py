@@ -1,0 +1,82 @@
+"""A coordinator's core, in a shell that has a fake disk and fake connections."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from harvester.messages import Orders
+from harvester.model import Site
+from harvester.settings import CoordinatorSettings
+from harvester_agent.core.events import Ordered
+from harvester_coordinator import catalogue
+from harvester_coordinator.core import events
+from harvester_coordinator.core.coordinator import Coordinator, Terms
+from harvester_coordinator.core.events import Event, Record
+from harvester_coordinator.core.records import Task
+from harvester_coordinator.gossip.gossiper import Gossiper, Pace
+from harvester_coordinator.gossip.words import Packet
+from harvester_simulator.agenda import Alarm
+
+if TYPE_CHECKING:
+    from harvester_simulator.desktop import Desktop
+    from harvester_simulator.world import World
+
+
+class SimulatedSite:
+    def __init__(
+        self, world: "World", name: str, settings: CoordinatorSettings, sponsor: Site | None
+    ) -> None:
+        self.name, self.site = name, Site(world.dice.randbytes(32), name, name)
+        self.core: Coordinator | None = None
+        self.has_ever_run = False
+        self._world, self._settings = world, settings
+        self._known = [sponsor] if sponsor else []
+        self._disk: dict[tuple[type[Record], object], bytes] = {}
+        self._alarm = Alarm(world.agenda, lambda: self.handle(events.Tick()))
+
+    def start(self) -> None:
+        settings, dice, now = self._settings, self._world.dice, self._world.agenda.now
+        records = [msgspec.json.decode(body, type=kind) for (kind, _), body in self._disk.items()]
+        gossiper = Gossiper(self.site, self._known, now, Pace(settings.gossip_every), dice, lambda _: False)
+        terms = Terms(settings.lost_after, settings.keep_for, settings.restart_limit)
+        self.core = Coordinator(self.site, records, now, terms, catalogue.assemble(settings, dice), gossiper)
+        self.has_ever_run = True
+        self._world.promises.site_has_started(self.core.pool)
+        self._alarm.set(now + dice.random() * min(1, settings.gossip_every))
+
+    def crash(self) -> None:
+        if self.core:
+            self._known, self.core = list(self.core.gossiper.peers.sites.values()), None
+
+    def handle(self, event: Event) -> None:
+        """A coordinator that is down hears nothing."""
+        if (core := self.core) is None:
+            return
+        world = self._world
+        for action in core.handle(event, world.agenda.now):
+            match action:
+                case events.Store(record):
+                    self._disk[_place(record)] = msgspec.json.encode(record)
+                    world.note_stored(core.pool, record)
+                case events.Erase(record):
+                    self._disk.pop(_place(record), None)
+                    world.promises.record_is_erased(record)
+                case events.Send(machine, orders):
+                    desktop = world.desktops[machine]
+                    world.network.carry(self.name, desktop.name, orders, partial(self._order, desktop))
+                case events.Tell(site, packet):
+                    other = world.sites[site.id]
+                    world.network.carry(self.name, other.name, packet, partial(other.hear, self.site.id))
+        self._alarm.set(min(core.gossiper.due_at, world.agenda.now + self._settings.lost_after / 8))
+
+    def hear(self, site: str, packet: Packet) -> None:
+        self.handle(events.Heard(site, packet))
+
+    def _order(self, desktop: "Desktop", orders: Orders) -> None:
+        if desktop.links.get(self.site.id):
+            desktop.handle(Ordered(self.site.id, orders))
+
+
+def _place(record: Record) -> tuple[type[Record], object]:
+    return type(record), (record.job, record.index) if isinstance(record, Task) else record.id

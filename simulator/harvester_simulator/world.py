@@ -1,0 +1,86 @@
+"""Sites, desktops and their jobs, on one clock and one network."""
+
+from dataclasses import dataclass, field
+from random import Random
+
+from harvester.model import JobSpec, MachineInfo, State
+from harvester.settings import CoordinatorSettings
+from harvester_agent.core.desk import Rules
+from harvester_coordinator.core.events import Record, Submitted
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Task
+from harvester_simulator.agenda import Agenda
+from harvester_simulator.desktop import Desktop
+from harvester_simulator.guest import work_ms
+from harvester_simulator.network import Network
+from harvester_simulator.promises import Promises
+from harvester_simulator.site import SimulatedSite
+
+
+@dataclass
+class Tally:
+    evictions: int = 0
+    """Guests that were at work when an owner came."""
+    worked_s: float = 0.0
+    done: list[tuple[float, float]] = field(default_factory=list)
+    """For each job: its work, and the time from its submission to its result."""
+
+
+class World:
+    def __init__(self, seed: int) -> None:
+        self.dice, self.agenda = Random(seed), Agenda()
+        self.network = Network(self.agenda, self.dice)
+        self.promises, self.tally = Promises(self.agenda), Tally()
+        self.sites: dict[str, SimulatedSite] = {}
+        self.desktops: dict[str, Desktop] = {}
+        self.transfer_s_max = 1.0
+        self.failing_saves = 0.0
+
+    def add_site(self, settings: CoordinatorSettings) -> SimulatedSite:
+        """It knows only of the one that was added before it."""
+        sponsor = next((each.site for each in reversed(self.sites.values())), None)
+        site = SimulatedSite(self, f"site{len(self.sites) + 1}", settings, sponsor)
+        self.sites[site.site.id] = site
+        return site
+
+    def add_desktop(self, site: SimulatedSite, cpus: int, rules: Rules, *, dedicated: bool) -> Desktop:
+        info = MachineInfo(
+            f"desk{len(self.desktops) + 1}", cpus, 8 << 30, "linux", "x86_64", "3.11", dedicated
+        )
+        desktop = Desktop(self, site.site.id, info, rules)
+        self.desktops[desktop.key] = desktop
+        return desktop
+
+    def open(self) -> None:
+        """Until now the agents have run alone."""
+        for site in self.sites.values():
+            site.start()
+        for desktop in self.desktops.values():
+            desktop.connect(desktop.home)
+
+    def transfer_s(self) -> float:
+        """For a fetch, a save or an upload."""
+        return self.transfer_s_max * self.dice.uniform(0.05, 1)
+
+    def submit(self, site: SimulatedSite, spec: JobSpec, times: int = 1) -> str | None:
+        """Returns the job, if it was acknowledged."""
+        if site.core is None:
+            return None
+        key = f"{self.dice.getrandbits(32):08x}{len(self.promises.jobs):08x}"
+        while key[:8] in self.promises.jobs:
+            key = f"{self.dice.getrandbits(32):08x}{key[8:]}"
+        self.promises.job_is_submitted(site.site.id, key[:8], spec)
+        for _ in range(times):
+            site.handle(Submitted("ada", "ada", key, spec, self.agenda.now))
+        self.promises.job_is_acknowledged(key[:8])
+        return key[:8]
+
+    def note_stored(self, pool: Pool, record: Record) -> None:
+        if (
+            isinstance(record, Task)
+            and record.outcome is State.DONE
+            and not self.promises.has_ended(record.job)
+        ):
+            job = pool.jobs[record.job]
+            self.tally.done.append((work_ms(job.spec) / 1000, self.agenda.now - job.submitted_at))
+        self.promises.record_is_stored(record)

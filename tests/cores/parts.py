@@ -1,0 +1,23 @@
+"""Cores, made with few words."""
+
+from random import Random
+
+from harvester import settings
+from harvester.model import Site
+from harvester_coordinator import catalogue
+from harvester_coordinator.core.coordinator import Coordinator, Terms
+from harvester_coordinator.gossip.gossiper import Gossiper, Pace
+
+SITE = Site(bytes(range(32)), "home", "home")
+HOME = SITE.id
+
+
+def chosen(**flags):
+    return settings.CoordinatorSettings(**settings.resolve("coordinator", flags, None))
+
+
+def coordinator(records=(), **flags):
+    dice = Random(0)
+    gossiper = Gossiper(SITE, [], 0, Pace(1), dice, lambda _: False)
+    terms = Terms(lost_after_s=100, keep_for_s=1000, restart_limit_s=1800)
+    return Coordinator(SITE, records, 0, terms, catalogue.assemble(chosen(**flags), dice), gossiper)
