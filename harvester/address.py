@@ -26,5 +26,12 @@ class Address(NamedTuple):
     def is_ipv6(self) -> bool:
         return ":" in self.host
 
+    @property
+    def from_here(self) -> "Address":
+        """How to call what listens here, from the same machine."""
+        if self.host not in EVERY_INTERFACE:
+            return self
+        return Address("::1" if self.is_ipv6 else "127.0.0.1", self.port)
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if self.is_ipv6 else f"{self.host}:{self.port}"

@@ -11,7 +11,7 @@ from msgspec import Struct
 from harvester import locks, system
 from harvester.address import Address
 from harvester.errors import HarvesterError
-from harvester.model import Key, Role, Site
+from harvester.model import Certificate, Key, Role, Site
 from harvester.wire import Endpoint
 from harvester_checkpoint.disk import write_atomically
 
@@ -37,11 +37,11 @@ class Membership(Struct, frozen=True):
     claim: bytes
     pool_seed: Key | None = None
     """Signs invitations and revocations. Only the admin has it."""
+    has_own_coordinator: bool = False
+    """From that coordinator's first start on."""
+    agent_beside: Certificate | None = None
+    """On a desktop that is its own coordinator."""
     format: int = FORMAT
-
-    @property
-    def has_own_coordinator(self) -> bool:
-        return self.coordinator_key == self.public_key
 
     @property
     def endpoint(self) -> Endpoint:

@@ -87,13 +87,6 @@ class Joined(Reply, frozen=True):
     invitation: Signed
 
 
-class Enrol(Request, frozen=True):
-    """From a coordinator's own member, for the agent beside it. -> Joined"""
-
-    invitation: Signed
-    claim: Signed
-
-
 class Revoke(Request, frozen=True):
     """-> Done"""
 

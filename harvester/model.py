@@ -124,6 +124,13 @@ class Way(StrEnum):
     PRECOPY = "precopy"
 
 
+class Certificate(Struct, frozen=True):
+    """See `harvester.trust`."""
+
+    invitation: bytes
+    claim: bytes
+
+
 def home_id(coordinator_key: bytes) -> str:
     """How run keys and gossip name a coordinator."""
     return coordinator_key[:8].hex()

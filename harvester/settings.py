@@ -127,7 +127,7 @@ def _way(text: str) -> Way:
 
 
 def _policy(text: str) -> str:
-    return check_name(text.strip().lower())
+    return check_name(text.strip())
 
 
 def _threshold(text: str) -> float:

@@ -14,6 +14,7 @@ from nacl.public import PrivateKey
 from nacl.signing import SigningKey, VerifyKey
 
 from harvester.errors import Cause, Refusal
+from harvester.model import Certificate as Certificate
 from harvester.model import Key, Role, Word
 
 
@@ -38,11 +39,6 @@ class Claim(Statement, frozen=True):
 class Revocation(Statement, frozen=True):
     key: Key
     """A member's, or the connection key of an invitation."""
-
-
-class Certificate(Struct, frozen=True):
-    invitation: bytes
-    claim: bytes
 
 
 class KeyPair(NamedTuple):

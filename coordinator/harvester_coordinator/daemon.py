@@ -61,6 +61,8 @@ class Daemon:
         self._roster = Roster(membership.pool_key, rows, self._enter, known)
         me = self._roster.member(membership.public_key.hex())
         self._roster.rename(me, settings.name or me.name, as_machine=False)
+        if membership.agent_beside:
+            self._roster.enrol_agent(membership.agent_beside)
 
         listen = _listen_address(settings, self._notes)
         self._listener = Listener(listen, membership.secret_key, self._roster.knows)
@@ -277,8 +279,5 @@ def _note_addresses(settings: CoordinatorSettings, notes: Notes, bound: Address)
     if settings.advertise or notes.listen != str(bound):
         notes.advertise = str(settings.advertise) if settings.advertise else None
     notes.listen = str(bound)
-    own = advertised = bound
-    if bound.host in EVERY_INTERFACE:
-        own = Address("::1" if bound.is_ipv6 else "127.0.0.1", bound.port)
-        advertised = Address(socket.gethostname(), bound.port)
-    return own, Address.parse(notes.advertise) if notes.advertise else advertised
+    advertised = Address(socket.gethostname(), bound.port) if bound.host in EVERY_INTERFACE else bound
+    return bound.from_here, Address.parse(notes.advertise) if notes.advertise else advertised

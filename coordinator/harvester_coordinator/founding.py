@@ -1,6 +1,5 @@
 """Makes a pool or a site on a coordinator's first start, and opens it on every later one."""
 
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from msgspec.structs import replace
 
 from harvester import address_book, trust
 from harvester.address import Address
+from harvester.client.enrolment import found
 from harvester.errors import HarvesterError
 from harvester.member import MemberFolder, Membership
 from harvester.model import Role, Site
@@ -28,7 +28,12 @@ def open_pool(
                 f"{folder.path} has a pool's database but not its keys; restore member.json from a backup, "
                 "or move the folder aside to found a new pool"
             )
-        own = _branch_off(folder, listen) if folder.has_joined else _found(name or "admin", listen)
+        member = folder.membership() if folder.has_joined else found(name or "admin", listen)
+        if member.role is not Role.ADMIN:
+            _note_sponsor(folder, member)
+        own = replace(
+            member, coordinator_key=member.public_key, address=str(listen), has_own_coordinator=True
+        )
         _draft(data / _DRAFT, own)
         folder.save(own)
     if (data / _DRAFT).exists() and not (data / DATABASE).exists():
@@ -48,34 +53,11 @@ def _draft(path: Path, own: Membership) -> None:
         database.commit()
 
 
-def _branch_off(folder: MemberFolder, listen: Address) -> Membership:
+def _note_sponsor(folder: MemberFolder, joined: Membership) -> None:
     """It finds the rest of the pool from the coordinator at which it joined."""
-    joined = folder.membership()
     if joined.role is not Role.COORDINATOR:
         raise HarvesterError(
             f"{folder.path} belongs to the pool at {joined.address}, with the role {joined.role}; "
             "give a new coordinator its own HARVESTER_HOME"
         )
     address_book.write(folder.path, [Site(joined.coordinator_key, "the pool", joined.address)])
-    return replace(joined, coordinator_key=joined.public_key, address=str(listen))
-
-
-def _found(name: str, listen: Address) -> Membership:
-    pool_seed, invitation_seed = trust.new_seed(), trust.new_seed()
-    keys = trust.connection_keys(trust.new_seed())
-    invitation = trust.Invitation(trust.signing_key(invitation_seed), Role.ADMIN, name, time.time())
-    certificate = trust.Certificate(
-        trust.sign(invitation, pool_seed), trust.sign(trust.Claim(keys.public, name), invitation_seed)
-    )
-    return Membership(
-        name=name,
-        role=Role.ADMIN,
-        public_key=keys.public,
-        secret_key=keys.secret,
-        pool_key=trust.signing_key(pool_seed),
-        coordinator_key=keys.public,
-        address=str(listen),
-        invitation=certificate.invitation,
-        claim=certificate.claim,
-        pool_seed=pool_seed,
-    )

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from harvester import messages, trust
+from harvester import messages
 from harvester.errors import Cause, Refusal
 from harvester.messages import Done, Reply, Request
 from harvester.model import Role, RunKey
@@ -70,7 +70,6 @@ class Requests:
             messages.Invite: (_ADMIN, self._invite),
             messages.Revoke: (_ADMIN, self._revoke),
             messages.Drain: (_SITES, self._drain),
-            messages.Enrol: (_SITES, self._enrol),
             messages.ListSites: (_USERS, lambda *_: messages.Sites(census.site_views(home.pool, now()))),
             messages.ListMembers: (_USERS, lambda *_: messages.Members(roster.views())),
             messages.ListMachines: (
@@ -116,17 +115,9 @@ class Requests:
         self._apply(events.Revoked(self._roster.revoke(request.revocation)))
         return Done()
 
-    def _enrol(self, member: Member, request: messages.Enrol) -> Answer:
-        self._require_keeper(member)
-        agent = self._roster.enrol_agent(trust.Certificate(request.invitation, request.claim))
-        return messages.Joined(agent.name, request.invitation)
-
-    def _require_keeper(self, member: Member) -> None:
+    def _drain(self, member: Member, request: messages.Drain) -> Answer:
         if member.key != self._pool.site.key.hex():
             _require_role(member, _ADMIN)
-
-    def _drain(self, member: Member, request: messages.Drain) -> Answer:
-        self._require_keeper(member)
         self._apply(events.Drained(request.machine, request.draining))
         return Done()
 

@@ -108,13 +108,11 @@ class Roster:
         self._store(entry)
         return member
 
-    def enrol_agent(self, certificate: trust.Certificate) -> Member:
-        """The one beside this coordinator, which comes with a whole certificate."""
+    def enrol_agent(self, certificate: trust.Certificate) -> None:
+        """The one beside this coordinator, which was given a whole certificate."""
         invitation, claim = trust.check(certificate, self._pool_key)
-        if trust.role_of(invitation, claim) is not Role.AGENT:
-            raise Refusal("only an agent can be enrolled so", Cause.DENIED)
-        key = claim.key.hex()
-        return self.member(key) if self.knows(key) else self._add(certificate, claim.name, Role.AGENT, key)
+        if not self.knows(key := claim.key.hex()):
+            self._add(certificate, claim.name, trust.role_of(invitation, claim), key)
 
     def rename(self, member: Member, name: str, *, as_machine: bool) -> None:
         """An agent goes by its machine's name, so that one name serves `revoke`, `drain` and `--on`."""

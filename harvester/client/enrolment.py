@@ -4,8 +4,6 @@ import getpass
 import socket
 import time
 
-from msgspec.structs import replace
-
 from harvester import messages, trust
 from harvester.address import Address
 from harvester.client import sites
@@ -72,26 +70,48 @@ def enrol(token: Token, name: str | None = None) -> Membership:
     )
 
 
-def enrol_beside(coordinator: Membership, token: Token | None, name: str | None) -> Membership:
+def found(name: str, listen: Address) -> Membership:
+    """The admin of a new pool."""
+    pool_seed, invitation_seed = trust.new_seed(), trust.new_seed()
+    keys = trust.connection_keys(trust.new_seed())
+    invitation = trust.Invitation(trust.signing_key(invitation_seed), Role.ADMIN, name, time.time())
+    certificate = trust.Certificate(
+        trust.sign(invitation, pool_seed), trust.sign(trust.Claim(keys.public, name), invitation_seed)
+    )
+    return Membership(
+        name=name,
+        role=Role.ADMIN,
+        public_key=keys.public,
+        secret_key=keys.secret,
+        pool_key=trust.signing_key(pool_seed),
+        coordinator_key=keys.public,
+        address=str(listen),
+        invitation=certificate.invitation,
+        claim=certificate.claim,
+        pool_seed=pool_seed,
+    )
+
+
+def agent_beside(coordinator: Membership, token: Token | None, name: str) -> Membership:
     """An agent for a coordinator's own machine, by that coordinator's token, or else by the admin's key."""
-    keys, seed = trust.connection_keys(trust.new_seed()), token.seed if token else trust.new_seed()
-    invitation = coordinator.invitation
-    if token is None:
+    keys, invitation = trust.connection_keys(trust.new_seed()), coordinator.invitation
+    if token and not coordinator.pool_seed:
+        seed = token.seed
+    else:
+        seed = trust.new_seed()
         invited = trust.Invitation(trust.signing_key(seed), Role.AGENT, None, time.time())
         invitation = _sign_as_admin(coordinator, invited)
-    own_name = (name or socket.gethostname())[:NAME_LENGTH_MAX]
-    claim = trust.sign(trust.Claim(keys.public, own_name, as_agent=True), seed)
-    with connect(coordinator.endpoint) as channel:
-        joined = channel.call(messages.Enrol(invitation, claim), messages.Joined)
-    return replace(
-        coordinator,
-        name=joined.name,
+    claim = trust.Claim(keys.public, name[:NAME_LENGTH_MAX], as_agent=True)
+    return Membership(
+        name=claim.name,
         role=Role.AGENT,
         public_key=keys.public,
         secret_key=keys.secret,
+        pool_key=coordinator.pool_key,
+        coordinator_key=coordinator.public_key,
+        address=coordinator.address,
         invitation=invitation,
-        claim=claim,
-        pool_seed=None,
+        claim=trust.sign(claim, seed),
     )
 
 

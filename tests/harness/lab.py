@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -18,7 +19,7 @@ from harness.relay import Relay
 from harness.screen import Screen
 from harness.waiting import DEADLINE_S, until
 from harvester import messages, system
-from harvester.client import enrolment
+from harvester.client import enrolment, sites
 from harvester.client.calling import connect
 from harvester.errors import HarvesterError
 from harvester.local import messages as local
@@ -148,7 +149,7 @@ class Lab:
         (root / "logs").mkdir()
         self.cleanup = contextlib.ExitStack()
         self.admin = Member(self, "admin")
-        self.agents = {}
+        self.agents, self.sites = {}, {}
         self.env = {
             "PATH": f"{BIN}:{os.environ['PATH']}",
             # Nothing may be fetched from outside. Port 9 on loopback refuses at once.
@@ -186,8 +187,15 @@ class Lab:
         self.admin.start_daemon(*program, "coordinator", "--listen", "127.0.0.1:0", *flags)
         self.await_coordinator()
 
-    def await_coordinator(self):
-        daemon = self.admin.daemon
+    def site(self, name, *flags, via=None, program=(BIN / "harvester",)):
+        """One more coordinator."""
+        site = self.sites[name] = self.enrol(name, Role.COORDINATOR, via)
+        site.start_daemon(*program, "coordinator", "--listen", "127.0.0.1:0", *flags)
+        self.await_coordinator(site)
+        return site
+
+    def await_coordinator(self, site=None):
+        daemon = (site or self.admin).daemon
         until(lambda: "listening" in daemon.err or daemon.process.poll() is not None, "the coordinator")
         assert daemon.process.poll() is None, daemon.err
 
@@ -195,9 +203,10 @@ class Lab:
         self.admin.start_daemon()
         self.await_coordinator()
 
-    def enrol(self, name, role=Role.USER):
-        member = Member(self, name)
-        enrolment.join(member.folder, enrolment.invite(self.admin.folder.membership(), Role(role), name, 600))
+    def enrol(self, name, role=Role.USER, via=None):
+        member, admin = Member(self, name), self.admin.folder
+        invite = partial(enrolment.invite, admin.membership(), Role(role), name, 600)
+        enrolment.join(member.folder, sites.at(admin, via or admin.membership().name, invite))
         return member
 
     def run_agent(self, agent, *flags, state="available", program=(BIN / "harvester",)):
@@ -206,10 +215,10 @@ class Lab:
         self.await_machine(agent.name, state)
         return agent
 
-    def server(self, name, *flags, **options):
+    def server(self, name, *flags, via=None, **options):
         """An agent whose owner returns only by `harvester pause`."""
         return self.run_agent(
-            self.enrol(name, Role.AGENT), "--dedicated", "--save-after", "0", *flags, **options
+            self.enrol(name, Role.AGENT, via), "--dedicated", "--save-after", "0", *flags, **options
         )
 
     def desktop(self, name, *flags, **options):
@@ -241,13 +250,13 @@ class Lab:
             f"{name} to be {state}",
         )
 
-    def job(self, job="last"):
-        return self.admin.ask(messages.Watch(job), messages.Progress).job
+    def job(self, job="last", at=None):
+        return (at or self.admin).ask(messages.Watch(job), messages.Progress).job
 
-    def await_job(self, job, *states):
+    def await_job(self, job, *states, at=None):
         def look():
             with contextlib.suppress(HarvesterError):  # An attached job may not be submitted yet.
-                return (seen := self.job(job)).state in states and seen
+                return (seen := self.job(job, at)).state in states and seen
 
         return until(look, f"job {job} to be {' or '.join(states)}")
 
@@ -264,8 +273,8 @@ class Lab:
     def await_checkpoints(self, job, count=1):
         until(lambda: (tried := self.job(job).attempts) and tried[-1].checkpoints >= count, "a checkpoint")
 
-    def route(self, job="last"):
-        return [(attempt.machine, attempt.ended_by) for attempt in self.job(job).attempts]
+    def route(self, job="last", at=None):
+        return [(attempt.machine, attempt.ended_by) for attempt in self.job(job, at).attempts]
 
     def guests(self):
         return [
@@ -306,7 +315,8 @@ class Lab:
                 pipe.close()
         self.cleanup.close()
         until(lambda: not self.guests(), "every guest to die with its agent")
-        with contextlib.suppress(HarvesterError):
-            home = home_id(self.admin.folder.membership().coordinator_key)
-            for leftover in workspace.ROOT.glob(f"harvester-{home}-*"):
-                disk.remove(leftover)
+        for site in (self.admin, *self.sites.values()):
+            with contextlib.suppress(HarvesterError):
+                home = home_id(site.folder.membership().coordinator_key)
+                for leftover in workspace.ROOT.glob(f"harvester-{home}-*"):
+                    disk.remove(leftover)

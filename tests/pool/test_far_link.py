@@ -1,15 +1,13 @@
 """A move between network namespaces, over links that are slow and drop packets."""
 
-import contextlib
-import os
 import re
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from harness.lab import BIN, Lab
+from harness import namespaces
+from harness.lab import BIN
+from harness.namespaces import run
 from harness.waiting import until
 from pool.test_precopy import SCRIPTS
 
@@ -20,44 +18,17 @@ add rule inet loss in iifname != lo numgen random mod 100 < 2 counter drop
 """
 
 
-def run(*command, **options):
-    return subprocess.run(map(str, command), check=True, stdout=subprocess.PIPE, text=True, **options).stdout
-
-
-def far_namespace(lab, number):
-    """The start of a command that runs in it."""
-    holder = lab.start("holder", "unshare", "--net", "sh", "-c", "echo up; exec cat")
-    until(lambda: holder.out)
-    inside, link = ("nsenter", "--net", "--target", holder.process.pid), f"link{number}"
-    run("ip", "link", "add", "name", link, "type", "veth", "peer", "name", link, "netns", holder.process.pid)
-    for side, host in (((), 1), (inside, 2)):
-        run(*side, "ip", "address", "add", f"10.0.{number}.{host}/24", "dev", link)
-        run(*side, "ip", "link", "set", link, "up", "gso_max_size", 1500)
-        run(
-            *side,
-            "tc",
-            "qdisc",
-            "add",
-            "dev",
-            link,
-            "root",
-            "tbf",
-            "rate",
-            "20mbit",
-            "burst",
-            "16k",
-            "latency",
-            "100ms",
-        )
-    run(*inside, "ip", "route", "add", "default", "via", f"10.0.{number}.1")
+def slow_namespace(lab, number):
+    inside = namespaces.far_namespace(lab, number)
+    for side in ((), inside):
+        run(*side, *f"tc qdisc add dev link{number} root tbf rate 20mbit burst 16k latency 100ms".split())
     run(*inside, "nft", "--file", "-", input=LOSS)
     return inside
 
 
 def move(lab):
-    run("ip", "link", "set", "lo", "up")
     run("nft", "--file", "-", input=LOSS)
-    near, far = (far_namespace(lab, number) for number in (1, 2))
+    near, far = (slow_namespace(lab, number) for number in (1, 2))
     lab.admin.start_daemon(BIN / "harvester", "coordinator", "--listen", "10.0.1.1:0")
     lab.await_coordinator()
     lab.write({"job.py": SCRIPTS["frames"]})
@@ -79,14 +50,8 @@ def move(lab):
 
 @pytest.mark.full
 def test_a_move_over_a_slow_and_lossy_link(tmp_path):
-    paths = {"PYTHONPATH": str(Path(__file__).parents[1]), "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
-    own_network = ("unshare", "--user", "--map-root-user", "--net")
-    run(*own_network, sys.executable, "-P", __file__, tmp_path, env=os.environ | paths)
+    namespaces.in_own_network(__file__, tmp_path)
 
 
 if __name__ == "__main__":
-    with contextlib.closing(Lab(Path(sys.argv[1]))) as far_lab:
-        try:
-            move(far_lab)
-        finally:
-            print(far_lab.transcript(), file=sys.stderr)
+    namespaces.play(move)

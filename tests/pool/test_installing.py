@@ -10,7 +10,7 @@ from harness.lab import BIN
 from harness.screen import Screen
 from harness.systems import CHECKOUT, OFFLINE
 
-SOURCES = ("harvester", "agent", "checkpoint", "coordinator", "tray")
+SOURCES = ("harvester", "agent", "checkpoint", "coordinator", "simulator", "tray")
 
 
 def call(*argv, cwd=None):

@@ -1,6 +1,7 @@
 """`harvester install --user`, into a scratch home, with no systemd running."""
 
 import configparser
+import json
 import os
 import shlex
 import sys
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from harness.lab import BIN
+from harness.waiting import until
 from harvester.client import enrolment
 from harvester.model import Role
 
@@ -29,15 +31,19 @@ def token(lab, role=Role.AGENT):
     return str(enrolment.invite(lab.admin.folder.membership(), role, "desk", 600))
 
 
-def start_as_systemd_would(lab, home):
+def start_unit(lab, home, daemon):
     (unit := configparser.RawConfigParser(strict=False)).read(
-        next(home.glob(".config/systemd/user/default.target.wants/*"))
+        next(home.glob(f".config/systemd/user/default.target.wants/*{daemon}*"))
     )
     command, (variable,) = (
         shlex.split(unit["Service"][key].replace("%%", "%").lstrip(":"))
         for key in ("ExecStart", "Environment")
     )
-    daemon = lab.start("desk", "env", variable, *command)
+    return lab.start(daemon, "env", variable, *command)
+
+
+def start_as_systemd_would(lab, home):
+    daemon = start_unit(lab, home, "agent")
     lab.await_machine("desk", "available")
     return daemon
 
@@ -66,6 +72,31 @@ def test_installing_twice_keeps_all_state_and_uninstalling_leaves_nothing(lab, h
     assert not os.listdir(home)
 
 
+def test_two_peers_make_a_pool_with_no_server(bare_lab):
+    lab = bare_lab
+
+    def do(desk, *words, program="harvester"):
+        return lab.start(
+            desk, BIN / program, *words, env={"HOME": str(lab.root / desk)}, cwd=lab.project
+        ).finish()
+
+    def install(desk, *token):
+        (lab.root / desk).mkdir()
+        flags = ("--name", desk, "--dedicated", "--listen", "127.0.0.1:0", "--preset", "v")
+        do(desk, "install", "--user", "--peer", *token, *flags)
+        coordinator = start_unit(lab, lab.root / desk, "coordinator")
+        until(lambda: "listening" in coordinator.err)
+        start_unit(lab, lab.root / desk, "agent")
+
+    install("left")
+    install("right", do("left", "invite", "--role", "coordinator", "--name", "right").out.strip())
+    for home, desk in (("left", "right-desk"), ("right", "left")):
+        ran = do(home, "--on", desk, "sh", "-c", "echo $HARVESTER_MACHINE", program="remote-run")
+        assert ran.out == f"{desk}\n"
+    members = {each["name"]: each["role"] for each in json.loads(do("right", "members", "--json").out)}
+    assert members == {"admin": "admin", "left": "agent", "right": "coordinator", "right-desk": "agent"}
+
+
 def test_what_is_refused_leaves_nothing(lab, home):
     spent = token(lab)
     lab.admin.do("revoke", spent)
@@ -75,6 +106,7 @@ def test_what_is_refused_leaves_nothing(lab, home):
         ([spent, "--idle-after", "5"], "not a duration"),
         ([spent, "--listen", "localhost:1"], "not installed here"),
         ([spent], "was revoked"),
+        ([spent, "--peer"], "invite --role coordinator"),
     ):
         assert told in lab.start("install", BIN / "harvester", "install", "--user", *words).finish(1).err
         assert not os.listdir(home)

@@ -17,6 +17,7 @@ from harvester.local import messages
 from harvester.local.calling import ask_agent
 from harvester.member import MemberFolder
 from harvester.messages import AskTime, Time
+from harvester.model import Role
 from harvester.terminal import notice, print_line
 from harvester.tokens import Token
 from harvester.version import __version__
@@ -37,21 +38,28 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Print the plan, 
 @click.option(
     "--coordinator", is_flag=True, help="Install the pool's coordinator. Its first start makes the pool."
 )
+@click.option("--peer", is_flag=True, help="Install both: this desktop is its own coordinator.")
 @click.option("--from", "backup", type=Path, metavar="DIR", help="Install the coordinator from a backup.")
 @_user_option
 @_dry_run_option
 @daemon_options("agent", "coordinator", without=("socket",))
 def install(
-    token: tuple[str, ...], coordinator: bool, backup: Path | None, user: bool, dry_run: bool, **flags: object
+    token: tuple[str, ...],
+    coordinator: bool,
+    peer: bool,
+    backup: Path | None,
+    user: bool,
+    dry_run: bool,
+    **flags: object,
 ) -> None:
     """Install an agent, given a token, or a coordinator. Run it from a newer copy to upgrade.
+
+    A coordinator founds a new pool, unless it is given a coordinator's token.
 
     The other options are the daemons' settings, and go into their config.toml.
     """
     given = {key: value for key, value in flags.items() if value not in (None, ())}
-    wishes = plans.Wishes(
-        Token.parse("".join(token)) if token else None, coordinator or bool(backup), backup, given
-    )
+    wishes = _wishes(Token.parse("".join(token)) if token else None, coordinator, peer, backup, given)
     manager = _manager(user, dry_run)
     plan = plans.install(manager, wishes)
     if dry_run:
@@ -74,9 +82,10 @@ def install(
         manager.files.remove_empty_folders()
     for line in news:
         notice(line)
-    if is_first and wishes.coordinator:
-        notice("`harvester invite --role agent`, run as you ran this, prints a token for the desktops")
-    if wishes.token:
+    if is_first and wishes.coordinator and not wishes.site_token:
+        role, whom = ("coordinator", "one more peer") if peer else ("agent", "the desktops")
+        notice(f"`harvester invite --role {role}`, run as you ran this, prints a token for {whom}")
+    if wishes.token or peer:
         notice("the tray and the watcher start with each new login")
     notice(f"Harvester {__version__} is installed; its command is {program.command(manager.layout.program)}")
 
@@ -104,6 +113,22 @@ def uninstall(coordinator: bool, keep_state: bool, user: bool, dry_run: bool) ->
         notice("the agent is removed; its pool lists it as lost until the admin runs `harvester revoke NAME`")
         if manager.home("coordinator").exists():
             notice("the coordinator runs on; --coordinator deletes it, with its whole pool")
+
+
+def _wishes(
+    token: Token | None, coordinator: bool, peer: bool, backup: Path | None, flags: dict[str, object]
+) -> plans.Wishes:
+    site_token = token if token and token.role is Role.COORDINATOR else None
+    if peer and token and not site_token:
+        raise HarvesterError(
+            "--peer takes a token from `harvester invite --role coordinator`, or none for a new pool"
+        )
+    if backup and (peer or site_token):
+        raise click.UsageError(
+            "--from restores a coordinator as it was; give it neither --peer nor such a token"
+        )
+    has_coordinator = bool(coordinator or peer or backup or site_token)
+    return plans.Wishes(None if site_token else token, has_coordinator, site_token, peer, backup, flags)
 
 
 def _manager(user: bool, dry_run: bool) -> Manager:
@@ -182,6 +207,8 @@ def _look_at_agent(manager: Manager) -> str:
 
 
 def _look_at_coordinator(manager: Manager) -> str:
-    with connect(MemberFolder(manager.home("coordinator")).membership().endpoint) as channel:
+    if not (member := MemberFolder(manager.home("coordinator")).membership()).has_own_coordinator:
+        raise HarvesterError("it has not started")
+    with connect(member.endpoint) as channel:
         channel.call(AskTime(), Time)
     return "the coordinator runs"

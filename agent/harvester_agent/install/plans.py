@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harvester import settings
+from harvester.address import Address
+from harvester.client import enrolment
 from harvester.errors import HarvesterError
 from harvester.member import MemberFolder
 from harvester.model import Role
 from harvester.settings import AgentSettings
 from harvester.tokens import Token
 from harvester.version import __version__
-from harvester_agent.install import program, state, steps
+from harvester_agent.install import peer, program, state, steps
 from harvester_agent.install.manager import DAEMONS, Daemon, Manager
 from harvester_agent.install.steps import Step
 from harvester_checkpoint import disk
@@ -23,7 +25,11 @@ from harvester_checkpoint import disk
 
 class Wishes(NamedTuple):
     token: Token | None
+    """An agent's."""
     coordinator: bool
+    site_token: Token | None
+    """For a coordinator that joins a pool."""
+    peer: bool
     backup: Path | None
     flags: Mapping[str, object]
     """The daemons' own, and only those that were given."""
@@ -31,16 +37,20 @@ class Wishes(NamedTuple):
 
 def daemons_for(manager: Manager, wishes: Wishes) -> list[Daemon]:
     """Those asked for, and those installed already, since they share the one program."""
-    asked = {"agent": wishes.token, "coordinator": wishes.coordinator}
+    asked = {"agent": wishes.token or wishes.peer, "coordinator": wishes.coordinator}
     if not (daemons := [daemon for daemon in DAEMONS if asked[daemon] or manager.home(daemon).exists()]):
-        raise HarvesterError("nothing is installed here to upgrade; give an agent's TOKEN, or --coordinator")
+        raise HarvesterError(
+            "nothing is installed here to upgrade; give an agent's TOKEN, --coordinator or --peer"
+        )
     return daemons
 
 
 def install(manager: Manager, wishes: Wishes) -> list[Step]:
     daemons, folder = daemons_for(manager, wishes), manager.layout.program
     flags = _share_out(wishes, daemons)
-    settings.resolve("coordinator", flags.get("coordinator", {}), manager.home("coordinator") / state.CONFIG)
+    site = settings.resolve(
+        "coordinator", flags.get("coordinator", {}), manager.home("coordinator") / state.CONFIG
+    )
     agent = _agents_settings(manager, flags.get("agent", {}))
     if "agent" in daemons:
         _check_system(agent)
@@ -53,6 +63,7 @@ def install(manager: Manager, wishes: Wishes) -> list[Step]:
     is_new = not program.is_running_from(folder)
     plan = [Step(f"copy Harvester {__version__} to {program.draft_of(folder)}, and try it", copy)] * is_new
     plan += _join(manager, wishes.token, flags.get("agent", {})) + _restore(manager, wishes.backup)
+    plan += _join_as_a_site(manager, wishes.site_token) + _pair(manager, wishes, site["listen"], flags)
     plan += (
         step for daemon in daemons if manager.for_everyone for step in manager.make_account(daemon, agent)
     )
@@ -148,7 +159,9 @@ def _share_out(wishes: Wishes, daemons: list[Daemon]) -> dict[Daemon, dict[str, 
         ]
         if not takers:
             raise HarvesterError(f"--{name} is a setting of a daemon that is not installed here")
-        shares[takers[0 if wishes.coordinator and not wishes.token else -1]][key] = value
+        is_for_the_site = wishes.coordinator and not (wishes.token or wishes.peer)
+        for taker in [takers[0 if is_for_the_site else -1]] if key == "name" else takers:
+            shares[taker][key] = value
     return shares
 
 
@@ -160,10 +173,7 @@ def _join(manager: Manager, token: Token | None, flags: Mapping[str, object]) ->
         raise HarvesterError(
             "that is a user's token, which needs only `harvester join`; a desktop takes an agent's"
         )
-    if folder.has_joined and (present := folder.membership()).pool_key != token.pool_key:
-        raise HarvesterError(
-            f"this machine is in another pool, at {present.address}; `harvester uninstall` leaves that one"
-        )
+    _check_pool(folder, token, "`harvester uninstall`")
 
     def join() -> None:
         manager.files.make_room_for(folder.path)
@@ -171,6 +181,48 @@ def _join(manager: Manager, token: Token | None, flags: Mapping[str, object]) ->
 
     what = "keep this machine's key" if folder.has_joined else "make this machine's key"
     return [Step(f"{what} in {folder.path}, for the pool at {token.address}", join)]
+
+
+def _check_pool(folder: MemberFolder, token: Token, way_out: str) -> None:
+    if folder.has_joined and (present := folder.membership()).pool_key != token.pool_key:
+        raise HarvesterError(
+            f"this machine is in another pool, at {present.address}; {way_out} leaves that one"
+        )
+
+
+def _join_as_a_site(manager: Manager, token: Token | None) -> list[Step]:
+    if token is None:
+        return []
+    _check_pool(
+        folder := MemberFolder(manager.home("coordinator")), token, "`harvester uninstall --coordinator`"
+    )
+
+    def join() -> None:
+        manager.files.make_room_for(folder.path)
+        folder.save(enrolment.enrol(token))
+
+    what = f"make the coordinator's key in {folder.path}, for the pool at {token.address}"
+    return [] if folder.has_joined else [Step(what, join)]
+
+
+def _pair(
+    manager: Manager, wishes: Wishes, listen: Address | None, flags: dict[Daemon, dict[str, object]]
+) -> list[Step]:
+    site, agent = MemberFolder(manager.home("coordinator")), MemberFolder(manager.home("agent"))
+    if wishes.peer:
+        peer.check(site, agent, wishes.site_token)
+    elif not (peer.are_paired(site, agent) and site.membership().agent_beside):
+        return []
+    address, name = peer.fixed(listen, site), flags["agent"].get("name")
+    flags["coordinator"] |= {"listen": str(address)} if listen and listen != address else {}
+
+    def pair() -> None:
+        manager.files.make_room_for(agent.path)
+        peer.pair(site, agent, wishes.site_token, str(name) if name else None, address)
+
+    pool = "" if site.has_joined or wishes.site_token else "a new pool, and "
+    plan = [] if agent.has_joined else [Step(f"make {pool}the agent's key in {agent.path}", pair)]
+    return [*plan, Step(f"have the agent call {address.from_here}", partial(peer.point_at, agent, address))]
 
 
 def _restore(manager: Manager, backup: Path | None) -> list[Step]:

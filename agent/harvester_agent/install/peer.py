@@ -1,0 +1,61 @@
+"""The keys of a desktop that is its own coordinator. They are made before either daemon has ever run."""
+
+import socket
+
+from msgspec.structs import replace
+
+from harvester import trust
+from harvester.address import DEFAULT_PORT, EVERY_INTERFACE, Address
+from harvester.client import enrolment
+from harvester.errors import HarvesterError
+from harvester.member import MemberFolder
+from harvester.tokens import Token
+
+
+def are_paired(site: MemberFolder, agent: MemberFolder) -> bool:
+    return (
+        site.has_joined
+        and agent.has_joined
+        and agent.membership().coordinator_key == site.membership().public_key
+    )
+
+
+def check(site: MemberFolder, agent: MemberFolder, token: Token | None) -> None:
+    if agent.has_joined and not are_paired(site, agent):
+        raise HarvesterError(
+            f"this machine's agent serves {agent.membership().address}; `harvester uninstall` it first"
+        )
+    if agent.has_joined or not site.has_joined or (member := site.membership()).pool_seed:
+        return
+    invited = trust.verify(member.invitation, member.pool_key, trust.Invitation)
+    if token is None or invited.key != trust.signing_key(token.seed):
+        raise HarvesterError("an agent for this coordinator takes the token that the coordinator joined with")
+
+
+def pair(
+    site: MemberFolder, agent: MemberFolder, token: Token | None, name: str | None, listen: Address
+) -> None:
+    """The coordinator enrols the agent when it next starts."""
+    if not site.has_joined:
+        site.save(enrolment.found("admin", listen))
+    member, name = site.membership(), name or socket.gethostname()
+    own = enrolment.agent_beside(member, token, f"{name}-desk" if name == member.name else name)
+    site.save(replace(member, agent_beside=trust.Certificate(own.invitation, own.claim)))
+    agent.save(own)
+
+
+def point_at(agent: MemberFolder, listen: Address) -> None:
+    agent.save(replace(agent.membership(), address=str(listen.from_here)))
+
+
+def fixed(listen: Address | None, site: MemberFolder) -> Address:
+    """The agent must be told the port now, so none can be left for the coordinator to pick."""
+    has_run = site.has_joined and site.membership().has_own_coordinator
+    last = site.membership().endpoint.address if has_run else None
+    if listen is None:
+        return last or Address(EVERY_INTERFACE[0], DEFAULT_PORT)
+    if port := listen.port or (last and last.port):
+        return Address(listen.host, port)
+    family = socket.AF_INET6 if listen.is_ipv6 else socket.AF_INET
+    with socket.create_server((listen.host, 0), family=family) as probe:
+        return Address(listen.host, probe.getsockname()[1])
