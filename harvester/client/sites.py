@@ -12,8 +12,8 @@ from harvester.model import Role
 from harvester.text import suggestion
 from harvester.wire import Endpoint
 
-_SETTLING_S = 10.0
-"""For a coordinator that has just started, to hear of the pool and be heard of."""
+_NEWS_S, _SETTLING_S = 3.0, 15.0
+"""For a coordinator that has just started, to be heard of, and to hear of the pool."""
 
 _Result = TypeVar("_Result")
 
@@ -38,23 +38,24 @@ def at_any(folder: MemberFolder, act: Callable[[Endpoint], _Result]) -> _Result:
 
 
 def at(folder: MemberFolder, name: str, act: Callable[[Endpoint], _Result]) -> _Result:
-    member, deadline = folder.membership(), time.monotonic() + _SETTLING_S
+    member, began = folder.membership(), time.monotonic()
     if name == member.name:
         return act(member.endpoint)
     while True:
-        named = [site for site in address_book.read(folder.path) if site.name == name]
-        if len(named) > 1:
+        known, waited_s = address_book.read(folder.path), time.monotonic() - began
+        if len(named := [site for site in known if site.name == name]) > 1:
             raise HarvesterError(f"two coordinators are called {name}; give one another --name")
         try:
             if named:
                 return act(member.endpoint_at(named[0]))
-            _check_exists(folder, name)
         except Refusal as refusal:
-            if refusal.cause is not Cause.DENIED or time.monotonic() > deadline:
+            if refusal.cause is not Cause.DENIED or waited_s > _SETTLING_S:
                 raise
-        if time.monotonic() > deadline:
+        if not named and waited_s > _NEWS_S:
+            _check_exists(folder, name)
+        if not named and waited_s > _SETTLING_S:
             raise HarvesterError(f"{name} has not been heard from; start `harvester coordinator` there")
-        time.sleep(0.2)
+        time.sleep(0.1)
 
 
 def _check_exists(folder: MemberFolder, name: str) -> None:

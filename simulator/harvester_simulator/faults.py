@@ -53,7 +53,9 @@ class Ordeal:
         ]
         self._is_rough = dice.random() < 0.8
         """If not, no lease is ever lost, and so no two attempts may ever overlap."""
-        world.failing_saves = 0.1
+        self._eagerness = dice.choice([2, 3, 6])
+        """Moves need a free machine, and borrowing a full site."""
+        world.failing_saves, world.transfer_s_max = 0.1, dice.choice([0.1, 0.3, 1.5])
 
     def run(self) -> None:
         world, network = self.world, self.world.network
@@ -69,7 +71,13 @@ class Ordeal:
         self._settle()
 
     def _disturb(self) -> None:
-        kinds = {self._submit: 8, self._visit: 8, self._move: 3, self._cancel: 0.5, self._drain: 1}
+        kinds = {
+            self._submit: self._eagerness,
+            self._visit: 5,
+            self._move: 5,
+            self._cancel: 0.5,
+            self._drain: 1,
+        }
         if self._is_rough:
             kinds |= {self._reboot: 1, self._crash: 1, self._restart: 3, self._cut: 1.5, self._heal: 1}
         (kind,) = self._dice.choices(list(kinds), list(kinds.values()))

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from harness import namespaces, programs
-from harness.lab import BIN, Member
+from harness.lab import with_own_disk
 from harness.namespaces import run
 from harness.waiting import until
+from harvester_agent.guests import workspace
 from pool.test_sites import machines, states
 
 NAMES = ("admin", "two", "three", "four", "five")
@@ -35,7 +36,7 @@ def set_up(lab):
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     sites = {}
     for number, name in enumerate(NAMES, 1):
-        program = (*namespaces.far_namespace(lab, number), BIN / "harvester")
+        program = (*namespaces.far_namespace(lab, number), *with_own_disk(workspace.ROOT))
         flags = ("--listen", f"10.0.{number}.2:0", "--lost-after", "6s", "--gossip-every", "500ms")
         if name == "admin":
             lab.coordinator(*flags, program=program)
@@ -51,7 +52,7 @@ class Jobs:
     def __init__(self, lab):
         self.lab, self.all = lab, []
 
-    def submit(self, site: Member, *flags, hold_on=""):
+    def submit(self, site, *flags, hold_on=""):
         shared = ("--env", f"SHARED={self.lab.shared_folder()}", "--env", f"HOLD_ON={hold_on}")
         job = site.submit("--checkpoint", "off", *shared, *flags, "job.py", len(self.all))
         self.all.append((site, job))

@@ -4,6 +4,7 @@ The guest can write only inside `work`, `temporary` and `shared_memory`, and to 
 cannot replace any of those with a link, and what lies inside them is only ever reached through `trees`.
 """
 
+import contextlib
 import errno
 import os
 import sys
@@ -116,7 +117,8 @@ def _exists_for_this_account(path: Path) -> bool:
 def _vacate(path: Path) -> None:
     if _exists_for_this_account(path):
         _ring(path / "bell")
-        disk.remove(path.rename(disk.scratch_beside(path)))
+        with contextlib.suppress(FileNotFoundError):  # Its own agent may have been quicker.
+            disk.remove(path.rename(disk.scratch_beside(path)))
 
 
 def hang_bell(bell: Path) -> None:

@@ -49,7 +49,8 @@ class Borrower:
             if hearsay := self._pool.elsewhere.machines.get((site, machine)):
                 hearsay.declined = reason
 
-    def seek(self, now: float) -> None:
+    def seek(self, now: float, *, is_curious: bool) -> None:
+        """`is_curious` is a need to know the pool's load, whether or not a task waits."""
         pool, policies = self._pool, self._pool.policies
         is_blind = policies.information.trusts_only_answers
         self._asks = {task: ask for task, ask in self._asks.items() if now < ask[1] + _CALL_S}
@@ -58,7 +59,7 @@ class Borrower:
         self._poll.need_is_new |= not self._leavers.issuperset(leavers)
         self._leavers = set(leavers)
         unserved = [task for name, task in leavers.items() if name not in self._asks]
-        if self._poll.is_due(now, in_need=policies.sends and bool(unserved)):
+        if self._poll.is_due(now, in_need=is_curious or (policies.sends and bool(unserved))):
             self._begin_poll(unserved[0] if is_blind and unserved else None, now)
         if unserved and (policies.location.is_hasty or not self._poll.is_awaited(now)):
             self._ask(

@@ -59,8 +59,9 @@ class Exchange:
     def review(self, now: float) -> None:
         (lender := Lender(self._pool, now)).recall()
         self._lent_cpus = lender.lent_cpus
-        self.borrower.seek(now)
-        if self._pool.policies.receives:
+        receives, load = self._pool.policies.receives, self._pool.demand.load
+        self.borrower.seek(now, is_curious=receives and load.demand < load.cpus and not lender.has_room)
+        if receives:
             self._offer(lender, now)
 
     def _offer(self, lender: Lender, now: float) -> None:

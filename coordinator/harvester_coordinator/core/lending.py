@@ -22,7 +22,8 @@ class Lender:
         everywhere = load + pool.elsewhere.load + Load(waiting=pool.demand.misfit_cpus)
         promised = sum(_unused(lease) for lease in leases if lease.grant and now < lease.grant.kept_until)
         self.lent_cpus = sum(map(_lodged, leases))
-        self._room = pool.policies.transfer.room(load, everywhere) - promised
+        room = pool.policies.transfer.room(load, everywhere)
+        self.has_room, self._room = room > 0, room - promised
         share = math.floor(pool.policies.lend_share * sum(machine.info.cpus for machine in self._own) + 1e-9)
         self._allowance = share - self.lent_cpus - sum(map(_unused, leases))
 

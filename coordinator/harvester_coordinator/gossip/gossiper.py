@@ -24,6 +24,7 @@ _PROBES_RESERVE_BYTES = 8 << 10
 _RUMOUR_BYTES_MAX = 4 << 10
 _SUPPLY_BYTES_MAX = 12 << 10
 _HELPERS = 4
+_TOLD_AT_ONCE = 8
 _DIRECT_SHARE = 1 / 3
 """Of a round, for the answer to the first ping."""
 _REPAIR_EVERY_ROUNDS = 4
@@ -87,9 +88,14 @@ class Gossiper:
         return fact
 
     def pass_on(self, fact: Fact, *, loudly: bool) -> None:
-        """One that has no author, and that this coordinator knows first hand."""
+        """One that has no author, and that this coordinator knows first hand.
+
+        A few peers are told of it at once, so that in a small pool the admin's next command finds it known.
+        """
         if self.facts.is_news(fact):
             self._hold(fact, loudly=loudly)
+            for site in self.peers.helpers(_TOLD_AT_ONCE, self.me) if loudly else ():
+                self._post(site, words.Ping(0), [fact], can_wait=True)
 
     def say(self, site: str, said: words.Sharing, facts: Iterable[Fact] = ()) -> None:
         if site in self.peers.sites:

@@ -1,0 +1,109 @@
+"""Gossip alone, among many coordinators on the simulator's network."""
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from harvester import trust
+from harvester.address import Address
+from harvester.client.enrolment import found
+from harvester.model import Health, Role
+from harvester_coordinator.attestation import Member, fact_of, member_in
+from harvester_coordinator.gossip.gossiper import ROUND_BYTES_MAX
+from harvester_simulator import crowd as crowds
+from harvester_simulator.crowd import Crowd
+
+
+def verdicts(crowd, on):
+    return {member.sees(on) for member in crowd.members.values() if member.is_up and member is not on}
+
+
+def test_each_finds_all_from_knowing_one():
+    crowd = Crowd(60, seed=0, acquainted=False)
+    crowd.network.loss = 0.05
+    crowd.run(20)
+    assert {len(member.gossiper.peers.sites) for member in crowd.members.values()} == {59}
+
+
+def test_a_dead_member_is_found_by_all_and_is_taken_back_with_a_new_address():
+    crowd = Crowd(30, seed=0)
+    victim, sponsor, *_ = crowd.members.values()
+    victim.gossiper.publish("old", b"from before", loudly=True)
+    crowd.run(10)
+    victim.is_up = False
+    crowd.run(30)
+    assert verdicts(crowd, victim) == {Health.DEAD} and crowd.declared_dead == {victim.site.id}
+    moved = replace(victim.site, address="elsewhere")
+    reborn = crowd.members[moved.id] = crowds.Member(crowd, moved, [sponsor.site])
+    crowd.run(30)
+    assert verdicts(crowd, reborn) == {Health.ALIVE}
+    assert (
+        sponsor.gossiper.peers.sites[moved.id] == moved
+        and not sponsor.gossiper.facts.held[moved.id, "old"].body
+    )
+
+
+def test_two_that_cannot_reach_each_other_are_vouched_for_by_the_rest():
+    crowd = Crowd(6, seed=0)
+    crowd.network.connects = lambda *pair: set(pair) != {"site0", "site1"}
+    crowd.run(100)
+    assert not crowd.suspected
+
+
+def test_after_a_partition_all_agree_and_neither_side_buries_its_own():
+    crowd = Crowd(20, seed=0)
+    members = list(crowd.members.values())
+    crowd.network.sides = {member.site.name: 1 for member in members[:8]}
+    for _ in range(60):
+        crowd.change()
+        crowd.run(1)
+    assert (members[0].sees(members[1]), members[0].sees(members[-1])) == (Health.ALIVE, Health.DEAD)
+    crowd.network.sides = {}
+    for _ in range(30):
+        crowd.run(1)
+        assert all(one.sees(other) != Health.DEAD for one in members[:8] for other in members[:8])
+    assert all(verdicts(crowd, member) == {Health.ALIVE} for member in members)
+    assert len({member.gossiper.facts.checksum for member in members}) == 1
+
+
+def test_repair_brings_more_than_rumours_can_carry_and_stays_within_the_bound():
+    crowd = Crowd(5, seed=0)
+    first, *_, last = crowd.members.values()
+    for number in range(1000):
+        first.gossiper.publish(f"machine {number}", bytes(300), loudly=False)
+    crowd.run(80)
+    assert len(last.gossiper.facts.held) == 1005
+    assert ROUND_BYTES_MAX / 2 < crowd.round_bytes_max <= ROUND_BYTES_MAX + 200
+
+
+@pytest.mark.parametrize(
+    ("size", "rounds"),
+    [(100, 100), pytest.param(1000, 3600, marks=[pytest.mark.full, pytest.mark.timeout(1800)])],
+)
+def test_with_five_percent_loss_news_spreads_and_nobody_is_buried(size, rounds):
+    crowd = Crowd(size, seed=0)
+    crowd.network.loss = 0.05
+    crowd.run(15)
+    assert max(crowd.rounds_to_spread(crowd.change(), 0.99, changes_a_round=1) for _ in range(5)) <= 12
+    crowd.run(rounds)
+    assert not crowd.declared_dead and (crowd.suspected or size < 1000)
+    assert crowd.round_bytes_max <= ROUND_BYTES_MAX
+
+
+def test_only_what_the_admin_has_signed_passes_as_a_member():
+    admin, stranger = found("admin", Address("here", 1)), found("admin", Address("there", 1))
+    real = Member(
+        admin.public_key.hex(), "admin", Role.ADMIN, trust.Certificate(admin.invitation, admin.claim)
+    )
+    assert member_in(fact_of(real), admin.pool_key) == real
+    for forged in (
+        fact_of(replace(real, key=stranger.public_key.hex())),
+        fact_of(replace(real, role=Role.USER)),
+        fact_of(replace(real, certificate=trust.Certificate(stranger.invitation, stranger.claim))),
+        fact_of(replace(real, revocation=trust.sign(trust.Revocation(admin.public_key), stranger.pool_seed))),
+        fact_of(replace(real, revocation=trust.sign(trust.Revocation(stranger.public_key), admin.pool_seed))),
+        fact_of(replace(real, renames=1 << 50)),
+        replace(fact_of(real), version=1 << 50),
+        replace(fact_of(real), body=msgspec.msgpack.encode([1])),
+    ):
+        assert member_in(forged, admin.pool_key) is None

@@ -1,0 +1,155 @@
+"""Both cores together under faults, and the studies. A failing seed repeats exactly."""
+
+import json
+import os
+import subprocess
+from collections import Counter
+from xml.etree import ElementTree
+
+import pytest
+
+from harness.lab import BIN
+from harvester_agent.core.agent import Agent
+from harvester_agent.core.steering import Steering
+from harvester_coordinator.core import explain
+from harvester_coordinator.core.pool import Pool
+from harvester_simulator import choices, study
+from harvester_simulator.faults import Ordeal
+from harvester_simulator.owners import DAY_S, HOUR_S
+from harvester_simulator.promises import BrokenPromise
+
+QUICK = range(0, 200, 25)
+SLOW = range(200, 10_000, 200)
+
+
+def survive(seeds):
+    for seed in seeds:
+        try:
+            Ordeal(seed).run()
+        except Exception as error:
+            error.add_note(f"`harvester simulate --faults 1 --seed {seed}` replays it")
+            raise
+
+
+@pytest.mark.parametrize("first", QUICK)
+def test_the_promises_hold(first):
+    survive(range(first, first + QUICK.step))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("first", SLOW)
+def test_the_promises_hold_for_ten_thousand_seeds(first):
+    survive(range(first, first + SLOW.step))
+
+
+def unfenced(pool, run, machine=None):
+    return task if (task := pool.task_of(run)) and task.live else None
+
+
+@pytest.mark.parametrize(
+    ("where", "name", "fault", "found"),
+    [
+        (Pool, "live_task", unfenced, "fenced-off attempt"),
+        (Pool, "store", lambda *_: None, "before it was durable"),
+        (Steering, "_must_freeze", lambda *_: False, "owner"),
+        (Agent, "_free", lambda *_: (2, 1 << 30), "too many guests"),
+    ],
+)
+def test_a_fault_that_is_put_in_is_found(monkeypatch, where, name, fault, found):
+    monkeypatch.setattr(where, name, fault)
+    with pytest.raises(BrokenPromise, match=found):
+        survive(range(40))
+
+
+def test_the_ordeals_reach_every_fault_ending_and_way_and_borrow():
+    happened, seen = Counter(), set()
+    for seed in range(12):
+        (ordeal := Ordeal(seed)).run()
+        happened += ordeal.happened
+        for pool in (site.core.pool for site in ordeal.world.sites.values()):
+            views = [explain.job_view(pool, job) for job in pool.jobs.values()]
+            seen |= {each.ended_by for view in views for each in view.attempts}
+            seen |= {move.way for view in views for move in view.moves}
+            seen |= {"borrowed" for machine in pool.machines.values() if machine.hosted_s and machine.lender}
+    assert len(happened) == 10
+    assert seen >= {"exit", "cancel", "owner", "migrate", "drain", "lost", "disk", "precopy", "borrowed"}
+
+
+def simulate(*words, hash_seed="0"):
+    command = (BIN / "harvester", "simulate", *words)
+    return subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"PYTHONHASHSEED": hash_seed}
+    )
+
+
+def test_the_command_compares_choices_and_repeats_exactly(tmp_path):
+    (config := tmp_path / "a <b>.toml").write_text('\ufeff[coordinator]\r\nlocation = "random"\r\n')
+    lab = (
+        "--learn",
+        "9h",
+        "--for",
+        "2h",
+        "--job-length",
+        "20m",
+        "--sites",
+        "2",
+        "--machines",
+        "office=3, rare=1",
+    )
+    words = ("default", "v", "sprite", "condor", config, *lab, "--load", "30%,0.6")
+    one, other = (simulate(*words, "--json", hash_seed=seed).stdout for seed in "12")
+    result = json.loads(one)
+    assert one == other and len(result["runs"]) == 10 and all(run["jobs"] for run in result["runs"])
+    assert {"jobs", "mean_bounded_slowdown", "mean_wait_s", "max_wait_s", "utilization"} <= set(result)
+    assert "EVICTIONS" in simulate(config, *lab, "--plot", tmp_path / "plot.svg").stdout
+    assert str(config) in ElementTree.parse(tmp_path / "plot.svg").getroot().itertext()
+
+
+@pytest.mark.parametrize(
+    ("words", "told"),
+    [
+        (["location=nearest"], "no location policy 'nearest'"),
+        (["locaton=random"], "did you mean location?"),
+        (["lend=0.5"], "with its % sign"),
+        (["--machines", "office=5000"], "1 to 1000 machines"),
+        (["--job-length", "1s", "--for", "100d"], "over the limit"),
+    ],
+)
+def test_the_command_refuses_at_once(words, told):
+    refused = simulate(*words)
+    assert refused.returncode and told in refused.stderr and refused.stderr.count("\n") == 1
+
+
+def outcome(choice, round_s=HOUR_S, **lab):
+    return study.run(study.Lab(**lab), choices.parse(choice, round_s), seed=0)
+
+
+def test_senders_do_better_at_low_load_and_receivers_at_high():
+    def wait_s(initiative, load):
+        choice = f"initiative={initiative},information=on-demand,location=first,inform-every=2h"
+        lab = {"machines": {"server": 10}, "sites": 10, "job_s": 600, "jobs_vary": True}
+        return outcome(
+            choice, 1200, load=load, length_s=(5 if load < 0.5 else 10) * HOUR_S, **lab
+        ).mean_wait_s
+
+    assert 2 * wait_s("sender", 0.4) < wait_s("receiver", 0.4)
+    assert wait_s("sender", 0.95) > wait_s("receiver", 0.95)
+
+
+@pytest.mark.full
+def test_ten_sites_finish_nearly_as_much_as_one_and_more_than_they_would_alone():
+    lab = {"machines": {"office": 10, "classroom": 10, "rare": 10}, "skew": 1, "load": 0.7, "job_s": 300}
+    lab |= {"jobs_vary": True, "unsavable": 0.3, "learning_s": 9 * HOUR_S, "length_s": 4 * HOUR_S}
+    central, gossiping, alone = (
+        outcome(choice, 1, sites=sites, **lab).utilization
+        for choice, sites in (("default", 1), ("default", 10), ("initiative=none", 10))
+    )
+    assert gossiping >= 0.95 * central > alone
+
+
+@pytest.mark.full
+@pytest.mark.timeout(900)
+def test_the_forecast_has_under_a_third_of_random_placements_evictions():
+    lab = {"machines": {"office": 30, "classroom": 30, "rare": 30}, "load": 0.4, "job_s": 2 * HOUR_S}
+    lab |= {"learning_s": 14 * DAY_S, "length_s": 14 * DAY_S}
+    assert 3 * outcome("default", **lab).evictions <= outcome("location=random", **lab).evictions
