@@ -39,6 +39,8 @@ class Membership(Struct, frozen=True):
     """Signs invitations and revocations. Only the admin has it."""
     has_own_coordinator: bool = False
     """From that coordinator's first start on."""
+    sponsor_key: Key | None = None
+    """Of the coordinator at which this one joined."""
     agent_beside: Certificate | None = None
     """On a desktop that is its own coordinator."""
     format: int = FORMAT

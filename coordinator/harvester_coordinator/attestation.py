@@ -1,4 +1,4 @@
-"""A member's entry as a fact of the gossip. Any coordinator can check one, and none can make one up."""
+"""A member's entry as a fact of the gossip. Any coordinator can check it against the pool's key."""
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +19,8 @@ class Member(Struct):
     certificate: trust.Certificate
     revocation: bytes | None = None
     renames: int = 0
+    site: Word = ""
+    """The coordinator at which it joined."""
 
 
 def fact_of(member: Member) -> Fact:

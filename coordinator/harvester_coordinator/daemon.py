@@ -35,7 +35,7 @@ from harvester_coordinator.gossip.gossiper import Gossiper, Pace
 from harvester_coordinator.gossip.words import Packet
 from harvester_coordinator.output import OutputFiles
 from harvester_coordinator.peering import Peering
-from harvester_coordinator.requests import Answer, Deferred, Requests, Watching, manifests_of
+from harvester_coordinator.requests import Answer, Deferred, Requests, Watching, manifests_of, revocation_of
 from harvester_coordinator.roster import OpenInvitation, Roster
 from harvester_coordinator.twins import KeyHolders
 from harvester_coordinator.vault import Vault
@@ -58,7 +58,7 @@ class Daemon:
         self._notes = next(row for row in rows if isinstance(row, Notes))
         self._now = self._notes.clock
         self._unspread: list[Member] = []
-        self._roster = Roster(membership.pool_key, rows, self._enter, known)
+        self._roster = Roster(membership, rows, self._enter)
         me = self._roster.member(membership.public_key.hex())
         self._roster.rename(me, settings.name or me.name, as_machine=False)
         if membership.agent_beside:
@@ -82,8 +82,8 @@ class Daemon:
         self._open_shop(data, settings.quota)
         for member in self._roster.members():
             self._apply(events.Vouched(fact_of(member), is_new=member is me))
-            if member.revocation and member.role is Role.COORDINATOR:
-                self._apply(events.Revoked(member.key))
+            if member.role is Role.COORDINATOR and self._roster.is_out(member):
+                self._apply(revocation_of(member))
 
     def _open_shop(self, data: Path, quota_bytes: int) -> None:
         self._vault, self._output = Vault(data / "chunks", quota_bytes), OutputFiles(data / "output")
@@ -215,8 +215,8 @@ class Daemon:
                 case events.Tell(site, packet):
                     self._peering.tell(site, packet)
         for learned in (action for action in actions if isinstance(action, events.Learn)):
-            if (member := self._roster.absorb(learned.fact)).revocation:
-                self._apply(events.Revoked(member.key))
+            for member in self._roster.absorb(learned.fact):
+                self._apply(revocation_of(member))
 
     def _enter(self, entry: Member | OpenInvitation) -> None:
         self._database.store(entry)

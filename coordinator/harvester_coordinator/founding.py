@@ -30,7 +30,7 @@ def open_pool(
             )
         member = folder.membership() if folder.has_joined else found(name or "admin", listen)
         if member.role is not Role.ADMIN:
-            _note_sponsor(folder, member)
+            member = _note_sponsor(folder, member)
         own = replace(
             member, coordinator_key=member.public_key, address=str(listen), has_own_coordinator=True
         )
@@ -53,7 +53,7 @@ def _draft(path: Path, own: Membership) -> None:
         database.commit()
 
 
-def _note_sponsor(folder: MemberFolder, joined: Membership) -> None:
+def _note_sponsor(folder: MemberFolder, joined: Membership) -> Membership:
     """It finds the rest of the pool from the coordinator at which it joined."""
     if joined.role is not Role.COORDINATOR:
         raise HarvesterError(
@@ -61,3 +61,4 @@ def _note_sponsor(folder: MemberFolder, joined: Membership) -> None:
             "give a new coordinator its own HARVESTER_HOME"
         )
     address_book.write(folder.path, [Site(joined.coordinator_key, "the pool", joined.address)])
+    return replace(joined, sponsor_key=joined.coordinator_key)

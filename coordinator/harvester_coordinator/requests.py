@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from harvester import messages
 from harvester.errors import Cause, Refusal
 from harvester.messages import Done, Reply, Request
-from harvester.model import Role, RunKey
+from harvester.model import Role, RunKey, home_id
 from harvester.squeezing import expand, squeeze
 from harvester.units import format_duration
 from harvester.version import __version__
@@ -112,7 +112,8 @@ class Requests:
         return messages.Invited(self._pool.site.address)
 
     def _revoke(self, _: Member, request: messages.Revoke) -> Answer:
-        self._apply(events.Revoked(self._roster.revoke(request.revocation)))
+        for member in self._roster.revoke(request.revocation):
+            self._apply(revocation_of(member))
         return Done()
 
     def _drain(self, member: Member, request: messages.Drain) -> Answer:
@@ -123,6 +124,8 @@ class Requests:
 
     def _report(self, member: Member, report: messages.Report) -> Answer:
         name, known = report.machine.name, self._pool.machines.get(member.key)
+        if report.lender and member.role is Role.AGENT and member.name != name:
+            raise Refusal(f"this site knows the machine as {member.name}, so far", Cause.BUSY)
         if not report.lender and (known is None or known.info.name != name):
             if any(machine.info.name == name for machine in self._pool.own_machines()):
                 raise Refusal(
@@ -151,7 +154,8 @@ class Requests:
             job = self._pool.by_key[member.key, request.key]
             return messages.Submitted(job.id, explain.obstacle(self._pool, job))
 
-        return Deferred(lambda: self._vault.seal(Scope(member.key), request.spec.inputs), accept)
+        scope = self._scope(member, None)
+        return Deferred(lambda: self._vault.seal(scope, request.spec.inputs), accept)
 
     def _why(self, member: Member, request: messages.AskWhy) -> Answer:
         return messages.Why(explain.why(self._pool, self._job(member, request.job), self._now()))
@@ -229,6 +233,9 @@ class Requests:
     def _scope(self, member: Member, run: RunKey | None, task: Task | None = None) -> Scope:
         if run is None:
             _require_role(member, _USERS)
+            home = member.site if member.role is Role.USER else home_id(bytes.fromhex(member.key))
+            if home != self._pool.home and member.role is not Role.ADMIN:
+                raise Refusal(f"{member.name} belongs to another site, and must submit there", Cause.DENIED)
             return Scope(member.key)
         if not (task := task or self._pool.live_task(run, member.key)):
             raise Refusal(f"attempt {run} is not this machine's to run", Cause.DENIED)
@@ -246,6 +253,10 @@ class Requests:
                 f"and finished ones are kept for {format_duration(self._home.keep_for_s)}"
             )
         return job
+
+
+def revocation_of(member: Member) -> events.Revoked:
+    return events.Revoked(member.key, is_a_site=member.role is Role.COORDINATOR)
 
 
 def manifests_of(home: Home, task: Task) -> list[Blob]:

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from harvester import trust
 from harvester.errors import Cause, Refusal
-from harvester.model import Role, Site
+from harvester.member import Membership
+from harvester.model import Role, home_id
 from harvester.text import NAME_LENGTH_MAX, check_name
 from harvester.views import MemberView
 from harvester_coordinator.attestation import Member, fact_of, member_in
@@ -26,50 +27,53 @@ class Roster:
     """Members are shared with the other coordinators. An invitation stays where it was given."""
 
     def __init__(
-        self,
-        pool_key: bytes,
-        records: Iterable[object],
-        store: Callable[[Member | OpenInvitation], None],
-        trusted: Iterable[Site],
+        self, own: Membership, records: Iterable[object], store: Callable[[Member | OpenInvitation], None]
     ) -> None:
-        """`trusted` may gossip before their certificates have come, as they must if any are to come."""
         entries = list(records)
-        self._pool_key = pool_key
+        self._pool_key, self._site = own.pool_key, home_id(own.public_key)
         self._store = store
         self._members = {entry.key: entry for entry in entries if isinstance(entry, Member)}
         self._invitations = {entry.key: entry for entry in entries if isinstance(entry, OpenInvitation)}
-        self._trusted = {site.key.hex() for site in trusted}
+        self._sponsor = own.sponsor_key and own.sponsor_key.hex()
+        """It may gossip before its certificate has come, as it must if any is to come."""
+        self._spoiled: set[bytes] = set()
+        """The invitations of revoked members, other than agents. Whatever else came by one is out too."""
+        for member in self._members.values():
+            self._note_revocation(member)
 
     def knows(self, key: str) -> bool:
         """Revoked and expired keys are known too: they get in far enough to be told why they may not stay."""
-        return key in self._members or key in self._invitations or key in self._trusted
+        return key in self._members or key in self._invitations or key == self._sponsor
 
     def members(self) -> list[Member]:
         return list(self._members.values())
 
     def may_gossip(self, key: str) -> bool:
-        if key in self._trusted and key not in self._members:
+        if key == self._sponsor and key not in self._members:
             return True
         return self.member(key).role in (Role.ADMIN, Role.COORDINATOR)
 
     def is_proven(self, fact: Fact) -> bool:
         return member_in(fact, self._pool_key) is not None
 
-    def absorb(self, fact: Fact) -> Member:
-        """One that is proven. Returns the entry that now stands."""
+    def is_out(self, member: Member) -> bool:
+        return bool(member.revocation) or member.certificate.invitation in self._spoiled
+
+    def absorb(self, fact: Fact) -> list[Member]:
+        """One that is proven. Returns those that it shuts out."""
         member = member_in(fact, self._pool_key)
         assert member is not None
         if (old := self._members.get(member.key)) and not fact.beats(fact_of(old)):
-            return old
+            return []
         self._members[member.key] = member
         self._store(member)
-        return member
+        return self._shut_out_with(member)
 
     def member(self, key: str) -> Member:
         member = self._members.get(key)
         if member is None:
             raise Refusal("a token is good only for `harvester join`", Cause.DENIED)
-        if member.revocation:
+        if self.is_out(member):
             raise Refusal(
                 f"{member.name} was revoked by the pool's admin; ask for a new invitation", Cause.REVOKED
             )
@@ -77,9 +81,7 @@ class Roster:
 
     def views(self) -> list[MemberView]:
         members = sorted(self._members.values(), key=lambda member: member.name)
-        return [
-            MemberView(member.name, member.role, bool(member.revocation), member.key) for member in members
-        ]
+        return [MemberView(member.name, member.role, self.is_out(member), member.key) for member in members]
 
     def invite(self, signed: bytes) -> None:
         invitation = trust.verify(signed, self._pool_key, trust.Invitation)
@@ -124,7 +126,8 @@ class Roster:
             member.name, member.renames = name, member.renames + 1
             self._store(member)
 
-    def revoke(self, signed: bytes) -> str:
+    def revoke(self, signed: bytes) -> list[Member]:
+        """Returns those that it shuts out."""
         key = trust.verify(signed, self._pool_key, trust.Revocation).key.hex()
         entry = self._members.get(key) or self._invitations.get(key)
         if entry is None:
@@ -133,15 +136,27 @@ class Roster:
             raise Refusal("the admin cannot be revoked: nobody else could run the pool")
         entry.revocation = signed
         self._store(entry)
-        return key
+        return self._shut_out_with(entry) if isinstance(entry, Member) else []
+
+    def _note_revocation(self, member: Member) -> None:
+        if member.revocation and member.role is not Role.AGENT:
+            self._spoiled.add(member.certificate.invitation)
+
+    def _shut_out_with(self, member: Member) -> list[Member]:
+        self._note_revocation(member)
+        if (invitation := member.certificate.invitation) in self._spoiled:
+            return [each for each in self._members.values() if each.certificate.invitation == invitation]
+        return [member] if member.revocation else []
 
     def _add(self, certificate: trust.Certificate, wish: str, role: Role, key: str) -> Member:
-        member = self._members[key] = Member(key, self._free_name(check_name(wish)), role, certificate)
+        member = self._members[key] = Member(
+            key, self._free_name(check_name(wish)), role, certificate, site=self._site
+        )
         self._store(member)
         return member
 
     def _is_taken(self, name: str) -> bool:
-        return any(member.name == name and not member.revocation for member in self._members.values())
+        return any(member.name == name and not self.is_out(member) for member in self._members.values())
 
     def _free_name(self, wish: str) -> str:
         numbered = (f"{wish[: NAME_LENGTH_MAX - 8]}-{number}" for number in count(2))

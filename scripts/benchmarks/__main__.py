@@ -11,8 +11,10 @@ from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 from benchmarks import dask_peer, frames, htcondor_peer, large, ours
-from harness import logins
+from harness import logins, studies
 from harness.lab import Lab
+from harvester_coordinator.gossip.gossiper import ROUND_BYTES_MAX
+from harvester_simulator import plot
 
 GIB = 1 << 30
 
@@ -94,6 +96,35 @@ def sizes_rows() -> Iterator[Row]:
         )
 
 
+def simulated_rows() -> Iterator[Row]:
+    slowest, crowd = studies.gossip(1000, 3600)
+    mean = crowd.network.sent_bytes / 1000 / crowd.agenda.now
+    yield Row("1,000 coordinators: one change to reach 99%", "rounds", 12, slowest, {})
+    what = f"live ones declared dead in an hour; {len(crowd.suspected)} were suspected"
+    yield Row(what, "", 0, len(crowd.declared_dead), {})
+    what = f"the most that one sent in a round; the mean was {mean:.0f} bytes"
+    yield Row(what, "KiB", ROUND_BYTES_MAX >> 10, crowd.round_bytes_max / 1024, {})
+
+    loads = (0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
+    waits = {who: {load: studies.wait_s(who, load, 100) for load in loads} for who in ("sender", "receiver")}
+    curves = {f"{who}-initiated": list(by_load.items()) for who, by_load in waits.items()}
+    Path("docs/initiative.svg").write_text(plot.draw({"mean wait in seconds": curves}))
+    for load, better, worse in ((0.3, "sender", "receiver"), (0.95, "receiver", "sender")):
+        ratio = waits[better][load] / waits[worse][load]
+        yield Row(f"at a load of {load}, the wait with {better}s against {worse}s", "times", 1, ratio, {})
+
+    central = studies.work_done("default", sites=1)
+    gossiping, alone = (
+        100 * (1 - studies.work_done(each, 10) / central) for each in ("default", "initiative=none")
+    )
+    yield Row(
+        f"work that ten sites lose against one; {alone:.0f}% if they do not share", "%", 5, gossiping, {}
+    )
+    ratios = [studies.evictions("forecast", seed) / studies.evictions("random", seed) for seed in range(3)]
+    what = f"evictions against random placement; the best of three labs had {min(ratios):.2f}"
+    yield Row(what, "times", 0.333, max(ratios), {})
+
+
 def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
     def htcondor(measure: Callable[[Lab], float]) -> dict[str, float]:
         return {"HTCondor": in_lab(measure)} if with_htcondor else {}
@@ -135,7 +166,13 @@ def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
             yield Row(f"watcher's and tray's share of a core, {name}", "%", 0.1, cpu, {})
 
 
-GROUPS = {"frames": frames_rows, "saving": saving_rows, "precopy": precopy_rows, "sizes": sizes_rows}
+GROUPS = {
+    "frames": frames_rows,
+    "saving": saving_rows,
+    "precopy": precopy_rows,
+    "sizes": sizes_rows,
+    "simulated": simulated_rows,
+}
 NAMES = [
     "freeze",
     "wayland",

@@ -86,7 +86,7 @@ def _loads(text: str) -> list[float]:
 @click.option(
     "--learn", "learning_s", type=DURATION, default="14d", help="For which desktops first watch their owners."
 )
-@click.option("--for", "length_s", type=DURATION, default="3d", help="For which jobs then come.")
+@click.option("--for", "length_s", type=DURATION, default="2d", help="For which jobs then come.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="One seed gives one result.")
 @click.option("--plot", type=Path, metavar="FILE.svg", help="Draw waits and evictions against the load.")
 @click.option(

@@ -9,7 +9,7 @@ from harvester import settings
 from harvester.errors import Refusal
 from harvester.model import Way
 from harvester_agent.core.desk import Rules
-from harvester_coordinator.core import events, explain
+from harvester_coordinator.core import census, events, explain
 from harvester_coordinator.policies import information, location, selection, transfer
 from harvester_simulator.guest import job
 from harvester_simulator.world import World
@@ -43,6 +43,7 @@ class Ordeal:
         self.world = world = World(seed)
         self._dice = dice = world.dice
         flags: dict[str, object] = {"lost_after": "8s", "inform_every": "5s", "gossip_every": "2s"}
+        flags["keep_for"] = dice.choice(["20s", "1d"])
         if dice.random() < 0.6:
             flags |= {name: dice.choice(names) for name, names in _CHOICES.items()}
         chosen = settings.CoordinatorSettings(**settings.resolve("coordinator", flags, None))
@@ -51,6 +52,8 @@ class Ordeal:
             world.add_desktop(site, dice.randint(1, 2), RULES, dedicated=False)
             for site in self._sites + dice.choices(self._sites, k=2)
         ]
+        self._spare = self._desktops[-1]
+        """No job depends on it, so it may be revoked."""
         self._is_rough = dice.random() < 0.8
         """If not, no lease is ever lost, and so no two attempts may ever overlap."""
         self._eagerness = dice.choice([2, 3, 6])
@@ -68,6 +71,8 @@ class Ordeal:
         while world.agenda.now < _ROUGH_S:
             world.agenda.run(self._dice.expovariate(1 / _GAP_S))
             self._disturb()
+            if core := self._dice.choice(self._sites).core:
+                census.machine_views(core.pool, world.agenda.now)
         self._settle()
 
     def _disturb(self) -> None:
@@ -79,7 +84,14 @@ class Ordeal:
             self._drain: 1,
         }
         if self._is_rough:
-            kinds |= {self._reboot: 1, self._crash: 1, self._restart: 3, self._cut: 1.5, self._heal: 1}
+            kinds |= {
+                self._reboot: 1,
+                self._crash: 1,
+                self._restart: 3,
+                self._cut: 1.5,
+                self._heal: 1,
+                self._revoke: 0.3,
+            }
         (kind,) = self._dice.choices(list(kinds), list(kinds.values()))
         self.happened[kind.__name__.strip("_")] += 1
         with contextlib.suppress(Refusal):
@@ -87,7 +99,9 @@ class Ordeal:
 
     def _submit(self) -> None:
         spec = job(self._dice.uniform(0.2, 30), can_be_saved=self._dice.random() < 0.7)
-        on = self._dice.choice(self._desktops).name if self._dice.random() < 0.1 else None
+        fitting = self._dice.choice(self._desktops[:-1]).info
+        on = fitting.name if self._dice.random() < 0.1 else None
+        spec = replace(spec, cpus=fitting.cpus if self._dice.random() < 0.2 else 1, os="linux")
         spec = replace(spec, checkpoint_every_s=5, migrate=self._dice.choice(list(Way)), on=on)
         self.world.submit(
             self._sites[0] if self._dice.random() < 0.5 else self._dice.choice(self._sites), spec, 2
@@ -104,6 +118,12 @@ class Ordeal:
         if name := self._a_live_job():
             self.world.promises.jobs[name].may_be_cancelled = True
             self._ask(name, events.Cancelled(name))
+            if self._dice.random() < 0.5:
+                self._ask(name, events.Forgotten(name))
+
+    def _revoke(self) -> None:
+        if not self.world.revoked:
+            self.world.revoke(self._spare)
 
     def _drain(self) -> None:
         desktop = self._dice.choice(self._desktops)
@@ -143,7 +163,7 @@ class Ordeal:
         self._heal()
         self._restart()
         world.agenda.run(15)
-        for desktop in self._desktops:
+        for desktop in (each for each in self._desktops if each.key not in world.revoked):
             world.sites[desktop.home].handle(events.Drained(desktop.name, False))
         while self._a_live_job() and world.agenda.now < _SETTLING_S_MAX:
             world.agenda.run(10)

@@ -33,7 +33,9 @@ class _Truth:
     is_stored: bool = False
     may_be_cancelled: bool = False
     attempts_durable: int = 0
-    has_lost_a_lease: bool = False
+    issued: set[int] = field(default_factory=set)
+    disowned: set[int] = field(default_factory=set)
+    """Attempts that the home has given up without their machines' word. Only these may overlap another."""
     guests: list[Guest] = field(default_factory=list)
     verdict: tuple[State, Checkpoint | None] | None = None
 
@@ -69,15 +71,19 @@ class Promises:
         elif isinstance(record, Task):
             truth = self.jobs[record.job]
             truth.is_stored, truth.attempts_durable = True, record.attempts_issued
-            truth.has_lost_a_lease |= any(each.ended_by is EndedBy.LOST for each in record.attempts)
+            truth.disowned |= truth.issued - {each.number for each in record.attempts}
+            truth.disowned |= {each.number for each in record.attempts if each.ended_by is EndedBy.LOST}
+            truth.issued |= {each.number for each in record.attempts}
             self._check_task(record, truth)
 
     def attempt_starts(self, guest: Guest) -> None:
         truth, key = self.jobs[guest.key.job], guest.key
         self._require(key.attempt <= truth.attempts_durable, f"{key} started before its number was durable")
         self._require(all(other.key != key for other in truth.guests), f"{key} started twice")
-        is_alone = all(other.ended for other in truth.guests)
-        self._require(is_alone or truth.has_lost_a_lease, f"{key} started before its forerunner had ended")
+        is_alone = all(other.ended or other.key.attempt in truth.disowned for other in truth.guests)
+        self._require(
+            is_alone or key.attempt in truth.disowned, f"{key} started before its forerunner had ended"
+        )
         truth.guests.append(guest)
 
     def owner_has_come(self, desktop: "Desktop") -> None:

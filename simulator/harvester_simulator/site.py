@@ -43,6 +43,8 @@ class SimulatedSite:
         self.core = Coordinator(self.site, records, now, terms, catalogue.assemble(settings, dice), gossiper)
         self.has_ever_run = True
         self._world.promises.site_has_started(self.core.pool)
+        for key in self._world.revoked:
+            self.handle(events.Revoked(key))
         self._alarm.set(now + dice.random() * min(1, settings.gossip_every))
 
     def crash(self) -> None:
@@ -54,6 +56,8 @@ class SimulatedSite:
         if (core := self.core) is None:
             return
         world = self._world
+        if isinstance(event, events.Reported) and event.machine in world.revoked:
+            return
         for action in core.handle(event, world.agenda.now):
             match action:
                 case events.Store(record):

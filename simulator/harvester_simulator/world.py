@@ -6,7 +6,7 @@ from random import Random
 from harvester.model import JobSpec, MachineInfo, State
 from harvester.settings import CoordinatorSettings
 from harvester_agent.core.desk import Rules
-from harvester_coordinator.core.events import Record, Submitted
+from harvester_coordinator.core.events import Record, Revoked, Submitted
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Task
 from harvester_simulator.agenda import Agenda
@@ -33,6 +33,7 @@ class World:
         self.promises, self.tally = Promises(self.agenda), Tally()
         self.sites: dict[str, SimulatedSite] = {}
         self.desktops: dict[str, Desktop] = {}
+        self.revoked: list[str] = []
         self.transfer_s_max = 1.0
         self.failing_saves = 0.0
 
@@ -57,6 +58,14 @@ class World:
             site.start()
         for desktop in self.desktops.values():
             desktop.connect(desktop.home)
+
+    def revoke(self, desktop: Desktop) -> None:
+        """Its agent stops at once, and every site hears of it as soon as it runs."""
+        self.revoked.append(desktop.key)
+        desktop.lockers.clear()
+        desktop.reboot()
+        for site in self.sites.values():
+            site.handle(Revoked(desktop.key))
 
     def transfer_s(self) -> float:
         """For a fetch, a save or an upload."""

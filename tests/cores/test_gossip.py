@@ -4,12 +4,15 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from harness import studies
 from harvester import trust
 from harvester.address import Address
 from harvester.client.enrolment import found
+from harvester.errors import Refusal
 from harvester.model import Health, Role
 from harvester_coordinator.attestation import Member, fact_of, member_in
 from harvester_coordinator.gossip.gossiper import ROUND_BYTES_MAX
+from harvester_coordinator.roster import Roster
 from harvester_simulator import crowd as crowds
 from harvester_simulator.crowd import Crowd
 
@@ -73,7 +76,7 @@ def test_repair_brings_more_than_rumours_can_carry_and_stays_within_the_bound():
         first.gossiper.publish(f"machine {number}", bytes(300), loudly=False)
     crowd.run(80)
     assert len(last.gossiper.facts.held) == 1005
-    assert ROUND_BYTES_MAX / 2 < crowd.round_bytes_max <= ROUND_BYTES_MAX + 200
+    assert ROUND_BYTES_MAX / 2 < crowd.round_bytes_max <= ROUND_BYTES_MAX
 
 
 @pytest.mark.parametrize(
@@ -81,13 +84,29 @@ def test_repair_brings_more_than_rumours_can_carry_and_stays_within_the_bound():
     [(100, 100), pytest.param(1000, 3600, marks=[pytest.mark.full, pytest.mark.timeout(1800)])],
 )
 def test_with_five_percent_loss_news_spreads_and_nobody_is_buried(size, rounds):
-    crowd = Crowd(size, seed=0)
-    crowd.network.loss = 0.05
-    crowd.run(15)
-    assert max(crowd.rounds_to_spread(crowd.change(), 0.99, changes_a_round=1) for _ in range(5)) <= 12
-    crowd.run(rounds)
+    slowest, crowd = studies.gossip(size, rounds)
+    assert slowest <= 12
     assert not crowd.declared_dead and (crowd.suspected or size < 1000)
     assert crowd.round_bytes_max <= ROUND_BYTES_MAX
+
+
+def test_revoking_a_coordinator_shuts_out_all_that_its_token_has_made():
+    admin, seed = found("admin", Address("here", 1)), trust.new_seed()
+    invitation = trust.sign(
+        trust.Invitation(trust.signing_key(seed), Role.COORDINATOR, None, 0), admin.pool_seed
+    )
+
+    def made(key):
+        certificate = trust.Certificate(invitation, trust.sign(trust.Claim(key, "site"), seed))
+        return fact_of(Member(key.hex(), "site", Role.COORDINATOR, certificate))
+
+    roster, (real, early, late) = Roster(admin, [], lambda _: None), (bytes([n]) * 32 for n in (1, 2, 3))
+    assert roster.absorb(made(real)) == roster.absorb(made(early)) == [] and roster.may_gossip(early.hex())
+    assert len(roster.revoke(trust.sign(trust.Revocation(real), admin.pool_seed))) == 2
+    assert len(roster.absorb(made(late))) == 3 and not roster.absorb(made(real))
+    for key in (real, early, late):
+        with pytest.raises(Refusal, match="was revoked"):
+            roster.may_gossip(key.hex())
 
 
 def test_only_what_the_admin_has_signed_passes_as_a_member():

@@ -179,6 +179,18 @@ def test_a_poll_does_not_wait_long_for_a_silent_machine():
     assert list(starts(bench.orders(events.Tick(), 2))) == ["alive"]
 
 
+def test_the_destination_of_a_move_can_be_revoked_during_a_poll():
+    bench = Bench(information="on-demand")
+    bench.report("source")
+    bench.submit()
+    seeking = RunReport(starts(bench.report("source"))["source"].key, State.RUNNING, True, seeks=True)
+    bench.report("source", seeking, free=0)
+    assert starts(bench.report("destination"))["destination"].prepared
+    bench.submit(now=5)
+    bench.orders(events.Revoked("destination"), 5)
+    assert bench.report("source", seeking, free=0, now=5)["source"].copied == ((seeking.key, None),)
+
+
 def test_a_job_goes_where_its_environment_has_been_built():
     bench, ours = Bench(), Environment("3.11", ("numpy==2.0",))
     bench.report("bare")

@@ -66,7 +66,7 @@ def test_without_knowledge_only_a_sender_acts_when_a_job_comes(initiative, promp
     [
         ({}, 4, "no cpu free"),
         ({"lend": "50%"}, 2, "no more than 50%"),
-        ({"preset": "sprite"}, 0, "no more than 0%"),
+        ({"preset": "sprite"}, 0, "does not lend to site1"),
         ({"lend_to": "site9"}, 0, "does not lend to site1"),
         ({"lend_to": "site9, site1"}, 4, "no cpu free"),
         ({"transfer": "load", "receive_below": "0.25"}, 1, "for its own jobs"),
@@ -136,6 +136,60 @@ def test_of_two_homes_that_want_one_slot_the_agent_takes_one_and_sends_the_other
     assert [key.job for key in desk.guests] == [own] and EndedBy.WITHDRAWN in endings
     campus.run(15)
     assert campus.route(theirs) == ["desk1"] and campus.world.promises.has_ended(theirs)
+
+
+def test_a_waiting_job_that_is_cancelled_and_forgotten_leaves_no_claim():
+    campus = Campus([], [2])
+    campus.submit(site=1)
+    blocked, theirs = campus.submit(site=1, cpus=2), campus.submit()
+    campus.run(5)
+    assert not campus.route(theirs)
+    campus.world.promises.jobs[blocked].may_be_cancelled = True
+    for event in (events.Cancelled(blocked), events.Forgotten(blocked)):
+        campus.sites[1].handle(event)
+    campus.run(5)
+    assert campus.route(theirs) == ["desk1"]
+
+
+@pytest.mark.parametrize("location", ["first", "forecast"])
+def test_a_silent_machine_or_site_and_a_stream_of_jobs_do_not_keep_a_poll_open(location):
+    campus = Campus([1, 1], [8], [1], information="on-demand", location=location, gossip_every="10s")
+    campus.run(200)
+    campus.world.network.sides = {"desk1": 1, "site3": 1}
+    jobs = []
+    for _ in range(9):
+        jobs.append(campus.submit())
+        campus.run(0.7)
+    assert {desk for name in jobs for desk in campus.route(name)} == {"desk2", "desk3"}
+
+
+def test_jobs_that_wait_for_one_machine_do_not_hold_back_the_next():
+    campus = Campus([1], [1])
+    for _ in range(200):
+        campus.submit(on="desk1")
+    last = campus.submit()
+    campus.run(5)
+    assert campus.route(last) == ["desk2"]
+
+
+def test_a_large_machine_that_is_away_does_not_keep_a_large_job_at_home():
+    campus = Campus([1, 1, 1, 2], [2], transfer="load")
+    campus.desks[3].visit(1000)
+    campus.run(1)
+    name = campus.submit(cpus=2)
+    campus.run(5)
+    assert campus.route(name) == ["desk5"]
+
+
+@pytest.mark.parametrize(("lend", "desk"), [("100%", "desk2"), ("0%", "desk1")])
+def test_a_job_waits_for_its_own_system_only_where_that_could_be_borrowed(lend, desk):
+    campus = Campus([1], [1], lender={"lend": lend})
+    campus.desks[1].info = replace(campus.desks[1].info, os="darwin")
+    campus.desks[1].reboot()
+    campus.run(5)
+    name = campus.submit(os="darwin")
+    campus.run(5)
+    assert campus.route(name) == [desk]
 
 
 @pytest.mark.parametrize(("information", "fresh"), [("on-change", True), ("on-demand", False)])

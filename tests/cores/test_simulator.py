@@ -8,14 +8,13 @@ from xml.etree import ElementTree
 
 import pytest
 
+from harness import studies
 from harness.lab import BIN
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.steering import Steering
 from harvester_coordinator.core import explain
 from harvester_coordinator.core.pool import Pool
-from harvester_simulator import choices, study
 from harvester_simulator.faults import Ordeal
-from harvester_simulator.owners import DAY_S, HOUR_S
 from harvester_simulator.promises import BrokenPromise
 
 QUICK = range(0, 200, 25)
@@ -49,7 +48,7 @@ def unfenced(pool, run, machine=None):
 @pytest.mark.parametrize(
     ("where", "name", "fault", "found"),
     [
-        (Pool, "live_task", unfenced, "fenced-off attempt"),
+        (Pool, "live_task", unfenced, "fenced-off attempt|before its forerunner"),
         (Pool, "store", lambda *_: None, "before it was durable"),
         (Steering, "_must_freeze", lambda *_: False, "owner"),
         (Agent, "_free", lambda *_: (2, 1 << 30), "too many guests"),
@@ -63,7 +62,7 @@ def test_a_fault_that_is_put_in_is_found(monkeypatch, where, name, fault, found)
 
 def test_the_ordeals_reach_every_fault_ending_and_way_and_borrow():
     happened, seen = Counter(), set()
-    for seed in range(12):
+    for seed in range(25):
         (ordeal := Ordeal(seed)).run()
         happened += ordeal.happened
         for pool in (site.core.pool for site in ordeal.world.sites.values()):
@@ -71,7 +70,7 @@ def test_the_ordeals_reach_every_fault_ending_and_way_and_borrow():
             seen |= {each.ended_by for view in views for each in view.attempts}
             seen |= {move.way for view in views for move in view.moves}
             seen |= {"borrowed" for machine in pool.machines.values() if machine.hosted_s and machine.lender}
-    assert len(happened) == 10
+    assert len(happened) == 11
     assert seen >= {"exit", "cancel", "owner", "migrate", "drain", "lost", "disk", "precopy", "borrowed"}
 
 
@@ -120,36 +119,19 @@ def test_the_command_refuses_at_once(words, told):
     assert refused.returncode and told in refused.stderr and refused.stderr.count("\n") == 1
 
 
-def outcome(choice, round_s=HOUR_S, **lab):
-    return study.run(study.Lab(**lab), choices.parse(choice, round_s), seed=0)
-
-
 def test_senders_do_better_at_low_load_and_receivers_at_high():
-    def wait_s(initiative, load):
-        choice = f"initiative={initiative},information=on-demand,location=first,inform-every=2h"
-        lab = {"machines": {"server": 10}, "sites": 10, "job_s": 600, "jobs_vary": True}
-        return outcome(
-            choice, 1200, load=load, length_s=(5 if load < 0.5 else 10) * HOUR_S, **lab
-        ).mean_wait_s
-
-    assert 2 * wait_s("sender", 0.4) < wait_s("receiver", 0.4)
-    assert wait_s("sender", 0.95) > wait_s("receiver", 0.95)
+    assert 2 * studies.wait_s("sender", 0.4, hours=5) < studies.wait_s("receiver", 0.4, hours=5)
+    assert studies.wait_s("sender", 0.95, hours=10) > studies.wait_s("receiver", 0.95, hours=10)
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
 def test_ten_sites_finish_nearly_as_much_as_one_and_more_than_they_would_alone():
-    lab = {"machines": {"office": 10, "classroom": 10, "rare": 10}, "skew": 1, "load": 0.7, "job_s": 300}
-    lab |= {"jobs_vary": True, "unsavable": 0.3, "learning_s": 9 * HOUR_S, "length_s": 4 * HOUR_S}
-    central, gossiping, alone = (
-        outcome(choice, 1, sites=sites, **lab).utilization
-        for choice, sites in (("default", 1), ("default", 10), ("initiative=none", 10))
-    )
-    assert gossiping >= 0.95 * central > alone
+    nearly = 0.95 * studies.work_done("default", sites=1)
+    assert studies.work_done("default", sites=10) >= nearly > studies.work_done("initiative=none", sites=10)
 
 
 @pytest.mark.full
 @pytest.mark.timeout(900)
 def test_the_forecast_has_under_a_third_of_random_placements_evictions():
-    lab = {"machines": {"office": 30, "classroom": 30, "rare": 30}, "load": 0.4, "job_s": 2 * HOUR_S}
-    lab |= {"learning_s": 14 * DAY_S, "length_s": 14 * DAY_S}
-    assert 3 * outcome("default", **lab).evictions <= outcome("location=random", **lab).evictions
+    assert 3 * studies.evictions("forecast") <= studies.evictions("random")

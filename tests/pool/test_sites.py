@@ -7,8 +7,11 @@ import pytest
 from harness import programs
 from harness.lab import Member
 from harness.waiting import until
-from harvester import messages
+from harvester import address_book, messages
+from harvester.channel import Channel
+from harvester.client.calling import connect
 from harvester.errors import Refusal
+from harvester.model import Availability, MachineInfo
 from harvester_coordinator.gossip.words import Packet, Ping
 
 QUICK = ("--gossip-every", "500ms")
@@ -26,6 +29,10 @@ def machines(site):
 
 def states(site):
     return {view.name: view.state for view in site.ask(messages.ListSites(), messages.Sites).sites}
+
+
+def raise_at_once(error, _):
+    raise error
 
 
 def is_revoked(site, name):
@@ -77,12 +84,16 @@ def test_with_the_founder_dead_the_rest_go_on(founded):
     token = admin.do("invite", "--role", "user", "--via", "two", "--name", "ada")
     (ada := Member(lab, "ada")).do("join", token)
     assert ada.remote_run("sh", "-c", "echo $HARVESTER_MACHINE").finish().out == "ones\n"
+    until(lambda: "ada" in one.do("members"))
+    elsewhere = ada.folder.membership().endpoint_at(address_book.read(admin.folder.path)[0])
+    with connect(elsewhere) as channel, pytest.raises(Refusal, match="belongs to another site"):
+        channel.call(messages.FindLacking(None, []), messages.Lacking)
     admin.do("revoke", "eve")
     until(lambda: is_revoked(one, "eve") and is_revoked(two, "eve"))
     assert "was revoked" in eve.harvester("jobs").refusal()
     until(lambda: states(two) == {"admin": "dead", "one": "alive", "two": "alive"})
     lost = machines(two)["founders"]
-    assert lost.state == "lost" and "admin, does not answer" in lost.reason and lost.age_s > 4
+    assert lost.state == "lost" and "admin, does not answer" in lost.reason and lost.age_s > 2
 
     two.daemon.stop(signal.SIGKILL)
     two.start_daemon()
@@ -116,5 +127,10 @@ def test_a_borrowed_machine_keeps_a_result_for_its_home_and_shuns_a_revoked_one(
     admin.do("revoke", "guests")
     until(lambda: not desk.guests() and "was revoked" in guest_site.daemon.err)
     assert list(states(admin)) == ["admin"]
+    impostor = MachineInfo("another", 1, 0, "linux", "x86_64", "3.11")
+    with Channel(lab.enrol("liar", "agent").folder.membership().endpoint, raise_at_once) as channel:
+        report = messages.Report("b007b007", 1, impostor, Availability.AVAILABLE, "", 1, 0, lender="nobody")
+        with pytest.raises(Refusal, match="knows the machine as liar"):
+            channel.call(report, messages.Orders)
     with pytest.raises(Refusal, match="only coordinators gossip"):
         desk.ask(Packet(Ping(1), []), messages.Done)

@@ -59,9 +59,11 @@ class Borrower:
         self._poll.need_is_new |= not self._leavers.issuperset(leavers)
         self._leavers = set(leavers)
         unserved = [task for name, task in leavers.items() if name not in self._asks]
-        if self._poll.is_due(now, in_need=is_curious or (policies.sends and bool(unserved))):
-            self._begin_poll(unserved[0] if is_blind and unserved else None, now)
-        if unserved and (policies.location.is_hasty or not self._poll.is_awaited(now)):
+        in_need = is_curious or (policies.sends and bool(unserved))
+        is_polling = self._poll.advance(
+            now, lambda: self._ask_sites(unserved if is_blind else []), in_need=in_need
+        )
+        if unserved and (policies.location.is_hasty or not is_polling):
             self._ask(
                 unserved, pool.elsewhere.vacant if policies.sends and not is_blind else self._answers, now
             )
@@ -75,20 +77,18 @@ class Borrower:
             )
         return (task.job, task.index) in self._asks
 
-    def _begin_poll(self, task: Task | None, now: float) -> None:
-        """Of sites that have a machine for this task, or of any."""
-        pool, elsewhere = self._pool, self._pool.elsewhere
-        sites = list(elsewhere.peers.alive())
-        if task:
-            spec = pool.spec_of(task)
-            able = {
-                site for (site, _), each in elsewhere.listed() if not mismatch(spec, task, each.listing.info)
-            }
+    def _ask_sites(self, tasks: list[Task]) -> list[str]:
+        """A few that have a machine for one of the tasks or, given none, many of any kind."""
+        pool, dice = self._pool, self._pool.policies.tuning.dice
+        sites = list(pool.elsewhere.peers.alive())
+        for task in some(dice, tasks, 1):
+            spec, machines = pool.spec_of(task), pool.borrowable()
+            able = {site for (site, _), each in machines if not mismatch(spec, task, each.listing.info)}
             sites = [site for site in sites if site in able]
-        polled = some(pool.policies.tuning.dice, sites, PROBED_SITES if task else _POLLED_SITES_MAX)
-        self._poll.begin(polled, now)
+        polled = some(dice, sites, PROBED_SITES if tasks else _POLLED_SITES_MAX)
         for site in polled:
             self._say(site, words.Poll())
+        return polled
 
     def _ask(self, tasks: list[Task], places: Iterable[Place], now: float) -> None:
         pool, elsewhere = self._pool, self._pool.elsewhere
@@ -116,4 +116,7 @@ class Borrower:
             place[0]
         ):
             return False
-        return hearsay.asked_at is None or now >= hearsay.asked_at + pool.policies.tuning.inform_every_s
+        is_tried = (
+            hearsay.asked_at is not None and now < hearsay.asked_at + pool.policies.tuning.inform_every_s
+        )
+        return not (is_tried or pool.bar_to(place[0]))

@@ -7,6 +7,8 @@ from harvester_coordinator.core.lending import Lender
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.policies import Load
 
+_BORROWERS_MAX = 100
+
 
 def summary_of(pool: Pool, lent_cpus: int, edition: int = 0) -> Summary:
     borrowed = (pool.leases[machine.id] for machine in pool.machines.values() if machine.lender)
@@ -16,7 +18,17 @@ def summary_of(pool: Pool, lent_cpus: int, edition: int = 0) -> Summary:
         lent_cpus=lent_cpus,
         borrowed_cpus=sum(pool.spec_of(task).cpus for lease in borrowed for task in lease.tasks.values()),
         edition=edition,
+        lends_to=_borrowers(pool),
     )
+
+
+def _borrowers(pool: Pool) -> tuple[str, ...] | None:
+    if not pool.policies.lend_share:
+        return ()
+    if (names := pool.policies.lend_to) is None:
+        return None
+    sites = sorted(name for name, site in pool.elsewhere.peers.sites.items() if site.name in names)
+    return tuple(sites) if len(sites) <= _BORROWERS_MAX else None
 
 
 def machine_views(pool: Pool, now: float) -> list[MachineView]:

@@ -39,12 +39,15 @@ class Coordinator:
 
     def handle(self, event: Event, now: float) -> list[Action]:
         """Raises `Refusal`, having changed no record, for a request that cannot be met."""
+        self.pool.fits_its_own_system.clear()
         self._apply(event, now)
         learned = self._learn(now)
+        is_stirred = self.pool.needs_placing or isinstance(event, events.Tick)
         self.home.place(now)
-        if self.gossiper.peers.sites or isinstance(event, events.Revoked):
-            if isinstance(event, events.Heard) and isinstance(event.packet.said, words.Sharing):
-                self._exchange.hear(event.site, event.packet.said, now)
+        if isinstance(event, events.Heard) and isinstance(event.packet.said, words.Sharing):
+            self._exchange.hear(event.site, event.packet.said, now)
+            is_stirred = True
+        if is_stirred and (self.gossiper.peers.sites or self.gossiper.peers.expelled):
             self._exchange.review(now)
         if isinstance(event, events.Tick):
             self._gossip(now)
@@ -57,7 +60,7 @@ class Coordinator:
                 self.gossiper.hear(site, packet, now)
             case events.Vouched(fact, is_new):
                 self.gossiper.pass_on(fact, loudly=is_new)
-            case events.Revoked(member):
+            case events.Revoked(member, is_a_site=True):
                 self.home.apply(event, now)
                 self._expel(home_id(bytes.fromhex(member)))
             case events.MoveAsked():

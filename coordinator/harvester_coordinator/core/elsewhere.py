@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from harvester.forecast import UNKNOWN, Forecast
-from harvester.model import Amount, Availability, Health, MachineInfo, Sentence
+from harvester.model import Amount, Availability, Health, MachineInfo, Sentence, Word
 from harvester_coordinator.gossip.peers import Peers
 from harvester_coordinator.gossip.words import Fact
 from harvester_coordinator.policies import Load
@@ -27,6 +27,8 @@ class Summary(Struct, frozen=True, array_like=True):
     borrowed_cpus: Amount = 0
     edition: Amount = 0
     """Zero from a site that tells every change. Any other counts its reports, so that their age shows."""
+    lends_to: tuple[Word, ...] | None = None
+    """None for every site, or for more than are worth listing."""
 
 
 class Listing(Struct, frozen=True, array_like=True):

@@ -54,6 +54,7 @@ class Drained(Struct, frozen=True):
 
 class Revoked(Struct, frozen=True):
     member: str
+    is_a_site: bool = False
 
 
 class Tick(Struct, frozen=True):

@@ -88,6 +88,7 @@ def _why_not_borrowed(pool: Pool, task: Task, place: Place, hearsay: Hearsay, no
     spec, (site, machine) = pool.spec_of(task), place
     return (
         objection(pool, spec, task, machine, hearsay.listing.info)
+        or pool.bar_to(site)
         or pool.elsewhere.silence(site, now)
         or hearsay.declined
         or room_in(pool, machine, hearsay).lack(spec)

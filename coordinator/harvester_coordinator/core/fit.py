@@ -1,6 +1,6 @@
 """Whether a task fits a machine, and which suits it best. `harvester why` prints the filters' refusals."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from harvester import requirement
@@ -80,23 +80,6 @@ def objection(pool: Pool, spec: JobSpec, task: Task, machine: str, info: Machine
     return fault.reason if fault else None
 
 
-def shape_of(pool: Pool, task: Task) -> Hashable:
-    """Tasks of one shape are refused by the same machines."""
-    if task.attempts or (task.job, task.index) in pool.faults or task.memory_bytes:
-        return task.job, task.index
-    spec = pool.jobs[task.job].spec
-    return (
-        spec.on,
-        spec.require,
-        spec.cpus,
-        spec.memory_bytes,
-        spec.gpus,
-        spec.network,
-        spec.platform,
-        spec.os,
-    )
-
-
 def choose(pool: Pool, task: Task, rooms: Iterable[Room]) -> Room | None:
     """Takes room on the best machine that does not refuse. The location policy decides among equals."""
     spec, last = pool.spec_of(task), task.attempts[-1] if task.attempts else None
@@ -126,8 +109,10 @@ def choose(pool: Pool, task: Task, rooms: Iterable[Room]) -> Room | None:
 
 def _fits_its_own_system(pool: Pool, spec: JobSpec, task: Task) -> bool:
     """On another system a job can differ in silence, down to the ends of its lines."""
-    alike = (info for info in pool.known_machines().values() if info.os == spec.os)
-    return not all(mismatch(spec, task, info) for info in alike)
+    if (shape := pool.shape_of(task)) not in pool.fits_its_own_system:
+        alike = (info for info in pool.known_machines().values() if info.os == spec.os)
+        pool.fits_its_own_system[shape] = not all(mismatch(spec, task, info) for info in alike)
+    return pool.fits_its_own_system[shape]
 
 
 def _need(pool: Pool, spec: JobSpec, task: Task) -> Need:

@@ -30,15 +30,16 @@ class Home:
 
     def place(self, now: float) -> None:
         pool = self.pool
-        if pool.poll.is_due(now, in_need=bool(pool.queue)):
-            own = (machine.id for machine in pool.own_machines())
-            heard = [each for each in own if pool.leases[each].report and not pool.leases[each].expired]
-            pool.poll.begin(heard, now)
-            pool.due_orders |= dict.fromkeys(heard)
-        is_polling = pool.poll.is_awaited(now)
+        is_polling = pool.poll.advance(now, self._ask_machines, in_need=bool(pool.queue))
         if pool.needs_placing and (pool.policies.location.is_hasty or not is_polling):
             Planner(pool).place_all(may_send_out=not is_polling)
             pool.needs_placing = is_polling
+
+    def _ask_machines(self) -> list[str]:
+        leases = ((machine.id, self.pool.leases[machine.id]) for machine in self.pool.own_machines())
+        asked = [machine for machine, lease in leases if lease.report and not lease.expired]
+        self.pool.due_orders |= dict.fromkeys(asked)
+        return asked
 
     def take_actions(self, now: float) -> list[Action]:
         pool = self.pool
@@ -140,6 +141,10 @@ class Home:
         if member in pool.machines:
             for task in list(pool.leases[member].tasks.values()):
                 end_attempt(pool, task, Ending(EndedBy.LOST, detail="the machine was revoked"), now)
+            for task in (task for lease in pool.leases.values() for task in lease.tasks.values()):
+                if task.live and task.live.move and task.live.move.destination == member:
+                    task.tell("the move is called off: its destination was revoked")
+                    pool.set_move(task, task.live, None)
             pool.erase(pool.machines.pop(member))
             del pool.leases[member]
             pool.poll.unanswered.discard(member)

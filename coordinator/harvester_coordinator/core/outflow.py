@@ -6,13 +6,13 @@ from itertools import chain
 from msgspec.structs import replace
 
 from harvester.model import MachineInfo, State
-from harvester_coordinator.core.fit import Room, choose, objection, shape_of
+from harvester_coordinator.core.fit import Room, choose, objection
 from harvester_coordinator.core.pool import Demand, Pool, TaskId
 from harvester_coordinator.core.records import Attempt, Move, Task
 from harvester_coordinator.policies import Load, Movable
 
-_CONSIDERED_MAX = 128
-"""Waiting tasks. Each later one counts as one cpu."""
+_CONSIDERED_MAX = 64
+"""Waiting tasks of one shape. The later ones are only counted."""
 
 
 class Outflow:
@@ -25,18 +25,21 @@ class Outflow:
         self._leavers: list[Task] = []
         self._waiting: dict[TaskId, Task] = {}
         self._misfits: dict[TaskId, Task] = {}
-        self._unseen = len(stranded) + len(pool.queue)
-        for task in chain(stranded, pool.queue):
-            if len(self._waiting) + len(self._misfits) >= _CONSIDERED_MAX:
-                break
-            self._unseen -= 1
-            fits_here, fits_elsewhere = self._where_it_fits(task)
-            if fits_here or fits_elsewhere:
-                (self._waiting if fits_here else self._misfits)[task.job, task.index] = task
+        self._more_waiting_cpus = self._more_misfit_cpus = 0
+        for alike in (*([task] for task in stranded), *pool.queued_alike.values()):
+            fits_here, fits_elsewhere = self._where_it_fits(alike[0])
+            first = {(task.job, task.index): task for task in alike[:_CONSIDERED_MAX]}
+            more_cpus = (len(alike) - len(first)) * self._cpus_of(alike[:1])
+            if fits_here:
+                self._waiting |= first
+                self._more_waiting_cpus += more_cpus
+            elif fits_elsewhere:
+                self._misfits |= first
+                self._more_misfit_cpus += more_cpus
 
     def review(self) -> Demand:
         pool, load = self._pool, self._load()
-        for task in list(self._misfits.values()):  # No threshold holds back a task that cannot run here.
+        for task in sorted(self._misfits.values(), key=pool.age):  # No threshold holds these back.
             self._send_out(task)
         surplus = pool.policies.transfer.surplus(load, load + pool.elsewhere.load)
         for movable, task in self._selected() if surplus > 0 else ():
@@ -44,10 +47,11 @@ class Outflow:
                 surplus -= movable.cpus
                 if surplus <= 0 or movable.is_running:
                     break
-        return Demand(self._load(), self._cpus_of(self._misfits.values()), self._leavers, self._claimants())
+        misfit_cpus = self._cpus_of(self._misfits.values()) + self._more_misfit_cpus
+        return Demand(self._load(), misfit_cpus, self._leavers, self._claimants())
 
     def _claimants(self) -> list[Task]:
-        return list({shape_of(self._pool, task): task for task in self._waiting.values()}.values())
+        return list({self._pool.shape_of(task): task for task in self._waiting.values()}.values())
 
     def _cpus_of(self, tasks: Iterable[Task]) -> int:
         return sum(self._pool.jobs[task.job].spec.cpus for task in tasks)
@@ -56,14 +60,14 @@ class Outflow:
         own = [room for room in self._rooms.values() if not room.machine.lender]
         cpus = sum(room.machine.info.cpus for room in own)
         busy = cpus - sum(max(0, room.cpus) for room in own)
-        return Load(cpus, max(0, busy), self._cpus_of(self._waiting.values()) + self._unseen)
+        return Load(cpus, max(0, busy), self._cpus_of(self._waiting.values()) + self._more_waiting_cpus)
 
     def _where_it_fits(self, task: Task) -> tuple[bool, bool]:
-        """On some machine of the site's own, and on some other."""
+        """On a machine of the site's own that welcomes guests, and on one that could be borrowed."""
         pool = self._pool
-        if (shape := shape_of(pool, task)) not in self._fits:
-            own = ((machine.id, machine.info) for machine in pool.own_machines())
-            others = ((machine, hearsay.listing.info) for (_, machine), hearsay in pool.elsewhere.listed())
+        if (shape := pool.shape_of(task)) not in self._fits:
+            own = ((name, room.machine.info) for name, room in self._rooms.items() if not room.machine.lender)
+            others = ((machine, hearsay.listing.info) for (_, machine), hearsay in pool.borrowable())
             lent = ((room.machine.id, room.machine.info) for room in self._borrowed)
             self._fits[shape] = self._fits_any(task, own), self._fits_any(task, chain(lent, others))
         return self._fits[shape]
@@ -86,7 +90,7 @@ class Outflow:
                 is_running=is_running,
                 bulk_bytes=task.bulk_bytes,
             ): task
-            for is_running, group in ((False, list(self._waiting.values())), (True, running))
+            for is_running, group in ((False, sorted(self._waiting.values(), key=pool.age)), (True, running))
             for task in group
         }
         return ((each, tasks[each]) for each in pool.policies.selection.choose(list(tasks)))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from harvester.errors import Cause, Refusal
 from harvester.model import Availability, Saving, State, Way
-from harvester_coordinator.core.fit import Room, choose, objection, shape_of
+from harvester_coordinator.core.fit import Room, choose, objection
 from harvester_coordinator.core.outflow import Outflow
 from harvester_coordinator.core.pool import Demand, Pool
 from harvester_coordinator.core.records import Attempt, Machine, Move, Task
@@ -102,7 +102,7 @@ class Planner:
         for task in self._pool.queue:
             if not open_rooms:
                 break
-            if (shape := shape_of(self._pool, task)) in hopeless:
+            if (shape := self._pool.shape_of(task)) in hopeless:
                 continue
             move = task.attempts[-1].move if task.attempts else None
             bound_for = move and move.destination

@@ -1,7 +1,7 @@
 """One round of asking, of a site's machines or of other sites, as the information policy calls for it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from harvester_coordinator.policies import Information
 
@@ -13,17 +13,15 @@ class Poll:
         self.unanswered: set[str] = set()
         self.need_is_new = False
         self._information = information
-        self._begun_at = -math.inf
+        self._begun_at, self._is_awaited = -math.inf, False
 
-    def is_due(self, now: float, *, in_need: bool) -> bool:
-        return not self.is_awaited(now) and self._information.polls(
-            now - self._begun_at, in_need=in_need, need_is_new=self.need_is_new
-        )
+    def advance(self, now: float, ask: Callable[[], Iterable[str]], *, in_need: bool) -> bool:
+        """Whether decisions should wait for more answers. Between two polls, that is false at least once.
 
-    def begin(self, asked: Iterable[str], now: float) -> None:
-        self.unanswered, self._begun_at, self.need_is_new = set(asked), now, False
-
-    def is_awaited(self, now: float) -> bool:
-        """Whether decisions wait for more answers."""
-        is_open = bool(self.unanswered) and now < self._begun_at + _PATIENCE_S
-        return is_open and self._information.trusts_only_answers
+        `ask` is called if a new poll is due, and returns those that it has asked.
+        """
+        since_s, information = now - self._begun_at, self._information
+        if not self._is_awaited and information.polls(since_s, in_need=in_need, need_is_new=self.need_is_new):
+            self.unanswered, self._begun_at, self.need_is_new, since_s = set(ask()), now, False, 0
+        self._is_awaited = information.trusts_only_answers and bool(self.unanswered) and since_s < _PATIENCE_S
+        return self._is_awaited

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from harvester.errors import Cause, Refusal
 from harvester.messages import Report, RunReport
 from harvester.model import Availability, EndedBy, JobSpec, MachineInfo, Parcel, RunKey, Site, State
 from harvester.text import suggestion
-from harvester_coordinator.core.elsewhere import Elsewhere
+from harvester_coordinator.core.elsewhere import Elsewhere, Hearsay, Place
 from harvester_coordinator.core.events import Action, Erase, Record, Store
 from harvester_coordinator.core.poll import Poll
 from harvester_coordinator.core.records import Attempt, Job, Machine, Move, Task
@@ -40,11 +40,17 @@ class Demand:
 
     load: Load = field(default_factory=Load)
     misfit_cpus: int = 0
-    """Of waiting tasks that only another site could run. They are not part of the load."""
+    """Of waiting tasks that only another site could run now. They are not part of the load."""
     leavers: list[Task] = field(default_factory=list)
     """Tasks for which machines should be borrowed."""
     claimants: list[Task] = field(default_factory=list)
     """A waiting task of each shape that could run here."""
+
+    def without(self, gone: Task) -> "Demand":
+        leavers, claimants = (
+            [task for task in each if task is not gone] for each in (self.leavers, self.claimants)
+        )
+        return Demand(self.load, self.misfit_cpus, leavers, claimants)
 
 
 @dataclass
@@ -101,6 +107,11 @@ class Pool:
         self.leases: dict[str, Lease] = {}
         self.queue: list[Task] = []
         """Oldest first."""
+        self.queued_alike: dict[Hashable, list[Task]] = {}
+        """The same, by the shape that each had when it was queued."""
+        self._queued_as: dict[TaskId, Hashable] = {}
+        self.fits_its_own_system: dict[Hashable, bool] = {}
+        """By shape, and good for one event."""
         self.finished: dict[str, Job] = {}
         """In the order that they finished."""
         self.by_key: dict[tuple[str, str], Job] = {}
@@ -157,8 +168,9 @@ class Pool:
         named = [machine for machine in self.machines.values() if machine.info.name == name]
         if named:
             return min(named, key=lambda machine: machine.lender)
-        if name in (names := {info.name for info in self.known_machines().values()}):
+        if name in (names := {each.listing.info.name for _, each in self.elsewhere.listed()}):
             raise Refusal(f"{name} is at another site, which does not lend it now", Cause.NO_ROOM)
+        names.update(machine.info.name for machine in self.own_machines())
         hint = suggestion(name, names) if names else "no agent has joined yet"
         raise Refusal(f"there is no machine {name!r}; {hint}")
 
@@ -166,9 +178,37 @@ class Pool:
         return [machine for machine in self.machines.values() if not machine.lender]
 
     def known_machines(self) -> dict[str, MachineInfo]:
-        """All in the pool, by id."""
-        known = {machine: hearsay.listing.info for (_, machine), hearsay in self.elsewhere.listed()}
+        """All that its jobs could run on, by id."""
+        known = {machine: hearsay.listing.info for (_, machine), hearsay in self.borrowable()}
         return known | {machine.id: machine.info for machine in self.own_machines()}
+
+    def borrowable(self) -> Iterator[tuple[Place, Hearsay]]:
+        return (entry for entry in self.elsewhere.listed() if not self.bar_to(entry[0][0]))
+
+    def bar_to(self, site: str) -> str:
+        """Why none of that site's machines is ever borrowed."""
+        if not (self.policies.sends or self.policies.receives):
+            return f"{self.site.name} does not borrow"
+        summary = self.elsewhere.summaries.get(site)
+        if summary and summary.lends_to is not None and self.home not in summary.lends_to:
+            return f"{self.elsewhere.peers.sites[site].name} does not lend to {self.site.name}"
+        return ""
+
+    def shape_of(self, task: Task) -> Hashable:
+        """Tasks of one shape are refused by the same machines."""
+        if task.attempts or (task.job, task.index) in self.faults or task.memory_bytes:
+            return task.job, task.index
+        spec = self.jobs[task.job].spec
+        return (
+            spec.on,
+            spec.require,
+            spec.cpus,
+            spec.memory_bytes,
+            spec.gpus,
+            spec.network,
+            spec.platform,
+            spec.os,
+        )
 
     def availability(self, machine: Machine) -> tuple[Availability, str]:
         lease = self.leases[machine.id]
@@ -201,13 +241,19 @@ class Pool:
     def enqueue(self, task: Task) -> None:
         """Unless it is held."""
         if not task.held:
-            insort(self.queue, task, key=self._age)
+            shape = self._queued_as[task.job, task.index] = self.shape_of(task)
+            for queue in (self.queue, self.queued_alike.setdefault(shape, [])):
+                insort(queue, task, key=self.age)
             self.needs_placing = self.poll.need_is_new = True
 
     def dequeue(self, task: Task) -> None:
         """Or ends its hold."""
         if not task.held:
-            del self.queue[bisect_left(self.queue, self._age(task), key=self._age)]
+            shape = self._queued_as.pop((task.job, task.index))
+            for queue in (self.queue, self.queued_alike[shape]):
+                del queue[bisect_left(queue, self.age(task), key=self.age)]
+            if not self.queued_alike[shape]:
+                del self.queued_alike[shape]
         task.held = ""
 
     def number_an_attempt(self, task: Task, machine: str) -> tuple[int, str]:
@@ -238,6 +284,7 @@ class Pool:
 
     def finish(self, task: Task, outcome: State, reason: str, now: float) -> None:
         task.outcome, task.reason, task.held = outcome, reason, ""
+        self.demand, self.needs_placing = self.demand.without(task), True
         self.faults.pop((task.job, task.index), None)
         self.due_orders |= dict.fromkeys(past.machine for past in task.attempts)  # For their keepsakes.
         self.store(task)
@@ -261,7 +308,7 @@ class Pool:
             self.leases[move.destination].expected[self.successor_of(task, move)] = task
             self.due_orders[move.destination] = None
 
-    def _age(self, task: Task) -> tuple[int, int]:
+    def age(self, task: Task) -> tuple[int, int]:
         return self.jobs[task.job].number, task.index
 
     def _load(self, records: list[Record], now: float) -> None:

@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Container, Iterable, Iterator
 
-from harvester_coordinator.gossip.words import BUCKETS, Fact
+from harvester_coordinator.gossip.words import BUCKETS, EVERYONES, Fact
 
 FACTS_MAX = 80_000
 Subject = tuple[str, str]
@@ -32,7 +32,7 @@ class Facts:
 
     def is_news(self, fact: Fact) -> bool:
         if (old := self.held.get((fact.author, fact.topic))) is None:
-            return len(self.held) < FACTS_MAX
+            return len(self.held) < FACTS_MAX or fact.author == EVERYONES
         return fact.beats(old)
 
     def put(self, fact: Fact) -> None:

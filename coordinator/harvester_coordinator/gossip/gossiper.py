@@ -8,8 +8,7 @@ things, they compare sums and send each other what is missing.
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-import msgspec
-
+from harvester import codec
 from harvester.model import Site
 from harvester_coordinator.dice import Dice, some
 from harvester_coordinator.gossip import words
@@ -211,7 +210,7 @@ class Gossiper:
         if site not in self.peers.sites:
             return
         packet = Packet(said, self._greeting(site) + facts)
-        size = len(msgspec.msgpack.encode(packet))
+        size = len(codec.encode(codec.UNASKED, packet))
         if size <= (self._spare_bytes if can_wait else ROUND_BYTES_MAX - self._spent_bytes):
             self._spent_bytes += size
             self._outbox.append((self.peers.sites[site], packet))
