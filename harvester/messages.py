@@ -19,6 +19,7 @@ from harvester.model import (
     MachineInfo,
     Parcel,
     RunKey,
+    Seconds,
     Segment,
     Sentence,
     Site,
@@ -27,7 +28,16 @@ from harvester.model import (
     Way,
     Word,
 )
-from harvester.views import JobView, MachineView, MemberView, OverviewView, SiteView, WhyView
+from harvester.views import (
+    JobView,
+    MachineView,
+    MemberView,
+    OverviewView,
+    ReservationView,
+    SiteView,
+    UserView,
+    WhyView,
+)
 from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, Digest
 
 DIGESTS_PER_MESSAGE = 8192
@@ -133,6 +143,10 @@ class RunReport(Struct, frozen=True):
     caught_up: bool = False
     bulk_bytes: Amount = 0
     """Roughly what a move would send."""
+    yields: bool = False
+    """A rank that is frozen for its own machine's sake."""
+    port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    """A free one, on which a rank's peers may find it."""
 
 
 class Report(Request, frozen=True):
@@ -166,6 +180,14 @@ class Loan(Struct, frozen=True):
     lasts_s: float
 
 
+class Bequest(Struct, frozen=True):
+    """A parent's files. What it made of its inputs goes to its children."""
+
+    job: Hex
+    inputs: Blob
+    files: Blob
+
+
 class Assignment(Struct, frozen=True):
     key: RunKey
     spec: JobSpec
@@ -176,6 +198,9 @@ class Assignment(Struct, frozen=True):
     """It holds its room and may read, but starts only on getting an assignment without this."""
     loss_every_s: float = LOSS_EVERY_S
     """How long a guest of this machine's runs, on average, before unsaved work is lost."""
+    inherited: tuple[Bequest, ...] = ()
+    peers: tuple[tuple[str, int], ...] = ()
+    """Each rank's host and port."""
 
 
 class Orders(Reply, frozen=True):
@@ -188,6 +213,10 @@ class Orders(Reply, frozen=True):
     """Also news for a prepared attempt."""
     move: tuple[tuple[RunKey, Way], ...] = ()
     cancel: tuple[RunKey, ...] = ()
+    preempt: tuple[tuple[RunKey, bool], ...] = ()
+    """Each with whether it must go even if it cannot be saved."""
+    freeze: tuple[RunKey, ...] = ()
+    """Ranks that wait for another's owner."""
     forget: tuple[RunKey, ...] = ()
     """Ended and recorded, or superseded: kill it if need be, and delete it."""
     recorded: tuple[tuple[RunKey, int], ...] = ()
@@ -304,6 +333,8 @@ class Watch(Request, frozen=True):
 
     job: Word
     seen: int | None = None
+    task: Amount = 0
+    """The one whose output and files are wanted."""
 
 
 class Progress(Reply, frozen=True):
@@ -369,6 +400,13 @@ class Cancel(Request, frozen=True):
     job: Word
 
 
+class Hold(Request, frozen=True):
+    """-> Done"""
+
+    job: Word
+    by_force: bool = False
+
+
 class Release(Request, frozen=True):
     """-> Done"""
 
@@ -395,3 +433,44 @@ class Drain(Request, frozen=True):
 
     machine: Word
     draining: bool = True
+
+
+# Sharing the site.
+
+
+class ListUsers(Request, frozen=True):
+    """-> Users"""
+
+
+class Users(Reply, frozen=True):
+    users: list[UserView]
+
+
+class Reserve(Request, frozen=True):
+    """The named machines or, with none, that many. -> Reservations, with that one alone."""
+
+    id: Hex
+    holder: Word
+    start: Seconds
+    """By the wall clock, like the next."""
+    end: Seconds
+    machines: Annotated[tuple[Word, ...], Meta(max_length=10_000)] = ()
+    count: Amount = 0
+
+
+class Unreserve(Request, frozen=True):
+    """-> Done"""
+
+    id: Word
+
+
+class ListReservations(Request, frozen=True):
+    """-> Reservations"""
+
+
+class Reservations(Reply, frozen=True):
+    reservations: list[ReservationView]
+
+
+class Reload(Request, frozen=True):
+    """-> Done"""

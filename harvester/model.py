@@ -28,6 +28,9 @@ Stream = Literal["stdout", "stderr"]
 STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
 SENTENCE_LENGTH_MAX = 1000
 COMMAND_BYTES_MAX = 128 << 10
+NODES_MAX = 256
+PARENTS_MAX = 1000
+RESOURCES_MAX = 16
 OUTPUT_BYTES_MAX = 64 << 20
 """For each stream of a task. Past it, only the last OUTPUT_TAIL_BYTES are kept."""
 OUTPUT_TAIL_BYTES = 64 << 10
@@ -84,6 +87,8 @@ class EndedBy(StrEnum):
     OWNER = "owner"
     MIGRATE = "migrate"
     DRAIN = "drain"
+    PREEMPT = "preempt"
+    """Its home wanted the room, or the job stopped."""
     SHUTDOWN = "shutdown"
     UNSAVED = "unsaved"
     """Asked for a periodic checkpoint, the program ended without saving."""
@@ -199,6 +204,13 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     os: Word | None = None
     """The submitter's."""
     migrate: Way = Way.AUTO
+    queue: Word = "default"
+    priority: Annotated[int, Meta(ge=-1000, le=1000)] = 0
+    """Among its user's jobs."""
+    resources: Annotated[dict[Word, Cpus], Meta(max_length=RESOURCES_MAX)] = {}
+    """Counted ones, such as licences."""
+    nodes: Annotated[int, Meta(ge=1, le=NODES_MAX)] = 1
+    after: Annotated[tuple[Word, ...], Meta(max_length=PARENTS_MAX)] = ()
 
     @property
     def memory_limit_bytes(self) -> int:
@@ -231,6 +243,7 @@ class MachineInfo(Struct, frozen=True):
     shares: Annotated[tuple[Sentence, ...], Meta(max_length=100)] = ()
     version: Word = ""
     """Harvester's."""
+    takes_gangs: bool = True
 
     @property
     def platform(self) -> str:

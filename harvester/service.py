@@ -64,6 +64,11 @@ def prepare_process() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
 
 
+def on_hangup(act: Callable[[], None]) -> None:
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, lambda *_: act())
+
+
 def on_stop(stop: Callable[[], None]) -> None:
     """`stop` must be safe to call from a signal handler and from another thread."""
     for number in (signal.SIGTERM, signal.SIGINT):

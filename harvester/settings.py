@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import tomllib
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from harvester.address import DEFAULT_PORT, Address
+from harvester.config_file import ConfigFile, Keys, as_text
 from harvester.errors import HarvesterError
 from harvester.hours import ALWAYS, Hours
 from harvester.model import Way
@@ -33,7 +33,6 @@ PRESETS: dict[str, dict[str, str]] = {
     "condor": {"information": "poll", "inform-every": "30s", "checkpoint-every": "10m", "migrate": "disk"},
 }
 """Each replaces the defaults of some settings."""
-_FILE_BYTES_MAX = 1 << 20
 
 
 class Setting(NamedTuple):
@@ -79,6 +78,11 @@ class CoordinatorSettings(Struct, frozen=True):
     lend: float
     lend_to: tuple[str, ...] | None
     gossip_every: float
+    scheduler: str
+    fair_share: str
+    half_life: float
+    preempt_after: float
+    no_preemption: bool
 
 
 class AgentSettings(Struct, frozen=True):
@@ -103,6 +107,7 @@ class AgentSettings(Struct, frozen=True):
     isolation: str
     guest_account: str
     allow_network: bool
+    no_gangs: bool
     share: tuple[Share, ...] | None
     max_processes: int
     max_disk: int
@@ -142,7 +147,7 @@ def _percentage(text: str) -> float:
     return int(match[1] or 0) / 100
 
 
-def _names(text: str) -> tuple[str, ...]:
+def names_in(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(check_name, filter(None, map(str.strip, text.split(","))))))
 
 
@@ -166,19 +171,19 @@ def _url(text: str) -> str:
     return text
 
 
-def _switch(text: str) -> bool:
+def switch(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise HarvesterError(f"{text!r} is neither true nor false")
     return text.lower() == "true"
 
 
-def _count(text: str) -> int:
+def whole_number(text: str) -> int:
     if not (text.isdecimal() and len(text) < 7 and int(text) > 0):
         raise HarvesterError(f"{text!r} is not a whole number from 1 to 999999")
     return int(text)
 
 
-def _cores(text: str) -> float:
+def positive_number(text: str) -> float:
     try:
         cores = float(text)
     except ValueError:
@@ -188,7 +193,7 @@ def _cores(text: str) -> float:
     return cores
 
 
-def _period(text: str) -> float:
+def period(text: str) -> float:
     if (seconds := parse_duration(text)) < 0.5:
         raise HarvesterError(f"{text!r} is under the minimum of 500ms")
     return seconds
@@ -207,7 +212,7 @@ def _sensors(text: str) -> tuple[str, ...]:
 
 
 def _programs(text: str) -> tuple[str, ...]:
-    for name in (names := _names(text)):
+    for name in (names := names_in(text)):
         if "/" in name or "\\" in name:
             raise HarvesterError(f"{name!r} is a path; give only the program's name")
     return names
@@ -228,13 +233,29 @@ SHARING = (
     ),
     Setting("send-above", _threshold, None, "N", "The transfer policy's high threshold."),
     Setting("receive-below", _threshold, None, "N", "Its low threshold."),
-    Setting("inform-every", _period, "10s", "DURATION", "Between pushes, polls, and repeated offers."),
+    Setting("inform-every", period, "10s", "DURATION", "Between pushes, polls, and repeated offers."),
     Setting("migrate", _way, "auto", "WAY", "For jobs that do not say: auto, disk or precopy."),
     Setting("checkpoint-every", parse_duration, None, "DURATION", "For jobs that do not say."),
     Setting("lend", _percentage, "100%", "SHARE", "Most of this site's cpus that other sites may have."),
-    Setting("lend-to", _names, None, "LIST", "The coordinators that may borrow. Default: all."),
-    Setting("gossip-every", _period, "1s", "DURATION", "The length of a round of gossip."),
+    Setting("lend-to", names_in, None, "LIST", "The coordinators that may borrow. Default: all."),
+    Setting("gossip-every", period, "1s", "DURATION", "The length of a round of gossip."),
 )
+SCHEDULERS = ("default", "fcfs", "easy", "lookahead")
+SCHEDULING = (
+    Setting("scheduler", _one_of("scheduler", SCHEDULERS), "default", "NAME", "Or fcfs, easy or lookahead."),
+    Setting("fair-share", _one_of("way", ("drf", "max-min", "fifo")), "drf", "WAY", "Or max-min or fifo."),
+    Setting("half-life", period, "1d", "DURATION", "Of past usage."),
+    Setting(
+        "preempt-after",
+        parse_duration,
+        "2h",
+        "DURATION",
+        "Before a job that cannot be saved may be preempted.",
+    ),
+    Setting("no-preemption", switch, "false", None, "Stop no job for another user's share."),
+)
+TABLES = ("groups", "users", "queues", "resources")
+"""The coordinator reads these itself."""
 
 SETTINGS = {
     "coordinator": (
@@ -244,8 +265,8 @@ SETTINGS = {
         ),
         Setting("advertise", Address.parse, None, "HOST:PORT", "The address that tokens carry."),
         Setting("name", check_name, None, "NAME", "Default: as it joined, or admin for the founder."),
-        Setting("lost-after", _period, "2m", "DURATION", "Silence after which a machine loses its jobs."),
-        Setting("keep-for", _period, "7d", "DURATION", "How long a finished job and its files are kept."),
+        Setting("lost-after", period, "2m", "DURATION", "Silence after which a machine loses its jobs."),
+        Setting("keep-for", period, "7d", "DURATION", "How long a finished job and its files are kept."),
         Setting(
             "restart-limit",
             parse_duration,
@@ -255,35 +276,37 @@ SETTINGS = {
         ),
         Setting("quota", parse_size, "100G", "SIZE", "Storage for each user."),
         *SHARING,
+        *SCHEDULING,
     ),
     "agent": (
         _PRESET,
         Setting("name", check_name, None, "NAME", "This machine's name in the pool."),
-        Setting("cpus", _count, None, "N", "How many cpus to lend. Default: all."),
+        Setting("cpus", whole_number, None, "N", "How many cpus to lend. Default: all."),
         Setting("memory", parse_size, None, "SIZE", "How much to lend. Default: 75%, or 90% if dedicated."),
         Setting("idle-after", parse_duration, "2m", "DURATION", "Quiet time before guests may run."),
-        Setting("max-load", _cores, "0.75", "CORES", "Other work above this counts as the owner."),
+        Setting("max-load", positive_number, "0.75", "CORES", "Other work above this counts as the owner."),
         Setting("save-after", parse_duration, "2s", "DURATION", "Wait between freezing and saving."),
         Setting("save-limit", parse_duration, "30s", "DURATION", "Running time that saving may take."),
         Setting(
             "precopy-rate", _rate, "50M", "SIZE", "A second, with the owner here. 0 forbids pre-copy then."
         ),
         Setting("grace", parse_duration, "10m", "DURATION", "How long a frozen guest may wait."),
-        Setting("stop-within", _period, "75s", "DURATION", "The time that the system allows for stopping."),
+        Setting("stop-within", period, "75s", "DURATION", "The time that the system allows for stopping."),
         Setting("sensors", _sensors, "auto", "LIST", f"Any of {', '.join(SENSORS)}."),
         Setting("socket", _folder, None, "PATH", "A socket for every login's watcher and tray."),
         Setting("hours", Hours.parse, ALWAYS, "HOURS", "When to lend: 'Mon-Fri 18:00-08:00, Sat-Sun'."),
-        Setting("on-battery", _switch, "false", None, "Lend while on battery too."),
+        Setting("on-battery", switch, "false", None, "Lend while on battery too."),
         Setting("busy-programs", _programs, None, "LIST", "While one of these runs, the owner is here."),
-        Setting("keep-awake", _switch, "false", None, "Let running guests keep the machine from sleeping."),
-        Setting("dedicated", _switch, "false", None, "A server with no owner to watch for."),
+        Setting("keep-awake", switch, "false", None, "Let running guests keep the machine from sleeping."),
+        Setting("dedicated", switch, "false", None, "A server with no owner to watch for."),
         Setting(
             "isolation", _one_of("level", ISOLATIONS), "auto", "LEVEL", f"One of {', '.join(ISOLATIONS)}."
         ),
         Setting("guest-account", check_name, "harvester-guest", "NAME", "For isolation by account."),
-        Setting("allow-network", _switch, "false", None, "Take jobs that ask for the network."),
+        Setting("allow-network", switch, "false", None, "Take jobs that ask for the network."),
+        Setting("no-gangs", switch, "false", None, "Take no rank of a parallel job."),
         Setting("share", _shares, None, "LIST", "Folders that guests see in place: /data,/scratch:rw."),
-        Setting("max-processes", _count, "1024", "N", "For each guest."),
+        Setting("max-processes", whole_number, "1024", "N", "For each guest."),
         Setting("max-disk", parse_size, "100G", "SIZE", "For each guest."),
         Setting("reserve-disk", parse_size, "2G", "SIZE", "Free space that is kept for the owner."),
         Setting(
@@ -298,49 +321,30 @@ SETTINGS = {
 
 def resolve(daemon: str, flags: Mapping[str, object], file: Path | None) -> dict[str, Any]:
     """Every setting of a daemon, parsed, under its name with underscores."""
-    written = _read(file, daemon) if file else {}
+    return resolve_in(daemon, flags, ConfigFile(file))
+
+
+def resolve_in(daemon: str, flags: Mapping[str, object], file: ConfigFile) -> dict[str, Any]:
+    written = _written(file, daemon)
     values: dict[str, Any] = {}
     for setting in SETTINGS[daemon]:
         key = setting.name.replace("-", "_")
-        value: object
         if flags.get(key) not in (None, ()):
-            value, source = flags[key], f"--{setting.name}"
+            try:
+                values[key] = setting.parse(as_text(flags[key]))
+            except HarvesterError as error:
+                raise HarvesterError(f"--{setting.name}: {error}") from None
+        elif setting.name in written:
+            values[key] = file.parse(written[setting.name], setting.parse)
         else:
             default = PRESETS[values.get("preset", "default")].get(setting.name, setting.default)
-            value, source = written.get(setting.name, default), f"{file}: {setting.name}"
-        try:
-            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-            values[key] = None if value is None else setting.parse(text)
-        except HarvesterError as error:
-            raise HarvesterError(f"{source}: {error}") from None
+            values[key] = None if default is None else setting.parse(default)
     return values
 
 
-def _read(file: Path, daemon: str) -> dict[str, object]:
+def _written(file: ConfigFile, daemon: str) -> dict[str, Keys]:
     """Keys stand at the top of the file, or under the daemon's name."""
-    if not file.exists():
-        return {}
-    if file.stat().st_size > _FILE_BYTES_MAX:
-        raise HarvesterError(f"{file} is over the limit of 1 MiB")
-    try:
-        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise HarvesterError(f"{file} is not UTF-8 text; save it again as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise HarvesterError(f'{file}: {error}; a line reads like: idle-after = "2m"') from None
-    tables = {name: document.pop(name) for name in SETTINGS if isinstance(document.get(name), dict)}
-    checked = {name: _known(table, SETTINGS[name], file) for name, table in tables.items()}
-    return _known(document, sum(SETTINGS.values(), ()), file) | checked.get(daemon, {})
-
-
-def _known(table: dict[str, object], settings: tuple[Setting, ...], file: Path) -> dict[str, object]:
-    names = {setting.name for setting in settings}
-    known: dict[str, object] = {}
-    for key, value in table.items():
-        name = key.replace("_", "-")
-        if name not in names:
-            raise HarvesterError(f"{file}: there is no setting {key!r}; {suggestion(name, names)}")
-        if name in known or isinstance(value, dict):
-            raise HarvesterError(f"{file}: {name} needs exactly one value")
-        known[name] = value
-    return known
+    tables = [name for name in SETTINGS if isinstance(file.document.get(name), dict)]
+    under = {name: file.keys((name,), [each.name for each in SETTINGS[name]]) for name in tables}
+    every = [each.name for group in SETTINGS.values() for each in group]
+    return file.keys((), every, apart_from=(*tables, *TABLES)) | under.get(daemon, {})

@@ -85,6 +85,31 @@ class WhyView(Struct, frozen=True):
     machines: dict[str, str]
     """Why each machine does not take a waiting job."""
     history: list[str]
+    place: int | None = None
+    """Among the jobs that wait, from 1."""
+    starts_in_s: float | None = None
+
+
+class UserView(Struct, frozen=True):
+    name: str
+    group: str | None
+    share: float
+    """Of the site, that is due to the user among those who have jobs now."""
+    usage: float
+    """The largest of the user's parts of its cpus, memory and GPUs."""
+    recent_usage: float
+    running: int
+    waiting: int
+    cpu_hours: float
+    lost_cpu_hours: float
+
+
+class ReservationView(Struct, frozen=True):
+    id: str
+    holder: str
+    machines: list[str]
+    start: float
+    end: float
 
 
 class MoveView(Struct, frozen=True):

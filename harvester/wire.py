@@ -37,6 +37,7 @@ class Peer(NamedTuple):
     """Names one connection."""
     key: str
     """The public key that the handshake proved, in hex."""
+    host: str
 
 
 class Listener:
@@ -76,7 +77,12 @@ class Listener:
                 break
             route, *parts = self._socket.recv_multipart(copy=False)
             if len(parts) == 1:
-                frames.append((Peer(route.bytes, str(parts[0].get("User-Id"))), parts[0].buffer))
+                frames.append(
+                    (
+                        Peer(route.bytes, *(str(parts[0].get(each)) for each in ("User-Id", "Peer-Address"))),
+                        parts[0].buffer,
+                    )
+                )
         return frames
 
     def send(self, peer: Peer, frame: bytes) -> bool:

@@ -57,6 +57,7 @@ def agent(**flags: str | bool | None) -> None:
             gpus=len(premises.gpus.all),
             shares=tuple(str(share.path) for share in premises.shares),
             version=__version__,
+            takes_gangs=not chosen.no_gangs,
         )
         daemon = Daemon(folder, data, machine, premises, book)
         service.on_stop(lambda: daemon.post(Stopping()))

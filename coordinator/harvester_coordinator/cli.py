@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from harvester import service, settings
+from harvester import service
 from harvester.cli.options import daemon_options
 from harvester.member import MemberFolder
 from harvester.terminal import notice
@@ -16,15 +16,15 @@ from harvester.units import count
 def coordinator(**flags: str | None) -> None:
     """Run a coordinator. The first start makes a pool, unless a coordinator's token was joined with."""
     from harvester_coordinator.daemon import Daemon
+    from harvester_coordinator.governance import Governance
 
     folder = MemberFolder.locate()
-    chosen = settings.CoordinatorSettings(
-        **settings.resolve("coordinator", flags, folder.path / "config.toml")
-    )
+    governance = Governance(flags, folder.path / "config.toml")
     service.prepare_process()
     with folder.exclusively("coordinator") as data:
-        daemon = Daemon(folder, data, chosen)
+        daemon = Daemon(folder, data, governance)
         service.on_stop(daemon.stop)
+        service.on_hangup(daemon.reload_soon)
         daemon.run()
 
 

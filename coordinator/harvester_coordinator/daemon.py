@@ -28,11 +28,12 @@ from harvester_coordinator.attestation import Member, fact_of
 from harvester_coordinator.backup import SWEEP_LOCK
 from harvester_coordinator.core import events
 from harvester_coordinator.core.coordinator import Coordinator, Terms
-from harvester_coordinator.core.records import Job, Machine, Task
+from harvester_coordinator.core.records import Machine, Task
 from harvester_coordinator.database import Notes
 from harvester_coordinator.founding import open_pool
 from harvester_coordinator.gossip.gossiper import Gossiper, Pace
 from harvester_coordinator.gossip.words import Packet
+from harvester_coordinator.governance import Governance
 from harvester_coordinator.output import OutputFiles
 from harvester_coordinator.peering import Peering
 from harvester_coordinator.requests import Answer, Deferred, Requests, Watching, manifests_of, revocation_of
@@ -50,7 +51,8 @@ _log = logging.getLogger(__name__)
 
 
 class Daemon:
-    def __init__(self, folder: MemberFolder, data: Path, settings: CoordinatorSettings) -> None:
+    def __init__(self, folder: MemberFolder, data: Path, governance: Governance) -> None:
+        self._governance, settings = governance, governance.settings
         policies = catalogue.assemble(settings, dice := random.Random())
         first_listen = settings.listen or Address(EVERY_INTERFACE[0], DEFAULT_PORT)
         membership, self._database = open_pool(folder, data, settings.name, first_listen)
@@ -75,11 +77,13 @@ class Daemon:
         site = Site(membership.public_key, me.name, str(advertised))
         pace = Pace(settings.gossip_every, epoch=max(0, round(1000 * time.time())))
         gossiper = Gossiper(site, known, self._now, pace, dice, self._roster.is_proven)
-        records = (row for row in rows if isinstance(row, Job | Task | Machine))
-        terms = Terms(settings.lost_after, settings.keep_for, settings.restart_limit)
+        records = (row for row in rows if isinstance(row, events.Record))
+        terms = Terms(settings.lost_after, settings.keep_for, settings.restart_limit, governance.charter)
         self._core = Coordinator(site, records, self._now, terms, policies, gossiper)
         self._home, self._peering = self._core.home, Peering(folder.path, membership, gossiper.peers)
         self._open_shop(data, settings.quota)
+        self._apply(events.Tick(time.time()))
+        governance.take_stock(self._post)
         for member in self._roster.members():
             self._apply(events.Vouched(fact_of(member), is_new=member is me))
             if member.role is Role.COORDINATOR and self._roster.is_out(member):
@@ -97,6 +101,7 @@ class Daemon:
             self._output,
             apply=self._apply,
             on_output=self._watchers.notice,
+            reload=self._reload,
             now=lambda: self._now,
         )
         self._workers = ThreadPoolExecutor(_DISK_THREADS)
@@ -112,6 +117,25 @@ class Daemon:
     def stop(self) -> None:
         self._stopping = True
         self._inbox.put(lambda: None)
+
+    def reload_soon(self) -> None:
+        def reload() -> None:
+            try:
+                _log.info("%s", self._reload())
+            except Refusal as refusal:
+                _log.warning("%s", refusal)
+
+        self._inbox.put(reload)
+
+    def _reload(self) -> str:
+        note = self._governance.reload()
+        self._apply(events.Chartered(self._governance.charter))
+        self._governance.take_stock(self._post)
+        return note
+
+    def _post(self, event: events.Event) -> None:
+        """From any thread."""
+        self._inbox.put(partial(self._apply, event))
 
     def run(self) -> None:
         tick_s = min(_TICK_S_MAX, self._home.lost_after_s / 8)
@@ -131,7 +155,7 @@ class Daemon:
                 self._apply(events.Vouched(fact_of(self._unspread.pop()), is_new=True))
             if self._now >= min(ticked_at + tick_s, gossiper.due_at):
                 ticked_at = self._now
-                self._apply(events.Tick())
+                self._apply(events.Tick(time.time()))
                 self._peering.review(self._now)
             if self._commit_and_send() and (self._has_garbage or self._now - swept_at >= sweep_s):
                 swept_at = self._now
@@ -139,6 +163,7 @@ class Daemon:
         self._workers.shutdown(cancel_futures=True)
         self._listener.close()
         self._peering.close()
+        self._governance.close()
         self._database.close()
         _log.info("stopped")
 
@@ -167,7 +192,7 @@ class Daemon:
             return None
         if isinstance(request, Report):
             self._agents.admit(peer, request, self._now)
-        return self._requests.answer(peer.key, request)
+        return self._requests.answer(peer, request)
 
     def _respond(self, caller: Caller, find_answer: Callable[[], Answer]) -> None:
         answer: Answer
@@ -185,8 +210,8 @@ class Daemon:
                 self._workers.submit(work).add_done_callback(
                     lambda done: self._inbox.put(partial(self._complete, caller, done, then))
                 )
-            case Watching(job, seen):
-                self._watchers.add(caller, job, seen, self._now)
+            case Watching(job, seen, task):
+                self._watchers.add(caller, job, seen, task, self._now)
             case Reply():
                 self._outbox.append((caller, answer))
 

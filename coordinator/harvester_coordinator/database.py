@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from harvester.errors import HarvesterError
 from harvester_coordinator.attestation import Member
-from harvester_coordinator.core.records import Job, Machine, Task
+from harvester_coordinator.core.records import Job, Machine, Reservation, Task, Usage
 from harvester_coordinator.roster import OpenInvitation
 
 DATABASE = "pool.db"
@@ -22,7 +22,7 @@ class Notes(Struct):
     clock: float = 0.0
 
 
-Row = Notes | Member | OpenInvitation | Machine | Job | Task
+Row = Notes | Member | OpenInvitation | Machine | Job | Task | Usage | Reservation
 
 _TABLES: dict[type[Row], str] = {
     Notes: "site",
@@ -31,6 +31,8 @@ _TABLES: dict[type[Row], str] = {
     Machine: "machines",
     Job: "jobs",
     Task: "tasks",
+    Usage: "usage",
+    Reservation: "reservations",
 }
 
 # Each script raises `user_version` by one. That version also covers the chunks and output beside the file.
@@ -42,6 +44,10 @@ _MIGRATIONS = (
     CREATE TABLE machines (id TEXT PRIMARY KEY, body TEXT NOT NULL);
     CREATE TABLE jobs (id TEXT PRIMARY KEY, body TEXT NOT NULL);
     CREATE TABLE tasks (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+    """,
+    """
+    CREATE TABLE usage (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE reservations (id TEXT PRIMARY KEY, body TEXT NOT NULL);
     """,
 )
 
@@ -132,7 +138,7 @@ def _place(row: Row) -> tuple[str, str]:
             row_id = ""
         case Member() | OpenInvitation():
             row_id = row.key
-        case Machine() | Job():
+        case Machine() | Job() | Usage() | Reservation():
             row_id = row.id
         case Task():
             row_id = f"{row.job}.{row.index}"

@@ -6,16 +6,20 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from harvester import messages
 from harvester.errors import Cause, Refusal
 from harvester.messages import Done, Reply, Request
 from harvester.model import Role, RunKey, home_id
 from harvester.squeezing import expand, squeeze
+from harvester.text import suggestion
 from harvester.units import format_duration
 from harvester.version import __version__
+from harvester.wire import Peer
 from harvester_checkpoint.blobs import Blob
 from harvester_coordinator.attestation import Member
-from harvester_coordinator.core import census, events, explain
+from harvester_coordinator.core import accounts, census, events, explain, reservations
 from harvester_coordinator.core.events import Event
 from harvester_coordinator.core.home import Home
 from harvester_coordinator.core.records import Job, Task
@@ -41,6 +45,7 @@ class Deferred(NamedTuple):
 class Watching(NamedTuple):
     job: str
     seen: int | None
+    task: int
 
 
 Answer = Reply | Deferred | Watching | None
@@ -56,6 +61,7 @@ class Requests:
         *,
         apply: Callable[[Event], None],
         on_output: Callable[[str], None],
+        reload: Callable[[], str],
         now: Callable[[], float],
     ) -> None:
         self._home = home
@@ -80,17 +86,22 @@ class Requests:
             messages.AskOverview: (_USERS, self._overview),
             messages.AskTime: (_ANYONE, lambda *_: messages.Time(time.time(), __version__)),
             messages.Submit: (_USERS, self._submit),
-            messages.Watch: (
-                _USERS,
-                lambda member, watch: Watching(self._job(member, watch.job).id, watch.seen),
-            ),
+            messages.Watch: (_USERS, self._watch),
             messages.AskWhy: (_USERS, self._why),
             messages.Cancel: (_USERS, self._cancel),
+            messages.Hold: (_USERS, self._hold),
+            messages.ListUsers: (_USERS, self._list_users),
+            messages.ListReservations: (
+                _USERS,
+                lambda *_: messages.Reservations(reservations.views(home.pool)),
+            ),
+            messages.Reserve: (_SITES, self._reserve),
+            messages.Unreserve: (_SITES, self._unreserve),
+            messages.Reload: (_SITES, lambda *_: Done(reload())),
             messages.Release: (_USERS, self._release),
             messages.Forget: (_USERS, self._forget),
             messages.Migrate: (_USERS, self._migrate),
             messages.ReadOutput: (_USERS, self._read_output),
-            messages.Report: (_AGENTS, self._report),
             messages.Append: (_AGENTS, self._append),
             messages.Seal: (_AGENTS, self._seal),
             messages.FindLacking: (_ANYONE, self._find_lacking),
@@ -98,13 +109,18 @@ class Requests:
             messages.GetChunks: (_ANYONE, self._get_chunks),
         }
 
-    def answer(self, key: str, request: Request) -> Answer:
+    def answer(self, peer: Peer, request: Request) -> Answer:
         if isinstance(request, messages.Join):
-            joined = self._roster.join(key, request.claim, time.time())
+            joined = self._roster.join(peer.key, request.claim, time.time())
             return messages.Joined(joined.name, joined.certificate.invitation)
-        member = self._roster.member(key)
+        member, self._pool.now = self._roster.member(peer.key), self._now()
+        if isinstance(request, messages.Report):
+            _require_role(member, _AGENTS)
+            return self._report(member, request, peer.host)
         roles, handler = self._handlers[type(request)]
-        _require_role(member, roles)
+        _require_role(
+            member, _ADMIN if roles == _SITES and member.key != self._pool.site.key.hex() else roles
+        )
         return handler(member, request)
 
     def _invite(self, _: Member, request: messages.Invite) -> Answer:
@@ -116,13 +132,11 @@ class Requests:
             self._apply(revocation_of(member))
         return Done()
 
-    def _drain(self, member: Member, request: messages.Drain) -> Answer:
-        if member.key != self._pool.site.key.hex():
-            _require_role(member, _ADMIN)
+    def _drain(self, _: Member, request: messages.Drain) -> Answer:
         self._apply(events.Drained(request.machine, request.draining))
         return Done()
 
-    def _report(self, member: Member, report: messages.Report) -> Answer:
+    def _report(self, member: Member, report: messages.Report, host: str) -> Answer:
         name, known = report.machine.name, self._pool.machines.get(member.key)
         if report.lender and member.role is Role.AGENT and member.name != name:
             raise Refusal(f"this site knows the machine as {member.name}, so far", Cause.BUSY)
@@ -132,7 +146,7 @@ class Requests:
                     f"another machine is called {name}; choose another --name, or have that one revoked"
                 )
             self._roster.rename(member, name, as_machine=True)
-        self._apply(events.Reported(member.key, report))
+        self._apply(events.Reported(member.key, report, host))
         return None
 
     def _list_jobs(self, member: Member, request: messages.ListJobs) -> Answer:
@@ -149,7 +163,11 @@ class Requests:
     def _submit(self, member: Member, request: messages.Submit) -> Answer:
         def accept(_: None) -> Reply:
             self._roster.member(member.key)
-            self._apply(events.Submitted(member.key, member.name, request.key, request.spec, time.time()))
+            if (member.key, request.key) not in self._pool.by_key:
+                spec = replace(
+                    request.spec, after=tuple(self._job(member, each).id for each in request.spec.after)
+                )
+                self._apply(events.Submitted(member.key, member.name, request.key, spec, time.time()))
             self._vault.note_recorded(member.key, request.spec.inputs)
             job = self._pool.by_key[member.key, request.key]
             return messages.Submitted(job.id, explain.obstacle(self._pool, job))
@@ -162,6 +180,39 @@ class Requests:
 
     def _cancel(self, member: Member, request: messages.Cancel) -> Answer:
         self._apply(events.Cancelled(self._job(member, request.job).id))
+        return Done()
+
+    def _watch(self, member: Member, request: messages.Watch) -> Answer:
+        if request.task >= len(self._pool.tasks[job := self._job(member, request.job).id]):
+            raise Refusal(f"job {job} has no rank {request.task}")
+        return Watching(job, request.seen, request.task)
+
+    def _list_users(self, *_: object) -> Answer:
+        roster = self._roster
+        own = (each for each in roster.members() if each.role is Role.USER and each.site == self._pool.home)
+        names = [self._pool.site.name, *(each.name for each in own if not roster.is_out(each))]
+        return messages.Users(accounts.user_views(self._pool, names))
+
+    def _reserve(self, _: Member, wish: messages.Reserve) -> Answer:
+        known = {
+            *self._pool.scheduler.charter.groups,
+            *(each.name for each in self._roster.members() if each.role in _USERS),
+        }
+        if wish.holder not in known:
+            raise Refusal(f"there is no user or group {wish.holder!r}; {suggestion(wish.holder, known)}")
+        self._apply(
+            events.Reserved(
+                wish.id, wish.holder, wish.start, wish.end, time.time(), wish.machines, wish.count
+            )
+        )
+        return messages.Reservations([each for each in reservations.views(self._pool) if each.id == wish.id])
+
+    def _unreserve(self, _: Member, request: messages.Unreserve) -> Answer:
+        self._apply(events.Unreserved(request.id))
+        return Done()
+
+    def _hold(self, member: Member, request: messages.Hold) -> Answer:
+        self._apply(events.Held(self._job(member, request.job).id, member.name, request.by_force))
         return Done()
 
     def _release(self, member: Member, request: messages.Release) -> Answer:
@@ -264,7 +315,9 @@ def manifests_of(home: Home, task: Task) -> list[Blob]:
     parcels = [kept.parcel for kept in (*task.checkpoints, task.result) if kept]
     if task.live:
         parcels += home.pool.sealed.get(home.pool.key_of(task, task.live), [])
-    return [home.pool.jobs[task.job].spec.inputs, *(parcel.manifest for parcel in parcels)]
+    job = home.pool.jobs[task.job]
+    inherited = (blob for each in job.inherited for blob in (each.inputs, each.files))
+    return [job.spec.inputs, *inherited, *(parcel.manifest for parcel in parcels)]
 
 
 def _may_see(member: Member, job: Job) -> bool:

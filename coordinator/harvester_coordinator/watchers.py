@@ -26,6 +26,7 @@ class _Watch(NamedTuple):
     caller: Caller
     job: str
     seen: int | None
+    task: int
     until: float
 
 
@@ -36,8 +37,8 @@ class Watchers:
         self._watches: dict[Peer, _Watch] = {}
         self._changed: set[str] = set()
 
-    def add(self, caller: Caller, job: str, seen: int | None, now: float) -> None:
-        self._watches[caller.peer] = _Watch(caller, job, seen, now + _HOLD_S)
+    def add(self, caller: Caller, job: str, seen: int | None, task: int, now: float) -> None:
+        self._watches[caller.peer] = _Watch(caller, job, seen, task, now + _HOLD_S)
         self.notice(job)
 
     def notice(self, job: str) -> None:
@@ -49,16 +50,16 @@ class Watchers:
             if watch.job not in self._pool.jobs:
                 del self._watches[peer]
             elif watch.job in self._changed or now >= watch.until:
-                progress = self._progress(watch.job)
+                progress = self._progress(watch.job, watch.task)
                 if progress.revision != watch.seen or now >= watch.until:
                     due.append((self._watches.pop(peer).caller, progress))
         self._changed.clear()
         return due
 
-    def _progress(self, job_id: str) -> Progress:
+    def _progress(self, job_id: str, index: int) -> Progress:
         pool = self._pool
         job = pool.jobs[job_id]
-        task = explain.leading_task(pool, job)
+        task = pool.tasks[job_id][index]
         started = [attempt for attempt in task.attempts if attempt.started]
         # Until another attempt starts, all that the last one printed is worth seeing.
         if task.result or not started:
@@ -77,6 +78,6 @@ class Watchers:
             task.history,
             job.spec.inputs,
             files,
-            not (task.outcome or task.live),
+            not (task.outcome or any(each.live for each in pool.tasks[job_id])),
         )
         return msgspec.structs.replace(progress, revision=zlib.crc32(msgspec.msgpack.encode(progress)))

@@ -1,6 +1,7 @@
 """The commands about jobs that have been submitted."""
 
 import time
+from itertools import islice
 from pathlib import Path
 
 import click
@@ -10,14 +11,14 @@ from harvester.cli import entry
 from harvester.cli.options import NAME, job_argument, json_option
 from harvester.client.calling import ask, connect
 from harvester.client.delivery import bring_back
-from harvester.client.following import Narrator, current, follow
+from harvester.client.following import Narrator, current, follow, of_other_ranks
 from harvester.client.printing import OutputPrinter
 from harvester.errors import Cause, HarvesterError, Refusal
 from harvester.member import MemberFolder
-from harvester.model import Way
+from harvester.model import NODES_MAX, Way
 from harvester.terminal import notice, print_json, print_line, print_table
 from harvester.text import clip
-from harvester.units import format_size
+from harvester.units import format_duration, format_size
 from harvester.views import JobView, PassageView
 
 _CANCEL_S = 10.0
@@ -73,6 +74,13 @@ def why(job: str, as_json: bool) -> None:
         print_json(view)
         return
     print_line(": ".join(filter(None, (f"job {view.id} is {view.state}", view.reason))))
+    if view.place:
+        start = (
+            "its start cannot be foreseen"
+            if view.starts_in_s is None
+            else f"it may start in {format_duration(round(view.starts_in_s))}"
+        )
+        print_line(f"it is number {view.place} in line, and {start}")
     for machine, refusal in view.machines.items():
         print_line(f"  {machine}: {refusal}")
     if view.history:
@@ -84,12 +92,17 @@ def why(job: str, as_json: bool) -> None:
 @click.command()
 @job_argument
 @click.option("-f", "--follow", "following", is_flag=True, help="Keep printing until the job ends.")
-def logs(job: str, following: bool) -> None:
+@click.option(
+    "--rank", type=click.IntRange(0, NODES_MAX), metavar="N", help="Only this rank of a parallel job."
+)
+def logs(job: str, following: bool, rank: int | None) -> None:
     """Print a job's stdout on stdout, and its stderr on stderr."""
     with connect(MemberFolder.for_commands().membership().endpoint, persistent=following) as channel:
-        printer = OutputPrinter(channel)
-        for progress in follow(channel, job) if following else [current(channel, job)]:
+        printer = OutputPrinter(channel, rank or 0)
+        for progress in islice(follow(channel, job, rank or 0), None if following else 1):
             printer.catch_up(progress)
+        for other, theirs in of_other_ranks(channel, progress) if rank is None else ():
+            OutputPrinter(channel, other).catch_up(theirs)
 
 
 @click.command()
@@ -153,12 +166,16 @@ def cancel(job: str) -> None:
 )
 def migrate(job: str, to: str | None, way: Way) -> None:
     """Save a running job, and go on with it on another machine."""
+    notice(_insist(messages.Migrate(job, to, way)).note)
+
+
+def _insist(request: messages.Request) -> messages.Done:
+    """A job that has only just started may not be ready to be saved yet."""
     deadline = time.monotonic() + _TOO_EARLY_S
     with connect(MemberFolder.for_commands().membership().endpoint) as channel:
         while True:
             try:
-                notice(channel.call(messages.Migrate(job, to, way), messages.Done).note)
-                return
+                return channel.call(request, messages.Done)
             except Refusal as refusal:
                 if refusal.cause is not Cause.TOO_EARLY or time.monotonic() > deadline:
                     raise
@@ -167,10 +184,18 @@ def migrate(job: str, to: str | None, way: Way) -> None:
 
 @click.command()
 @job_argument
+@click.option("--force", is_flag=True, help="Stop it even if it cannot be saved.")
+def hold(job: str, force: bool) -> None:
+    """Keep a job from running until it is released. One that runs is saved first."""
+    _insist(messages.Hold(job, force))
+
+
+@click.command()
+@job_argument
 @click.option("--restart", is_flag=True, help="Give up its checkpoint, and start it from the beginning.")
 def release(job: str, restart: bool) -> None:
-    """Let a held job try its checkpoint again."""
-    ask(messages.Release(job, restart), messages.Done)
+    """Let a held job go on."""
+    _insist(messages.Release(job, restart))
 
 
 @click.command()

@@ -18,9 +18,10 @@ _BUILT_IN = {
         ("invite", "join", "members", "revoke", "machines", "sites", "drain"), "harvester.cli.pool"
     ),
     **dict.fromkeys(
-        ("jobs", "show", "why", "logs", "wait", "fetch", "cancel", "migrate", "release", "forget"),
+        ("jobs", "show", "why", "logs", "wait", "fetch", "cancel", "migrate", "hold", "release", "forget"),
         "harvester.cli.jobs",
     ),
+    **dict.fromkeys(("users", "reserve", "reservations", "reload"), "harvester.cli.sharing"),
     "verify": "harvester.cli.verify",
     "top": "harvester.cli.top",
 }

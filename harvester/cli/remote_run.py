@@ -17,18 +17,29 @@ from harvester import __version__, messages
 from harvester.channel import Channel
 from harvester.cli import entry
 from harvester.cli.jobs import exit_code_of
-from harvester.cli.options import DURATION, SIZE, TEXT, Parsed, check_text
+from harvester.cli.options import DURATION, NAME, SIZE, TEXT, Parsed, check_text
 from harvester.client.calling import connect
 from harvester.client.compiled import platform_of
 from harvester.client.delivery import bring_back
-from harvester.client.following import Narrator, follow
+from harvester.client.following import Narrator, follow, of_other_ranks
 from harvester.client.needs import project_of
 from harvester.client.printing import OutputPrinter
 from harvester.client.submission import submit
 from harvester.client.survey import Survey
 from harvester.errors import HarvesterError
 from harvester.member import HOW_TO_GET_A_POOL, MemberFolder
-from harvester.model import SENTENCE_LENGTH_MAX, Environment, JobSpec, Saving, Way, check_command, is_python
+from harvester.model import (
+    NODES_MAX,
+    PARENTS_MAX,
+    RESOURCES_MAX,
+    SENTENCE_LENGTH_MAX,
+    Environment,
+    JobSpec,
+    Saving,
+    Way,
+    check_command,
+    is_python,
+)
 from harvester.terminal import notice, print_line
 from harvester.text import check_name, clip
 from harvester.wire import Endpoint
@@ -59,6 +70,13 @@ def _interpreter(text: str) -> str:
     if not 0 < len(path := os.path.abspath(text) if os.path.dirname(text) else text) <= SENTENCE_LENGTH_MAX:
         raise HarvesterError(f"a path has 1 to {SENTENCE_LENGTH_MAX} characters")
     return check_text(path)
+
+
+def _resource(text: str) -> tuple[str, int]:
+    name, has_count, count = (part.strip() for part in text.partition("="))
+    if has_count and not (count.isascii() and count.isdecimal() and 0 < len(count.lstrip("0")) < 7):
+        raise HarvesterError(f"{count!r} is not a whole number from 1 to 999999")
+    return check_name(name), int(count or 1)
 
 
 def _signal_name(text: str) -> str:
@@ -99,6 +117,19 @@ def _signal_name(text: str) -> str:
 @click.option("--checkpoint-signal", type=Parsed("name", _signal_name), help="For `files`. Default: SIGTERM.")
 @click.option("--migrate", type=click.Choice(Way, case_sensitive=False), help="How it travels.")
 @click.option("--network", is_flag=True, help="Let it reach the network, on a machine that allows that.")
+@click.option("--queue", type=NAME, help="Default: the queue called default.")
+@click.option(
+    "--priority", type=click.IntRange(-1000, 1000), metavar="N", help="Higher goes first among your jobs."
+)
+@click.option(
+    "--after", type=NAME, multiple=True, metavar="ID", help="Start once that job is done, with its files."
+)
+@click.option(
+    "--nodes", type=click.IntRange(1, NODES_MAX), metavar="N", help="Run a rank on each of N machines."
+)
+@click.option(
+    "--resource", "resources", type=Parsed("name[=n]", _resource), multiple=True, help="Such as a licence."
+)
 @click.option("--stay", is_flag=True, help="If it cannot be saved, wait frozen for the owner to leave.")
 @click.argument("command", nargs=-1, required=True, type=TEXT, metavar="SCRIPT.py|COMMAND [ARGS]...")
 @click.version_option(__version__)
@@ -116,14 +147,8 @@ def remote_run(
 
     Options end at the first word that is not one. The exit code is the job's, or 125 if remote-run failed.
     """
-    if wishes["checkpoint_signal"] and checkpoint != Saving.FILES:
-        raise click.UsageError("--checkpoint-signal needs --checkpoint files")
-    if wishes["migrate"] is Way.PRECOPY and not Saving(checkpoint).has_runtime:
-        raise click.UsageError(
-            f"--migrate precopy saves a job as it runs, which --checkpoint {checkpoint} cannot"
-        )
-    if wishes["time_s"] == 0:
-        raise click.UsageError("--time must be more than 0; leave it out for no limit")
+    _check(wishes, checkpoint)
+    wishes["resources"] = dict(wishes["resources"])
     folder = MemberFolder.for_commands()
     if detach and not folder.has_joined:
         raise HarvesterError(f"-d needs a pool that outlives this command; {HOW_TO_GET_A_POOL}")
@@ -160,6 +185,25 @@ def remote_run(
     if submitted.obstacle:
         notice(f"job {submitted.job} stays queued: {submitted.obstacle}")
     return 0
+
+
+def _check(wishes: dict[str, Any], checkpoint: str) -> None:
+    if wishes["checkpoint_signal"] and checkpoint != Saving.FILES:
+        raise click.UsageError("--checkpoint-signal needs --checkpoint files")
+    if wishes["migrate"] is Way.PRECOPY and not Saving(checkpoint).has_runtime:
+        raise click.UsageError(
+            f"--migrate precopy saves a job as it runs, which --checkpoint {checkpoint} cannot"
+        )
+    if wishes["time_s"] == 0:
+        raise click.UsageError("--time must be more than 0; leave it out for no limit")
+    if len(wishes["after"]) > PARENTS_MAX or len(wishes["resources"]) > RESOURCES_MAX:
+        raise click.UsageError(
+            f"a job takes up to {PARENTS_MAX} of --after, and {RESOURCES_MAX} of --resource"
+        )
+    if len(dict(wishes["resources"])) < len(wishes["resources"]):
+        raise click.UsageError("--resource names one twice; write NAME=2 for two of it")
+    if (wishes["nodes"] or 1) > 1 and (checkpoint == Saving.FORCE or wishes["migrate"] is Way.PRECOPY):
+        raise click.UsageError("a parallel job can be saved only with --checkpoint files")
 
 
 def _find_environment(survey: Survey, folder: MemberFolder) -> Environment | None:
@@ -200,6 +244,8 @@ def _run_attached(
             if private:
                 private.check(progress)
             _relay(progress, narrator, printer, brake)
+        for rank, theirs in of_other_ranks(channel, progress) if not brake.exit_code else ():
+            OutputPrinter(channel, rank).catch_up(theirs)
         _bring_back(channel, progress, survey.root, folder)
         return brake.exit_code or exit_code_of(progress.job)
 

@@ -15,6 +15,7 @@ import msgspec
 
 from harvester import units
 from harvester.channel import Channel
+from harvester.client.following import of_other_ranks
 from harvester.member import MemberFolder
 from harvester.messages import Progress
 from harvester.terminal import notice, progress_bar
@@ -30,6 +31,14 @@ _NAME_BYTES_MAX = 200
 
 def bring_back(
     channel: Channel, progress: Progress, root: Path, member: MemberFolder, *, unchanged_too: bool = False
+) -> None:
+    """A parallel job's ranks, one after the other."""
+    for each in (progress, *(theirs for _, theirs in of_other_ranks(channel, progress))):
+        _bring_back(channel, each, root, member, unchanged_too=unchanged_too)
+
+
+def _bring_back(
+    channel: Channel, progress: Progress, root: Path, member: MemberFolder, *, unchanged_too: bool
 ) -> None:
     job = progress.job
     if progress.files is None or (progress.files == progress.inputs and not unchanged_too):

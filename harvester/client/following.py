@@ -12,11 +12,16 @@ def current(channel: Channel, job: str) -> Progress:
     return channel.call(Watch(job), Progress)
 
 
-def follow(channel: Channel, job: str) -> Iterator[Progress]:
+def of_other_ranks(channel: Channel, first: Progress) -> Iterator[tuple[int, Progress]]:
+    for rank in range(1, sum(first.job.tasks.values())):
+        yield rank, channel.call(Watch(first.job.id, task=rank), Progress)
+
+
+def follow(channel: Channel, job: str, task: int = 0) -> Iterator[Progress]:
     """At every change, and at least every few seconds. The last is final."""
-    yield (progress := current(channel, job))
+    yield (progress := channel.call(Watch(job, task=task), Progress))
     while not progress.job.state.is_final:
-        yield (progress := channel.call(Watch(progress.job.id, progress.revision), Progress))
+        yield (progress := channel.call(Watch(progress.job.id, progress.revision, task), Progress))
 
 
 class Narrator:

@@ -17,8 +17,8 @@ Pieces = list[tuple[int, int]]
 
 
 class OutputPrinter:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, task: int = 0) -> None:
+        self._channel, self._task = channel, task
         self._screens = {
             Screen("stdout", terminal.STDOUT): Pieces(),
             Screen("stderr", terminal.STDERR): Pieces(),
@@ -33,7 +33,7 @@ class OutputPrinter:
             self._screens[screen] = pieces
             screen.position = min(screen.position, _common_length(before, pieces))
             for attempt, offset, length in _spans(pieces, screen.position):
-                request = ReadOutput(progress.job.id, 0, attempt, screen.stream, offset, length)
+                request = ReadOutput(progress.job.id, self._task, attempt, screen.stream, offset, length)
                 screen.show(self._channel.call(request, Output).data)
             if progress.job.state.is_final:
                 screen.finish()

@@ -4,14 +4,18 @@ from pathlib import Path
 from random import Random
 
 from harvester import settings
+from harvester.config_file import ConfigFile
 from harvester.errors import HarvesterError
 from harvester.settings import PRESETS, SETTINGS, AgentSettings, CoordinatorSettings
 from harvester.text import suggestion
-from harvester_coordinator import catalogue
+from harvester_coordinator import catalogue, charter_file
 from harvester_simulator.study import Choice
 
 _AGENTS_KEYS = ("preset", "idle-after", "save-after", "save-limit", "precopy-rate", "grace")
-_KEYS = (*_AGENTS_KEYS, *(setting.name for setting in settings.SHARING if setting.name != "lend-to"))
+_KEYS = (
+    *_AGENTS_KEYS,
+    *(setting.name for setting in settings.SHARING + settings.SCHEDULING if setting.name != "lend-to"),
+)
 
 
 def parse(text: str, round_s: float) -> Choice:
@@ -35,6 +39,10 @@ def parse(text: str, round_s: float) -> Choice:
             raise HarvesterError(
                 f"{word!r} is no preset, KEY=VALUE or .toml file; {suggestion(word, PRESETS)}"
             )
-    coordinator = CoordinatorSettings(**settings.resolve("coordinator", flags, file))
+    coordinator = CoordinatorSettings(**settings.resolve_in("coordinator", flags, config := ConfigFile(file)))
     catalogue.assemble(coordinator, Random())  # An unknown policy is refused before anything has run.
-    return Choice(coordinator, AgentSettings(**settings.resolve("agent", flags, file)))
+    return Choice(
+        coordinator,
+        AgentSettings(**settings.resolve_in("agent", flags, config)),
+        charter_file.read(config, coordinator),
+    )

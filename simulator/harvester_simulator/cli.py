@@ -9,7 +9,7 @@ import msgspec
 
 from harvester.cli.options import DURATION, TEXT, Parsed, json_option
 from harvester.errors import HarvesterError
-from harvester.settings import PRESETS
+from harvester.settings import PRESETS, SCHEDULERS
 from harvester.terminal import notice, print_json, print_line, print_table
 from harvester.text import suggestion
 from harvester.units import count, format_duration
@@ -95,6 +95,14 @@ def _loads(text: str) -> list[float]:
     metavar="N",
     help="Instead, check the promises under faults, for N seeds.",
 )
+@click.option(
+    "--trace",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE.swf",
+    help="Instead, replay this log.",
+)
+@click.option("--scheduler", type=click.Choice(SCHEDULERS), help="For --trace. Default: default.")
+@click.option("--cpus", type=click.IntRange(1), metavar="N", help="For --trace. Default: as the log says.")
 @json_option
 def simulate(
     choices: tuple[str, ...],
@@ -102,6 +110,9 @@ def simulate(
     seed: int,
     plot: Path | None,
     faults: int | None,
+    trace: Path | None,
+    scheduler: str | None,
+    cpus: int | None,
     as_json: bool,
     **shape: Any,
 ) -> None:
@@ -111,6 +122,17 @@ def simulate(
 
     harvester simulate default location=random sprite,grace=2m --load 0.3,0.6
     """
+    if trace:
+        if faults or plot or len(choices) > 1:
+            raise click.UsageError("--trace takes one choice at most, and neither --faults nor --plot")
+        _replay(
+            trace, ("fair-share=fifo", *choices, *[f"scheduler={scheduler}"] * bool(scheduler)), cpus, as_json
+        )
+        return
+    if scheduler or cpus:
+        raise click.UsageError(
+            "--scheduler and --cpus need --trace; for a lab, write a choice like scheduler=easy"
+        )
     if faults:
         if choices or plot or as_json:
             raise click.UsageError("--faults goes with --seed alone")
@@ -128,6 +150,38 @@ def simulate(
         _print(runs)
     if plot:
         _plot(runs, plot)
+
+
+def _replay(path: Path, words: tuple[str, ...], cpus: int | None, as_json: bool) -> None:
+    from dataclasses import replace
+
+    from harvester_simulator import choices, replay, swf
+
+    # A log's jobs know nothing of the site's groups and quotas, and could wait on them for ever.
+    charter = replace(choices.parse(",".join(words), 1).charter, groups={}, users={})
+    trace = swf.read(path)
+    cpus = cpus or trace.cpus or max((entry.cpus for entry in trace.entries), default=1)
+    entries = [entry for entry in trace.entries if entry.cpus <= cpus]
+    if trace.left_out:
+        notice(f"left out {count(trace.left_out, 'line')} with no size or time, or for part of a job")
+    if too_wide := len(trace.entries) - len(entries):
+        notice(f"left out {count(too_wide, 'job')} of over {count(cpus, 'cpu')}")
+    if not entries:
+        raise HarvesterError(f"{path} has no job that could run")
+    result = replay.Replay(entries, cpus, charter).run()
+    if as_json:
+        print_json(result)
+        return
+    waits = (format_duration(round(seconds)) for seconds in (result.mean_wait_s, result.max_wait_s))
+    row = (
+        charter.scheduler,
+        cpus,
+        result.jobs,
+        result.mean_bounded_slowdown,
+        *waits,
+        f"{result.utilization:.0%}",
+    )
+    print_table(("scheduler", "cpus", "jobs", "bounded slowdown", "mean wait", "longest", "used"), [row])
 
 
 def _check_promises(seeds: range) -> None:

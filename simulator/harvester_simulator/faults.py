@@ -11,6 +11,7 @@ from harvester.model import Way
 from harvester_agent.core.desk import Rules
 from harvester_coordinator.core import census, events, explain
 from harvester_coordinator.policies import information, location, selection, transfer
+from harvester_coordinator.scheduling.charter import Charter
 from harvester_simulator.guest import job
 from harvester_simulator.world import World
 
@@ -47,7 +48,7 @@ class Ordeal:
         if dice.random() < 0.6:
             flags |= {name: dice.choice(names) for name, names in _CHOICES.items()}
         chosen = settings.CoordinatorSettings(**settings.resolve("coordinator", flags, None))
-        self._sites = [world.add_site(chosen) for _ in range(dice.randint(1, 3))]
+        self._sites = [world.add_site(chosen, Charter()) for _ in range(dice.randint(1, 3))]
         self._desktops = [
             world.add_desktop(site, dice.randint(1, 2), RULES, dedicated=False)
             for site in self._sites + dice.choices(self._sites, k=2)

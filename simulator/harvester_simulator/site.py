@@ -16,6 +16,7 @@ from harvester_coordinator.core.events import Event, Record
 from harvester_coordinator.core.records import Task
 from harvester_coordinator.gossip.gossiper import Gossiper, Pace
 from harvester_coordinator.gossip.words import Packet
+from harvester_coordinator.scheduling.charter import Charter
 from harvester_simulator.agenda import Alarm
 
 if TYPE_CHECKING:
@@ -25,12 +26,12 @@ if TYPE_CHECKING:
 
 class SimulatedSite:
     def __init__(
-        self, world: "World", name: str, settings: CoordinatorSettings, sponsor: Site | None
+        self, world: "World", name: str, settings: CoordinatorSettings, charter: Charter, sponsor: Site | None
     ) -> None:
         self.name, self.site = name, Site(world.dice.randbytes(32), name, name)
         self.core: Coordinator | None = None
         self.has_ever_run = False
-        self._world, self._settings = world, settings
+        self._world, self._settings, self._charter = world, settings, charter
         self._known = [sponsor] if sponsor else []
         self._disk: dict[tuple[type[Record], object], bytes] = {}
         self._alarm = Alarm(world.agenda, lambda: self.handle(events.Tick()))
@@ -39,7 +40,7 @@ class SimulatedSite:
         settings, dice, now = self._settings, self._world.dice, self._world.agenda.now
         records = [msgspec.json.decode(body, type=kind) for (kind, _), body in self._disk.items()]
         gossiper = Gossiper(self.site, self._known, now, Pace(settings.gossip_every), dice, lambda _: False)
-        terms = Terms(settings.lost_after, settings.keep_for, settings.restart_limit)
+        terms = Terms(settings.lost_after, settings.keep_for, settings.restart_limit, self._charter)
         self.core = Coordinator(self.site, records, now, terms, catalogue.assemble(settings, dice), gossiper)
         self.has_ever_run = True
         self._world.promises.site_has_started(self.core.pool)

@@ -10,16 +10,17 @@ from msgspec.structs import replace
 
 from harvester.settings import AgentSettings, CoordinatorSettings
 from harvester_agent.owner.rules import rules_of
+from harvester_coordinator.scheduling.charter import Charter
 from harvester_simulator import owners
 from harvester_simulator.desktop import Desktop
 from harvester_simulator.guest import job
+from harvester_simulator.replay import SHORT_JOB_S
 from harvester_simulator.site import SimulatedSite
 from harvester_simulator.world import Tally, World
 
 _SAMPLE_EVERY_S = 900.0
 _LOST_AFTER_S = 10 * owners.HOUR_S
 """Nothing fails here, so heartbeats may be rare."""
-_SHORT_JOB_S = 10.0
 _SETTLING_ROUNDS = 20
 
 
@@ -44,6 +45,7 @@ class Lab:
 class Choice(NamedTuple):
     coordinator: CoordinatorSettings
     agent: AgentSettings
+    charter: Charter
 
 
 class Outcome(Struct, frozen=True):
@@ -67,7 +69,7 @@ def run(lab: Lab, choice: Choice, seed: int) -> Outcome:
     settings = replace(
         choice.coordinator, lost_after=_LOST_AFTER_S, keep_for=lab.job_s, checkpoint_every=every_s
     )
-    sites = [world.add_site(settings) for _ in range(lab.sites)]
+    sites = [world.add_site(settings, choice.charter) for _ in range(lab.sites)]
     rules = replace(rules_of(choice.agent), sample_every_s=_SAMPLE_EVERY_S)
     kinds = [kind for kind, count in lab.machines.items() for _ in range(count)]
     for number, kind in enumerate(kinds):
@@ -83,7 +85,7 @@ def run(lab: Lab, choice: Choice, seed: int) -> Outcome:
     done = world.tally.done or [(0.0, 0.0)]
     return Outcome(
         jobs=len(world.tally.done),
-        mean_bounded_slowdown=round(fmean(max(1, took / max(work, _SHORT_JOB_S)) for work, took in done), 3),
+        mean_bounded_slowdown=round(fmean(max(1, took / max(work, SHORT_JOB_S)) for work, took in done), 3),
         mean_wait_s=round(fmean(took - work for work, took in done), 1),
         max_wait_s=round(max(took - work for work, took in done), 1),
         utilization=round(sum(work for work, _ in done) / (len(kinds) * lab.length_s), 4),

@@ -9,6 +9,7 @@ from harvester_agent.core.desk import Rules
 from harvester_coordinator.core.events import Record, Revoked, Submitted
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Task
+from harvester_coordinator.scheduling.charter import Charter
 from harvester_simulator.agenda import Agenda
 from harvester_simulator.desktop import Desktop
 from harvester_simulator.guest import work_ms
@@ -37,16 +38,16 @@ class World:
         self.transfer_s_max = 1.0
         self.failing_saves = 0.0
 
-    def add_site(self, settings: CoordinatorSettings) -> SimulatedSite:
+    def add_site(self, settings: CoordinatorSettings, charter: Charter) -> SimulatedSite:
         """It knows only of the one that was added before it."""
         sponsor = next((each.site for each in reversed(self.sites.values())), None)
-        site = SimulatedSite(self, f"site{len(self.sites) + 1}", settings, sponsor)
+        site = SimulatedSite(self, f"site{len(self.sites) + 1}", settings, charter, sponsor)
         self.sites[site.site.id] = site
         return site
 
     def add_desktop(self, site: SimulatedSite, cpus: int, rules: Rules, *, dedicated: bool) -> Desktop:
         info = MachineInfo(
-            f"desk{len(self.desktops) + 1}", cpus, 8 << 30, "linux", "x86_64", "3.11", dedicated
+            f"desk{len(self.desktops) + 1}", cpus, 8 << 30, "linux", "x86_64", "3.11", dedicated, network=True
         )
         desktop = Desktop(self, site.site.id, info, rules)
         self.desktops[desktop.key] = desktop
@@ -71,7 +72,7 @@ class World:
         """For a fetch, a save or an upload."""
         return self.transfer_s_max * self.dice.uniform(0.05, 1)
 
-    def submit(self, site: SimulatedSite, spec: JobSpec, times: int = 1) -> str | None:
+    def submit(self, site: SimulatedSite, spec: JobSpec, times: int = 1, user: str = "ada") -> str | None:
         """Returns the job, if it was acknowledged."""
         if site.core is None:
             return None
@@ -80,7 +81,7 @@ class World:
             key = f"{self.dice.getrandbits(32):08x}{key[8:]}"
         self.promises.job_is_submitted(site.site.id, key[:8], spec)
         for _ in range(times):
-            site.handle(Submitted("ada", "ada", key, spec, self.agenda.now))
+            site.handle(Submitted(user, user, key, spec, self.agenda.now))
         self.promises.job_is_acknowledged(key[:8])
         return key[:8]
 

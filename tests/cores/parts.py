@@ -7,6 +7,7 @@ from harvester.model import Site
 from harvester_coordinator import catalogue
 from harvester_coordinator.core.coordinator import Coordinator, Terms
 from harvester_coordinator.gossip.gossiper import Gossiper, Pace
+from harvester_coordinator.scheduling.charter import Charter
 
 SITE = Site(bytes(range(32)), "home", "home")
 HOME = SITE.id
@@ -16,8 +17,8 @@ def chosen(**flags):
     return settings.CoordinatorSettings(**settings.resolve("coordinator", flags, None))
 
 
-def coordinator(records=(), **flags):
+def coordinator(records=(), charter=None, **flags):
     dice = Random(0)
     gossiper = Gossiper(SITE, [], 0, Pace(1), dice, lambda _: False)
-    terms = Terms(lost_after_s=100, keep_for_s=1000, restart_limit_s=1800)
+    terms = Terms(lost_after_s=100, keep_for_s=1000, restart_limit_s=1800, charter=charter or Charter())
     return Coordinator(SITE, records, 0, terms, catalogue.assemble(chosen(**flags), dice), gossiper)

@@ -6,17 +6,18 @@ from msgspec.structs import replace
 from cores.parts import chosen
 from harvester.model import EndedBy
 from harvester_coordinator.core import census, events, explain
+from harvester_coordinator.scheduling.charter import Charter
 from harvester_simulator.faults import RULES
 from harvester_simulator.guest import job
 from harvester_simulator.world import World
 
 
 class Campus:
-    def __init__(self, *cpus, lender=None, **flags):
+    def __init__(self, *cpus, lender=None, charter=None, **flags):
         """A site for each list of machines. The last may have settings of its own."""
         self.world = world = World(0)
         every = [flags] * (len(cpus) - 1) + [flags | (lender or {})]
-        self.sites = [world.add_site(chosen(**each)) for each in every]
+        self.sites = [world.add_site(chosen(**each), charter or Charter()) for each in every]
         self.desks = [
             world.add_desktop(site, each, RULES, dedicated=False)
             for site, sizes in zip(self.sites, cpus, strict=True)
@@ -28,8 +29,10 @@ class Campus:
     def run(self, seconds):
         self.world.agenda.run(seconds)
 
-    def submit(self, site=0, work_s=1000, **wishes):
-        return self.world.submit(self.sites[site], replace(job(work_s, can_be_saved=True), **wishes))
+    def submit(self, site=0, work_s=1000, user="ada", savable=True, **wishes):
+        return self.world.submit(
+            self.sites[site], replace(job(work_s, can_be_saved=savable), **wishes), user=user
+        )
 
     def pool(self, name):
         return self.world.sites[self.world.promises.jobs[name].home].core.pool

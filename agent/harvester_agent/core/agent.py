@@ -238,12 +238,16 @@ class Agent:
                 run.follow(assignment)
                 actions.append(Follow(run.key, assignment))
         recorded, moves, copied = dict(orders.recorded), dict(orders.move), dict(orders.copied)
+        preempted = dict(orders.preempt)
         for key, run in self.runs.items():
             if key.home != home:
                 continue
             run.cancelled |= key in orders.cancel
             moving, run.way_asked = EndedBy.MIGRATE if key in moves else None, moves.get(key, Way.AUTO)
-            self._send_off(run, EndedBy.DRAIN if self._is_drained else moving)
+            run.must_leave, run.is_stalled = preempted.get(key, False), key in orders.freeze
+            self._send_off(
+                run, EndedBy.PREEMPT if key in preempted else EndedBy.DRAIN if self._is_drained else moving
+            )
             if run.departure and run.departure.seeks and key in copied:
                 run.departure.hear(copied[key])
             if run.parcel and run.parcel.number == recorded.get(key):
@@ -264,7 +268,10 @@ class Agent:
         is_welcome = self.availability()[0] is Availability.AVAILABLE and not self._desk.shortage
         fits = spec.cpus <= cpus and spec.memory_bytes <= memory_bytes and len(gpus) == spec.gpus
         run = self.runs[assignment.key] = Run.assigned(assignment)
-        if is_welcome and fits and (self.machine.network or not spec.network):
+        is_allowed = (self.machine.network or not spec.network) and (
+            self.machine.takes_gangs or spec.nodes == 1
+        )
+        if is_welcome and fits and is_allowed:
             run.gpus = gpus
             return [Fetch(assignment, gpus, self._keepsakes.take_for(assignment.key))]
         run.phase, run.ending = Phase.ENDED, Ending(EndedBy.WITHDRAWN)

@@ -121,6 +121,7 @@ class CaughtUp(RunEvent, frozen=True):
     """A prepared attempt could start from this at once."""
 
     checkpoint: Parcel | None
+    port: int = 0
 
 
 class Attached(RunEvent, frozen=True):

@@ -70,6 +70,11 @@ class Run:
     cancelled: bool = False
     leave: EndedBy | None = None
     leave_asked_at: float = math.inf
+    must_leave: bool = False
+    """If it is preempted: whether it goes even unsaved."""
+    is_stalled: bool = False
+    """Another rank is frozen."""
+    port: int = 0
     way_asked: Way = Way.AUTO
     departure: Departure | None = None
     pace_bytes_per_s: int = 0
@@ -114,7 +119,8 @@ class Run:
 
     @property
     def can_be_saved(self) -> bool:
-        return self.savable and not self.save_failed
+        is_alone = self.spec.nodes == 1 or self.leave is EndedBy.PREEMPT  # Ranks are saved only together.
+        return self.savable and is_alone and not self.save_failed
 
     @property
     def checkpoint_due_after_s(self) -> float:
@@ -136,7 +142,10 @@ class Run:
         return State.MOVING if is_leaving else State.RUNNING
 
     def ask_to_leave(self, cause: EndedBy | None, now: float) -> None:
-        if cause is not self.leave and self.leave is not EndedBy.OWNER:
+        is_committed = (
+            self.spec.nodes > 1 and self.leave is EndedBy.PREEMPT and cause in (None, EndedBy.DRAIN)
+        )
+        if cause is not self.leave and self.leave is not EndedBy.OWNER and not is_committed:
             self.leave, self.leave_asked_at = cause, now
             self.save_failed = self.save_failed and cause is None
 
@@ -158,8 +167,8 @@ class Run:
         match event:
             case events.Fetched():
                 self.waiting = True
-            case events.CaughtUp(checkpoint=checkpoint):
-                self.caught_up = checkpoint == self.assignment.checkpoint
+            case events.CaughtUp(checkpoint=checkpoint, port=port):
+                self.caught_up, self.port = checkpoint == self.assignment.checkpoint, port
             case events.Attached(by_frames=by_frames):
                 self.savable, self.at_work, self.lossless, self.by_frames = True, True, False, by_frames
             case events.Forked():
@@ -211,6 +220,8 @@ class Run:
             follows=self.assignment.checkpoint if is_prepared else None,
             caught_up=self.caught_up,
             bulk_bytes=self._bulk_bytes,
+            yields=self.spec.nodes > 1 and self.is_active and self.frozen_at < math.inf,
+            port=self.port,
         )
 
     def fail_save(self, why: str) -> None:

@@ -93,7 +93,8 @@ class Steering:
         is_saving = run.can_be_saved and not run.lossless and now < self._turn_ends_at
         turn_is_over = run.phase is Phase.THAWED and not is_saving
         is_preparing = run.phase is Phase.FETCHING and not run.is_held
-        return self._owner_is_here and (run.phase is Phase.RUNNING or turn_is_over or is_preparing)
+        is_in_use = run.phase is Phase.RUNNING or (run.phase is Phase.FROZEN and run.frozen_at == math.inf)
+        return self._owner_is_here and (is_in_use or turn_is_over or is_preparing)
 
     def _freeze(self, run: Run, now: float) -> Freeze:
         if run.phase is not Phase.THAWED:
@@ -151,6 +152,8 @@ class Steering:
                 return run.leave_asked_at + min(saving_s, _SAVING_SHARE * self._rules.stop_within_s)
             case EndedBy.OWNER:
                 return run.leave_asked_at + saving_s
+            case EndedBy.PREEMPT if run.must_leave:
+                return run.leave_asked_at + saving_s
             case EndedBy.DRAIN if not run.spec.stay:
                 return run.leave_asked_at + max(saving_s, self._rules.grace_s)
             case _:
@@ -160,6 +163,10 @@ class Steering:
         actions: list[Action] = []
         if not run.leave:
             run.departure = None
+        if run.is_stalled and run.started and run.leave is not EndedBy.PREEMPT:
+            actions += [] if run.phase is Phase.FROZEN else [Freeze(run.key)]
+            run.phase, run.frozen_at = Phase.FROZEN, math.inf  # No grace runs out, with no owner here.
+            return actions
         if run.is_held or run.phase in (Phase.FROZEN, Phase.THAWED):
             run.phase = run.phase if run.is_held else Phase.RUNNING
             run.is_held, run.frozen_at = False, math.inf
@@ -195,7 +202,7 @@ class Steering:
 
     def _choose_way(self, run: Run) -> Way:
         may_linger = not self._owner_is_here or self._lingering_left_s > 0
-        if run.spec.saving is Saving.FILES or run.leave in _URGENT or not may_linger:
+        if run.spec.saving is Saving.FILES or run.leave in (*_URGENT, EndedBy.PREEMPT) or not may_linger:
             return Way.DISK
         for way in (run.way_asked, run.spec.migrate):
             if way is not Way.AUTO:

@@ -11,6 +11,7 @@ from harvester.transfer import Transfer
 from harvester.wire import Endpoint
 from harvester_agent.core import events
 from harvester_agent.core.events import Event
+from harvester_agent.guests import ranks
 from harvester_agent.guests.luggage import Luggage
 from harvester_agent.guests.stay import Stay
 
@@ -56,7 +57,9 @@ class Arrival:
                     return assignment, stay
                 if not (stay or has_failed) and (stay := start_early(assignment)):
                     opening, has_failed = luggage.opening, not stay.warm_up()
-                self._post(events.CaughtUp(assignment.key, assignment.checkpoint))
+                self._post(
+                    events.CaughtUp(assignment.key, assignment.checkpoint, ranks.free_port(assignment))
+                )
                 luggage.tidy()
                 self._await_news(assignment)
         except BaseException:

@@ -13,6 +13,7 @@ from harvester.messages import Assignment
 from harvester.model import EndedBy, Ending, Parcel, Stream
 from harvester.transfer import Transfer
 from harvester_agent.core.events import Bill
+from harvester_agent.guests.estate import Estate
 from harvester_agent.guests.known_files import KnownFiles
 from harvester_agent.guests.workspace import Workspace
 from harvester_checkpoint import manifest, trees
@@ -47,7 +48,7 @@ class Luggage:
         return base and (base.folder, base.python, base.frames, self._checkpoint.memory[:1])
 
     def fetch_files(self, assignment: Assignment, transfer: Transfer) -> None:
-        self._inputs = self._inputs or self._download(transfer, assignment.spec.inputs, EndedBy.BAD_INPUT)
+        self._inputs = self._inputs or self._download_inputs(assignment, transfer)
         if (base := assignment.checkpoint) != self._base:
             self._checkpoint = (
                 self._download(transfer, base.manifest, EndedBy.BAD_CHECKPOINT) if base else Manifest()
@@ -115,6 +116,20 @@ class Luggage:
         """Removes every chunk but those of the last parcel or, before any, those that were fetched."""
         for digest in set(self._store) - self._needed:
             self._store.remove(digest)
+
+    def _download_inputs(self, assignment: Assignment, transfer: Transfer) -> Manifest:
+        inputs = self._download(transfer, assignment.spec.inputs, EndedBy.BAD_INPUT)
+        if not assignment.inherited:
+            return inputs
+        estate = Estate(inputs.entries)
+        with _blaming(EndedBy.BAD_INPUT):
+            for each in assignment.inherited:
+                given, made = (
+                    transfer.download_manifest(blob, self._store) for blob in (each.inputs, each.files)
+                )
+                estate.inherit(each.job, given.entries, made.entries)
+            transfer.download((inputs := replace(inputs, entries=estate.entries)).chunks(), self._store)
+        return inputs
 
     def _download(self, transfer: Transfer, blob: Blob, if_damaged: EndedBy) -> Manifest:
         with _blaming(if_damaged):

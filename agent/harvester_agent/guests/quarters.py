@@ -9,7 +9,7 @@ from harvester.messages import Assignment
 from harvester.model import Saving, is_python
 from harvester.system import python_in
 from harvester_agent.environments.pythons import OWN, Python
-from harvester_agent.guests import warden
+from harvester_agent.guests import ranks, warden
 from harvester_agent.guests.premises import Premises
 from harvester_agent.guests.workspace import Workspace
 from harvester_agent.isolation.cell import (
@@ -65,7 +65,13 @@ class Quarters:
     def confine(self, command: Sequence[str], variables: dict[str, str]) -> Start:
         self._workspace.clear_temporary()  # Mount points are made in there, so it must hold no links.
         folder = Mount(self._workspace.work, self.folder, writable=True, is_its_own=True)
-        cell = Cell(self._mounts, folder, self._spec.network, devices_for(self._gpus))
+        cell = Cell(
+            self._mounts,
+            folder,
+            self._spec.network,
+            devices_for(self._gpus),
+            is_reachable=self._spec.nodes > 1,
+        )
         return self._isolation.confine(cell, command, variables)
 
     def start(self, control_pipes: str) -> Start:
@@ -107,6 +113,7 @@ class Quarters:
             "PATH": _joined(os.path.dirname(self.python), self._packages / "bin", SYSTEM_PATH),
             "PYTHONHASHSEED": str(int(job[:8], 16)),  # So that sets keep their order over a move.
             "PYTHONUNBUFFERED": "1",
+            **ranks.variables(self._assignment),
             **spec.env,
             "PYTHONPATH": _joined(*importable),
             "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in self._gpus),

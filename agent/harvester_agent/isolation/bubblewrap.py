@@ -74,7 +74,7 @@ class Bubblewrap(Isolation):
         resolver = os.path.realpath("/etc/resolv.conf")
         if not cell.network:
             words.append("--unshare-net")
-        elif self._slirp4netns:
+        elif self._slirp4netns and not cell.is_reachable:
             start.slirp4netns = self._slirp4netns
             start.descriptors.append(_in_memory(_RELAYS_RESOLVER))
             words += ("--ro-bind-data", str(start.descriptors[-1]), resolver)

@@ -57,6 +57,8 @@ class Cell(NamedTuple):
     """Where it starts. Nothing else may be mounted inside it."""
     network: bool = False
     devices: Sequence[Path] = ()
+    is_reachable: bool = False
+    """From other machines, on any port. So it cannot have a network of its own."""
 
 
 @dataclass

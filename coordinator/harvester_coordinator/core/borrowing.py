@@ -26,7 +26,7 @@ def room_in(pool: Pool, machine: str, hearsay: Hearsay) -> Room:
     report = pool.leases[machine].report if known else None
     record = Machine(machine, listing.info, environments=known.environments if known else [])
     keepsakes = report.keepsakes if report else ()
-    return Room(record, *free, listing.withheld, listing.forecast, hearsay.heard_at, keepsakes)
+    return Room(machine, *free, record, listing.withheld, listing.forecast, hearsay.heard_at, keepsakes)
 
 
 class Borrower:
@@ -100,7 +100,7 @@ class Borrower:
         wanted: dict[str, Counter[str]] = {}
         for task in tasks if rooms else ():
             here = task.live.machine if task.live else None
-            if room := choose(pool, task, (room for room in rooms if room.machine.id != here)):
+            for room in choose(pool, task, (room for room in rooms if room.id != here)):
                 site, machine = place = rooms[room]
                 wanted.setdefault(site, Counter())[machine] += pool.spec_of(task).cpus
                 self._asks[task.job, task.index] = place, now

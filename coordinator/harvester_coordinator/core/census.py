@@ -2,12 +2,13 @@
 
 from harvester.model import Availability, Health, MachineInfo, Site
 from harvester.views import MachineView, SiteView
+from harvester_coordinator.core import accounts
 from harvester_coordinator.core.elsewhere import Summary
 from harvester_coordinator.core.lending import Lender
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.policies import Load
 
-_BORROWERS_MAX = 100
+_BORROWERS_MAX, _RESOURCES_MAX = 32, 16
 
 
 def summary_of(pool: Pool, lent_cpus: int, edition: int = 0) -> Summary:
@@ -19,6 +20,8 @@ def summary_of(pool: Pool, lent_cpus: int, edition: int = 0) -> Summary:
         borrowed_cpus=sum(pool.spec_of(task).cpus for lease in borrowed for task in lease.tasks.values()),
         edition=edition,
         lends_to=_borrowers(pool),
+        shares=accounts.shares_to_tell(pool),
+        resources=dict(pool.scheduler.stock.in_use.most_common(_RESOURCES_MAX)),
     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from harvester.errors import Cause, Refusal
 from harvester.model import Site, home_id
-from harvester_coordinator.core import events
+from harvester_coordinator.core import accounts, events
 from harvester_coordinator.core.elsewhere import Elsewhere
 from harvester_coordinator.core.events import Action, Event, Learn, Record, Tell
 from harvester_coordinator.core.exchange import Exchange
@@ -14,12 +14,14 @@ from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.gossip import words
 from harvester_coordinator.gossip.gossiper import Gossiper
 from harvester_coordinator.policies.chosen import Policies
+from harvester_coordinator.scheduling.charter import Charter
 
 
 class Terms(NamedTuple):
     lost_after_s: float
     keep_for_s: float
     restart_limit_s: float
+    charter: Charter
 
 
 class Coordinator:
@@ -33,12 +35,15 @@ class Coordinator:
         gossiper: Gossiper,
     ) -> None:
         self.gossiper = gossiper
-        self.pool = Pool(site, records, now, policies, Elsewhere(gossiper.peers), terms.restart_limit_s)
+        self.pool = Pool(
+            site, records, now, policies, Elsewhere(gossiper.peers), terms.restart_limit_s, terms.charter
+        )
         self.home = Home(self.pool, lost_after_s=terms.lost_after_s, keep_for_s=terms.keep_for_s)
         self._exchange = Exchange(self.pool, gossiper)
 
     def handle(self, event: Event, now: float) -> list[Action]:
         """Raises `Refusal`, having changed no record, for a request that cannot be met."""
+        self.pool.now = now
         self.pool.fits_its_own_system.clear()
         self._apply(event, now)
         learned = self._learn(now)
@@ -63,6 +68,9 @@ class Coordinator:
             case events.Revoked(member, is_a_site=True):
                 self.home.apply(event, now)
                 self._expel(home_id(bytes.fromhex(member)))
+            case events.Chartered():
+                self.home.apply(event, now)
+                accounts.take_in_other_sites(self.pool)
             case events.MoveAsked():
                 self._move(event, now)
             case _:
@@ -71,6 +79,7 @@ class Coordinator:
     def _expel(self, site: str) -> None:
         self.gossiper.peers.expel(site)
         self.pool.elsewhere.forget(site)
+        accounts.take_in_other_sites(self.pool)
         self.pool.due_orders |= {machine.id: None for machine in self.pool.own_machines()}
         self.pool.needs_placing = True
 
@@ -89,6 +98,7 @@ class Coordinator:
         for fact in facts:
             self.pool.elsewhere.learn(fact, now)
         self.pool.elsewhere.add_up()
+        accounts.take_in_other_sites(self.pool)
         self.pool.needs_placing = True
         return [Learn(fact) for fact in facts if fact.author == words.EVERYONES]
 

@@ -19,6 +19,16 @@ Place = tuple[str, str]
 """A site's id and a machine's."""
 
 
+class Share(Struct, frozen=True, array_like=True):
+    """What a user holds in a queue, with their past weighed in."""
+
+    user: Word
+    queue: Word
+    cpus: Amount
+    memory_gib: Amount
+    gpus: Amount
+
+
 class Summary(Struct, frozen=True, array_like=True):
     load: Load = Load()
     wanted_cpus: Amount = 0
@@ -29,6 +39,9 @@ class Summary(Struct, frozen=True, array_like=True):
     """Zero from a site that tells every change. Any other counts its reports, so that their age shows."""
     lends_to: tuple[Word, ...] | None = None
     """None for every site, or for more than are worth listing."""
+    shares: tuple[Share, ...] = ()
+    resources: dict[Word, Amount] = {}
+    """In use."""
 
 
 class Listing(Struct, frozen=True, array_like=True):

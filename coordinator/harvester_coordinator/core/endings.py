@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from harvester.model import EndedBy, Ending, State, Way
 from harvester.units import format_duration, format_size
+from harvester_coordinator.core import accounts, gangs
 from harvester_coordinator.core.fit import WASTED_EVICTIONS_MAX, mismatch
 from harvester_coordinator.core.pool import Fault, Pool
-from harvester_coordinator.core.records import SOON_S, Attempt, Checkpoint, Suspicion, Task
+from harvester_coordinator.core.records import SOON_S, Attempt, Checkpoint, Move, Suspicion, Task
 
 LOSSES_MAX = 5
 """Machines that may fail under a task, with no checkpoint in between, before the task gets the blame."""
@@ -18,6 +19,7 @@ _LEFT_BECAUSE = {
     EndedBy.OWNER: "its owner needs it",
     EndedBy.MIGRATE: "a move was asked for",
     EndedBy.DRAIN: "it is being drained",
+    EndedBy.PREEMPT: "its room was wanted",
     EndedBy.SHUTDOWN: "its agent is stopping, or its machine going to sleep",
 }
 
@@ -27,6 +29,10 @@ def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work
     assert attempt is not None
     if (move := attempt.move) and move.successor:
         pool.set_move(task, attempt, replace(move, successor=0))
+    ran_s = ending.result.ran_s if ending.result and ending.by in (EndedBy.EXIT, EndedBy.TIME) else None
+    if attempt.started:
+        is_wasted = lost_work and (attempt.is_called_off or not ending.by.has_result)
+        accounts.note_end(pool, task, attempt, lost_work=is_wasted, ran_s=ran_s)
     attempt.ended_by, attempt.ended_at, attempt.passage = ending.by, now, ending.passage
     pool.detach(task, attempt)
     _add_to_machines_record(pool, attempt, lost_work)
@@ -39,14 +45,26 @@ def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work
         verdict = _judge_interruption(pool, task, attempt, ending, now, lost_work)
     if verdict is None and task.cancelling:
         verdict = State.CANCELLED, "cancelled"
-    if verdict is None:
-        pool.enqueue(task)
-        has_only_left = ending.by in _LEFT_BECAUSE or ending.by is EndedBy.LOST
-        there = move and pool.leases.get(move.destination)
-        if move and move.successor and there and not there.expired and has_only_left:
-            pool.issue(task, move.destination, move.successor, move.boot)  # The hand-over.
+    if len(pool.tasks[task.job]) > 1:
+        gangs.note_end(
+            pool, task, attempt, ending, verdict, is_saved=ending.by is EndedBy.PREEMPT and not lost_work
+        )
+    elif verdict is None:
+        _queue_again(pool, task, move, ending)
     else:
         pool.finish(task, *verdict, now)
+
+
+def _queue_again(pool: Pool, task: Task, move: Move | None, ending: Ending) -> None:
+    """A task that was moving keeps its turn."""
+    has_only_left = ending.by in _LEFT_BECAUSE or ending.by in (EndedBy.LOST, EndedBy.WITHDRAWN)
+    there = move and pool.leases.get(move.destination)
+    if not (move and there and not there.expired and has_only_left and not task.held):
+        pool.enqueue(task)
+    elif move.successor:
+        pool.issue(task, move.destination, move.successor, move.boot)  # The hand-over.
+    else:
+        pool.enqueue(task, bound_for=[move.destination])
 
 
 def end_prepared(pool: Pool, task: Task, ending: Ending, now: float) -> None:
@@ -136,7 +154,8 @@ def _judge_interruption(
             lost = f"lost from {where} ({ending.detail}); {_next_start(task)}"
             task.tell(lost if attempt.started else f"{where} cannot take it: {ending.detail}")
         case by if by in _LEFT_BECAUSE and attempt.started:
-            _tell_of_eviction(task, where, ending, lost_work)
+            why = attempt.eviction.why if attempt.eviction and by is EndedBy.PREEMPT else ending.detail
+            _tell_of_eviction(task, where, replace(ending, detail=why), lost_work)
     return None
 
 
@@ -169,7 +188,11 @@ def _go_back(pool: Pool, task: Task, attempt: Attempt, because: str) -> None:
     place = kept.index(attempt.base) if attempt.base in kept else 0
     task.passed_over = len(kept) - place if place else 0
     if not place and kept and (lost_s := kept[-1].parcel.ran_s) > pool.restart_limit_s:
-        task.held = f"{because}, and starting again would lose {format_duration(round(lost_s))} of work"
+        task.held = (
+            f"{because}, and starting again would lose {format_duration(round(lost_s))} of work; "
+            f"`harvester release {task.job}` tries its checkpoint again, "
+            "and with --restart it starts from the beginning"
+        )
         task.tell(f"{because}; it is held")
         return
     task.checkpoints = kept if place else []
@@ -208,8 +231,8 @@ def _tell_of_eviction(task: Task, where: str, ending: Ending, lost_work: bool) -
         task.tell(f"saved, and left {where}: {because}")
         return
     task.tell(f"left {where} unsaved: {because}; {_next_start(task)}")
-    task.wasted_evictions += 1
-    if task.wasted_evictions == WASTED_EVICTIONS_MAX:
+    task.wasted_evictions += ending.by is not EndedBy.PREEMPT
+    if ending.by is not EndedBy.PREEMPT and task.wasted_evictions == WASTED_EVICTIONS_MAX:
         task.tell(
             f"has lost work to {WASTED_EVICTIONS_MAX} evictions, and now prefers dedicated machines; "
             "`harvester why` says what stops a save, and --stay would keep its work"

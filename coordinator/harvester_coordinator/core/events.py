@@ -4,8 +4,9 @@ from msgspec import Struct
 
 from harvester.messages import Orders, Report
 from harvester.model import JobSpec, Parcel, RunKey, Site, Way
-from harvester_coordinator.core.records import Job, Machine, Task
+from harvester_coordinator.core.records import Job, Machine, Reservation, Task, Usage
 from harvester_coordinator.gossip.words import Fact, Packet
+from harvester_coordinator.scheduling.charter import Charter
 
 
 class Submitted(Struct, frozen=True):
@@ -19,6 +20,8 @@ class Submitted(Struct, frozen=True):
 class Reported(Struct, frozen=True):
     machine: str
     report: Report
+    host: str = ""
+    """From which it came."""
 
 
 class Sealed(Struct, frozen=True):
@@ -30,6 +33,12 @@ class Sealed(Struct, frozen=True):
 
 class Cancelled(Struct, frozen=True):
     job: str
+
+
+class Held(Struct, frozen=True):
+    job: str
+    by: str
+    by_force: bool = False
 
 
 class Released(Struct, frozen=True):
@@ -57,8 +66,33 @@ class Revoked(Struct, frozen=True):
     is_a_site: bool = False
 
 
+class Reserved(Struct, frozen=True):
+    id: str
+    holder: str
+    start: float
+    end: float
+    wall_time: float
+    machines: tuple[str, ...] = ()
+    count: int = 0
+
+
+class Unreserved(Struct, frozen=True):
+    id: str
+
+
+class Counted(Struct, frozen=True):
+    resource: str
+    free: int | str
+    """Or what went wrong with its command."""
+
+
+class Chartered(Struct, frozen=True):
+    charter: Charter
+
+
 class Tick(Struct, frozen=True):
-    pass
+    wall_time: float | None = None
+    """None where the core's own clock stands for it."""
 
 
 class Heard(Struct, frozen=True):
@@ -73,9 +107,10 @@ class Vouched(Struct, frozen=True):
     is_new: bool
 
 
-JobEvent = Submitted | Sealed | Cancelled | Released | Forgotten | MoveAsked
-Event = JobEvent | Reported | Drained | Revoked | Tick | Heard | Vouched
-Record = Job | Task | Machine
+JobEvent = Submitted | Cancelled | Held | Released | Forgotten | MoveAsked
+SiteEvent = Drained | Revoked | Reserved | Unreserved | Counted | Chartered
+Event = JobEvent | SiteEvent | Reported | Sealed | Tick | Heard | Vouched
+Record = Job | Task | Machine | Usage | Reservation
 
 
 class Store(Struct, frozen=True):

@@ -90,7 +90,9 @@ class Exchange:
 
     def _sum_up(self, *, loudly: bool) -> Fact:
         summary = summary_of(self._pool, self._lent_cpus, self._edition)
-        return self._gossiper.publish(SUMMARY, msgspec.msgpack.encode(summary), loudly=loudly)
+        if len(body := msgspec.msgpack.encode(summary)) > words.BODY_BYTES_MAX:
+            body = msgspec.msgpack.encode(replace(summary, shares=(), resources={}))
+        return self._gossiper.publish(SUMMARY, body, loudly=loudly)
 
     def _list_all(self, lender: Lender, *, loudly: bool) -> list[Fact]:
         """Returns what has changed."""

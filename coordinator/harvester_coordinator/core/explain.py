@@ -4,17 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain, islice, pairwise
 
+from msgspec.structs import replace
+
 from harvester.model import JobSpec, MachineInfo, State, Way
-from harvester.text import clip
+from harvester.text import clip, some_of
 from harvester.units import count, format_size
 from harvester.views import AttemptView, JobView, MoveView, OverviewView, PassageView, WhyView
 from harvester_coordinator.core.borrowing import room_in
 from harvester_coordinator.core.census import machine_views
 from harvester_coordinator.core.elsewhere import Hearsay, Place
 from harvester_coordinator.core.fit import mismatch, objection
-from harvester_coordinator.core.placement import Planner
+from harvester_coordinator.core.floor import Floor
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Job, Task
+from harvester_coordinator.scheduling import outlook
+from harvester_coordinator.scheduling.work import Request
 
 _JOBS_IN_AN_OVERVIEW = 200
 
@@ -69,23 +73,33 @@ def leading_task(pool: Pool, job: Job) -> Task:
 
 
 def why(pool: Pool, job: Job, now: float) -> WhyView:
-    task = leading_task(pool, job)
-    refusals = {}
-    if task.state is State.QUEUED and not task.live:
-        planner = Planner(pool)
-        refusals = {
-            hearsay.listing.info.name: _why_not_borrowed(pool, task, place, hearsay, now)
-            for place, hearsay in pool.elsewhere.listed()
-        }
-        refusals |= {
-            machine.info.name: planner.refusal(task, machine) or "" for machine in pool.own_machines()
-        }
-    history = [line for _, line in task.history]
-    return WhyView(job.id, task.state, _reason(pool, job, task), dict(sorted(refusals.items())), history)
+    task, refusals = leading_task(pool, job), {}
+    history = [line for each in pool.tasks[job.id] for _, line in each.history]
+    view = WhyView(job.id, task.state, _reason(pool, job, task), {}, history)
+    if (request := pool.scheduler.lines.requests.get((job.id, 0))) is None:
+        return view
+    floor = Floor(pool)
+    for place, hearsay in pool.elsewhere.listed():
+        refusals[hearsay.listing.info.name] = _why_not_borrowed(pool, task, place, hearsay, now)
+    for machine in pool.own_machines():
+        refusals[machine.info.name] = floor.refusal(task, machine) or _why_held(pool, request, machine.id)
+    seen = outlook.of(pool.scheduler, request, floor, now)
+    wait_s = None if seen.wait_s is None or pool.scheduler.block(request.ask) else round(seen.wait_s, 1)
+    return replace(view, machines=dict(sorted(refusals.items())), place=seen.place, starts_in_s=wait_s)
+
+
+def _why_held(pool: Pool, request: Request, machine: str) -> str:
+    if (holder := pool.scheduler.holder_of(machine)) is None:
+        return "it is free, but too few others are" if request.ask.nodes > 1 else ""
+    if holder.key == request.key:
+        return "it is held for this job"
+    return f"it is held for a job of {holder.ask.user}'s; a short enough --time would fit in before it"
 
 
 def _why_not_borrowed(pool: Pool, task: Task, place: Place, hearsay: Hearsay, now: float) -> str:
     spec, (site, machine) = pool.spec_of(task), place
+    if spec.nodes > 1:
+        return "a parallel job keeps to its own site"
     return (
         objection(pool, spec, task, machine, hearsay.listing.info)
         or pool.bar_to(site)
@@ -102,7 +116,9 @@ def _why_not_borrowed(pool: Pool, task: Task, place: Place, hearsay: Hearsay, no
 
 def overview(pool: Pool, may_see: Callable[[Job], bool], now: float) -> OverviewView:
     placed = [task for lease in pool.leases.values() for task in lease.tasks.values()]
-    unfinished = dict.fromkeys(task.job for task in chain(placed, pool.queue) if may_see(pool.jobs[task.job]))
+    unfinished = dict.fromkeys(
+        task.job for task in chain(placed, pool.queue.values()) if may_see(pool.jobs[task.job])
+    )
     counts = Counter(leading_task(pool, job).state for job in pool.jobs.values() if may_see(job))
     jobs = [job_view(pool, pool.jobs[job]) for job in islice(unfinished, _JOBS_IN_AN_OVERVIEW)]
     moves = [
@@ -120,6 +136,11 @@ def obstacle(pool: Pool, job: Job) -> str:
     if not machines:
         return "no machine has joined the pool yet; start `harvester agent` on one"
     if not all(mismatch(job.spec, task, machine) for machine in machines):
+        own = (machine for machine in pool.own_machines() if not mismatch(job.spec, task, machine.info))
+        if job.spec.nodes > 1 and (fitting := len(list(islice(own, job.spec.nodes)))) < job.spec.nodes:
+            return (
+                f"its ranks need {job.spec.nodes} machines of this site, and it has {fitting} that would do"
+            )
         return ""
     return _plain_obstacle(job.spec, machines) or f"no machine fits; `harvester why {job.id}` says why not"
 
@@ -147,24 +168,41 @@ def _plain_obstacle(spec: JobSpec, machines: list[MachineInfo]) -> str | None:
     return None
 
 
+def _why_waiting(pool: Pool, job: Job, task: Task) -> str:
+    if job.awaits:
+        return f"waiting for job {some_of(job.awaits)}"
+    if (request := pool.scheduler.lines.requests.get((job.id, 0))) is None:
+        return "waiting for its other ranks to stop"
+    faults = pool.faults.get((task.job, task.index))
+    if faults and faults.keys() >= pool.known_machines().keys():
+        return f"no machine can take it now; `harvester why {job.id}` says why not"
+    if cause := obstacle(pool, job) or pool.scheduler.block(request.ask):
+        return cause
+    if request.key in pool.scheduler.claims:
+        return "other jobs are making way for it"
+    is_starving = pool.now > job.came_at + pool.scheduler.charter.queue(job.spec.queue).starve_after
+    is_held_for = pool.scheduler.hold and pool.scheduler.hold.request.key == request.key
+    wanted = "a free machine" if job.spec.nodes == 1 else f"{job.spec.nodes} free machines"
+    starving = "; it is starving, and machines are held for it" if is_starving and is_held_for else ""
+    return f"waiting for {wanted}{starving}"
+
+
 def _reason(pool: Pool, job: Job, task: Task) -> str:
     if task.outcome:
         return task.reason
-    if task.held:
-        return (
-            f"{task.held}; `harvester release {job.id}` tries its checkpoint again, "
-            "and with --restart it starts from the beginning"
-        )
+    if task.held and not task.live:
+        return task.held
     if not (attempt := task.live):
-        faults = pool.faults.get((task.job, task.index))
-        if faults and faults.keys() >= pool.known_machines().keys():
-            return f"no machine can take it now; `harvester why {job.id}` says why not"
-        return obstacle(pool, job) or "waiting for a free machine"
+        return _why_waiting(pool, job, task)
     if task.cancelling:
         return f"being cancelled on {attempt.machine_name}"
     if not attempt.started:
         return f"{attempt.machine_name} is getting its files and packages ready"
-    report = pool.leases[attempt.machine].report
+    report, run = pool.leases[attempt.machine].report, pool.run_of(task, attempt)
+    if attempt.eviction:
+        return f"leaving {attempt.machine_name}: {attempt.eviction.why}"
+    if attempt.waits_for and not (run and run.yields):
+        return f"frozen, since the owner of {attempt.waits_for} is there"
     if attempt.state is State.SUSPENDED and report:
         return f"frozen on {attempt.machine_name}: {report.reason}"
     return f"{'leaving' if attempt.state is State.MOVING else 'on'} {attempt.machine_name}"

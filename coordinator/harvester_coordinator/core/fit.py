@@ -1,25 +1,28 @@
 """Whether a task fits a machine, and which suits it best. `harvester why` prints the filters' refusals."""
 
+import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from harvester import requirement
 from harvester.forecast import Forecast
-from harvester.model import EndedBy, JobSpec, MachineInfo, RunKey, Saving, is_python
+from harvester.model import EndedBy, JobSpec, MachineInfo, RunKey
 from harvester.units import count, format_size
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Machine, Task, mark_of
 from harvester_coordinator.policies import Candidate, Need
+from harvester_coordinator.scheduling.work import Node
 
 WASTED_EVICTIONS_MAX = 3
+_NO_FAULT_OF_THE_MACHINE = (EndedBy.UNSAVED, EndedBy.PREEMPT)
+_CHOICES_MAX = 128
+"""Machines that a location policy is asked about, beyond those that are needed."""
 
 
 @dataclass(eq=False)
-class Room:
+class Room(Node):
     machine: Machine
-    cpus: int
-    memory_bytes: int
-    gpus: int
     shortage: str
     forecast: Forecast
     offered_at: float
@@ -59,6 +62,8 @@ def mismatch(spec: JobSpec, task: Task, machine: MachineInfo) -> str | None:
         return f"needs {count(spec.gpus, 'GPU')}, has {machine.gpus}"
     if spec.network and not machine.network:
         return "needs the network, and the agent lacks --allow-network"
+    if spec.nodes > 1 and not machine.takes_gangs:
+        return "it takes no parallel jobs"
     if spec.platform not in (None, machine.platform):
         return f"the job holds code compiled for {spec.platform}, and this is {machine.platform}"
     if spec.require and not requirement.is_met(spec.require, machine):
@@ -76,35 +81,42 @@ def objection(pool: Pool, spec: JobSpec, task: Task, machine: str, info: Machine
         return reason
     if spec.os not in (None, info.os) and _fits_its_own_system(pool, spec, task):
         return f"the job is from {spec.os}, and the pool has such a machine for it"
-    fault = pool.faults.get((task.job, task.index), {}).get(machine)
-    return fault.reason if fault else None
+    for index in range(spec.nodes):
+        if fault := pool.faults.get((task.job, index), {}).get(machine):
+            return fault.reason
+    if not (scheduler := pool.scheduler).bookings.bars_any:
+        return None
+    request = scheduler.lines.requests.get((task.job, task.index))
+    ask = request.ask if request else pool.ask_of(task)
+    return scheduler.bookings.bar(ask, scheduler.runtimes.predict(ask), machine, info.name, pool.now)
 
 
-def choose(pool: Pool, task: Task, rooms: Iterable[Room]) -> Room | None:
-    """Takes room on the best machine that does not refuse. The location policy decides among equals."""
+def choose(pool: Pool, task: Task, rooms: Iterable[Room], count: int = 1) -> list[Room]:
+    """Takes room on that many of the best machines, or on none. The location policy decides among equals."""
     spec, last = pool.spec_of(task), task.attempts[-1] if task.attempts else None
-    fitting = [
+    able = (
         room
         for room in rooms
-        if not (room.lack(spec) or objection(pool, spec, task, room.machine.id, room.machine.info))
-    ]
-    if not fitting:
-        return None
-    need, mark = _need(pool, spec, task), mark_of(spec.environment)
+        if not (room.lack(spec) or objection(pool, spec, task, room.id, room.machine.info))
+    )
+    if len(fitting := list(islice(able, count + _CHOICES_MAX))) > count:
+        need, mark, booked = _need(pool, task), mark_of(spec.environment), pool.scheduler.bookings.by_node
 
-    def score(room: Room) -> tuple[bool, bool, bool, int, float, int]:
-        machine = room.machine
-        return (
-            bool(last and last.move and last.move.destination == machine.id),
-            task.wasted_evictions >= WASTED_EVICTIONS_MAX and machine.info.dedicated,
-            not (last and last.machine == machine.id and last.ended_by is not EndedBy.UNSAVED),
-            -machine.info.gpus,  # They are better kept for jobs that need them.
-            -pool.policies.location.cost(need, _candidate(room, task, mark)),
-            room.cpus,
-        )
+        def score(room: Room) -> tuple[bool, bool, bool, int, float, int]:
+            machine = room.machine
+            return (
+                any(each.start <= pool.now for each in booked.get(room.id, ())),  # Or it would not be able.
+                task.wasted_evictions >= WASTED_EVICTIONS_MAX and machine.info.dedicated,
+                not (last and last.machine == machine.id and last.ended_by not in _NO_FAULT_OF_THE_MACHINE),
+                -machine.info.gpus,  # They are better kept for jobs that need them.
+                -pool.policies.location.cost(need, _candidate(room, task, mark)),
+                room.cpus,
+            )
 
-    (best := max(fitting, key=score)).take(spec)
-    return best
+        fitting = heapq.nlargest(count, fitting, key=score)
+    for room in (chosen := fitting if len(fitting) == count else []):
+        room.take(spec)
+    return chosen
 
 
 def _fits_its_own_system(pool: Pool, spec: JobSpec, task: Task) -> bool:
@@ -115,15 +127,14 @@ def _fits_its_own_system(pool: Pool, spec: JobSpec, task: Task) -> bool:
     return pool.fits_its_own_system[shape]
 
 
-def _need(pool: Pool, spec: JobSpec, task: Task) -> Need:
-    has_a_way = spec.saving is Saving.FILES or (spec.saving.has_runtime and is_python(spec.command))
-    ran_s = task.checkpoint.parcel.ran_s if task.checkpoint else 0.0
+def _need(pool: Pool, task: Task) -> Need:
+    ask = pool.ask_of(task)
     return Need(
-        user=pool.jobs[task.job].user_name,
-        cpus=spec.cpus,
-        memory_bytes=spec.memory_bytes,
-        run_s=max(0.0, spec.time_s - ran_s) if spec.time_s else None,
-        can_be_saved=bool(task.checkpoint) or (has_a_way and not task.wasted_evictions),
+        user=ask.user,
+        cpus=ask.cpus,
+        memory_bytes=ask.memory_bytes,
+        run_s=ask.time_s,
+        can_be_saved=ask.can_be_saved,
         bulk_bytes=task.bulk_bytes,
     )
 

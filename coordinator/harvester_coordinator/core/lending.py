@@ -77,6 +77,8 @@ class Lender:
 
     def _is_claimed(self, machine: Machine) -> bool:
         pool = self._pool
+        if pool.scheduler.bookings.keeps(machine.id, machine.info.name, self._now):
+            return True
         return not all(
             objection(pool, pool.spec_of(task), task, machine.id, machine.info)
             for task in pool.demand.claimants
@@ -89,6 +91,8 @@ class Lender:
             return f"{state}: {reason}"[:200]
         if lease.report.shortage or not lease.report.free_cpus:
             return lease.report.shortage or "it has no cpu free"
+        if kept := pool.scheduler.bookings.keeps(machine.id, machine.info.name, self._now):
+            return kept
         if self._allowance + _unused(lease) <= 0:
             return f"{name} lends no more than {pool.policies.lend_share:.0%} of its cpus"
         if lease.grant and self._now < lease.grant.kept_until:

@@ -1,22 +1,35 @@
 """A home's whole state, with the indexes and the changes that every rule needs."""
 
-from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from harvester.errors import Cause, Refusal
 from harvester.messages import Report, RunReport
-from harvester.model import Availability, EndedBy, JobSpec, MachineInfo, Parcel, RunKey, Site, State
+from harvester.model import (
+    Availability,
+    EndedBy,
+    JobSpec,
+    MachineInfo,
+    Parcel,
+    RunKey,
+    Saving,
+    Site,
+    State,
+    is_python,
+)
 from harvester.text import suggestion
 from harvester_coordinator.core.elsewhere import Elsewhere, Hearsay, Place
 from harvester_coordinator.core.events import Action, Erase, Record, Store
 from harvester_coordinator.core.poll import Poll
-from harvester_coordinator.core.records import Attempt, Job, Machine, Move, Task
+from harvester_coordinator.core.records import Attempt, Eviction, Job, Machine, Move, Reservation, Task, Usage
 from harvester_coordinator.policies import Load
 from harvester_coordinator.policies.chosen import Policies
+from harvester_coordinator.scheduling.charter import Charter
+from harvester_coordinator.scheduling.scheduler import Scheduler
+from harvester_coordinator.scheduling.work import Ask, Request, Tenant
 
 TaskId = tuple[str, int]
 
@@ -65,6 +78,9 @@ class Lease:
     """Those with a live attempt here."""
     expected: dict[RunKey, Task] = field(default_factory=dict)
     """By the attempt that is prepared for each here."""
+    awaited: dict[TaskId, Task] = field(default_factory=dict)
+    """Those for which room is kept here."""
+    host: str = ""
     offered_at: float = 0.0
     grant: Grant | None = None
 
@@ -96,7 +112,9 @@ class Pool:
         policies: Policies,
         elsewhere: Elsewhere,
         restart_limit_s: float,
+        charter: Charter,
     ) -> None:
+        self.now, self.wall_offset_s, self.jobs_numbered = now, 0.0, 0
         self.site, self.home = site, site.id
         self.policies, self.elsewhere, self.restart_limit_s = policies, elsewhere, restart_limit_s
         self.poll, self.demand = Poll(policies.information), Demand()
@@ -105,11 +123,22 @@ class Pool:
         self.machines: dict[str, Machine] = {}
         """Its own, and all that it has ever borrowed."""
         self.leases: dict[str, Lease] = {}
-        self.queue: list[Task] = []
-        """Oldest first."""
-        self.queued_alike: dict[Hashable, list[Task]] = {}
-        """The same, by the shape that each had when it was queued."""
-        self._queued_as: dict[TaskId, Hashable] = {}
+        self.scheduler = Scheduler(charter)
+        self.queue: dict[TaskId, Task] = {}
+        """Those that the scheduler has a request for. A gang's is its first rank's."""
+        self.bound: list[tuple[Task, list[str]]] = []
+        """Tasks that have just been queued, and the machines that were kept for them."""
+        self.restless: dict[TaskId, Task] = {}
+        """All with a live attempt that is moving, or would like to."""
+        self.gangs: dict[str, None] = {}
+        """Those with a live attempt."""
+        self.children: dict[str, dict[str, None]] = {}
+        self.just_finished: list[Job] = []
+        self.usage: dict[str, Usage] = {}
+        self.reservations: dict[str, Reservation] = {}
+        self.stirred: dict[str, None] = {}
+        """Machines whose room may have changed since it was last measured."""
+        self._awaited_at: dict[TaskId, str] = {}
         self.fits_its_own_system: dict[Hashable, bool] = {}
         """By shape, and good for one event."""
         self.finished: dict[str, Job] = {}
@@ -131,7 +160,7 @@ class Pool:
         spec = self.jobs[task.job].spec
         if task.memory_bytes:
             spec = replace(spec, memory_bytes=task.memory_bytes, memory_is_a_guess=True)
-        return spec if task.periodic else replace(spec, checkpoint_every_s=0)
+        return spec if task.periodic and spec.nodes == 1 else replace(spec, checkpoint_every_s=0)
 
     def task_of(self, run: RunKey) -> Task | None:
         tasks = self.tasks.get(run.job, []) if run.home == self.home else []
@@ -158,6 +187,7 @@ class Pool:
         if (old := attempt.move) and old.successor and old.destination in self.leases:
             del self.leases[old.destination].expected[self.successor_of(task, old)]
             self.due_orders[old.destination] = None
+        self.stop_awaiting(task)
         attempt.move = move
         self._expect(task, attempt)
         self.store(task)
@@ -196,7 +226,7 @@ class Pool:
 
     def shape_of(self, task: Task) -> Hashable:
         """Tasks of one shape are refused by the same machines."""
-        if task.attempts or (task.job, task.index) in self.faults or task.memory_bytes:
+        if task.attempts_issued:
             return task.job, task.index
         spec = self.jobs[task.job].spec
         return (
@@ -208,6 +238,7 @@ class Pool:
             spec.network,
             spec.platform,
             spec.os,
+            spec.nodes,
         )
 
     def availability(self, machine: Machine) -> tuple[Availability, str]:
@@ -222,39 +253,110 @@ class Pool:
             return Availability.DRAINING, "drained by the admin"
         return lease.report.availability, lease.report.reason
 
+    def ask_of(self, task: Task) -> Ask:
+        job, spec = self.jobs[task.job], self.spec_of(task)
+        has_a_way = spec.saving is Saving.FILES or (spec.saving.has_runtime and is_python(spec.command))
+        ran_s = task.checkpoint.parcel.ran_s if task.checkpoint else 0.0
+        return Ask(
+            user=job.user_name,
+            queue=spec.queue,
+            cpus=spec.cpus,
+            memory_bytes=spec.memory_bytes,
+            gpus=spec.gpus,
+            time_s=max(1.0, spec.time_s - ran_s) if spec.time_s else None,
+            nodes=spec.nodes,
+            priority=spec.priority,
+            resources=() if task.index else tuple(sorted(spec.resources.items())),
+            can_be_saved=spec.nodes == 1
+            and (bool(task.checkpoint) or (has_a_way and not task.wasted_evictions)),
+            shape=self.shape_of(task),
+        )
+
     def add_job(self, job: Job, tasks: list[Task]) -> None:
         self.jobs[job.id] = self.by_key[job.user, job.key] = job
-        self.tasks[job.id] = tasks
+        self.tasks[job.id], self.jobs_numbered = tasks, job.number
+        for parent in job.awaits if job.finished_at is None else ():
+            self.children.setdefault(parent, {})[job.id] = None
         for task in tasks:
             if attempt := task.live:
-                self.leases[attempt.machine].tasks[task.job, task.index] = task
+                self._lodge(task, attempt)
                 self._expect(task, attempt)
-            elif task.outcome is None:
-                self.enqueue(task)
+        self.enqueue(tasks[0])
 
     def remove_job(self, job: Job) -> None:
         del self.jobs[job.id], self.finished[job.id], self.by_key[job.user, job.key]
+        self.children.pop(job.id, None)
         self.erase(job)
         for task in self.tasks.pop(job.id):
             self.erase(task)
 
-    def enqueue(self, task: Task) -> None:
-        """Unless it is held."""
-        if not task.held:
-            shape = self._queued_as[task.job, task.index] = self.shape_of(task)
-            for queue in (self.queue, self.queued_alike.setdefault(shape, [])):
-                insort(queue, task, key=self.age)
+    def enqueue(self, task: Task, bound_for: Sequence[str] = ()) -> None:
+        """Unless something else must happen first."""
+        job, name = self.jobs[task.job], (task.job, task.index)
+        if task.index or task.held or task.outcome or job.awaits or name in self.queue:
+            return
+        if not any(each.live for each in self.tasks[job.id]):
+            self.queue[name] = task
+            self.scheduler.add(Request((job.number, task.index), job.came_at, name, self.ask_of(task)))
+            self.bound += [(task, list(bound_for))] if bound_for else []
             self.needs_placing = self.poll.need_is_new = True
 
-    def dequeue(self, task: Task) -> None:
-        """Or ends its hold."""
-        if not task.held:
-            shape = self._queued_as.pop((task.job, task.index))
-            for queue in (self.queue, self.queued_alike[shape]):
-                del queue[bisect_left(queue, self.age(task), key=self.age)]
-            if not self.queued_alike[shape]:
-                del self.queued_alike[shape]
-        task.held = ""
+    def dequeue(self, task: Task, *, has_started: bool = False) -> None:
+        if self.queue.pop((task.job, task.index), None):
+            self.scheduler.remove((task.job, task.index), self.now, has_started=has_started)
+            self.demand, self.needs_placing = self.demand.without(task), True
+
+    def adopt_charter(self, charter: Charter) -> None:
+        for usage in self.usage.values():
+            self.note_usage(usage)
+        old, self.scheduler = self.scheduler, Scheduler(charter)
+        self.scheduler.stock.counts = old.stock.counts
+        self._restore_usage()
+        for request in sorted(old.lines.requests.values()):
+            self.scheduler.add(request)
+        for tenant in old.tenants.values():
+            was_leaving, tenant.is_leaving = tenant.is_leaving, False
+            self.scheduler.admit(tenant, self.now)
+            self.scheduler.note_leaving(tenant, was_leaving, self.now)
+        self.needs_placing = True
+
+    def note_usage(self, usage: Usage) -> None:
+        shares, leaves = self.scheduler.shares, self.scheduler.shares.leaves.get(usage.id, {})
+        usage.past, usage.at = (
+            {queue: shares.past(leaf, self.now) for queue, leaf in leaves.items()},
+            self.now,
+        )
+        usage.latest_runs_s = self.scheduler.runtimes.latest_s.get(usage.id, [])
+        self.store(usage)
+
+    def evict(self, task: Task, why: str, *, by_force: bool, comes_back: bool = False) -> None:
+        if (attempt := task.live) and not (attempt.eviction and attempt.eviction.by_force >= by_force):
+            attempt.eviction = Eviction(why, by_force, comes_back)
+            self.scheduler.note_leaving(
+                self.scheduler.tenants[task.job, task.index], not comes_back, self.now
+            )
+            self.set_move(task, attempt, None)
+
+    def reprieve(self, task: Task) -> None:
+        if (attempt := task.live) and attempt.eviction:
+            attempt.eviction, self.due_orders[attempt.machine] = None, None
+            self.scheduler.note_leaving(self.scheduler.tenants[task.job, task.index], False, self.now)
+            self.store(task)
+
+    def await_at(self, machine: str, task: Task) -> None:
+        """Keeps room for it there."""
+        self._awaited_at[task.job, task.index] = machine
+        self.leases[machine].awaited[task.job, task.index] = task
+        self.stir(machine)
+
+    def stop_awaiting(self, task: Task) -> str | None:
+        if machine := self._awaited_at.pop((task.job, task.index), None):
+            del self.leases[machine].awaited[task.job, task.index]
+            self.stir(machine)
+        return machine
+
+    def stir(self, machine: str) -> None:
+        self.stirred[machine], self.needs_placing = None, True
 
     def number_an_attempt(self, task: Task, machine: str) -> tuple[int, str]:
         """With the boot of the agent that it is for."""
@@ -265,21 +367,28 @@ class Pool:
 
     def issue(self, task: Task, machine: str, number: int, boot: str) -> None:
         attempt = Attempt(number, machine, self.machines[machine].info.name, boot, task.checkpoint)
+        attempt.issued_at = self.now
         attempt.state = State.MOVING if task.checkpoint else State.QUEUED
         task.attempts.append(attempt)
         self.attach(task, attempt)
 
     def attach(self, task: Task, attempt: Attempt) -> None:
         """Takes a task off the queue, to run as this attempt."""
-        self.dequeue(task)
-        self.leases[attempt.machine].tasks[task.job, task.index] = task
+        self.dequeue(task, has_started=True)
+        self._lodge(task, attempt)
         self.due_orders[attempt.machine] = None
         self.store(task)
 
     def detach(self, task: Task, attempt: Attempt) -> None:
-        del self.leases[attempt.machine].tasks[task.job, task.index]
+        name = task.job, task.index
+        del self.leases[attempt.machine].tasks[name]
+        self.scheduler.release(name, self.now)
         self.sealed.pop(self.key_of(task, attempt), None)
-        self.needs_placing = True
+        self.restless.pop(name, None)
+        if not any(each.live for each in self.tasks[task.job]):
+            self.gangs.pop(task.job, None)
+        self.stop_awaiting(task)
+        self.stir(attempt.machine)
         self.store(task)
 
     def finish(self, task: Task, outcome: State, reason: str, now: float) -> None:
@@ -291,6 +400,9 @@ class Pool:
         if all(sibling.outcome for sibling in self.tasks[task.job]):
             job = self.finished[task.job] = self.jobs[task.job]
             job.finished_at = now
+            for parent in job.awaits:
+                self.children.get(parent, {}).pop(job.id, None)
+            self.just_finished.append(job)
             self.store(job)
 
     def store(self, record: Record) -> None:
@@ -303,13 +415,35 @@ class Pool:
         changes, self._changes = list(self._changes.values()), {}
         return changes
 
-    def _expect(self, task: Task, attempt: Attempt) -> None:
-        if (move := attempt.move) and move.successor and move.destination in self.leases:
-            self.leases[move.destination].expected[self.successor_of(task, move)] = task
-            self.due_orders[move.destination] = None
+    def _lodge(self, task: Task, attempt: Attempt) -> None:
+        name = task.job, task.index
+        self.leases[attempt.machine].tasks[name] = task
+        self.gangs |= {task.job: None} if len(self.tasks[task.job]) > 1 else {}
+        tenant = Tenant(
+            name, self.ask_of(task), attempt.machine, attempt.issued_at, preemptions=task.preemptions
+        )
+        self.scheduler.admit(tenant, self.now)
+        self.scheduler.note_leaving(
+            tenant, bool(attempt.eviction and not attempt.eviction.comes_back), self.now
+        )
+        self.stir(attempt.machine)
 
-    def age(self, task: Task) -> tuple[int, int]:
-        return self.jobs[task.job].number, task.index
+    def _expect(self, task: Task, attempt: Attempt) -> None:
+        if (move := attempt.move) is None:
+            return
+        self.restless[task.job, task.index] = task
+        if move.destination in self.leases:
+            self.await_at(move.destination, task)
+            if move.successor:
+                self.leases[move.destination].expected[self.successor_of(task, move)] = task
+                self.due_orders[move.destination] = None
+
+    def _restore_usage(self) -> None:
+        shares = self.scheduler.shares
+        for user, usage in self.usage.items():
+            self.scheduler.runtimes.latest_s[user] = usage.latest_runs_s
+            for queue, past in usage.past.items():
+                shares.restore(shares.account(user, queue), past, self.now - usage.at, self.now)
 
     def _load(self, records: list[Record], now: float) -> None:
         tasks: dict[str, list[Task]] = {}
@@ -319,6 +453,11 @@ class Pool:
                 self.leases[record.id] = Lease(heard_at=now)  # Time to report, before anyone counts as lost.
             elif isinstance(record, Task):
                 tasks.setdefault(record.job, []).append(record)
+            elif isinstance(record, Usage):
+                self.usage[record.id] = record
+            elif isinstance(record, Reservation):
+                self.reservations[record.id] = record
+        self._restore_usage()
         jobs = [record for record in records if isinstance(record, Job)]
         for job in sorted(jobs, key=lambda job: job.number):
             self.add_job(job, sorted(tasks[job.id], key=lambda task: task.index))

@@ -4,7 +4,7 @@ import zlib
 
 from msgspec import Struct
 
-from harvester.messages import LOSS_EVERY_S
+from harvester.messages import LOSS_EVERY_S, Bequest
 from harvester.model import EndedBy, Environment, JobSpec, MachineInfo, Parcel, Passage, Segment, State, Way
 
 HISTORY_LINES_MAX = 50
@@ -49,6 +49,13 @@ class Suspicion(Struct, frozen=True):
     ran_s: float
 
 
+class Eviction(Struct, frozen=True):
+    why: str
+    by_force: bool
+    comes_back: bool = False
+    """It leaves only to be saved, and its room is kept for it."""
+
+
 class Attempt(Struct):
     number: int
     machine: str
@@ -67,6 +74,17 @@ class Attempt(Struct):
     at_work_since: float | None = None
     ended_at: float = 0.0
     passage: Passage | None = None
+    issued_at: float = 0.0
+    clocked_at: float = 0.0
+    unsaved_s: float = 0.0
+    """Of running since its last checkpoint, as of `clocked_at`."""
+    last_save_failed: bool = False
+    eviction: Eviction | None = None
+    peers: tuple[tuple[str, int], ...] = ()
+    """Of a rank, once all are ready."""
+    waits_for: str = ""
+    """The machine of another rank, whose owner is there."""
+    is_called_off: bool = False
 
 
 class Task(Struct):
@@ -86,7 +104,7 @@ class Task(Struct):
     retries_used: int = 0
     wasted_evictions: int = 0
     held: str = ""
-    """Why it waits for its user's word."""
+    """Why it waits for its user's word, and how to give that."""
     suspicion: Suspicion | None = None
     outcome: State | None = None
     exit_code: int | None = None
@@ -94,6 +112,9 @@ class Task(Struct):
     result: Checkpoint | None = None
     history: list[tuple[int, str]] = []
     bulk_bytes: int = 0
+    preemptions: int = 0
+    verdict: tuple[State, str] | None = None
+    """What a rank's last attempt came to, until the other ranks have ended too."""
 
     @property
     def live(self) -> Attempt | None:
@@ -143,6 +164,32 @@ class Job(Struct):
     submitted_at: float
     """By the wall clock, and only ever shown."""
     finished_at: float | None = None
+    came_at: float = 0.0
+    awaits: list[str] = []
+    """Parents that are not done."""
+    blames: dict[str, str] = {}
+    """For each parent that holds it back: the failure, there or further up."""
+    inherited: list[Bequest] = []
+
+
+class Usage(Struct):
+    id: str
+    """Its user's name."""
+    cpu_s: float = 0.0
+    lost_cpu_s: float = 0.0
+    past: dict[str, tuple[float, float, float]] = {}
+    """By queue, as of `at`."""
+    at: float = 0.0
+    latest_runs_s: list[float] = []
+
+
+class Reservation(Struct):
+    id: str
+    holder: str
+    machines: list[str]
+    start: float
+    """By the wall clock, like the next."""
+    end: float
 
 
 class Machine(Struct):

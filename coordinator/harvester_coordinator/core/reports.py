@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from harvester.messages import Assignment, Loan, Orders, Report, RunReport
 from harvester.model import STREAMS, Availability, EndedBy, Ending, RunKey, State
+from harvester_coordinator.core import accounts, gangs
 from harvester_coordinator.core.endings import end_attempt, end_prepared
 from harvester_coordinator.core.pool import Lease, PastMove, Pool
 from harvester_coordinator.core.records import Attempt, Checkpoint, Machine, Task, mark_of
@@ -14,7 +15,7 @@ from harvester_coordinator.core.records import Attempt, Checkpoint, Machine, Tas
 _STARTS_PER_MESSAGE = 16
 
 
-def absorb(pool: Pool, machine_id: str, report: Report, now: float) -> None:
+def absorb(pool: Pool, machine_id: str, report: Report, host: str, now: float) -> None:
     lease = pool.leases.setdefault(machine_id, Lease(now))
     previous = None if lease.expired else lease.report
     if lease.report and lease.report.boot == report.boot and lease.report.sequence > report.sequence:
@@ -25,7 +26,8 @@ def absorb(pool: Pool, machine_id: str, report: Report, now: float) -> None:
         machine.info, machine.lender = report.machine, report.lender
         pool.store(machine)
     _note_news(pool, machine_id, previous, report, now)
-    lease.heard_at, lease.report, lease.expired = now, report, False
+    lease.heard_at, lease.report, lease.expired, lease.host = now, report, False, host
+    pool.stirred[machine_id] = None
     lease.runs = {run.key: run for run in report.runs}
     pool.due_orders[machine_id] = None
 
@@ -43,6 +45,8 @@ def absorb(pool: Pool, machine_id: str, report: Report, now: float) -> None:
             end_attempt(pool, task, Ending(EndedBy.LOST, detail="its agent no longer has it"), now)
         elif attempt.boot != report.boot or report.availability is Availability.LOST:
             end_attempt(pool, task, Ending(EndedBy.WITHDRAWN), now)
+    for job in (job for job, _ in lease.tasks if job in pool.gangs):
+        gangs.follow(pool, job)
 
 
 def orders_for(pool: Pool, machine_id: str, heartbeat_s: float, now: float) -> Orders | None:
@@ -63,7 +67,11 @@ def orders_for(pool: Pool, machine_id: str, heartbeat_s: float, now: float) -> O
             for run, _, attempt in runs
             if (move := attempt.move) and (move.asked or run.parked)
         ),
-        cancel=tuple(key for key, (task, _) in live.items() if task.cancelling),
+        cancel=tuple(
+            key for key, (task, attempt) in live.items() if task.cancelling or attempt.is_called_off
+        ),
+        preempt=tuple((key, each.eviction.by_force) for key, (_, each) in live.items() if each.eviction),
+        freeze=tuple(key for key, (_, attempt) in live.items() if attempt.waits_for),
         forget=tuple(key for key in lease.runs if key not in live and key not in lease.expected),
         outdated=tuple(
             key for key in lease.report.keepsakes if not (task := pool.task_of(key)) or task.outcome
@@ -99,8 +107,10 @@ def _news(pool: Pool, machine: Machine, lease: Lease) -> Iterator[Assignment]:
     """Attempts that the agent lacks, or knows only as they were."""
     for task in lease.tasks.values():
         assert task.live is not None
-        if not (run := lease.runs.get(key := pool.key_of(task, task.live))) or run.prepared:
-            yield _assignment(pool, machine, key, task, task.live.base)
+        awaits_peers = task.job in pool.gangs and not task.live.peers
+        if not (run := lease.runs.get(key := pool.key_of(task, task.live))) or run.prepared > awaits_peers:
+            assignment = _assignment(pool, machine, key, task, task.live.base)
+            yield replace(assignment, prepared=awaits_peers, peers=task.live.peers)
     for key, task in lease.expected.items():
         if not (run := lease.runs.get(key)) or run.follows != (task.checkpoint and task.checkpoint.parcel):
             yield replace(_assignment(pool, machine, key, task, task.checkpoint), prepared=True)
@@ -117,6 +127,7 @@ def _assignment(pool: Pool, machine: Machine, key: RunKey, task: Task, base: Che
             name: sum(part.output_bytes.get(name, 0) for part in earlier) for name in STREAMS
         },
         loss_every_s=machine.loss_every_s,
+        inherited=tuple(pool.jobs[task.job].inherited),
     )
 
 
@@ -134,13 +145,19 @@ def _adopt_if_possible(pool: Pool, machine_id: str, key: RunKey, now: float) -> 
     if not (task and attempt and attempt.adoptable and attempt.machine == machine_id):
         return
     position = task.attempts.index(attempt)
-    if task.outcome or task.cancelling or any(later.started for later in task.attempts[position + 1 :]):
+    if (
+        task.outcome
+        or task.cancelling
+        or task.held
+        or any(later.started for later in task.attempts[position + 1 :])
+    ):
         return
     if successor := task.live:
         pool.due_orders[successor.machine] = None
         end_attempt(pool, task, Ending(EndedBy.WITHDRAWN), now)
     del task.attempts[position + 1 :]
-    attempt.ended_by, attempt.adoptable = None, False
+    attempt.ended_by, attempt.adoptable, attempt.clocked_at = None, False, now
+    attempt.move = attempt.eviction = None
     task.tell(f"{attempt.machine_name} is back, and still has the job")
     pool.attach(task, attempt)
 
@@ -148,7 +165,7 @@ def _adopt_if_possible(pool: Pool, machine_id: str, key: RunKey, now: float) -> 
 def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Report, now: float) -> None:
     if run.started and not attempt.started:
         _note_move(pool, task, attempt, now)
-        attempt.started = True
+        attempt.started, attempt.clocked_at = True, now
         task.platform = report.machine.platform
         task.tell(f"{'resuming' if attempt.base else 'running'} on {attempt.machine_name}")
         attempt.state = State.RUNNING
@@ -156,19 +173,27 @@ def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Re
         _note_environment(pool, task, pool.machines[attempt.machine])
     task.bulk_bytes = run.bulk_bytes or task.bulk_bytes
     if run.failed_saves > attempt.failed_saves:
-        attempt.failed_saves = run.failed_saves
+        attempt.failed_saves, attempt.last_save_failed = run.failed_saves, True
         pool.set_move(task, attempt, None)
         task.tell(f"could not be saved on {attempt.machine_name}: {run.why_unsaved}")
     if run.at_work and attempt.at_work_since is None:
         attempt.at_work_since = now
         pool.store(task)
     if run.started and not run.ending and run.state is not attempt.state and not run.state.is_final:
-        _change_state(task, attempt, run.state, report.reason)
+        accounts.clock(pool, task, attempt)
+        reason = (
+            f"its peer on {attempt.waits_for} is frozen"
+            if attempt.waits_for and not run.yields
+            else report.reason
+        )
+        _change_state(task, attempt, run.state, reason)
         pool.store(task)
+    _note_readiness_to_leave(pool, task, attempt, run)
     if _lacks_a_parcel(pool, attempt, run):
         return
     if run.checkpoint and run.checkpoint.number > attempt.last_recorded:
-        attempt.checkpoints += 1
+        accounts.clock(pool, task, attempt)
+        attempt.checkpoints, attempt.unsaved_s, attempt.last_save_failed = attempt.checkpoints + 1, 0.0, False
         attempt.last_recorded = run.checkpoint.number
         if (dropped := run.checkpoint.dropped) and not (
             task.checkpoint and task.checkpoint.parcel.dropped == dropped
@@ -180,6 +205,19 @@ def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Re
             pool.due_orders[attempt.move.destination] = None
     if run.ending:
         end_attempt(pool, task, run.ending, now, lost_work=not run.parked)
+
+
+def _note_readiness_to_leave(pool: Pool, task: Task, attempt: Attempt, run: RunReport) -> None:
+    if task.job in pool.gangs:
+        return
+    tenant = pool.scheduler.tenants[task.job, task.index]
+    tenant.can_be_saved = not run.started or (run.savable and not attempt.last_save_failed)
+    if run.parked or run.seeks:
+        pool.restless[task.job, task.index] = task
+    if attempt.eviction and not (attempt.eviction.by_force or tenant.can_be_saved or run.ending):
+        task.held = ""
+        task.tell("it runs on, since it cannot be saved now")
+        pool.reprieve(task)
 
 
 def _follow_prepared(pool: Pool, task: Task, run: RunReport | None, report: Report, now: float) -> None:

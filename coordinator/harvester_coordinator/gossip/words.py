@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from harvester.messages import Request
 from harvester.model import Amount, Sentence, Word
 
-BODY_BYTES_MAX = 3072
+BODY_BYTES_MAX = 4000
 BUCKETS = 256
 FINGERPRINTS_MAX = 512
 MACHINES_MAX = 16

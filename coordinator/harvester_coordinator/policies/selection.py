@@ -18,12 +18,17 @@ class Movable:
 
 
 class Selection(Policy, ABC):
+    takes_running = True
+    """If not, it is spared the running tasks."""
+
     @abstractmethod
     def choose(self, tasks: Sequence[Movable]) -> Iterable[Movable]:
         """Those that may go, in the order that they should. The waiting ones are given oldest first."""
 
 
 class Waiting(Selection):
+    takes_running = False
+
     def choose(self, tasks: Sequence[Movable]) -> Iterable[Movable]:
         return (task for task in tasks if not task.is_running)
 

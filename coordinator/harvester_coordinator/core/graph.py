@@ -1,0 +1,66 @@
+"""Jobs that come after others. Each waits for its parents, and inherits the files that they made."""
+
+from harvester.errors import Refusal
+from harvester.messages import Bequest
+from harvester.model import State
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Job
+
+
+def adopt(pool: Pool, child: Job) -> None:
+    """One that has just been submitted."""
+    for parent in child.spec.after:
+        _note(pool, child, pool.jobs[parent])
+
+
+def pass_on(pool: Pool, parent: Job) -> None:
+    """Its end, or a change in what holds it, to its children and on down."""
+    parents = [parent]
+    while parents:
+        parent = parents.pop()
+        for name in list(pool.children.get(parent.id, ())):
+            child, before = pool.jobs[name], _blame(pool.jobs[name])
+            _note(pool, child, parent)
+            parents += [child] if _blame(child) != before else []
+
+
+def overlook_failures(pool: Pool, job: Job) -> None:
+    """Lets it go on without the parents that have failed."""
+    failed = [parent for parent in job.blames if parent not in pool.jobs or parent in pool.finished]
+    if others := [parent for parent in job.blames if parent not in failed]:
+        raise Refusal(f"job {job.id} comes after job {others[0]}, which is held; release that one")
+    job.awaits, job.blames = [parent for parent in job.awaits if parent not in failed], {}
+    pool.store(job)
+    pass_on(pool, job)
+
+
+def _note(pool: Pool, child: Job, parent: Job) -> None:
+    tasks, before = pool.tasks[parent.id], _blame(child)
+    outcome = tasks[0].outcome if parent.id in pool.finished else None
+    if outcome:
+        pool.children.get(parent.id, {}).pop(child.id, None)
+    if outcome is State.DONE:
+        results = (task.result.parcel.manifest for task in tasks if task.result)
+        child.inherited += (Bequest(parent.id, parent.spec.inputs, files) for files in results)
+        child.inherited.sort(key=lambda each: child.spec.after.index(each.job))
+        child.awaits.remove(parent.id)
+    ending = "failed" if outcome is State.FAILED else "was cancelled"
+    if blame := f"job {parent.id} {ending}" if outcome not in (None, State.DONE) else _blame(parent):
+        child.blames[parent.id] = blame
+    else:
+        child.blames.pop(parent.id, None)
+    for task in pool.tasks[child.id]:
+        if (now := _blame(child)) != before and (now or task.held == _hold(before)):
+            task.held = _hold(now) if now else ""
+            task.tell(f"held, since {now}" if now else "no longer held")
+            pool.store(task)
+        pool.enqueue(task)
+    pool.store(child)
+
+
+def _blame(job: Job) -> str:
+    return "" if job.finished_at is not None else next(iter(job.blames.values()), "")
+
+
+def _hold(blame: str) -> str:
+    return f"it comes after a job that did not succeed: {blame}; `harvester release` overlooks that"

@@ -1,0 +1,250 @@
+"""Starts what may start, holds nodes for the first request that cannot, and takes shares back.
+
+| scheduler | once a request does not fit |
+|---|---|
+| fcfs | nothing behind it starts |
+| easy | later ones start, in order, if by their stated times they will not delay it |
+| lookahead | likewise, but first the set that best fills the held nodes |
+| default | as easy, but by predicted times, and with small jobs ahead of large ones |
+"""
+
+import heapq
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain, islice
+
+from harvester_coordinator.scheduling import holds
+from harvester_coordinator.scheduling.bookings import Bookings
+from harvester_coordinator.scheduling.charter import Charter
+from harvester_coordinator.scheduling.holds import Hold
+from harvester_coordinator.scheduling.lines import Line, Lines
+from harvester_coordinator.scheduling.preemption import SHELTER_S, Claim, Preemptor
+from harvester_coordinator.scheduling.runtimes import Runtimes
+from harvester_coordinator.scheduling.shares import Account, Shares, plus
+from harvester_coordinator.scheduling.stock import Stock
+from harvester_coordinator.scheduling.work import Ask, Floor, Node, Request, Tenant
+
+_STARTS_MAX = 64
+_LOOKS_MAX = 40_000
+"""In one pass, so that no event holds up the coordinator. A look is one line at one node."""
+_LOOKS_A_LINE = 8
+_LOOKAHEAD = 50
+_HOLD_CHOICES = 16
+_CLAIMS_AT_ONCE, _CLAIMS_MAX, _CLAIM_S = 8, 64, 120.0
+_PATIENCE_S = 2.0
+"""Before anyone is preempted, since room may come by itself or from another site."""
+
+
+class Scheduler:
+    def __init__(self, charter: Charter) -> None:
+        self.charter = charter
+        self.shares, self.runtimes = Shares(charter), Runtimes()
+        self.stock, self.bookings = Stock(charter.resources), Bookings(charter)
+        self.lines = Lines(charter, self.shares, self.runtimes)
+        self.tenants: dict[Hashable, Tenant] = {}
+        self.hold: Hold | None = None
+        self.claims: dict[Hashable, Claim] = {}
+        self._on: dict[str, dict[Tenant, None]] = {}
+        self._of: dict[Account, dict[Tenant, None]] = {}
+        self._preemptor = Preemptor(charter, self.shares, self.lines, self._of)
+        self._sheltered: set[Hashable] = set()
+        self._misfits: set[Ask] = set()
+        """No node suits these, as of the last review."""
+
+    def add(self, request: Request) -> None:
+        self.lines.add(request)
+
+    def remove(self, key: Hashable, now: float, *, has_started: bool) -> None:
+        self.lines.remove(key, now, has_started=has_started)
+        if key in self.claims:
+            self._drop_claim(key, now)
+            self._sheltered |= {key} if has_started else set()
+        if self.hold and self.hold.request.key == key:
+            self.hold = None
+
+    def admit(self, tenant: Tenant, now: float) -> None:
+        ask = tenant.ask
+        tenant.predicted_s = self.runtimes.predict(ask) if self.charter.scheduler == "default" else None
+        if tenant.preemptions or tenant.key in self._sheltered:
+            tenant.sheltered_until = tenant.began_at + SHELTER_S
+        self._sheltered.discard(tenant.key)
+        self.tenants[tenant.key] = tenant
+        self._on.setdefault(tenant.node, {})[tenant] = None
+        self._of.setdefault(self._account(ask), {})[tenant] = None
+        self.shares.charge(self._account(ask), ask.amounts(), now)
+        self.stock.take(tenant)
+
+    def release(self, key: Hashable, now: float) -> None:
+        tenant = self.tenants.pop(key)
+        self.note_leaving(tenant, True, now)
+        del self._on[tenant.node][tenant], self._of[account := self._account(tenant.ask)][tenant]
+        if not self._of[account]:
+            del self._of[account]
+        self.stock.give_back(tenant)
+
+    def note_leaving(self, tenant: Tenant, is_leaving: bool, now: float) -> None:
+        """One that is leaving counts in no account. If it stays after all, its claimant looks again."""
+        if tenant.is_leaving != is_leaving:
+            tenant.is_leaving = is_leaving
+            self.shares.charge(self._account(tenant.ask), tenant.ask.amounts(-1 if is_leaving else 1), now)
+        for key in (
+            [] if is_leaving else [key for key, claim in self.claims.items() if tenant in claim.victims]
+        ):
+            self._drop_claim(key, now)
+
+    def note_run(self, user: str, ran_s: float) -> None:
+        """Of a job that has ended by itself."""
+        self.runtimes.note(user, ran_s)
+        self.lines.reconsider(user)
+
+    def tenants_on(self, node: str) -> Iterable[Tenant]:
+        return self._on.get(node, ())
+
+    def block(self, ask: Ask) -> str | None:
+        """What stops it, whatever room there is."""
+        for whose, limits, held in self.shares.quotas(ask.user, ask.queue) if self._has_quotas else ():
+            if limit := limits.passed_by(*plus(held, ask.amounts(ask.nodes))):
+                return f"it would take {whose} past the quota of {limit}"
+        return self.stock.lack(ask) if ask.resources else None
+
+    def start_all(self, floor: Floor, now: float) -> bool:
+        """Returns whether it had to stop before it had started all that it could."""
+        for claim in list(self.claims.values()):
+            if not self.stock.lack(ask := claim.request.ask):
+                floor.start(claim.request, [node for node in floor.open_nodes if node.has_room_for(ask)])
+        claimed, previous, self.hold = self.claimed_nodes(), self.hold, None
+        starts, looks, order = 0, 0, self.lines.order(now)
+        while floor.open_nodes and looks < _LOOKS_MAX and (line := next(order, None)):
+            looks += _LOOKS_A_LINE + len(floor.open_nodes)
+            if self.block(line.ask):
+                continue
+            if self._start(line, floor, claimed, now):
+                if (starts := starts + 1) >= _STARTS_MAX:
+                    return True
+            elif self.hold is None and (hold := self._plan_hold(line, floor, previous, now)):
+                self.hold = hold
+                if self.charter.scheduler == "fcfs":
+                    break
+                if self.charter.scheduler == "lookahead":
+                    self._look_ahead(hold, floor, claimed, now)
+                    order = self.lines.order(now)
+        self.hold = self.hold or (None if floor.open_nodes else previous)
+        return False
+
+    def review(self, floor: Floor, now: float) -> None:
+        """For about once a second: clears the way for reservations, and for those who are owed room."""
+        self._misfits.clear()
+        for node in self.bookings.by_node:
+            for tenant in list(self.tenants_on(node)):
+                if booking := self.bookings.displaces(tenant, now):
+                    floor.evict(tenant, f"it is reserved for {booking.holder}", by_force=now >= booking.start)
+        for key in [key for key, claim in self.claims.items() if now >= claim.until]:
+            self._drop_claim(key, now)
+        for line in islice(self._claimants(now), _CLAIMS_AT_ONCE if len(self.claims) < _CLAIMS_MAX else 0):
+            self._claim(line, floor, now)
+
+    def claimed_nodes(self) -> set[str]:
+        return {victim.node for claim in self.claims.values() for victim in claim.victims}
+
+    def holder_of(self, node: str) -> Request | None:
+        """The request for which the node is held, if any."""
+        claims = (claim for claim in self.claims.values() if any(each.node == node for each in claim.victims))
+        if claim := next(claims, None):
+            return claim.request
+        return self.hold.request if self.hold and node in self.hold.spare else None
+
+    @property
+    def _has_quotas(self) -> bool:
+        return bool(self.charter.users or self.charter.groups)
+
+    def _account(self, ask: Ask) -> Account:
+        return self.shares.account(ask.user, ask.queue)
+
+    def _start(self, line: Line, floor: Floor, claimed: set[str], now: float) -> bool:
+        ask, hold = line.ask, self.hold
+        nodes = [
+            node
+            for node in floor.open_nodes
+            if node.has_room_for(ask)
+            and node.id not in claimed
+            and (not hold or hold.allows(line, node, now))
+        ]
+        if len(nodes) < ask.nodes or not (taken := floor.start(line.requests[0], nodes)):
+            return False
+        if hold:
+            hold.note_start(line, taken, now)
+        return True
+
+    def _plan_hold(self, line: Line, floor: Floor, previous: Hold | None, now: float) -> Hold | None:
+        """In a large pool it chooses among a few: those that it had, and those with the most room."""
+        request, ask = line.requests[0], line.ask
+        if ask in self._misfits or request.key in self.claims:
+            return None
+        had = (floor.nodes[name] for name in previous.spare if name in floor.nodes) if previous else ()
+        count = ask.nodes + _HOLD_CHOICES
+        nodes: dict[Node, None] = {}
+        for node in chain(had, heapq.nlargest(count, floor.open_nodes, key=_free_cpus), floor.nodes.values()):
+            if node not in nodes and floor.suits(request, node):
+                nodes[node] = None
+                if len(nodes) == count:
+                    break
+        if (hold := holds.plan(request, list(nodes), self.tenants_on, now)) is None:
+            self._misfits.add(ask)
+        else:  # A gang, and a request that has starved, must not be delayed by a wrong prediction.
+            hold.trusts_predictions = ask.nodes == 1 and not self.lines.jumps(line, now)
+        return hold
+
+    def _look_ahead(self, hold: Hold, floor: Floor, claimed: set[str], now: float) -> None:
+        for node in (floor.nodes[name] for name in hold.spare if name not in claimed):
+            lines = [
+                line
+                for line in dict.fromkeys(islice(self.lines.order(now), _LOOKAHEAD))
+                if line.ask.nodes == 1 and node.has_room_for(line.ask) and floor.suits(line.requests[0], node)
+            ]
+            each = [
+                line for line in lines for _ in range(min(len(line.requests), node.cpus // line.ask.cpus))
+            ]
+            for line in holds.fill(each[: 4 * _LOOKAHEAD], node, hold, now):
+                may_start = (
+                    not self.block(line.ask) and node.has_room_for(line.ask) and hold.allows(line, node, now)
+                )
+                if may_start and floor.start(line.requests[0], [node]):
+                    hold.note_start(line, [node], now)
+
+    def _claimants(self, now: float) -> Iterator[Line]:
+        """Each account's first line that only lacks room, for as long as it is given some."""
+        if len(self._of) + len(self.lines.bins) < 2:
+            return
+        seen: set[Account] = set()
+        for line in islice(self.lines.order(now), _LOOKS_MAX // _LOOKS_A_LINE):
+            if line.account not in seen and line.ask not in self._misfits and not self.block(line.ask):
+                claims = len(self.claims)
+                yield line
+                while len(self.claims) > claims and not self.block(line.ask):
+                    claims = len(self.claims)
+                    yield line
+                seen.add(line.account)
+
+    def _claim(self, line: Line, floor: Floor, now: float) -> None:
+        request = next((each for each in line.requests if each.key not in self.claims), None)
+        if request is None or now < request.came_at + _PATIENCE_S:
+            return
+        if victims := self._preemptor.victims(line, request, floor, self.claimed_nodes(), now):
+            ask = request.ask
+            self.claims[request.key] = Claim(request, victims, now + _CLAIM_S)
+            self.shares.charge(line.account, ask.amounts(ask.nodes), now)
+            for victim in victims:
+                is_lower = self.charter.queue(victim.ask.queue).priority < line.bin[0]
+                why = (
+                    f"a job of the queue {ask.queue} goes first"
+                    if is_lower
+                    else f"{ask.user} is owed a fair share"
+                )
+                floor.evict(victim, why, by_force=not victim.can_be_saved)
+
+    def _drop_claim(self, key: Hashable, now: float) -> None:
+        ask = self.claims.pop(key).request.ask
+        self.shares.charge(self._account(ask), ask.amounts(-ask.nodes), now)
+
+
+def _free_cpus(node: Node) -> int:
+    return node.cpus

@@ -1,0 +1,85 @@
+"""The scheduler's view of the world: requests that wait, tenants that run, and the nodes that they run on."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+Amounts = tuple[float, float, float]
+"""Cpus, bytes of memory and GPUs."""
+
+
+class Ask(NamedTuple):
+    """Requests with one ask are alike in all but their age."""
+
+    user: str
+    queue: str
+    cpus: int
+    """On each node, like the next two."""
+    memory_bytes: int = 0
+    gpus: int = 0
+    time_s: float | None = None
+    nodes: int = 1
+    priority: int = 0
+    resources: tuple[tuple[str, int], ...] = ()
+    can_be_saved: bool = False
+    shape: Hashable = None
+    """Requests of one shape suit the same nodes."""
+
+    def amounts(self, times: float = 1) -> Amounts:
+        return times * self.cpus, times * self.memory_bytes, times * self.gpus
+
+
+class Request(NamedTuple):
+    number: tuple[int, int]
+    """In order of arrival."""
+    came_at: float
+    key: Hashable
+    ask: Ask
+
+
+@dataclass(eq=False, slots=True)
+class Tenant:
+    """One node's part of a request that has started."""
+
+    key: Hashable
+    ask: Ask
+    node: str
+    began_at: float
+    can_be_saved: bool = False
+    preemptions: int = 0
+    """That it has suffered before."""
+    sheltered_until: float = 0.0
+    is_leaving: bool = False
+    predicted_s: float | None = None
+
+
+@dataclass(eq=False)
+class Node:
+    id: str
+    cpus: int
+    """That are free, like the next two."""
+    memory_bytes: int
+    gpus: int
+
+    def has_room_for(self, ask: Ask) -> bool:
+        return ask.cpus <= self.cpus and ask.memory_bytes <= self.memory_bytes and ask.gpus <= self.gpus
+
+
+class Floor(Protocol):
+    """Whoever has the machines. It tells the scheduler of every request and tenant that comes or goes."""
+
+    @property
+    def nodes(self) -> Mapping[str, Node]: ...
+
+    @property
+    def open_nodes(self) -> Collection[Node]:
+        """Those with a cpu free."""
+
+    def suits(self, request: Request, node: Node) -> bool:
+        """Whether it could run there, once enough had left."""
+
+    def start(self, request: Request, nodes: Sequence[Node]) -> Sequence[Node]:
+        """On some of these, which have the room. Returns those, or none."""
+
+    def evict(self, tenant: Tenant, why: str, *, by_force: bool) -> None:
+        """Without force, it goes only once it is saved."""

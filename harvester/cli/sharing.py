@@ -1,0 +1,106 @@
+"""The commands about who gets how much of a site."""
+
+import os
+import time
+from datetime import datetime, timedelta
+from datetime import time as time_of_day
+
+import click
+
+from harvester import messages
+from harvester.cli.options import DURATION, NAME, Parsed, json_option
+from harvester.client.calling import ask
+from harvester.errors import HarvesterError
+from harvester.settings import names_in
+from harvester.terminal import notice, print_json, print_line, print_table
+from harvester.text import some_of
+from harvester.units import parse_duration
+
+
+def _moment(text: str) -> float:
+    """A time of day is its next one."""
+    word, now = text.strip(), datetime.now()
+    if word.lower() == "now":
+        return now.timestamp()
+    try:
+        if "-" in word:
+            return max(0.0, datetime.fromisoformat(word).timestamp())
+        if ":" in word:
+            today = datetime.combine(now, time_of_day.fromisoformat(word.zfill(5)))
+            return (today if today.timestamp() > now.timestamp() else today + timedelta(days=1)).timestamp()
+        return now.timestamp() + parse_duration(word.removeprefix("+"))
+    except (ValueError, OverflowError, HarvesterError):
+        raise HarvesterError(f"{text!r} is not a time; write now, 2h, 18:00 or '2027-03-01 09:00'") from None
+
+
+def _shown(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
+@click.command()
+@json_option
+def users(as_json: bool) -> None:
+    """List each user's share, usage and cpu-hours at this site."""
+    views = ask(messages.ListUsers(), messages.Users).users
+    if as_json:
+        print_json(views)
+        return
+    rows = []
+    for view in views:
+        parts = (f"{part:.0%}" for part in (view.share, view.usage, view.recent_usage))
+        hours = (f"{each:.2f}" for each in (view.cpu_hours, view.lost_cpu_hours))
+        rows.append((view.name, view.group or "-", *parts, view.running, view.waiting, *hours))
+    print_table(
+        ("user", "group", "share", "usage", "recent", "running", "waiting", "cpu-hours", "lost"), rows
+    )
+
+
+@click.command()
+@click.argument("holder", type=NAME, required=False, metavar="USER|GROUP")
+@click.option("--machines", type=Parsed("name,...", names_in), help="These machines.")
+@click.option("--nodes", type=click.IntRange(1, 10_000), metavar="N", help="Or any that many, servers first.")
+@click.option(
+    "--start", type=Parsed("time", _moment), default="now", help="now, 2h, 18:00 or a date and time."
+)
+@click.option("--for", "--duration", "lasts_s", type=DURATION, help="How long it lasts.")
+@click.option("--cancel", type=NAME, metavar="ID", help="End this reservation instead.")
+def reserve(
+    holder: str | None,
+    machines: tuple[str, ...] | None,
+    nodes: int | None,
+    start: float,
+    lasts_s: float | None,
+    cancel: str | None,
+) -> None:
+    """Book machines for a user or a group, and print the reservation's id."""
+    if cancel and not (holder or machines or nodes or lasts_s):
+        ask(messages.Unreserve(cancel), messages.Done)
+        return
+    if cancel or not (holder and lasts_s and bool(machines) != bool(nodes)):
+        raise click.UsageError(
+            "give a USER or GROUP, --for, and either --machines or --nodes; or only --cancel"
+        )
+    wish = messages.Reserve(os.urandom(4).hex(), holder, start, start + lasts_s, machines or (), nodes or 0)
+    (made,) = ask(wish, messages.Reservations).reservations
+    print_line(made.id)
+    notice(f"{holder} has {some_of(made.machines)} from {_shown(made.start)} to {_shown(made.end)}")
+
+
+@click.command()
+@json_option
+def reservations(as_json: bool) -> None:
+    """List the reservations that are not over."""
+    views = ask(messages.ListReservations(), messages.Reservations).reservations
+    if as_json:
+        print_json(views)
+        return
+    rows = (
+        (each.id, each.holder, _shown(each.start), _shown(each.end), some_of(each.machines)) for each in views
+    )
+    print_table(("id", "for", "start", "end", "machines"), rows)
+
+
+@click.command()
+def reload() -> None:
+    """Have the coordinator read its groups, users, queues and resources again."""
+    notice(ask(messages.Reload(), messages.Done).note)

@@ -1,0 +1,86 @@
+"""A workload log through the coordinator's scheduler, on one machine with all of the log's cpus."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+from msgspec import Struct
+
+from harvester_coordinator.scheduling.charter import DEFAULT_QUEUE, Charter
+from harvester_coordinator.scheduling.scheduler import Scheduler
+from harvester_coordinator.scheduling.work import Ask, Node, Request, Tenant
+from harvester_simulator.swf import Entry
+
+SHORT_JOB_S = 10.0
+
+
+class Result(Struct, frozen=True):
+    jobs: int
+    mean_bounded_slowdown: float
+    mean_wait_s: float
+    max_wait_s: float
+    utilization: float
+
+
+class Replay:
+    """It keeps the true run times to itself. The scheduler learns of each when its job has ended."""
+
+    def __init__(self, entries: Sequence[Entry], cpus: int, charter: Charter) -> None:
+        self._entries, self._cpus = entries, cpus
+        self._node = Node("", cpus, 0, 0)
+        self.nodes = {"": self._node}
+        self._scheduler = Scheduler(charter)
+        self._scheduler.shares.total = (cpus, 0, 0)
+        self._now = 0.0
+        self._ends: list[tuple[float, int]] = []
+        self.waits_s = [math.nan] * len(entries)
+
+    @property
+    def open_nodes(self) -> list[Node]:
+        return [self._node] if self._node.cpus else []
+
+    def suits(self, request: Request, node: Node) -> bool:
+        return True
+
+    def start(self, request: Request, nodes: Sequence[Node]) -> Sequence[Node]:
+        number, now = request.number[0], self._now
+        self._scheduler.remove(number, now, has_started=True)
+        self._scheduler.admit(Tenant(number, request.ask, "", now), now)
+        self._node.cpus -= request.ask.cpus
+        self.waits_s[number] = now - request.came_at
+        heapq.heappush(self._ends, (now + self._entries[number].run_s, number))
+        return nodes
+
+    def evict(self, tenant: Tenant, why: str, *, by_force: bool) -> None:
+        raise AssertionError("a replay never reviews, so nothing is preempted")
+
+    def run(self) -> Result:
+        entries, scheduler, coming = self._entries, self._scheduler, 0
+        while coming < len(entries) or self._ends:
+            next_at = entries[coming].submitted_at if coming < len(entries) else math.inf
+            now = self._now = min(next_at, self._ends[0][0] if self._ends else math.inf)
+            while self._ends and self._ends[0][0] <= now:
+                ask = scheduler.tenants[number := heapq.heappop(self._ends)[1]].ask
+                scheduler.release(number, now)
+                scheduler.note_run(ask.user, entries[number].run_s)
+                self._node.cpus += ask.cpus
+            while coming < len(entries) and (entry := entries[coming]).submitted_at <= now:
+                ask = Ask(entry.user, DEFAULT_QUEUE, entry.cpus, time_s=entry.stated_s)
+                scheduler.add(Request((coming, 0), now, coming, ask))
+                coming += 1
+            while scheduler.start_all(self, now):
+                pass
+        return self._result()
+
+    def _result(self) -> Result:
+        both = list(zip(self.waits_s, self._entries, strict=True))
+        slowdowns = (max(1, (wait_s + each.run_s) / max(SHORT_JOB_S, each.run_s)) for wait_s, each in both)
+        offered_s = self._cpus * (self._now - self._entries[0].submitted_at)
+        return Result(
+            jobs=len(both),
+            mean_bounded_slowdown=round(fmean(slowdowns), 3),
+            mean_wait_s=round(fmean(self.waits_s), 1),
+            max_wait_s=max(self.waits_s),
+            utilization=round(sum(each.cpus * each.run_s for each in self._entries) / (offered_s or 1), 4),
+        )
