@@ -150,7 +150,7 @@ class Desktop:
             case events.Proceed(key):
                 if not guest.started:
                     self._world.promises.attempt_starts(guest)
-                    if guest.can_be_saved:
+                    if guest.has_runtime:
                         self._post(events.Attached(key))
                 self._change(guest, started=True, waiting=False)
             case events.Freeze() | events.Thaw():

@@ -2,16 +2,17 @@
 
 import contextlib
 from collections import Counter
+from typing import Any
 
 from msgspec.structs import replace
 
 from harvester import settings
 from harvester.errors import Refusal
-from harvester.model import Way
+from harvester.model import Saving, Way
 from harvester_agent.core.desk import Rules
-from harvester_coordinator.core import census, events, explain
+from harvester_coordinator.core import accounts, census, events, explain
 from harvester_coordinator.policies import information, location, selection, transfer
-from harvester_coordinator.scheduling.charter import Charter
+from harvester_coordinator.scheduling.charter import Charter, Queue, Resource, User
 from harvester_simulator.guest import job
 from harvester_simulator.world import World
 
@@ -48,7 +49,7 @@ class Ordeal:
         if dice.random() < 0.6:
             flags |= {name: dice.choice(names) for name, names in _CHOICES.items()}
         chosen = settings.CoordinatorSettings(**settings.resolve("coordinator", flags, None))
-        self._sites = [world.add_site(chosen, Charter()) for _ in range(dice.randint(1, 3))]
+        self._sites = [world.add_site(chosen, self._charter()) for _ in range(dice.randint(1, 3))]
         self._desktops = [
             world.add_desktop(site, dice.randint(1, 2), RULES, dedicated=False)
             for site in self._sites + dice.choices(self._sites, k=2)
@@ -74,6 +75,7 @@ class Ordeal:
             self._disturb()
             if core := self._dice.choice(self._sites).core:
                 census.machine_views(core.pool, world.agenda.now)
+                accounts.user_views(core.pool, ())
         self._settle()
 
     def _disturb(self) -> None:
@@ -84,6 +86,7 @@ class Ordeal:
             self._cancel: 0.5,
             self._drain: 1,
         }
+        kinds |= {self._hold: 0.5, self._release: 1, self._reserve: 0.3, self._reload: 0.3}
         if self._is_rough:
             kinds |= {
                 self._reboot: 1,
@@ -98,15 +101,56 @@ class Ordeal:
         with contextlib.suppress(Refusal):
             kind()
 
-    def _submit(self) -> None:
-        spec = job(self._dice.uniform(0.2, 30), can_be_saved=self._dice.random() < 0.7)
-        fitting = self._dice.choice(self._desktops[:-1]).info
-        on = fitting.name if self._dice.random() < 0.1 else None
-        spec = replace(spec, cpus=fitting.cpus if self._dice.random() < 0.2 else 1, os="linux")
-        spec = replace(spec, checkpoint_every_s=5, migrate=self._dice.choice(list(Way)), on=on)
-        self.world.submit(
-            self._sites[0] if self._dice.random() < 0.5 else self._dice.choice(self._sites), spec, 2
+    def _charter(self) -> Charter:
+        dice = self._dice
+        return Charter(
+            scheduler=dice.choice(settings.SCHEDULERS),
+            fair_share=dice.choice(["drf", "drf", "max-min", "fifo"]),
+            preempt_after_s=5,
+            users={"bob": User(max_cpus=dice.choice([2, 9]))},
+            queues={
+                "urgent": Queue(priority=1, preempts=True),
+                "default": Queue(starve_after=dice.choice([20, 1e6])),
+            },
+            resources={"licence": Resource(count=1)},
         )
+
+    def _submit(self) -> None:
+        dice, user = self._dice, self._dice.choice(["ada", "ada", "bob"])
+        site, fitting = (
+            self._sites[0] if dice.random() < 0.5 else dice.choice(self._sites),
+            dice.choice(self._desktops[:-1]),
+        )
+        spec = replace(job(dice.uniform(0.2, 30), can_be_saved=dice.random() < 0.7), os="linux")
+        jobs = site.core.pool.jobs.values() if site.core else ()
+        has_two = sum(each.home == site.site.id for each in self._desktops[:-1]) > 1
+        oddities: list[dict[str, Any]] = [
+            {"on": fitting.name},
+            {"cpus": fitting.info.cpus},
+            {"queue": "urgent"},
+            {"resources": {"licence": 1}},
+            {"after": tuple(each.id for each in jobs if each.user == user)[-2:]},
+            {"nodes": 1 + has_two, "saving": dice.choice([Saving.OFF, Saving.FILES])},
+        ]
+        spec = replace(spec, **dice.choice(oddities)) if dice.random() < 0.6 else spec
+        self.world.submit(site, replace(spec, checkpoint_every_s=5, migrate=dice.choice(list(Way))), 2, user)
+
+    def _hold(self) -> None:
+        if name := self._a_live_job():
+            self._ask(name, events.Held(name, "ada", self._dice.random() < 0.3))
+
+    def _release(self) -> None:
+        for pool in (site.core.pool for site in self._sites if site.core):
+            for name in [name for name, tasks in pool.tasks.items() if any(task.held for task in tasks)]:
+                with contextlib.suppress(Refusal):
+                    self._ask(name, events.Released(name, restart=False))
+
+    def _reserve(self) -> None:
+        now, name = self.world.agenda.now, self._dice.randbytes(4).hex()
+        self._dice.choice(self._sites).handle(events.Reserved(name, "bob", now + 5, now + 20, now, count=1))
+
+    def _reload(self) -> None:
+        self._dice.choice(self._sites).handle(events.Chartered(self._charter()))
 
     def _visit(self) -> None:
         self._dice.choice(self._desktops).visit(self._dice.choice([0, 0, 2, 10]))
@@ -167,6 +211,7 @@ class Ordeal:
         for desktop in (each for each in self._desktops if each.key not in world.revoked):
             world.sites[desktop.home].handle(events.Drained(desktop.name, False))
         while self._a_live_job() and world.agenda.now < _SETTLING_S_MAX:
+            self._release()
             world.agenda.run(10)
         world.agenda.run(45)
         world.promises.all_is_settled((site.core.pool for site in self._sites if site.core), self._desktops)

@@ -34,8 +34,9 @@ class Guest:
     def __init__(self, assignment: Assignment) -> None:
         self.key: RunKey = assignment.key
         self.cpus, self.due_ms = assignment.spec.cpus, work_ms(assignment.spec)
-        self.can_be_saved = assignment.spec.saving is Saving.AUTO
-        self.base_ms = self.done_ms = Stamp.of(assignment.checkpoint).done_ms if assignment.checkpoint else 0
+        self.has_runtime = assignment.spec.saving.has_runtime
+        self.base = assignment.checkpoint and Stamp.of(assignment.checkpoint)
+        self.base_ms = self.done_ms = self.base.done_ms if self.base else 0
         self.started = self.frozen = self.ended = False
         self.waiting = True
         self.asked_to_run_on: bool | None = None
@@ -57,5 +58,5 @@ class Guest:
         return worked_s
 
     def pack(self) -> Parcel:
-        stamp, python = f"{self.key.attempt} {self.done_ms}", "3.11" if self.can_be_saved else None
+        stamp, python = f"{self.key.attempt} {self.done_ms}", "3.11" if self.has_runtime else None
         return Parcel(next(self._parcels), NOTHING, {"stdout": self.done_ms - self.base_ms}, stamp, python)

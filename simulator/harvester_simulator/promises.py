@@ -26,10 +26,11 @@ class BrokenPromise(HarvesterError):
 
 @dataclass
 class _Truth:
-    """What has really become of a job."""
+    """What has really become of a task."""
 
     home: str
     work_ms: int
+    parents: tuple[str, ...]
     is_stored: bool = False
     may_be_cancelled: bool = False
     attempts_durable: int = 0
@@ -43,6 +44,8 @@ class _Truth:
 class Promises:
     def __init__(self, agenda: Agenda) -> None:
         self.jobs: dict[str, _Truth] = {}
+        """Each one's first task."""
+        self._ranks: dict[str, list[_Truth]] = {}
         self._agenda = agenda
         self._lingering: dict[str, tuple[float, float | None]] = {}
         """For each desktop: how long guests have run beside its owner, and since when one is running."""
@@ -51,7 +54,8 @@ class Promises:
         return self.jobs[job].verdict is not None
 
     def job_is_submitted(self, home: str, job: str, spec: JobSpec) -> None:
-        self.jobs[job] = _Truth(home, work_ms(spec))
+        self._ranks[job] = [_Truth(home, work_ms(spec), spec.after) for _ in range(spec.nodes)]
+        self.jobs[job] = self._ranks[job][0]
 
     def job_is_acknowledged(self, job: str) -> None:
         self._require(self.jobs[job].is_stored, f"job {job} was acknowledged before it was durable")
@@ -69,7 +73,7 @@ class Promises:
         if isinstance(record, Job):
             self._require(record.id in self.jobs, f"a repeated submission made a second job, {record.id}")
         elif isinstance(record, Task):
-            truth = self.jobs[record.job]
+            truth = self._ranks[record.job][record.index]
             truth.is_stored, truth.attempts_durable = True, record.attempts_issued
             truth.disowned |= truth.issued - {each.number for each in record.attempts}
             truth.disowned |= {each.number for each in record.attempts if each.ended_by is EndedBy.LOST}
@@ -77,13 +81,22 @@ class Promises:
             self._check_task(record, truth)
 
     def attempt_starts(self, guest: Guest) -> None:
-        truth, key = self.jobs[guest.key.job], guest.key
+        truth, key = self._ranks[guest.key.job][guest.key.task], guest.key
         self._require(key.attempt <= truth.attempts_durable, f"{key} started before its number was durable")
         self._require(all(other.key != key for other in truth.guests), f"{key} started twice")
         is_alone = all(other.ended or other.key.attempt in truth.disowned for other in truth.guests)
         self._require(
             is_alone or key.attempt in truth.disowned, f"{key} started before its forerunner had ended"
         )
+        self._require(all(map(self.has_ended, truth.parents)), f"{key} started before its parents had ended")
+        for rank in (rank for rank in self._ranks[key.job] if rank is not truth):
+            self._require(key.attempt in rank.issued, f"{key} started without one of its ranks")
+            bases = {
+                other.base and other.base.attempt for other in rank.guests if other.key.attempt == key.attempt
+            }
+            self._require(
+                bases <= {guest.base and guest.base.attempt}, f"{key} is out of step with another rank"
+            )
         truth.guests.append(guest)
 
     def owner_has_come(self, desktop: "Desktop") -> None:
@@ -121,18 +134,31 @@ class Promises:
         for job in self.jobs:
             self._require(self.has_ended(job), f"job {job} never ended")
         for pool in pools:
-            held = (lease.tasks or lease.expected or lease.grant for lease in pool.leases.values())
-            self._require(not (pool.queue or pool.sealed or any(held)), f"{pool.site.name} still holds room")
+            held = (
+                lease.tasks or lease.expected or lease.awaited or lease.grant
+                for lease in pool.leases.values()
+            )
+            scheduler = pool.scheduler
+            left = (
+                pool.queue,
+                pool.sealed,
+                pool.gangs,
+                pool.restless,
+                scheduler.tenants,
+                scheduler.claims,
+                scheduler.lines.bins,
+            )
+            charges = (
+                leaf.held[0] for leaves in scheduler.shares.leaves.values() for leaf in leaves.values()
+            )
+            self._require(
+                not any((*left, *held, *charges, *scheduler.stock.in_use.values())),
+                f"{pool.site.name} still holds room",
+            )
         for desktop in desktops:
             own_keepsakes = [key for key in desktop.keepsakes if key.home == desktop.home]
-            left = (
-                desktop.core.runs
-                or desktop.lockers
-                or desktop.guests
-                or own_keepsakes
-                or len(desktop.links) > 1
-            )
-            self._require(not left, f"{desktop.name} still holds something of a job's")
+            things = desktop.core.runs, desktop.lockers, desktop.guests, own_keepsakes, len(desktop.links) > 1
+            self._require(not any(things), f"{desktop.name} still holds something of a job's")
 
     def _check_task(self, task: Task, truth: _Truth) -> None:
         job = f"job {task.job}"
@@ -150,9 +176,9 @@ class Promises:
                 is_whole = task.result and Stamp.of(task.result.parcel).done_ms == truth.work_ms
                 self._require(is_whole, f"{job} is done with a wrong result")
             case State.CANCELLED:
-                self._require(truth.may_be_cancelled, f"{job} was cancelled by nobody")
+                self._require(self.jobs[task.job].may_be_cancelled, f"{job} was cancelled by nobody")
             case State.FAILED:
-                losses = sum(attempt.ended_by is EndedBy.LOST for attempt in task.attempts)
+                losses = max(len(rank.disowned) for rank in self._ranks[task.job])
                 self._require(losses >= LOSSES_MAX, f"{job} was given up: {task.reason}")
 
     def _require(self, holds: object, otherwise: str) -> None:

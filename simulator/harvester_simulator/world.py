@@ -88,7 +88,7 @@ class World:
     def note_stored(self, pool: Pool, record: Record) -> None:
         if (
             isinstance(record, Task)
-            and record.outcome is State.DONE
+            and (record.outcome, record.index) == (State.DONE, 0)
             and not self.promises.has_ended(record.job)
         ):
             job = pool.jobs[record.job]

@@ -70,8 +70,19 @@ def test_the_ordeals_reach_every_fault_ending_and_way_and_borrow():
             seen |= {each.ended_by for view in views for each in view.attempts}
             seen |= {move.way for view in views for move in view.moves}
             seen |= {"borrowed" for machine in pool.machines.values() if machine.hosted_s and machine.lender}
-    assert len(happened) == 11
-    assert seen >= {"exit", "cancel", "owner", "migrate", "drain", "lost", "disk", "precopy", "borrowed"}
+    assert len(happened) == 15
+    assert seen >= {
+        "exit",
+        "cancel",
+        "owner",
+        "migrate",
+        "drain",
+        "lost",
+        "preempt",
+        "disk",
+        "precopy",
+        "borrowed",
+    }
 
 
 def simulate(*words, hash_seed="0"):
