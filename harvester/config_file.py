@@ -34,7 +34,7 @@ class ConfigFile:
                 raise HarvesterError(f"{path} is not UTF-8 text; save it again as UTF-8") from None
         try:
             self.document = tomllib.loads(self._text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise HarvesterError(f'{path}: {error}; a line reads like: idle-after = "2m"') from None
 
     def value(self, keys: Keys) -> Any:

@@ -231,8 +231,10 @@ class Orders(Reply, frozen=True):
     poll: bool = False
     """Report at once."""
     loan: Loan | None = None
+    clears_lodgers: bool = False
+    """Other homes' runs must go, saved or not."""
     shunned: tuple[str, ...] = ()
-    """Homes that were revoked. Like the loan, this counts only from the machine's own coordinator."""
+    """Homes that were revoked. Like the two before, this counts only from the machine's own coordinator."""
 
 
 class RollCall(Reply, frozen=True):
@@ -345,6 +347,8 @@ class Progress(Reply, frozen=True):
     files: Blob | None
     """The result's, or the last checkpoint's."""
     awaits_machine: bool = False
+    is_held_back: bool = False
+    """It is held, or will be once it has stopped."""
     revision: int = 0
 
 

@@ -1,5 +1,6 @@
 """The coordinator's loop: take in a batch, decide, make it durable, and only then answer."""
 
+import gc
 import logging
 import random
 import socket
@@ -44,6 +45,7 @@ from harvester_coordinator.watchers import Caller, Watchers
 
 _DISK_THREADS = 4
 _DISK_REQUESTS_MAX = 48
+_FEW_JOBS = 5000
 _SWEEP_S_MAX = 600.0
 _TICK_S_MAX = 1.0
 
@@ -141,6 +143,7 @@ class Daemon:
         tick_s = min(_TICK_S_MAX, self._home.lost_after_s / 8)
         sweep_s = min(_SWEEP_S_MAX, self._home.keep_for_s / 2)
         ticked_at = swept_at = self._now
+        spare_the_collector()
         looked_at, gossiper = time.monotonic(), self._core.gossiper
         while not self._stopping:
             frames = self._listener.receive(min(tick_s, gossiper.due_at - self._now), self._inbox.fileno())
@@ -269,7 +272,8 @@ class Daemon:
             _log.warning("could not collect old files: %s", error)
         self._has_garbage = False
         self._vault.begin_sweep()
-        pool = self._home.pool
+        if len((pool := self._home.pool).jobs) < _FEW_JOBS:
+            gc.collect()
         manifests: dict[str, list[Blob]] = {}
         for job in pool.jobs.values():
             for task in pool.tasks[job.id]:
@@ -283,6 +287,11 @@ class Daemon:
 
         self._sweeping = self._workers.submit(sweep)
         self._database.store(self._notes)  # So that the clock of a quiet pool outlives a restart.
+
+
+def spare_the_collector() -> None:
+    """A full collection takes 0.4 s with 100,000 jobs, so those are left to a sweep that finds few."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1 << 30)
 
 
 def _disk_failure(error: OSError | sqlite3.Error) -> Failure:

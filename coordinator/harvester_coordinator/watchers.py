@@ -79,5 +79,6 @@ class Watchers:
             job.spec.inputs,
             files,
             not (task.outcome or any(each.live for each in pool.tasks[job_id])),
+            bool(task.held),
         )
         return msgspec.structs.replace(progress, revision=zlib.crc32(msgspec.msgpack.encode(progress)))

@@ -15,7 +15,7 @@ from harvester.client.following import Narrator, current, follow, of_other_ranks
 from harvester.client.printing import OutputPrinter
 from harvester.errors import Cause, HarvesterError, Refusal
 from harvester.member import MemberFolder
-from harvester.model import NODES_MAX, Way
+from harvester.model import NODES_MAX, State, Way
 from harvester.terminal import notice, print_json, print_line, print_table
 from harvester.text import clip
 from harvester.units import format_duration, format_size
@@ -188,6 +188,14 @@ def _insist(request: messages.Request) -> messages.Done:
 def hold(job: str, force: bool) -> None:
     """Keep a job from running until it is released. One that runs is saved first."""
     _insist(messages.Hold(job, force))
+    with connect(MemberFolder.for_commands().membership().endpoint) as channel:
+        for progress in follow(channel, job):
+            if progress.job.state is State.HELD:
+                return
+            if not progress.is_held_back:
+                raise HarvesterError(
+                    f"job {progress.job.id} was not held; `harvester why {progress.job.id}` says why"
+                )
 
 
 @click.command()

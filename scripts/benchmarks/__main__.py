@@ -2,17 +2,21 @@
 
 import argparse
 import contextlib
+import json
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
-from benchmarks import dask_peer, frames, htcondor_peer, large, ours
+from benchmarks import dask_peer, frames, htcondor_peer, large, ours, placing
 from harness import logins, studies
-from harness.lab import Lab
+from harness.lab import BIN, Lab
+from harvester.settings import SCHEDULERS
 from harvester_coordinator.gossip.gossiper import ROUND_BYTES_MAX
 from harvester_simulator import plot
 
@@ -125,6 +129,32 @@ def simulated_rows() -> Iterator[Row]:
     yield Row(what, "times", 0.333, max(ratios), {})
 
 
+def scheduling_rows() -> Iterator[Row]:
+    timing = placing.measure()
+    yield Row("100,000 queued and 1,000 machines: a placement", "ms", 1, timing.placement_ms, {})
+    yield Row("the longest event", "ms", 100, timing.longest_ms, {})
+    yield Row("a newcomer's first job, on a full pool", "s", 10, in_lab(ours.newcomer_s), {})
+
+
+def trace_rows(path: Path) -> Iterator[Row]:
+    """The aims are for the KTH-SP2 log."""
+    results, slowest_s = {}, 0.0
+    for name in SCHEDULERS:
+        began = time.monotonic()
+        words = ("simulate", "--trace", path, "--scheduler", name, "--json")
+        results[name] = json.loads(subprocess.check_output([BIN / "harvester", *words]))
+        slowest_s = max(slowest_s, time.monotonic() - began)
+    slowdowns = {name: result["mean_bounded_slowdown"] for name, result in results.items()}
+    off = 100 * abs(slowdowns["easy"] / 92.58 - 1)
+    yield Row(f"easy's bounded slowdown, {slowdowns['easy']:.2f}, off the published one", "%", 1, off, {})
+    yield Row(
+        "default's bounded slowdown", "", 40, slowdowns.pop("default"), slowdowns | {"published best": 45.8}
+    )
+    ratio = results["default"]["max_wait_s"] / results["easy"]["max_wait_s"]
+    yield Row("default's longest wait, against easy's", "times", 1.5, ratio, {})
+    yield Row("the slowest replay", "s", 40, slowest_s, {})
+
+
 def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
     def htcondor(measure: Callable[[Lab], float]) -> dict[str, float]:
         return {"HTCondor": in_lab(measure)} if with_htcondor else {}
@@ -172,6 +202,7 @@ GROUPS = {
     "precopy": precopy_rows,
     "sizes": sizes_rows,
     "simulated": simulated_rows,
+    "scheduling": scheduling_rows,
 }
 NAMES = [
     "freeze",
@@ -187,10 +218,13 @@ NAMES = [
 ]
 parser = argparse.ArgumentParser("scripts/benchmark")
 parser.add_argument("--htcondor", action="store_true", help="measure HTCondor too")
+parser.add_argument("--trace", type=Path, help="replay the KTH-SP2 log at this path too")
 parser.add_argument("names", nargs="*", metavar="|".join(NAMES))
 options = parser.parse_args()
 if unknown := set(options.names) - set(NAMES):
     parser.error(f"there is no benchmark {unknown.pop()!r}")
 print("| | Harvester | aim | peers in the same run |\n|---|---|---|---|")
 for row in rows(options.names or NAMES, options.htcondor):
+    print(row, flush=True)
+for row in trace_rows(options.trace) if options.trace else ():
     print(row, flush=True)

@@ -68,6 +68,20 @@ def _freeze_ms(lab: Lab, desk: Member, press_key: Callable[[], None]) -> float:
     return median(samples)
 
 
+def newcomer_s(lab: Lab) -> float:
+    """The whole of a `remote-run true`, while another user's scripts fill the pool and more of them wait."""
+    lab.server("server", "--cpus", "2")
+    hog, samples = lab.enrol("hog"), []
+    lab.write({"job.py": "import time\nprint('up')\nwhile True:\n    time.sleep(0.01)\n"})
+    lab.await_output([hog.submit("job.py") for _ in range(10)][1], "up")
+    for number in range(3):
+        newcomer, began = lab.enrol(f"new{number}"), time.monotonic()
+        newcomer.remote_run("true").finish()
+        samples.append(time.monotonic() - began)
+        time.sleep(3)
+    return median(samples)
+
+
 def move_s(lab: Lab) -> float:
     desks = {name: lab.desktop(name, "--idle-after", "1s", "--save-after", "0") for name in ("one", "two")}
     lab.write({"job.py": STAMPING})

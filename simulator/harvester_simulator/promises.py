@@ -152,7 +152,15 @@ class Promises:
                 leaf.held[0] for leaves in scheduler.shares.leaves.values() for leaf in leaves.values()
             )
             self._require(
-                not any((*left, *held, *charges, *scheduler.stock.in_use.values())),
+                not any(
+                    (
+                        *left,
+                        *held,
+                        *charges,
+                        *scheduler.stock.in_use.values(),
+                        *scheduler.stock.claimed.values(),
+                    )
+                ),
                 f"{pool.site.name} still holds room",
             )
         for desktop in desktops:

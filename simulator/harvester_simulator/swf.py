@@ -78,4 +78,4 @@ def _entry(line: str, where: str) -> Entry | None:
     cpus, is_a_part = math.ceil(asked if asked > 0 else given), fields[10] in (2, 3, 4)
     if min(submitted_at, run_s) < 0 or cpus <= 0 or is_a_part:
         return None
-    return Entry(submitted_at, run_s, cpus, stated_s if stated_s > 0 else None, f"{user:g}")
+    return Entry(submitted_at, run_s, cpus, stated_s if stated_s > 0 else None, f"{user:.0f}")

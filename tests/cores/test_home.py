@@ -7,6 +7,7 @@ from harvester.errors import Refusal
 from harvester.messages import Report, RunReport
 from harvester.model import Availability, EndedBy, Ending, JobSpec, MachineInfo, Parcel, State
 from harvester_coordinator.core import events, explain
+from harvester_coordinator.scheduling.charter import Charter, User
 from harvester_simulator.guest import NOTHING
 
 JOB = "aaaaaaaa"
@@ -44,6 +45,16 @@ def test_after_three_wasted_evictions_the_user_is_told_and_a_dedicated_machine_i
         route += (starts := end(home, starts, EndedBy.OWNER))
     assert route == ["one", "two", "one", "server"]
     assert "prefers dedicated machines" in explain.why(home.pool, home.pool.jobs[JOB], 0).history[-1]
+
+
+def test_a_job_that_outgrows_its_quota_fails_and_does_not_wait_for_ever():
+    home = coordinator(charter=Charter(users={"ada": User(max_memory=100 << 20)}))
+    home.handle(events.Submitted("ada", "ada", JOB, JobSpec(("job",), NOTHING), 0), 0)
+    starts = report(home, "one")
+    for peak_mib in (80, 120):
+        ending = Ending(EndedBy.OUTGREW, peak_memory_bytes=peak_mib << 20)
+        starts = report(home, "one", RunReport(starts["one"], State.MOVING, True, ending=ending))
+    assert view(home).reason == "used 120 MiB of memory, and your quota is 100 MiB"
 
 
 def test_a_job_is_bound_to_the_platform_where_it_first_ran():

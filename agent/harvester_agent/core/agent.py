@@ -36,7 +36,7 @@ class Agent:
         self.given_s = 0.0
         """Cpu time that guests have had since this start."""
         self.habits = Habits(habits)
-        self._boot = boot
+        self._boot, self._clears_lodgers = boot, False
         self._rules = rules
         self._now = now
         self._desk = Desk(rules, machine.dedicated)
@@ -220,8 +220,14 @@ class Agent:
 
     def _obey_own(self, orders: Orders) -> list[Action]:
         """What the machine's own coordinator has to say of other homes' runs."""
+        self._clears_lodgers = orders.clears_lodgers
         for key, run in self.runs.items():
-            if key.home != self._homes.own and (orders.draining or run.leave is EndedBy.DRAIN):
+            if key.home == self._homes.own:
+                continue
+            if orders.clears_lodgers:
+                run.must_leave = True
+                self._send_off(run, EndedBy.PREEMPT)
+            elif orders.draining or run.leave is EndedBy.DRAIN:
                 is_heard = self._contacts[key.home].connected
                 self._send_off(run, EndedBy.DRAIN if orders.draining and is_heard else None)
         shunned = (action for home in orders.shunned for action in self._throw_out(home))
@@ -238,7 +244,8 @@ class Agent:
                 run.follow(assignment)
                 actions.append(Follow(run.key, assignment))
         recorded, moves, copied = dict(orders.recorded), dict(orders.move), dict(orders.copied)
-        preempted = dict(orders.preempt)
+        is_cleared = self._clears_lodgers and home != self._homes.own
+        preempted = dict.fromkeys(self.runs, True) if is_cleared else dict(orders.preempt)
         for key, run in self.runs.items():
             if key.home != home:
                 continue

@@ -207,7 +207,14 @@ def _give_more_memory(pool: Pool, task: Task, where: str, peak_bytes: int) -> tu
         return State.FAILED, (
             f"used {format_size(peak_bytes)} of memory, and the largest machine lends {format_size(largest)}"
         )
-    task.memory_bytes = min(2 * max(peak_bytes, had), largest)
+    limits = pool.scheduler.charter.limits_on(pool.jobs[task.job].user_name, spec.queue)
+    whose = min(limits, key=lambda each: limits[each].max_memory)
+    if max(peak_bytes, had) >= (allowed := limits[whose].max_memory / spec.nodes):
+        return (
+            State.FAILED,
+            f"used {format_size(peak_bytes)} of memory, and {whose} {format_size(int(allowed))}",
+        )
+    task.memory_bytes = int(min(2 * max(peak_bytes, had), largest, allowed))
     task.tell(
         f"outgrew {where} at {format_size(peak_bytes)} of memory; "
         f"{_next_start(task)}, with {format_size(task.memory_bytes)} set aside"

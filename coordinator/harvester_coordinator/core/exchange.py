@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from harvester.model import MachineInfo
 from harvester_coordinator.core.borrowing import PROBED_SITES, Borrower
 from harvester_coordinator.core.census import summary_of
 from harvester_coordinator.core.elsewhere import MACHINE, SUMMARY
@@ -24,18 +23,19 @@ class Exchange:
         self.borrower = Borrower(pool, self._say)
         self._pool, self._gossiper, self._information = pool, gossiper, pool.policies.information
         self._listed: dict[str, Fact] = {}
-        self._members: dict[str, MachineInfo] | None = None
+        self._essentials: object = None
         self._lent_cpus = self._edition = 0
         self._told_at, self._offered_at = 0.0, -math.inf
         self._vacant: set[str] = set()
         self._needy: set[str] = set()
 
     def begin_round(self, now: float) -> None:
-        """Which machines a site has is told under every information policy."""
-        members = {machine.id: machine.info for machine in self._pool.own_machines()}
+        """Which machines a site has, and which counted resources it uses, is told under every policy."""
+        machines = {machine.id: machine.info for machine in self._pool.own_machines()}
+        essentials = machines, +self._pool.scheduler.stock.in_use
         is_due = self._information.tells_changes or now >= self._told_at + self._information.tells_every_s
-        if is_due or members != self._members:
-            self._told_at, self._members = now, members
+        if is_due or essentials != self._essentials:
+            self._told_at, self._essentials = now, essentials
             self._list_all(Lender(self._pool, now), loudly=True)
 
     def hear(self, site: str, said: words.Sharing, now: float) -> None:

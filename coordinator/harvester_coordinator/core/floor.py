@@ -30,6 +30,7 @@ class Floor:
     def refresh(self, machines: Collection[str]) -> None:
         pool = self._pool
         for name in machines:
+            was_there = name in self.nodes
             for rooms in (self.rooms, self.nodes, self._open):
                 rooms.pop(name, None)
             self.total = plus(self.total, self._sizes.pop(name, NOTHING), -1)
@@ -39,6 +40,8 @@ class Floor:
                 room = self.rooms[name] = self._measure(machine)
                 if not machine.lender:
                     info, self.nodes[name] = machine.info, room
+                    if not was_there:
+                        pool.scheduler.note_new_node()
                     self._sizes[name] = info.cpus, info.memory_bytes, info.gpus
                     self.total = plus(self.total, self._sizes[name])
                     self._open |= {name: room} if room.cpus > 0 and not room.shortage else {}
@@ -73,7 +76,7 @@ class Floor:
             if (attempt := task.live) and not attempt.eviction:
                 task.preemptions += 1
                 task.tell(f"preempted on {attempt.machine_name}: {why}")
-            self._pool.evict(task, why, by_force=by_force)
+            self._pool.evict(task, why, by_force=by_force or tenant.ask.nodes > 1)
 
     def _measure(self, machine: Machine) -> Room:
         pool, lease = self._pool, self._pool.leases[machine.id]

@@ -121,11 +121,7 @@ def _start_again(pool: Pool, ranks: list[Task], places: list[str]) -> None:
     for rank in ranks:
         rank.verdict = rank.result = rank.exit_code = None
         rank.held, rank.memory_bytes = held, memory_bytes
-        if not held or whole:
-            rank.checkpoints, rank.passed_over = (
-                [each for each in rank.checkpoints if each.attempt in whole],
-                0,
-            )
+        rank.checkpoints, rank.passed_over = [each for each in rank.checkpoints if each.attempt in whole], 0
         pool.store(rank)
     if ranks[0].attempts and len(places) < len(ranks):
         ranks[0].tell(f"all ranks start again, from {'their last checkpoint' if whole else 'the beginning'}")

@@ -34,6 +34,12 @@ def overlook_failures(pool: Pool, job: Job) -> None:
     pass_on(pool, job)
 
 
+def inheritance_of(job: Job) -> tuple[Bequest, ...]:
+    """In the order in which its parents were named."""
+    places = {parent: place for place, parent in enumerate(job.spec.after)}
+    return tuple(sorted(job.inherited, key=lambda each: places[each.job]))
+
+
 def _note(pool: Pool, child: Job, parent: Job) -> None:
     tasks, before = pool.tasks[parent.id], _blame(child)
     outcome = tasks[0].outcome if parent.id in pool.finished else None
@@ -42,7 +48,6 @@ def _note(pool: Pool, child: Job, parent: Job) -> None:
     if outcome is State.DONE:
         results = (task.result.parcel.manifest for task in tasks if task.result)
         child.inherited += (Bequest(parent.id, parent.spec.inputs, files) for files in results)
-        child.inherited.sort(key=lambda each: child.spec.after.index(each.job))
         child.awaits.remove(parent.id)
     ending = "failed" if outcome is State.FAILED else "was cancelled"
     if blame := f"job {parent.id} {ending}" if outcome not in (None, State.DONE) else _blame(parent):
@@ -50,7 +55,7 @@ def _note(pool: Pool, child: Job, parent: Job) -> None:
     else:
         child.blames.pop(parent.id, None)
     for task in pool.tasks[child.id]:
-        if (now := _blame(child)) != before and (now or task.held == _hold(before)):
+        if (now := _blame(child)) != before and task.held in ("", _hold(before)):
             task.held = _hold(now) if now else ""
             task.tell(f"held, since {now}" if now else "no longer held")
             pool.store(task)

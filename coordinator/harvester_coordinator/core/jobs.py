@@ -64,9 +64,8 @@ def hold(pool: Pool, job: str, by: str, *, by_force: bool) -> None:
             )
     for task in tasks:
         pool.dequeue(task)
-        if not task.held:
-            task.held = f"{by} has put it on hold; `harvester release {job}` ends that"
-            task.tell(f"put on hold by {by}")
+        task.held = f"{by} has put it on hold; `harvester release {job}` ends that"
+        task.tell(f"put on hold by {by}")
         pool.evict(task, "it is put on hold", by_force=by_force or is_gang)
         pool.store(task)
 

@@ -312,8 +312,7 @@ class Pool:
         old, self.scheduler = self.scheduler, Scheduler(charter)
         self.scheduler.stock.counts = old.stock.counts
         self._restore_usage()
-        for request in sorted(old.lines.requests.values()):
-            self.scheduler.add(request)
+        self.scheduler.lines.take_over(old.lines)
         for tenant in old.tenants.values():
             was_leaving, tenant.is_leaving = tenant.is_leaving, False
             self.scheduler.admit(tenant, self.now)

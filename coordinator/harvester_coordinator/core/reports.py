@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from harvester.messages import Assignment, Loan, Orders, Report, RunReport
 from harvester.model import STREAMS, Availability, EndedBy, Ending, RunKey, State
-from harvester_coordinator.core import accounts, gangs
+from harvester_coordinator.core import accounts, gangs, graph
 from harvester_coordinator.core.endings import end_attempt, end_prepared
 from harvester_coordinator.core.pool import Lease, PastMove, Pool
 from harvester_coordinator.core.records import Attempt, Checkpoint, Machine, Task, mark_of
@@ -84,6 +84,7 @@ def orders_for(pool: Pool, machine_id: str, heartbeat_s: float, now: float) -> O
         tell_changes=information.tells_changes or bool(lease.report.lender),
         poll=machine_id in pool.poll.unanswered,
         loan=Loan(grant.site, grant.cpus, grant.until - now) if grant else None,
+        clears_lodgers=bool(lease.report.lodgers) and pool.scheduler.bookings.is_due(machine_id, now),
         shunned=tuple(home for home, _ in lease.report.lodgers if home in pool.elsewhere.peers.expelled),
     )
 
@@ -127,7 +128,7 @@ def _assignment(pool: Pool, machine: Machine, key: RunKey, task: Task, base: Che
             name: sum(part.output_bytes.get(name, 0) for part in earlier) for name in STREAMS
         },
         loss_every_s=machine.loss_every_s,
-        inherited=tuple(pool.jobs[task.job].inherited),
+        inherited=graph.inheritance_of(pool.jobs[task.job]),
     )
 
 
@@ -208,9 +209,10 @@ def _follow(pool: Pool, task: Task, attempt: Attempt, run: RunReport, report: Re
 
 
 def _note_readiness_to_leave(pool: Pool, task: Task, attempt: Attempt, run: RunReport) -> None:
-    if task.job in pool.gangs:
-        return
     tenant = pool.scheduler.tenants[task.job, task.index]
+    if task.job in pool.gangs:
+        tenant.can_be_saved = run.started and run.savable and pool.tasks[task.job][0].periodic
+        return
     tenant.can_be_saved = not run.started or (run.savable and not attempt.last_save_failed)
     if run.parked or run.seeks:
         pool.restless[task.job, task.index] = task

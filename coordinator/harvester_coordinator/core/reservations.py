@@ -53,6 +53,9 @@ def review(pool: Pool, wall_time: float) -> None:
         Booking(each.holder, tuple(each.machines), each.start - offset_s, each.end - offset_s)
         for each in pool.reservations.values()
     )
+    for machine in (each for each in pool.scheduler.bookings.by_node if each in pool.leases):
+        if (report := pool.leases[machine].report) and report.lodgers:
+            pool.due_orders[machine] = None
 
 
 def views(pool: Pool) -> list[ReservationView]:

@@ -60,6 +60,9 @@ class Bookings:
                 return booking
         return None
 
+    def is_due(self, node: str, now: float) -> bool:
+        return any(each.start - NOTICE_S <= now < each.end for each in self.by_node.get(node, ()))
+
     def keeps(self, node: str, name: str, now: float) -> str | None:
         """Why it is not lent to another site."""
         if name in self._charter.keepers:

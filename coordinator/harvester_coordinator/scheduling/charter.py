@@ -96,6 +96,14 @@ class Charter:
             group = self.groups[group].parent
         return groups[::-1]
 
+    def limits_on(self, user: str, queue: str) -> dict[str, Limits]:
+        """Each under the words that bring it in."""
+        own: dict[str, Limits] = {
+            f"the queue {queue} allows a job": self.queue(queue),
+            "your quota is": self.user(user),
+        }
+        return own | {f"the quota of {group} is": self.groups[group] for group in self.groups_of(user)}
+
     def check(self, user: str, spec: JobSpec) -> None:
         """Refuses a job that these rules would never let start."""
         name, queue, groups = spec.queue, self.queue(spec.queue), self.groups_of(user)
@@ -107,10 +115,7 @@ class Charter:
             )
         if queue.max_time and spec.time_s and spec.time_s > queue.max_time:
             raise Refusal(f"the queue {name} allows {format_duration(queue.max_time)}; lower --time")
-        limits = {f"the queue {name} allows a job": queue, "your quota is": self.user(user)}
-        for whose, each in (
-            limits | {f"the quota of {group} is": self.groups[group] for group in groups}
-        ).items():
+        for whose, each in self.limits_on(user, name).items():
             if limit := each.passed_by(
                 *(spec.nodes * one for one in (spec.cpus, spec.memory_bytes, spec.gpus))
             ):

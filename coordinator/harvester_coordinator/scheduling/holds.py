@@ -48,6 +48,8 @@ def plan(
     ask = request.ask
     leavings = {node: _leavings(tenants_on(node.id), now) for node in nodes}
     times = {node: _room_at(ask, node, leavings[node], now) for node in nodes}
+    # A GPU that no tenant has is its owner's, who may keep it for days.
+    nodes = [node for node in nodes if ask.gpus <= node.gpus + sum(each[2].gpus for each in leavings[node])]
     chosen = sorted(nodes, key=lambda node: times[node][0])[: ask.nodes]
     if len(chosen) < ask.nodes:
         return None
@@ -59,6 +61,11 @@ def plan(
         for end, _, gone in leavings[node]:
             if end <= at and (is_known or not _is_whole(left)):
                 _shift(left, gone, 1)
+        left.cpus, left.memory_bytes, left.gpus = (
+            max(0, left.cpus),
+            max(0, left.memory_bytes),
+            max(0, left.gpus),
+        )
     return Hold(request, at, is_known, spare)
 
 

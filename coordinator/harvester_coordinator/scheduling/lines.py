@@ -7,7 +7,7 @@ account or, with no fair share, in the one bin of its tier. A tier is the queues
 import heapq
 import math
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import attrgetter
@@ -65,6 +65,12 @@ class Lines:
         insort(line.requests, request)
         self._file(line)
 
+    def take_over(self, old: "Lines") -> None:
+        self.requests = old.requests
+        for ask, theirs in old.by_ask.items():
+            (line := self._open(ask)).requests = theirs.requests
+            self._file(line)
+
     def remove(self, key: Hashable, now: float, *, has_started: bool) -> Request:
         request = self.requests.pop(key)
         self._unfile(line := self.by_ask[request.ask])
@@ -81,12 +87,12 @@ class Lines:
             line.expected_s = self._runtimes.predict(line.ask)
             self._file(line)
 
-    def order(self, now: float) -> Iterator[Line]:
+    def order(self, now: float, done_with: Container[Account] = ()) -> Iterator[Line]:
         """The starving, and then tier by tier. A line whose first request was started comes up again."""
         starving = self._by_hunger and now > self._by_hunger[0].hunger[0]
         for tier in self._tiers:
             yield from self._starving(tier, now) if starving else ()
-            yield from self._walk(tier, self._shares.root, now)
+            yield from self._walk(tier, self._shares.root, now, done_with)
 
     def jumps(self, line: Line, now: float) -> bool:
         """Whether it is starving, and may go before all shares."""
@@ -106,28 +112,31 @@ class Lines:
                 yield line
             place += bool(line.requests) and line.hunger == hunger
 
-    def _walk(self, tier: int, account: Account, now: float) -> Iterator[Line]:
+    def _walk(self, tier: int, account: Account, now: float, done_with: Container[Account]) -> Iterator[Line]:
         if lines := self.bins.get((tier, account)):
             place = 0
-            while place < len(lines):
+            while place < len(lines) and account not in done_with:
                 line, rank = lines[place], lines[place].rank
                 yield line
                 place += bool(line.requests) and line.rank == rank
             return
-        children = enumerate(self._branches.get((tier, account), ()))
-        turns = [
-            (self._shares.standing(each, now), n, each, self._walk(tier, each, now)) for n, each in children
+        # A child goes by how it would stand with its next request, so that none overshoots at another's cost.
+        # One that holds nothing goes by how it stands, or a wide job would never come first.
+        turns: list[tuple[float, int, Account, Iterator[Line], Line | None]] = [
+            (self._shares.standing(child, now), number, child, self._walk(tier, child, now, done_with), None)
+            for number, child in enumerate(self._branches.get((tier, account), ()))
         ]
         heapq.heapify(turns)
         while turns:
-            _, number, child, walk = turns[0]
-            if (found := next(walk, None)) is None:
+            _, number, child, walk, found = turns[0]
+            if found:
+                yield found
+            if found := next(walk, None):
+                more = found.ask.amounts(found.ask.nodes if child.held[0] else 0)
+                standing = self._shares.standing(child, now, more)
+                heapq.heapreplace(turns, (standing, number, child, walk, found))
+            else:
                 heapq.heappop(turns)
-                continue
-            held = child.held
-            yield found
-            if child.held is not held:
-                heapq.heapreplace(turns, (self._shares.standing(child, now), number, child, walk))
 
     def _open(self, ask: Ask) -> Line:
         account, tier = self._shares.account(ask.user, ask.queue), self._charter.queue(ask.queue).priority

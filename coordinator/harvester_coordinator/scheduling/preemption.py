@@ -16,6 +16,7 @@ from harvester_coordinator.scheduling.work import Amounts, Floor, Node, Request,
 
 SHELTER_S = 600.0
 _NEWCOMER_EVERY_S = 3600.0
+_CLAIM_S = 120.0
 _TOLERANCE = 1e-9
 
 
@@ -23,6 +24,8 @@ _TOLERANCE = 1e-9
 class Claim:
     request: Request
     victims: list[Tenant]
+    nodes: set[str]
+    """The victims', and those that are free and needed too."""
     until: float
 
 
@@ -34,17 +37,17 @@ class Preemptor:
         self._charter, self._shares, self._lines, self._tenants = charter, shares, lines, tenants
         self._welcomed_at: dict[str, float] = {}
 
-    def victims(
+    def claim(
         self, line: Line, request: Request, floor: Floor, claimed: set[str], now: float
-    ) -> list[Tenant]:
+    ) -> Claim | None:
         """The free room of a node that is `claimed` is another's."""
         ask, found, rooms = line.ask, list[Tenant](), dict[str, tuple[Node, list[Tenant]] | None]()
         losses: dict[Account, Amounts] = {}
-        missing = ask.nodes
+        missing, nodes = ask.nodes, set[str]()
         if ask.nodes > 1:
             ready = [each for each in floor.open_nodes if each.has_room_for(ask) and each.id not in claimed]
             rooms = {node.id: None for node in ready if floor.suits(request, node)}
-            missing -= len(rooms)
+            missing, nodes = missing - len(rooms), set(rooms)
         for tenant in self._candidates(line, now) if missing > 0 else ():
             if tenant.node not in rooms:
                 rooms[tenant.node] = _room_on(floor, tenant.node, request, tenant.node in claimed)
@@ -61,8 +64,8 @@ class Preemptor:
                     if not missing:
                         if not self._shares.held_by(ask.user)[0]:
                             self._welcomed_at[ask.user] = now
-                        return found
-        return []
+                        return Claim(request, found, nodes | {each.node for each in found}, now + _CLAIM_S)
+        return None
 
     def _candidates(self, line: Line, now: float) -> Iterator[Tenant]:
         """Those that can be saved first; then the lowest queue's, the richest account's, and the newest."""
@@ -76,9 +79,13 @@ class Preemptor:
         )
         for can_be_saved in (True, False):
             for account in others:
-                is_lower = self._tier(account) < line.bin[0]
+                ignores_shelter = self._tier(account) < line.bin[0] or (
+                    can_be_saved and self._is_new(line, now)
+                )
                 for tenant in reversed(self._tenants[account]):
-                    is_free_game = not tenant.is_leaving and (is_lower or now >= tenant.sheltered_until)
+                    is_free_game = not tenant.is_leaving and (
+                        ignores_shelter or now >= tenant.sheltered_until
+                    )
                     ripe_at = tenant.began_at + self._charter.preempt_after_s * 2 ** min(
                         tenant.preemptions, 20
                     )
@@ -119,10 +126,12 @@ class Preemptor:
         if shares.standing(taker, now, ask.amounts(ask.nodes)) <= left + _TOLERANCE:
             return True
         # Once in a while, a user who has nothing gets a first job in, against one who has much to run.
-        has_nothing = not shares.held_by(ask.user)[0] and shares.standing(taker, now) < left
-        is_due = now >= self._welcomed_at.get(ask.user, -math.inf) + _NEWCOMER_EVERY_S
         has_much = bool(self._lines.by_user.get(leaf.name)) or leaf.held[0] > loss[0]
-        return loses_no_work and has_nothing and is_due and has_much
+        return loses_no_work and has_much and self._is_new(line, now) and shares.standing(taker, now) < left
+
+    def _is_new(self, line: Line, now: float) -> bool:
+        is_due = now >= self._welcomed_at.get(line.ask.user, -math.inf) + _NEWCOMER_EVERY_S
+        return is_due and not self._shares.held_by(line.ask.user)[0]
 
     def _tier(self, leaf: Account) -> int:
         return self._charter.queue(leaf.path[-2].name).priority

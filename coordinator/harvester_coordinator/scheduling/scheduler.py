@@ -9,6 +9,7 @@
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain, islice
 
@@ -24,12 +25,14 @@ from harvester_coordinator.scheduling.stock import Stock
 from harvester_coordinator.scheduling.work import Ask, Floor, Node, Request, Tenant
 
 _STARTS_MAX = 64
-_LOOKS_MAX = 40_000
-"""In one pass, so that no event holds up the coordinator. A look is one line at one node."""
-_LOOKS_A_LINE = 8
+_EFFORT_MAX, _EFFORT_AN_ACCOUNT = 240_000, 60_000
+"""In one pass, so that no event holds up the coordinator and no user's misfits hide another's jobs.
+A unit is one look at a node's room."""
+_EFFORT_A_LINE, _EFFORT_TO_SUIT, _EFFORT_TO_CLAIM = 40, 25, 5000
+_SUITING_LASTS_S = 10.0
 _LOOKAHEAD = 50
 _HOLD_CHOICES = 16
-_CLAIMS_AT_ONCE, _CLAIMS_MAX, _CLAIM_S = 8, 64, 120.0
+_CLAIMS_AT_ONCE, _CLAIMS_MAX = 8, 64
 _PATIENCE_S = 2.0
 """Before anyone is preempted, since room may come by itself or from another site."""
 
@@ -47,8 +50,12 @@ class Scheduler:
         self._of: dict[Account, dict[Tenant, None]] = {}
         self._preemptor = Preemptor(charter, self.shares, self.lines, self._of)
         self._sheltered: set[Hashable] = set()
-        self._misfits: set[Ask] = set()
-        """No node suits these, as of the last review."""
+        self._suited: dict[Hashable, tuple[bool, float]] = {}
+        """Whether enough nodes suit a kind of request, and until when that is taken to hold."""
+        self._effort = 0
+
+    def note_new_node(self) -> None:
+        self._suited.clear()
 
     def add(self, request: Request) -> None:
         self.lines.add(request)
@@ -108,16 +115,13 @@ class Scheduler:
 
     def start_all(self, floor: Floor, now: float) -> bool:
         """Returns whether it had to stop before it had started all that it could."""
-        for claim in list(self.claims.values()):
-            if not self.stock.lack(ask := claim.request.ask):
-                floor.start(claim.request, [node for node in floor.open_nodes if node.has_room_for(ask)])
+        self._start_claims(floor)
         claimed, previous, self.hold = self.claimed_nodes(), self.hold, None
-        starts, looks, order = 0, 0, self.lines.order(now)
-        while floor.open_nodes and looks < _LOOKS_MAX and (line := next(order, None)):
-            looks += _LOOKS_A_LINE + len(floor.open_nodes)
-            if self.block(line.ask):
-                continue
-            if self._start(line, floor, claimed, now):
+        starts, kept, order = 0, set[Hashable](), self._within_effort(now)
+        while floor.open_nodes and (line := next(order, None)):
+            if self.block(line.ask) or (kept and not kept.isdisjoint(self._draws_on(line))):
+                kept |= self._starves_for(line, now)
+            elif self._start(line, floor, claimed, now):
                 if (starts := starts + 1) >= _STARTS_MAX:
                     return True
             elif self.hold is None and (hold := self._plan_hold(line, floor, previous, now)):
@@ -126,28 +130,33 @@ class Scheduler:
                     break
                 if self.charter.scheduler == "lookahead":
                     self._look_ahead(hold, floor, claimed, now)
-                    order = self.lines.order(now)
+                    order = self._within_effort(now)
         self.hold = self.hold or (None if floor.open_nodes else previous)
         return False
 
     def review(self, floor: Floor, now: float) -> None:
         """For about once a second: clears the way for reservations, and for those who are owed room."""
-        self._misfits.clear()
+        self._suited = {kind: known for kind, known in self._suited.items() if now < known[1]}
         for node in self.bookings.by_node:
             for tenant in list(self.tenants_on(node)):
                 if booking := self.bookings.displaces(tenant, now):
                     floor.evict(tenant, f"it is reserved for {booking.holder}", by_force=now >= booking.start)
         for key in [key for key, claim in self.claims.items() if now >= claim.until]:
             self._drop_claim(key, now)
-        for line in islice(self._claimants(now), _CLAIMS_AT_ONCE if len(self.claims) < _CLAIMS_MAX else 0):
-            self._claim(line, floor, now)
+        most = min(_CLAIMS_MAX, len(self.claims) + _CLAIMS_AT_ONCE)
+        has_rivals = self._of and len({*self._of, *(account for _, account in self.lines.bins)}) > 1
+        for line in self._within_effort(now) if has_rivals else ():
+            while len(self.claims) < most and self._claim(line, floor, now):
+                pass
+            if len(self.claims) >= most:
+                break
 
     def claimed_nodes(self) -> set[str]:
-        return {victim.node for claim in self.claims.values() for victim in claim.victims}
+        return {node for claim in self.claims.values() for node in claim.nodes}
 
     def holder_of(self, node: str) -> Request | None:
         """The request for which the node is held, if any."""
-        claims = (claim for claim in self.claims.values() if any(each.node == node for each in claim.victims))
+        claims = (claim for claim in self.claims.values() if node in claim.nodes)
         if claim := next(claims, None):
             return claim.request
         return self.hold.request if self.hold and node in self.hold.spare else None
@@ -159,6 +168,47 @@ class Scheduler:
     def _account(self, ask: Ask) -> Account:
         return self.shares.account(ask.user, ask.queue)
 
+    def _within_effort(self, now: float) -> Iterator[Line]:
+        """The order, less what is left of an account once too much has gone into its lines."""
+        spent, done_with, self._effort = Counter[Account](), set[Account](), 0
+        for line in self.lines.order(now, done_with):
+            before, self._effort = self._effort, self._effort + _EFFORT_A_LINE
+            if line.account not in done_with:
+                yield line
+            spent[line.account] += self._effort - before
+            if spent[line.account] > _EFFORT_AN_ACCOUNT:
+                done_with.add(line.account)
+            if self._effort > _EFFORT_MAX:
+                return
+
+    def _draws_on(self, line: Line) -> set[Hashable]:
+        return {*(name for name, _ in line.ask.resources), *line.account.path[:-2]}
+
+    def _starves_for(self, line: Line, now: float) -> set[Hashable]:
+        """The counted resources, and groups' quotas, that are to be kept for it."""
+        if not self.lines.jumps(line, now):
+            return set()
+        wanted, groups = line.ask.amounts(line.ask.nodes), self.charter.groups
+        above = (each for each in line.account.path[:-2] if each.name in groups)
+        full = (each for each in above if groups[each.name].passed_by(*plus(each.held, wanted)))
+        return {*full, *(name for name, _ in line.ask.resources if self.stock.lack(line.ask))}
+
+    def _is_suited(self, line: Line, floor: Floor, now: float) -> bool:
+        ask = line.ask
+        kind = ask if self.bookings.bars_any or ask.shape is None else ask.shape
+        if kind not in self._suited:
+            suiting = (node for node in floor.nodes.values() if floor.suits(line.requests[0], node))
+            is_suited = len(list(islice(suiting, ask.nodes))) == ask.nodes
+            self._suited[kind] = is_suited, now + _SUITING_LASTS_S
+            self._effort += 0 if is_suited else _EFFORT_TO_SUIT * len(floor.nodes)
+        return self._suited[kind][0]
+
+    def _start_claims(self, floor: Floor) -> None:
+        for claim in list(self.claims.values()):
+            if not self.stock.lack(ask := claim.request.ask, has_claim=True):
+                nodes = (floor.nodes[name] for name in sorted(claim.nodes) if name in floor.nodes)
+                floor.start(claim.request, [node for node in nodes if node.has_room_for(ask)])
+
     def _start(self, line: Line, floor: Floor, claimed: set[str], now: float) -> bool:
         ask, hold = line.ask, self.hold
         nodes = [
@@ -169,6 +219,7 @@ class Scheduler:
             and (not hold or hold.allows(line, node, now))
         ]
         if len(nodes) < ask.nodes or not (taken := floor.start(line.requests[0], nodes)):
+            self._effort += len(floor.open_nodes) + _EFFORT_TO_SUIT * len(nodes)
             return False
         if hold:
             hold.note_start(line, taken, now)
@@ -177,7 +228,7 @@ class Scheduler:
     def _plan_hold(self, line: Line, floor: Floor, previous: Hold | None, now: float) -> Hold | None:
         """In a large pool it chooses among a few: those that it had, and those with the most room."""
         request, ask = line.requests[0], line.ask
-        if ask in self._misfits or request.key in self.claims:
+        if request.key in self.claims or not self._is_suited(line, floor, now):
             return None
         had = (floor.nodes[name] for name in previous.spare if name in floor.nodes) if previous else ()
         count = ask.nodes + _HOLD_CHOICES
@@ -187,9 +238,8 @@ class Scheduler:
                 nodes[node] = None
                 if len(nodes) == count:
                     break
-        if (hold := holds.plan(request, list(nodes), self.tenants_on, now)) is None:
-            self._misfits.add(ask)
-        else:  # A gang, and a request that has starved, must not be delayed by a wrong prediction.
+        if hold := holds.plan(request, list(nodes), self.tenants_on, now):
+            # A gang, and a request that has starved, must not be delayed by a wrong prediction.
             hold.trusts_predictions = ask.nodes == 1 and not self.lines.jumps(line, now)
         return hold
 
@@ -210,40 +260,32 @@ class Scheduler:
                 if may_start and floor.start(line.requests[0], [node]):
                     hold.note_start(line, [node], now)
 
-    def _claimants(self, now: float) -> Iterator[Line]:
-        """Each account's first line that only lacks room, for as long as it is given some."""
-        if len(self._of) + len(self.lines.bins) < 2:
-            return
-        seen: set[Account] = set()
-        for line in islice(self.lines.order(now), _LOOKS_MAX // _LOOKS_A_LINE):
-            if line.account not in seen and line.ask not in self._misfits and not self.block(line.ask):
-                claims = len(self.claims)
-                yield line
-                while len(self.claims) > claims and not self.block(line.ask):
-                    claims = len(self.claims)
-                    yield line
-                seen.add(line.account)
-
-    def _claim(self, line: Line, floor: Floor, now: float) -> None:
-        request = next((each for each in line.requests if each.key not in self.claims), None)
+    def _claim(self, line: Line, floor: Floor, now: float) -> bool:
+        ask, request = line.ask, next((each for each in line.requests if each.key not in self.claims), None)
         if request is None or now < request.came_at + _PATIENCE_S:
-            return
-        if victims := self._preemptor.victims(line, request, floor, self.claimed_nodes(), now):
-            ask = request.ask
-            self.claims[request.key] = Claim(request, victims, now + _CLAIM_S)
-            self.shares.charge(line.account, ask.amounts(ask.nodes), now)
-            for victim in victims:
-                is_lower = self.charter.queue(victim.ask.queue).priority < line.bin[0]
-                why = (
-                    f"a job of the queue {ask.queue} goes first"
-                    if is_lower
-                    else f"{ask.user} is owed a fair share"
-                )
-                floor.evict(victim, why, by_force=not victim.can_be_saved)
+            return False
+        if self.block(ask) or not self._is_suited(line, floor, now):
+            return False
+        self._effort += _EFFORT_TO_CLAIM
+        if (claim := self._preemptor.claim(line, request, floor, self.claimed_nodes(), now)) is None:
+            return False
+        self.claims[request.key] = claim
+        self.shares.charge(line.account, ask.amounts(ask.nodes), now)
+        self.stock.claimed.update(dict(ask.resources))
+        for victim in claim.victims:
+            is_lower = self.charter.queue(victim.ask.queue).priority < line.bin[0]
+            why = (
+                f"a job of the queue {ask.queue} goes first"
+                if is_lower
+                else f"{ask.user} is owed a fair share"
+            )
+            floor.evict(victim, why, by_force=not victim.can_be_saved)
+        return True
 
     def _drop_claim(self, key: Hashable, now: float) -> None:
         ask = self.claims.pop(key).request.ask
         self.shares.charge(self._account(ask), ask.amounts(-ask.nodes), now)
+        self.stock.claimed.subtract(dict(ask.resources))
 
 
 def _free_cpus(node: Node) -> int:

@@ -15,6 +15,8 @@ class Stock:
     def __init__(self, resources: Mapping[str, Resource]) -> None:
         self.in_use: Counter[str] = Counter()
         self.elsewhere: Counter[str] = Counter()
+        self.claimed: Counter[str] = Counter()
+        """For requests that others are making way for."""
         self.counts: dict[str, tuple[int | str, float]] = {}
         """What each command last said, or why it failed, and when."""
         self._resources = resources
@@ -30,7 +32,7 @@ class Stock:
             del self._takers[tenant]
             self.in_use.subtract(dict(tenant.ask.resources))
 
-    def lack(self, ask: Ask) -> str | None:
+    def lack(self, ask: Ask, *, has_claim: bool = False) -> str | None:
         for name, wanted in ask.resources:
             if (resource := self._resources.get(name)) is None:
                 return f"the pool no longer counts {name}"
@@ -45,6 +47,6 @@ class Stock:
                     return f"the command that counts {name} gives no number: {said}"
                 late = (each.ask for each in self._takers if each.began_at > at - _CHECKOUT_S)
                 free = min(free, said - sum(dict(each.resources).get(name, 0) for each in late))
-            if free < wanted:
+            if (free := free - (0 if has_claim else self.claimed[name])) < wanted:
                 return f"it needs {wanted} of {name}, and the pool has {max(0, free):g} free"
         return None

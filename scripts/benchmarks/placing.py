@@ -1,0 +1,88 @@
+"""The coordinator's core with a long queue and many machines, whose agents are scripted."""
+
+import time
+from collections import deque
+from random import Random
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cores.parts import coordinator
+from harvester.messages import Report, RunReport
+from harvester.model import Availability, EndedBy, Ending, MachineInfo, RunKey, State
+from harvester_coordinator.core import events
+from harvester_coordinator.daemon import spare_the_collector
+from harvester_simulator.guest import job
+
+MACHINES, CPUS, QUEUED, USERS, PLACEMENTS = 1000, 4, 100_000, 20, 20_000
+
+
+class Timing(NamedTuple):
+    placement_ms: float
+    """All that the core does but take submissions, for each task that it places."""
+    longest_ms: float
+
+
+class Bench:
+    def __init__(self) -> None:
+        self.core, self.dice, self.now = coordinator(), Random(0), 0.0
+        self.core.home.lost_after_s = 1e9
+        self.runs: dict[str, dict[RunKey, int]] = {f"desk{number}": {} for number in range(MACHINES)}
+        self.infos = {
+            name: MachineInfo(name, CPUS, 16 << 30, "linux", "x86_64", "3.11") for name in self.runs
+        }
+        self.unreported: deque[str] = deque(self.runs)
+        self.submitted = self.placed = 0
+        self.longest_s = 0.0
+
+    def handle(self, event: events.Event) -> float:
+        began = time.perf_counter()
+        actions = self.core.handle(event, self.now)
+        self.longest_s = max(self.longest_s, took_s := time.perf_counter() - began)
+        for send in (action for action in actions if isinstance(action, events.Send)):
+            runs = self.runs[send.machine]
+            if new := {each.key: each.spec.cpus for each in send.orders.start if each.key not in runs}:
+                runs |= new
+                self.placed += len(new)
+                self.unreported.append(send.machine)
+        return took_s
+
+    def submit(self) -> None:
+        self.submitted += 1
+        user, cpus = f"user{self.dice.randrange(USERS)}", self.dice.choice([1, 1, 1, 2, 4])
+        spec = replace(job(1, can_be_saved=True), cpus=cpus, time_s=self.dice.choice([None, 600, 3600]))
+        self.handle(events.Submitted(user, user, f"{self.submitted:08x}", spec, 0))
+
+    def report(self, name: str, *ended: RunKey) -> float:
+        runs = [RunReport(key, State.RUNNING, True, savable=True) for key in self.runs[name]]
+        runs += (RunReport(key, State.RUNNING, True, ending=Ending(EndedBy.EXIT, 0)) for key in ended)
+        free = CPUS - sum(self.runs[name].values())
+        report = Report(
+            "b007b007", 1, self.infos[name], Availability.AVAILABLE, "", free, 16 << 30, tuple(runs)
+        )
+        return self.handle(events.Reported(name, report))
+
+    def settle(self) -> float:
+        took_s = 0.0
+        while self.unreported:
+            took_s += self.report(self.unreported.popleft())
+        return took_s
+
+
+def measure() -> Timing:
+    spare_the_collector()
+    bench = Bench()
+    for _ in range(QUEUED):
+        bench.submit()
+    bench.settle()
+    bench.placed, took_s, ticked_at = 0, 0.0, 0.0
+    while bench.placed < PLACEMENTS:
+        bench.now += 0.05
+        if runs := bench.runs[name := bench.dice.choice(list(bench.runs))]:
+            del runs[key := next(iter(runs))]
+            took_s += bench.report(name, key) + bench.settle()
+            bench.submit()
+        if bench.now > ticked_at + 1:
+            ticked_at = bench.now
+            took_s += bench.handle(events.Tick())
+    return Timing(1000 * took_s / bench.placed, 1000 * bench.longest_s)
