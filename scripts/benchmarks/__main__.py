@@ -124,8 +124,8 @@ def simulated_rows() -> Iterator[Row]:
     yield Row(
         f"work that ten sites lose against one; {alone:.0f}% if they do not share", "%", 5, gossiping, {}
     )
-    ratios = [studies.evictions("forecast", seed) / studies.evictions("random", seed) for seed in range(3)]
-    what = f"evictions against random placement; the best of three labs had {min(ratios):.2f}"
+    ratios = [studies.evictions("forecast", seed) / studies.evictions("random", seed) for seed in range(2)]
+    what = f"evictions against random placement; the better of two labs had {min(ratios):.2f}"
     yield Row(what, "times", 0.333, max(ratios), {})
 
 

@@ -35,7 +35,7 @@ class Guest:
         self.key: RunKey = assignment.key
         self.cpus, self.due_ms = assignment.spec.cpus, work_ms(assignment.spec)
         self.has_runtime = assignment.spec.saving.has_runtime
-        self.base = assignment.checkpoint and Stamp.of(assignment.checkpoint)
+        self.base = Stamp.of(assignment.checkpoint) if assignment.checkpoint else None
         self.base_ms = self.done_ms = self.base.done_ms if self.base else 0
         self.started = self.frozen = self.ended = False
         self.waiting = True

@@ -7,8 +7,8 @@ from itertools import islice
 from harvester_coordinator.core.elsewhere import Hearsay, Place
 from harvester_coordinator.core.fit import Room, choose, mismatch
 from harvester_coordinator.core.poll import Poll
-from harvester_coordinator.core.pool import Pool, TaskId
-from harvester_coordinator.core.records import Machine, Task
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Machine, Task, TaskId
 from harvester_coordinator.dice import some
 from harvester_coordinator.gossip import words
 

@@ -6,8 +6,9 @@ from harvester.model import EndedBy, Ending, State, Way
 from harvester.units import format_duration, format_size
 from harvester_coordinator.core import accounts, gangs
 from harvester_coordinator.core.fit import WASTED_EVICTIONS_MAX, mismatch
-from harvester_coordinator.core.pool import Fault, Pool
+from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import SOON_S, Attempt, Checkpoint, Move, Suspicion, Task
+from harvester_coordinator.core.transient import Fault
 
 LOSSES_MAX = 5
 """Machines that may fail under a task, with no checkpoint in between, before the task gets the blame."""

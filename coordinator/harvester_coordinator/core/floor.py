@@ -6,8 +6,8 @@ from typing import cast
 from harvester.model import Availability
 from harvester_coordinator.core import gangs
 from harvester_coordinator.core.fit import Room, choose, objection
-from harvester_coordinator.core.pool import Pool, TaskId
-from harvester_coordinator.core.records import Machine, Task
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Machine, Task, TaskId
 from harvester_coordinator.scheduling.shares import NOTHING, plus
 from harvester_coordinator.scheduling.work import Amounts, Node, Request, Tenant
 

@@ -5,8 +5,9 @@ import math
 from harvester.model import Availability, Site
 from harvester_coordinator.core.elsewhere import Listing
 from harvester_coordinator.core.fit import objection
-from harvester_coordinator.core.pool import Grant, Lease, Pool
+from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Machine
+from harvester_coordinator.core.transient import Grant, Lease
 from harvester_coordinator.policies import Load
 
 LOAN_S = 30.0

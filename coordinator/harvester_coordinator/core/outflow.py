@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from harvester.model import MachineInfo, State
 from harvester_coordinator.core.fit import Room, choose, objection
-from harvester_coordinator.core.pool import Demand, Pool, TaskId
-from harvester_coordinator.core.records import Attempt, Move, Task
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Attempt, Move, Task, TaskId
+from harvester_coordinator.core.transient import Demand
 from harvester_coordinator.policies import Load, Movable
 
 _LINES_MAX = 1024

@@ -9,8 +9,9 @@ from harvester.model import Saving, State, Way
 from harvester_coordinator.core.fit import Room, choose
 from harvester_coordinator.core.floor import Floor
 from harvester_coordinator.core.outflow import Outflow
-from harvester_coordinator.core.pool import Demand, Pool
+from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Attempt, Machine, Move, Task
+from harvester_coordinator.core.transient import Demand
 
 
 class Planner:

@@ -2,15 +2,13 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from harvester.errors import Cause, Refusal
-from harvester.messages import Report, RunReport
+from harvester.messages import RunReport
 from harvester.model import (
     Availability,
-    EndedBy,
     JobSpec,
     MachineInfo,
     Parcel,
@@ -24,83 +22,24 @@ from harvester.text import suggestion
 from harvester_coordinator.core.elsewhere import Elsewhere, Hearsay, Place
 from harvester_coordinator.core.events import Action, Erase, Record, Store
 from harvester_coordinator.core.poll import Poll
-from harvester_coordinator.core.records import Attempt, Eviction, Job, Machine, Move, Reservation, Task, Usage
-from harvester_coordinator.policies import Load
+from harvester_coordinator.core.records import (
+    Attempt,
+    Eviction,
+    Job,
+    Machine,
+    Move,
+    Reservation,
+    Task,
+    TaskId,
+    Usage,
+)
+from harvester_coordinator.core.transient import Demand, Fault, Lease, PastMove
 from harvester_coordinator.policies.chosen import Policies
 from harvester_coordinator.scheduling.charter import Charter
 from harvester_coordinator.scheduling.scheduler import Scheduler
 from harvester_coordinator.scheduling.work import Ask, Request, Tenant
 
-TaskId = tuple[str, int]
-
 _MOVES_KEPT = 100
-
-
-@dataclass
-class Grant:
-    """A loan, as its lender knows it."""
-
-    site: Site
-    cpus: int
-    until: float
-    kept_until: float
-    """Until then, or until a guest comes, the machine is lent to no other."""
-
-
-@dataclass(frozen=True)
-class Demand:
-    """How things stood after the last placement."""
-
-    load: Load = field(default_factory=Load)
-    misfit_cpus: int = 0
-    """Of waiting tasks that only another site could run now. They are not part of the load."""
-    leavers: list[Task] = field(default_factory=list)
-    """Tasks for which machines should be borrowed."""
-    claimants: list[Task] = field(default_factory=list)
-    """A waiting task of each shape that could run here."""
-
-    def without(self, gone: Task) -> "Demand":
-        leavers, claimants = (
-            [task for task in each if task is not gone] for each in (self.leavers, self.claimants)
-        )
-        return Demand(self.load, self.misfit_cpus, leavers, claimants)
-
-
-@dataclass
-class Lease:
-    """What is known of a machine only while the coordinator runs."""
-
-    heard_at: float
-    report: Report | None = None
-    runs: dict[RunKey, RunReport] = field(default_factory=dict)
-    expired: bool = False
-    tasks: dict[TaskId, Task] = field(default_factory=dict)
-    """Those with a live attempt here."""
-    expected: dict[RunKey, Task] = field(default_factory=dict)
-    """By the attempt that is prepared for each here."""
-    awaited: dict[TaskId, Task] = field(default_factory=dict)
-    """Those for which room is kept here."""
-    host: str = ""
-    offered_at: float = 0.0
-    grant: Grant | None = None
-
-
-@dataclass(frozen=True)
-class Fault:
-    """A machine could not take a task, and is not offered it again for a while."""
-
-    reason: str
-    until: float
-
-
-@dataclass(frozen=True)
-class PastMove:
-    job: Job
-    source: str
-    destination: str
-    cause: EndedBy
-    resumed: bool
-    at: float
 
 
 class Pool:

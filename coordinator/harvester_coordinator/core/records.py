@@ -7,6 +7,8 @@ from msgspec import Struct
 from harvester.messages import LOSS_EVERY_S, Bequest
 from harvester.model import EndedBy, Environment, JobSpec, MachineInfo, Parcel, Passage, Segment, State, Way
 
+TaskId = tuple[str, int]
+
 HISTORY_LINES_MAX = 50
 SOON_S = 60.0
 """Of running after a resume."""

@@ -9,8 +9,9 @@ from harvester.messages import Assignment, Loan, Orders, Report, RunReport
 from harvester.model import STREAMS, Availability, EndedBy, Ending, RunKey, State
 from harvester_coordinator.core import accounts, gangs, graph
 from harvester_coordinator.core.endings import end_attempt, end_prepared
-from harvester_coordinator.core.pool import Lease, PastMove, Pool
+from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Attempt, Checkpoint, Machine, Task, mark_of
+from harvester_coordinator.core.transient import Lease, PastMove
 
 _STARTS_PER_MESSAGE = 16
 

@@ -35,6 +35,7 @@ class Preemptor:
     ) -> None:
         """`tenants` has each account's, oldest first."""
         self._charter, self._shares, self._lines, self._tenants = charter, shares, lines, tenants
+        self._richest_first: list[Account] | None = None
         self._welcomed_at: dict[str, float] = {}
 
     def claim(
@@ -67,16 +68,25 @@ class Preemptor:
                         return Claim(request, found, nodes | {each.node for each in found}, now + _CLAIM_S)
         return None
 
+    def look_afresh(self) -> None:
+        """After anything has changed."""
+        self._richest_first = None
+
     def _candidates(self, line: Line, now: float) -> Iterator[Tenant]:
         """Those that can be saved first; then the lowest queue's, the richest account's, and the newest."""
-        others = [
-            each
-            for each in self._tenants
-            if each is not line.account and self._yields(line, each, NOTHING, now)
-        ]
-        others.sort(
-            key=lambda each: (self._tier(each), *(-self._shares.standing(one, now) for one in each.path))
-        )
+        if self._richest_first is None:
+            standings = {
+                leaf: [-self._shares.standing(each, now) for each in leaf.path] for leaf in self._tenants
+            }
+            self._richest_first = sorted(self._tenants, key=lambda leaf: (self._tier(leaf), standings[leaf]))
+        others, barren = [], set[tuple[int, Account]]()
+        for leaf in (leaf for leaf in self._richest_first if leaf is not line.account):
+            if (siblings := (self._tier(leaf), leaf.path[-2])) in barren:
+                continue
+            if self._yields(line, leaf, NOTHING, now):
+                others.append(leaf)
+            else:  # Its poorer siblings will not either.
+                barren.add(siblings)
         for can_be_saved in (True, False):
             for account in others:
                 ignores_shelter = self._tier(account) < line.bin[0] or (

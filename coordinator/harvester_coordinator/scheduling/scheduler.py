@@ -143,6 +143,7 @@ class Scheduler:
                     floor.evict(tenant, f"it is reserved for {booking.holder}", by_force=now >= booking.start)
         for key in [key for key, claim in self.claims.items() if now >= claim.until]:
             self._drop_claim(key, now)
+        self._preemptor.look_afresh()
         most = min(_CLAIMS_MAX, len(self.claims) + _CLAIMS_AT_ONCE)
         has_rivals = self._of and len({*self._of, *(account for _, account in self.lines.bins)}) > 1
         for line in self._within_effort(now) if has_rivals else ():
@@ -270,6 +271,7 @@ class Scheduler:
         if (claim := self._preemptor.claim(line, request, floor, self.claimed_nodes(), now)) is None:
             return False
         self.claims[request.key] = claim
+        self._preemptor.look_afresh()
         self.shares.charge(line.account, ask.amounts(ask.nodes), now)
         self.stock.claimed.update(dict(ask.resources))
         for victim in claim.victims:
