@@ -47,7 +47,9 @@ class ConfigFile:
             if key in apart_from:
                 continue
             if (name := key.replace("_", "-")) not in known:
-                raise self.complaint((*table, key), f"there is no setting {key!r}; {suggestion(name, known)}")
+                raise self.complaint(
+                    (*table, key), f"there is no setting {key!r}; {suggestion(name, {*known, *apart_from})}"
+                )
             if name in found or isinstance(value, dict):
                 raise self.complaint((*table, key), "it needs exactly one value")
             found[name] = (*table, key)

@@ -13,7 +13,7 @@ from harvester.errors import Cause, Refusal
 from harvester.messages import Done, Reply, Request
 from harvester.model import Role, RunKey, home_id
 from harvester.squeezing import expand, squeeze
-from harvester.text import suggestion
+from harvester.text import some_of, suggestion
 from harvester.units import format_duration
 from harvester.version import __version__
 from harvester.wire import Peer
@@ -97,7 +97,7 @@ class Requests:
             ),
             messages.Reserve: (_SITES, self._reserve),
             messages.Unreserve: (_SITES, self._unreserve),
-            messages.Reload: (_SITES, lambda *_: Done(reload())),
+            messages.Reload: (_SITES, lambda *_: Done(reload() + self._strangers())),
             messages.Release: (_USERS, self._release),
             messages.Forget: (_USERS, self._forget),
             messages.Migrate: (_USERS, self._migrate),
@@ -192,6 +192,25 @@ class Requests:
         own = (each for each in roster.members() if each.role is Role.USER and each.site == self._pool.home)
         names = [self._pool.site.name, *(each.name for each in own if not roster.is_out(each))]
         return messages.Users(accounts.user_views(self._pool, names))
+
+    def _strangers(self) -> str:
+        """They may join later, or be typing mistakes."""
+        charter = self._pool.scheduler.charter
+        named = {
+            *charter.users,
+            *charter.keepers,
+            *(user for each in charter.groups.values() for user in each.users),
+        }
+        known = {
+            "*",
+            *(each.name for each in self._roster.members()),
+            *(each.info.name for each in self._pool.own_machines()),
+        }
+        return (
+            f"; the pool has no user or machine called {some_of(sorted(named - known))}"
+            if named - known
+            else ""
+        )
 
     def _reserve(self, _: Member, wish: messages.Reserve) -> Answer:
         known = {

@@ -191,6 +191,7 @@ def hold(job: str, force: bool) -> None:
     with connect(MemberFolder.for_commands().membership().endpoint) as channel:
         for progress in follow(channel, job):
             if progress.job.state is State.HELD:
+                notice(f"job {progress.job.id} is held")
                 return
             if not progress.is_held_back:
                 raise HarvesterError(

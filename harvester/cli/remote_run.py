@@ -152,6 +152,8 @@ def remote_run(
     folder = MemberFolder.for_commands()
     if detach and not folder.has_joined:
         raise HarvesterError(f"-d needs a pool that outlives this command; {HOW_TO_GET_A_POOL}")
+    if not folder.has_joined and (wishes["after"] or (wishes["nodes"] or 1) > 1):
+        raise HarvesterError(f"--after and --nodes need a pool; {HOW_TO_GET_A_POOL}")
     check_command(command, dict(env))
     if may_stay := wishes["on"] == "auto":
         wishes["on"] = None

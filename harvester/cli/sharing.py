@@ -34,7 +34,7 @@ def _moment(text: str) -> float:
 
 
 def _shown(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
 
 
 @click.command()

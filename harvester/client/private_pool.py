@@ -51,9 +51,8 @@ class PrivatePool:
         self._check_daemons()
         if progress.awaits_machine:
             with connect(self.folder.membership().endpoint) as channel:
-                why = channel.call(AskWhy(progress.job.id), Why).why
-            is_parallel = sum(progress.job.tasks.values()) > 1
-            if reason := why.reason if is_parallel else "".join(why.machines.values()):
+                refusals = channel.call(AskWhy(progress.job.id), Why).why.machines
+            if reason := "".join(refusals.values()):
                 raise HarvesterError(f"this machine cannot run the job: {reason}")
 
     def _check_daemons(self) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _MACHINES_MAX, _JOBS_MAX, _DAYS_MAX = 1000, 1_000_000, 366
 _ROUNDS_A_JOB = 200
 _BAR_LENGTH = 20
+_JOBS_TO_TRUST = 50
 
 Runs = dict[tuple[str, float], "Outcome"]
 
@@ -148,6 +149,8 @@ def simulate(
         print_json(listed[0] | {"runs": listed})
     else:
         _print(runs)
+    if (fewest := min(each.jobs for each in runs.values())) < _JOBS_TO_TRUST:
+        notice(f"a run finished only {count(fewest, 'job')}; a longer --for gives steadier figures")
     if plot:
         _plot(runs, plot)
 

@@ -9,6 +9,9 @@ RULES = """
 [queues.short]
 max-time = "1h"
 
+[users.adda]
+weight = 2
+
 [resources.matlab]
 command = ["cat", "{free}"]
 """
@@ -40,7 +43,7 @@ def test_settings_reload_and_resources_and_reservations_hold_jobs_back(pool):
     (free := lab.root / "free").write_text("0\n")
     (config := admin.folder.path / "config.toml").write_text(RULES.format(free=free))
     assert "the pool's admin" in ada.harvester("reload").refusal()
-    admin.do("reload")
+    assert admin.harvester("reload").finish().err.endswith("no user or machine called adda\n")
     config.write_text(RULES.replace('"1h"', '"soon"'))
     assert "line 3: queues.short.max-time" in admin.harvester("reload").refusal()
     admin.daemon.send(signal.SIGHUP)

@@ -252,7 +252,8 @@ def test_a_job_that_rewrites_all_its_memory_falls_back_to_disk(lab, way):
 @pytest.mark.parametrize(("ballast", "way"), [(1, "disk"), (64, "precopy")])
 def test_a_drain_chooses_by_size(lab, ballast, way):
     move = Move(lab, "frames", "--checkpoint-every", "1s", ballast=ballast)
-    lab.await_checkpoints(move.job)
+    # Until a few more are made, the making of the ballast may look like fast change.
+    lab.await_checkpoints(move.job, lab.job(move.job).attempts[0].checkpoints + 3)
     lab.admin.do("drain", "first")
     move.check_result()
     assert lab.route(move.job) == [("first", "drain"), ("second", "exit")]

@@ -70,6 +70,11 @@ def test_a_whole_file(tmp_path, text):
         ("matlab = 3", "matlab = -3", "line 19: resources.matlab"),
         ("'a b'", "'a b", "line 20: resources.stata.command: No closing quotation"),
         pytest.param("matlab = 3", "matlab = " + "3" * 5000, "config.toml", id="huge"),
+        (
+            "[queues.short]",
+            "[queue.short]",
+            "line 13: queue: there is no setting 'queue'; did you mean queues?",
+        ),
         ("[queues.short]", "[[queues]]", "line 13: queues: it needs a table"),
     ],
 )

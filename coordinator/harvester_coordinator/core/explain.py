@@ -74,7 +74,10 @@ def leading_task(pool: Pool, job: Job) -> Task:
 
 def why(pool: Pool, job: Job, now: float) -> WhyView:
     task, refusals = leading_task(pool, job), {}
-    history = [line for each in pool.tasks[job.id] for _, line in each.history]
+    first, *others = ([line for _, line in each.history] for each in pool.tasks[job.id])
+    history = first + [
+        f"rank {rank}: {line}" for rank, lines in enumerate(others, 1) for line in lines if line not in first
+    ]
     view = WhyView(job.id, task.state, _reason(pool, job, task), {}, history)
     if (request := pool.scheduler.lines.requests.get((job.id, 0))) is None:
         return view
@@ -160,7 +163,8 @@ def _plain_obstacle(spec: JobSpec, machines: list[MachineInfo]) -> str | None:
     if spec.gpus > (gpus := max(machine.gpus for machine in machines)):
         return f"no machine has {count(spec.gpus, 'GPU')} (the most is {gpus}); lower --gpus"
     if spec.network and not any(machine.network for machine in machines):
-        return "no machine allows the network; drop --network, or have an agent run with --allow-network"
+        flag = "--nodes" if spec.nodes > 1 else "--network"
+        return f"no machine allows the network; drop {flag}, or have an agent run with --allow-network"
     if spec.platform is not None and all(machine.platform != spec.platform for machine in machines):
         return f"it holds code compiled for {spec.platform}, and no machine is one"
     if spec.require is not None:

@@ -68,4 +68,4 @@ def _blame(job: Job) -> str:
 
 
 def _hold(blame: str) -> str:
-    return f"it comes after a job that did not succeed: {blame}; `harvester release` overlooks that"
+    return f"{blame}, and this comes after it; `harvester release` on its child goes on without its files"
