@@ -32,6 +32,7 @@ class Bench:
             name: MachineInfo(name, CPUS, 16 << 30, "linux", "x86_64", "3.11") for name in self.runs
         }
         self.unreported: deque[str] = deque(self.runs)
+        self.preempted: dict[str, list[RunKey]] = {}
         self.submitted = self.placed = 0
         self.longest_s = 0.0
 
@@ -45,6 +46,9 @@ class Bench:
                 runs |= new
                 self.placed += len(new)
                 self.unreported.append(send.machine)
+            for key in (key for key, _ in send.orders.preempt if runs.pop(key, None)):
+                self.preempted.setdefault(send.machine, []).append(key)
+                self.unreported.append(send.machine)
         return took_s
 
     def submit(self) -> None:
@@ -56,6 +60,11 @@ class Bench:
     def report(self, name: str, *ended: RunKey) -> float:
         runs = [RunReport(key, State.RUNNING, True, savable=True) for key in self.runs[name]]
         runs += (RunReport(key, State.RUNNING, True, ending=Ending(EndedBy.EXIT, 0)) for key in ended)
+        saved = Ending(EndedBy.PREEMPT)
+        runs += (
+            RunReport(key, State.MOVING, True, parked=True, ending=saved)
+            for key in self.preempted.pop(name, ())
+        )
         free = CPUS - sum(self.runs[name].values())
         report = Report(
             "b007b007", 1, self.infos[name], Availability.AVAILABLE, "", free, 16 << 30, tuple(runs)
@@ -84,5 +93,5 @@ def measure() -> Timing:
             bench.submit()
         if bench.now > ticked_at + 1:
             ticked_at = bench.now
-            took_s += bench.handle(events.Tick())
+            took_s += bench.handle(events.Tick()) + bench.settle()
     return Timing(1000 * took_s / bench.placed, 1000 * bench.longest_s)

@@ -7,6 +7,7 @@ account or, with no fair share, in the one bin of its tier. A tier is the queues
 import heapq
 import math
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Container, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -50,6 +51,8 @@ class Lines:
         self.bins: dict[Bin, list[Line]] = {}
         self._charter, self._shares, self._runtimes = charter, shares, runtimes
         self._learns, self._is_fair = charter.scheduler == "default", charter.fair_share != "fifo"
+        self.widths: Counter[int] = Counter()
+        """How many lines need each number of cpus."""
         self._by_hunger: list[Line] = []
         self._branches: dict[Bin, dict[Account, None]] = {}
         """For each tier and account: the children under which something waits."""
@@ -142,6 +145,7 @@ class Lines:
         account, tier = self._shares.account(ask.user, ask.queue), self._charter.queue(ask.queue).priority
         line = self.by_ask[ask] = Line(ask, account, (tier, account if self._is_fair else self._shares.root))
         line.expected_s = self._runtimes.predict(ask) if self._learns else ask.time_s
+        self.widths[ask.cpus] += 1
         self.by_user.setdefault(ask.user, {})[line] = None
         if line.bin not in self.bins:
             self.bins[line.bin], path = [], line.bin[1].path
@@ -151,6 +155,7 @@ class Lines:
 
     def _close(self, line: Line) -> None:
         del self.by_ask[line.ask], self.by_user[line.ask.user][line]
+        self.widths -= Counter([line.ask.cpus])
         if not self.bins[line.bin]:
             del self.bins[line.bin]
             tier, path = line.bin[0], line.bin[1].path

@@ -8,6 +8,7 @@ while. One that cannot be saved goes last, after `preempt_after_s`, which double
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from harvester_coordinator.scheduling.charter import Charter
 from harvester_coordinator.scheduling.lines import Line, Lines
@@ -17,6 +18,9 @@ from harvester_coordinator.scheduling.work import Amounts, Floor, Node, Request,
 SHELTER_S = 600.0
 _NEWCOMER_EVERY_S = 3600.0
 _CLAIM_S = 120.0
+_CANDIDATES_A_NODE = 2000
+_SETBACKS_MAX = 16
+"""Nodes whose tenants would lose too much. The richest were tried first, so the rest are no better."""
 _TOLERANCE = 1e-9
 
 
@@ -35,6 +39,7 @@ class Preemptor:
     ) -> None:
         """`tenants` has each account's, oldest first."""
         self._charter, self._shares, self._lines, self._tenants = charter, shares, lines, tenants
+        self.tenants_tried = 0
         self._richest_first: list[Account] | None = None
         self._welcomed_at: dict[str, float] = {}
 
@@ -44,12 +49,13 @@ class Preemptor:
         """The free room of a node that is `claimed` is another's."""
         ask, found, rooms = line.ask, list[Tenant](), dict[str, tuple[Node, list[Tenant]] | None]()
         losses: dict[Account, Amounts] = {}
-        missing, nodes = ask.nodes, set[str]()
+        missing, nodes, setbacks = ask.nodes, set[str](), 0
         if ask.nodes > 1:
             ready = [each for each in floor.open_nodes if each.has_room_for(ask) and each.id not in claimed]
             rooms = {node.id: None for node in ready if floor.suits(request, node)}
             missing, nodes = missing - len(rooms), set(rooms)
-        for tenant in self._candidates(line, now) if missing > 0 else ():
+        for tenant in islice(self._candidates(line, now), _CANDIDATES_A_NODE * max(0, missing)):
+            self.tenants_tried += 1
             if tenant.node not in rooms:
                 rooms[tenant.node] = _room_on(floor, tenant.node, request, tenant.node in claimed)
             if (entry := rooms[tenant.node]) is None:
@@ -60,7 +66,10 @@ class Preemptor:
             room.memory_bytes += tenant.ask.memory_bytes
             if room.has_room_for(ask):
                 rooms[tenant.node], leaving = None, _needed(leaving, room, request)
-                if (more := self._if_all_yield(line, leaving, losses, now)) is not None and leaving:
+                if (more := self._if_all_yield(line, leaving, losses, now)) is None or not leaving:
+                    if (setbacks := setbacks + 1) > _SETBACKS_MAX:
+                        break
+                else:
                     found, losses, missing = found + leaving, more, missing - 1
                     if not missing:
                         if not self._shares.held_by(ask.user)[0]:

@@ -28,7 +28,9 @@ _STARTS_MAX = 64
 _EFFORT_MAX, _EFFORT_AN_ACCOUNT = 240_000, 60_000
 """In one pass, so that no event holds up the coordinator and no user's misfits hide another's jobs.
 A unit is one look at a node's room."""
-_EFFORT_A_LINE, _EFFORT_TO_SUIT, _EFFORT_TO_CLAIM = 40, 25, 5000
+_EFFORT_A_LINE, _EFFORT_TO_SUIT, _EFFORT_TO_CLAIM, _EFFORT_A_TENANT = 40, 25, 10_000, 100
+_REST_S = 5.0
+"""For an account that has found nobody to preempt."""
 _SUITING_LASTS_S = 10.0
 _LOOKAHEAD = 50
 _HOLD_CHOICES = 16
@@ -53,6 +55,7 @@ class Scheduler:
         self._suited: dict[Hashable, tuple[bool, float]] = {}
         """Whether enough nodes suit a kind of request, and until when that is taken to hold."""
         self._effort = 0
+        self._rests_until: dict[Account, float] = {}
 
     def note_new_node(self) -> None:
         self._suited.clear()
@@ -116,6 +119,8 @@ class Scheduler:
     def start_all(self, floor: Floor, now: float) -> bool:
         """Returns whether it had to stop before it had started all that it could."""
         self._start_claims(floor)
+        if max(map(_free_cpus, floor.open_nodes), default=0) < min(self.lines.widths, default=1):
+            return False
         claimed, previous, self.hold = self.claimed_nodes(), self.hold, None
         starts, kept, order = 0, set[Hashable](), self._within_effort(now)
         while floor.open_nodes and (line := next(order, None)):
@@ -145,8 +150,9 @@ class Scheduler:
             self._drop_claim(key, now)
         self._preemptor.look_afresh()
         most = min(_CLAIMS_MAX, len(self.claims) + _CLAIMS_AT_ONCE)
+        resting = [account for account, until in self._rests_until.items() if now < until]
         has_rivals = self._of and len({*self._of, *(account for _, account in self.lines.bins)}) > 1
-        for line in self._within_effort(now) if has_rivals else ():
+        for line in self._within_effort(now, resting) if has_rivals else ():
             while len(self.claims) < most and self._claim(line, floor, now):
                 pass
             if len(self.claims) >= most:
@@ -169,9 +175,9 @@ class Scheduler:
     def _account(self, ask: Ask) -> Account:
         return self.shares.account(ask.user, ask.queue)
 
-    def _within_effort(self, now: float) -> Iterator[Line]:
+    def _within_effort(self, now: float, left_out: Iterable[Account] = ()) -> Iterator[Line]:
         """The order, less what is left of an account once too much has gone into its lines."""
-        spent, done_with, self._effort = Counter[Account](), set[Account](), 0
+        spent, done_with, self._effort = Counter[Account](), set(left_out), 0
         for line in self.lines.order(now, done_with):
             before, self._effort = self._effort, self._effort + _EFFORT_A_LINE
             if line.account not in done_with:
@@ -267,8 +273,11 @@ class Scheduler:
             return False
         if self.block(ask) or not self._is_suited(line, floor, now):
             return False
-        self._effort += _EFFORT_TO_CLAIM
-        if (claim := self._preemptor.claim(line, request, floor, self.claimed_nodes(), now)) is None:
+        self._preemptor.tenants_tried = 0
+        claim = self._preemptor.claim(line, request, floor, self.claimed_nodes(), now)
+        self._effort += _EFFORT_TO_CLAIM + _EFFORT_A_TENANT * self._preemptor.tenants_tried
+        self._rests_until[line.account] = now + (0 if claim else _REST_S)
+        if claim is None:
             return False
         self.claims[request.key] = claim
         self._preemptor.look_afresh()
