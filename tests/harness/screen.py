@@ -1,5 +1,6 @@
 """An X server with a keyboard and a mouse to press."""
 
+import itertools
 import os
 import subprocess
 
@@ -8,13 +9,27 @@ from Xlib.display import Display
 from Xlib.ext import xtest
 
 _SHIFT = 50
+_numbers = itertools.count()
 
 
 class Screen:
     def __init__(self, size="64x64x8"):
+        # Xvfb would take the lowest free number, where an agent may still look for a dead server.
+        number = 1000 + os.getpid() % 400 * 100 + next(_numbers) % 100
         reader, writer = os.pipe()
         self.server = subprocess.Popen(
-            ["Xvfb", "-displayfd", str(writer), "-nolisten", "tcp", "-noreset", "-screen", "0", size],
+            [
+                "Xvfb",
+                f":{number}",
+                "-displayfd",
+                str(writer),
+                "-nolisten",
+                "tcp",
+                "-noreset",
+                "-screen",
+                "0",
+                size,
+            ],
             pass_fds=[writer],
             stderr=subprocess.DEVNULL,
         )

@@ -247,6 +247,7 @@ def test_a_jump_of_the_wall_clock_changes_nothing(bare_lab, days):
     assert abs(lab.job(lab.admin.submit("true")).submitted_at - lab.job(job).submitted_at) > 29 * 86400
 
 
+@pytest.mark.full
 def test_large_inputs_to_slow_agents_neither_swell_the_coordinator_nor_delay_an_eviction(lab):
     busy, _ = behind_relay(lab, "busy")
     moving = held_job(lab, busy, programs.SAVABLE)

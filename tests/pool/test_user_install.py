@@ -72,6 +72,7 @@ def test_installing_twice_keeps_all_state_and_uninstalling_leaves_nothing(lab, h
     assert not os.listdir(home)
 
 
+@pytest.mark.full
 def test_two_peers_make_a_pool_with_no_server(bare_lab):
     lab = bare_lab
 
