@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from harvester.model import JobSpec
 from harvester_checkpoint import disk
 
 IMPORTABLE = "importable"
@@ -21,7 +22,7 @@ def install(folder: Path) -> Path:
         for package in packages:
             found = find_spec(package)
             assert found is not None and found.origin is not None
-            unneeded = shutil.ignore_patterns("tests", "cli", "client", "verify")
+            unneeded = shutil.ignore_patterns("tests", "cli", "client", "verify", "executor")
             shutil.copytree(Path(found.origin).parent, folder / shelf / package, ignore=unneeded)
     shutil.copy(folder / IMPORTABLE / "harvester_checkpoint" / "sitecustomize.py", folder / IMPORTABLE)
     return folder
@@ -30,6 +31,15 @@ def install(folder: Path) -> Path:
 def python_arguments(command: Sequence[str]) -> list[str]:
     """Of a command that is a script, or starts with `python`."""
     return list(command if command[0].endswith(".py") else command[1:])
+
+
+def worker_arguments(spec: JobSpec, installed: Path, line: str) -> list[str]:
+    """An executor's command holds its Python's version, and the folders to import from."""
+    if spec.takes_calls:
+        start = "from harvester.crew.calls import main; main()"
+        return ["-P", "-c", start, line, str(installed / LIBRARIES), *spec.command[1:]]
+    start = "import sys; sys.path.append(sys.argv.pop()); from harvester.crew.commands import main; main()"
+    return ["-I", "-S", "-c", start, line, str(installed / IMPORTABLE)]
 
 
 def resuming_arguments(command: Sequence[str], installed: Path) -> list[str]:

@@ -31,6 +31,13 @@ COMMAND_BYTES_MAX = 128 << 10
 NODES_MAX = 256
 PARENTS_MAX = 1000
 RESOURCES_MAX = 16
+REPLICAS_MAX = 9
+SPANS_MAX = 10_000
+SHARED_PARTS_MAX = 1000
+SHARED_RUN_S_MAX = 20.0
+"""A command that runs longer in a shift starts again alone, where it can be saved."""
+INLINE_BYTES_MAX = 16 << 10
+"""Of an item's stream or value, in its outcome itself."""
 OUTPUT_BYTES_MAX = 64 << 20
 """For each stream of a task. Past it, only the last OUTPUT_TAIL_BYTES are kept."""
 OUTPUT_TAIL_BYTES = 64 << 10
@@ -100,6 +107,8 @@ class EndedBy(StrEnum):
     UNLOADABLE = "unloadable"
     """The checkpoint arrived whole and did not load, which may be this machine's fault."""
     BAD_INPUT = "bad_input"
+    UNSHARED = "unshared"
+    """An item did not suit a shared sandbox, most often by running too long."""
     WITHDRAWN = "withdrawn"
     """The machine declined before anything started."""
 
@@ -175,6 +184,22 @@ class Environment(Struct, frozen=True):
     """Folders inside the job's own to import from."""
 
 
+Positive = Annotated[int, Meta(ge=1, le=_LARGE)]
+
+
+class Array(Struct, frozen=True):
+    """See `harvester.arrays`."""
+
+    spans: Annotated[tuple[tuple[Amount, Positive, Positive], ...], Meta(min_length=1, max_length=SPANS_MAX)]
+    """Of labels: the first, how many, and the step."""
+    columns: Annotated[tuple[Sentence, ...], Meta(max_length=1000)] = ()
+    """Of its rows, if it has any. A plain list's one column has no name."""
+
+    @property
+    def size(self) -> int:
+        return sum(count for _, count, _ in self.spans)
+
+
 class JobSpec(Struct, frozen=True, omit_defaults=True):
     command: Annotated[tuple[str, ...], Meta(min_length=1)]
     inputs: Blob
@@ -211,6 +236,22 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     """Counted ones, such as licences."""
     nodes: Annotated[int, Meta(ge=1, le=NODES_MAX)] = 1
     after: Annotated[tuple[Word, ...], Meta(max_length=PARENTS_MAX)] = ()
+    listens: bool = False
+    """Other machines must be able to call it."""
+    array: Array | None = None
+    replicas: Annotated[int, Meta(ge=1, le=REPLICAS_MAX)] = 1
+    takes_calls: bool = False
+    """Its items are an executor's calls, which come while it runs."""
+    at_once: Amount = 0
+    """The most items that may run together, or 0."""
+
+    @property
+    def has_items(self) -> bool:
+        return self.takes_calls or self.array is not None or self.replicas > 1
+
+    @property
+    def is_reachable(self) -> bool:
+        return self.listens or self.nodes > 1
 
     @property
     def memory_limit_bytes(self) -> int:
@@ -295,3 +336,49 @@ class Segment(Struct, frozen=True):
 
     attempt: Amount
     output_bytes: dict[Stream, Amount]
+
+
+Yield = Literal["stdout", "stderr", "value"]
+Inline = Annotated[bytes, Meta(max_length=INLINE_BYTES_MAX)]
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    """How an item ended."""
+
+    item: Amount
+    by: EndedBy = EndedBy.EXIT
+    exit_code: Annotated[int, Meta(ge=0, le=255)] | None = 0
+    detail: Sentence = ""
+    ran_s: Seconds = 0.0
+    inline: dict[Yield, Inline] = {}
+    enclosed: Annotated[tuple[Yield, ...], Meta(max_length=3)] = ()
+    """Those that were too long for that, and are enclosures of `files`."""
+    files: Blob | None = None
+    """A manifest with at least what it made."""
+    machine: Word = ""
+    task: Amount = 0
+    segments: tuple[Segment, ...] = ()
+    """The output of one that ran alone, as that task."""
+
+    @property
+    def state(self) -> State:
+        if self.by is EndedBy.CANCEL:
+            return State.CANCELLED
+        return State.DONE if self.by is EndedBy.EXIT and self.exit_code == 0 else State.FAILED
+
+
+class Call(Struct, frozen=True, array_like=True):
+    """Only an executor and its workers know what is in it."""
+
+    pickles: Annotated[bytes, Meta(max_length=4 * INLINE_BYTES_MAX)]
+    shared: Annotated[tuple[Blob, ...], Meta(max_length=SHARED_PARTS_MAX)] = ()
+    """A manifest for each large part, which is its one enclosure."""
+
+
+class Harvest(Struct, frozen=True):
+    """The files of all of a job's items, in one folder."""
+
+    manifests: tuple[Blob, ...] = ()
+    clashes: tuple[tuple[str, str], ...] = ()
+    """Some of the paths that two items wrote differently, each with where the later one's went."""
+    clash_count: int = 0

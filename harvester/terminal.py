@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 STDOUT, STDERR = 1, 2
 _BAR_AFTER_S = 0.2
 
-_is_mid_line = {STDERR: False}
+_is_mid_line = {STDOUT: False, STDERR: False}
+_status_width = 0
+"""Of the status line that is on the screen."""
 
 if sys.platform == "win32":
     import msvcrt
@@ -33,7 +35,25 @@ if sys.platform == "win32":
 def write(descriptor: int, data: bytes) -> None:
     """Unbuffered, so that the streams keep their order and a signal handler may write too."""
     if data:
+        show_status("")
         _is_mid_line[descriptor] = not data.endswith(b"\n")
+    _write(descriptor, data)
+
+
+def show_status(line: str) -> bool:
+    """A line on the terminal that whatever is written next replaces. False if there is no terminal."""
+    global _status_width
+    if not (line or _status_width) or not os.isatty(STDERR):
+        return False
+    if not any(is_mid_line and os.isatty(each) for each, is_mid_line in _is_mid_line.items()):
+        with suppress(OSError):
+            line = line[: (os.get_terminal_size(STDERR).columns or 80) - 1]
+            _write(STDERR, f"\r{line:{_status_width}}\r".encode())
+            _status_width = len(line)
+    return True
+
+
+def _write(descriptor: int, data: bytes) -> None:
     if sys.platform == "win32" and os.isatty(descriptor):
         # A console takes text, and Python's own stream is what decodes it.
         console = (sys.stdout if descriptor == STDOUT else sys.stderr).buffer

@@ -17,11 +17,12 @@ from harvester.messages import (
 from harvester.model import RunKey
 from harvester.squeezing import expand, squeeze
 from harvester_checkpoint import manifest
-from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, ReadChunk, StoreError, digest_of
+from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, ReadChunk, StoreError, digest_of, read_exactly
 from harvester_checkpoint.manifest import Manifest
 from harvester_checkpoint.store import ChunkStore
 
 _BATCHES_PER_STEP = 32
+_CHUNKS_READ_AT_ONCE = 16
 
 OnProgress = Callable[[int, int], None]
 """Gets the bytes moved so far and the total."""
@@ -102,6 +103,16 @@ class Transfer:
     def download_manifest(self, blob: Blob, store: ChunkStore) -> Manifest:
         self.download(lengths(blob), store)
         return manifest.load(blob, store.get)
+
+    def read(self, blob: Blob) -> Iterator[bytes]:
+        """In order, and with no store."""
+        spans = blob.spans()
+        while step := [(digest, length) for digest, _, length in islice(spans, _CHUNKS_READ_AT_ONCE)]:
+            chunks = dict(self.fetch(dict(step)))
+            yield from (read_exactly(chunks.__getitem__, *each) for each in step)
+
+    def read_manifest(self, blob: Blob) -> Manifest:
+        return manifest.load(blob, dict(self.fetch(lengths(blob))).__getitem__)
 
 
 def _batches(chunks: Mapping[bytes, int]) -> Iterator[list[bytes]]:

@@ -55,6 +55,9 @@ class MachineView(Struct, frozen=True):
     """Its coordinator's name."""
     age_s: float = 0.0
     """How old this knowledge is."""
+    votes: int = 0
+    """Replicas of this site's jobs whose result it had a part in."""
+    outvoted: int = 0
 
 
 class SiteView(Struct, frozen=True):

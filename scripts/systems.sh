@@ -16,6 +16,12 @@ need_debian() {
     echo "$*" >"$root/installed"
 }
 
+# Harvester itself beside Dask and scikit-learn, which the other tests must not find.
+need_dataflow() {
+    (use_venv "$systems/dataflow" ".[dask]")
+    "$systems/dataflow/bin/python" -m pip install --quiet numpy scikit-learn
+}
+
 need_wayland_desktops() {
     need_programs mutter=mutter sway=sway wtype=wtype
     # Debian 12's sway has only KDE's idle protocol, and its Wine is too old for programs built with today's Rust.

@@ -27,6 +27,9 @@ BRIEF_FILE = "brief"
 SIGNAL = "SIGURG"
 """A process that has no handler for it ignores it."""
 
+SAVED_EXIT_CODE = 85
+"""Of a program that has saved its own files."""
+
 FRAMES, FORCED_FRAMES = "frames", "force"
 
 WATCHING = "watching"

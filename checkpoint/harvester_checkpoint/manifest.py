@@ -59,11 +59,14 @@ class Manifest(Struct, frozen=True):
     packages: tuple[Entry, ...] = ()
     """A second folder, of Python packages that no index has."""
     version: int = VERSION
+    enclosures: dict[str, Blob] = {}
+    """What is read only when it is wanted, such as an array's rows."""
 
     def blobs(self) -> Iterator[Blob]:
         yield from (entry.blob for entry in (*self.entries, *self.packages) if isinstance(entry, File))
         yield from [self.stdin] if self.stdin else ()
         yield from (part.blob for part in self.memory)
+        yield from self.enclosures.values()
 
     def chunks(self) -> dict[bytes, int]:
         """The length of every chunk that this manifest needs, by digest."""

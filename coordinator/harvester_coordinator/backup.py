@@ -13,8 +13,10 @@ from pathlib import Path
 from harvester import address_book, locks
 from harvester.errors import HarvesterError
 from harvester.member import MemberFolder
+from harvester.model import State
 from harvester_checkpoint import disk
 from harvester_coordinator.core.records import Job, Task
+from harvester_coordinator.core.tally import Tally
 from harvester_coordinator.database import DATABASE, Database
 
 SWEEP_LOCK = "sweep.lock"
@@ -60,9 +62,12 @@ def _copy_records(source: Path, target: Path) -> int:
             live.backup(copy)
         with closing(Database(target)) as database:
             rows = database.load()
-            for task in (row for row in rows if isinstance(row, Task) and row.outcome is None):
+            for task in (row for row in rows if isinstance(row, Task) and row.outcome is not State.DONE):
                 task.attempts_issued += _ATTEMPTS_SKIPPED
                 database.store(task)
+            for tally in (row for row in rows if isinstance(row, Tally)):
+                tally.tasks_made += _ATTEMPTS_SKIPPED
+                database.store(tally)
             database.commit()
     except sqlite3.Error as error:
         raise HarvesterError(f"could not copy {source}: {error}") from error

@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from harvester import address_book, codec, locks
+from harvester import address_book, codec
 from harvester.address import DEFAULT_PORT, EVERY_INTERFACE, Address
 from harvester.errors import Cause, HarvesterError, Refusal
 from harvester.inbox import Inbox
@@ -23,29 +23,30 @@ from harvester.messages import Failure, Reply, Report, Request, RollCall
 from harvester.model import Role, Site, home_id
 from harvester.settings import CoordinatorSettings
 from harvester.wire import Listener, Peer
-from harvester_checkpoint.blobs import Blob
+from harvester_checkpoint.blobs import StoreError
 from harvester_coordinator import catalogue
+from harvester_coordinator.answers import Answer, Caller, Deferred, Waiting, Watchers
 from harvester_coordinator.attestation import Member, fact_of
-from harvester_coordinator.backup import SWEEP_LOCK
 from harvester_coordinator.core import events
 from harvester_coordinator.core.coordinator import Coordinator, Terms
-from harvester_coordinator.core.records import Machine, Task
+from harvester_coordinator.core.records import Job, Machine, Task
+from harvester_coordinator.core.tally import Tally
 from harvester_coordinator.database import Notes
 from harvester_coordinator.founding import open_pool
 from harvester_coordinator.gossip.gossiper import Gossiper, Pace
 from harvester_coordinator.gossip.words import Packet
 from harvester_coordinator.governance import Governance
+from harvester_coordinator.keeper import Keeper
 from harvester_coordinator.output import OutputFiles
 from harvester_coordinator.peering import Peering
-from harvester_coordinator.requests import Answer, Deferred, Requests, Watching, manifests_of, revocation_of
+from harvester_coordinator.register import Register
+from harvester_coordinator.requests import Requests, revocation_of
 from harvester_coordinator.roster import OpenInvitation, Roster
 from harvester_coordinator.twins import KeyHolders
 from harvester_coordinator.vault import Vault
-from harvester_coordinator.watchers import Caller, Watchers
 
 _DISK_THREADS = 4
 _DISK_REQUESTS_MAX = 48
-_FEW_JOBS = 5000
 _SWEEP_S_MAX = 600.0
 _TICK_S_MAX = 1.0
 
@@ -92,28 +93,29 @@ class Daemon:
                 self._apply(revocation_of(member))
 
     def _open_shop(self, data: Path, quota_bytes: int) -> None:
-        self._vault, self._output = Vault(data / "chunks", quota_bytes), OutputFiles(data / "output")
-        self._sweep_lock = data / SWEEP_LOCK
-        self._sweep_lock.touch(0o600)  # A backup by root must find it there, or it would be root's.
-        self._watchers = Watchers(self._home.pool, self._output)
+        vault, output = Vault(data / "chunks", quota_bytes), OutputFiles(data / "output")
+        self._workers, self._disk_requests = ThreadPoolExecutor(_DISK_THREADS), 0
+        self._inbox: Inbox[Callable[[], None]] = Inbox()
+        self._watchers, self._register = Watchers(), Register(self._database)
+        self._keeper = Keeper(
+            self._home.pool, data, vault, output, self._workers, self._inbox.put, self._apply
+        )
         self._requests = Requests(
             self._home,
             self._roster,
-            self._vault,
-            self._output,
+            vault,
+            output,
+            self._register,
+            self._keeper,
             apply=self._apply,
-            on_output=self._watchers.notice,
+            notice=self._watchers.notice,
             reload=self._reload,
             now=lambda: self._now,
         )
-        self._workers = ThreadPoolExecutor(_DISK_THREADS)
-        self._disk_requests = 0
-        self._inbox: Inbox[Callable[[], None]] = Inbox()
         self._outbox: list[tuple[Caller, Reply]] = []
         self._agents = KeyHolders(
             lambda peer: self._listener.send(peer, codec.encode(codec.UNASKED, RollCall()))
         )
-        self._sweeping: Future[None] | None = None
         self._has_garbage = self._stopping = False
 
     def stop(self) -> None:
@@ -160,9 +162,13 @@ class Daemon:
                 ticked_at = self._now
                 self._apply(events.Tick(time.time()))
                 self._peering.review(self._now)
-            if self._commit_and_send() and (self._has_garbage or self._now - swept_at >= sweep_s):
-                swept_at = self._now
-                self._sweep()
+                self._watchers.note_time(self._now)
+            if not self._commit_and_send():
+                continue
+            self._keeper.gather_what_is_due(self._now)
+            if (self._has_garbage or self._now - swept_at >= sweep_s) and self._keeper.sweep():
+                swept_at, self._has_garbage = self._now, False
+                self._database.store(self._notes)  # So that the clock of a quiet pool outlives a restart.
         self._workers.shutdown(cancel_futures=True)
         self._listener.close()
         self._peering.close()
@@ -198,14 +204,7 @@ class Daemon:
         return self._requests.answer(peer, request)
 
     def _respond(self, caller: Caller, find_answer: Callable[[], Answer]) -> None:
-        answer: Answer
-        try:
-            answer = find_answer()
-        except HarvesterError as error:
-            answer = Failure(error.cause if isinstance(error, Refusal) else Cause.INVALID, str(error))
-        except OSError as error:
-            answer = _disk_failure(error)
-        match answer:
+        match answer := _or_failure(find_answer):
             case Deferred() if self._disk_requests >= _DISK_REQUESTS_MAX:
                 self._outbox.append((caller, Failure(Cause.BUSY, "the coordinator is busy")))
             case Deferred(work, then):
@@ -213,12 +212,12 @@ class Daemon:
                 self._workers.submit(work).add_done_callback(
                     lambda done: self._inbox.put(partial(self._complete, caller, done, then))
                 )
-            case Watching(job, seen, task):
-                self._watchers.add(caller, job, seen, task, self._now)
+            case Waiting():
+                self._watchers.add(caller, answer, self._now)
             case Reply():
                 self._outbox.append((caller, answer))
 
-    def _complete(self, caller: Caller, done: Future[Any], then: Callable[[Any], Reply]) -> None:
+    def _complete(self, caller: Caller, done: Future[Any], then: Callable[[Any], Answer]) -> None:
         self._disk_requests -= 1
         self._respond(caller, lambda: then(done.result()))
 
@@ -229,15 +228,12 @@ class Daemon:
             match action:
                 case events.Store(record):
                     self._database.store(record)
-                    if isinstance(record, Task):
-                        self._watchers.notice(record.job)
+                    if isinstance(record, Task | Tally | Job):
+                        self._watchers.notice(record.job if isinstance(record, Task) else record.id)
                 case events.Erase(record):
-                    self._database.erase(record)
-                    if isinstance(record, Machine) and (peer := self._agents.dismiss(record.id)):
-                        farewell = Failure(
-                            Cause.REVOKED, f"{record.info.name} was revoked by the pool's admin"
-                        )
-                        self._outbox.append((Caller(peer, codec.UNASKED), farewell))
+                    self._erase(record)
+                case events.Settle(job, outcomes):
+                    self._register.settle(job, outcomes)
                 case events.Send(machine, orders):
                     self._outbox.append((Caller(self._agents.peer(machine), codec.UNASKED), orders))
                 case events.Tell(site, packet):
@@ -246,13 +242,25 @@ class Daemon:
             for member in self._roster.absorb(learned.fact):
                 self._apply(revocation_of(member))
 
+    def _erase(self, record: events.Record) -> None:
+        self._database.erase(record)
+        if isinstance(record, Tally):
+            self._register.forget_job(record.id)
+        elif isinstance(record, Machine) and (peer := self._agents.dismiss(record.id)):
+            farewell = Failure(Cause.REVOKED, f"{record.info.name} was revoked by the pool's admin")
+            self._outbox.append((Caller(peer, codec.UNASKED), farewell))
+
     def _enter(self, entry: Member | OpenInvitation) -> None:
         self._database.store(entry)
         if isinstance(entry, Member):
             self._unspread.append(entry)
 
     def _commit_and_send(self) -> bool:
-        outbox, self._outbox = [*self._outbox, *self._watchers.take_due(self._now)], []
+        for caller, waiting, is_late in self._watchers.to_look(self._now):
+            if isinstance(found := _or_failure(partial(waiting.look, is_late)), Reply):
+                self._watchers.remove(caller, waiting.job)
+                self._outbox.append((caller, found))
+        outbox, self._outbox = self._outbox, []
         try:
             if self._database.has_changes:
                 self._notes.clock = self._now
@@ -265,33 +273,21 @@ class Daemon:
             self._listener.send(caller.peer, codec.encode(caller.number, reply))
         return not self._database.has_changes
 
-    def _sweep(self) -> None:
-        if self._sweeping and not self._sweeping.done():
-            return
-        if self._sweeping and (error := self._sweeping.exception()):
-            _log.warning("could not collect old files: %s", error)
-        self._has_garbage = False
-        self._vault.begin_sweep()
-        if len((pool := self._home.pool).jobs) < _FEW_JOBS:
-            gc.collect()
-        manifests: dict[str, list[Blob]] = {}
-        for job in pool.jobs.values():
-            for task in pool.tasks[job.id]:
-                manifests.setdefault(job.user, []).extend(manifests_of(self._home, task))
-
-        def sweep() -> None:
-            with locks.if_free(self._sweep_lock) as no_backup_runs:
-                if no_backup_runs:
-                    self._output.sweep(pool.jobs)
-                    self._vault.sweep(manifests)
-
-        self._sweeping = self._workers.submit(sweep)
-        self._database.store(self._notes)  # So that the clock of a quiet pool outlives a restart.
-
 
 def spare_the_collector() -> None:
     """A full collection takes 0.4 s with 100,000 jobs, so those are left to a sweep that finds few."""
     gc.set_threshold(*gc.get_threshold()[:2], 1 << 30)
+
+
+def _or_failure(find_answer: Callable[[], Answer]) -> Answer:
+    try:
+        return find_answer()
+    except HarvesterError as error:
+        return Failure(error.cause if isinstance(error, Refusal) else Cause.INVALID, str(error))
+    except StoreError as error:
+        return Failure(Cause.DAMAGED, str(error))
+    except (OSError, sqlite3.Error) as error:
+        return _disk_failure(error)
 
 
 def _disk_failure(error: OSError | sqlite3.Error) -> Failure:

@@ -1,6 +1,7 @@
 """A home's records in SQLite: one table for each kind, one JSON document for each record."""
 
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -9,6 +10,7 @@ from msgspec import Struct
 from harvester.errors import HarvesterError
 from harvester_coordinator.attestation import Member
 from harvester_coordinator.core.records import Job, Machine, Reservation, Task, Usage
+from harvester_coordinator.core.tally import Tally
 from harvester_coordinator.roster import OpenInvitation
 
 DATABASE = "pool.db"
@@ -22,7 +24,7 @@ class Notes(Struct):
     clock: float = 0.0
 
 
-Row = Notes | Member | OpenInvitation | Machine | Job | Task | Usage | Reservation
+Row = Notes | Member | OpenInvitation | Machine | Job | Task | Tally | Usage | Reservation
 
 _TABLES: dict[type[Row], str] = {
     Notes: "site",
@@ -31,6 +33,7 @@ _TABLES: dict[type[Row], str] = {
     Machine: "machines",
     Job: "jobs",
     Task: "tasks",
+    Tally: "tallies",
     Usage: "usage",
     Reservation: "reservations",
 }
@@ -49,6 +52,15 @@ _MIGRATIONS = (
     CREATE TABLE usage (id TEXT PRIMARY KEY, body TEXT NOT NULL);
     CREATE TABLE reservations (id TEXT PRIMARY KEY, body TEXT NOT NULL);
     """,
+    """
+    CREATE TABLE tallies (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE calls (job TEXT, item INT, has_files INT, body BLOB NOT NULL, PRIMARY KEY (job, item));
+    CREATE TABLE outcomes (
+        job TEXT, item INT, is_done INT, has_files INT, body BLOB NOT NULL, PRIMARY KEY (job, item)
+    );
+    CREATE INDEX undone ON outcomes (job, item) WHERE NOT is_done;
+    CREATE INDEX with_files ON outcomes (job, item) WHERE has_files;
+    """,
 )
 
 
@@ -58,6 +70,7 @@ class Database:
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self._path = path
         self._pending: dict[tuple[str, str], Row | None] = {}
+        self._statements: list[tuple[str, Sequence[Sequence[object]]]] = []
         if not create and (not path.exists() or path.stat().st_size == 0):
             raise self._damaged("it is missing or empty")
         try:
@@ -68,7 +81,7 @@ class Database:
 
     @property
     def has_changes(self) -> bool:
-        return bool(self._pending)
+        return bool(self._pending or self._statements)
 
     def load(self) -> list[Row]:
         try:
@@ -80,11 +93,10 @@ class Database:
         except (sqlite3.DatabaseError, ValueError, TypeError) as error:
             raise self._damaged(str(error)) from error
         jobs = {row.id for row in rows if isinstance(row, Job)}
-        if (
-            not rows
-            or not isinstance(rows[0], Notes)
-            or jobs != {row.job for row in rows if isinstance(row, Task)}
-        ):
+        parts = (
+            row.job if isinstance(row, Task) else row.id for row in rows if isinstance(row, Task | Tally)
+        )
+        if not rows or not isinstance(rows[0], Notes) or jobs != set(parts):
             raise self._damaged("records are missing")
         return rows
 
@@ -93,6 +105,14 @@ class Database:
 
     def erase(self, row: Row) -> None:
         self._pending[_place(row)] = None
+
+    def write(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        self._statements += [(statement, rows)] if rows else []
+
+    def read(self, question: str, *values: object) -> sqlite3.Cursor:
+        if self._statements:
+            self.commit()
+        return self._connection.execute(question, values)
 
     def commit(self) -> None:
         """On an error the changes stay pending, for the next try."""
@@ -103,7 +123,9 @@ class Database:
                 else:
                     body = msgspec.json.encode(row).decode()
                     self._connection.execute(f"REPLACE INTO {table} VALUES (?, ?)", (row_id, body))
-        self._pending.clear()
+            for statement, rows in self._statements:
+                self._connection.executemany(statement, rows)
+        self._pending, self._statements = {}, []
 
     def close(self) -> None:
         self._connection.close()
@@ -138,7 +160,7 @@ def _place(row: Row) -> tuple[str, str]:
             row_id = ""
         case Member() | OpenInvitation():
             row_id = row.key
-        case Machine() | Job() | Usage() | Reservation():
+        case Machine() | Job() | Tally() | Usage() | Reservation():
             row_id = row.id
         case Task():
             row_id = f"{row.job}.{row.index}"

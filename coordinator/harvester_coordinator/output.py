@@ -1,6 +1,7 @@
 """What attempts have printed: one file for each stream of each attempt, only ever added to."""
 
 import os
+import threading
 from collections.abc import Container, Mapping
 from pathlib import Path
 
@@ -14,16 +15,18 @@ _FILE_BYTES_MAX = OUTPUT_BYTES_MAX + 2 * OUTPUT_TAIL_BYTES
 class OutputFiles:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        self._folder = folder
+        self._folder, self._lock = folder, threading.Lock()
 
     def append(self, run: RunKey, stream: Stream, offset: int, data: bytes) -> int:
-        """The length afterwards. Data that would leave a gap is ignored, and a repeat changes nothing."""
+        """The length afterwards. Data that would leave a gap is ignored, and what is there never changes."""
         if offset + len(data) > _FILE_BYTES_MAX:
             raise Refusal("the output is over its limit")
-        with open(os.open(self._path(run, stream), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            if offset <= file.seek(0, os.SEEK_END):
-                file.seek(offset)
-                file.write(data)
+        with (
+            self._lock,
+            open(os.open(self._path(run, stream), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file,
+        ):
+            if offset <= (length := file.seek(0, os.SEEK_END)):
+                file.write(data[length - offset :])
             return file.seek(0, os.SEEK_END)
 
     def lengths(self, run: RunKey) -> dict[Stream, int]:

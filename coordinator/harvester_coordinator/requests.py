@@ -4,51 +4,36 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
 from harvester import messages
 from harvester.errors import Cause, Refusal
 from harvester.messages import Done, Reply, Request
-from harvester.model import Role, RunKey, home_id
+from harvester.model import Role, RunKey
 from harvester.squeezing import expand, squeeze
 from harvester.text import some_of, suggestion
-from harvester.units import format_duration
 from harvester.version import __version__
 from harvester.wire import Peer
-from harvester_checkpoint.blobs import Blob
+from harvester_coordinator.access import ADMIN, AGENTS, ANYONE, SITES, USERS, Access, may_see, require_role
+from harvester_coordinator.answers import Answer, Deferred, Waiting
 from harvester_coordinator.attestation import Member
 from harvester_coordinator.core import accounts, census, events, explain, reservations
 from harvester_coordinator.core.events import Event
 from harvester_coordinator.core.home import Home
-from harvester_coordinator.core.records import Job, Task
+from harvester_coordinator.core.records import Checkpoint
+from harvester_coordinator.fingerprints import fingerprint
+from harvester_coordinator.item_requests import ItemRequests
+from harvester_coordinator.keeper import Keeper
 from harvester_coordinator.output import OutputFiles
+from harvester_coordinator.progress import Reporter
+from harvester_coordinator.register import Register
 from harvester_coordinator.roster import Roster
 from harvester_coordinator.vault import Scope, Vault
 
 _JOBS_PER_PAGE = 200
-_ADMIN = (Role.ADMIN,)
-_SITES = (Role.ADMIN, Role.COORDINATOR)
-_USERS = (*_SITES, Role.USER)
-_AGENTS = (*_SITES, Role.AGENT)
-_ANYONE = tuple(Role)
-
-
-class Deferred(NamedTuple):
-    """`work` touches the disk, so it runs on another thread. `then` gets its result back on the main one."""
-
-    work: Callable[[], Any]
-    then: Callable[[Any], Reply]
-
-
-class Watching(NamedTuple):
-    job: str
-    seen: int | None
-    task: int
-
-
-Answer = Reply | Deferred | Watching | None
+_WATCH_S = 5.0
 
 
 class Requests:
@@ -58,9 +43,11 @@ class Requests:
         roster: Roster,
         vault: Vault,
         output: OutputFiles,
+        register: Register,
+        keeper: Keeper,
         *,
         apply: Callable[[Event], None],
-        on_output: Callable[[str], None],
+        notice: Callable[[str], None],
         reload: Callable[[], str],
         now: Callable[[], float],
     ) -> None:
@@ -70,43 +57,53 @@ class Requests:
         self._vault = vault
         self._output = output
         self._apply = apply
-        self._on_output = on_output
+        self._notice = notice
         self._now = now
+        self._access, self._reporter = Access(home, register), Reporter(home.pool, output, register)
+        items = ItemRequests(
+            home.pool, self._access, vault, register, apply=apply, notice=notice, gathering=keeper.gathering
+        )
         self._handlers: dict[type[Request], tuple[tuple[Role, ...], Callable[[Member, Any], Answer]]] = {
-            messages.Invite: (_ADMIN, self._invite),
-            messages.Revoke: (_ADMIN, self._revoke),
-            messages.Drain: (_SITES, self._drain),
-            messages.ListSites: (_USERS, lambda *_: messages.Sites(census.site_views(home.pool, now()))),
-            messages.ListMembers: (_USERS, lambda *_: messages.Members(roster.views())),
+            messages.Invite: (ADMIN, self._invite),
+            messages.Revoke: (ADMIN, self._revoke),
+            messages.Drain: (SITES, self._drain),
+            messages.ListSites: (USERS, lambda *_: messages.Sites(census.site_views(home.pool, now()))),
+            messages.ListMembers: (USERS, lambda *_: messages.Members(roster.views())),
             messages.ListMachines: (
-                _USERS,
+                USERS,
                 lambda *_: messages.Machines(census.machine_views(home.pool, now())),
             ),
-            messages.ListJobs: (_USERS, self._list_jobs),
-            messages.AskOverview: (_USERS, self._overview),
-            messages.AskTime: (_ANYONE, lambda *_: messages.Time(time.time(), __version__)),
-            messages.Submit: (_USERS, self._submit),
-            messages.Watch: (_USERS, self._watch),
-            messages.AskWhy: (_USERS, self._why),
-            messages.Cancel: (_USERS, self._cancel),
-            messages.Hold: (_USERS, self._hold),
-            messages.ListUsers: (_USERS, self._list_users),
+            messages.ListJobs: (USERS, self._list_jobs),
+            messages.AskOverview: (USERS, self._overview),
+            messages.AskTime: (ANYONE, lambda *_: messages.Time(time.time(), __version__)),
+            messages.Submit: (USERS, self._submit),
+            messages.Watch: (USERS, self._watch),
+            messages.AskWhy: (USERS, self._why),
+            messages.Cancel: (USERS, self._cancel),
+            messages.Hold: (USERS, self._hold),
+            messages.ListUsers: (USERS, self._list_users),
             messages.ListReservations: (
-                _USERS,
+                USERS,
                 lambda *_: messages.Reservations(reservations.views(home.pool)),
             ),
-            messages.Reserve: (_SITES, self._reserve),
-            messages.Unreserve: (_SITES, self._unreserve),
-            messages.Reload: (_SITES, lambda *_: Done(reload() + self._strangers())),
-            messages.Release: (_USERS, self._release),
-            messages.Forget: (_USERS, self._forget),
-            messages.Migrate: (_USERS, self._migrate),
-            messages.ReadOutput: (_USERS, self._read_output),
-            messages.Append: (_AGENTS, self._append),
-            messages.Seal: (_AGENTS, self._seal),
-            messages.FindLacking: (_ANYONE, self._find_lacking),
-            messages.PutChunks: (_ANYONE, self._put_chunks),
-            messages.GetChunks: (_ANYONE, self._get_chunks),
+            messages.Reserve: (SITES, self._reserve),
+            messages.Unreserve: (SITES, self._unreserve),
+            messages.Reload: (SITES, lambda *_: Done(reload() + self._strangers())),
+            messages.Release: (USERS, self._release),
+            messages.Forget: (USERS, self._forget),
+            messages.Migrate: (USERS, self._migrate),
+            messages.ReadOutput: (USERS, self._read_output),
+            messages.Retry: (USERS, items.retry),
+            messages.ListOutcomes: (USERS, items.list_outcomes),
+            messages.Gather: (USERS, items.gather),
+            messages.Offer: (USERS, items.offer),
+            messages.Collect: (USERS, items.collect),
+            messages.Deal: (AGENTS, items.deal),
+            messages.Append: (AGENTS, self._append),
+            messages.Seal: (AGENTS, self._seal),
+            messages.FindLacking: (ANYONE, self._find_lacking),
+            messages.PutChunks: (ANYONE, self._put_chunks),
+            messages.GetChunks: (ANYONE, self._get_chunks),
         }
 
     def answer(self, peer: Peer, request: Request) -> Answer:
@@ -115,12 +112,10 @@ class Requests:
             return messages.Joined(joined.name, joined.certificate.invitation)
         member, self._pool.now = self._roster.member(peer.key), self._now()
         if isinstance(request, messages.Report):
-            _require_role(member, _AGENTS)
+            require_role(member, AGENTS)
             return self._report(member, request, peer.host)
         roles, handler = self._handlers[type(request)]
-        _require_role(
-            member, _ADMIN if roles == _SITES and member.key != self._pool.site.key.hex() else roles
-        )
+        require_role(member, ADMIN if roles == SITES and member.key != self._pool.site.key.hex() else roles)
         return handler(member, request)
 
     def _invite(self, _: Member, request: messages.Invite) -> Answer:
@@ -151,41 +146,44 @@ class Requests:
 
     def _list_jobs(self, member: Member, request: messages.ListJobs) -> Answer:
         later = (
-            job for job in self._pool.jobs.values() if job.number > request.after and _may_see(member, job)
+            job for job in self._pool.jobs.values() if job.number > request.after and may_see(member, job)
         )
         page = list(islice(later, _JOBS_PER_PAGE))
         more_after = page[-1].number if len(page) == _JOBS_PER_PAGE else None
         return messages.Jobs([explain.job_view(self._pool, job) for job in page], more_after)
 
     def _overview(self, member: Member, _: messages.AskOverview) -> Answer:
-        return messages.Overview(explain.overview(self._pool, partial(_may_see, member), self._now()))
+        return messages.Overview(explain.overview(self._pool, partial(may_see, member), self._now()))
 
     def _submit(self, member: Member, request: messages.Submit) -> Answer:
         def accept(_: None) -> Reply:
             self._roster.member(member.key)
             if (member.key, request.key) not in self._pool.by_key:
                 spec = replace(
-                    request.spec, after=tuple(self._job(member, each).id for each in request.spec.after)
+                    request.spec,
+                    after=tuple(self._access.job(member, each).id for each in request.spec.after),
                 )
                 self._apply(events.Submitted(member.key, member.name, request.key, spec, time.time()))
             self._vault.note_recorded(member.key, request.spec.inputs)
             job = self._pool.by_key[member.key, request.key]
             return messages.Submitted(job.id, explain.obstacle(self._pool, job))
 
-        scope = self._scope(member, None)
+        scope = self._access.scope(member, None)
         return Deferred(lambda: self._vault.seal(scope, request.spec.inputs), accept)
 
     def _why(self, member: Member, request: messages.AskWhy) -> Answer:
-        return messages.Why(explain.why(self._pool, self._job(member, request.job), self._now()))
+        return messages.Why(explain.why(self._pool, self._access.job(member, request.job), self._now()))
 
     def _cancel(self, member: Member, request: messages.Cancel) -> Answer:
-        self._apply(events.Cancelled(self._job(member, request.job).id))
+        self._apply(events.Cancelled(self._access.job(member, request.job).id))
         return Done()
 
     def _watch(self, member: Member, request: messages.Watch) -> Answer:
-        if request.task >= len(self._pool.tasks[job := self._job(member, request.job).id]):
-            raise Refusal(f"job {job} has no rank {request.task}")
-        return Watching(job, request.seen, request.task)
+        def look(is_late: bool) -> Reply | None:
+            progress = self._reporter.progress(self._access.job(member, job), request)
+            return progress if is_late or progress.revision != request.seen else None
+
+        return Waiting(job := self._access.job(member, request.job).id, look, _WATCH_S)
 
     def _list_users(self, *_: object) -> Answer:
         roster = self._roster
@@ -215,7 +213,7 @@ class Requests:
     def _reserve(self, _: Member, wish: messages.Reserve) -> Answer:
         known = {
             *self._pool.scheduler.charter.groups,
-            *(each.name for each in self._roster.members() if each.role in _USERS),
+            *(each.name for each in self._roster.members() if each.role in USERS),
         }
         if wish.holder not in known:
             raise Refusal(f"there is no user or group {wish.holder!r}; {suggestion(wish.holder, known)}")
@@ -231,19 +229,19 @@ class Requests:
         return Done()
 
     def _hold(self, member: Member, request: messages.Hold) -> Answer:
-        self._apply(events.Held(self._job(member, request.job).id, member.name, request.by_force))
+        self._apply(events.Held(self._access.job(member, request.job).id, member.name, request.by_force))
         return Done()
 
     def _release(self, member: Member, request: messages.Release) -> Answer:
-        self._apply(events.Released(self._job(member, request.job).id, request.restart))
+        self._apply(events.Released(self._access.job(member, request.job).id, request.restart))
         return Done()
 
     def _forget(self, member: Member, request: messages.Forget) -> Answer:
-        self._apply(events.Forgotten(self._job(member, request.job).id))
+        self._apply(events.Forgotten(self._access.job(member, request.job).id))
         return Done()
 
     def _migrate(self, member: Member, request: messages.Migrate) -> Answer:
-        job = self._job(member, request.job)
+        job = self._access.job(member, request.job)
         self._apply(events.MoveAsked(job.id, request.to, request.way))
         move = self._pool.tasks[job.id][0].attempts[-1].move
         assert move is not None
@@ -252,40 +250,49 @@ class Requests:
         )
 
     def _read_output(self, member: Member, request: messages.ReadOutput) -> Answer:
-        run = RunKey(self._pool.home, self._job(member, request.job).id, request.task, request.attempt)
+        run = RunKey(self._pool.home, self._access.job(member, request.job).id, request.task, request.attempt)
         return Deferred(
             lambda: self._output.read(run, request.stream, request.offset, request.length), messages.Output
         )
 
     def _append(self, member: Member, request: messages.Append) -> Answer:
         def announce(length: int) -> Reply:
-            self._on_output(request.run.job)
+            self._notice(request.run.job)
             return messages.Appended(length)
 
-        self._scope(member, request.run)
+        self._access.scope(member, request.run)
         return Deferred(
             lambda: self._output.append(request.run, request.stream, request.offset, request.data), announce
         )
 
     def _seal(self, member: Member, request: messages.Seal) -> Answer:
-        def check() -> None:
-            self._output.seal(request.run, request.parcel.output_bytes)
-            self._vault.seal(scope, request.parcel.manifest)
+        def check() -> str:
+            self._output.seal(run, parcel.output_bytes)
+            self._vault.seal(scope, parcel.manifest)
+            if not is_replica:
+                return ""
+            stdout = [
+                (replace(run, attempt=each.attempt), each.output_bytes.get("stdout", 0)) for each in output
+            ]
+            return fingerprint(self._output, stdout, self._vault.read_manifest(scope.user, parcel.manifest))
 
-        def accept(_: None) -> Reply:
-            self._apply(events.Sealed(request.run, request.parcel))
-            self._vault.note_recorded(scope.user, request.parcel.manifest)
+        def accept(mark: str) -> Reply:
+            self._apply(events.Sealed(run, parcel, mark))
+            self._vault.note_recorded(scope.user, parcel.manifest)
             return Done()
 
-        scope = self._scope(member, request.run)
+        run, parcel = request.run, request.parcel
+        task, scope = self._access.task(member, run), self._access.scope(member, run)
+        output = task.output_up_to(Checkpoint(run.attempt, parcel))
+        is_replica = self._pool.jobs[run.job].spec.replicas > 1
         return Deferred(check, accept)
 
     def _find_lacking(self, member: Member, request: messages.FindLacking) -> Answer:
-        scope = self._scope(member, request.run)
+        scope = self._access.scope(member, request.run)
         return Deferred(lambda: self._vault.lacking(scope, request.digests), messages.Lacking)
 
     def _put_chunks(self, member: Member, request: messages.PutChunks) -> Answer:
-        scope = self._scope(member, request.run)
+        scope = self._access.scope(member, request.run)
         return Deferred(
             lambda: self._vault.put(scope, expand(request.chunks, request.sizes), request.upload_bytes),
             lambda _: Done(),
@@ -293,57 +300,13 @@ class Requests:
 
     def _get_chunks(self, member: Member, request: messages.GetChunks) -> Answer:
         expected = self._pool.expected_task(request.run, member.key) if request.run else None
-        scope = self._scope(member, request.run, expected)  # A prepared attempt may only read.
+        scope = self._access.scope(member, request.run, expected)  # A prepared attempt may only read.
         if request.run is None and request.job is not None:
-            scope = Scope(self._job(member, request.job).user)
+            scope = Scope(self._access.job(member, request.job).user)
         return Deferred(
             lambda: squeeze(self._vault.get(scope, request.digests)), lambda both: messages.Chunks(*both)
         )
 
-    def _scope(self, member: Member, run: RunKey | None, task: Task | None = None) -> Scope:
-        if run is None:
-            _require_role(member, _USERS)
-            home = member.site if member.role is Role.USER else home_id(bytes.fromhex(member.key))
-            if home != self._pool.home and member.role is not Role.ADMIN:
-                raise Refusal(f"{member.name} belongs to another site, and must submit there", Cause.DENIED)
-            return Scope(member.key)
-        if not (task := task or self._pool.live_task(run, member.key)):
-            raise Refusal(f"attempt {run} is not this machine's to run", Cause.DENIED)
-        return Scope(self._pool.jobs[task.job].user, run, tuple(manifests_of(self._home, task)))
-
-    def _job(self, member: Member, name: str) -> Job:
-        jobs = self._pool.jobs
-        if name == "last":
-            job = next((job for job in reversed(jobs.values()) if job.user == member.key), None)
-        else:
-            job = jobs.get(name) or self._pool.by_key.get((member.key, name))
-        if job is None or not _may_see(member, job):
-            raise Refusal(
-                f"you have no job {name!r}; `harvester jobs` lists them, "
-                f"and finished ones are kept for {format_duration(self._home.keep_for_s)}"
-            )
-        return job
-
 
 def revocation_of(member: Member) -> events.Revoked:
     return events.Revoked(member.key, is_a_site=member.role is Role.COORDINATOR)
-
-
-def manifests_of(home: Home, task: Task) -> list[Blob]:
-    """All that must be kept for a task."""
-    parcels = [kept.parcel for kept in (*task.checkpoints, task.result) if kept]
-    if task.live:
-        parcels += home.pool.sealed.get(home.pool.key_of(task, task.live), [])
-    job = home.pool.jobs[task.job]
-    inherited = (blob for each in job.inherited for blob in (each.inputs, each.files))
-    return [job.spec.inputs, *inherited, *(parcel.manifest for parcel in parcels)]
-
-
-def _may_see(member: Member, job: Job) -> bool:
-    return job.user == member.key or member.role is Role.ADMIN
-
-
-def _require_role(member: Member, roles: tuple[Role, ...]) -> None:
-    if member.role not in roles:
-        needed = "the pool's admin" if roles in (_ADMIN, _SITES) else f"the role {roles[-1]}"
-        raise Refusal(f"that takes {needed}, and {member.name} has the role {member.role}", Cause.DENIED)

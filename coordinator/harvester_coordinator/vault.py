@@ -16,6 +16,7 @@ from harvester.model import RunKey
 from harvester.units import format_size
 from harvester_checkpoint import manifest
 from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, StoreError, digest_of
+from harvester_checkpoint.manifest import Manifest
 from harvester_checkpoint.store import ChunkStore
 
 _SWEEPS_A_PIN_LASTS = 2
@@ -48,6 +49,7 @@ class Vault:
         self._lock = threading.RLock()
         self._stores: dict[str, ChunkStore] = {}
         self._pins: dict[tuple[str, Hashable], _Pin] = {}
+        self._is_sweeping = False
         self._reachable = lru_cache(maxsize=32)(self._read_reachable)
         for user in folder.iterdir():
             self._store(user.name).remove_scratch()
@@ -94,34 +96,61 @@ class Vault:
             raise Refusal(str(error), Cause.DAMAGED) from error
         return chunks
 
-    def seal(self, scope: Scope, blob: Blob) -> None:
-        """Makes sure that a manifest is sound, and that all that it names is durably here."""
-        with self._lock:
-            self._pin(scope.user, blob, ()).unrecorded += 1
-        self._require(scope, blob, set(blob.chunks))
-        try:
-            needed = self._reachable(scope.user, blob)
-        except StoreError as error:
-            is_gone = not all(digest in self._store(scope.user) for digest in blob.chunks)
-            raise Refusal(str(error), Cause.INCOMPLETE if is_gone else Cause.INVALID) from error
-        self._require(scope, blob, needed)
+    def seal(self, scope: Scope, *manifests: Blob) -> None:
+        """Makes sure that each is sound, and that all that it names is durably here."""
+        sealed: set[bytes] = set()
+        for blob in manifests:
+            with self._lock:
+                self._pin(scope.user, blob, ()).unrecorded += 1
+            self._require(scope, blob, set(blob.chunks))
+            try:
+                sealed |= (needed := self._reachable(scope.user, blob))
+            except StoreError as error:
+                is_gone = not all(digest in self._store(scope.user) for digest in blob.chunks)
+                raise Refusal(str(error), Cause.INCOMPLETE if is_gone else Cause.INVALID) from error
+            self._require(scope, blob, needed)
         self._store(scope.user).sync()
         with self._lock:
-            self._pin(scope.user, scope.run, ()).chunks -= needed
+            self._pin(scope.user, scope.run, ()).chunks -= sealed
+
+    def read_manifest(self, user: str, blob: Blob) -> Manifest:
+        return manifest.load(blob, self._store(user).get)
+
+    def add_manifest(self, user: str, listed: Manifest) -> Blob:
+        """One of the home's own, over chunks that records name already. It counts as sealed."""
+        chunks: dict[bytes, bytes] = {}
+
+        def keep(data: bytes) -> bytes:
+            chunks[digest := digest_of(data)] = data
+            return digest
+
+        blob = manifest.dump(listed, keep)
+        with self._lock:
+            self._pin(user, blob, chunks).unrecorded += 1
+        self._store(user).add(chunks)
+        self._store(user).sync()
+        return blob
 
     def note_recorded(self, user: str, blob: Blob) -> None:
+        """Only a sweep that has already listed the records can miss it now."""
         with self._lock:
-            self._pin(user, blob, ()).unrecorded -= 1
+            (pin := self._pin(user, blob, ())).unrecorded -= 1
+            if pin.unrecorded <= 0 and not self._is_sweeping:
+                del self._pins[user, blob]
 
     def begin_sweep(self) -> None:
         """Call it at the moment that the manifests for `sweep` are listed."""
         with self._lock:
+            self._is_sweeping = True
             for key, pin in list(self._pins.items()):
                 pin.idle_sweeps += 1
                 if pin.idle_sweeps > _SWEEPS_A_PIN_LASTS or (
                     isinstance(key[1], Blob) and pin.unrecorded <= 0
                 ):
                     del self._pins[key]
+
+    def end_sweep(self) -> None:
+        self._is_sweeping = False
 
     def sweep(self, manifests: Mapping[str, Iterable[Blob]]) -> None:
         """Removes every chunk that these manifests, given by user, do not need."""
@@ -183,7 +212,7 @@ class Vault:
             return pin
 
     def _read_reachable(self, user: str, blob: Blob) -> frozenset[bytes]:
-        return frozenset((*blob.chunks, *manifest.load(blob, self._store(user).get).chunks()))
+        return frozenset((*blob.chunks, *self.read_manifest(user, blob).chunks()))
 
     def _store(self, user: str) -> ChunkStore:
         with self._lock:

@@ -1,6 +1,9 @@
 """The commands about jobs that have been submitted."""
 
+import os
 import time
+from collections import Counter
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -11,8 +14,8 @@ from harvester.cli import entry
 from harvester.cli.options import NAME, job_argument, json_option
 from harvester.client.calling import ask, connect
 from harvester.client.delivery import bring_back
-from harvester.client.following import Narrator, current, follow, of_other_ranks
-from harvester.client.printing import OutputPrinter
+from harvester.client.following import Narrator, current, follow
+from harvester.client.printing import OutputPrinter, Transcript
 from harvester.errors import Cause, HarvesterError, Refusal
 from harvester.member import MemberFolder
 from harvester.model import NODES_MAX, State, Way
@@ -49,14 +52,21 @@ def jobs(as_json: bool) -> None:
 @json_option
 def show(job: str, as_json: bool) -> None:
     """Show a job, where it has run, and how it has moved."""
-    view = ask(messages.Watch(job), messages.Progress).job
+    progress = ask(messages.Watch(job, in_full=True), messages.Progress)
+    view = progress.job
     if as_json:
         print_json(view)
         return
     print_line(f"job {view.id}: {view.name}")
     print_line(f"submitted by {view.user} at {_submitted(view)}")
     print_line(": ".join(filter(None, (_state(view), view.reason))))
-    if view.attempts:
+    if progress.kind != "plain":
+        print_line("tasks: " + ", ".join(f"{number:,} {state}" for state, number in view.tasks.items()))
+        counts = Counter((each.machine, each.ended_by or "-") for each in view.attempts)
+        print_table(
+            ("machine", "ended by", "attempts"), ((*both, number) for both, number in sorted(counts.items()))
+        )
+    elif view.attempts:
         attempts = enumerate(view.attempts, 1)
         rows = ((number, each.machine, each.checkpoints, each.ended_by or "-") for number, each in attempts)
         print_table(("attempt", "machine", "checkpoints", "ended by"), rows)
@@ -95,14 +105,18 @@ def why(job: str, as_json: bool) -> None:
 @click.option(
     "--rank", type=click.IntRange(0, NODES_MAX), metavar="N", help="Only this rank of a parallel job."
 )
-def logs(job: str, following: bool, rank: int | None) -> None:
+@click.option("--task", type=click.IntRange(0, 1 << 60), metavar="N", help="Only this task of an array.")
+def logs(job: str, following: bool, rank: int | None, task: int | None) -> None:
     """Print a job's stdout on stdout, and its stderr on stderr."""
     with connect(MemberFolder.for_commands().membership().endpoint, persistent=following) as channel:
-        printer = OutputPrinter(channel, rank or 0)
-        for progress in islice(follow(channel, job, rank or 0), None if following else 1):
-            printer.catch_up(progress)
-        for other, theirs in of_other_ranks(channel, progress) if rank is None else ():
-            OutputPrinter(channel, other).catch_up(theirs)
+        is_whole = rank is None and task is None
+        show = (
+            partial(Transcript(channel).catch_up, is_last=not following)
+            if is_whole
+            else OutputPrinter(channel).catch_up
+        )
+        for progress in islice(follow(channel, job, rank or 0, task), None if following else 1):
+            show(progress)
 
 
 @click.command()
@@ -112,7 +126,7 @@ def wait(job: str) -> int:
     try:
         folder = MemberFolder.for_commands()
         with connect(folder.membership().endpoint, persistent=True) as channel:
-            narrator = Narrator(from_start=False)
+            narrator = Narrator(channel, from_start=False)
             for progress in follow(channel, job):
                 narrator.tell(progress)
             bring_back(channel, progress, Path.cwd(), folder)
@@ -135,7 +149,7 @@ def fetch(job: str, to: Path) -> None:
     folder = MemberFolder.for_commands()
     with connect(folder.membership().endpoint) as channel:
         progress = current(channel, job)
-        if progress.files is None:
+        if progress.files is None and progress.kind in ("plain", "calls"):
             raise HarvesterError(
                 f"job {progress.job.id} is {progress.job.state}, with no checkpoint or result"
             )
@@ -209,6 +223,14 @@ def release(job: str, restart: bool) -> None:
 
 @click.command()
 @job_argument
+def retry(job: str) -> None:
+    """Run again what has failed or was cancelled. An array's tasks that are done stay so."""
+    print_line(job := _insist(messages.Retry(job, os.urandom(16).hex())).note)
+    notice(f"job {job} is queued again; `harvester wait {job}` brings back its files")
+
+
+@click.command()
+@job_argument
 def forget(job: str) -> None:
     """Delete a finished job's record, output and files at the coordinator, to free your quota."""
     ask(messages.Forget(job), messages.Done)
@@ -219,6 +241,8 @@ def exit_code_of(job: JobView) -> int:
 
 
 def _state(job: JobView) -> str:
+    if (total := sum(job.tasks.values())) > 1 and job.state is not State.DONE:
+        return f"{job.state} ({job.tasks.get(State.DONE, 0):,} of {total:,} done)"
     return f"{job.state} (exit {job.exit_code})" if job.exit_code else job.state
 
 
@@ -228,6 +252,8 @@ def _move_row(move: PassageView) -> tuple[object, ...]:
 
 
 def _machine(job: JobView) -> str:
+    if sum(job.tasks.values()) > 1 and len({each.machine for each in job.attempts}) > 1:
+        return "several"
     last = job.attempts[-1] if job.attempts else None
     return last.machine if last and (last.ended_by is None or job.state.is_final) else "-"
 

@@ -17,10 +17,8 @@ _BUILT_IN = {
     **dict.fromkeys(
         ("invite", "join", "members", "revoke", "machines", "sites", "drain"), "harvester.cli.pool"
     ),
-    **dict.fromkeys(
-        ("jobs", "show", "why", "logs", "wait", "fetch", "cancel", "migrate", "hold", "release", "forget"),
-        "harvester.cli.jobs",
-    ),
+    **dict.fromkeys(("jobs", "show", "why", "logs", "wait", "fetch"), "harvester.cli.jobs"),
+    **dict.fromkeys(("cancel", "migrate", "hold", "release", "retry", "forget"), "harvester.cli.jobs"),
     **dict.fromkeys(("users", "reserve", "reservations", "reload"), "harvester.cli.sharing"),
     "verify": "harvester.cli.verify",
     "top": "harvester.cli.top",

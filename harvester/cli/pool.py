@@ -14,6 +14,7 @@ from harvester.model import Role
 from harvester.terminal import notice, print_json, print_line, print_table
 from harvester.tokens import Token
 from harvester.units import format_duration, format_size
+from harvester.views import MachineView
 from harvester.wire import Endpoint
 
 _NEXT_STEPS = {
@@ -95,11 +96,15 @@ def machines(as_json: bool) -> None:
                 view.guests,
                 *hardware,
                 ",".join(view.shares) or "-",
-                view.reason,
+                "; ".join(filter(None, (view.reason, _dissent(view)))),
             )
         )
     offers = ("cpus", "gpus", "memory", "isolation", "shares")
     print_table(("name", "state", *("site", "age") * has_sites, "guests", *offers, "reason"), rows)
+
+
+def _dissent(view: MachineView) -> str:
+    return f"outvoted in {view.outvoted} of {view.votes} replicas" if view.outvoted else ""
 
 
 @click.command()

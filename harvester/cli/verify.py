@@ -37,7 +37,7 @@ def verify(
     if not is_python(survey.command):
         raise HarvesterError(f"{command[0]} is not a Python script; write SCRIPT.py, or python -m PACKAGE")
     script = Path(survey.program.source) if survey.program and survey.command[0].endswith(".py") else None
-    needed = imports.Imports(survey.root, script, survey.command).third_party
+    needed = imports.of_command(survey.root, script, survey.command).third_party
     python = interpreters.choose(survey.interpreter, project_of(survey.root) or survey.root, needed)
     root = Path(os.path.realpath(tempfile.mkdtemp(prefix="harvester-verify-")))
     try:

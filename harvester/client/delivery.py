@@ -6,7 +6,7 @@ there. Otherwise the job's copy lands beside it. Nothing is deleted, and no link
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -16,8 +16,10 @@ import msgspec
 from harvester import units
 from harvester.channel import Channel
 from harvester.client.following import of_other_ranks
+from harvester.estate import by_path
 from harvester.member import MemberFolder
-from harvester.messages import Progress
+from harvester.messages import Gather, Gathered, Progress
+from harvester.model import State
 from harvester.terminal import notice, progress_bar
 from harvester.text import some_of
 from harvester.transfer import Transfer
@@ -27,55 +29,68 @@ from harvester_checkpoint.manifest import Entry, File, Folder, Link, Manifest
 from harvester_checkpoint.store import ChunkStore
 
 _NAME_BYTES_MAX = 200
+_DISPLACED_TOLD = 20
 
 
 def bring_back(
     channel: Channel, progress: Progress, root: Path, member: MemberFolder, *, unchanged_too: bool = False
 ) -> None:
-    """A parallel job's ranks, one after the other."""
-    for each in (progress, *(theirs for _, theirs in of_other_ranks(channel, progress))):
-        _bring_back(channel, each, root, member, unchanged_too=unchanged_too)
-
-
-def _bring_back(
-    channel: Channel, progress: Progress, root: Path, member: MemberFolder, *, unchanged_too: bool
-) -> None:
-    job = progress.job
-    if progress.files is None or (progress.files == progress.inputs and not unchanged_too):
+    """A parallel job's ranks one after the other, and an array's tasks together."""
+    job, harvest = progress.job, progress.harvest
+    if progress.kind == "plain":
+        manifests = [each.files for each in (progress, *of_other_ranks(channel, progress)) if each.files]
+    elif progress.kind == "calls":
         return
-    with progress_bar("receiving") as on_progress:
-        transfer = Transfer(channel, on_progress, job=job.id)
-        with _scratch_store(member.make()) as store:
-            given = {
-                entry.path: entry for entry in transfer.download_manifest(progress.inputs, store).entries
-            }
-            made = transfer.download_manifest(progress.files, store).entries
-        receipts = _Receipts(member, job.id)
-        delivery = _Delivery(root, job.id, given, fetched=set(receipts.read()))
-        if due := [entry for entry in made if delivery.is_due(entry, unchanged_too)]:
-            if not job.state.is_final:
+    else:
+        manifests = list((harvest := harvest or channel.call(Gather(job.id), Gathered).harvest).manifests)
+    receipts = _Receipts(member, job.id)
+    for files in (each for each in manifests if each != progress.inputs or unchanged_too):
+        with progress_bar("receiving") as on_progress:
+            transfer = Transfer(channel, on_progress, job=job.id)
+            given, made = (by_path(transfer.read_manifest(each).entries) for each in (progress.inputs, files))
+            delivery = Delivery(root, job.id, given, fetched=receipts.read())
+            if (due := delivery.due(made.values(), unchanged_too)) and job.state is not State.DONE:
                 receipts.add(due)
-            with _scratch_store(root) as store:
-                transfer.download(Manifest(tuple(due)).chunks(), store)
-                for entry in due:
-                    delivery.put(entry, store)
-    if job.state.is_final:
+            delivery.put_all(due, transfer)
+        delivery.report([] if harvest else sorted(given.keys() - made.keys()))
+    if job.state is State.DONE:
         receipts.discard()
-    delivery.report(sorted(given.keys() - {entry.path for entry in made}))
+    if harvest and harvest.clash_count:
+        path, beside = harvest.clashes[0]
+        others = sorted({each for each, _ in harvest.clashes} - {path})
+        notice(
+            f"several tasks wrote {some_of([path, *others])}, and each one's is kept: the first has the "
+            f"name, and the rest ({harvest.clash_count:,}) lie beside it, such as {beside}"
+        )
 
 
-class _Delivery:
-    def __init__(self, root: Path, job: str, given: dict[bytes, Entry], fetched: set[str]) -> None:
+class Delivery:
+    def __init__(self, root: Path, job: str, given: dict[bytes, Entry], fetched: Iterable[str] = ()) -> None:
         self._root = root
         self._job = job
         self._given = given
-        self._fetched = fetched
-        self._replaceable = {*map(_fingerprint, given.values()), *fetched}
+        self._fetched = set(fetched)
+        self._replaceable = {*map(_fingerprint, given.values()), *self._fetched}
         self._folders = {b"": root}
         self._written: list[str] = []
         self._displaced: list[tuple[bytes, Path]] = []
 
-    def is_due(self, entry: Entry, unchanged_too: bool) -> bool:
+    def due(self, made: Iterable[Entry], unchanged_too: bool = False) -> list[Entry]:
+        return [entry for entry in made if self._is_due(entry, unchanged_too)]
+
+    def put_all(self, due: list[Entry], transfer: Transfer) -> None:
+        """A later call may replace what this one puts."""
+        if not due:
+            return
+        self._folders = {b"": self._root}
+        with _scratch_store(self._root) as store:
+            transfer.download(Manifest(tuple(due)).chunks(), store)
+            for entry in due:
+                self._put(entry, store)
+        self._fetched.update(prints := [*map(_fingerprint, due)])
+        self._replaceable.update(prints)
+
+    def _is_due(self, entry: Entry, unchanged_too: bool) -> bool:
         local = self._root.joinpath(*map(_local_name, entry.path.split(b"/")))
         is_unchanged = _are_alike(self._given.get(entry.path), entry)
         if not os.path.lexists(local):
@@ -88,7 +103,7 @@ class _Delivery:
         # An earlier fetch may have put here what the job has since changed back.
         return not is_unchanged or (present is not None and _fingerprint(present) in self._fetched)
 
-    def put(self, entry: Entry, store: ChunkStore) -> None:
+    def _put(self, entry: Entry, store: ChunkStore) -> None:
         if isinstance(entry, Folder):
             self._folder(entry.path)
             return
@@ -103,13 +118,19 @@ class _Delivery:
     def report(self, deleted: list[bytes]) -> None:
         if self._written:
             notice(f"brought back {units.count(len(self._written), 'file')}: {some_of(self._written)}")
-        for path, beside in self._displaced:
+        self.report_displaced()
+        if kept := [name for name in map(os.fsdecode, deleted) if os.path.lexists(self._root / name)]:
+            notice(f"deleted by the job, and kept here: {some_of(kept)}")
+
+    def report_displaced(self) -> None:
+        for path, beside in self._displaced[:_DISPLACED_TOLD]:
             notice(
                 f"{os.fsdecode(path)} here is not what the job was given, so it is kept; "
                 f"the job's copy is {beside.relative_to(self._root)}"
             )
-        if kept := [name for name in map(os.fsdecode, deleted) if os.path.lexists(self._root / name)]:
-            notice(f"deleted by the job, and kept here: {some_of(kept)}")
+        if (more := len(self._displaced) - _DISPLACED_TOLD) > 0:
+            notice(f"so it is with {units.count(more, 'more file')}")
+        self._displaced = []
 
     def _folder(self, path: bytes) -> Path:
         """A real folder inside the root, made if need be."""
@@ -145,7 +166,7 @@ class _Delivery:
 
 
 class _Receipts:
-    """What fetches of an unfinished job wrote, so that the next does not take it for the user's work."""
+    """What fetches of a job that is not done wrote, so that the next does not take it for the user's work."""
 
     def __init__(self, member: MemberFolder, job: str) -> None:
         self._member = member

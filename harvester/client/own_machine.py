@@ -12,6 +12,8 @@ _BUSY_SHARE_MAX = 0.5
 def why_not_here(spec: JobSpec) -> str | None:
     if spec.gpus or spec.require or spec.after or spec.resources or spec.nodes > 1 or spec.queue != "default":
         return "it asks for something that only the pool has"
+    if spec.array or spec.replicas > 1:
+        return "it has many tasks"
     times = psutil.cpu_times_percent(_LOOK_S)
     busy_share = (times.user + times.system) / 100  # Work at low priority would make way.
     return judge(spec, psutil.cpu_count() or 1, busy_share, psutil.virtual_memory().available)

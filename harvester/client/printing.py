@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 from harvester import terminal
 from harvester.channel import Channel
+from harvester.client.following import of_other_ranks
+from harvester.client.items import ItemPrinter, print_outcome
 from harvester.messages import Output, Progress, ReadOutput
 from harvester.model import Stream
 from harvester_checkpoint.blobs import CHUNK_BYTES
@@ -16,26 +18,50 @@ Pieces = list[tuple[int, int]]
 """A stream as the attempts that wrote it, each with its length."""
 
 
+class Transcript:
+    """All of a job's output: that of its one task, of its ranks one after another, or of its items."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel, self._is_muted = channel, False
+        self._first, self._items = OutputPrinter(channel), ItemPrinter(channel)
+
+    def mute(self) -> None:
+        self._is_muted = True
+
+    def catch_up(self, progress: Progress, *, is_last: bool = False) -> None:
+        is_last |= progress.job.state.is_final
+        if self._is_muted:
+            return
+        if progress.kind != "plain":
+            self._items.catch_up(progress.job, with_gaps=is_last)
+            return
+        self._first.catch_up(progress)
+        for theirs in of_other_ranks(self._channel, progress) if is_last else ():
+            OutputPrinter(self._channel).catch_up(theirs)
+
+
 class OutputPrinter:
-    def __init__(self, channel: Channel, task: int = 0) -> None:
-        self._channel, self._task = channel, task
+    """One task's."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._screens = {
             Screen("stdout", terminal.STDOUT): Pieces(),
             Screen("stderr", terminal.STDERR): Pieces(),
         }
 
-    def mute(self) -> None:
-        self._screens = {}
-
     def catch_up(self, progress: Progress) -> None:
+        if progress.outcome and not progress.output:
+            print_outcome(self._channel, progress.job.id, progress.outcome)
+            return
         for screen, before in self._screens.items():
             pieces = [(part.attempt, part.output_bytes.get(screen.stream, 0)) for part in progress.output]
             self._screens[screen] = pieces
             screen.position = min(screen.position, _common_length(before, pieces))
             for attempt, offset, length in _spans(pieces, screen.position):
-                request = ReadOutput(progress.job.id, self._task, attempt, screen.stream, offset, length)
+                request = ReadOutput(progress.job.id, progress.task, attempt, screen.stream, offset, length)
                 screen.show(self._channel.call(request, Output).data)
-            if progress.job.state.is_final:
+            if progress.job.state.is_final or progress.outcome:
                 screen.finish()
 
 

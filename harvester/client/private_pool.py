@@ -13,7 +13,7 @@ from typing import Self
 from harvester.client.calling import connect
 from harvester.errors import HarvesterError
 from harvester.member import MemberFolder
-from harvester.messages import AskWhy, ListMachines, Machines, Progress, Why
+from harvester.messages import AskWhy, ListMachines, Machines, Why
 from harvester.service import LIFELINE
 from harvester_checkpoint import disk
 
@@ -46,12 +46,12 @@ class PrivatePool:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def check(self, progress: Progress) -> None:
+    def check(self, job: str, *, awaits_machine: bool) -> None:
         """With one machine, a job that waits would wait for ever."""
         self._check_daemons()
-        if progress.awaits_machine:
+        if awaits_machine:
             with connect(self.folder.membership().endpoint) as channel:
-                refusals = channel.call(AskWhy(progress.job.id), Why).why.machines
+                refusals = channel.call(AskWhy(job), Why).why.machines
             if reason := "".join(refusals.values()):
                 raise HarvesterError(f"this machine cannot run the job: {reason}")
 

@@ -1,27 +1,44 @@
 """Uploads what a survey found, and submits the job."""
 
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from msgspec.structs import replace
 
 from harvester.channel import Channel
+from harvester.client.compiled import platform_of
 from harvester.client.survey import Survey
 from harvester.errors import Cause, HarvesterError, Refusal
 from harvester.messages import Submit, Submitted
-from harvester.model import JobSpec
+from harvester.model import SENTENCE_LENGTH_MAX, Environment, JobSpec
 from harvester.terminal import progress_bar
+from harvester.text import clip
 from harvester.transfer import OnProgress, Transfer, lengths
 from harvester.units import format_size
 from harvester_checkpoint import manifest
-from harvester_checkpoint.blobs import Blob, KeepChunk, digest_of, split
+from harvester_checkpoint.blobs import Blob, KeepChunk, digest_of, split, split_bytes
 from harvester_checkpoint.manifest import Entry, File, Link, Manifest
 from harvester_checkpoint.trees import Found
 
 STDIN_BYTES_MAX = 256 << 20
 _TRIES = 3
+
+
+def spec_for(survey: Survey, environment: Environment | None, wishes: Mapping[str, Any]) -> JobSpec:
+    """All but its inputs, which `submit` adds."""
+    folder = str(survey.root)
+    return JobSpec(
+        command=survey.command,
+        inputs=Blob(0, ()),
+        environment=environment,
+        os=sys.platform,
+        folder=folder if folder.isprintable() and len(folder) < SENTENCE_LENGTH_MAX else "",
+        platform=platform_of(survey.program, (*survey.found.values(), *survey.packages.values())),
+        **{**wishes, "name": clip(wishes["name"], SENTENCE_LENGTH_MAX)},
+    )
 
 
 def submit(
@@ -33,9 +50,8 @@ def submit(
 ) -> Submitted:
     with progress_bar("reading") as on_progress:
         cargo = _Cargo(survey, stdin, on_progress)
-    request = Submit(
-        os.urandom(16).hex(), replace(spec, inputs=cargo.manifest)
-    )  # A repeat makes no second job.
+    key = os.urandom(16).hex()  # With it, a repeat makes no second job.
+    request = Submit(key, replace(spec, inputs=cargo.manifest))
     tries_left = _TRIES
     while True:
         with progress_bar("sending") as on_progress:
@@ -67,7 +83,9 @@ class _Cargo:
         entries = tuple(self._describe(found, hash_chunk) for found in survey.found.values())
         packages = tuple(self._describe(found, hash_chunk) for found in survey.packages.values())
         survey.hashes.save()
-        listed = Manifest(entries, stdin=self._take_in(stdin) if stdin else None, packages=packages)
+        enclosures = {name: split_bytes(data, self._keep) for name, data in survey.enclosures.items()}
+        piped = self._take_in(stdin) if stdin else None
+        listed = Manifest(entries, stdin=piped, packages=packages, enclosures=enclosures)
         self.manifest = manifest.dump(listed, self._keep)
         self.chunks = lengths(self.manifest) | listed.chunks()
 

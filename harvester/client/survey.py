@@ -33,6 +33,7 @@ class Survey:
         self.found: dict[str, Found] = {}
         """By path in the job's folder, each after its parent."""
         self.packages: dict[str, Found] = {}
+        self.enclosures: dict[str, bytes] = {}
         self.hashes = KnownHashes(member, root)
         self._member_folder = os.path.realpath(member.path)
         self._secrets: list[str] = []

@@ -141,7 +141,9 @@ class Ordeal:
 
     def _release(self) -> None:
         for pool in (site.core.pool for site in self._sites if site.core):
-            for name in [name for name, tasks in pool.tasks.items() if any(task.held for task in tasks)]:
+            for name in [
+                name for name, tasks in pool.tasks.items() if any(task.held for task in tasks.values())
+            ]:
                 with contextlib.suppress(Refusal):
                     self._ask(name, events.Released(name, restart=False))
 

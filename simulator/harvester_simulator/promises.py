@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 from harvester.errors import HarvesterError
 from harvester.model import EndedBy, JobSpec, State
 from harvester_agent.core import events
-from harvester_coordinator.core.endings import LOSSES_MAX
 from harvester_coordinator.core.events import Record
 from harvester_coordinator.core.pool import Pool
-from harvester_coordinator.core.records import Checkpoint, Job, Task
+from harvester_coordinator.core.records import LOSSES_MAX, Checkpoint, Job, Task
 from harvester_simulator.agenda import Agenda
 from harvester_simulator.guest import Guest, Stamp, work_ms
 

@@ -130,7 +130,7 @@ def test_past_the_restart_limit_the_job_is_held_until_it_is_released(restart, fr
     home = new_home()
     assert end(home, checkpointed(home, report(home, "one"), 7200), EndedBy.UNLOADABLE) == {}
     assert view(home).state == "held" and "would lose 2h of work" in view(home).reason
-    records = [home.pool.jobs[JOB], *home.pool.tasks[JOB]]
+    records = [home.pool.jobs[JOB], *home.pool.ranks(JOB)]
     home = coordinator(records)
     assert report(home, "one") == {}
     home.handle(events.Released(JOB, restart), 0)

@@ -17,10 +17,10 @@ from harvester_agent.guests import workspace
 MIB = 1 << 20
 LOOP = """
 def go_on(job):
-    here = os.environ.get("HARVESTER_MACHINE")
+    control, here = map(os.environ.get, ("HARVESTER_CONTROL", "HARVESTER_MACHINE"))  # With no move between.
     if shared := os.environ.get("SHARED"):
         with open(shared + "/turns", "a") as turns:
-            print(os.environ["HARVESTER_CONTROL"], here, file=turns)
+            print(control, here, file=turns)
     assert {job.churn[at] for at in range(0, len(job.churn), 1 << 20)} == {job.turns % 256}
     job.turns += 1
     for at in range(0, len(job.churn), 1 << 20):

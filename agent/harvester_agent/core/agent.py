@@ -276,7 +276,7 @@ class Agent:
         fits = spec.cpus <= cpus and spec.memory_bytes <= memory_bytes and len(gpus) == spec.gpus
         run = self.runs[assignment.key] = Run.assigned(assignment)
         is_allowed = (self.machine.network or not spec.network) and (
-            self.machine.takes_gangs or spec.nodes == 1
+            self.machine.takes_gangs or not spec.is_reachable
         )
         if is_welcome and fits and is_allowed:
             run.gpus = gpus

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from harvester.model import EndedBy, Ending, JobSpec, MachineInfo
-from harvester.units import format_size
+from harvester.units import format_duration, format_size
 from harvester_agent.core.desk import Rules
 from harvester_agent.core.events import Sampled
 from harvester_agent.core.run import Phase, Run
@@ -34,6 +34,10 @@ def out_of_memory(spec: JobSpec, peak_bytes: int) -> Ending:
         return Ending(EndedBy.OUTGREW, peak_memory_bytes=peak_bytes)
     asked, peak = format_size(spec.memory_bytes), format_size(peak_bytes)
     return Ending(EndedBy.MEMORY, detail=f"asked for {asked} of memory and used {peak}; raise --memory")
+
+
+def out_of_time(spec: JobSpec) -> Ending:
+    return Ending(EndedBy.TIME, detail=f"ran for its whole --time of {format_duration(spec.time_s or 0)}")
 
 
 def _own_breach(run: Run, rules: Rules) -> Ending | None:

@@ -114,6 +114,13 @@ class Run:
         return self.phase not in (Phase.DYING, Phase.ENDED)
 
     @property
+    def time_left_s(self) -> float:
+        """A shift keeps time for each item by itself."""
+        return (
+            self.spec.time_s - self.ran_s if self.spec.time_s and not self.assignment.is_shift else math.inf
+        )
+
+    @property
     def is_copying(self) -> bool:
         return bool(self.departure and self.departure.is_copying)
 

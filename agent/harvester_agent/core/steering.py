@@ -13,6 +13,7 @@ from harvester.units import format_duration
 from harvester_agent.core.departure import Departure
 from harvester_agent.core.desk import Desk, Rules
 from harvester_agent.core.events import Action, AskToSave, Freeze, Kill, Pace, Proceed, Thaw
+from harvester_agent.core.limits import out_of_time
 from harvester_agent.core.run import Phase, Run
 
 _TURN_S_MIN = 1.0
@@ -81,7 +82,7 @@ class Steering:
             if run.phase is Phase.RUNNING:
                 times.append(now + run.checkpoint_due_after_s - run.ran_s)
                 times.append(now + self._too_late_after_s(run) - run.ran_s)
-                times.append(now + (run.spec.time_s or math.inf) - run.ran_s)
+                times.append(now + run.time_left_s)
         return times
 
     def _too_late_after_s(self, run: Run) -> float:
@@ -107,13 +108,12 @@ class Steering:
 
     def _verdict(self, run: Run, now: float) -> Ending | None:
         """Why the run must end now, if it must."""
-        spec = run.spec
         if run.phase is Phase.FETCHING:
             return self._verdict_before_start(run, now)
         if run.cancelled:
             return Ending(EndedBy.CANCEL)
-        if spec.time_s and run.ran_s >= spec.time_s:
-            return Ending(EndedBy.TIME, detail=f"ran for its whole --time of {format_duration(spec.time_s)}")
+        if run.time_left_s <= 0:
+            return out_of_time(run.spec)
         if run.breach:
             return run.breach
         is_safe = run.lossless and (run.parcel is None or run.leave is EndedBy.SHUTDOWN)
@@ -138,7 +138,8 @@ class Steering:
             self._desk.last_input_at > run.frozen_at + max(rules.save_after_s, _ONE_TOUCH_S)
         )
         loses_nothing = run.lossless or run.is_held
-        if loses_nothing and owner_stays and now >= run.frozen_at + rules.save_after_s:
+        loses_little = run.assignment.is_shift and not run.spec.stay  # Its items are better off elsewhere.
+        if ((loses_nothing and owner_stays) or loses_little) and now >= run.frozen_at + rules.save_after_s:
             return Ending(EndedBy.OWNER)
         may_yet_be_saved = run.phase is Phase.THAWED or self._wants_turn(run)
         waits_on = may_yet_be_saved or (run.spec.stay and not loses_nothing)

@@ -26,8 +26,9 @@ from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.luggage import CannotGoOn, Luggage
 from harvester_agent.guests.premises import Premises
 from harvester_agent.guests.processes import new_tree
-from harvester_agent.guests.processes.tree import TreeFault
+from harvester_agent.guests.processes.tree import Bounds, TreeFault
 from harvester_agent.guests.quarters import Quarters
+from harvester_agent.guests.shifts.shift import Shift
 from harvester_agent.guests.stay import Stay
 from harvester_agent.guests.workspace import Workspace
 from harvester_agent.isolation.cell import SYSTEM_PATH, inherited_variables
@@ -147,6 +148,8 @@ class Guest:
             )
             if not early:
                 self._take_place(by_force=True)
+            if assignment.is_shift:
+                return self._work_a_shift(luggage, python, assignment)
             with contextlib.closing(early or self._make_stay(luggage, python, assignment)) as stay:
                 self._host.post(events.Fetched(self._key))
                 return stay.run(assignment.earlier_output_bytes)
@@ -170,24 +173,48 @@ class Guest:
         self._disk = FolderMeter(self._workspace.path, self._premises.disk_bytes_max)
         return is_there
 
-    def _make_stay(self, luggage: Luggage, python: Python, assignment: Assignment) -> Stay:
+    def _settle_in(self, luggage: Luggage, python: Python, assignment: Assignment) -> Quarters:
         premises, workspace, machine, spec = self._premises, self._workspace, self._host.machine, self._spec
         gpus = [premises.gpus.all[index] for index in self.gpus]
         quarters = Quarters(assignment, premises, workspace, machine.name, python, gpus)
         is_known = spec.python in (None, str(python.executable))
         version = python.version if is_known else _ask_version(quarters, self._chores())
         luggage.settle_in(str(quarters.folder), version)
-        bounds = partial(premises.bounds, spec.memory_limit_bytes or machine.memory_bytes)
+        return quarters
+
+    def _bounds(self) -> Bounds:
+        return self._premises.bounds(self._spec.memory_limit_bytes or self._host.machine.memory_bytes)
+
+    def _work_a_shift(self, luggage: Luggage, python: Python, assignment: Assignment) -> Ending:
+        shift = Shift(
+            assignment,
+            self._endpoint,
+            self._premises,
+            self._settle_in(luggage, python, assignment),
+            self._locker,
+            self._workspace,
+            luggage,
+            self._tree,
+            self._orders,
+            self._check_wanted,
+            self._bounds,
+        )
+        self._host.post(events.Fetched(self._key))
+        return shift.run()
+
+    def _make_stay(self, luggage: Luggage, python: Python, assignment: Assignment) -> Stay:
+        quarters, errand = self._settle_in(luggage, python, assignment), luggage.errand
+        assert errand is not None
         return Stay(
             assignment,
             self._locker,
-            workspace,
+            self._workspace,
             luggage,
             self._tree,
             self._orders,
             self._host.post,
             self._courier.notice_output,
-            lambda control_pipes: (quarters.start(control_pipes), bounds()),
+            lambda control_pipes: (quarters.start(errand, control_pipes), self._bounds()),
         )
 
     def _chores(self) -> Chores:

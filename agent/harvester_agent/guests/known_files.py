@@ -29,8 +29,11 @@ class KnownFiles:
             return trees.file_entry(found, blob)
         return trees.describe(found, self._store.put)
 
+    def knows(self, found: Found) -> bool:
+        return found.stamp in self._blobs
+
     def holds(self, found: Found, entry: File) -> bool:
-        return found.stamp in self._blobs and trees.file_entry(found, self._blobs[found.stamp]) == entry
+        return self.knows(found) and trees.file_entry(found, self._blobs[found.stamp]) == entry
 
     def learn(self, files: Iterable[tuple[Found, Entry]], clock: Path, pids: Collection[int]) -> None:
         """While these processes, which are all of the guest's, stand still. `clock` is on the same disk."""

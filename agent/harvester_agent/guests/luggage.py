@@ -8,12 +8,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from harvester.errands import Errand, Errands
 from harvester.errors import Cause, Refusal
+from harvester.estate import with_bequests
 from harvester.messages import Assignment
 from harvester.model import EndedBy, Ending, Parcel, Stream
 from harvester.transfer import Transfer
 from harvester_agent.core.events import Bill
-from harvester_agent.guests.estate import Estate
 from harvester_agent.guests.known_files import KnownFiles
 from harvester_agent.guests.workspace import Workspace
 from harvester_checkpoint import manifest, trees
@@ -28,18 +29,29 @@ class CannotGoOn(Exception):
     def __init__(self, by: EndedBy, detail: str) -> None:
         self.ending = Ending(by, detail=detail)
 
+    @classmethod
+    def with_ending(cls, ending: Ending) -> "CannotGoOn":
+        (stop := cls(ending.by, ending.detail)).ending = ending
+        return stop
+
 
 class Luggage:
     def __init__(self, store: ChunkStore, workspace: Workspace, memory_bytes_max: int) -> None:
-        self._store, self._workspace, self._memory_bytes_max = store, workspace, memory_bytes_max
+        self.store, self._workspace, self._memory_bytes_max = store, workspace, memory_bytes_max
         self._known, self._assembly = KnownFiles(store), Assembly()
         self._numbers = itertools.count(1)
         self._inputs: Manifest | None = None
+        self.errand: Errand | None = None
         self._base: Parcel | None = None
         self._checkpoint = Manifest()
         self._needed: set[bytes] = set()
         self._has_a_forerunner = False
         self._folder = self._python = ""
+
+    @property
+    def inputs(self) -> Manifest:
+        assert self._inputs is not None
+        return self._inputs
 
     @property
     def opening(self) -> Hashable:
@@ -49,6 +61,8 @@ class Luggage:
 
     def fetch_files(self, assignment: Assignment, transfer: Transfer) -> None:
         self._inputs = self._inputs or self._download_inputs(assignment, transfer)
+        with _blaming(EndedBy.BAD_INPUT):
+            self.errand = self.errand or Errands(assignment.spec, self._inputs).of(assignment.item, transfer)
         if (base := assignment.checkpoint) != self._base:
             self._checkpoint = (
                 self._download(transfer, base.manifest, EndedBy.BAD_CHECKPOINT) if base else Manifest()
@@ -76,16 +90,16 @@ class Luggage:
             )
         # A script runs its top or its imports again, which must find the files that they first found.
         entries = self._checkpoint.entries if base and not base.python else self._inputs.entries
-        self._workspace.unpack(replace(self._inputs, entries=entries), self._store.get)
+        self._workspace.unpack(replace(self._inputs, entries=entries), self.store.get)
         by_path = {os.fsdecode(entry.path): entry for entry in entries}
         unpacked = ((found, by_path[found.path]) for found in self._workspace.walk(lambda _: True))
         self._known.learn(unpacked, self._workspace.claim, ())
 
     def put_files_back(self) -> None:
-        self._workspace.unpack(Manifest(self._checkpoint.entries), self._store.get, self._known.holds)
+        self._workspace.unpack(Manifest(self._checkpoint.entries), self.store.get, self._known.holds)
 
     def new_intake(self) -> Intake:
-        return Intake(self._store.put, self._memory_bytes_max)
+        return Intake(self.store.put, self._memory_bytes_max)
 
     def stage(self, pids: Collection[int]) -> tuple[Entry, ...]:
         """Keeps the files as they are now. These processes, which are all of the guest's, stand still."""
@@ -98,7 +112,7 @@ class Luggage:
         self, entries: tuple[Entry, ...], memory: tuple[Part, ...], output_bytes: dict[Stream, int]
     ) -> tuple[Parcel, Bill]:
         packed = Manifest(entries, memory=memory)
-        blob, chunks = manifest.dump(packed, self._store.put), packed.chunks()
+        blob, chunks = manifest.dump(packed, self.store.put), packed.chunks()
         new_bytes = sum(size for digest, size in chunks.items() if digest not in self._needed)
         bill = Bill(sum(chunks.values()), new_bytes, is_first=not self._has_a_forerunner)
         self._needed, self._has_a_forerunner = {*blob.chunks, *chunks}, True
@@ -108,43 +122,39 @@ class Luggage:
     def pack_result(self, wanted: Callable[[Found], bool], output_bytes: dict[Stream, int]) -> Parcel:
         """Every file is read, whatever its times say."""
         self.tidy()
-        files = tuple(trees.describe(found, self._store.put) for found in self._workspace.walk(wanted))
+        files = tuple(trees.describe(found, self.store.put) for found in self._workspace.walk(wanted))
         self._workspace.check_ours()
         return self.pack(files, (), output_bytes)[0]
 
     def tidy(self) -> None:
         """Removes every chunk but those of the last parcel or, before any, those that were fetched."""
-        for digest in set(self._store) - self._needed:
-            self._store.remove(digest)
+        for digest in set(self.store) - self._needed:
+            self.store.remove(digest)
 
     def _download_inputs(self, assignment: Assignment, transfer: Transfer) -> Manifest:
         inputs = self._download(transfer, assignment.spec.inputs, EndedBy.BAD_INPUT)
         if not assignment.inherited:
             return inputs
-        estate = Estate(inputs.entries)
         with _blaming(EndedBy.BAD_INPUT):
-            for each in assignment.inherited:
-                given, made = (
-                    transfer.download_manifest(blob, self._store) for blob in (each.inputs, each.files)
-                )
-                estate.inherit(each.job, given.entries, made.entries)
-            transfer.download((inputs := replace(inputs, entries=estate.entries)).chunks(), self._store)
+            load = partial(transfer.download_manifest, store=self.store)
+            inputs = replace(inputs, entries=with_bequests(inputs.entries, assignment.inherited, load))
+            transfer.download(Manifest(inputs.entries).chunks(), self.store)
         return inputs
 
     def _download(self, transfer: Transfer, blob: Blob, if_damaged: EndedBy) -> Manifest:
         with _blaming(if_damaged):
             for digest in blob.chunks:
                 with suppress(StoreError):
-                    self._store.get(digest)  # It drops a damaged one, for which the home is not to blame.
-            listed = transfer.download_manifest(blob, self._store)
-            transfer.download(replace(listed, memory=()).chunks(), self._store)
+                    self.store.get(digest)  # It drops a damaged one, for which the home is not to blame.
+            listed = transfer.download_manifest(blob, self.store)
+            transfer.download(replace(listed, memory=(), enclosures={}).chunks(), self.store)
         return listed
 
     def _supply(self, transfer: Transfer, wanted: dict[bytes, int]) -> Iterator[tuple[bytes, bytes]]:
         """Memory goes straight to its image, from an earlier stay's chunks or from the home."""
-        for digest in wanted.keys() & set(self._store):
+        for digest in wanted.keys() & set(self.store):
             with suppress(StoreError):
-                yield digest, self._store.get(digest)
+                yield digest, self.store.get(digest)
                 del wanted[digest]
         yield from transfer.fetch(wanted)
 

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from harvester import job_side
+from harvester.errands import Errand
 from harvester.messages import Assignment
 from harvester.model import Saving, is_python
 from harvester.system import python_in
@@ -70,21 +72,28 @@ class Quarters:
             folder,
             self._spec.network,
             devices_for(self._gpus),
-            is_reachable=self._spec.nodes > 1,
+            is_reachable=self._spec.is_reachable,
         )
         return self._isolation.confine(cell, command, variables)
 
-    def start(self, control_pipes: str) -> Start:
-        variables = self._variables()
+    def start(self, errand: Errand, control_pipes: str) -> Start:
+        command, variables = self.order_for(errand)
         if self._spec.saving.has_runtime:
             pid = self._isolation.main_pid or warden.OWN_PID
             variables[control.VARIABLE] = f"{pid}:{control_pipes}:{self._control}"
-        command = self._spec.command
         if self._resumes_frames:
-            command = (self.python, *job_side.resuming_arguments(command, self._runtime))
-        elif is_python(command):
-            command = (self.python, *job_side.python_arguments(command))
+            command = [self.python, *job_side.resuming_arguments(errand.command, self._runtime)]
         return self.confine(command, variables)
+
+    def start_worker(self, pipes: str) -> Start:
+        arguments = job_side.worker_arguments(self._spec, self._runtime, f"{pipes}:{self._control}")
+        return self.confine([self.python, *arguments], self._variables)
+
+    def order_for(self, errand: Errand) -> tuple[list[str], dict[str, str]]:
+        command = list(errand.command)
+        if is_python(command):
+            command = [self.python, *job_side.python_arguments(command)]
+        return command, self._variables | errand.variables
 
     def _frames(self, premises: Premises) -> str:
         """Only a bare script is saved by its frames: a wrapper would run again after a move."""
@@ -98,6 +107,7 @@ class Quarters:
         self._mounts.append(Mount(source, self._isolation.place(source, wish), writable, is_its_own=True))
         return self._mounts[-1].target
 
+    @cached_property
     def _variables(self) -> dict[str, str]:
         spec, job = self._spec, self._assignment.key.job
         in_project = (self.folder / path for path in (spec.environment.paths if spec.environment else ()))

@@ -20,22 +20,18 @@ from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.luggage import CannotGoOn, Luggage
 from harvester_agent.guests.outlet import IS_A_PIPE, Outlet
 from harvester_agent.guests.processes.pipes import Pipe, as_inherited, readable
-from harvester_agent.guests.processes.tree import Bounds, Plumbing, ProcessTree, TreeFault
+from harvester_agent.guests.processes.tree import KILLED, Bounds, Plumbing, ProcessTree, TreeFault, exit_code
 from harvester_agent.guests.saver import Moment, Saver
-from harvester_agent.guests.spool import Spool
+from harvester_agent.guests.spool import OUTPUT_PAUSE_S, Spool
 from harvester_agent.guests.workspace import Workspace
 from harvester_agent.isolation.cell import Start
 from harvester_checkpoint import control, images
+from harvester_checkpoint.control import SAVED_EXIT_CODE
 from harvester_checkpoint.trees import Found
 
-SAVED_EXIT_CODE = 85
-_KILLED = 128 + 9
-_EXIT_CODE_MAX = 255
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)
 _SALVAGE_BYTES = 16 << 20
 """Of the files of a job that broke a limit. It may have been the one on disk."""
-_OUTPUT_PAUSE_S = 0.002
-"""After each read. It bounds the CPU time that a guest's printing can take from the owner."""
 
 
 class Stay:
@@ -117,7 +113,7 @@ class Stay:
                 self._hear(line)
         if any(pipe in ready for pipe in outputs):
             self._drain()
-            time.sleep(_OUTPUT_PAUSE_S)
+            time.sleep(OUTPUT_PAUSE_S)
         return None
 
     def _obey(self, order: RunAction) -> None:
@@ -150,8 +146,8 @@ class Stay:
         if ended is None:
             if self._kill is None:
                 raise CannotGoOn(EndedBy.FAULT, "a later attempt on the same host took over its folder")
-            return replace(self._kill, exit_code=_KILLED if self._kill.by.has_result else None)
-        code, how = _exit_code(ended.status)
+            return replace(self._kill, exit_code=KILLED if self._kill.by.has_result else None)
+        code, how = exit_code(ended.status)
         if self._spec.saving is Saving.FILES and code == SAVED_EXIT_CODE:
             self._luggage.tidy()
             paused_s = time.monotonic() - self._signalled_at if self._signalled_at else 0
@@ -250,9 +246,3 @@ class Stay:
         for spool in self._spools.values():
             spool.drain()
         self._on_output()
-
-
-def _exit_code(status: int) -> tuple[int, str]:
-    if status < 0:
-        return 128 - status, f"killed by signal {-status}"
-    return (status, "") if status <= _EXIT_CODE_MAX else (_EXIT_CODE_MAX, f"its exit code was {status:#x}")

@@ -28,7 +28,7 @@ def clock(pool: Pool, task: Task, attempt: Attempt) -> Usage:
 
 def note_end(pool: Pool, task: Task, attempt: Attempt, *, lost_work: bool, ran_s: float | None) -> None:
     """`ran_s` is for a task that has ended by itself."""
-    if ran_s is not None and task.index == 0:
+    if ran_s is not None and not (task.index and pool.is_rank(task)):
         pool.scheduler.note_run(pool.jobs[task.job].user_name, ran_s)
     usage = clock(pool, task, attempt)
     usage.lost_cpu_s += lost_work * attempt.unsaved_s * pool.jobs[task.job].spec.cpus
@@ -66,6 +66,9 @@ def user_views(pool: Pool, members: Iterable[str]) -> list[UserView]:
     waiting = {
         user: sum(len(line.requests) for line in lines) for user, lines in scheduler.lines.by_user.items()
     }
+    for each in (pool.jobs[name] for name in pool.dockets):
+        spare = sum(pool.is_shift(task) and not task.live for task in pool.ranks(each.id))
+        waiting[each.user_name] = waiting.get(each.user_name, 0) + pool.tallies[each.id].waiting.size - spare
     running, unclocked_s = Counter[str](), dict[str, float]()
     for task in (task for lease in pool.leases.values() for task in lease.tasks.values()):
         assert task.live is not None
@@ -91,7 +94,7 @@ def user_views(pool: Pool, members: Iterable[str]) -> list[UserView]:
                 usage=round(shares.dominant(shares.held_by(name)), 4),
                 recent_usage=round(shares.dominant(past), 4),
                 running=running[name],
-                waiting=waiting.get(name, 0),
+                waiting=max(0, waiting.get(name, 0)),
                 cpu_hours=round((usage.cpu_s + unclocked_s.get(name, 0)) / 3600, 6),
                 lost_cpu_hours=round(usage.lost_cpu_s / 3600, 6),
             )

@@ -1,5 +1,7 @@
 """The whole pool's machines and sites, as this coordinator knows them. Nothing here changes anything."""
 
+from msgspec.structs import replace
+
 from harvester.model import Availability, Health, MachineInfo, Site
 from harvester.views import MachineView, SiteView
 from harvester_coordinator.core import accounts
@@ -38,7 +40,8 @@ def machine_views(pool: Pool, now: float) -> list[MachineView]:
     elsewhere, lender, views = pool.elsewhere, Lender(pool, now), []
     for machine in pool.own_machines():
         listing, age_s = lender.listing(machine), round(now - pool.leases[machine.id].heard_at, 1)
-        views.append(_view(machine.info, listing.state, listing.reason, listing.guests, pool.site, age_s))
+        view = _view(machine.info, listing.state, listing.reason, listing.guests, pool.site, age_s)
+        views.append(replace(view, votes=machine.votes, outvoted=machine.outvoted))
     for (site, _), hearsay in elsewhere.listed():
         listing, silence = hearsay.listing, elsewhere.silence(site, now)
         state = (Availability.LOST, silence) if silence else (listing.state, listing.reason)

@@ -87,8 +87,8 @@ class Coordinator:
         try:
             self.home.apply(event, now)
         except Refusal as refusal:
-            task = self.pool.tasks[event.job][0]
-            if refusal.cause is Cause.NO_ROOM and self._exchange.borrower.ask_for_a_move(task, event.to, now):
+            task = self.pool.tasks[event.job][0] if refusal.cause is Cause.NO_ROOM else None
+            if task and self._exchange.borrower.ask_for_a_move(task, event.to, now):
                 raise Refusal("waiting for another site to lend a machine", Cause.BUSY) from None
             raise
 

@@ -4,14 +4,12 @@ from msgspec.structs import replace
 
 from harvester.model import EndedBy, Ending, State, Way
 from harvester.units import format_duration, format_size
-from harvester_coordinator.core import accounts, gangs
+from harvester_coordinator.core import accounts, gangs, shifts
 from harvester_coordinator.core.fit import WASTED_EVICTIONS_MAX, mismatch
 from harvester_coordinator.core.pool import Pool
-from harvester_coordinator.core.records import SOON_S, Attempt, Checkpoint, Move, Suspicion, Task
+from harvester_coordinator.core.records import LOSSES_MAX, SOON_S, Attempt, Checkpoint, Move, Suspicion, Task
 from harvester_coordinator.core.transient import Fault
 
-LOSSES_MAX = 5
-"""Machines that may fail under a task, with no checkpoint in between, before the task gets the blame."""
 FAULT_PAUSE_S = 60.0
 SECOND_OPINION_S = 3600.0
 _WITHDRAWAL_PAUSE_S = 2.0
@@ -31,6 +29,9 @@ def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work
     if (move := attempt.move) and move.successor:
         pool.set_move(task, attempt, replace(move, successor=0))
     ran_s = ending.result.ran_s if ending.result and ending.by in (EndedBy.EXIT, EndedBy.TIME) else None
+    ending, lost_work = _weigh_for_items(pool, task, attempt, ending), lost_work and not pool.is_shift(task)
+    sealed = pool.is_sealed(pool.key_of(task, attempt), ending.result)
+    task.vote = (ending.exit_code, sealed.fingerprint) if sealed and ending.by is EndedBy.EXIT else None
     if attempt.started:
         is_wasted = lost_work and (attempt.is_called_off or not ending.by.has_result)
         accounts.note_end(pool, task, attempt, lost_work=is_wasted, ran_s=ran_s)
@@ -40,13 +41,15 @@ def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work
     if not attempt.started and ending.by is not EndedBy.LOST:
         task.attempts.pop()
 
-    if ending.by.has_result and attempt.started:
+    if pool.is_shift(task):
+        verdict = _judge_shift(pool, task, attempt, ending, now)
+    elif ending.by.has_result and attempt.started:
         verdict = _judge_result(pool, task, attempt, ending)
     else:
         verdict = _judge_interruption(pool, task, attempt, ending, now, lost_work)
     if verdict is None and task.cancelling:
         verdict = State.CANCELLED, "cancelled"
-    if len(pool.tasks[task.job]) > 1:
+    if pool.is_rank(task):
         gangs.note_end(
             pool, task, attempt, ending, verdict, is_saved=ending.by is EndedBy.PREEMPT and not lost_work
         )
@@ -54,6 +57,50 @@ def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work
         _queue_again(pool, task, move, ending)
     else:
         pool.finish(task, *verdict, now)
+
+
+def _weigh_for_items(pool: Pool, task: Task, attempt: Attempt, ending: Ending) -> Ending:
+    """What every item would meet halts them all. If others have got past it, it is this machine's fault."""
+    tally = pool.tallies.get(task.job)
+    if (
+        not tally
+        or ending.by not in (EndedBy.ENVIRONMENT, EndedBy.BAD_INPUT)
+        or pool.spec_of(task).replicas > 1
+    ):
+        return ending
+    others = (each.live for each in pool.ranks(task.job) if each.item is not None and each.live)
+    if ending.by is EndedBy.ENVIRONMENT and (
+        tally.ended.get(State.DONE) or any(each.started for each in others)
+    ):
+        return replace(ending, by=EndedBy.FAULT)
+    tally.halted, tally.is_open = tally.halted or (State.FAILED, _why_unready(attempt, ending)), False
+    pool.store(tally)
+    return ending
+
+
+def _why_unready(attempt: Attempt, ending: Ending) -> str:
+    if ending.by is EndedBy.BAD_INPUT:
+        return f"its files are damaged at the coordinator ({ending.detail}); submit it again"
+    return f"on {attempt.machine_name}, {ending.detail}"
+
+
+def _judge_shift(
+    pool: Pool, task: Task, attempt: Attempt, ending: Ending, now: float
+) -> tuple[State, str] | None:
+    """A new one takes its place, except that one which has met a fault stays to remember the machine."""
+    shifts.take_back(pool, task, attempt, ending)
+    if ending.by is EndedBy.OUTGREW and pool.jobs[task.job].spec.takes_calls:
+        _give_more_memory(pool, task, attempt.machine_name, ending.peak_memory_bytes)
+        pool.tallies[task.job].memory_bytes = max(pool.tallies[task.job].memory_bytes, task.memory_bytes)
+    if ending.by is not EndedBy.FAULT:
+        return State.DONE, ""
+    _avoid(pool, task, attempt.machine, ending.detail, now + FAULT_PAUSE_S)
+    pool.tallies[task.job].tell(f"{attempt.machine_name} cannot take it: {ending.detail}")
+    return None
+
+
+def _avoid(pool: Pool, task: Task, machine: str, why: str, until: float) -> None:
+    pool.faults.setdefault((task.job, task.index), {})[machine] = Fault(why, until)
 
 
 def _queue_again(pool: Pool, task: Task, move: Move | None, ending: Ending) -> None:
@@ -79,7 +126,7 @@ def end_prepared(pool: Pool, task: Task, ending: Ending, now: float) -> None:
         return
     why = ending.detail or "it no longer takes guests"
     pause_s = _WITHDRAWAL_PAUSE_S if ending.by is EndedBy.WITHDRAWN else FAULT_PAUSE_S
-    pool.faults.setdefault((task.job, task.index), {})[move.destination] = Fault(why, until=now + pause_s)
+    _avoid(pool, task, move.destination, why, now + pause_s)
     task.tell(f"the move to {where} is called off: {why}")
     pool.set_move(task, attempt, None)
 
@@ -122,18 +169,13 @@ def _judge_interruption(
 ) -> tuple[State, str] | None:
     where = attempt.machine_name
     match ending.by:
-        case EndedBy.BAD_INPUT:
-            return (
-                State.FAILED,
-                f"its files are damaged at the coordinator ({ending.detail}); submit it again",
-            )
-        case EndedBy.ENVIRONMENT:
-            return State.FAILED, f"on {where}, {ending.detail}"
+        case EndedBy.BAD_INPUT | EndedBy.ENVIRONMENT:
+            return State.FAILED, _why_unready(attempt, ending)
         case EndedBy.OUTGREW:
             return _give_more_memory(pool, task, where, ending.peak_memory_bytes)
         case EndedBy.UNLOADABLE if _deserves_a_second_opinion(pool, task, attempt):
-            fault = Fault(f"the checkpoint did not load there: {ending.detail}", until=now + SECOND_OPINION_S)
-            pool.faults.setdefault((task.job, task.index), {})[attempt.machine] = fault
+            why = f"the checkpoint did not load there: {ending.detail}"
+            _avoid(pool, task, attempt.machine, why, now + SECOND_OPINION_S)
             task.tell(
                 f"the checkpoint did not load on {where} ({ending.detail}); it waits for another machine"
             )
@@ -145,8 +187,7 @@ def _judge_interruption(
             task.tell(f"{ending.detail}; it gets no more periodic checkpoints, and {_next_start(task)}")
         case EndedBy.FAULT | EndedBy.LOST:
             if ending.by is EndedBy.FAULT:
-                fault = Fault(ending.detail, until=now + FAULT_PAUSE_S)
-                pool.faults.setdefault((task.job, task.index), {})[attempt.machine] = fault
+                _avoid(pool, task, attempt.machine, ending.detail, now + FAULT_PAUSE_S)
             if attempt.started and _losses(task) >= LOSSES_MAX and not task.cancelling:
                 return State.FAILED, (
                     f"machines failed under it {LOSSES_MAX} times, so it may be the cause and is not tried "

@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from harvester.messages import Orders, Report
-from harvester.model import JobSpec, Parcel, RunKey, Site, Way
+from harvester.messages import Deal, Orders, Report
+from harvester.model import Harvest, JobSpec, Outcome, Parcel, RunKey, Site, Way
 from harvester_coordinator.core.records import Job, Machine, Reservation, Task, Usage
+from harvester_coordinator.core.tally import Tally
 from harvester_coordinator.gossip.words import Fact, Packet
 from harvester_coordinator.scheduling.charter import Charter
 
@@ -29,6 +30,42 @@ class Sealed(Struct, frozen=True):
 
     run: RunKey
     parcel: Parcel
+    fingerprint: str = ""
+    """Of a replica's stdout and files."""
+
+
+class Returned(Struct, frozen=True):
+    """A shift's outcomes, whose files are on the home's disk."""
+
+    deal: Deal
+
+
+class Dealt(Struct, frozen=True):
+    """Afterwards the shift has a hand, is dismissed, or is hungry."""
+
+    run: RunKey
+    wants: int
+
+
+class Offered(Struct, frozen=True):
+    job: str
+    total: int
+    count: int = 0
+    is_last: bool = False
+
+
+class Gathered(Struct, frozen=True):
+    job: str
+    round: int
+    harvest: Harvest
+    damage: str = ""
+
+
+class Retried(Struct, frozen=True):
+    job: str
+    key: str
+    items: list[int]
+    """All that have ended and are not done."""
 
 
 class Cancelled(Struct, frozen=True):
@@ -107,10 +144,11 @@ class Vouched(Struct, frozen=True):
     is_new: bool
 
 
-JobEvent = Submitted | Cancelled | Held | Released | Forgotten | MoveAsked
+JobEvent = Submitted | Cancelled | Held | Released | Forgotten | MoveAsked | Retried
+ItemEvent = Returned | Dealt | Offered | Gathered
 SiteEvent = Drained | Revoked | Reserved | Unreserved | Counted | Chartered
-Event = JobEvent | SiteEvent | Reported | Sealed | Tick | Heard | Vouched
-Record = Job | Task | Machine | Usage | Reservation
+Event = JobEvent | ItemEvent | SiteEvent | Reported | Sealed | Tick | Heard | Vouched
+Record = Job | Task | Tally | Machine | Usage | Reservation
 
 
 class Store(Struct, frozen=True):
@@ -119,6 +157,13 @@ class Store(Struct, frozen=True):
 
 class Erase(Struct, frozen=True):
     record: Record
+
+
+class Settle(Struct, frozen=True):
+    """Stores the outcomes of items, which the core then forgets."""
+
+    job: str
+    outcomes: list[Outcome]
 
 
 class Send(Struct, frozen=True):
@@ -139,4 +184,4 @@ class Learn(Struct, frozen=True):
     fact: Fact
 
 
-Action = Store | Erase | Send | Tell | Learn
+Action = Store | Erase | Settle | Send | Tell | Learn

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, repeat
 
 from msgspec.structs import replace
 
+from harvester.arrays import Labels
 from harvester.model import JobSpec, MachineInfo, State, Way
 from harvester.text import clip, some_of
 from harvester.units import count, format_size
@@ -17,10 +18,14 @@ from harvester_coordinator.core.fit import mismatch, objection
 from harvester_coordinator.core.floor import Floor
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Job, Task
+from harvester_coordinator.core.tally import Tally
 from harvester_coordinator.scheduling import outlook
 from harvester_coordinator.scheduling.work import Request
 
 _JOBS_IN_AN_OVERVIEW = 200
+ATTEMPTS_IN_FULL, _ATTEMPTS_IN_BRIEF = 100_000, 100
+"""Of a job with items."""
+_TASKS_WITH_A_HISTORY = 20
 
 # A job is in the first of these states that any of its tasks is in.
 _PRECEDENCE = (
@@ -35,9 +40,9 @@ _PRECEDENCE = (
 )
 
 
-def job_view(pool: Pool, job: Job) -> JobView:
-    tasks = pool.tasks[job.id]
-    leading = leading_task(pool, job)
+def job_view(pool: Pool, job: Job, *, in_full: bool = False) -> JobView:
+    tasks, leading, tally = pool.ranks(job.id), leading_task(pool, job), pool.tallies.get(job.id)
+    most = ATTEMPTS_IN_FULL if in_full or not tally else _ATTEMPTS_IN_BRIEF
     return JobView(
         id=job.id,
         name=clip(job.spec.name, 200),
@@ -46,15 +51,30 @@ def job_view(pool: Pool, job: Job) -> JobView:
         reason=_reason(pool, job, leading),
         exit_code=leading.exit_code,
         submitted_at=job.submitted_at,
-        tasks=dict(Counter(task.state for task in tasks)),
-        attempts=[
-            AttemptView(attempt.machine_name, attempt.ended_by, attempt.checkpoints)
-            for task in tasks
-            for attempt in task.attempts
-            if attempt.started
-        ],
+        tasks=_count_items(pool, tally) if tally else dict(Counter(task.state for task in tasks)),
+        attempts=list(islice(_attempts(pool, tasks, tally), most)),
         moves=[move for task in tasks for move in _moves(task)],
     )
+
+
+def _attempts(pool: Pool, tasks: list[Task], tally: Tally | None) -> Iterator[AttemptView]:
+    for machine, counts in tally.attempts.items() if tally else ():
+        for by, times in counts.items():
+            yield from repeat(AttemptView(machine, by, 0), times)
+    for task in tasks:
+        for attempt in task.attempts[-1:] * bool(task.hand) if pool.is_shift(task) else task.attempts:
+            if attempt.started:
+                yield AttemptView(attempt.machine_name, attempt.ended_by, attempt.checkpoints)
+
+
+def _count_items(pool: Pool, tally: Tally) -> dict[State, int]:
+    counts, docket = Counter(tally.ended), pool.dockets.get(tally.id)
+    counts.update(task.state for task in pool.tasks[tally.id].values() if task.hand)
+    for tasks in docket.by_item.values() if docket else ():
+        counts[min((task.state for task in tasks), key=_PRECEDENCE.index)] += 1
+    rest = tally.halted[0] if tally.halted else State.HELD if tally.held else State.QUEUED
+    counts[rest] += max(tally.size, docket.total if docket else 0) - counts.total()
+    return dict(+counts)
 
 
 def _moves(task: Task) -> Iterator[PassageView]:
@@ -69,17 +89,39 @@ def _moves(task: Task) -> Iterator[PassageView]:
 
 
 def leading_task(pool: Pool, job: Job) -> Task:
-    return min(pool.tasks[job.id], key=lambda task: _PRECEDENCE.index(task.state))
+    """A job with items may have none, and then gets one that stands for the whole."""
+    tally, tasks = pool.tallies.get(job.id), pool.ranks(job.id)
+    if tasks := [task for task in tasks if not (tally and task.outcome)]:
+        return min(tasks, key=lambda task: (_PRECEDENCE.index(task.state), not task.live))
+    assert tally is not None
+    whole = Task(job.id, -1, held=tally.held, outcome=pool.outcome_of(job.id))
+    if whole.outcome:
+        _, whole.exit_code, whole.reason = tally.first_failure or (0, 0, "")
+        if tally.halted:
+            whole.exit_code, whole.reason = None, tally.halted[1]
+        elif tally.first_failure and (job.spec.array or job.spec.takes_calls):
+            whole.reason = f"{tally.ended[State.FAILED]:,} of its {tally.size:,} tasks did not succeed"
+    return whole
+
+
+def _history(pool: Pool, job: Job) -> list[str]:
+    lines = {task.index: [line for _, line in task.history] for task in pool.ranks(job.id)}
+    if tally := pool.tallies.get(job.id):
+        labels, alone = Labels(job.spec.array), (task for task in pool.ranks(job.id) if task.item is not None)
+        return [line for _, line in tally.history] + [
+            f"task {labels.of(task.item or 0)}: {line}"
+            for task in islice(alone, _TASKS_WITH_A_HISTORY)
+            for line in lines[task.index]
+        ]
+    return lines[0] + [
+        f"rank {rank}: {line}" for rank in lines for line in lines[rank] if line not in lines[0]
+    ]
 
 
 def why(pool: Pool, job: Job, now: float) -> WhyView:
     task, refusals = leading_task(pool, job), {}
-    first, *others = ([line for _, line in each.history] for each in pool.tasks[job.id])
-    history = first + [
-        f"rank {rank}: {line}" for rank, lines in enumerate(others, 1) for line in lines if line not in first
-    ]
-    view = WhyView(job.id, task.state, _reason(pool, job, task), {}, history)
-    if (request := pool.scheduler.lines.requests.get((job.id, 0))) is None:
+    view = WhyView(job.id, task.state, _reason(pool, job, task), {}, _history(pool, job))
+    if (request := pool.scheduler.lines.requests.get((job.id, task.index))) is None:
         return view
     floor = Floor(pool)
     for place, hearsay in pool.elsewhere.listed():
@@ -139,6 +181,10 @@ def obstacle(pool: Pool, job: Job) -> str:
     if not machines:
         return "no machine has joined the pool yet; start `harvester agent` on one"
     if not all(mismatch(job.spec, task, machine) for machine in machines):
+        if job.spec.replicas > 1:
+            fresh = Task(job.id, -1)
+            if (fitting := sum(not mismatch(job.spec, fresh, each) for each in machines)) < job.spec.replicas:
+                return f"its replicas need {job.spec.replicas} machines, and the pool has {fitting} that fit"
         own = (machine for machine in pool.own_machines() if not mismatch(job.spec, task, machine.info))
         if job.spec.nodes > 1 and (fitting := len(list(islice(own, job.spec.nodes)))) < job.spec.nodes:
             return (
@@ -175,7 +221,11 @@ def _plain_obstacle(spec: JobSpec, machines: list[MachineInfo]) -> str | None:
 def _why_waiting(pool: Pool, job: Job, task: Task) -> str:
     if job.awaits:
         return f"waiting for job {some_of(job.awaits)}"
-    if (request := pool.scheduler.lines.requests.get((job.id, 0))) is None:
+    if job.id in pool.tallies and task.index < 0:
+        return (
+            "waiting for its program's next call" if job.spec.takes_calls else "its files are being gathered"
+        )
+    if (request := pool.scheduler.lines.requests.get((job.id, task.index))) is None:
         return "waiting for its other ranks to stop"
     faults = pool.faults.get((task.job, task.index))
     if faults and faults.keys() >= pool.known_machines().keys():

@@ -62,7 +62,7 @@ def mismatch(spec: JobSpec, task: Task, machine: MachineInfo) -> str | None:
         return f"needs {count(spec.gpus, 'GPU')}, has {machine.gpus}"
     if spec.network and not machine.network:
         return "needs the network, and the agent lacks --allow-network"
-    if spec.nodes > 1 and not machine.takes_gangs:
+    if spec.is_reachable and not machine.takes_gangs:
         return "it takes no parallel jobs"
     if spec.platform not in (None, machine.platform):
         return f"the job holds code compiled for {spec.platform}, and this is {machine.platform}"
@@ -81,7 +81,9 @@ def objection(pool: Pool, spec: JobSpec, task: Task, machine: str, info: Machine
         return reason
     if spec.os not in (None, info.os) and _fits_its_own_system(pool, spec, task):
         return f"the job is from {spec.os}, and the pool has such a machine for it"
-    for index in range(spec.nodes):
+    if spec.replicas > 1 and task.item is not None and machine in pool.machines_of_rivals(task):
+        return "it has another replica of the same task"
+    for index in range(spec.nodes) if spec.nodes > 1 else (task.index,):
         if fault := pool.faults.get((task.job, index), {}).get(machine):
             return fault.reason
     if not (scheduler := pool.scheduler).bookings.bars_any:

@@ -72,7 +72,7 @@ class Floor:
 
     def evict(self, tenant: Tenant, why: str, *, by_force: bool) -> None:
         job, index = cast(TaskId, tenant.key)
-        for task in self._pool.tasks[job] if tenant.ask.nodes > 1 else [self._pool.tasks[job][index]]:
+        for task in self._pool.ranks(job) if tenant.ask.nodes > 1 else [self._pool.tasks[job][index]]:
             if (attempt := task.live) and not attempt.eviction:
                 task.preemptions += 1
                 task.tell(f"preempted on {attempt.machine_name}: {why}")

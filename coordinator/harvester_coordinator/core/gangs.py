@@ -13,7 +13,7 @@ _SAVE_EVERY_S = 600.0
 
 
 def start(pool: Pool, job: str, machines: list[str]) -> None:
-    ranks = pool.tasks[job]
+    ranks = pool.ranks(job)
     number = max(rank.attempts_issued for rank in ranks)
     for rank, machine in zip(ranks, machines, strict=True):
         rank.attempts_issued = number
@@ -22,9 +22,9 @@ def start(pool: Pool, job: str, machines: list[str]) -> None:
 
 def follow(pool: Pool, job: str) -> None:
     """After a report about one of its ranks."""
-    live = [(rank, rank.live) for rank in pool.tasks[job] if rank.live]
+    live = [(rank, rank.live) for rank in pool.ranks(job) if rank.live]
     runs = [pool.run_of(rank, attempt) for rank, attempt in live]
-    if len(live) == len(pool.tasks[job]) and not live[0][1].peers:
+    if len(live) == len(pool.ranks(job)) and not live[0][1].peers:
         machines = [pool.machines[attempt.machine] for _, attempt in live]
         if all(run and run.caught_up for run in runs) and all(
             pool.availability(machine)[0] is Availability.AVAILABLE for machine in machines
@@ -45,7 +45,7 @@ def follow(pool: Pool, job: str) -> None:
 
 def save_if_due(pool: Pool, job: str, now: float) -> None:
     """Every rank saves itself and leaves, and then they start again where they were."""
-    ranks, spec = pool.tasks[job], pool.jobs[job].spec
+    ranks, spec = pool.ranks(job), pool.jobs[job].spec
     every_s = _SAVE_EVERY_S if spec.checkpoint_every_s is None else spec.checkpoint_every_s
     if (
         spec.saving is Saving.FILES
@@ -67,7 +67,7 @@ def note_end(
     is_saved: bool,
 ) -> None:
     """`verdict` is what the end would mean for a job of one task."""
-    ranks = pool.tasks[task.job]
+    ranks = pool.ranks(task.job)
     is_called_off = attempt.is_called_off and ending.by in (EndedBy.CANCEL, EndedBy.WITHDRAWN)
     task.verdict = (State.CANCELLED, "cancelled") if is_called_off else verdict
     if attempt.eviction and attempt.eviction.comes_back:

@@ -34,6 +34,13 @@ def overlook_failures(pool: Pool, job: Job) -> None:
     pass_on(pool, job)
 
 
+def revive(pool: Pool, parent: Job) -> None:
+    """One that is tried again no longer holds its children back."""
+    waiting = (job.id for job in pool.jobs.values() if job.finished_at is None and parent.id in job.awaits)
+    pool.children[parent.id] = dict.fromkeys(waiting)
+    pass_on(pool, parent)
+
+
 def inheritance_of(job: Job) -> tuple[Bequest, ...]:
     """In the order in which its parents were named."""
     places = {parent: place for place, parent in enumerate(job.spec.after)}
@@ -41,12 +48,13 @@ def inheritance_of(job: Job) -> tuple[Bequest, ...]:
 
 
 def _note(pool: Pool, child: Job, parent: Job) -> None:
-    tasks, before = pool.tasks[parent.id], _blame(child)
-    outcome = tasks[0].outcome if parent.id in pool.finished else None
+    outcome, before = pool.outcome_of(parent.id), _blame(child)
     if outcome:
         pool.children.get(parent.id, {}).pop(child.id, None)
     if outcome is State.DONE:
-        results = (task.result.parcel.manifest for task in tasks if task.result)
+        results = [task.result.parcel.manifest for task in pool.ranks(parent.id) if task.result]
+        if (tally := pool.tallies.get(parent.id)) and tally.harvest:
+            results += tally.harvest.manifests
         child.inherited += (Bequest(parent.id, parent.spec.inputs, files) for files in results)
         child.awaits.remove(parent.id)
     ending = "failed" if outcome is State.FAILED else "was cancelled"
@@ -54,12 +62,14 @@ def _note(pool: Pool, child: Job, parent: Job) -> None:
         child.blames[parent.id] = blame
     else:
         child.blames.pop(parent.id, None)
-    for task in pool.tasks[child.id]:
-        if (now := _blame(child)) != before and task.held in ("", _hold(before)):
-            task.held = _hold(now) if now else ""
-            task.tell(f"held, since {now}" if now else "no longer held")
-            pool.store(task)
+    for each in filter(None, (pool.tallies.get(child.id), *pool.ranks(child.id))):
+        if (now := _blame(child)) != before and each.held in ("", _hold(before)):
+            each.held = _hold(now) if now else ""
+            each.tell(f"held, since {now}" if now else "no longer held")
+            pool.store(each)
+    for task in pool.ranks(child.id):
         pool.enqueue(task)
+    pool.stir_items(child.id)
     pool.store(child)
 
 

@@ -5,15 +5,17 @@ from itertools import islice
 from harvester.errors import Refusal
 from harvester.model import EndedBy, Ending, Way
 from harvester.units import format_duration
-from harvester_coordinator.core import events, gangs, graph, jobs, reports, reservations
+from harvester_coordinator.core import events, gangs, graph, items, jobs, reports, reservations, shifts
 from harvester_coordinator.core.endings import end_attempt
 from harvester_coordinator.core.events import Action, Event, Send
 from harvester_coordinator.core.placement import Planner
 from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Task
 
 _HEARTBEAT_S = 30.0
 _HEARTBEATS_MAX = 20
 """In one lease."""
+ABANDONED = "its program has gone silent"
 _EXPIRIES_MAX = 1000
 """Of jobs at a tick."""
 
@@ -28,11 +30,11 @@ class Home:
 
     def place(self, now: float) -> None:
         pool = self.pool
-        while pool.just_finished:
-            graph.pass_on(pool, pool.just_finished.pop())
+        self._tend()
         is_polling = pool.poll.advance(now, self._ask_machines, in_need=bool(pool.queue))
         if pool.needs_placing and (pool.policies.location.is_hasty or not is_polling):
             pool.needs_placing = self._planner.place_all(may_send_out=not is_polling) or is_polling
+            self._tend()
 
     def take_actions(self, now: float) -> list[Action]:
         pool = self.pool
@@ -46,14 +48,36 @@ class Home:
             case events.Reported(machine, report, host):
                 reports.absorb(pool, machine, report, host, now)
             case events.Sealed(run, parcel):
-                if pool.live_task(run) and parcel not in pool.sealed.get(run, []):
-                    pool.sealed[run] = [*pool.sealed.get(run, [])[-1:], parcel]
+                if pool.live_task(run) and not pool.is_sealed(run, parcel):
+                    pool.sealed[run] = [*pool.sealed.get(run, [])[-1:], event]
             case events.Tick(wall_time):
                 self._tick(now, wall_time)
             case _ if isinstance(event, events.JobEvent):
                 self._apply_to_job(event)
+            case _ if isinstance(event, events.ItemEvent):
+                self._apply_to_items(event)
             case _ if isinstance(event, events.SiteEvent):
                 self._apply_to_site(event, now)
+
+    def _tend(self) -> None:
+        pool = self.pool
+        while pool.just_finished or pool.untended:
+            if pool.just_finished:
+                graph.pass_on(pool, pool.just_finished.pop())
+            else:
+                items.tend(pool, pool.untended.popitem()[0])
+
+    def _apply_to_items(self, event: events.ItemEvent) -> None:
+        pool = self.pool
+        match event:
+            case events.Returned(deal) if task := pool.live_task(deal.run):
+                shifts.take_in(pool, task, deal)
+            case events.Dealt(run, wants) if task := pool.live_task(run):
+                shifts.deal(pool, task, wants)
+            case events.Offered():
+                items.hear_executor(pool, event)
+            case events.Gathered():
+                items.note_harvest(pool, event)
 
     def _apply_to_job(self, event: events.JobEvent) -> None:
         pool = self.pool
@@ -66,6 +90,8 @@ class Home:
                 jobs.hold(pool, job, by, by_force=by_force)
             case events.Released(job, restart):
                 jobs.release(pool, job, restart=restart)
+            case events.Retried():
+                jobs.retry(pool, event)
             case events.Forgotten(job):
                 if job not in pool.finished:
                     raise Refusal(f"job {job} has not ended; cancel it first")
@@ -98,6 +124,11 @@ class Home:
         reservations.review(pool, now if wall_time is None else wall_time)
         for job in pool.gangs:
             gangs.save_if_due(pool, job, now)
+        for job, docket in pool.dockets.items():
+            if pool.tallies[job].is_open and now - docket.heard_at >= self.lost_after_s:
+                jobs.cancel(pool, job, ABANDONED)
+            if pool.tallies[job].is_open or docket.has_open_votes:
+                pool.stir_items(job)
         self._planner.review()
 
     def _ask_machines(self) -> list[str]:
@@ -116,7 +147,11 @@ class Home:
         self.pool.stir(machine.id)
 
     def _move(self, job: str, to: str | None, way: Way) -> None:
-        task, *others = self.pool.tasks[job]
+        if job in self.pool.tallies:
+            raise Refusal(
+                f"job {job} has many tasks, which move by themselves; `harvester drain` empties a machine"
+            )
+        task, *others = self.pool.ranks(job)
         if task.outcome:
             raise Refusal(f"job {job} is {task.outcome}, so there is nothing to move")
         if others:
@@ -150,8 +185,12 @@ class Home:
             self.pool.stir(machine)
             silent = Ending(EndedBy.LOST, detail=f"silent for {format_duration(self.lost_after_s)}")
             for task in list(lease.tasks.values()):
-                task.attempts[-1].adoptable = len(self.pool.tasks[task.job]) == 1
+                task.attempts[-1].adoptable = self._may_be_adopted(task)
                 end_attempt(self.pool, task, silent, now)
+
+    def _may_be_adopted(self, task: Task) -> bool:
+        spec = self.pool.jobs[task.job].spec
+        return spec.nodes == spec.replicas == 1 and not self.pool.is_shift(task)
 
     def _expire_faults(self, now: float) -> None:
         for faults in self.pool.faults.values():

@@ -1,13 +1,15 @@
-"""What a user can do to a job: submit, hold, release and cancel it."""
+"""What a user can do to a job: submit, hold, release, cancel and retry it."""
 
 from msgspec.structs import replace
 
 from harvester import requirement
+from harvester.arrays import ITEMS_MAX
 from harvester.errors import Cause, Refusal
 from harvester.model import JobSpec, Saving, State, Way, check_command
 from harvester_coordinator.core import events, graph
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Job, Task
+from harvester_coordinator.core.tally import Tally
 
 UNFINISHED_JOBS_MAX = 200_000
 _ID_LENGTH = 8
@@ -30,18 +32,21 @@ def submit(pool: Pool, event: events.Submitted) -> None:
         raise Refusal("that submission key is taken")
     job = Job(name, pool.jobs_numbered + 1, event.user, event.user_name, event.key, spec, event.wall_time)
     job.came_at, job.awaits = pool.now, list(spec.after)
-    pool.add_job(job, tasks := [Task(name, index) for index in range(spec.nodes)])
-    pool.store(job)
-    for task in tasks:
-        pool.store(task)
+    tally = _tally_for(name, event.spec) if spec.has_items else None
+    pool.add_job(job, tasks := [] if tally else [Task(name, index) for index in range(spec.nodes)], tally)
+    for record in filter(None, (job, tally, *tasks)):
+        pool.store(record)
     graph.adopt(pool, job)
 
 
-def cancel(pool: Pool, job: str) -> None:
-    tasks = pool.tasks[job]
-    is_placed = any(task.live for task in tasks)
+def cancel(pool: Pool, job: str, why: str = "cancelled") -> None:
+    tasks = pool.ranks(job)
+    if job in pool.dockets and ((tally := pool.tallies[job]).unended or tally.is_open):
+        tally.halted, tally.held, tally.is_open = (State.CANCELLED, why), "", False
+        pool.store(tally)
+        pool.stir_items(job)
     for task in (task for task in tasks if task.outcome is None):
-        if is_placed:
+        if task.live or job in pool.gangs:
             task.cancelling = True
             pool.store(task)
             pool.due_orders |= {task.live.machine: None} if task.live else {}
@@ -52,38 +57,96 @@ def cancel(pool: Pool, job: str) -> None:
 
 def hold(pool: Pool, job: str, by: str, *, by_force: bool) -> None:
     """One that runs is saved first."""
-    tasks, saving = pool.tasks[job], pool.jobs[job].spec.saving
+    tasks, saving = [task for task in pool.ranks(job) if not task.outcome], pool.jobs[job].spec.saving
     if job in pool.finished:
-        raise Refusal(f"job {job} is {tasks[0].outcome}, so there is nothing to hold")
-    is_gang = len(tasks) > 1
+        raise Refusal(f"job {job} is {pool.outcome_of(job)}, so there is nothing to hold")
+    is_gang = pool.jobs[job].spec.nodes > 1
     for task in (task for task in tasks if task.live and task.live.started and not by_force):
         if not (saving is Saving.FILES if is_gang else pool.scheduler.tenants[job, task.index].can_be_saved):
             raise Refusal(
                 f"job {job} cannot be saved now, so holding it would lose its work; --force accepts that",
                 Cause.TOO_EARLY,
             )
+    for each in filter(None, (pool.tallies.get(job), *tasks)):
+        each.held = f"{by} has put it on hold; `harvester release {job}` ends that"
+        each.tell(f"put on hold by {by}")
+        pool.store(each)
     for task in tasks:
         pool.dequeue(task)
-        task.held = f"{by} has put it on hold; `harvester release {job}` ends that"
-        task.tell(f"put on hold by {by}")
         pool.evict(task, "it is put on hold", by_force=by_force or is_gang)
-        pool.store(task)
+    pool.stir_items(job)
 
 
 def release(pool: Pool, job: str, *, restart: bool) -> None:
-    tasks = pool.tasks[job]
-    if not any(task.held for task in tasks):
+    held = [each for each in (pool.tallies.get(job), *pool.ranks(job)) if each and each.held]
+    tasks = (
+        pool.ranks(job)
+        if pool.jobs[job].spec.nodes > 1
+        else [each for each in held if isinstance(each, Task)]
+    )
+    if not held:
         raise Refusal(f"job {job} is not held")
     if restart and any(task.live for task in tasks):
         raise Refusal(f"job {job} is still being stopped; try again in a moment", Cause.TOO_EARLY)
     graph.overlook_failures(pool, pool.jobs[job])
+    for each in held:
+        each.held = ""
+        each.tell("released, to start again" if restart else "released")
+        pool.store(each)
     for task in tasks:
-        task.held, task.checkpoints = "", [] if restart else task.checkpoints
-        task.tell("released, to start again" if restart else "released")
-        if len(tasks) == 1:
+        task.checkpoints = [] if restart else task.checkpoints
+        if not pool.is_rank(task):
             pool.reprieve(task)
         pool.store(task)
-    pool.enqueue(tasks[0])
+    for task in tasks:
+        pool.enqueue(task)
+    pool.stir_items(job)
+
+
+def retry(pool: Pool, event: events.Retried) -> None:
+    """From the start, and only what has failed or was cancelled."""
+    job, tally = pool.jobs[event.job], pool.tallies.get(event.job)
+    has_ended = job.id in pool.finished
+    if job.spec.takes_calls or (has_ended and job.awaits):
+        raise Refusal(f"job {job.id} cannot be tried again by itself; submit it anew")
+    if pool.outcome_of(job.id) is State.DONE or not (has_ended or (tally and event.items)):
+        raise Refusal(f"nothing of job {job.id} has failed{'' if has_ended else ' so far'}")
+    if tally and tally.halted and not has_ended:
+        raise Refusal(f"job {job.id} is still being stopped; try again in a moment", Cause.TOO_EARLY)
+    if tally:
+        tally.waiting.put_back(event.items)
+        tally.ended = {state: count for state, count in tally.ended.items() if state is State.DONE}
+        tally.halted = tally.first_failure = tally.harvest = None
+        tally.round += 1
+        pool.ungathered.pop(job.id, None)
+        pool.store(tally)
+    for old in pool.ranks(job.id) if not tally else ():
+        task = Task(job.id, old.index, old.attempts, old.attempts_issued, history=old.history)
+        task.tell("it is tried again, from the start")
+        pool.tasks[job.id][task.index] = task
+        pool.store(task)
+    job.retry_key = event.key
+    if has_ended:
+        job.came_at = pool.now
+        pool.open(job)
+        graph.revive(pool, job)
+    pool.store(job)
+    pool.stir_items(job.id)
+
+
+def _tally_for(job: str, spec: JobSpec) -> Tally:
+    """Whoever says how a job is to be saved gets every item saved so."""
+    size = 0 if spec.takes_calls else spec.array.size if spec.array else 1
+    if size > ITEMS_MAX:
+        raise Refusal(f"an array has at most {ITEMS_MAX:,} tasks")
+    if spec.nodes > 1 or (spec.takes_calls and (spec.array or spec.replicas > 1)):
+        raise Refusal("ranks, an executor's calls and an array or replicas cannot be combined")
+    if spec.replicas > 1 and spec.on:
+        raise Refusal("replicas run on different machines, so --replicas takes --require in place of --on")
+    is_plain = spec.saving in (Saving.AUTO, Saving.OFF) and not (spec.checkpoint_every_s or spec.stay)
+    tally = Tally(job, is_open=spec.takes_calls, may_share=is_plain and spec.replicas == 1)
+    tally.grow(size)
+    return tally
 
 
 def _completed(pool: Pool, spec: JobSpec) -> JobSpec:

@@ -83,7 +83,7 @@ class Outflow:
         if (shape := pool.ask_of(task)) not in self._fits:
             own = ((name, room.machine.info) for name, room in self._rooms.items() if not room.machine.lender)
             others = ((machine, hearsay.listing.info) for (_, machine), hearsay in pool.borrowable())
-            is_single = len(pool.tasks[task.job]) == 1  # A gang keeps to its own site.
+            is_single = not pool.is_rank(task)  # A gang keeps to its own site.
             lent = ((room.machine.id, room.machine.info) for room in self._borrowed)
             self._fits[shape] = (
                 self._fits_any(task, own),

@@ -11,6 +11,7 @@ from harvester.model import (
     Availability,
     JobSpec,
     MachineInfo,
+    Outcome,
     Parcel,
     RunKey,
     Saving,
@@ -20,7 +21,7 @@ from harvester.model import (
 )
 from harvester.text import suggestion
 from harvester_coordinator.core.elsewhere import Elsewhere, Hearsay, Place
-from harvester_coordinator.core.events import Action, Erase, Record, Store
+from harvester_coordinator.core.events import Action, Erase, Record, Sealed, Settle, Store
 from harvester_coordinator.core.poll import Poll
 from harvester_coordinator.core.records import (
     Attempt,
@@ -33,7 +34,8 @@ from harvester_coordinator.core.records import (
     TaskId,
     Usage,
 )
-from harvester_coordinator.core.transient import Demand, Fault, Lease, PastMove
+from harvester_coordinator.core.tally import Tally
+from harvester_coordinator.core.transient import Demand, Docket, Fault, Lease, PastMove
 from harvester_coordinator.policies.chosen import Policies
 from harvester_coordinator.scheduling.charter import Charter
 from harvester_coordinator.scheduling.scheduler import Scheduler
@@ -58,7 +60,13 @@ class Pool:
         self.policies, self.elsewhere, self.restart_limit_s = policies, elsewhere, restart_limit_s
         self.poll, self.demand = Poll(policies.information), Demand()
         self.jobs: dict[str, Job] = {}
-        self.tasks: dict[str, list[Task]] = {}
+        self.tasks: dict[str, dict[int, Task]] = {}
+        self.tallies: dict[str, Tally] = {}
+        self.dockets: dict[str, Docket] = {}
+        self.untended: dict[str, None] = {}
+        """Jobs with items, whose tasks have changed."""
+        self.ungathered: dict[str, int] = {}
+        """Those that lack only their harvest, each with its round."""
         self.machines: dict[str, Machine] = {}
         """Its own, and all that it has ever borrowed."""
         self.leases: dict[str, Lease] = {}
@@ -83,12 +91,13 @@ class Pool:
         self.finished: dict[str, Job] = {}
         """In the order that they finished."""
         self.by_key: dict[tuple[str, str], Job] = {}
-        self.sealed: dict[RunKey, list[Parcel]] = {}
+        self.sealed: dict[RunKey, list[Sealed]] = {}
         self.faults: dict[TaskId, dict[str, Fault]] = {}
         self.recent_moves: deque[PastMove] = deque(maxlen=_MOVES_KEPT)
         self.needs_placing = False
         self.due_orders: dict[str, None] = {}
         self._changes: dict[int, Action] = {}
+        self._settled: dict[str, list[Outcome]] = {}
         self._load(list(records), now)
 
     def key_of(self, task: Task, attempt: Attempt) -> RunKey:
@@ -99,11 +108,35 @@ class Pool:
         spec = self.jobs[task.job].spec
         if task.memory_bytes:
             spec = replace(spec, memory_bytes=task.memory_bytes, memory_is_a_guess=True)
+        if self.is_shift(task):
+            return replace(spec, saving=Saving.OFF)
         return spec if task.periodic and spec.nodes == 1 else replace(spec, checkpoint_every_s=0)
 
     def task_of(self, run: RunKey) -> Task | None:
-        tasks = self.tasks.get(run.job, []) if run.home == self.home else []
-        return tasks[run.task] if run.task < len(tasks) else None
+        return self.tasks.get(run.job, {}).get(run.task) if run.home == self.home else None
+
+    def is_shift(self, task: Task) -> bool:
+        return task.item is None and task.job in self.tallies
+
+    def is_rank(self, task: Task) -> bool:
+        return self.jobs[task.job].spec.nodes > 1
+
+    def ranks(self, job: str) -> list[Task]:
+        return list(self.tasks[job].values())
+
+    def machines_of_rivals(self, replica: Task) -> set[str]:
+        """Those that the other replicas of its item depend on."""
+        assert replica.item is not None
+        rivals = (each for each in self.dockets[replica.job].by_item[replica.item] if each is not replica)
+        return {machine for each in rivals for machine in each.machines_trusted}
+
+    def outcome_of(self, job: str) -> State | None:
+        if job not in self.finished:
+            return None
+        return self.tallies[job].outcome if job in self.tallies else self.tasks[job][0].outcome
+
+    def is_sealed(self, run: RunKey, parcel: Parcel | None) -> Sealed | None:
+        return next((each for each in self.sealed.get(run, ()) if each.parcel == parcel), None)
 
     def live_task(self, run: RunKey, machine: str | None = None) -> Task | None:
         """The task whose current attempt this is. Every other attempt is fenced off."""
@@ -165,9 +198,9 @@ class Pool:
 
     def shape_of(self, task: Task) -> Hashable:
         """Tasks of one shape are refused by the same machines."""
-        if task.attempts_issued:
-            return task.job, task.index
         spec = self.jobs[task.job].spec
+        if task.attempts_issued or task.memory_bytes or spec.replicas > 1:
+            return task.job, task.index
         return (
             spec.on,
             spec.require,
@@ -178,6 +211,7 @@ class Pool:
             spec.platform,
             spec.os,
             spec.nodes,
+            spec.listens,
         )
 
     def availability(self, machine: Machine) -> tuple[Availability, str]:
@@ -205,36 +239,90 @@ class Pool:
             time_s=max(1.0, spec.time_s - ran_s) if spec.time_s else None,
             nodes=spec.nodes,
             priority=spec.priority,
-            resources=() if task.index else tuple(sorted(spec.resources.items())),
+            resources=() if task.index and spec.nodes > 1 else tuple(sorted(spec.resources.items())),
             can_be_saved=spec.nodes == 1
             and (bool(task.checkpoint) or (has_a_way and not task.wasted_evictions)),
             shape=self.shape_of(task),
         )
 
-    def add_job(self, job: Job, tasks: list[Task]) -> None:
+    def add_job(self, job: Job, tasks: list[Task], tally: Tally | None = None) -> None:
         self.jobs[job.id] = self.by_key[job.user, job.key] = job
-        self.tasks[job.id], self.jobs_numbered = tasks, job.number
-        for parent in job.awaits if job.finished_at is None else ():
+        self.tasks[job.id], self.jobs_numbered = {task.index: task for task in tasks}, job.number
+        self.tallies |= {job.id: tally} if tally else {}
+        if job.finished_at is None:
+            self.open(job)
+
+    def open(self, job: Job) -> None:
+        """One that is new, has been loaded, or is tried again."""
+        job.finished_at = None
+        self.finished.pop(job.id, None)
+        for parent in job.awaits:
             self.children.setdefault(parent, {})[job.id] = None
-        for task in tasks:
+        if job.id in self.tallies:
+            self.dockets[job.id], self.untended[job.id] = Docket(self.now), None
+        for task in self.tasks[job.id].values():
+            if task.item is not None:
+                self.dockets[job.id].by_item.setdefault(task.item, []).append(task)
             if attempt := task.live:
                 self._lodge(task, attempt)
                 self._expect(task, attempt)
-        self.enqueue(tasks[0])
+            self.enqueue(task)
+
+    def close(self, job: Job, now: float) -> None:
+        self.finished[job.id], job.finished_at = job, now
+        self.dockets.pop(job.id, None)
+        for parent in job.awaits:
+            self.children.get(parent, {}).pop(job.id, None)
+        self.just_finished.append(job)
+        self.store(job)
 
     def remove_job(self, job: Job) -> None:
         del self.jobs[job.id], self.finished[job.id], self.by_key[job.user, job.key]
         self.children.pop(job.id, None)
-        self.erase(job)
-        for task in self.tasks.pop(job.id):
-            self.erase(task)
+        for record in filter(None, (job, self.tallies.pop(job.id, None), *self.tasks.pop(job.id).values())):
+            self.erase(record)
+
+    def add_task(self, tally: Tally, item: int | None) -> Task:
+        """For an item that has left the waiting ones or, with None, a shift."""
+        task = self.tasks[tally.id][tally.tasks_made] = Task(tally.id, tally.tasks_made, item=item)
+        tally.tasks_made, task.held = tally.tasks_made + 1, tally.held
+        if item is None:
+            task.memory_bytes = tally.memory_bytes
+        else:
+            task.retries_used = tally.retries_used.get(item, 0)
+            self.dockets[tally.id].by_item.setdefault(item, []).append(task)
+        self.store(tally)
+        self.store(task)
+        self.enqueue(task)
+        return task
+
+    def remove_task(self, task: Task) -> None:
+        self.dequeue(task)
+        self.faults.pop((task.job, task.index), None)
+        del self.tasks[task.job][task.index]
+        if task.item is not None:
+            by_item = self.dockets[task.job].by_item
+            by_item[task.item] = [each for each in by_item[task.item] if each is not task]
+            if not by_item[task.item]:
+                del by_item[task.item]
+        self.store(self.tallies[task.job])
+        self.erase(task)
+
+    def settle(self, tally: Tally, outcome: Outcome) -> None:
+        tally.note(outcome)
+        self._settled.setdefault(tally.id, []).append(outcome)
+        self.store(tally)
+
+    def stir_items(self, job: str) -> None:
+        if job in self.dockets:
+            self.untended[job] = None
 
     def enqueue(self, task: Task, bound_for: Sequence[str] = ()) -> None:
         """Unless something else must happen first."""
         job, name = self.jobs[task.job], (task.job, task.index)
-        if task.index or task.held or task.outcome or job.awaits or name in self.queue:
+        if task.live or task.held or task.outcome or job.awaits or name in self.queue:
             return
-        if not any(each.live for each in self.tasks[job.id]):
+        if job.spec.nodes == 1 or not (task.index or any(each.live for each in self.ranks(job.id))):
             self.queue[name] = task
             self.scheduler.add(Request((job.number, task.index), job.came_at, name, self.ask_of(task)))
             self.bound += [(task, list(bound_for))] if bound_for else []
@@ -323,8 +411,9 @@ class Pool:
         self.scheduler.release(name, self.now)
         self.sealed.pop(self.key_of(task, attempt), None)
         self.restless.pop(name, None)
-        if not any(each.live for each in self.tasks[task.job]):
+        if self.is_rank(task) and not any(each.live for each in self.ranks(task.job)):
             self.gangs.pop(task.job, None)
+        self.stir_items(task.job)
         self.stop_awaiting(task)
         self.stir(attempt.machine)
         self.store(task)
@@ -335,13 +424,9 @@ class Pool:
         self.faults.pop((task.job, task.index), None)
         self.due_orders |= dict.fromkeys(past.machine for past in task.attempts)  # For their keepsakes.
         self.store(task)
-        if all(sibling.outcome for sibling in self.tasks[task.job]):
-            job = self.finished[task.job] = self.jobs[task.job]
-            job.finished_at = now
-            for parent in job.awaits:
-                self.children.get(parent, {}).pop(job.id, None)
-            self.just_finished.append(job)
-            self.store(job)
+        self.stir_items(task.job)
+        if task.job not in self.tallies and all(each.outcome for each in self.ranks(task.job)):
+            self.close(self.jobs[task.job], now)
 
     def store(self, record: Record) -> None:
         self._changes[id(record)] = Store(record)
@@ -350,13 +435,15 @@ class Pool:
         self._changes[id(record)] = Erase(record)
 
     def take_changes(self) -> list[Action]:
-        changes, self._changes = list(self._changes.values()), {}
+        changes = [*self._changes.values(), *(Settle(*each) for each in self._settled.items())]
+        self._changes, self._settled = {}, {}
         return changes
 
     def _lodge(self, task: Task, attempt: Attempt) -> None:
         name = task.job, task.index
         self.leases[attempt.machine].tasks[name] = task
-        self.gangs |= {task.job: None} if len(self.tasks[task.job]) > 1 else {}
+        self.gangs |= {task.job: None} if self.is_rank(task) else {}
+        self.stir_items(task.job)
         tenant = Tenant(
             name, self.ask_of(task), attempt.machine, attempt.issued_at, preemptions=task.preemptions
         )
@@ -391,6 +478,8 @@ class Pool:
                 self.leases[record.id] = Lease(heard_at=now)  # Time to report, before anyone counts as lost.
             elif isinstance(record, Task):
                 tasks.setdefault(record.job, []).append(record)
+            elif isinstance(record, Tally):
+                self.tallies[record.id] = record
             elif isinstance(record, Usage):
                 self.usage[record.id] = record
             elif isinstance(record, Reservation):
@@ -398,6 +487,6 @@ class Pool:
         self._restore_usage()
         jobs = [record for record in records if isinstance(record, Job)]
         for job in sorted(jobs, key=lambda job: job.number):
-            self.add_job(job, sorted(tasks[job.id], key=lambda task: task.index))
+            self.add_job(job, sorted(tasks.get(job.id, ()), key=lambda task: task.index))
         finished = [job for job in jobs if job.finished_at is not None]
         self.finished = {job.id: job for job in sorted(finished, key=lambda job: job.finished_at or 0)}

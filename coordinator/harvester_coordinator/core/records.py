@@ -5,11 +5,25 @@ import zlib
 from msgspec import Struct
 
 from harvester.messages import LOSS_EVERY_S, Bequest
-from harvester.model import EndedBy, Environment, JobSpec, MachineInfo, Parcel, Passage, Segment, State, Way
+from harvester.model import (
+    SENTENCE_LENGTH_MAX,
+    EndedBy,
+    Environment,
+    JobSpec,
+    MachineInfo,
+    Outcome,
+    Parcel,
+    Passage,
+    Segment,
+    State,
+    Way,
+)
 
 TaskId = tuple[str, int]
 
 HISTORY_LINES_MAX = 50
+LOSSES_MAX = 5
+"""Machines that may fail under a task, with no checkpoint in between, before the task gets the blame."""
 SOON_S = 60.0
 """Of running after a resume."""
 _RECORDS_HALF_LIFE_S = 14 * 86400.0
@@ -21,6 +35,11 @@ def mark_of(environment: Environment | None) -> int | None:
     if environment is None or not environment.pins:
         return None
     return zlib.crc32(" ".join((environment.python, *environment.pins)).encode())
+
+
+def with_line(history: list[tuple[int, str]], line: str) -> list[tuple[int, str]]:
+    number, last = history[-1] if history else (0, "")
+    return history if line == last else [*history[1 - HISTORY_LINES_MAX :], (number + 1, line)]
 
 
 class Checkpoint(Struct, frozen=True):
@@ -117,6 +136,14 @@ class Task(Struct):
     preemptions: int = 0
     verdict: tuple[State, str] | None = None
     """What a rank's last attempt came to, until the other ranks have ended too."""
+    item: int | None = None
+    """The one that it runs alone. In a job that has items, a task with none is a shift."""
+    must_be_alone: bool = False
+    vote: tuple[int | None, str] | None = None
+    """A replica's exit code, and the fingerprint of its result."""
+    hand: list[int] = []
+    turn: int = 0
+    is_dismissed: bool = False
 
     @property
     def live(self) -> Attempt | None:
@@ -151,9 +178,32 @@ class Task(Struct):
 
     def tell(self, line: str) -> None:
         """Adds a line to what the submitter is told."""
-        number, last = self.history[-1] if self.history else (0, "")
-        if line != last:
-            self.history = [*self.history[1 - HISTORY_LINES_MAX :], (number + 1, line)]
+        self.history = with_line(self.history, line)
+
+    @property
+    def machines_trusted(self) -> set[str]:
+        """All that its result depends on, or may come to."""
+        trusted = {attempt.machine for attempt in self.attempts if attempt.checkpoints}
+        if self.attempts and (self.live or self.outcome):
+            trusted.add(self.attempts[-1].machine)
+        return trusted | ({self.live.move.destination} if self.live and self.live.move else set())
+
+    def as_outcome(self) -> Outcome:
+        """Of its item, once it has ended."""
+        assert self.item is not None
+        last, left = self.attempts[-1] if self.attempts else None, self.result or self.checkpoint
+        by = last.ended_by if last and last.ended_by and self.exit_code is not None else EndedBy.FAULT
+        return Outcome(
+            self.item,
+            EndedBy.CANCEL if self.outcome is State.CANCELLED else by,
+            self.exit_code,
+            self.reason[:SENTENCE_LENGTH_MAX],
+            ran_s=left.parcel.ran_s if left else 0.0,
+            files=left.parcel.manifest if left else None,
+            machine=last.machine_name if last else "",
+            task=self.index,
+            segments=tuple(self.output_up_to(left)),
+        )
 
 
 class Job(Struct):
@@ -172,6 +222,7 @@ class Job(Struct):
     blames: dict[str, str] = {}
     """For each parent that holds it back: the failure, there or further up."""
     inherited: list[Bequest] = []
+    retry_key: str = ""
 
 
 class Usage(Struct):
@@ -206,6 +257,8 @@ class Machine(Struct):
     """Its own coordinator, if that is another."""
     environments: list[int] = []
     """Marks of those that it has built for this home's jobs, oldest first."""
+    votes: int = 0
+    outvoted: int = 0
 
     def note_environment(self, mark: int) -> None:
         self.environments = [*self.environments[1 - _ENVIRONMENTS_MAX :], mark]

@@ -130,6 +130,7 @@ def _assignment(pool: Pool, machine: Machine, key: RunKey, task: Task, base: Che
         },
         loss_every_s=machine.loss_every_s,
         inherited=graph.inheritance_of(pool.jobs[task.job]),
+        item=task.item,
     )
 
 
@@ -214,6 +215,9 @@ def _note_readiness_to_leave(pool: Pool, task: Task, attempt: Attempt, run: RunR
     if task.job in pool.gangs:
         tenant.can_be_saved = run.started and run.savable and pool.tasks[task.job][0].periodic
         return
+    if pool.is_shift(task):  # It leaves after its hand, but one call may take hours.
+        tenant.can_be_saved = not (task.hand and pool.jobs[task.job].spec.takes_calls)
+        return
     tenant.can_be_saved = not run.started or (run.savable and not attempt.last_save_failed)
     if run.parked or run.seeks:
         pool.restless[task.job, task.index] = task
@@ -261,4 +265,4 @@ def _lacks_a_parcel(pool: Pool, attempt: Attempt, run: RunReport) -> bool:
     """Whether the agent speaks of a checkpoint or a result that this home has not checked."""
     unrecorded = run.checkpoint if run.checkpoint and run.checkpoint.number > attempt.last_recorded else None
     parcels = (unrecorded, run.ending.result if run.ending else None)
-    return any(parcel and parcel not in pool.sealed.get(run.key, ()) for parcel in parcels)
+    return any(parcel and not pool.is_sealed(run.key, parcel) for parcel in parcels)

@@ -55,6 +55,23 @@ class Lease:
     grant: Grant | None = None
 
 
+@dataclass
+class Docket:
+    """Goes with the tally of an unfinished job."""
+
+    heard_at: float
+    """From its executor."""
+    total: int = 0
+    """The calls that the executor has, sent or not."""
+    by_item: dict[int, list[Task]] = field(default_factory=dict)
+    hungry: dict[int, tuple[int, float]] = field(default_factory=dict)
+    """For each shift that waits for a hand: how many it wants, and since when."""
+    shifts: int = 0
+    is_supplied: bool = False
+    """More items would bring no more tasks."""
+    has_open_votes: bool = False
+
+
 @dataclass(frozen=True)
 class Fault:
     """A machine could not take a task, and is not offered it again for a while."""

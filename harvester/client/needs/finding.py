@@ -22,23 +22,39 @@ def find(survey: Survey, project: Path, scratch: Path) -> Environment | None:
     declaration = declared.find(project, script)
     if not declaration and not is_python(survey.command):
         return None
-    local = LocalPackages(root, scratch / digest_of(bytes(root))[:8].hex())
-    used = imports.Imports(root, script, survey.command if is_python(survey.command) else ())
+    local = local_packages(survey, scratch)
+    used = imports.of_command(root, script, survey.command if is_python(survey.command) else ())
     own = interpreters.choose(survey.interpreter, project, used.third_party)
     if declaration:
         python, pins = resolving.pin(declaration, own, project, local)
     else:
-        chosen = own.needed_for(used.third_party)
-        for package in chosen:
-            if package.is_local:
-                local.add(package)
-        python, pins = own.version, pins_of(chosen)
-    for folder, name in used.on_python_path:
-        local.add_importable(folder, name)
-    survey.packages = local.found
+        python, pins = own.version, pin_installed(own, used, local)
     if pins or declaration:
         source = os.path.relpath(declaration.file) if declaration else own.executable
         notice(f"Python {python} with {count(len(pins), 'package')}, as in {source}")
+    return complete(survey, local, used, python, pins)
+
+
+def local_packages(survey: Survey, scratch: Path) -> LocalPackages:
+    return LocalPackages(survey.root, scratch / digest_of(bytes(survey.root))[:8].hex())
+
+
+def pin_installed(
+    own: interpreters.Interpreter, used: imports.Imports, local: LocalPackages
+) -> tuple[str, ...]:
+    chosen = own.needed_for(used.third_party)
+    for package in chosen:
+        if package.is_local:
+            local.add(package)
+    return pins_of(chosen)
+
+
+def complete(
+    survey: Survey, local: LocalPackages, used: imports.Imports, python: str, pins: tuple[str, ...]
+) -> Environment:
+    for folder, name in used.on_python_path:
+        local.add_importable(folder, name)
+    survey.packages = local.found
     try:
         return msgspec.convert({"python": python, "pins": pins, "paths": local.paths}, Environment)
     except ValueError as error:

@@ -4,7 +4,7 @@ import ast
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,19 +13,17 @@ _IMPORTERS = ("import_module", "__import__")
 
 
 class Imports:
-    def __init__(self, root: Path, script: Path | None, command: Sequence[str]) -> None:
+    def __init__(
+        self, names: Iterable[str], own_folders: Sequence[Path], python_path: Sequence[Path]
+    ) -> None:
         self.third_party: set[str] = set()
         self.on_python_path: list[tuple[Path, str]] = []
-        self._own_folders = [script.parent, root] if script else [root]
-        self._python_path = [
-            root / entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
-        ]
-        pending = list(_names_in(script.read_bytes())) if script else list(_named_by(command))
-        seen = {"harvester", "__main__"}
+        self._own_folders, self._python_path = own_folders, python_path
+        pending, seen = list(names), {"harvester", "harvester_checkpoint", "__main__"}
         while pending:
             if (name := pending.pop()) not in seen:
                 seen.add(name)
-                pending += (inner for file in self._follow(name) for inner in _names_in(file.read_bytes()))
+                pending += (inner for file in self._follow(name) for inner in names_in(file.read_bytes()))
 
     def _follow(self, name: str) -> list[Path]:
         """The source files behind a top-level name, if they are the user's own."""
@@ -43,15 +41,22 @@ class Imports:
         return []
 
 
+def of_command(root: Path, script: Path | None, command: Sequence[str]) -> Imports:
+    python_path = [root / entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    if script:
+        return Imports(names_in(script.read_bytes()), [script.parent, root], python_path)
+    return Imports(_named_by(command), [root], python_path)
+
+
 def _named_by(command: Sequence[str]) -> Iterator[str]:
     """By `python -m MODULE` or `python -c CODE`."""
     for flag, value in pairwise(command):
         if flag in ("-m", "-c"):
-            yield from _names_in(value.encode() if flag == "-c" else f"import {value}".encode())
+            yield from names_in(value.encode() if flag == "-c" else f"import {value}".encode())
             return
 
 
-def _names_in(source: bytes) -> Iterator[str]:
+def names_in(source: bytes) -> Iterator[str]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)

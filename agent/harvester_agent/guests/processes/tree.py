@@ -13,6 +13,16 @@ import psutil
 from harvester_agent.core.events import Usage
 from harvester_agent.isolation.cell import Start
 
+KILLED = 128 + 9
+_EXIT_CODE_MAX = 255
+
+
+def exit_code(status: int) -> tuple[int, str]:
+    """With what the code alone would not say."""
+    if status < 0:
+        return min(128 - status, _EXIT_CODE_MAX), f"killed by signal {-status}"
+    return (status, "") if status <= _EXIT_CODE_MAX else (_EXIT_CODE_MAX, f"its exit code was {status:#x}")
+
 
 class TreeFault(Exception):
     """The machine's fault, and not the job's."""

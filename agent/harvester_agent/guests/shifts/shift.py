@@ -1,0 +1,192 @@
+"""A shift's time on this machine: item after item, until its home dismisses it or it is killed.
+
+A command finds its folder as the job gave it, just as if it ran alone. One that does anything unusual is
+handed back as UNSHARED, and then does run alone. An executor's calls share their folder and their process.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from harvester import crew
+from harvester.errands import Errands
+from harvester.inbox import Inbox
+from harvester.messages import Assignment
+from harvester.model import (
+    SENTENCE_LENGTH_MAX,
+    SHARED_RUN_S_MAX,
+    Call,
+    EndedBy,
+    Ending,
+    Outcome,
+    Yield,
+)
+from harvester.text import clip, some_of
+from harvester.transfer import Transfer
+from harvester.wire import Endpoint
+from harvester_agent.core.events import Kill, RunAction
+from harvester_agent.core.limits import out_of_memory, out_of_time
+from harvester_agent.guests.locker import Locker
+from harvester_agent.guests.luggage import CannotGoOn, Luggage
+from harvester_agent.guests.premises import Premises
+from harvester_agent.guests.processes.pipes import readable
+from harvester_agent.guests.processes.tree import KILLED, Bounds, ProcessTree, exit_code
+from harvester_agent.guests.quarters import Quarters
+from harvester_agent.guests.shifts.dealer import Dealer, Draft
+from harvester_agent.guests.shifts.gleaner import Gleaner
+from harvester_agent.guests.shifts.parts import Parts
+from harvester_agent.guests.shifts.worker import Worker
+from harvester_agent.guests.workspace import Workspace
+from harvester_checkpoint.blobs import StoreError, split
+
+_START_S_MAX = 120.0
+_UNSHARED = Ending(EndedBy.UNSHARED)
+
+
+class Shift:
+    """All of this runs on the guest's own thread."""
+
+    def __init__(
+        self,
+        assignment: Assignment,
+        endpoint: Endpoint,
+        premises: Premises,
+        quarters: Quarters,
+        locker: Locker,
+        workspace: Workspace,
+        luggage: Luggage,
+        tree: ProcessTree,
+        orders: Inbox[RunAction],
+        check: Callable[[], None],
+        bounds: Callable[[], Bounds],
+    ) -> None:
+        self._spec, self._quarters, self._luggage = assignment.spec, quarters, luggage
+        self._tree, self._orders, self._check = tree, orders, check
+        self._value_bytes_max = premises.disk_bytes_max
+        self._worker = Worker(
+            locker.path, workspace, tree, lambda pipes: (quarters.start_worker(pipes), bounds())
+        )
+        self._dealer = Dealer(assignment.key, endpoint, luggage, check, self._glean_after_calls)
+        self._gleaner = Gleaner(workspace, luggage.store, luggage.inputs.entries)
+        self._errands = Errands(self._spec, luggage.inputs)
+        self._parts = Parts(workspace.control / crew.PARTS_FOLDER, premises.disk_bytes_max)
+        self._limit_s = min(
+            self._spec.time_s or math.inf, math.inf if self._spec.takes_calls else SHARED_RUN_S_MAX
+        )
+        self._item: int | None = None
+
+    def run(self) -> Ending:
+        """Starts when told to proceed, and returns when no process of it is left."""
+        with closing(self._dealer), closing(self._worker):
+            readable([self._orders])
+            try:
+                self._work()
+                ending = Ending(EndedBy.EXIT, 0)
+            except CannotGoOn as stop:
+                kills = (order.ending for order in self._orders.take_all() if isinstance(order, Kill))
+                ending = next(kills, stop.ending)
+                self._worker.stop()
+                if self._item is not None:
+                    self._dealer.add(self._draft(self._item, ending))
+            with suppress(OSError, StoreError):
+                self._dealer.hand_in(None)
+        return ending
+
+    def _work(self) -> None:
+        self._start_worker()
+        while not self._gleaner.is_spoiled and (dealt := self._dealer.next()):
+            item, call = dealt
+            order = self._dealer.ask(partial(self._order_for, item, call))
+            if not self._worker.is_running:
+                self._start_worker()
+            self._check()
+            self._item = item
+            self._worker.give(order)
+            draft, self._item = self._draft(item, self._await_item()), None
+            if not self._spec.takes_calls:
+                draft.entries = self._gleaner.take_and_undo()
+            if self._gleaner.unreadable and not draft.outcome.detail:
+                note = f"left out, as unreadable: {some_of(self._gleaner.unreadable)}"
+                draft.outcome = replace(draft.outcome, detail=clip(note, SENTENCE_LENGTH_MAX))
+            self._dealer.add(draft)
+
+    def _order_for(self, item: int, call: Call | None, transfer: Transfer) -> object:
+        if call:
+            return call.pickles, self._parts.provide(call.shared, transfer)
+        return self._quarters.order_for(self._errands.of(item, transfer))
+
+    def _start_worker(self) -> None:
+        def is_worth_waiting() -> bool:
+            self._check()
+            return self._worker.ran_s < _START_S_MAX
+
+        self._check()
+        self._worker.launch()
+        if self._worker.hear(is_worth_waiting, 0) is None:
+            self._worker.stop()
+            self._check()
+            self._worker.spools["stderr"].finish()
+            said = self._worker.spools["stderr"].take_if_short() or b""
+            why = "".join(said.decode(errors="replace").strip().splitlines()[-1:])
+            by = EndedBy.ENVIRONMENT if self._spec.takes_calls else EndedBy.UNSHARED
+            raise CannotGoOn(by, f"its worker did not start: {why}")
+        self._gleaner.note_temporary()
+
+    def _await_item(self) -> Ending:
+        def is_worth_waiting() -> bool:
+            self._check()
+            if self._dealer.is_overdue and not self._worker.value.length:
+                self._dealer.hand_in(self._item)
+            return self._worker.ran_s < self._limit_s
+
+        worker = self._worker
+        word = worker.hear(is_worth_waiting, self._value_bytes_max)
+        is_late = word is None and worker.ran_s >= self._limit_s
+        if word and word.is_last:
+            worker.await_end(self._check)
+        ended = worker.stop() if word is None or word.is_last else None
+        if word is None:
+            self._check()
+        if ended and ended.stopped_at_bytes:
+            raise CannotGoOn.with_ending(out_of_memory(self._spec, ended.stopped_at_bytes))
+        if is_late and self._limit_s == self._spec.time_s:
+            return replace(out_of_time(self._spec), exit_code=KILLED)
+        if word and (self._spec.takes_calls or exit_code(word.status)[0] != KILLED):  # Was it for its memory?
+            return Ending(EndedBy.EXIT, *exit_code(word.status))
+        if not self._spec.takes_calls:
+            return _UNSHARED
+        if ended is None:
+            return Ending(EndedBy.LIMIT, detail="its result is larger than this machine lets a guest keep")
+        code, how = exit_code(ended.status)
+        return Ending(EndedBy.EXIT, code or 1, f"its worker died: {how or f'it exited with {code}'}")
+
+    def _draft(self, item: int, ending: Ending) -> Draft:
+        inline, enclosed = dict[Yield, bytes](), {}
+        for spool in self._worker.spools.values():
+            spool.finish()
+        for spool in (*self._worker.spools.values(), self._worker.value):
+            if (data := spool.take_if_short()) is None:
+                with spool.take() as file:
+                    enclosed[spool.name] = split(file, self._luggage.store.put)
+            elif data:
+                inline[spool.name] = data
+        code = KILLED if ending.exit_code is None else ending.exit_code
+        detail = clip(ending.detail, SENTENCE_LENGTH_MAX)
+        outcome = Outcome(item, ending.by, code, detail, self._worker.ran_s, inline, tuple(enclosed))
+        return Draft(outcome, enclosures=dict(enclosed.items()))
+
+    def _glean_after_calls(self, drafts: list[Draft]) -> None:
+        """They go with one outcome, and an executor brings them back before it tells of any in that hand."""
+        ended = (draft for draft in drafts if draft.outcome.by is EndedBy.EXIT and not draft.entries)
+        carrier = self._spec.takes_calls and min(
+            ended, key=lambda draft: draft.outcome.exit_code or 0, default=None
+        )
+        if carrier and self._gleaner.may_have_changed():
+            self._tree.hold("gleaning")
+            try:
+                carrier.entries = self._gleaner.take_and_keep(self._tree.list_pids())
+            finally:
+                self._tree.release("gleaning")

@@ -1,0 +1,109 @@
+"""The home's own slow work on its disk: gathering harvests, and collecting old files."""
+
+import gc
+import logging
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from functools import partial
+from pathlib import Path
+
+from harvester import locks
+from harvester.model import Harvest
+from harvester_checkpoint.blobs import Blob
+from harvester_coordinator.access import inputs_of, parcels_of
+from harvester_coordinator.backup import SWEEP_LOCK
+from harvester_coordinator.core import events, graph
+from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.records import Job
+from harvester_coordinator.database import DATABASE
+from harvester_coordinator.gathering import gather
+from harvester_coordinator.output import OutputFiles
+from harvester_coordinator.register import Archive
+from harvester_coordinator.vault import Vault
+
+_FEW_JOBS = 5000
+_GATHERINGS_MAX = 2
+_AFTER_TROUBLE_S = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+class Keeper:
+    """It reads the database by itself, so call it only when all changes are committed."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        data: Path,
+        vault: Vault,
+        output: OutputFiles,
+        workers: Executor,
+        post: Callable[[Callable[[], None]], None],
+        apply: Callable[[events.Event], None],
+    ) -> None:
+        self._pool, self._vault, self._output = pool, vault, output
+        self._workers, self._post, self._apply = workers, post, apply
+        self._archive, self._sweep_lock = Archive(data / DATABASE), data / SWEEP_LOCK
+        self._sweep_lock.touch(0o600)  # A backup by root must find it there, or it would be root's.
+        self._sweeping: Future[None] | None = None
+        self._gathering: set[str] = set()
+        self._rests_until = 0.0
+
+    def gathering(self, job: Job) -> Callable[[], tuple[Harvest, str]]:
+        outcomes = partial(self._archive.outcomes_with_files, job.id)
+        bequests = graph.inheritance_of(job)
+        return lambda: gather(self._vault, job.user, job.spec, bequests, outcomes())
+
+    def gather_what_is_due(self, now: float) -> None:
+        for job, number in self._pool.ungathered.items() if now >= self._rests_until else ():
+            if len(self._gathering) >= _GATHERINGS_MAX:
+                break
+            if job not in self._gathering:
+                self._gathering.add(job)
+                self._begin_gathering(self._pool.jobs[job], number)
+
+    def sweep(self) -> bool:
+        """False if the last sweep is still at work."""
+        if self._sweeping and not self._sweeping.done():
+            return False
+        if self._sweeping and (error := self._sweeping.exception()):
+            _log.warning("could not collect old files: %s", error)
+        self._vault.begin_sweep()
+        if len((pool := self._pool).jobs) < _FEW_JOBS:
+            gc.collect()
+        manifests: dict[str, list[Blob]] = {}
+        for job in pool.jobs.values():
+            kept = manifests.setdefault(job.user, [])
+            kept += inputs_of(job)
+            kept += (blob for task in pool.ranks(job.id) for blob in parcels_of(pool, task))
+            kept += tally.harvest.manifests if (tally := pool.tallies.get(job.id)) and tally.harvest else ()
+        users = {job: pool.jobs[job].user for job in pool.tallies}
+        self._sweeping = self._workers.submit(self._sweep, manifests, users)
+        return True
+
+    def _sweep(self, manifests: dict[str, list[Blob]], users: dict[str, str]) -> None:
+        try:
+            with locks.if_free(self._sweep_lock) as no_backup_runs:
+                if no_backup_runs:
+                    for job, blob in (each for each in self._archive.manifests() if each[0] in users):
+                        manifests[users[job]].append(blob)
+                    self._output.sweep(self._pool.jobs)
+                    self._vault.sweep(manifests)
+        finally:
+            self._vault.end_sweep()
+
+    def _begin_gathering(self, job: Job, number: int) -> None:
+        def finish(done: Future[tuple[Harvest, str]]) -> None:
+            self._gathering.remove(job.id)
+            if error := done.exception():
+                _log.warning("could not gather the files of job %s: %s", job.id, error)
+                self._rests_until = self._pool.now + _AFTER_TROUBLE_S
+                return
+            harvest, damage = done.result()
+            self._apply(events.Gathered(job.id, number, harvest, damage))
+            for blob in harvest.manifests:
+                self._vault.note_recorded(job.user, blob)
+
+        self._workers.submit(self.gathering(job)).add_done_callback(
+            lambda done: self._post(partial(finish, done))
+        )

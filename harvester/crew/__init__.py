@@ -1,0 +1,14 @@
+"""The workers that run inside a sandbox: a shift's, and Dask's.
+
+They run in the job's Python, and need none of our dependencies. Each is always the agent's own copy, so a
+shift's protocol needs no version. The agent writes an order to ORDER_FILE, and its length to a pipe. The
+worker says a WORD when it is ready, and another after each order, with the order's value behind it.
+"""
+
+import struct
+
+ORDER_FILE, STDIN_FILE, PARTS_FOLDER = "order", "stdin", "parts"
+MARSHAL_VERSION = 4
+LENGTH = struct.Struct(">I")
+WORD = struct.Struct(">q?Q")
+"""The exit status, whether the worker now leaves, and the value's length."""

@@ -1,0 +1,174 @@
+"""Dask's workers as guests in the pool. It needs the extra `dask`."""
+
+import asyncio
+import io
+import json
+import logging
+import threading
+from contextlib import suppress
+from typing import Any
+
+import distributed
+from distributed.deploy import Cluster as AnyCluster
+from distributed.deploy import ProcessInterface, SpecCluster
+from distributed.utils import get_ip
+from msgspec.structs import replace
+
+from harvester import messages
+from harvester.address import Address
+from harvester.client.calling import connect
+from harvester.client.following import current
+from harvester.client.submission import submit
+from harvester.errors import HarvesterError
+from harvester.executor.venue import Venue, read_options
+from harvester.model import Availability, Saving, State
+from harvester.terminal import notice
+
+__all__ = ["Cluster"]
+
+_START = ("python", "-P", "-c", "from harvester.crew.dask import main; main()")
+_LOOK_S = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+class Cluster(SpecCluster):  # type: ignore[misc]
+    """A scheduler in this process, and workers in the pool, which speak TLS with a key of their own.
+
+    With no `n_workers` it grows and shrinks with demand, up to `maximum` or the size of the pool. `options`
+    are those of `remote-run`, for each worker. `host` is this machine's address, as the desktops reach it.
+    """
+
+    def __init__(
+        self,
+        n_workers: int | None = None,
+        *,
+        maximum: int | None = None,
+        host: str | None = None,
+        dashboard_address: str | None = None,
+        **options: object,
+    ) -> None:
+        self._hirer = _Hirer(options)
+        try:
+            security = distributed.Security.temporary()
+            scheduler = {
+                "protocol": "tls",
+                "host": host or self._hirer.own_address(),
+                "port": 0,
+                "security": security,
+                "dashboard": dashboard_address is not None,
+                "dashboard_address": dashboard_address or "127.0.0.1:0",
+            }
+            super().__init__(
+                scheduler={"cls": distributed.Scheduler, "options": scheduler},
+                worker={
+                    "cls": _Guest,
+                    "options": {"hirer": self._hirer, "security": security, "nthreads": self._hirer.cpus},
+                },
+                security=security,
+            )
+        except BaseException:
+            self._hirer.close()
+            raise
+        self.loop.add_callback(self._watch_jobs)
+        if n_workers is None:
+            self.adapt(minimum=0, maximum=maximum or self._hirer.slots())
+        else:
+            self.scale(n_workers)
+
+    def _update_worker_status(self, op: str, msg: Any) -> None:
+        """A worker that has left a desktop is on its way to another, so its job is kept."""
+        AnyCluster._update_worker_status(self, op, msg)
+
+    async def _watch_jobs(self) -> None:
+        while self.status not in (distributed.Status.closing, distributed.Status.closed):
+            connected = {each["name"] for each in self.scheduler_info["workers"].values()}
+            for name, guest in list(self.workers.items()):
+                if (
+                    name not in connected
+                    and await asyncio.to_thread(guest.has_ended)
+                    and self.workers.get(name) is guest
+                ):
+                    del self.workers[name]
+                    await self._correct_state()  # It starts another, if one is still wanted.
+            await asyncio.sleep(_LOOK_S)
+
+    async def _close(self) -> None:
+        await super()._close()
+        await asyncio.to_thread(self._hirer.close)
+
+
+class _Hirer:
+    """Submits and cancels the workers' jobs. Any thread may call it."""
+
+    def __init__(self, options: dict[str, object]) -> None:
+        saving = {"saving": Saving.FILES, "checkpoint_every_s": 0, "network": True, "listens": True}
+        self._venue = Venue(read_options(options) | saving, "Dask worker", [], ["distributed"])
+        self._spec, self._lock = replace(self._venue.spec, command=_START), threading.Lock()
+        self._channel, self._obstacle = connect(self._venue.endpoint), ""
+        self.cpus = self._spec.cpus
+
+    def own_address(self) -> str:
+        """The one that leads to the coordinator, where the desktops call that."""
+        with self._lock:
+            sites = self._channel.call(messages.ListSites(), messages.Sites).sites
+        address = self._venue.endpoint.address
+        called = [each for site in sites if (each := Address.parse(site.address)).port == address.port]
+        host: str = get_ip((called[0] if address.host == "127.0.0.1" and called else address).host)
+        return host
+
+    def slots(self) -> float:
+        with self._lock:
+            machines = self._channel.call(messages.ListMachines(), messages.Machines).machines
+        able = (each for each in machines if each.network and each.state is not Availability.LOST)
+        return sum(each.cpus // self.cpus for each in able) or 1
+
+    def hire(self, brief: dict[str, object]) -> str:
+        brief |= {"folders": self._venue.folders, "memory_limit": self._spec.memory_bytes}
+        with self._lock:
+            submitted = submit(
+                self._channel, self._spec, self._venue.survey, io.BytesIO(json.dumps(brief).encode())
+            )
+        if submitted.obstacle not in ("", self._obstacle):
+            notice(f"job {submitted.job} stays queued: {submitted.obstacle}")
+        self._obstacle = submitted.obstacle
+        return submitted.job
+
+    def has_ended(self, job: str) -> bool:
+        with self._lock, suppress(HarvesterError):
+            view = current(self._channel, job).job
+            if view.state is State.FAILED:
+                _log.warning(
+                    "a worker has failed (%s); see `harvester logs %s`", view.reason or view.exit_code, job
+                )
+            return view.state.is_final
+        return False
+
+    def dismiss(self, job: str) -> None:
+        with self._lock, suppress(HarvesterError):  # Without its scheduler it ends by itself.
+            self._channel.call(messages.Cancel(job), messages.Done)
+
+    def close(self) -> None:
+        with self._lock:
+            self._channel.close()
+        self._venue.close()
+
+
+class _Guest(ProcessInterface):  # type: ignore[misc]
+    def __init__(self, scheduler: str, *, hirer: _Hirer, security: Any, nthreads: int, name: object) -> None:
+        super().__init__()
+        self._hirer, self._job = hirer, ""
+        keys = {"certificate": security.tls_worker_cert, "key": security.tls_worker_key}
+        self._brief = {"scheduler_ip": scheduler, "name": name, "nthreads": nthreads, **keys}
+
+    async def start(self) -> None:
+        self._job = await asyncio.to_thread(self._hirer.hire, self._brief)
+        await super().start()
+
+    async def close(self) -> None:
+        if self._job:
+            await asyncio.to_thread(self._hirer.dismiss, self._job)
+        await super().close()
+
+    def has_ended(self) -> bool:
+        return bool(self._job) and self._hirer.has_ended(self._job)

@@ -1,0 +1,82 @@
+"""`harvester.Executor`: Python calls, made by workers that are guests in the pool."""
+
+import concurrent.futures
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, Literal, ParamSpec, TypeVar, cast
+
+from harvester.executor.packing import Packer, Piece
+from harvester.executor.session import Session
+from harvester.executor.venue import Venue, read_options
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs calls on the pool's idle machines or, with no pool joined, in a private pool on this one.
+
+    `options` are those of `remote-run`, as in `Executor(cpus=2, memory="4G")`. They hold for each worker, but
+    `time` and `retries` for each call. The current folder and the packages travel as they are at the first
+    call. A call may be made more than once, for instance after a desktop's owner has come back.
+    """
+
+    def __init__(self, max_workers: int | None = None, **options: object) -> None:
+        if max_workers is not None and max_workers <= 0:
+            raise ValueError("max_workers must be greater than 0")
+        self._wishes = read_options(options) | {"takes_calls": True, "at_once": max_workers or 0}
+        self._packer, self._lock = Packer(), threading.RLock()
+        self._session: Session | None = None
+        self._is_shut = False
+
+    def submit(
+        self, fn: Callable[_Arguments, _Result], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> Future[_Result]:
+        future: Future[_Result] = Future()
+        with self._lock:
+            session = self._open(fn)
+            try:
+                parcel = self._packer.pack(fn, args, kwargs)
+            except Exception as error:
+                future.set_exception(error)
+            else:
+                session.add(future, parcel)
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., _Result],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **more: Any,
+    ) -> Iterator[_Result]:
+        """`chunksize` is not needed, since calls travel in batches that suit their pace."""
+        with self._lock:
+            self._open(fn)
+            packed = cast(Callable[..., _Result], self._packer.piece_of(fn))
+        return super().map(packed, *iterables, timeout=timeout, **more)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._is_shut = True
+        if self._session:
+            self._session.close(cancel_futures=cancel_futures)
+            if wait:
+                self._session.join()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> Literal[False]:
+        if self._session and kind and issubclass(kind, KeyboardInterrupt):
+            self._session.abort()
+        self.shutdown()
+        return False
+
+    def _open(self, function: Callable[..., object] | Piece) -> Session:
+        if self._is_shut:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+        if self._session is None:
+            self._session = Session(Venue(self._wishes, "executor", [function]))
+            weakref.finalize(self, self._session.close)
+        return self._session

@@ -1,0 +1,222 @@
+"""An executor's job. One thread sends calls as workers ask for them, and another collects the outcomes.
+
+A call stays here until a worker is ready for it, so that until then it can be cancelled.
+"""
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from harvester import messages
+from harvester.channel import Channel
+from harvester.client.calling import connect
+from harvester.client.submission import submit
+from harvester.errors import Cause, HarvesterError, Refusal
+from harvester.executor.packing import Packed
+from harvester.executor.returns import Receiver
+from harvester.executor.venue import Venue
+from harvester.messages import HAND_MAX, Collect, Done, Offer, Returns
+from harvester.model import JobSpec, State
+from harvester.terminal import notice
+from harvester.transfer import Transfer
+
+_OFFER_BYTES_MAX = 1 << 20
+_RETRY_S = 0.5
+
+_Result = TypeVar("_Result")
+_Entry = tuple[Future[Any], Packed]
+
+
+class Session:
+    def __init__(self, venue: Venue) -> None:
+        self._venue, self._news = venue, threading.Condition()
+        self._unsent: OrderedDict[Future[Any], Packed] = OrderedDict()
+        self._sent: dict[int, _Entry] = {}
+        self._count = self._wanted = 0
+        self._is_closing = self._is_over = False
+        self._broken: str | None = None
+        self._spec = replace(
+            venue.spec, command=("python", "{}.{}".format(*sys.version_info), *venue.folders)
+        )
+        try:
+            with venue.connect() as channel:
+                submitted = submit(channel, self._spec, venue.survey, None)
+        except BaseException:
+            venue.close()
+            raise
+        if submitted.obstacle and not venue.private:
+            notice(f"job {submitted.job} stays queued: {submitted.obstacle}")
+        self._job, self._pid = submitted.job, os.getpid()
+        self._thread = threading.Thread(target=self._run, name="harvester-collect", daemon=True)
+        self._thread.start()
+        atexit.register(self._finish)
+
+    def add(self, future: Future[Any], packed: Packed) -> None:
+        with self._news:
+            if self._broken:
+                raise BrokenExecutor(self._broken)
+            self._unsent[future] = packed
+            if self._count < self._wanted or len(self._unsent).bit_count() == 1:
+                self._news.notify()
+        future.add_done_callback(self._withdraw)
+
+    def close(self, *, cancel_futures: bool = False) -> None:
+        with self._news:
+            self._is_closing, unsent = True, list(self._unsent) if cancel_futures else []
+            self._news.notify()
+        for future in unsent:
+            future.cancel()
+
+    def join(self) -> None:
+        try:
+            if threading.current_thread() is not self._thread:
+                self._thread.join()
+        except KeyboardInterrupt:
+            self.abort()
+            raise
+
+    def abort(self) -> None:
+        """Ends the calls that are running too."""
+        self.close(cancel_futures=True)
+        with suppress(HarvesterError), connect(self._venue.endpoint) as channel:
+            channel.call(messages.Cancel(self._job), Done)
+
+    def _finish(self) -> None:
+        if os.getpid() == self._pid:
+            self.close()
+            (self.abort if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) else self.join)()
+
+    @property
+    def _total(self) -> int:
+        return self._count + len(self._unsent)
+
+    def _withdraw(self, future: Future[Any]) -> None:
+        if future.cancelled():
+            with self._news:
+                if self._unsent.pop(future, None):
+                    future.set_running_or_notify_cancel()
+                if not self._unsent:
+                    self._news.notify()
+
+    def _run(self) -> None:
+        why = "its thread has failed"
+        try:
+            with self._venue.connect() as channel:
+                while (last := self._serve(channel)).is_abandoned:  # This machine may have been asleep.
+                    self._begin_again(channel, replace(self._spec, inputs=last.inputs))
+            why = ": ".join(filter(None, (f"job {self._job} is {last.state}", last.reason)))
+        except (HarvesterError, OSError) as error:
+            why = str(error)
+        finally:
+            with self._news:
+                self._broken = self._broken or why
+                left = [*(future for future, _ in self._sent.values()), *self._unsent]
+                self._unsent.clear()
+            for future in left:
+                if _may_run(future):
+                    future.set_exception(BrokenExecutor(self._broken))
+            self._venue.close()
+            atexit.unregister(self._finish)
+
+    def _begin_again(self, channel: Channel, spec: JobSpec) -> None:
+        job = channel.call(messages.Submit(os.urandom(16).hex(), spec), messages.Submitted).job
+        with self._news:
+            self._unsent = OrderedDict([*self._sent.values(), *self._unsent.items()])
+            self._job, self._sent, self._count, self._wanted, self._is_over = job, {}, 0, 0, False
+
+    def _serve(self, channel: Channel) -> Returns:
+        (sender := threading.Thread(target=self._keep_sending, name="harvester-send", daemon=True)).start()
+        receiver, taken = Receiver(channel, self._job, self._venue), list[int]()
+        try:
+            while True:
+                with self._news:
+                    asked = Collect(self._job, taken, self._total, self._wanted)
+                returns = _insist(partial(channel.call, asked, Returns))
+                with self._news:
+                    self._wanted = returns.wanted
+                    self._news.notify()
+                    ended = [
+                        (self._sent[each.item][0], each)
+                        for each in returns.outcomes
+                        if each.item in self._sent
+                    ]
+                receiver.resolve(ended, returns.inputs)
+                for item in (taken := [each.item for each in returns.outcomes]):
+                    self._sent.pop(item, None)
+                if returns.state.is_final and not taken:
+                    return returns
+                if self._venue.private and not taken:
+                    self._venue.private.check(self._job, awaits_machine=returns.state is State.QUEUED)
+        finally:
+            with self._news:
+                self._is_over = True
+                self._news.notify()
+            sender.join()
+
+    def _keep_sending(self) -> None:
+        def has_news() -> bool:
+            may_send = self._count < self._wanted if self._unsent else self._is_closing
+            return self._is_over or may_send or self._total > 2 * told - self._count or self._total < told
+
+        told, is_last = 0, False
+        try:
+            with self._venue.connect() as channel:
+                while not is_last:
+                    with self._news:
+                        self._news.wait_for(has_news)
+                        if self._is_over:
+                            return
+                        first, batch = self._count, self._take_batch()
+                        told, is_last = self._total, self._is_closing and not self._unsent
+                    offer = Offer(self._job, first, [packed.call for packed in batch], told, is_last)
+                    _insist(partial(_send, channel, offer, batch))
+        except HarvesterError as error:
+            self._broken = str(error)
+            self.abort()
+
+    def _take_batch(self) -> list[Packed]:
+        batch, size = list[Packed](), 0
+        while (
+            self._unsent and self._count < self._wanted and len(batch) < HAND_MAX and size < _OFFER_BYTES_MAX
+        ):
+            future, packed = self._unsent.popitem(last=False)
+            if _may_run(future):
+                self._sent[self._count], self._count = (future, packed), self._count + 1
+                size += len(packed.call.pickles) + 64 * len(packed.parts) + 16
+                batch.append(packed)
+        return batch
+
+
+def _may_run(future: Future[Any]) -> bool:
+    return future.running() or (
+        (future.cancelled() or not future.done()) and future.set_running_or_notify_cancel()
+    )
+
+
+def _send(channel: Channel, offer: Offer, batch: list[Packed]) -> None:
+    for part in dict.fromkeys(part for packed in batch for part in packed.parts):
+        try:
+            Transfer(channel, lambda *_: None).upload(part.lengths, part.chunks.__getitem__)
+        except Refusal as refusal:  # Such as for the quota, which waiting would not mend.
+            raise HarvesterError(f"an argument could not be sent: {refusal}") from None
+    channel.call(offer, Done)
+
+
+def _insist(ask: Callable[[], _Result]) -> _Result:
+    while True:
+        try:
+            return ask()
+        except Refusal as refusal:
+            if refusal.cause not in (Cause.DISK, Cause.INCOMPLETE):
+                raise
+        time.sleep(_RETRY_S)
