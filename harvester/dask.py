@@ -66,6 +66,7 @@ class Cluster(SpecCluster):  # type: ignore[misc]
                     "options": {"hirer": self._hirer, "security": security, "nthreads": self._hirer.cpus},
                 },
                 security=security,
+                silence_logs=logging.WARNING,
             )
         except BaseException:
             self._hirer.close()

@@ -17,8 +17,8 @@ _SCHEDULER_SILENCE_S = 60
 def main() -> None:
     brief = json.load(sys.stdin)
     sys.path[:0] = map(os.path.abspath, brief.pop("folders"))
-    code = asyncio.run(_work(brief))
-    os._exit(code)  # A task that is still running would hold up an orderly exit.
+    # A task that is still running would hold up an orderly exit.
+    os._exit(asyncio.new_event_loop().run_until_complete(_work(brief)))
 
 
 async def _work(brief: dict[str, Any]) -> int:

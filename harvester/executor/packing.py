@@ -13,7 +13,7 @@ import re
 from collections import ChainMap, OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
 
 import cloudpickle
@@ -62,7 +62,7 @@ class RemoteTraceback(Exception):
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle would drop the name of a function's file, which a traceback needs."""
 
-    dispatch_table = ChainMap(
+    dispatch_table: ClassVar = ChainMap(
         {CodeType: lambda code: (marshal.loads, (marshal.dumps(code, _REPEATABLE_MARSHAL),))},
         cloudpickle.Pickler.dispatch_table,
     )

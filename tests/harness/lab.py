@@ -87,7 +87,7 @@ class Member:
         self.folder = MemberFolder(lab.root / "homes" / name)
         self.env = {"HARVESTER_HOME": str(self.folder.path)}
         self.daemon = self.screen = self.watcher = None
-        self._daemon_argv = None
+        self.daemon_argv = None
 
     def start(self, *argv, **options):
         options = {"cwd": self.lab.project} | options | {"env": self.env | options.get("env", {})}
@@ -110,8 +110,8 @@ class Member:
 
     def start_daemon(self, *argv, **options):
         """With no arguments, as it was last started."""
-        self._daemon_argv = argv or self._daemon_argv
-        self.daemon = self.start(*self._daemon_argv, env={LIFELINE: "1"}, cwd=self.lab.root, **options)
+        self.daemon_argv = argv or self.daemon_argv
+        self.daemon = self.start(*self.daemon_argv, env={LIFELINE: "1"}, cwd=self.lab.root, **options)
 
     def ask(self, request, expected):
         with connect(self.folder.membership().endpoint) as channel:
@@ -127,7 +127,7 @@ class Member:
         return set(self.ask_agent(local.Examine(), local.Findings).findings[0].detail.split(", "))
 
     def behind_relay(self, bytes_per_s=None):
-        relay = Relay(self.lab.port, bytes_per_s)
+        relay = Relay(self.folder.membership().endpoint.address.port, bytes_per_s)
         self.lab.cleanup.callback(relay.close)
         self.folder.save(replace(self.folder.membership(), address=relay.address))
         return relay

@@ -1,0 +1,174 @@
+"""Items under seeded disorder: agents that lose, repeat and abandon their talk, and a home that restarts."""
+
+from collections import Counter
+from random import Random
+
+import msgspec
+import pytest
+
+from cores.parts import coordinator
+from harvester.errors import Refusal
+from harvester.messages import Deal, Report, RunReport
+from harvester.model import (
+    Array,
+    Availability,
+    EndedBy,
+    Ending,
+    Harvest,
+    JobSpec,
+    MachineInfo,
+    Outcome,
+    Parcel,
+    State,
+)
+from harvester_coordinator.core import events, explain
+from harvester_coordinator.core.records import Task
+from harvester_simulator.guest import NOTHING
+
+JOB, SIZE = "aaaaaaaa", 60
+
+
+class Yard:
+    def __init__(self, seed, **wishes):
+        self.dice, self.now, self.is_calm = Random(seed), 0.0, False
+        self.core, self.disk, self.outcomes = coordinator(), {}, {}
+        self.runs = {name: {} for name in ("a", "b", "c", "liar")}
+        self.last_deals, self.sequence = {}, 0
+        spec = JobSpec(("job",), NOTHING, array=Array(((1, SIZE, 1),)), **wishes)
+        self.handle(events.Submitted("ada", "ada", JOB, spec, 0))
+
+    @property
+    def view(self):
+        return explain.job_view(self.core.pool, self.core.pool.jobs[JOB])
+
+    def handle(self, event):
+        for action in self.core.handle(event, self.now):
+            match action:
+                case events.Store(record) | events.Erase(record):
+                    place = type(record), record.index if isinstance(record, Task) else record.id
+                    self.disk[place] = isinstance(action, events.Store) and msgspec.json.encode(record)
+                case events.Settle(_, outcomes):
+                    for outcome in outcomes:
+                        assert self.outcomes.setdefault(outcome.item, outcome) is outcome, "a second outcome"
+                case events.Send(machine, orders):
+                    runs = self.runs[machine]
+                    runs |= {each.key: (each, None) for each in orders.start if each.key not in runs}
+                    for key in set(orders.cancel).union(dict(orders.preempt)) & runs.keys():
+                        by = EndedBy.CANCEL if key in orders.cancel else EndedBy.PREEMPT
+                        runs[key] = runs[key][0], runs[key][1] or Ending(by)
+                    for key in orders.forget:
+                        runs.pop(key, None)
+
+    def report(self, name):
+        runs = tuple(
+            RunReport(key, State.RUNNING, True, ending=end) for key, (_, end) in self.runs[name].items()
+        )
+        free, self.sequence = 2 - sum(not run.ending for run in runs), self.sequence + 1
+        machine = MachineInfo(name, 2, 1 << 30, "linux", "x86_64", "3.11")
+        state = Report(
+            "b007b007", self.sequence, machine, Availability.AVAILABLE, "", max(0, free), 1 << 30, runs
+        )
+        self.handle(events.Reported(name, state))
+
+    def work(self, name, key):
+        (assignment, ending), dice = self.runs[name][key], self.dice
+        if ending or not (task := self.core.pool.live_task(key)):
+            return
+        if not self.is_calm and dice.random() < 0.1:
+            ending = Ending(dice.choice([EndedBy.OWNER, EndedBy.OWNER, EndedBy.FAULT, EndedBy.LOST]))
+        elif assignment.is_shift:
+            ending = self.deal(key, task)
+        else:
+            parcel = Parcel(1, NOTHING, {}, ran_s=dice.choice([0.1] * 9 + [6]))
+            self.handle(events.Sealed(key, parcel, "wrong" if name == "liar" else "right"))
+            ending = Ending(EndedBy.EXIT, self.code(assignment.item), result=parcel)
+        if key in self.runs[name]:
+            self.runs[name][key] = assignment, ending
+
+    def code(self, item):
+        return int(item % 7 == 0 and not self.is_calm)
+
+    def deal(self, key, task):
+        dice, done = self.dice, task.hand[: self.dice.randint(0, 4)]
+        ways = [EndedBy.EXIT] * 50 + [EndedBy.UNSHARED, EndedBy.OWNER] * (not self.is_calm)
+        deal = Deal(
+            key, task.turn + 1, [Outcome(item, dice.choice(ways), self.code(item)) for item in done], 4
+        )
+        if key in self.last_deals and dice.random() < 0.2:
+            deal = dice.choice(self.last_deals[key])
+        self.last_deals.setdefault(key, []).append(deal)
+        self.handle(events.Returned(deal))
+        self.handle(events.Dealt(key, deal.wants))
+        return Ending(EndedBy.EXIT, 0) if task.is_dismissed else None
+
+    def retry(self):
+        undone = [item for item, outcome in self.outcomes.items() if outcome.state is not State.DONE]
+        if not undone or self.ask(events.Retried(JOB, str(self.now), undone)):
+            self.outcomes = {item: each for item, each in self.outcomes.items() if item not in undone}
+        if not undone:
+            self.ask(events.Retried(JOB, str(self.now), []))
+
+    def ask(self, event):
+        try:
+            self.handle(event)
+        except Refusal:
+            return False
+        return True
+
+    def disturb(self):
+        match self.dice.randrange(60):
+            case 0:
+                records = [
+                    msgspec.json.decode(body, type=kind) for (kind, _), body in self.disk.items() if body
+                ]
+                self.core = coordinator(records)
+            case 1:
+                self.ask(events.Held(JOB, "ada", by_force=True))
+            case 2 | 3 | 4:
+                self.ask(events.Released(JOB, restart=False))
+            case 5:
+                self.ask(events.Cancelled(JOB))
+            case 6 | 7:
+                self.retry()
+            case 8:
+                self.now += 101  # Every machine is lost.
+
+    def step(self):
+        self.now += 1
+        self.handle(events.Tick())
+        for name in self.dice.sample(list(self.runs), 3):
+            for key in list(self.runs[name]):
+                if key in self.runs[name]:
+                    self.work(name, key)
+            self.report(name)
+        for job, number in list(self.core.pool.ungathered.items()):
+            self.handle(events.Gathered(job, number, Harvest()))
+        view, ended = self.view, Counter(outcome.state for outcome in self.outcomes.values())
+        assert sum(view.tasks.values()) == SIZE and view.tasks.get(State.DONE, 0) == ended[State.DONE]
+        explain.why(self.core.pool, self.core.pool.jobs[JOB], self.now)
+
+
+@pytest.mark.parametrize("wishes", [{}, {"retries": 1, "at_once": 3}, {"replicas": 2}], ids=str)
+def test_every_item_gets_one_outcome_and_in_the_end_the_right_one(wishes):
+    for seed in range(12):
+        yard = Yard(seed, **wishes)
+        for _ in range(80):
+            yard.step()
+            yard.disturb()
+            assert sum(bool(task.live) for task in yard.core.pool.ranks(JOB)) <= wishes.get("at_once", 8)
+        yard.is_calm = True
+        for _ in range(2000):
+            yard.ask(events.Released(JOB, restart=False))
+            yard.step()
+            if yard.view.state is State.DONE:
+                break
+            if yard.view.state.is_final:
+                yard.retry()
+        pool = yard.core.pool
+        assert sorted(yard.outcomes) == list(range(SIZE)) and yard.view.tasks == {"done": SIZE}, seed
+        assert not (pool.tasks[JOB] or pool.queue or pool.dockets or pool.faults or pool.scheduler.tenants), (
+            seed
+        )
+        if "replicas" in wishes:
+            assert "liar" not in {outcome.machine for outcome in yard.outcomes.values()}
+            assert [name for name, machine in pool.machines.items() if machine.outvoted] == ["liar"]

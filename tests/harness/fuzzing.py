@@ -1,0 +1,169 @@
+"""A seeded mutation fuzzer: `python -m harness.fuzzing PARSER ROUNDS FOLDER`."""
+
+import gzip
+import io
+import resource
+import sys
+import time
+from pathlib import Path
+from random import Random
+
+import msgspec
+import psutil
+
+from harvester import codec, messages, squeezing
+from harvester.address import Address
+from harvester.client import array_input
+from harvester.errors import HarvesterError
+from harvester.model import (
+    Array,
+    Availability,
+    Call,
+    EndedBy,
+    Ending,
+    JobSpec,
+    MachineInfo,
+    Outcome,
+    Parcel,
+    Role,
+    RunKey,
+    State,
+)
+from harvester.tokens import Token
+from harvester_checkpoint import manifest
+from harvester_checkpoint.blobs import Blob, StoreError, digest_of, split_bytes
+from harvester_checkpoint.manifest import File, Folder, Link, Manifest, Part
+from harvester_coordinator.gossip import words  # noqa: F401  (Its packets are requests too.)
+from harvester_simulator import swf
+
+MEMORY_BYTES_MAX = 256 << 20
+INPUT_CPU_S_MAX = 2.0
+# Lengths and depths that claim far more than there is, and values at the edges.
+SPLICES = [
+    *(bytes([marker]) + b"\xff" * 4 for marker in (0xC6, 0xC9, 0xDB, 0xDD, 0xDF)),
+    *(
+        b"\xdd\x7f\xff\xff\xff",
+        b"\xdd\x04\0\0\0" * 50,
+        b"\x91" * 100_000,
+        b"\x81\xa1a" * 50_000,
+        b"\xcf" + b"\xff" * 8,
+    ),
+    *(
+        b"\xcb\x7f\xf8" + bytes(6),
+        b"\xd6\xff\xff\xff\xff\xff",
+        b"\xed\xa0\x80",
+        b"\0",
+        b"/../",
+        b'"',
+        b"\r",
+        b"\n",
+    ),
+    *(b"9" * 5000, b"-1", b" nan ", b" 1e999 ", b"\xd9\xa3", b"; MaxProcs: ", b"\xc2\xb2"),
+]
+BLOB, RUN = Blob(5, (bytes(32),)), RunKey("0" * 16, "a" * 8, 0, 1)
+
+
+def message_samples():
+    spec = JobSpec(("a", "{}"), BLOB, env={"A": "b"}, time_s=1.5, array=Array(((1, 5, 1),), ("",)))
+    parcel, machine = Parcel(1, BLOB, {"stdout": 1}), MachineInfo("a", 1, 1, "linux", "x86_64", "3.11")
+    run = messages.RunReport(RUN, State.RUNNING, True, ending=Ending(EndedBy.EXIT, 0, result=parcel))
+    squeezed, sizes = squeezing.squeeze([bytes(1 << 16)])
+    samples = (
+        messages.Submit("a" * 32, spec),
+        messages.Report("b" * 16, 1, machine, Availability.AVAILABLE, "", 1, 1, (run,)),
+        messages.Deal(RUN, 1, [Outcome(1, inline={"stdout": b"x"}, files=BLOB)], 1),
+        messages.Offer("a", 0, [Call(b"x", (BLOB,))], 1),
+        messages.PutChunks(RUN, squeezed, sizes=sizes),
+        messages.Orders("b", 1, 1.0, start=(messages.Assignment(RUN, spec, "ada", parcel),)),
+    )
+    return [codec.encode(1, each) for each in samples]
+
+
+def read_message(data, _):
+    codec.header(data)
+    message = codec.decode(data, messages.Reply if b"Orders" in data[:24] else messages.Request)
+    if isinstance(message, messages.PutChunks):
+        squeezing.expand(message.chunks, message.sizes)
+
+
+def manifest_samples():
+    entries = (Folder(b"a"), File(b"a/b", BLOB), Link(b"a/c", b"b"))
+    return [
+        msgspec.msgpack.encode(Manifest(entries, BLOB, (Part(BLOB),), entries, enclosures={"part": BLOB}))
+    ]
+
+
+def read_manifest(data, _):
+    chunks = {}
+    blob = split_bytes(data, lambda chunk: chunks.update({digest_of(chunk): chunk}) or digest_of(chunk))
+    listed = manifest.load(blob, chunks.__getitem__)
+    listed.chunks()
+    assert not any(b".." in entry.path.split(b"/") or entry.path[:1] == b"/" for entry in listed.entries)
+
+
+TOKEN = Token(bytes(32), bytes(range(32)), bytes(32), Role.AGENT, Address("host", 7))
+
+
+def read_token(data, _):
+    assert Token.parse(data.decode(errors="surrogateescape")) == TOKEN, (
+        "a damaged token was taken for another"
+    )
+
+
+TRACE = b"; MaxProcs: 8\n" + b"".join(
+    b"%d %d 0 60 2 -1 -1 2 100 -1 1 3 1 1 1 1 -1 -1\n" % (n, n) for n in range(1, 4)
+)
+
+
+def read_trace(data, folder):
+    (path := folder / ("log.swf.gz" if data[:1] == b"\x1f" else "log.swf")).write_bytes(data)
+    swf.read(path)
+
+
+def read_rows(data, _):
+    array_input.read_each(io.BytesIO(data), ["{a}", "{b}"], {})
+
+
+PARSERS = {
+    "messages": (message_samples, read_message),
+    "manifests": (manifest_samples, read_manifest),
+    "tokens": (lambda: [str(TOKEN).encode()], read_token),
+    "traces": (lambda: [TRACE, gzip.compress(TRACE, mtime=0)], read_trace),
+    "rows": (lambda: [b'a,b\n1,"x, y"\n2,z\n'], read_rows),
+}
+
+
+def mutate(sample, dice):
+    data = bytearray(sample)
+    for _ in range(dice.choice([1, 1, 1, 2, 5])):
+        at, length = dice.randrange(len(data) + 1), dice.choice([0, 1, 1, 4, 40])
+        other = dice.randrange(len(sample))
+        choices = (dice.randbytes(length), dice.choice(SPLICES), b"", sample[other : other + length] * 2)
+        data[at : len(data) if dice.random() < 0.05 else at + length] = dice.choice(choices)
+    return bytes(data)
+
+
+def main(name, rounds, folder):
+    make_samples, read = PARSERS[name]
+    samples, dice, counts = make_samples(), Random(name), [0, 0]
+    for sample in samples:
+        read(sample, folder)
+    limit = psutil.Process().memory_info().vms + MEMORY_BYTES_MAX
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    resource.setrlimit(resource.RLIMIT_CPU, (200, 200))
+    for _ in range(rounds):
+        data, began = mutate(dice.choice(samples), dice), time.process_time()
+        try:
+            read(data, folder)
+            counts[0] += 1
+        except (HarvesterError, StoreError):
+            counts[1] += 1
+        except BaseException as error:
+            error.add_note(f"on {data[:400]!r}")
+            raise
+        assert time.process_time() - began < INPUT_CPU_S_MAX, data[:400]
+    print(*counts)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))

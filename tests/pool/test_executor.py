@@ -1,0 +1,175 @@
+"""`harvester.Executor`, from programs that use it. Each asserts for itself, and says when it is through."""
+
+import signal
+import sys
+import textwrap
+
+from harness.waiting import until
+
+TOP = """
+import concurrent.futures as futures, os, sys, time, traceback
+import harvester
+
+def wait_for(path):
+    while not os.path.exists(path):
+        time.sleep(0.01)
+
+def raised(future):
+    return future.exception(60)
+
+"""
+
+
+def start(lab, program, member=None, *arguments):
+    lab.write({"main.py": TOP + textwrap.dedent(program) + "\nprint('through')"})
+    return (member or lab.admin).start(sys.executable, "main.py", *arguments)
+
+
+def test_it_is_an_executor_even_with_no_pool(bare_lab):
+    bare_lab.write({"helper.py": "def double(x): return 2 * x"})
+    program = """
+    import dataclasses, threading, helper
+
+    @dataclasses.dataclass
+    class Point:
+        x: int
+
+    class Odd(Exception):
+        def __init__(self, a, b): super().__init__(a)
+
+    def fail():
+        raise KeyError("the cause")
+
+    def odd():
+        raise Odd(1, 2)
+
+    def report(text):
+        print(text)
+        with open("made.txt", "w") as file:
+            file.write(text)
+
+    cell = {}
+    exec(compile("def from_a_cell(x): return x + 1", "<cell 1>", "exec"), cell)
+    with harvester.Executor(1, env={"GREETING": "hello"}, time=3, memory="1G") as pool:
+        assert isinstance(pool, futures.Executor)
+        offset = 5
+        squares = pool.map(lambda x, y: x * y + offset, range(500), range(500))
+        assert list(squares) == [x * x + 5 for x in range(500)]
+        assert pool.submit(helper.double, x=4).result() == 8
+        assert pool.submit(cell["from_a_cell"], 1).result() == 2
+        assert pool.submit(lambda p: Point(p.x + 1), Point(1)).result() == Point(2)
+        assert pool.submit(os.getenv, "GREETING").result() == "hello"
+        assert pool.submit(os.listdir, "/").result() != os.listdir("/"), "it is in a sandbox"
+        assert pool.submit(bytes, 3_000_000).result() == bytes(3_000_000)
+        pool.submit(setattr, __import__("json"), "mark", 1).result()
+        assert pool.submit(lambda: sys.modules["json"].mark).result() == 1, "its worker is reused"
+        for text in ("one", "two"):
+            pool.submit(report, text).result()
+            assert open("made.txt").read() == text
+
+        told = "".join(traceback.format_exception(error := raised(pool.submit(fail))))
+        assert type(error) is KeyError and 'main.py", line' in told and 'raise KeyError("the cause")' in told
+        assert "Odd: 1" in str(raised(pool.submit(odd)))
+        assert isinstance(raised(pool.submit(sys.exit, 3)), SystemExit)
+        for unpicklable in (pool.submit(id, threading.Lock()), pool.submit(threading.Lock)):
+            assert "pickle" in str(raised(unpicklable))
+        assert "its worker died" in str(raised(pool.submit(os._exit, 0)))
+
+        slow, *later = [pool.submit(time.sleep, 60), *(pool.submit(report, word) for word in ("no", "yes"))]
+        assert later[0].cancel() and not futures.wait([slow], timeout=0.1).done
+        assert set(futures.as_completed([slow, *later])) == {slow, *later}
+        assert isinstance(slow.exception(), TimeoutError) and not slow.cancel()
+    try:
+        pool.submit(abs, 1)
+    except RuntimeError:
+        pass
+    else:
+        assert False
+    for wrong, kind in (({"cpu": 1}, TypeError), ({"memory": "lots"}, ValueError)):
+        try:
+            harvester.Executor(**wrong)
+        except kind as error:
+            print(error)
+    """
+    lines = start(bare_lab, program).finish().out.splitlines()
+    assert lines[:3] == ["one", "two", "yes"] and lines[5:] == ["through"]
+    assert "did you mean cpus?" in lines[3] and "'lots' is not a size" in lines[4]
+    assert not bare_lab.guests()
+
+
+def test_what_is_large_is_sent_once_and_no_call_sees_what_another_did_to_it(lab):
+    agent = lab.enrol("a", "agent")
+    down = agent.behind_relay()
+    lab.run_agent(agent, "--dedicated")
+    up = (ada := lab.enrol("ada")).behind_relay()
+    program = """
+    import pickle, random
+    block, numbers = random.randbytes(2_000_000), [random.random() for _ in range(100_000)]
+
+    class Buffer:
+        def __init__(self, data): self.data = data
+        def __reduce_ex__(self, _): return Buffer, (pickle.PickleBuffer(self.data),)
+
+    def spoil(n, block, buffer, numbers):
+        seen = block[n], buffer.data[0], numbers.pop()
+        buffer.data[0] ^= 255
+        return seen
+
+    buffer = Buffer(bytearray(random.randbytes(2_000_000)))
+    with harvester.Executor() as pool:
+        calls = [pool.submit(spoil, n, block, buffer, numbers=numbers) for n in range(20)]
+        for n, call in enumerate(calls):
+            assert call.result() == (block[n], buffer.data[0], numbers[-1])
+        numbers[-1] = 7
+        assert pool.submit(spoil, 0, block, buffer, numbers).result()[2] == 7
+    """
+    assert start(lab, program, ada).finish().out == "through\n"
+    assert 4e6 < up.bytes_up < 7e6 and 4e6 < down.bytes_down < 7e6
+
+
+def test_calls_outlast_an_owner_and_a_coordinator_and_end_with_their_program(lab):
+    share = ("--share", f"{(shared := lab.shared_folder())}:rw")
+    first = lab.server("a", *share)
+    program = """
+    def linger(shared):
+        open(f"{shared}/on-{os.environ['HARVESTER_MACHINE']}", "w").close()
+        wait_for(f"{shared}/go")
+        return os.environ["HARVESTER_MACHINE"]
+
+    with harvester.Executor() as pool:
+        print(pool.submit(linger, sys.argv[1]).result(), sum(pool.map(abs, range(100))), flush=True)
+        pool.submit(time.sleep, 600).result()
+    """
+    run = start(lab, program, None, shared)
+    until((shared / "on-a").exists)
+    second = lab.server("b", *share)
+    first.do("pause")
+    until((shared / "on-b").exists)
+    lab.admin.daemon.stop(signal.SIGKILL)
+    (shared / "go").touch()
+    lab.restart_coordinator()
+    until(lambda: run.out == "b 4950\n" and lab.job().tasks == {"done": 101, "running": 1})
+    assert lab.route()[0] == ("a", "owner")
+    assert run.stop(signal.SIGINT) == -signal.SIGINT
+    assert lab.job().state == "cancelled"
+    until(lambda: not second.guests())
+
+
+def test_a_program_that_was_asleep_loses_its_workers_and_then_goes_on(bare_lab):
+    bare_lab.coordinator("--lost-after", "4s")
+    agent = bare_lab.server("a")
+    program = """
+    import joblib, harvester.joblib
+    with joblib.parallel_config(backend="harvester", env={"WHERE": "there"}):
+        for _ in range(2):
+            print(set(joblib.Parallel()(joblib.delayed(os.getenv)("WHERE") for _ in range(30))), flush=True)
+            wait_for("go")
+    """
+    run = start(bare_lab, program)
+    until(lambda: run.out or run.process.poll() is not None)
+    run.send(signal.SIGSTOP)
+    assert bare_lab.await_job("last", "cancelled").reason == "its program has gone silent"
+    until(lambda: not agent.guests())
+    bare_lab.write({"go": ""})
+    run.send(signal.SIGCONT)
+    assert run.finish().out == "{'there'}\n{'there'}\nthrough\n"
