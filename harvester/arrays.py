@@ -14,8 +14,10 @@ import msgspec
 from harvester.model import Array
 
 ITEMS_MAX = 10_000_000
+LABEL_MAX = 10**18 - 1
 ROWS_A_PAGE = 4096
-PLACEHOLDER = re.compile(r"\{\{(?P<escaped>[^{}]*)\}\}|\{(?P<name>[^{}]*)\}")
+PLACEHOLDER = re.compile(r"\{\{(?P<escaped>[^{}]*)\}\}|(?<!\$)\{(?P<name>[^{}]*)\}")
+"""`${NAME}` is a shell's."""
 
 
 class Labels:
@@ -41,7 +43,12 @@ def fill(command: Sequence[str], values: Mapping[str, str]) -> list[str]:
 
     def replacement(found: re.Match[str]) -> str:
         if (escaped := found["escaped"]) is not None:
-            is_a_name = escaped in values or not escaped or escaped.isidentifier()
+            is_a_name = (
+                escaped.partition(":")[0] in values
+                or escaped in values
+                or not escaped
+                or escaped.isidentifier()
+            )
             return f"{{{escaped}}}" if is_a_name else found[0]
         return values.get(found["name"], found[0])
 

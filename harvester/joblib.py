@@ -8,14 +8,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
-from weakref import WeakSet
 
 import joblib
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
 from harvester.client.calling import ask
 from harvester.errors import HarvesterError
-from harvester.executor import Executor
+from harvester.executor import Executor, abort
 from harvester.messages import ListMachines, Machines
 from harvester.model import Availability
 
@@ -33,7 +32,7 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     ) -> None:
         super().__init__(nesting_level=nesting_level)
         self._executor, self._cpus = Executor(**options), int(options.get("cpus") or 1)
-        self._futures: WeakSet[Future[Any]] = WeakSet()
+        self._options = options
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         """Never 1 unless that is asked for, since joblib would then keep the work here."""
@@ -55,7 +54,7 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     def submit(
         self, func: Callable[[], Any], callback: Callable[[Future[Any]], None] | None = None
     ) -> Future[Any]:
-        self._futures.add(future := self._executor.submit(func))
+        future = self._executor.submit(func)
         if callback:
             future.add_done_callback(callback)
         return future
@@ -64,8 +63,8 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return out.result()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        for future in list(self._futures):
-            future.cancel()
+        abort(self._executor)
+        self._executor = Executor(**self._options)
 
 
 joblib.register_parallel_backend("harvester", _Backend)

@@ -56,14 +56,21 @@ class Found(NamedTuple):
         return self.is_link or os.access(self.source, os.R_OK | (os.X_OK if self.is_folder else 0))
 
 
-def walk(root: Path, wanted: Callable[[Found], bool] = lambda _: True, prefix: str = "") -> Iterator[Found]:
+def walk(
+    root: Path,
+    wanted: Callable[[Found], bool] = lambda _: True,
+    prefix: str = "",
+    on_other: Callable[[Found], None] = lambda _: None,
+) -> Iterator[Found]:
     """Files, links and folders, each after its parent. An unwanted folder is not entered."""
     pending = [(prefix, Found("", os.path.realpath(root), os.stat(root)))]
     while pending:
         parent, folder = pending.pop()
         for name, status in _listing(folder):
             found = Found(parent + name, os.path.join(folder.source, name), status)
-            if (found.is_file or found.is_link or found.is_folder) and wanted(found):
+            if not (found.is_file or found.is_link or found.is_folder):
+                on_other(found)
+            elif wanted(found):
                 yield found
                 if found.is_folder:
                     pending.append((found.path + "/", found))

@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterable
 from functools import partial
 
+from msgspec.structs import replace
+
 from harvester.arrays import Labels
 from harvester.estate import Estate, by_path, with_bequests, with_folders
 from harvester.messages import Bequest
 from harvester.model import Harvest, JobSpec, Outcome
 from harvester.text import clip
 from harvester_checkpoint.blobs import StoreError
-from harvester_checkpoint.manifest import Entry, Manifest
+from harvester_checkpoint.manifest import Entry, File, Manifest
 from harvester_coordinator.vault import Vault
 
 _PIECE_BYTES = 16 << 20
@@ -30,7 +32,8 @@ def gather(
     for outcome in outcomes:
         label = labels.of(outcome.item)
         try:
-            estate.inherit(f"task-{label}", given, load(outcome.files).entries if outcome.files else ())
+            made = load(outcome.files).entries if outcome.files else ()
+            estate.inherit(f"task-{label}", given, map(_as_voted, made) if spec.replicas > 1 else made)
         except StoreError as error:
             damage = f"the files of task {label} are damaged at the coordinator ({error}); submit it again"
     manifests = tuple(vault.add_manifest(user, Manifest(piece)) for piece in _pieces(estate.entries))
@@ -38,11 +41,16 @@ def gather(
     return Harvest(manifests, tuple(clashes), len(estate.clashes)), damage
 
 
+def _as_voted(entry: Entry) -> Entry:
+    """Of a file's mode, replicas agree only on whether it can be run."""
+    return replace(entry, mode=0o755 if entry.mode & 0o100 else 0o644) if isinstance(entry, File) else entry
+
+
 def _pieces(entries: tuple[Entry, ...]) -> Iterable[tuple[Entry, ...]]:
     """A manifest has a limit, and an array has none on its files."""
     known, start, size = by_path(entries), 0, 0
     for stop, entry in enumerate(entries, 1):
-        size += len(entry.path) + 64 + getattr(getattr(entry, "blob", None), "size", 0) // (1 << 15)
+        size += len(entry.path) + (64 + 34 * len(entry.blob.chunks) if isinstance(entry, File) else 256)
         if size >= _PIECE_BYTES or stop == len(entries):
             yield tuple(
                 known[path] for path in sorted(with_folders(each.path for each in entries[start:stop]))

@@ -72,7 +72,7 @@ class ItemRequests:
 
         def look(is_late: bool) -> Reply | None:
             nonlocal ended
-            job, pool = self._own_job(member, request.job), self._pool
+            job, pool = self._own_job(member, name), self._pool
             wanted = shifts.calls_wanted(pool, job.id) if job.id in pool.dockets else 0
             was_ended, ended = ended, sum(pool.tallies[job.id].ended.values())
             outcomes = self._register.outcomes(job.id, 0) if ended != was_ended else []
@@ -85,7 +85,7 @@ class ItemRequests:
         job = self._own_job(member, request.job)
         self._apply(events.Offered(job.id, request.total))
         self._register.forget(job.id, request.taken)
-        return Waiting(job.id, look, _HOLD_S)
+        return Waiting(name := job.id, look, _HOLD_S)
 
     def list_outcomes(self, member: Member, request: messages.ListOutcomes) -> Answer:
         job = self._access.job(member, request.job)

@@ -12,11 +12,13 @@ from harvester import arrays
 from harvester.arrays import ITEMS_MAX, PLACEHOLDER
 from harvester.errors import HarvesterError
 from harvester.model import SPANS_MAX, Array, check_command
+from harvester.terminal import notice
 from harvester.text import clip, some_of
 from harvester.units import format_size
 
 LIST_BYTES_MAX = 256 << 20
 _SPAN = re.compile(r"([0-9]{1,18})(?: *- *([0-9]{1,18})(?: *: *([0-9]{1,18}))?)?")
+_QUOTED_CELL = re.compile(r'"(?=.*(,|""))([^"]|"")+"')
 _TOO_MANY = f"an array has at most {ITEMS_MAX:,} tasks"
 _SAVE_AS = 'save it as UTF-8 text, or from a spreadsheet as "CSV UTF-8"'
 
@@ -34,6 +36,8 @@ def parse_array(text: str) -> Array:
             raise HarvesterError(
                 f"{clip(part, 40)!r} is not a number or a range; write it like 1-100,200,300-400:10"
             )
+        if re.search(r"\b0\d", part):
+            raise HarvesterError(f"{part} has a leading zero; a comma parts numbers, and none is padded")
         first, last, step = int(found[1]), int(found[2] or found[1]), int(found[3] or 1)
         if last < first or not step:
             raise HarvesterError(f"{part} holds no number; a range goes upwards, in steps of at least 1")
@@ -65,10 +69,7 @@ def read_each(file: IO[bytes], command: Sequence[str], env: Mapping[str, str]) -
     try:
         text, is_a_table = _text_of(file), str(name).lower().endswith((".csv", ".tsv"))
         if any(not each for each, _ in named) and not is_a_table:
-            columns, rows = (
-                [""],
-                [[line] for line in filter(None, map(str.strip, re.split(r"\r\n?|\n", text)))],
-            )
+            columns, rows = [""], _read_list(text)
         else:
             columns, rows = _read_table(text, named, is_a_table)
         if not rows:
@@ -87,12 +88,9 @@ def _placeholders(command: Sequence[str]) -> Iterator[tuple[str, bool]]:
     for word in command:
         for found in PLACEHOLDER.finditer(word):
             if (name := found["name"]) is not None:
-                is_a_variable = word[: found.start()].endswith("$")
                 yield (
                     name,
-                    bool(re.fullmatch(r"\w[\w -]*", name))
-                    and not is_a_variable
-                    and " " not in word.replace(name, ""),
+                    bool(re.fullmatch(r"\w[\w -]*", name)) and " " not in word.replace(name, ""),
                 )
 
 
@@ -109,6 +107,16 @@ def _text_of(file: IO[bytes]) -> str:
     if "\0" in text:
         raise HarvesterError(f"it holds a NUL, as a workbook or UTF-16 does; {_SAVE_AS}")
     return text
+
+
+def _read_list(text: str) -> list[list[str]]:
+    lines = list(filter(None, map(str.strip, re.split(r"\r\n?|\n", text))))
+    if quoted := next((line for line in lines if line[0] == '"' and _QUOTED_CELL.fullmatch(line)), None):
+        raise HarvesterError(
+            f"the quotes of {clip(quoted, 40)} may be a spreadsheet's; "
+            "take them off, or use a CSV with a header"
+        )
+    return [[line] for line in lines]
 
 
 def _read_table(
@@ -129,7 +137,7 @@ def _read_table(
     while not header[width - 1]:
         width -= 1
     for line, row in islice(_rows(text, mark, strict=True), 1, None):
-        if len(row) < width or any(row[len(header) :]):
+        if len(row) < width or any(row[width:]):
             raise HarvesterError(f"line {line} has {len(row)} values, and the header has {width}")
         rows.append([row[place] for place in places])
     return columns, rows
@@ -159,7 +167,11 @@ def _check_names(named: list[tuple[str, bool]], header: list[str], is_a_table: b
         raise HarvesterError(f"the command uses none of it; put {choices if is_a_table else '{}'} in it")
     folded = [name.casefold() for name in header]
     for name, is_sure in named:
-        if name not in header and (is_sure or get_close_matches(name.casefold(), folded, cutoff=0.8)):
+        if name in header:
+            continue
+        if is_sure or get_close_matches(name.casefold().partition(":")[0], folded, cutoff=0.8):
             raise HarvesterError(
                 f"it has no column {name}, only {choices}; for the braces themselves, write {{{{{name}}}}}"
             )
+        if name.isidentifier():
+            notice(f"{{{name}}} is no column of the table, so it is passed on as it is")

@@ -74,6 +74,7 @@ class Delivery:
         self._folders = {b"": root}
         self._written: list[str] = []
         self._displaced: list[tuple[bytes, Path]] = []
+        self._beside: set[Path] = set()
 
     def due(self, made: Iterable[Entry], unchanged_too: bool = False) -> list[Entry]:
         return [entry for entry in made if self._is_due(entry, unchanged_too)]
@@ -82,13 +83,18 @@ class Delivery:
         """A later call may replace what this one puts."""
         if not due:
             return
-        self._folders = {b"": self._root}
+        self._folders, errors = {b"": self._root}, []
         with _scratch_store(self._root) as store:
             transfer.download(Manifest(tuple(due)).chunks(), store)
             for entry in due:
-                self._put(entry, store)
+                try:
+                    self._put(entry, store)
+                except OSError as error:
+                    errors.append(error)
         self._fetched.update(prints := [*map(_fingerprint, due)])
         self._replaceable.update(prints)
+        if errors:
+            raise errors[0]
 
     def _is_due(self, entry: Entry, unchanged_too: bool) -> bool:
         local = self._root.joinpath(*map(_local_name, entry.path.split(b"/")))
@@ -147,7 +153,8 @@ class Delivery:
         own = folder / _local_name(name)
         candidates = (own if number == 0 else folder / self._name_beside(name, number) for number in count())
         target = next(candidate for candidate in candidates if self._may_take(candidate, entry))
-        if target != own:
+        if target != own and target not in self._beside:
+            self._beside.add(target)
             self._displaced.append((entry.path, target))
         return target
 

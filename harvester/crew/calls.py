@@ -1,6 +1,7 @@
 """Makes an executor's calls, one after another. `harvester.executor.packing` describes what arrives."""
 
 import contextlib
+import io
 import marshal
 import mmap
 import os
@@ -13,7 +14,6 @@ from harvester.crew import PARTS_FOLDER
 from harvester.crew.line import Line
 
 RAISED = 1
-Piece = tuple[bytes | int, list[int]]
 
 
 def main() -> None:
@@ -42,19 +42,18 @@ def main() -> None:
 
 
 def _call(envelope: bytes, parts: list[str]) -> object:
-    packed_function, packed_rest, large = marshal.loads(envelope or _map(parts[-1]))
-    function, (args, kwargs) = _load(packed_function, parts), _load(packed_rest, parts)
-    for places, piece in large:
-        argument = _load(piece, parts)
-        for place in places:
-            (args if isinstance(place, int) else kwargs)[place] = argument
+    segments, buffers = marshal.loads(envelope or _map(parts[-1]))
+    function, args, kwargs = _load(segments, buffers, parts)
     return function(*args, **kwargs)
 
 
-def _load(piece: Piece, parts: list[str]) -> Any:
-    stream, buffers = piece
-    data = _map(parts[stream]) if isinstance(stream, int) else stream
-    return pickle.loads(data, buffers=[_map(parts[each]) for each in buffers])
+def _load(segments: list[bytes | int], buffers: list[int], parts: list[str]) -> Any:
+    row = b"".join(_map(parts[each]) if isinstance(each, int) else each for each in segments)
+    unpickler = pickle.Unpickler(stream := io.BytesIO(row), buffers=[_map(parts[each]) for each in buffers])
+    while True:
+        last = unpickler.load()
+        if stream.tell() == len(row):
+            return last
 
 
 def _map(path: str) -> mmap.mmap:

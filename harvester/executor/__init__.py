@@ -3,11 +3,11 @@
 import concurrent.futures
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Literal, ParamSpec, TypeVar, cast
+from typing import Literal, ParamSpec, TypeVar
 
-from harvester.executor.packing import Packer, Piece
+from harvester.executor.packing import Packer
 from harvester.executor.session import Session
 from harvester.executor.venue import Venue, read_options
 
@@ -45,20 +45,6 @@ class Executor(concurrent.futures.Executor):
                 session.add(future, parcel)
         return future
 
-    def map(
-        self,
-        fn: Callable[..., _Result],
-        *iterables: Iterable[Any],
-        timeout: float | None = None,
-        chunksize: int = 1,
-        **more: Any,
-    ) -> Iterator[_Result]:
-        """`chunksize` is not needed, since calls travel in batches that suit their pace."""
-        with self._lock:
-            self._open(fn)
-            packed = cast(Callable[..., _Result], self._packer.piece_of(fn))
-        return super().map(packed, *iterables, timeout=timeout, **more)
-
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
             self._is_shut = True
@@ -68,15 +54,23 @@ class Executor(concurrent.futures.Executor):
                 self._session.join()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> Literal[False]:
-        if self._session and kind and issubclass(kind, KeyboardInterrupt):
-            self._session.abort()
-        self.shutdown()
+        if kind and issubclass(kind, KeyboardInterrupt):
+            abort(self)
+        else:
+            self.shutdown()
         return False
 
-    def _open(self, function: Callable[..., object] | Piece) -> Session:
+    def _open(self, function: object) -> Session:
         if self._is_shut:
             raise RuntimeError("cannot schedule new futures after shutdown")
         if self._session is None:
             self._session = Session(Venue(self._wishes, "executor", [function]))
             weakref.finalize(self, self._session.close)
         return self._session
+
+
+def abort(executor: Executor) -> None:
+    """Shuts it down, and ends the calls that are running too."""
+    executor.shutdown(wait=False, cancel_futures=True)
+    if executor._session:
+        executor._session.abort()

@@ -1,8 +1,10 @@
 """Pickles calls so that what is large in them is sent once, and unpickles what comes back.
 
-A *piece* is a pickle with its out-of-band buffers. A call's envelope holds the function's piece, one for its
-small arguments, and one for each large argument with its places. Whatever is large is a *part*, named by its
-content, for which the envelope has only a number. An envelope that is itself too large is the last part.
+A call is a row of pickles with one memo, so objects that its arguments share stay shared. The last is the
+function with its arguments. Any that is large has a pickle of its own before that, which is then the same
+from call to call. Whatever is large is a *part*, named by its content: such a pickle, a long string of bytes,
+or an out-of-band buffer. The envelope lists the row's segments and the buffers, with a number for each part.
+An envelope that is itself too large is the last part.
 """
 
 import io
@@ -10,8 +12,10 @@ import linecache
 import marshal
 import pickle
 import re
-from collections import ChainMap, OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from types import CodeType
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
@@ -20,16 +24,16 @@ import cloudpickle
 
 from harvester import crew
 from harvester.messages import PART
-from harvester.model import INLINE_BYTES_MAX, SHARED_PARTS_MAX, Call
+from harvester.model import INLINE_BYTES_MAX, Call
 from harvester.transfer import lengths
 from harvester_checkpoint import manifest
 from harvester_checkpoint.blobs import CHUNK_BYTES, Blob, digest_of
 from harvester_checkpoint.manifest import Manifest
 
 _BUFFER_BYTES_MIN = 64 << 10
-_BUFFERS_MAX = 400
-_LARGE_ARGUMENTS_MAX = 100
-_UNCHANGING_KEPT = 8
+_STRING_BYTES_MIN = 256 << 10
+_PARTS_OF_A_KIND_MAX, _LARGE_VALUES_MAX = 400, 100
+"""Together they stay within the parts that a call may have."""
 _REPEATABLE_MARSHAL = 2
 _BARE_FRAME = re.compile(r'(?m)^  File "(.+)", line (\d+), in .*\n(?!    )')
 
@@ -43,11 +47,6 @@ class Part:
     def _keep(self, data: bytes) -> bytes:
         self.chunks[digest := digest_of(data)] = data
         return digest
-
-
-class Piece(NamedTuple):
-    stream: bytes | Part
-    buffers: list[Part]
 
 
 class Packed(NamedTuple):
@@ -68,67 +67,70 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     )
 
 
+class _Row:
+    def __init__(self, values: Iterable[object]) -> None:
+        self.segments: list[bytes] = []
+        self.buffers: list[memoryview] = []
+        self.last_size = 0
+        """Of the last pickle, less its long strings."""
+        self._frames: list[bytes] = []
+        pickler = _Pickler(self, protocol=5, buffer_callback=self._stays_in_band)
+        for value in values:
+            self.last_size = 0
+            pickler.dump(value)
+            self._end_segment()
+
+    def write(self, data: bytes) -> None:
+        """A pickler writes a long string by itself, and as the very object if that is `bytes`."""
+        if memoryview(data).nbytes >= _STRING_BYTES_MIN and len(self.segments) < _PARTS_OF_A_KIND_MAX:
+            self._end_segment()
+            self.segments.append(bytes(data))
+        else:
+            self._frames.append(bytes(data))
+
+    def _end_segment(self) -> None:
+        self.segments.append(segment := b"".join(self._frames))
+        self._frames, self.last_size = [], self.last_size + len(segment)
+
+    def _stays_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        if len(view := buffer.raw()) < _BUFFER_BYTES_MIN or len(self.buffers) >= _PARTS_OF_A_KIND_MAX:
+            return True
+        self.buffers.append(view)
+        return False
+
+
 class Packer:
     """For one thread at a time. It packs a copy, so later changes to an argument do not reach the call."""
 
     def __init__(self) -> None:
         self._parts: WeakValueDictionary[Blob, Part] = WeakValueDictionary()
-        self._unchanging: OrderedDict[int, tuple[object, Piece]] = OrderedDict()
+        self._strings: dict[int, tuple[bytes, Part]] = {}
+        """Those of the last call, which the next need not hash again."""
+        self._large: set[int] = set()
+        """The ids of the last call's large values. They are only a hint."""
 
-    def pack(
-        self, function: Callable[..., object] | Piece, args: Sequence[object], kwargs: Mapping[str, object]
-    ) -> Packed:
-        positional, named, parts = list(args), dict(kwargs), dict[Part, int]()
-        large: dict[int, tuple[list[int | str], Piece]] = {}
-        is_plainly_large = any(map(_is_large_and_unchanging, (*positional, *named.values())))
-        stream, buffers = (b"", []) if is_plainly_large else _dump((positional, named))
-        if not 0 < len(stream) <= INLINE_BYTES_MAX:
-            places: list[tuple[Any, Any]] = [
-                *((positional, at) for at in range(len(args))),
-                *((named, at) for at in named),
-            ]
-            for holder, place in places:
-                is_new = id(value := holder[place]) not in large and len(large) < _LARGE_ARGUMENTS_MAX
-                if is_new and isinstance((piece := self.piece_of(value)).stream, Part):
-                    large[id(value)] = [], piece
-                if id(value) in large:
-                    large[id(value)][0].append(place)
-                    holder[place] = None
-            stream, buffers = _dump((positional, named))
-
-        def numbered(piece: Piece) -> tuple[bytes | int, list[int]]:
-            stream = (
-                parts.setdefault(piece.stream, len(parts)) if isinstance(piece.stream, Part) else piece.stream
-            )
-            return stream, [parts.setdefault(each, len(parts)) for each in piece.buffers]
-
-        envelope = marshal.dumps(
-            (
-                numbered(function if isinstance(function, Piece) else self.piece_of(function)),
-                numbered(self._piece(stream, buffers)),
-                [(where, numbered(piece)) for where, piece in large.values()],
-            ),
-            crew.MARSHAL_VERSION,
-        )
-        listed = list(parts)
+    def pack(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> Packed:
+        values, whole = [function, *args, *kwargs.values()][:_LARGE_VALUES_MAX], (function, args, kwargs)
+        large = [value for value in values if id(value) in self._large]
+        row = _Row([*large, whole])
+        if row.last_size > INLINE_BYTES_MAX:
+            large = [value for value in values if _Row([value]).last_size > INLINE_BYTES_MAX]
+            row = _Row([*large, whole]) if large else row
+        self._large = set(map(id, large))
+        long = (segment for segment in row.segments if len(segment) > INLINE_BYTES_MAX)
+        self._strings = {
+            id(each): self._strings.get(id(each)) or (each, self._part(memoryview(each))) for each in long
+        }
+        parts: dict[Part, int] = {}
+        segments = [
+            parts.setdefault(known[1], len(parts)) if (known := self._strings.get(id(each))) else each
+            for each in row.segments
+        ]
+        buffers = [parts.setdefault(self._part(each), len(parts)) for each in row.buffers]
+        envelope, listed = marshal.dumps((segments, buffers), crew.MARSHAL_VERSION), list(parts)
         if len(envelope) > 3 * INLINE_BYTES_MAX:
             envelope, listed = b"", [*listed, self._part(memoryview(envelope))]
-        if len(listed) > SHARED_PARTS_MAX:
-            raise ValueError(f"a call holds over {SHARED_PARTS_MAX} large arrays; join them into fewer")
         return Packed(Call(envelope, tuple(part.manifest for part in listed)), listed)
-
-    def piece_of(self, value: object) -> Piece:
-        if not _is_large_and_unchanging(value):
-            return self._piece(*_dump(value))
-        known = self._unchanging.pop(id(value), None) or (value, self._piece(*_dump(value)))
-        self._unchanging[id(value)] = known
-        if len(self._unchanging) > _UNCHANGING_KEPT:
-            self._unchanging.popitem(last=False)
-        return known[1]
-
-    def _piece(self, stream: bytes, buffers: list[memoryview]) -> Piece:
-        is_large = len(stream) > INLINE_BYTES_MAX
-        return Piece(self._part(memoryview(stream)) if is_large else stream, [*map(self._part, buffers)])
 
     def _part(self, data: memoryview) -> Part:
         starts = range(0, len(data), CHUNK_BYTES)
@@ -136,14 +138,31 @@ class Packer:
         return self._parts.get(blob) or self._parts.setdefault(blob, Part(blob, data))
 
 
-def unpack_result(value: bytes) -> object:
-    return pickle.loads(value)
+class _Unpickler(pickle.Unpickler):
+    """cloudpickle would put the worker's copies of a class's methods on our own class, with stale globals."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if module.startswith("cloudpickle") and name == "_class_setstate":
+            return lambda kind, state: kind if _is_ours(kind) else found(kind, state)
+        return found
+
+
+def _is_ours(kind: type) -> bool:
+    try:
+        return attrgetter(kind.__qualname__)(sys.modules.get(kind.__module__)) is kind
+    except AttributeError:
+        return False
+
+
+def unpack_result(value: bytes) -> Any:
+    return _Unpickler(io.BytesIO(value)).load()
 
 
 def unpack_error(value: bytes) -> BaseException:
     pickled, summary, told = pickle.loads(value)
     try:
-        error: BaseException = pickle.loads(pickled)
+        error: BaseException = unpack_result(pickled)
     except Exception:
         error = RuntimeError(f"the call raised {summary}, which cannot be pickled and rebuilt")
     error.__cause__ = RemoteTraceback(f'\n"""\n{_BARE_FRAME.sub(_with_source, told)}"""')
@@ -158,19 +177,3 @@ def _with_source(frame: re.Match[str]) -> str:
         else ""
     )
     return frame[0] + (f"    {line}\n" if line else "")
-
-
-def _is_large_and_unchanging(value: object) -> bool:
-    return (type(value) is bytes or type(value) is str) and len(value) > INLINE_BYTES_MAX
-
-
-def _dump(value: object) -> tuple[bytes, list[memoryview]]:
-    def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
-        if len(view := buffer.raw()) < _BUFFER_BYTES_MIN or len(buffers) >= _BUFFERS_MAX:
-            return True
-        buffers.append(view)
-        return False
-
-    buffers: list[memoryview] = []
-    _Pickler(stream := io.BytesIO(), protocol=5, buffer_callback=stays_in_band).dump(value)
-    return stream.getvalue(), buffers

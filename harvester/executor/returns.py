@@ -3,7 +3,7 @@
 import sys
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, TextIO
 
 from harvester.channel import Channel
 from harvester.client import items
@@ -15,6 +15,7 @@ from harvester.model import STREAMS, EndedBy, Outcome
 from harvester.terminal import notice
 from harvester.transfer import Transfer
 from harvester_checkpoint.blobs import Blob
+from harvester_checkpoint.manifest import Entry
 
 _ERRORS: dict[EndedBy, type[Exception]] = {EndedBy.TIME: TimeoutError, EndedBy.MEMORY: MemoryError}
 
@@ -23,30 +24,36 @@ class Receiver:
     def __init__(self, channel: Channel, job: str, venue: Venue) -> None:
         self._channel, self._job, self._root = channel, job, venue.survey.root
         self._transfer = Transfer(channel, lambda *_: None, job=job)
-        self._delivery: Delivery | None = None
+        self._given: dict[bytes, Entry] | None = None
+        self._deliveries: dict[int, Delivery] = {}
+        """A worker may replace only its own files, since it has never seen another's."""
 
     def resolve(self, ended: list[tuple[Future[Any], Outcome]], inputs: Blob) -> None:
-        for blob in filter(None, (outcome.files for _, outcome in ended)):
-            self._bring_files(blob, inputs)
+        for _, outcome in ended:
+            if outcome.files and (made := self._transfer.read_manifest(outcome.files).entries):
+                self._bring(made, outcome.task, inputs)
         for future, outcome in ended:
             for stream in STREAMS:
                 if printed := b"".join(items.read(self._channel, self._job, outcome, stream)):
-                    with suppress(OSError, ValueError):
-                        print(printed.decode(errors="replace"), end="", file=getattr(sys, stream), flush=True)
+                    _print(printed.decode(errors="replace"), getattr(sys, stream))
             _set(future, outcome, b"".join(items.read(self._channel, self._job, outcome, "value")))
 
-    def _bring_files(self, blob: Blob, inputs: Blob) -> None:
-        if not (made := self._transfer.read_manifest(blob).entries):
-            return
-        if self._delivery is None:
-            self._delivery = Delivery(
-                self._root, self._job, by_path(self._transfer.read_manifest(inputs).entries)
-            )
+    def _bring(self, made: tuple[Entry, ...], worker: int, inputs: Blob) -> None:
+        if self._given is None:
+            self._given = by_path(self._transfer.read_manifest(inputs).entries)
+        if not (delivery := self._deliveries.get(worker)):
+            delivery = self._deliveries[worker] = Delivery(self._root, self._job, self._given)
         try:
-            self._delivery.put_all(self._delivery.due(made), self._transfer)
+            delivery.put_all(delivery.due(made), self._transfer)
         except OSError as error:
-            notice(f"a file that a call wrote did not come back: {error}")
-        self._delivery.report_displaced()
+            notice(f"not all that the calls wrote came back: {error}")
+        delivery.report_displaced()
+
+
+def _print(text: str, stream: TextIO | None) -> None:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    with suppress(OSError, ValueError):
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", file=stream, flush=True)
 
 
 def _set(future: Future[Any], outcome: Outcome, value: bytes) -> None:

@@ -32,6 +32,8 @@ from harvester.transfer import Transfer
 
 _OFFER_BYTES_MAX = 1 << 20
 _RETRY_S = 0.5
+_ABORT_S = 5.0
+"""To hear that the job has ended, and to clear up."""
 
 _Result = TypeVar("_Result")
 _Entry = tuple[Future[Any], Packed]
@@ -86,10 +88,12 @@ class Session:
             raise
 
     def abort(self) -> None:
-        """Ends the calls that are running too."""
+        atexit.unregister(self._finish)
         self.close(cancel_futures=True)
         with suppress(HarvesterError), connect(self._venue.endpoint) as channel:
             channel.call(messages.Cancel(self._job), Done)
+        if threading.current_thread() is threading.main_thread():
+            self._thread.join(_ABORT_S)
 
     def _finish(self) -> None:
         if os.getpid() == self._pid:

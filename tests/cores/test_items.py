@@ -34,7 +34,7 @@ class Yard:
         self.core, self.disk, self.outcomes = coordinator(), {}, {}
         self.runs = {name: {} for name in ("a", "b", "c", "liar")}
         self.last_deals, self.sequence = {}, 0
-        spec = JobSpec(("job",), NOTHING, array=Array(((1, SIZE, 1),)), **wishes)
+        spec = JobSpec(("job",), NOTHING, **{"array": Array(((1, SIZE, 1),))} | wishes)
         self.handle(events.Submitted("ada", "ada", JOB, spec, 0))
 
     @property
@@ -172,3 +172,42 @@ def test_every_item_gets_one_outcome_and_in_the_end_the_right_one(wishes):
         if "replicas" in wishes:
             assert "liar" not in {outcome.machine for outcome in yard.outcomes.values()}
             assert [name for name, machine in pool.machines.items() if machine.outvoted] == ["liar"]
+
+
+def test_an_agent_cannot_cancel_an_item_or_store_what_cannot_be_read():
+    yard = Yard(0, replicas=2)
+    yard.is_calm = True
+    for ending in (Ending(EndedBy.CANCEL), *[Ending(EndedBy.ENVIRONMENT, detail="x" * 1000)] * 6):
+        for name, runs in yard.runs.items():
+            runs |= {key: (assignment, ending) for key, (assignment, _) in runs.items()}
+            yard.report(name)
+    assert {outcome.state for outcome in yard.outcomes.values()} == {State.FAILED}
+    for outcome in yard.outcomes.values():
+        assert msgspec.msgpack.decode(msgspec.msgpack.encode(outcome), type=Outcome) == outcome
+
+
+def test_an_executors_job_ends_whatever_total_was_last_heard_and_so_does_one_whose_workers_cannot_live():
+    yard = Yard(0, array=None, takes_calls=True)
+    yard.handle(events.Offered(JOB, total=5, is_last=True))
+    assert yard.view.state is State.DONE
+
+    yard = Yard(0, array=None, takes_calls=True)
+    yard.handle(events.Offered(JOB, total=5))
+    for _ in range(20):
+        too_large = Ending(EndedBy.MEMORY, detail="raise --memory")
+        yard.runs["a"] = {key: (assignment, too_large) for key, (assignment, _) in yard.runs["a"].items()}
+        yard.report("a")
+    assert yard.view.state is State.FAILED and "raise --memory" in yard.view.reason
+
+
+def test_a_replica_does_not_move_to_the_machine_that_another_needs():
+    yard = Yard(0, array=None, replicas=2)
+    yard.report("a")
+    ((key, (assignment, _)),) = yard.runs["a"].items()
+    yard.report("a")
+    yard.core.pool.live_task(key).live.checkpoints = 1
+    yard.runs["a"][key] = assignment, Ending(EndedBy.OWNER)
+    del yard.runs["c"], yard.runs["liar"]
+    for name in "abab":
+        yard.report(name)
+    assert [[each.task for each in runs] for runs in yard.runs.values()] == [[0], [1]]

@@ -23,7 +23,8 @@ from harvester.errors import HarvesterError
 from harvester.model import home_id
 from harvester_agent.guests import workspace
 
-FAULTS = ("owner", "agent_killed", "coordinator_killed", "link_cut", "agents_disk_full", "homes_disk_full")
+FAULTS = ("agents_disk_full", "owner", "agent_killed", "coordinator_killed", "link_cut", "homes_disk_full")
+"""The first always comes first, since its job keeps off that machine for a minute."""
 PROGRAMS = {
     "witness.py": """
         import os, sys, time
@@ -49,6 +50,11 @@ PROGRAMS = {
         print(count)
     """,
 }
+SWEEP = """
+    sleep 0.02; echo $(({} * 7))
+    [ $(({} % 10)) != 0 ] || echo {} > {}.txt
+    [ $(({} % 100)) != 1 ] || exit 3
+"""
 WITNESSED = "".join(
     f"{sum(step * 31 ** (last - step) for step in range(last + 1)) % 1009}\n" for last in range(20)
 )
@@ -82,7 +88,7 @@ class Soak:
     def round(self):
         """Every fault once, and about 2,000 tasks. Then it checks every answer."""
         caller = self.lab.admin.start(sys.executable, "caller.py", stop := self._new_gate())
-        for fault in self.dice.sample(FAULTS, len(FAULTS)):
+        for fault in (FAULTS[0], *self.dice.sample(FAULTS[1:], len(FAULTS) - 1)):
             self._step(fault)
         stop.touch()
         self.tasks += int(caller.finish().out)
@@ -158,7 +164,6 @@ class Soak:
         getattr(self, f"_{fault}")(lab.agents[victim], site, witness)
         self.shown[fault] += 1
         gate.touch()
-        lab.await_job(witness, "done", at=site)
 
     def _submit_mixed_work(self, site):
         first, size = self.dice.randrange(10**6), self.dice.randint(290, 320)
@@ -173,10 +178,9 @@ class Soak:
             f"{first}\n",
             {"made": f"{first}\n"},
         )
-        script = "sleep 0.02; echo $(({} * 7)); [ $(({} % 10)) != 0 ] || echo {} > {}.txt; [ $(({} % 100)) != 1 ] || exit 3"
         return self._submit(
             site,
-            ("--array", f"{first}-{labels[-1]}", "sh", "-c", script),
+            ("--array", f"{first}-{labels[-1]}", "sh", "-c", SWEEP),
             size,
             "".join(f"{7 * n}\n" for n in labels),
             {f"{n}.txt": f"{n}\n" for n in labels if n % 10 == 0},

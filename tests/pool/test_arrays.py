@@ -53,6 +53,16 @@ def test_each_task_starts_once_and_afresh_and_all_that_it_made_comes_back(pool):
     assert "has no task 4" in pool.admin.harvester("logs", "last", "--task", "4").refusal()
 
 
+def test_nothing_that_a_task_leaves_reaches_the_next(pool):
+    pool.write({"a": "A", "b": "B", "run.py": "import params\nprint(params.N)"})
+    script = """
+        set -e; mkfifo pipe; echo N={} > params.py; python run.py; rm params.py; cat a b
+        if [ {} = 17 ]; then ln -f a b; fi
+    """
+    run = pool.admin.remote_run("--array", "10-19", "sh", "-c", script).finish()
+    assert run.out == "".join(f"{n}\nAB" for n in range(10, 20))
+
+
 def test_rows_reach_their_tasks_as_text_with_no_pool_and_under_a_bar(bare_lab):
     values = ["$(touch ran); `x` *", "two\nlines", "{n} {}", 'é "q"']
     rows = "".join(f'{n};"{value.replace(chr(34), 2 * chr(34))}"\r\n' for n, value in enumerate(values))

@@ -34,6 +34,11 @@ def test_it_is_an_executor_even_with_no_pool(bare_lab):
     class Point:
         x: int
 
+        def scaled(self):
+            return scale * self.x
+
+    scale = 1
+
     class Odd(Exception):
         def __init__(self, a, b): super().__init__(a)
 
@@ -63,9 +68,15 @@ def test_it_is_an_executor_even_with_no_pool(bare_lab):
         assert pool.submit(bytes, 3_000_000).result() == bytes(3_000_000)
         pool.submit(setattr, __import__("json"), "mark", 1).result()
         assert pool.submit(lambda: sys.modules["json"].mark).result() == 1, "its worker is reused"
-        for text in ("one", "two"):
+        for text in ("one", "two", "two"):
             pool.submit(report, text).result()
             assert open("made.txt").read() == text
+            os.remove("made.txt")
+        nodes = [Point(n) for n in range(5000)]
+        for n in (3, 4):
+            assert pool.submit(lambda node, nodes: node is nodes[n], nodes[n], nodes).result()
+        scale = 2
+        assert Point(1).scaled() == 2, "a result has changed our own class"
 
         told = "".join(traceback.format_exception(error := raised(pool.submit(fail))))
         assert type(error) is KeyError and 'main.py", line' in told and 'raise KeyError("the cause")' in told
@@ -92,8 +103,8 @@ def test_it_is_an_executor_even_with_no_pool(bare_lab):
             print(error)
     """
     lines = start(bare_lab, program).finish().out.splitlines()
-    assert lines[:3] == ["one", "two", "yes"] and lines[5:] == ["through"]
-    assert "did you mean cpus?" in lines[3] and "'lots' is not a size" in lines[4]
+    assert lines[:4] == ["one", "two", "two", "yes"] and lines[6:] == ["through"]
+    assert "did you mean cpus?" in lines[4] and "'lots' is not a size" in lines[5]
     assert not bare_lab.guests()
 
 
@@ -125,6 +136,29 @@ def test_what_is_large_is_sent_once_and_no_call_sees_what_another_did_to_it(lab)
     """
     assert start(lab, program, ada).finish().out == "through\n"
     assert 4e6 < up.bytes_up < 7e6 and 4e6 < down.bytes_down < 7e6
+
+
+def test_no_file_is_lost_to_a_retry_or_to_another_worker(lab):
+    lab.server("a", "--cpus", "2", "--share", f"{(shared := lab.shared_folder())}:rw")
+    program = """
+    def flaky(shared):
+        open("flaky.txt", "w").close()
+        if not os.path.exists(f"{shared}/tried"):
+            open(f"{shared}/tried", "w").close()
+            raise OSError
+
+    def meet(me, other, shared):
+        open(f"{shared}/{me}", "w").close()
+        wait_for(f"{shared}/{other}")
+        with open("log.txt", "a") as log:
+            log.write(me)
+
+    with harvester.Executor(retries=1) as pool:
+        pool.submit(flaky, sys.argv[1]).result()
+        list(pool.map(meet, "xy", "yx", sys.argv[1:] * 2))
+    """
+    assert "so it is kept" in start(lab, program, None, shared).finish().err
+    assert sorted(path.read_text() for path in lab.project.glob("*.txt")) == ["", "x", "y"]
 
 
 def test_calls_outlast_an_owner_and_a_coordinator_and_end_with_their_program(lab):

@@ -30,6 +30,7 @@ def test_labels_keep_their_order_and_lead_back_to_their_items():
         ("5-1", "goes upwards"),
         ("1-5:0", "at least 1"),
         ("1..5", "not a number or a range"),
+        ("1-10,000", "leading zero"),
         ("1,,2", "not a number or a range"),
         ("1-9:2,3-4", "names 3 twice"),
         ("1-999999999999", "at most 10,000,000"),
@@ -56,8 +57,10 @@ def test_a_list_reads_the_same_however_it_was_saved(data):
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(data):
-    filled = commands(data, "{file name}", '{"r": {rate}}', "awk { print }", name="sheet.csv")
-    assert filled == [["a, b", '{"r": 1}', "awk { print }"], ["", '{"r": 2}', "awk { print }"]]
+    filled = commands(
+        data, "{file name}", '{"r": {rate}}', script := "awk { print } ${rate}", name="sheet.csv"
+    )
+    assert filled == [["a, b", '{"r": 1}', script], ["", '{"r": 2}', script]]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +73,9 @@ def test_a_table_reads_the_same_however_it_was_saved(data):
         ("a.txt", b"a\n", "plain", "uses none of it; put {}"),
         ("a.txt", b"a" * 200_000, "{}", "over the limit"),
         ("a.csv", b"name\nx\n", "{}", "write {name} in place of {}"),
+        ("a.txt", b'"Smith, J"\n', "{}", "may be a spreadsheet's"),
+        ("a.csv", b"a,b,,\n1,5,2,\n", "{a}", "line 2 has 4 values"),
+        ("a.csv", b"a,rate\n1,2\n", "{a} {rate:.2f}", "no column rate:.2f"),
         ("a.csv", b"name\n", "{name}", "no rows"),
         ("a.csv", b"name\nx\n", "--to={nmae}", "no column nmae, only {name}"),
         ("a.csv", b"name,b\nx,1\n", "echo {Name} {b}", "no column Name"),

@@ -62,6 +62,8 @@ def end_attempt(pool: Pool, task: Task, ending: Ending, now: float, *, lost_work
 def _weigh_for_items(pool: Pool, task: Task, attempt: Attempt, ending: Ending) -> Ending:
     """What every item would meet halts them all. If others have got past it, it is this machine's fault."""
     tally = pool.tallies.get(task.job)
+    if tally and ending.by is EndedBy.CANCEL and not task.cancelling:
+        return Ending(EndedBy.FAULT, detail="its agent cancelled it unasked")
     if (
         not tally
         or ending.by not in (EndedBy.ENVIRONMENT, EndedBy.BAD_INPUT)
@@ -295,7 +297,7 @@ def _next_start(task: Task) -> str:
 def _losses(task: Task) -> int:
     losses = 0
     for attempt in reversed(task.attempts):
-        if attempt.checkpoints:
+        if attempt.checkpoints or attempt.is_before_a_retry:
             break
         was_running = attempt.started and attempt.state is not State.SUSPENDED
         losses += was_running and attempt.ended_by in (EndedBy.LOST, EndedBy.FAULT)

@@ -81,8 +81,8 @@ def objection(pool: Pool, spec: JobSpec, task: Task, machine: str, info: Machine
         return reason
     if spec.os not in (None, info.os) and _fits_its_own_system(pool, spec, task):
         return f"the job is from {spec.os}, and the pool has such a machine for it"
-    if spec.replicas > 1 and task.item is not None and machine in pool.machines_of_rivals(task):
-        return "it has another replica of the same task"
+    if spec.replicas > 1 and task.item is not None and (reason := _rivalry(pool, task, machine)):
+        return reason
     for index in range(spec.nodes) if spec.nodes > 1 else (task.index,):
         if fault := pool.faults.get((task.job, index), {}).get(machine):
             return fault.reason
@@ -119,6 +119,16 @@ def choose(pool: Pool, task: Task, rooms: Iterable[Room], count: int = 1) -> lis
     for room in (chosen := fitting if len(fitting) == count else []):
         room.take(spec)
     return chosen
+
+
+def _rivalry(pool: Pool, replica: Task, machine: str) -> str | None:
+    """No machine may have a part in two replicas, so one that moves uses up two."""
+    rivals, own = pool.rivals_of(replica), replica.machines_trusted
+    if any(machine in each.machines_trusted for each in rivals):
+        return "it has another replica of the same task"
+    if own and machine not in own and not all(each.machines_trusted or each.outcome for each in rivals):
+        return "it is kept for a replica that has not started"
+    return None
 
 
 def _fits_its_own_system(pool: Pool, spec: JobSpec, task: Task) -> bool:

@@ -24,7 +24,7 @@ def tend(pool: Pool, job: str) -> None:
             end_attempt(pool, task, Ending(EndedBy.WITHDRAWN), pool.now)
     _retire(pool, tally)
     _supply(pool, tally)
-    if not (tally.unended or tally.is_open) and tasks:
+    if not (tally.unended or tally.is_open) and any(task.live for task in tasks.values()):
         pool.untended[job] = None
     elif not tasks and (tally.halted or not (tally.unended or tally.is_open)):
         if tally.harvest is None and not pool.jobs[job].spec.takes_calls:
@@ -55,6 +55,7 @@ def hear_executor(pool: Pool, event: events.Offered) -> None:
         tally.grow(event.count)
         tally.is_open = not event.is_last
         pool.store(tally)
+    docket.total = docket.total if tally.is_open else 0
     if is_news or event.is_last or had_a_backlog != (docket.total > tally.size):
         pool.untended[event.job] = None
 
@@ -78,7 +79,8 @@ def _retire(pool: Pool, tally: Tally) -> None:
 
 def _supply(pool: Pool, tally: Tally) -> None:
     job, docket, tasks = pool.jobs[tally.id], pool.dockets[tally.id], pool.tasks[tally.id]
-    is_stopped, by_shifts = bool(tally.held or tally.halted or job.awaits), shifts.are_used(pool, job.id)
+    is_stopped = bool(tally.held or tally.halted or job.awaits) or not (tally.unended or tally.is_open)
+    by_shifts = shifts.are_used(pool, job.id)
     if job.spec.replicas == 1 and (is_stopped or by_shifts):
         for task in [task for task in tasks.values() if _is_untouched(task)]:
             pool.remove_task(task)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from harvester import requirement
-from harvester.arrays import ITEMS_MAX
+from harvester.arrays import ITEMS_MAX, LABEL_MAX
 from harvester.errors import Cause, Refusal
 from harvester.model import JobSpec, Saving, State, Way, check_command
 from harvester_coordinator.core import events, graph
@@ -121,7 +121,8 @@ def retry(pool: Pool, event: events.Retried) -> None:
         pool.ungathered.pop(job.id, None)
         pool.store(tally)
     for old in pool.ranks(job.id) if not tally else ():
-        task = Task(job.id, old.index, old.attempts, old.attempts_issued, history=old.history)
+        attempts = [replace(each, adoptable=False, is_before_a_retry=True) for each in old.attempts]
+        task = Task(job.id, old.index, attempts, old.attempts_issued, history=old.history)
         task.tell("it is tried again, from the start")
         pool.tasks[job.id][task.index] = task
         pool.store(task)
@@ -139,6 +140,8 @@ def _tally_for(job: str, spec: JobSpec) -> Tally:
     size = 0 if spec.takes_calls else spec.array.size if spec.array else 1
     if size > ITEMS_MAX:
         raise Refusal(f"an array has at most {ITEMS_MAX:,} tasks")
+    if spec.array and any(first + (count - 1) * step > LABEL_MAX for first, count, step in spec.array.spans):
+        raise Refusal(f"an array's numbers go up to {LABEL_MAX:,}")
     if spec.nodes > 1 or (spec.takes_calls and (spec.array or spec.replicas > 1)):
         raise Refusal("ranks, an executor's calls and an array or replicas cannot be combined")
     if spec.replicas > 1 and spec.on:

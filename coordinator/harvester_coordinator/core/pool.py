@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from harvester.errors import Cause, Refusal
 from harvester.messages import RunReport
 from harvester.model import (
+    SENTENCE_LENGTH_MAX,
     Availability,
     JobSpec,
     MachineInfo,
@@ -19,7 +20,7 @@ from harvester.model import (
     State,
     is_python,
 )
-from harvester.text import suggestion
+from harvester.text import clip, suggestion
 from harvester_coordinator.core.elsewhere import Elsewhere, Hearsay, Place
 from harvester_coordinator.core.events import Action, Erase, Record, Sealed, Settle, Store
 from harvester_coordinator.core.poll import Poll
@@ -124,11 +125,10 @@ class Pool:
     def ranks(self, job: str) -> list[Task]:
         return list(self.tasks[job].values())
 
-    def machines_of_rivals(self, replica: Task) -> set[str]:
-        """Those that the other replicas of its item depend on."""
+    def rivals_of(self, replica: Task) -> list[Task]:
+        """The other replicas of its item."""
         assert replica.item is not None
-        rivals = (each for each in self.dockets[replica.job].by_item[replica.item] if each is not replica)
-        return {machine for each in rivals for machine in each.machines_trusted}
+        return [each for each in self.dockets[replica.job].by_item[replica.item] if each is not replica]
 
     def outcome_of(self, job: str) -> State | None:
         if job not in self.finished:
@@ -309,6 +309,8 @@ class Pool:
         self.erase(task)
 
     def settle(self, tally: Tally, outcome: Outcome) -> None:
+        if outcome.detail:
+            outcome = replace(outcome, detail=clip(outcome.detail, SENTENCE_LENGTH_MAX))
         tally.note(outcome)
         self._settled.setdefault(tally.id, []).append(outcome)
         self.store(tally)

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from harvester.messages import LOSS_EVERY_S, Bequest
 from harvester.model import (
-    SENTENCE_LENGTH_MAX,
     EndedBy,
     Environment,
     JobSpec,
@@ -106,6 +105,7 @@ class Attempt(Struct):
     waits_for: str = ""
     """The machine of another rank, whose owner is there."""
     is_called_off: bool = False
+    is_before_a_retry: bool = False
 
 
 class Task(Struct):
@@ -197,7 +197,7 @@ class Task(Struct):
             self.item,
             EndedBy.CANCEL if self.outcome is State.CANCELLED else by,
             self.exit_code,
-            self.reason[:SENTENCE_LENGTH_MAX],
+            self.reason,
             ran_s=left.parcel.ran_s if left else 0.0,
             files=left.parcel.manifest if left else None,
             machine=last.machine_name if last else "",

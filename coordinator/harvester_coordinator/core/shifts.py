@@ -10,7 +10,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from harvester.messages import HAND_MAX, Deal
-from harvester.model import Availability, EndedBy, Ending, Outcome
+from harvester.model import Availability, EndedBy, Ending, Outcome, State
 from harvester_coordinator.core.fit import objection
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import LOSSES_MAX, Attempt, Task, TaskId
@@ -76,7 +76,8 @@ def deal(pool: Pool, task: Task, wants: int) -> None:
         return
     _, since = docket.hungry.pop(task.index, (0, pool.now))
     if not _must_stop(pool, task, pool.now - since):
-        task.hand = tally.waiting.take(min(wants, fair_hand(pool, task.job)))
+        is_suspect = tally.waiting.front in tally.losses
+        task.hand = tally.waiting.take(1 if is_suspect else min(wants, fair_hand(pool, task.job)))
         if not task.hand and tally.is_open:
             docket.hungry[task.index] = wants, since
             return
@@ -93,12 +94,25 @@ def take_back(pool: Pool, task: Task, attempt: Attempt, ending: Ending) -> None:
     task.hand, task.turn, task.is_dismissed = [], 0, False
     pool.dockets[task.job].hungry.pop(task.index, None)
     tally.may_share &= ending.by is not EndedBy.UNSHARED
+    if ending.by in (*_BREACHES, EndedBy.OUTGREW):
+        _note_breach(pool, tally, attempt, ending)
     if hand:
         tally.note_attempt(attempt.machine_name, ending.by)
         lost = Outcome(hand[0], ending.by, None, ending.detail, machine=attempt.machine_name)
         is_given_up = ending.by in (EndedBy.LOST, EndedBy.FAULT) and _is_given_up(pool, tally, lost)
         tally.waiting.put_back(hand[is_given_up:])
     pool.store(tally)
+
+
+def _note_breach(pool: Pool, tally: Tally, attempt: Attempt, ending: Ending) -> None:
+    """Shift after shift that breaks a limit, with no item ending between, does so by itself."""
+    tally.breaches += 1
+    if tally.breaches > LOSSES_MAX + pool.dockets[tally.id].shifts:
+        tally.may_share = False
+        if pool.jobs[tally.id].spec.takes_calls:
+            limit = ending.detail or "memory"
+            why = f"its workers break a limit by themselves; on {attempt.machine_name}: {limit}"
+            tally.halted, tally.is_open = tally.halted or (State.FAILED, why), False
 
 
 def _judge(pool: Pool, tally: Tally, outcome: Outcome) -> bool:
@@ -110,7 +124,7 @@ def _judge(pool: Pool, tally: Tally, outcome: Outcome) -> bool:
     if by in (EndedBy.EXIT, EndedBy.TIME) or (spec.takes_calls and by in _BREACHES):
         tally.note_pace(outcome.ran_s)
         pool.settle(tally, outcome)
-    elif by not in (*_BREACHES, EndedBy.OUTGREW, EndedBy.UNSHARED):
+    elif by not in (*_BREACHES, EndedBy.OUTGREW, EndedBy.UNSHARED) or tally.halted:
         return False
     elif spec.takes_calls:
         return _is_given_up(pool, tally, replace(outcome, detail="it outgrew the machine's memory"))
@@ -124,7 +138,7 @@ def _is_given_up(pool: Pool, tally: Tally, loss: Outcome) -> bool:
     losses = tally.losses[loss.item] = tally.losses.get(loss.item, 0) + 1
     if losses >= LOSSES_MAX:
         why = f"machines failed under it {losses} times; the last was {loss.machine}: {loss.detail}"
-        pool.settle(tally, replace(loss, exit_code=None, detail=why[:900]))
+        pool.settle(tally, replace(loss, exit_code=None, detail=why))
     return losses >= LOSSES_MAX
 
 

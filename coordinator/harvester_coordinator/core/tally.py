@@ -19,6 +19,10 @@ class Spans(Struct):
     """From the back to the front."""
     size: int = 0
 
+    @property
+    def front(self) -> int | None:
+        return self.runs[-1][0] if self.runs else None
+
     def join(self, first: int, stop: int) -> None:
         self.size += stop - first
         if self.runs and self.runs[0][1] == first:
@@ -60,6 +64,8 @@ class Tally(Struct):
     """Set aside for each shift, once one has outgrown a machine."""
     retries_used: dict[int, int] = {}
     losses: dict[int, int] = {}
+    breaches: int = 0
+    """Shifts that have broken a limit since an item last ended."""
     attempts: dict[str, dict[EndedBy, int]] = {}
     """Those of items that have no task now, counted by machine."""
     held: str = ""
@@ -79,7 +85,8 @@ class Tally(Struct):
     @property
     def outcome(self) -> State:
         """Once nothing more will run."""
-        return self.halted[0] if self.halted else State.FAILED if self.first_failure else State.DONE
+        is_whole = self.ended.get(State.DONE, 0) == self.size
+        return self.halted[0] if self.halted else State.DONE if is_whole else State.FAILED
 
     def grow(self, count: int) -> None:
         self.waiting.join(self.size, self.size + count)
@@ -87,7 +94,7 @@ class Tally(Struct):
 
     def note(self, outcome: Outcome) -> None:
         item, state = outcome.item, outcome.state
-        self.ended[state] = self.ended.get(state, 0) + 1
+        self.ended[state], self.breaches = self.ended.get(state, 0) + 1, 0
         self.retries_used.pop(item, None)
         self.losses.pop(item, None)
         if state is State.FAILED and not (self.first_failure and self.first_failure[0] < item):

@@ -48,8 +48,8 @@ def count(pool: Pool, tally: Tally, item: int, replicas: list[Task]) -> Outcome 
 
 
 def _has_a_machine(pool: Pool, replica: Task, *, at_once: bool) -> bool:
-    spec, taken = pool.jobs[replica.job].spec, pool.machines_of_rivals(replica)
-    machines = pool.known_machines()
+    spec, machines = pool.jobs[replica.job].spec, pool.known_machines()
+    taken = {machine for each in pool.rivals_of(replica) for machine in each.machines_trusted}
     if at_once:
         welcoming = (
             each for each in pool.machines.values() if pool.availability(each)[0] is Availability.AVAILABLE

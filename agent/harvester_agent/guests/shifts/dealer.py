@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from harvester_checkpoint.blobs import Blob
 from harvester_checkpoint.manifest import Entry, Manifest
 
 _INLINE_BYTES_MAX = 512 << 10
+_LIGHT_BYTES_MAX = 4 << 20
 _GROWTH = 8
 _RETRY_S = 0.5
 _DISK_TROUBLE_S = 30.0
@@ -33,6 +34,11 @@ class Draft:
     outcome: Outcome
     entries: tuple[Entry, ...] = ()
     enclosures: dict[str, Blob] = field(default_factory=dict)
+    was_sent: bool = False
+
+    @property
+    def listed(self) -> Manifest:
+        return Manifest(self.entries, enclosures=self.enclosures)
 
 
 class Dealer:
@@ -49,7 +55,7 @@ class Dealer:
         """`check` waits while the guest is frozen, and raises if it is no longer wanted."""
         self._key, self._luggage, self._check, self._before_sending = key, luggage, check, before_sending
         self._channel = Channel(endpoint, self._on_trouble)
-        self._transfer = Transfer(self._channel, self._on_progress, run=key)
+        self._transfer = Transfer(self._channel, lambda *_: self._check(), run=key)
         self._hand: deque[tuple[int, Call | None]] = deque()
         self._drafts: list[Draft] = []
         self._turn = self._done = self._inline_bytes = 0
@@ -90,6 +96,19 @@ class Dealer:
             finally:
                 self._is_patient = True
 
+    def drop_drafts(self) -> None:
+        self._drafts = []
+
+    def hand_in_what_is_light(self) -> None:
+        """Once the guest has been killed."""
+        sizes = accumulate(sum(draft.listed.chunks().values()) for draft in self._drafts)
+        light = zip(self._drafts, sizes, strict=True)
+        self._drafts = [
+            draft for draft, size in light if size <= _LIGHT_BYTES_MAX or not draft.listed.chunks()
+        ]
+        self._check = lambda: None
+        self.hand_in(None)
+
     def ask(self, step: Callable[[Transfer], _Result]) -> _Result:
         """If the home has counted this machine lost, its next orders will end the shift."""
         began = time.monotonic()
@@ -112,15 +131,13 @@ class Dealer:
             transfer.upload(chunks, store.get)
             return self._channel.call(Deal(self._key, self._turn, outcomes, wants, keeps), Hand)
 
-        self._on_progress()
+        self._check()
         self._before_sending(self._drafts)
         store, chunks, outcomes = self._luggage.store, dict[bytes, int](), []
         for draft in self._drafts:
-            blob = None
+            blob, draft.was_sent = None, True
             if draft.entries or draft.enclosures:
-                blob = manifest.dump(
-                    listed := Manifest(draft.entries, enclosures=draft.enclosures), store.put
-                )
+                blob = manifest.dump(listed := draft.listed, store.put)
                 chunks |= lengths(blob) | listed.chunks()
             outcomes.append(replace(draft.outcome, files=blob) if blob else draft.outcome)
         self._turn += 1
@@ -129,10 +146,6 @@ class Dealer:
         if chunks:
             self._luggage.tidy()
         return hand
-
-    def _on_progress(self, *_: int) -> None:
-        if self._is_patient:
-            self._check()
 
     def _on_trouble(self, error: HarvesterError, _: float) -> None:
         if not self._is_patient:

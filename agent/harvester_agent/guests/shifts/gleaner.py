@@ -2,16 +2,20 @@
 
 import os
 import shutil
+import sys
+import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from harvester.estate import is_news, with_folders
+from harvester.estate import by_path, is_news, with_folders
 from harvester_agent.guests.known_files import KnownFiles
 from harvester_agent.guests.workspace import Workspace
 from harvester_checkpoint import paths, trees
 from harvester_checkpoint.manifest import Entry, Folder, Manifest
 from harvester_checkpoint.store import ChunkStore
 from harvester_checkpoint.trees import Found
+
+_SETTLED_S = 2.0
 
 
 class Gleaner:
@@ -22,6 +26,8 @@ class Gleaner:
         self._workspace, self._store, self._known = workspace, store, KnownFiles(store)
         self._given = {os.fsdecode(entry.path): entry for entry in entries}
         self._marks: dict[str, object] = {}
+        self._litter: list[str] = []
+        """What never travels, such as a pipe or compiled Python."""
         self._mount_points: dict[Path, set[str]] = {}
         self._learn(self._walk(), ())
 
@@ -36,12 +42,18 @@ class Gleaner:
         except OSError:
             return True
 
-    def take_and_keep(self, pids: Collection[int]) -> tuple[Entry, ...]:
-        """While these processes stand still. What is there now is then taken as given."""
+    def take(self, pids: Collection[int], *, for_good: bool) -> tuple[Entry, ...]:
+        """While these processes stand still. `for_good` takes what is there now as given."""
         made = self._describe(everything := self._walk())
-        news = self._news(made)
-        self._given = {found.path: made.get(found.path) or self._given[found.path] for found in everything}
-        self._learn(everything, pids)
+        news = _in_folders(entry for path, entry in made.items() if entry != self._given.get(path))
+        if for_good:
+            self._given = {
+                found.path: made.get(found.path) or self._given[found.path] for found in everything
+            }
+            self._learn(everything, pids)
+            if sys.platform != "linux":  # Better than reading every file at every hand.
+                aged = (found for found in everything if found.status.st_mtime < time.time() - _SETTLED_S)
+                self._marks |= {found.path: _mark(found) for found in aged}
         return news
 
     def take_and_undo(self) -> tuple[Entry, ...]:
@@ -50,12 +62,15 @@ class Gleaner:
         try:
             for folder, kept in self._mount_points.items():
                 _remove(folder, set(os.listdir(folder)) - kept)
+            _remove(self._workspace.work, self._litter)
             if made is not None:
                 self._undo(everything, made)
         except (OSError, RecursionError):
             self.is_spoiled = True
         self.is_spoiled |= bool(self.unreadable)
-        return self._news(made) if made else ()
+        return _in_folders(
+            entry for path, entry in (made or {}).items() if is_news(entry, self._given.get(path))
+        )
 
     def _undo(self, everything: list[Found], made: dict[str, Entry]) -> None:
         added = {path for path in made if path not in self._marks}
@@ -63,6 +78,7 @@ class Gleaner:
         self.is_spoiled |= any(
             found.is_folder and isinstance(self._given[found.path], Folder) for found in touched
         )
+        self.is_spoiled |= any(found.is_file and found.status.st_nlink > 1 for found in touched)
         is_whole = len(everything) - len(added) == len(self._marks)
         if is_whole and all(made[found.path] == self._given[found.path] for found in touched):
             _remove(self._workspace.work, (path for path in added if path.rpartition("/")[0] not in added))
@@ -72,14 +88,16 @@ class Gleaner:
             self._learn(self._walk(), ())
 
     def _walk(self) -> list[Found]:
-        def is_readable(found: Found) -> bool:
-            if self._marks.get(found.path) == _mark(found) or found.is_readable:
+        def is_wanted(found: Found) -> bool:
+            is_litter = found.name == "__pycache__" and found.path not in self._given
+            if not is_litter and (self._marks.get(found.path) == _mark(found) or found.is_readable):
                 return True
-            self.unreadable.append(found.path)
+            (self._litter if is_litter else self.unreadable).append(found.path)
             return False
 
-        self.unreadable = []
-        return list(self._workspace.walk(is_readable))
+        self.unreadable, self._litter = [], []
+        work = self._workspace.work
+        return list(trees.walk(work, is_wanted, on_other=lambda found: self._litter.append(found.path)))
 
     def _is_changed(self, everything: list[Found]) -> bool:
         marks = self._marks
@@ -91,10 +109,6 @@ class Gleaner:
         changed = (found for found in everything if self._marks.get(found.path) != _mark(found))
         return {found.path: trees.describe(found, self._store.put) for found in changed}
 
-    def _news(self, made: dict[str, Entry]) -> tuple[Entry, ...]:
-        news = {entry.path: entry for path, entry in made.items() if is_news(entry, self._given.get(path))}
-        return tuple(news.get(path) or Folder(path) for path in sorted(with_folders(news)))
-
     def _learn(self, everything: list[Found], pids: Collection[int]) -> None:
         self._known.learn(
             ((found, self._given[found.path]) for found in everything), self._workspace.claim, pids
@@ -103,6 +117,11 @@ class Gleaner:
             found.path: _mark(found) if not found.is_file or self._known.knows(found) else None
             for found in everything
         }
+
+
+def _in_folders(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    known = by_path(entries)
+    return tuple(known.get(path) or Folder(path) for path in sorted(with_folders(known)))
 
 
 def _mark(found: Found) -> object:

@@ -84,16 +84,24 @@ class Shift:
             readable([self._orders])
             try:
                 self._work()
-                ending = Ending(EndedBy.EXIT, 0)
+                self._dealer.hand_in(None)
+                return Ending(EndedBy.EXIT, 0)
             except CannotGoOn as stop:
                 kills = (order.ending for order in self._orders.take_all() if isinstance(order, Kill))
                 ending = next(kills, stop.ending)
-                self._worker.stop()
-                if self._item is not None:
-                    self._dealer.add(self._draft(self._item, ending))
+            self._worker.stop()
             with suppress(OSError, StoreError):
-                self._dealer.hand_in(None)
-        return ending
+                self._leave(ending)
+            return ending
+
+    def _leave(self, ending: Ending) -> None:
+        """The owner may be here, so what would take much reading or sending is left to be done again."""
+        if self._spec.takes_calls and self._gleaner.may_have_changed():
+            self._dealer.drop_drafts()
+        if self._item is not None:
+            detail = clip(ending.detail, SENTENCE_LENGTH_MAX)
+            self._dealer.add(Draft(Outcome(self._item, ending.by, KILLED, detail)))
+        self._dealer.hand_in_what_is_light()
 
     def _work(self) -> None:
         self._start_worker()
@@ -180,13 +188,12 @@ class Shift:
 
     def _glean_after_calls(self, drafts: list[Draft]) -> None:
         """They go with one outcome, and an executor brings them back before it tells of any in that hand."""
-        ended = (draft for draft in drafts if draft.outcome.by is EndedBy.EXIT and not draft.entries)
-        carrier = self._spec.takes_calls and min(
-            ended, key=lambda draft: draft.outcome.exit_code or 0, default=None
-        )
-        if carrier and self._gleaner.may_have_changed():
+        ended = (each for each in drafts if each.outcome.by is EndedBy.EXIT and not each.was_sent)
+        carrier = min(ended, key=lambda draft: draft.outcome.exit_code or 0, default=None)
+        if carrier and self._spec.takes_calls and self._gleaner.may_have_changed():
+            may_be_dropped = bool(carrier.outcome.exit_code and self._spec.retries)
             self._tree.hold("gleaning")
             try:
-                carrier.entries = self._gleaner.take_and_keep(self._tree.list_pids())
+                carrier.entries = self._gleaner.take(self._tree.list_pids(), for_good=not may_be_dropped)
             finally:
                 self._tree.release("gleaning")
