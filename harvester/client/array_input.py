@@ -126,7 +126,7 @@ def _read_table(
     names = {name for name, _ in named}
     headers = {mark: next(_rows(text, mark, strict=False), (0, []))[1] for mark in ",;\t"}
     mark = max(headers, key=lambda mark: (len(names.intersection(headers[mark])), len(headers[mark])))
-    header = headers[mark]
+    header = _spelled_as(names, headers[mark])
     if not header:
         raise HarvesterError("it is empty")
     _check_names(named, header, is_a_table)
@@ -141,6 +141,12 @@ def _read_table(
             raise HarvesterError(f"line {line} has {len(row)} values, and the header has {width}")
         rows.append([row[place] for place in places])
     return columns, rows
+
+
+def _spelled_as(names: set[str], header: list[str]) -> list[str]:
+    """The command's `{rate}` is the header's `Rate`, unless the header has both."""
+    spellings = {name.casefold(): name for name in sorted(names.difference(header))}
+    return [name if name in names else spellings.get(name.casefold(), name) for name in header]
 
 
 def _rows(text: str, mark: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
@@ -171,7 +177,8 @@ def _check_names(named: list[tuple[str, bool]], header: list[str], is_a_table: b
             continue
         if is_sure or get_close_matches(name.casefold().partition(":")[0], folded, cutoff=0.8):
             raise HarvesterError(
-                f"it has no column {name}, only {choices}; for the braces themselves, write {{{{{name}}}}}"
+                f"its first line has no column {name}, only {choices}; "
+                f"for the braces themselves, write {{{{{name}}}}}"
             )
         if name.isidentifier():
             notice(f"{{{name}}} is no column of the table, so it is passed on as it is")

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
-from benchmarks import dask_peer, frames, htcondor_peer, large, ours, placing
+from benchmarks import crowds, dask_peer, frames, htcondor_peer, hyperqueue_peer, large, ours, placing, sweeps
 from harness import logins, studies
 from harness.lab import BIN, Lab
 from harvester.settings import SCHEDULERS
@@ -26,12 +26,14 @@ GIB = 1 << 30
 class Row(NamedTuple):
     what: str
     unit: str
-    aim: float
+    aim: float | None
     measured: float
     peers: dict[str, float]
 
     def __str__(self) -> str:
-        aim = f"{self.aim:g}, {'met' if self.measured <= self.aim else 'MISSED'}"
+        aim = (
+            "" if self.aim is None else f"{self.aim:.4g}, {'met' if self.measured <= self.aim else 'MISSED'}"
+        )
         peers = (f"{name} {value:.3g} ({value / self.measured:.1f}x)" for name, value in self.peers.items())
         return f"| {self.what} | {self.measured:.3g} {self.unit} | {aim} | {'; '.join(peers)} |"
 
@@ -45,6 +47,10 @@ def in_lab(measure: Callable[..., Any], *arguments: object) -> Any:
         except AssertionError:
             print(lab.transcript(), file=sys.stderr)
             raise
+
+
+def htcondor(measure: Callable[..., Any], *arguments: object) -> dict[str, Any]:
+    return {"HTCondor": in_lab(measure, *arguments)} if options.htcondor else {}
 
 
 def frames_rows() -> Iterator[Row]:
@@ -136,6 +142,51 @@ def scheduling_rows() -> Iterator[Row]:
     yield Row("a newcomer's first job, on a full pool", "s", 10, in_lab(ours.newcomer_s), {})
 
 
+def sweep_row(what: str, times: dict[str, float], rival: str, share: float) -> Row:
+    return Row(what, "s", share * times[rival], times.pop("Harvester"), times)
+
+
+def commands_rows() -> Iterator[Row]:
+    times = in_lab(sweeps.commands_s) | htcondor(htcondor_peer.sweep_s, sweeps.COMMANDS)
+    yield sweep_row(f"{sweeps.COMMANDS:,} of `true`", times, "HyperQueue", 1 / 1.25)
+
+
+def calls_rows() -> Iterator[Row]:
+    yield sweep_row(f"{sweeps.CALLS:,} empty functions", in_lab(sweeps.calls_s), "Dask", 1 / 5)
+
+
+def spins_rows() -> Iterator[Row]:
+    yield sweep_row(f"{sweeps.SPINS} scripts of 1 s of cpu", in_lab(sweeps.spins_s), "xargs", 1.03)
+
+
+def spread_rows() -> Iterator[Row]:
+    took_s, machines = in_lab(crowds.spread)
+    what = f"{crowds.AGENTS} agents at {crowds.SITES} sites, {crowds.TASKS:,} of `true`; {machines} had work"
+    yield Row(what, "s", None, took_s, {})
+
+
+def quiet_rows() -> Iterator[Row]:
+    quiet = in_lab(crowds.quiet)
+    what = f"{crowds.SCRIPTED:,} quiet agents: the share of a core, in {quiet.memory_mb:.0f} MB"
+    yield Row(what, "%", 50, quiet.core_percent, {})
+    yield Row("those counted as lost", "", 0, quiet.lost, {})
+
+
+def queued_rows() -> Iterator[Row]:
+    for option in ("--array", "--each"):
+        queued, what = in_lab(crowds.queued, option), f"{crowds.QUEUED:,} tasks by `{option}`"
+        yield Row(f"{what}: accepted in", "s", 5, queued.accepted_s, {})
+        yield Row(f"{what}: the coordinator's peak memory", "MB", 300, queued.memory_mb, {})
+        yield Row(f"{what}: `harvester jobs`", "s", 1, queued.listed_s, {})
+
+
+def idle_rows() -> Iterator[Row]:
+    costs = {"HyperQueue": in_lab(hyperqueue_peer.idle), "Dask": in_lab(dask_peer.idle)}
+    (memory, cpu), costs = in_lab(ours.idle), costs | htcondor(htcondor_peer.idle)
+    yield Row("idle agent's memory", "MB", 35, memory, {name: cost[0] for name, cost in costs.items()})
+    yield Row("idle agent's share of a core", "%", 0.3, cpu, {name: cost[1] for name, cost in costs.items()})
+
+
 def trace_rows(path: Path) -> Iterator[Row]:
     """The aims are for the KTH-SP2 log."""
     results, slowest_s = {}, 0.0
@@ -155,76 +206,67 @@ def trace_rows(path: Path) -> Iterator[Row]:
     yield Row("the slowest replay", "s", 40, slowest_s, {})
 
 
-def rows(chosen: list[str], with_htcondor: bool) -> Iterator[Row]:
-    def htcondor(measure: Callable[[Lab], float]) -> dict[str, float]:
-        return {"HTCondor": in_lab(measure)} if with_htcondor else {}
+def freeze_rows() -> Iterator[Row]:
+    peers = htcondor(htcondor_peer.freeze_ms)
+    yield Row("key press to all frozen, pynput", "ms", 10, in_lab(ours.freeze_ms, "x11"), peers)
+    yield Row("key press to all frozen, polling", "ms", 60, in_lab(ours.freeze_ms, "x11-poll"), peers)
 
-    if "freeze" in chosen:
-        peers = htcondor(htcondor_peer.freeze_ms)
-        yield Row("key press to all frozen, pynput", "ms", 10, in_lab(ours.freeze_ms, "x11"), peers)
-        yield Row("key press to all frozen, polling", "ms", 60, in_lab(ours.freeze_ms, "x11-poll"), peers)
-    if "wayland" in chosen:
-        for name, kind in (
-            ("GNOME", logins.Mutter),
-            ("sway 1.7", logins.Sway),
-            ("sway 1.10", logins.NewSway),
-        ):
-            measured = in_lab(ours.freeze_through_watcher_ms, kind)
-            yield Row(f"key press to all frozen, {name}", "ms", 20, measured, {})
-    if "move" in chosen:
-        yield Row("save to running elsewhere", "s", 0.7, in_lab(ours.move_s), htcondor(htcondor_peer.move_s))
-    if "submit" in chosen:
-        peers = {"Dask": in_lab(dask_peer.submit_s)} | htcondor(htcondor_peer.submit_s)
-        yield Row("`remote-run true`", "s", 0.3, in_lab(ours.submit_s), peers)
-    if "sandbox" in chosen:
-        yield Row("added by a sandbox and a cached environment", "ms", 30, in_lab(ours.sandbox_ms), {})
-    for name, group in GROUPS.items():
-        yield from group() if name in chosen else ()
-    if "resubmit" in chosen:
-        seconds, sent = in_lab(ours.resubmit)
-        yield Row(f"added by resubmitting 1 GiB, which sends {sent:.2f} MB", "s", 1, seconds, {})
-    if "slowdown" in chosen:
-        yield Row("owner's work beside guests", "times", 1.05, in_lab(ours.slowdown), {})
-    if "idle" in chosen:
-        (memory, cpu), (dask_memory, dask_cpu) = in_lab(ours.idle), in_lab(dask_peer.idle)
-        yield Row("idle agent's memory", "MB", 35, memory, {"Dask": dask_memory})
-        yield Row("idle agent's share of a core", "%", 0.3, cpu, {"Dask": dask_cpu})
-    if "companions" in chosen:
-        for name, kind in (("X11", logins.X11), ("GNOME", logins.Mutter)):
-            memory, cpu = in_lab(ours.companions, kind)
-            yield Row(f"watcher's and tray's memory, {name}", "MB", 30, memory, {})
-            yield Row(f"watcher's and tray's share of a core, {name}", "%", 0.1, cpu, {})
+
+def wayland_rows() -> Iterator[Row]:
+    for name, kind in (("GNOME", logins.Mutter), ("sway 1.7", logins.Sway), ("sway 1.10", logins.NewSway)):
+        yield Row(
+            f"key press to all frozen, {name}", "ms", 20, in_lab(ours.freeze_through_watcher_ms, kind), {}
+        )
+
+
+def move_rows() -> Iterator[Row]:
+    yield Row("save to running elsewhere", "s", 0.7, in_lab(ours.move_s), htcondor(htcondor_peer.move_s))
+
+
+def submit_rows() -> Iterator[Row]:
+    peers = {"HyperQueue": in_lab(hyperqueue_peer.submit_s), "Dask": in_lab(dask_peer.submit_s)}
+    yield Row("`remote-run true`", "s", 0.3, in_lab(ours.submit_s), peers | htcondor(htcondor_peer.submit_s))
+
+
+def sandbox_rows() -> Iterator[Row]:
+    yield Row("added by a sandbox and a cached environment", "ms", 30, in_lab(ours.sandbox_ms), {})
+
+
+def resubmit_rows() -> Iterator[Row]:
+    seconds, sent = in_lab(ours.resubmit)
+    yield Row(f"added by resubmitting 1 GiB, which sends {sent:.2f} MB", "s", 1, seconds, {})
+
+
+def slowdown_rows() -> Iterator[Row]:
+    yield Row("owner's work beside guests", "times", 1.05, in_lab(ours.slowdown), {})
+
+
+def companions_rows() -> Iterator[Row]:
+    for name, kind in (("X11", logins.X11), ("GNOME", logins.Mutter)):
+        memory, cpu = in_lab(ours.companions, kind)
+        yield Row(f"watcher's and tray's memory, {name}", "MB", 30, memory, {})
+        yield Row(f"watcher's and tray's share of a core, {name}", "%", 0.1, cpu, {})
 
 
 GROUPS = {
-    "frames": frames_rows,
-    "saving": saving_rows,
-    "precopy": precopy_rows,
-    "sizes": sizes_rows,
-    "simulated": simulated_rows,
-    "scheduling": scheduling_rows,
+    group.__name__.removesuffix("_rows"): group
+    for group in (
+        *(freeze_rows, wayland_rows, move_rows, submit_rows, sandbox_rows, frames_rows, saving_rows),
+        *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
+        *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
+        *(scheduling_rows, simulated_rows),
+    )
 }
-NAMES = [
-    "freeze",
-    "wayland",
-    "move",
-    "submit",
-    "sandbox",
-    *GROUPS,
-    "resubmit",
-    "slowdown",
-    "idle",
-    "companions",
-]
 parser = argparse.ArgumentParser("scripts/benchmark")
 parser.add_argument("--htcondor", action="store_true", help="measure HTCondor too")
 parser.add_argument("--trace", type=Path, help="replay the KTH-SP2 log at this path too")
-parser.add_argument("names", nargs="*", metavar="|".join(NAMES))
+parser.add_argument("names", nargs="*", metavar="|".join(GROUPS))
 options = parser.parse_args()
-if unknown := set(options.names) - set(NAMES):
+if unknown := set(options.names) - set(GROUPS):
     parser.error(f"there is no benchmark {unknown.pop()!r}")
 print("| | Harvester | aim | peers in the same run |\n|---|---|---|---|")
-for row in rows(options.names or NAMES, options.htcondor):
-    print(row, flush=True)
+for name in options.names or GROUPS:
+    for row in GROUPS[name]():
+        print(row, flush=True)
 for row in trace_rows(options.trace) if options.trace else ():
     print(row, flush=True)

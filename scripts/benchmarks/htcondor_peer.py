@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.measuring import is_frozen, ms_to_freeze, seconds_to_run
+import psutil
+
+from benchmarks.measuring import idle_cost, is_frozen, ms_to_freeze, seconds_to_run
 from harness.lab import Lab
 from harness.waiting import until
 
@@ -118,3 +120,22 @@ def move_s(lab: Lab) -> float:
 def submit_s(lab: Lab) -> float:
     with _pool(lab, "true"):
         return seconds_to_run(_inside("rm -f job.log; condor_submit job.sub && condor_wait job.log"), 10)
+
+
+def sweep_s(lab: Lab, count: int) -> float:
+    with _pool(lab, ""):
+        job = f"executable = /bin/true\ntransfer_executable = false\nlog = job.log\nqueue {count}\n"
+        (SHARED / "job.sub").write_text(job)
+        began = time.perf_counter()
+        assert "All jobs done" in _ask("condor_submit job.sub && condor_wait job.log")
+        return time.perf_counter() - began
+
+
+def idle(lab: Lab) -> tuple[float, float]:
+    """Of the daemons that a desktop runs. Timers at one second cost far more cpu than its defaults."""
+    with _pool(lab, "true"):
+        _ask("condor_submit job.sub && condor_wait job.log")
+        names = ("condor_master", "condor_procd", "condor_startd")
+        return idle_cost(
+            *(each.pid for each in psutil.Process().children(True) if each.name() in names), alone=True
+        )

@@ -41,9 +41,10 @@ def seconds_to_run(
     return median(once() for _ in range(times))
 
 
-def idle_cost(*pids: int) -> tuple[float, float]:
-    """Of processes and their children: PSS in MB, and percent of a core."""
-    family = [each for root in map(psutil.Process, pids) for each in (root, *root.children(recursive=True))]
+def idle_cost(*pids: int, alone: bool = False) -> tuple[float, float]:
+    """Of processes and, unless `alone`, their children: PSS in MB, and percent of a core."""
+    family = list(map(psutil.Process, pids))
+    family += [] if alone else [child for root in family for child in root.children(recursive=True)]
 
     def cpu_s() -> float:
         """From the scheduler's own count, since whole ticks are too coarse for so little."""

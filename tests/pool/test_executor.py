@@ -108,6 +108,28 @@ def test_it_is_an_executor_even_with_no_pool(bare_lab):
     assert not bare_lab.guests()
 
 
+def test_it_takes_the_options_of_remote_run(lab):
+    lab.server("other")
+    lab.server("chosen", "--cpus", "2", "--allow-network")
+    (outside := lab.root / "outside.txt").write_text("sent")
+    parent = lab.admin.submit("sh", "-c", "printf inherited > made.txt")
+    program = """
+    def look():
+        import msgspec  # It is in the named interpreter, and in no index here.
+        variables = [os.environ[name] for name in ("HARVESTER_MACHINE", "OMP_NUM_THREADS")]
+        return *variables, open("outside.txt").read(), open("made.txt").read()
+
+    with harvester.Executor(
+        name="sweep", on="chosen", cpus=2, gpus=0, memory=1 << 30, time="1m", require="cpus >= 2", retries=1,
+        input=[sys.argv[1]], python=sys.executable, network=True, queue="default", priority=-1,
+        after=sys.argv[2], resource={}, stay=True,
+    ) as pool:
+        print(*pool.submit(look).result())
+    """
+    assert start(lab, program, None, outside, parent).finish().out == "chosen 2 sent inherited\nthrough\n"
+    assert lab.job().name == "sweep"
+
+
 def test_what_is_large_is_sent_once_and_no_call_sees_what_another_did_to_it(lab):
     agent = lab.enrol("a", "agent")
     down = agent.behind_relay()

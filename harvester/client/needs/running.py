@@ -42,8 +42,8 @@ def find(
     if (script := Path(getattr(main, "__file__", None) or "")).is_file():
         names.update(imports.names_in(script.read_bytes()))
     used = imports.Imports(names, own, [folder for folder in path if folder not in own])
-    local = finding.local_packages(survey, scratch)
-    chosen = finding.pin_installed(interpreter := Interpreter(sys.executable), used, local) if pins else ()
+    local, interpreter = finding.local_packages(survey, scratch), Interpreter(sys.executable)
+    chosen = finding.pin_installed(interpreter, used, local) if pins else ()
     environment = finding.complete(survey, local, used, interpreter.version, chosen)
     return Found(environment if pins else None, [folder.relative_to(root).as_posix() for folder in own])
 
