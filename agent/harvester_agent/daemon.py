@@ -34,7 +34,9 @@ from harvester_agent.owner.rules import RuleBook, rules_of
 from harvester_agent.sampler import Sampler
 from harvester_agent.sensors.watch import Watch
 
-_CLOSE_SAMPLE_S = 0.25
+_CLOSE_SAMPLE_S, _CLOSE_SAMPLE_S_MAX = 0.25, 1.0
+_SAMPLING_SHARE = 0.02
+"""Of the time. With many guests, or on a crowded machine, samples come less often."""
 _WAIT_S_MAX = 3.0
 _CLEAR_UP_S = 5.0
 
@@ -157,12 +159,15 @@ class Daemon:
 
     def _keep_sampling(self) -> None:
         """On a thread of its own, because measuring a large guest is slow and a freeze must not wait."""
+        took_s = 0.0
         try:
             while True:
                 if self._guests or self._guest_came.wait(max(self._watch.period_s, _CLOSE_SAMPLE_S)):
                     self._guest_came.clear()
-                    time.sleep(_CLOSE_SAMPLE_S)
+                    time.sleep(min(max(_CLOSE_SAMPLE_S, took_s / _SAMPLING_SHARE), _CLOSE_SAMPLE_S_MAX))
+                began = clock.now()
                 self._sample()
+                took_s = clock.now() - began
                 self._power.hold(**self._holding)
                 self._ledger.note(self._core.given_s)
                 self._diary.note(self._core.habits.record)

@@ -101,10 +101,10 @@ class Database:
         return rows
 
     def store(self, row: Row) -> None:
-        self._pending[_place(row)] = row
+        self._pending[_TABLES[type(row)], _id_of(row)] = row
 
     def erase(self, row: Row) -> None:
-        self._pending[_place(row)] = None
+        self._pending[_TABLES[type(row)], _id_of(row)] = None
 
     def write(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         self._statements += [(statement, rows)] if rows else []
@@ -154,14 +154,13 @@ class Database:
         )
 
 
-def _place(row: Row) -> tuple[str, str]:
+def _id_of(row: Row) -> str:
     match row:
         case Notes():
-            row_id = ""
+            return ""
         case Member() | OpenInvitation():
-            row_id = row.key
+            return row.key
         case Machine() | Job() | Tally() | Usage() | Reservation():
-            row_id = row.id
+            return row.id
         case Task():
-            row_id = f"{row.job}.{row.index}"
-    return _TABLES[type(row)], row_id
+            return f"{row.job}.{row.index}"

@@ -163,7 +163,7 @@ def cancel(job: str) -> None:
     """End a job. `harvester fetch` still brings back its files."""
     deadline = time.monotonic() + _CANCEL_S
     with connect(MemberFolder.for_commands().membership().endpoint) as channel:
-        job = current(channel, job).job.id
+        job = (view := current(channel, job).job).id
         channel.call(messages.Cancel(job), messages.Done)
         for progress in follow(channel, job):
             view = progress.job

@@ -53,6 +53,7 @@ def test_a_list_reads_the_same_however_it_was_saved(data):
         b'\xef\xbb\xbf"rate","note","file name"\r\n"1","","a, b"\r\n"2","",""\r\n,,\r\n',
         b"sep=;\nrate;note;file name;;\n1;x,y,z,w,v;a, b;;\n2;;;;\n",
         b"rate\tnote\tfile name\r1\t\ta, b\r2\t\t\r",
+        b'RATE,note,File Name\n1,,"a, b"\n2,,\n',
         b'rate, note, file name\n1, , "a, b"\n\n2, ,',
     ],
 )
@@ -78,7 +79,7 @@ def test_a_table_reads_the_same_however_it_was_saved(data):
         ("a.csv", b"a,rate\n1,2\n", "{a} {rate:.2f}", "no column rate:.2f"),
         ("a.csv", b"name\n", "{name}", "no rows"),
         ("a.csv", b"name\nx\n", "--to={nmae}", "no column nmae, only {name}"),
-        ("a.csv", b"name,b\nx,1\n", "echo {Name} {b}", "no column Name"),
+        ("a.csv", b"name,b\nx,1\n", "echo {names} {b}", "no column names"),
         ("a.csv", b"a,a\n1,2\n", "{a}", "two columns called a"),
         ("a.csv", b"a,b\n1,2\n0,5,2\n", "{a}", "line 3 has 3 values, and the header has 2"),
         ("a.csv", b"a,b\n1\n", "{a}", "line 2 has 1 values"),
