@@ -17,6 +17,7 @@ from harness.lab import BIN, Lab, Member
 from harness.waiting import until
 from harvester import codec, messages, wire
 from harvester.client import enrolment
+from harvester.errors import Unreachable
 from harvester.member import Membership
 from harvester.model import Availability, MachineInfo, Role
 from harvester_agent.core.contact import Contact
@@ -50,7 +51,7 @@ def spread(lab: Lab) -> Spread:
     sites = [lab.admin, *(lab.site(f"site{number}") for number in range(1, SITES))]
     for number in range(AGENTS):
         lab.server(f"desk{number}", via=sites[number % SITES].name)
-    until(lambda: all(_count(site, Availability.AVAILABLE) == AGENTS for site in sites), "the gossip")
+    until(lambda: all(_available(site) == AGENTS for site in sites), "the gossip")
     began, each = time.perf_counter(), TASKS // SITES
     for run in [site.remote_run("--array", f"1-{each}", "true") for site in sites]:
         assert run.process.wait() == 0, run.err
@@ -74,8 +75,11 @@ def _machines(site: Member) -> list:
     return site.ask(messages.ListMachines(), messages.Machines).machines
 
 
-def _count(site: Member, state: Availability) -> int:
-    return sum(machine.state is state for machine in _machines(site))
+def _available(site: Member) -> int:
+    try:
+        return sum(machine.state is Availability.AVAILABLE for machine in _machines(site))
+    except Unreachable:  # Our handshake is behind thousands of others.
+        return 0
 
 
 class ScriptedAgent:
@@ -114,7 +118,7 @@ def quiet(lab: Lab) -> Quiet:
     with ThreadPoolExecutor(1) as thread:
         reporting, process = thread.submit(keep_reporting), psutil.Process(lab.admin.daemon.process.pid)
         try:
-            until(lambda: time.sleep(2) or _count(lab.admin, Availability.AVAILABLE) == SCRIPTED, "them all")
+            until(lambda: time.sleep(2) or _available(lab.admin) == SCRIPTED, "them all")
             process.cpu_percent()
             lost = set()
             for _ in range(WATCH_S // 10):
