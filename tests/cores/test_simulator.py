@@ -17,8 +17,8 @@ from harvester_coordinator.core.pool import Pool
 from harvester_simulator.faults import Ordeal
 from harvester_simulator.promises import BrokenPromise
 
-QUICK = range(0, 200, 25)
-SLOW = range(200, 10_000, 200)
+QUICK = range(0, 75, 25)
+SLOW = range(0, 10_000, 200)
 
 
 def survive(seeds):
@@ -130,6 +130,7 @@ def test_the_command_refuses_at_once(words, told):
     assert refused.returncode and told in refused.stderr and refused.stderr.count("\n") == 1
 
 
+@pytest.mark.full
 def test_senders_do_better_at_low_load_and_receivers_at_high():
     assert 2 * studies.wait_s("sender", 0.4, hours=5) < studies.wait_s("receiver", 0.4, hours=5)
     assert studies.wait_s("sender", 0.95, hours=10) > studies.wait_s("receiver", 0.95, hours=10)

@@ -32,14 +32,20 @@ def _corpus():
         imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
         own = {part for file in files for part in file.with_suffix("").relative_to(_CORPUS).parts}
         is_plain = {each.partition(".")[0] for each in imported} <= {*sys.stdlib_module_names, *own}
-        marks = () if is_plain and number % 3 == 0 else pytest.mark.full
+        marks = () if is_plain and number % 6 == 0 else pytest.mark.full
         yield pytest.param(name, OWN if is_plain else SCIENCE, id=name, marks=marks)
 
 
-@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize(
+    ("python", "moves"),
+    [
+        pytest.param(OWN, 6, id="own-briefly"),
+        *(pytest.param(*each.values, 20, id=each.id, marks=pytest.mark.full) for each in PYTHONS),
+    ],
+)
 @pytest.mark.parametrize("case", _names(_CASES / "plain"))
-def test_the_language_and_the_standard_library(bench, case, python):
-    bench.moves_rightly(case, moves=20, python=python, folder=_CASES / "plain")
+def test_the_language_and_the_standard_library(bench, case, python, moves):
+    bench.moves_rightly(case, moves=moves, python=python, folder=_CASES / "plain")
 
 
 CLOSING = """
@@ -62,6 +68,7 @@ except RuntimeError as error:
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize("handler", ["finally", "except GeneratorExit"])
 def test_a_generator_that_is_let_go_and_the_iterators_of_a_deque(bench, handler, python):
@@ -82,7 +89,7 @@ def test_the_scientific_libraries(bench, case):
 
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(4, 30))]
+    "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 30))]
 )
 def test_random_programs(bench, seed, python):
     bench.write({"job.py": random_programs.program(seed)})

@@ -86,6 +86,7 @@ def test_arguments_reach_the_script_and_its_own_failure_is_mentioned(bench):
     assert ran.returncode == 0
 
 
+@pytest.mark.full
 def test_a_script_too_long_to_count_is_moved_by_the_clock(bench):
     script = """
         import time

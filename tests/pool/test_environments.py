@@ -229,6 +229,7 @@ def test_the_sites_pip_settings_choose_the_index(lab, index):
     assert lab.admin.remote_run("job.py").finish().out == "alpha 3.0\n"
 
 
+@pytest.mark.full
 def test_the_cache_keeps_to_its_size_and_spares_what_is_in_use(lab, index):
     agent = lab.server("a", "--cpus", "2", "--cache-size", "1K")
     programs.install(

@@ -106,7 +106,9 @@ def test_an_outage_stops_nothing_and_the_result_waits_on_the_agents_disk(hasty):
     assert hasty.route() == [("a", "exit")]
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stalled"])
+@pytest.mark.parametrize(
+    "fault", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.full)], ids=["killed", "stalled"]
+)
 def test_a_coordinator_that_was_away_past_the_lease_adopts_what_runs(hasty, fault):
     agent = hasty.server("a")
     job = held_job(hasty, agent)
@@ -199,6 +201,7 @@ def test_a_job_that_keeps_killing_its_agent_is_given_up(pool):
     assert "machines failed under it 5 times" in waited.err and pool.route(job) == [("a", "lost")] * 5
 
 
+@pytest.mark.full
 def test_an_agent_that_restarts_between_placement_and_start_leaks_nothing(lab):
     agent, relay = behind_relay(lab, "a", bytes_per_s=1 << 20)
     lab.write({"data": os.urandom(40 << 20)})
@@ -214,6 +217,7 @@ def test_an_agent_that_restarts_between_placement_and_start_leaks_nothing(lab):
     until(lambda: not os.listdir(lockers))
 
 
+@pytest.mark.full
 def test_a_checkpoint_that_takes_longer_than_the_lease_starts_no_second_attempt(hasty):
     agent, _ = behind_relay(hasty, "a", bytes_per_s=1 << 20)
     script = programs.SAVABLE.replace("total=0.0", "total=0.0, ballast=random.Random().randbytes(7 << 20)")

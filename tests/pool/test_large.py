@@ -45,7 +45,7 @@ def await_fresh_checkpoint(lab, job):
     lab.await_checkpoints(job, lab.job(job).attempts[-1].checkpoints + 2)
 
 
-@pytest.mark.parametrize("way", ["frames", "state"])
+@pytest.mark.parametrize("way", [pytest.param("frames", marks=pytest.mark.full), "state"])
 @pytest.mark.parametrize(
     ("kinds", "python"),
     [(BUFFERS, NUMERIC), pytest.param(SCIENTIFIC, SCIENCE, marks=pytest.mark.full)],

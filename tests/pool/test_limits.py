@@ -40,6 +40,7 @@ def test_a_memory_hog_fails_with_its_request_and_its_peak(lab, program):
     assert program != WITHOUT_CGROUPS or "limits: by sampling" in lab.agents["a"].daemon.err
 
 
+@pytest.mark.full
 def test_a_job_that_stated_no_memory_is_queued_again_with_more_up_to_the_largest_machine(lab):
     is_unharmed = beside_a_modest_guest(lab, "--memory", "200M")
     lab.server("large", "--memory", "600M")

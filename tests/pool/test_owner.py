@@ -144,7 +144,9 @@ def test_a_timed_pause_ends_by_itself(pool):
     pool.admin.remote_run("true").finish()
 
 
-@pytest.mark.parametrize("fault", [signal.SIGTERM, signal.SIGSTOP], ids=["dead", "hung"])
+@pytest.mark.parametrize(
+    "fault", [signal.SIGTERM, pytest.param(signal.SIGSTOP, marks=pytest.mark.full)], ids=["dead", "hung"]
+)
 def test_a_failed_sensor_means_that_the_owner_is_here(bare_lab, fault):
     lab = bare_lab
     lab.coordinator("--lost-after", "3s")

@@ -249,6 +249,7 @@ def test_a_job_that_rewrites_all_its_memory_falls_back_to_disk(lab, way):
     assert (seen.way, seen.rounds) == ("disk", 3)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("ballast", "way"), [(1, "disk"), (64, "precopy")])
 def test_a_drain_chooses_by_size(lab, ballast, way):
     move = Move(lab, "frames", "--checkpoint-every", "1s", ballast=ballast)

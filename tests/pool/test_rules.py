@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 
+import pytest
 from jeepney import DBusAddress, new_method_call, new_signal
 
 from harness import logins, programs
@@ -99,6 +100,7 @@ def test_a_busy_program_is_the_owner_unless_it_is_a_guest(lab):
     lab.await_machine("a", "available")
 
 
+@pytest.mark.full
 def test_lending_fewer_cores_moves_the_newest_guest_and_confines_the_rest(lab):
     programs.install(lab, programs.SAVABLE)
     desk = lab.desktop("desk", "--cpus", "2")

@@ -66,6 +66,7 @@ def test_open_and_closed_files_match_an_undisturbed_run_after_two_moves(lab):
     assert lab.read("top.txt") == "header\n0\n1\n2\n"
 
 
+@pytest.mark.full
 def test_classes_closures_generators_and_what_only_dill_can_save_survive(lab):
     top = """
 import dataclasses, enum, random, threading
@@ -95,6 +96,7 @@ random.seed(5)
     assert output.endswith("[True, True, True] True 4 True\n")
 
 
+@pytest.mark.full
 def test_a_sibling_packages_objects_survive_three_moves(lab):
     lab.write({"model/__init__.py": "", "model/cell.py": "class Cell:\n    age = 0\n"})
     script = staged(
@@ -106,6 +108,7 @@ def test_a_sibling_packages_objects_survive_three_moves(lab):
     assert run_over(lab, script, "a", "b", "c", "d")[:2] == (0, "at 0\nat 1\nat 2\n3 True\n")
 
 
+@pytest.mark.full
 def test_aliases_input_and_the_order_of_sets_survive(lab):
     lab.write({"lines": "é\r\n".encode() * 9000, "../typed": "one\ntwo\nthree\nfour\n"})
     script = """
@@ -140,6 +143,7 @@ def test_aliases_input_and_the_order_of_sets_survive(lab):
     )
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "filling",
     [
@@ -193,6 +197,7 @@ def test_what_a_checkpoint_cannot_carry_stops_the_save_and_is_named(pool):
     run.finish()
 
 
+@pytest.mark.full
 def test_a_checkpoint_that_fails_to_load_on_one_machine_is_tried_on_another(pool):
     picky = """
 class Picky:
@@ -255,7 +260,7 @@ def test_a_program_that_saves_itself_is_checkpointed_in_place(pool):
     assert pool.route(job) == [("a", "exit")]
 
 
-@pytest.mark.parametrize("code", [0, 1])
+@pytest.mark.parametrize("code", [0, pytest.param(1, marks=pytest.mark.full)])
 def test_any_other_exit_after_the_signal_is_neither_done_nor_failed(lab, code):
     programs.install(lab, programs.SELF_SAVING.replace("sys.exit(85)", f"sys.exit({code})"))
     first = lab.server("first")
@@ -343,6 +348,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(lab):
     assert "did not load on second" in lab.admin.do("why", job)
 
 
+@pytest.mark.full
 def test_a_checkpoint_waits_for_its_own_python_version(lab):
     programs.install(lab, programs.SAVABLE)
     first = lab.server("first")

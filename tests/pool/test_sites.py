@@ -71,6 +71,7 @@ def test_a_job_uses_its_own_site_first_and_can_go_anywhere(founded):
     assert "the pool's admin" in physics.harvester("invite", "--role", "user").refusal()
 
 
+@pytest.mark.full
 def test_with_the_founder_dead_the_rest_go_on(founded):
     lab, admin = founded, founded.admin
     one = lab.site("one", *QUICK)
