@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
 
+from harvester_coordinator.core.directory import bar_to, borrowable
 from harvester_coordinator.core.elsewhere import Hearsay, Place
 from harvester_coordinator.core.fit import Room, choose, mismatch
 from harvester_coordinator.core.poll import Poll
@@ -82,7 +83,7 @@ class Borrower:
         pool, dice = self._pool, self._pool.policies.tuning.dice
         sites = list(pool.elsewhere.peers.alive())
         for task in some(dice, tasks, 1):
-            spec, machines = pool.spec_of(task), pool.borrowable()
+            spec, machines = pool.spec_of(task), borrowable(pool)
             able = {site for (site, _), each in machines if not mismatch(spec, task, each.listing.info)}
             sites = [site for site in sites if site in able]
         polled = some(dice, sites, PROBED_SITES if tasks else _POLLED_SITES_MAX)
@@ -119,4 +120,4 @@ class Borrower:
         is_tried = (
             hearsay.asked_at is not None and now < hearsay.asked_at + pool.policies.tuning.inform_every_s
         )
-        return not (is_tried or pool.bar_to(place[0]))
+        return not (is_tried or bar_to(pool, place[0]))

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from harvester.model import EndedBy, Ending, State, Way
 from harvester.units import format_duration, format_size
 from harvester_coordinator.core import accounts, gangs, shifts
+from harvester_coordinator.core.directory import known_machines
 from harvester_coordinator.core.fit import WASTED_EVICTIONS_MAX, mismatch
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import LOSSES_MAX, SOON_S, Attempt, Checkpoint, Move, Suspicion, Task
@@ -245,7 +246,7 @@ def _go_back(pool: Pool, task: Task, attempt: Attempt, because: str) -> None:
 
 def _give_more_memory(pool: Pool, task: Task, where: str, peak_bytes: int) -> tuple[State, str] | None:
     spec, had = pool.jobs[task.job].spec, task.memory_bytes
-    fitting = (info for info in pool.known_machines().values() if not mismatch(spec, task, info))
+    fitting = (info for info in known_machines(pool).values() if not mismatch(spec, task, info))
     largest = max((machine.memory_bytes for machine in fitting), default=0)
     if max(peak_bytes, had) >= largest:
         return State.FAILED, (
@@ -271,7 +272,7 @@ def _deserves_a_second_opinion(pool: Pool, task: Task, attempt: Attempt) -> bool
     failures = sum(
         each.ended_by is EndedBy.UNLOADABLE and each.base == attempt.base for each in task.attempts
     )
-    others = (info for machine, info in pool.known_machines().items() if machine != attempt.machine)
+    others = (info for machine, info in known_machines(pool).items() if machine != attempt.machine)
     spec = pool.jobs[task.job].spec
     return failures < 2 and any(not mismatch(spec, task, info) for info in others)
 

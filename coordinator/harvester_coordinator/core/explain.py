@@ -13,6 +13,7 @@ from harvester.units import count, format_size
 from harvester.views import AttemptView, JobView, MoveView, OverviewView, PassageView, WhyView
 from harvester_coordinator.core.borrowing import room_in
 from harvester_coordinator.core.census import machine_views
+from harvester_coordinator.core.directory import bar_to, known_machines
 from harvester_coordinator.core.elsewhere import Hearsay, Place
 from harvester_coordinator.core.fit import mismatch, objection
 from harvester_coordinator.core.floor import Floor
@@ -147,7 +148,7 @@ def _why_not_borrowed(pool: Pool, task: Task, place: Place, hearsay: Hearsay, no
         return "a parallel job keeps to its own site"
     return (
         objection(pool, spec, task, machine, hearsay.listing.info)
-        or pool.bar_to(site)
+        or bar_to(pool, site)
         or pool.elsewhere.silence(site, now)
         or hearsay.declined
         or room_in(pool, machine, hearsay).lack(spec)
@@ -177,7 +178,7 @@ def overview(pool: Pool, may_see: Callable[[Job], bool], now: float) -> Overview
 def obstacle(pool: Pool, job: Job) -> str:
     """Why no known machine could ever run a job; empty if one could."""
     task = leading_task(pool, job)
-    machines = list(pool.known_machines().values())
+    machines = list(known_machines(pool).values())
     if not machines:
         return "no machine has joined the pool yet; start `harvester agent` on one"
     if not all(mismatch(job.spec, task, machine) for machine in machines):
@@ -228,7 +229,7 @@ def _why_waiting(pool: Pool, job: Job, task: Task) -> str:
     if (request := pool.scheduler.lines.requests.get((job.id, task.index))) is None:
         return "waiting for its other ranks to stop"
     faults = pool.faults.get((task.job, task.index))
-    if faults and faults.keys() >= pool.known_machines().keys():
+    if faults and faults.keys() >= known_machines(pool).keys():
         return f"no machine can take it now; `harvester why {job.id}` says why not"
     if cause := obstacle(pool, job) or pool.scheduler.block(request.ask):
         return cause

@@ -9,6 +9,8 @@ from harvester import requirement
 from harvester.forecast import Forecast
 from harvester.model import EndedBy, JobSpec, MachineInfo, RunKey
 from harvester.units import count, format_size
+from harvester_coordinator.core.asks import shape_of
+from harvester_coordinator.core.directory import known_machines
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Machine, Task, mark_of
 from harvester_coordinator.policies import Candidate, Need
@@ -133,8 +135,8 @@ def _rivalry(pool: Pool, replica: Task, machine: str) -> str | None:
 
 def _fits_its_own_system(pool: Pool, spec: JobSpec, task: Task) -> bool:
     """On another system a job can differ in silence, down to the ends of its lines."""
-    if (shape := pool.shape_of(task)) not in pool.fits_its_own_system:
-        alike = (info for info in pool.known_machines().values() if info.os == spec.os)
+    if (shape := shape_of(spec, task)) not in pool.fits_its_own_system:
+        alike = (info for info in known_machines(pool).values() if info.os == spec.os)
         pool.fits_its_own_system[shape] = not all(mismatch(spec, task, info) for info in alike)
     return pool.fits_its_own_system[shape]
 

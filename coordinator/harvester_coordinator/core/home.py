@@ -6,6 +6,7 @@ from harvester.errors import Refusal
 from harvester.model import EndedBy, Ending, Way
 from harvester.units import format_duration
 from harvester_coordinator.core import events, gangs, graph, items, jobs, reports, reservations, shifts
+from harvester_coordinator.core.directory import machine_named
 from harvester_coordinator.core.endings import end_attempt
 from harvester_coordinator.core.events import Action, Event, Send
 from harvester_coordinator.core.placement import Planner
@@ -139,7 +140,7 @@ class Home:
         return asked
 
     def _drain(self, name: str, draining: bool) -> None:
-        if (machine := self.pool.machine_named(name)).lender:
+        if (machine := machine_named(self.pool, name)).lender:
             raise Refusal(f"{name} is at another site, and only its own coordinator can drain it")
         machine.draining = draining
         self.pool.store(machine)
@@ -158,7 +159,7 @@ class Home:
             raise Refusal(
                 f"job {job} has {1 + len(others)} ranks, which cannot be moved; hold and release it"
             )
-        self._planner.plan_move(task, None if to is None else self.pool.machine_named(to), way)
+        self._planner.plan_move(task, None if to is None else machine_named(self.pool, to), way)
 
     def _expel(self, member: str, now: float) -> None:
         pool = self.pool

@@ -7,6 +7,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from harvester.model import MachineInfo, State
+from harvester_coordinator.core.directory import borrowable
 from harvester_coordinator.core.fit import Room, choose, objection
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Attempt, Move, Task, TaskId
@@ -82,7 +83,7 @@ class Outflow:
         pool = self._pool
         if (shape := pool.ask_of(task)) not in self._fits:
             own = ((name, room.machine.info) for name, room in self._rooms.items() if not room.machine.lender)
-            others = ((machine, hearsay.listing.info) for (_, machine), hearsay in pool.borrowable())
+            others = ((machine, hearsay.listing.info) for (_, machine), hearsay in borrowable(pool))
             is_single = not pool.is_rank(task)  # A gang keeps to its own site.
             lent = ((room.machine.id, room.machine.info) for room in self._borrowed)
             self._fits[shape] = (

@@ -1,27 +1,25 @@
 """A home's whole state, with the indexes and the changes that every rule needs."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from harvester.errors import Cause, Refusal
 from harvester.messages import RunReport
 from harvester.model import (
     SENTENCE_LENGTH_MAX,
     Availability,
     JobSpec,
-    MachineInfo,
     Outcome,
     Parcel,
     RunKey,
     Saving,
     Site,
     State,
-    is_python,
 )
-from harvester.text import clip, suggestion
-from harvester_coordinator.core.elsewhere import Elsewhere, Hearsay, Place
+from harvester.text import clip
+from harvester_coordinator.core.asks import ask_for
+from harvester_coordinator.core.elsewhere import Elsewhere
 from harvester_coordinator.core.events import Action, Erase, Record, Sealed, Settle, Store
 from harvester_coordinator.core.poll import Poll
 from harvester_coordinator.core.records import (
@@ -166,53 +164,8 @@ class Pool:
         self.due_orders[attempt.machine] = None
         self.needs_placing = True
 
-    def machine_named(self, name: str) -> Machine:
-        named = [machine for machine in self.machines.values() if machine.info.name == name]
-        if named:
-            return min(named, key=lambda machine: machine.lender)
-        if name in (names := {each.listing.info.name for _, each in self.elsewhere.listed()}):
-            raise Refusal(f"{name} is at another site, which does not lend it now", Cause.NO_ROOM)
-        names.update(machine.info.name for machine in self.own_machines())
-        hint = suggestion(name, names) if names else "no agent has joined yet"
-        raise Refusal(f"there is no machine {name!r}; {hint}")
-
     def own_machines(self) -> list[Machine]:
         return [machine for machine in self.machines.values() if not machine.lender]
-
-    def known_machines(self) -> dict[str, MachineInfo]:
-        """All that its jobs could run on, by id."""
-        known = {machine: hearsay.listing.info for (_, machine), hearsay in self.borrowable()}
-        return known | {machine.id: machine.info for machine in self.own_machines()}
-
-    def borrowable(self) -> Iterator[tuple[Place, Hearsay]]:
-        return (entry for entry in self.elsewhere.listed() if not self.bar_to(entry[0][0]))
-
-    def bar_to(self, site: str) -> str:
-        """Why none of that site's machines is ever borrowed."""
-        if not (self.policies.sends or self.policies.receives):
-            return f"{self.site.name} does not borrow"
-        summary = self.elsewhere.summaries.get(site)
-        if summary and summary.lends_to is not None and self.home not in summary.lends_to:
-            return f"{self.elsewhere.peers.sites[site].name} does not lend to {self.site.name}"
-        return ""
-
-    def shape_of(self, task: Task) -> Hashable:
-        """Tasks of one shape are refused by the same machines."""
-        spec = self.jobs[task.job].spec
-        if task.attempts_issued or task.memory_bytes or spec.replicas > 1:
-            return task.job, task.index
-        return (
-            spec.on,
-            spec.require,
-            spec.cpus,
-            spec.memory_bytes,
-            spec.gpus,
-            spec.network,
-            spec.platform,
-            spec.os,
-            spec.nodes,
-            spec.listens,
-        )
 
     def availability(self, machine: Machine) -> tuple[Availability, str]:
         lease = self.leases[machine.id]
@@ -227,23 +180,7 @@ class Pool:
         return lease.report.availability, lease.report.reason
 
     def ask_of(self, task: Task) -> Ask:
-        job, spec = self.jobs[task.job], self.spec_of(task)
-        has_a_way = spec.saving is Saving.FILES or (spec.saving.has_runtime and is_python(spec.command))
-        ran_s = task.checkpoint.parcel.ran_s if task.checkpoint else 0.0
-        return Ask(
-            user=job.user_name,
-            queue=spec.queue,
-            cpus=spec.cpus,
-            memory_bytes=spec.memory_bytes,
-            gpus=spec.gpus,
-            time_s=max(1.0, spec.time_s - ran_s) if spec.time_s else None,
-            nodes=spec.nodes,
-            priority=spec.priority,
-            resources=() if task.index and spec.nodes > 1 else tuple(sorted(spec.resources.items())),
-            can_be_saved=spec.nodes == 1
-            and (bool(task.checkpoint) or (has_a_way and not task.wasted_evictions)),
-            shape=self.shape_of(task),
-        )
+        return ask_for(self.jobs[task.job].user_name, self.spec_of(task), task)
 
     def add_job(self, job: Job, tasks: list[Task], tally: Tally | None = None) -> None:
         self.jobs[job.id] = self.by_key[job.user, job.key] = job

@@ -4,6 +4,7 @@ from harvester.errors import Refusal
 from harvester.model import Availability
 from harvester.units import count
 from harvester.views import ReservationView
+from harvester_coordinator.core.directory import machine_named
 from harvester_coordinator.core.events import Reserved
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Machine, Reservation
@@ -23,7 +24,7 @@ def make(pool: Pool, wish: Reserved) -> None:
         each for each in pool.reservations.values() if each.start < wish.end and wish.start < each.end
     )
     taken = {machine: each.id for each in overlapping for machine in each.machines}
-    machines = [pool.machine_named(name) for name in dict.fromkeys(wish.machines)] or _pick(
+    machines = [machine_named(pool, name) for name in dict.fromkeys(wish.machines)] or _pick(
         pool, wish.count, taken
     )
     for machine in machines:

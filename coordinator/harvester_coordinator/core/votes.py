@@ -8,6 +8,7 @@ from collections import defaultdict
 from harvester.arrays import Labels
 from harvester.model import Availability, EndedBy, Outcome, State
 from harvester.text import some_of
+from harvester_coordinator.core.directory import known_machines
 from harvester_coordinator.core.fit import mismatch
 from harvester_coordinator.core.pool import Pool
 from harvester_coordinator.core.records import Task
@@ -48,7 +49,7 @@ def count(pool: Pool, tally: Tally, item: int, replicas: list[Task]) -> Outcome 
 
 
 def _has_a_machine(pool: Pool, replica: Task, *, at_once: bool) -> bool:
-    spec, machines = pool.jobs[replica.job].spec, pool.known_machines()
+    spec, machines = pool.jobs[replica.job].spec, known_machines(pool)
     taken = {machine for each in pool.rivals_of(replica) for machine in each.machines_trusted}
     if at_once:
         welcoming = (
@@ -61,7 +62,7 @@ def _has_a_machine(pool: Pool, replica: Task, *, at_once: bool) -> bool:
 def _lacks_machines(pool: Pool, replica: Task) -> bool:
     """Then it waits for more to join, as any job that is too large does."""
     spec, fresh = pool.jobs[replica.job].spec, Task(replica.job, -1)
-    return sum(not mismatch(spec, fresh, info) for info in pool.known_machines().values()) < spec.replicas
+    return sum(not mismatch(spec, fresh, info) for info in known_machines(pool).values()) < spec.replicas
 
 
 def _note_dissent(pool: Pool, tally: Tally, item: int, winners: list[Task], cast: list[Task]) -> None:
