@@ -152,7 +152,11 @@ def commands_rows() -> Iterator[Row]:
 
 
 def calls_rows() -> Iterator[Row]:
-    yield sweep_row(f"{sweeps.CALLS:,} empty functions", in_lab(sweeps.calls_s), "Dask", 1 / 5)
+    yield sweep_row(
+        f"{sweeps.CALLS:,} empty functions", in_lab(sweeps.calls_s, sweeps.CALLS, 1), "Dask", 1 / 5
+    )
+    times_ms = {who: 1000 * took_s for who, took_s in in_lab(sweeps.calls_s, 1, 200).items()}
+    yield Row("one empty function at a time", "ms", None, times_ms.pop("Harvester"), times_ms)
 
 
 def spins_rows() -> Iterator[Row]:

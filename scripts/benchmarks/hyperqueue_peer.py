@@ -15,7 +15,7 @@ with LocalCluster(sys.argv[1], WorkerConfig(cores=2)):
     print("up", flush=True)
     sys.stdin.read()
 """
-CLIENT = """
+SWEEP = """
 import sys, time
 from hyperqueue import Client, Job
 client, job = Client(sys.argv[1]), Job()
@@ -25,6 +25,15 @@ began = time.perf_counter()
 assert client.wait_for_jobs([client.submit(job)])
 print(time.perf_counter() - began)
 """
+ONE = """
+import os, sys, time
+from hyperqueue import Client, Job
+client, job, mark = Client(sys.argv[1]), Job(), f"{sys.argv[1]}/{os.getpid()}"
+job.program(["touch", mark], stdout=None, stderr=None)
+client.submit(job)
+while not os.path.exists(mark):  # Its own wait looks only once a second.
+    time.sleep(0.001)
+"""
 
 
 class Server:
@@ -32,17 +41,18 @@ class Server:
         (folder := lab.root / "hyperqueue").mkdir()
         server = lab.start("hyperqueue", sys.executable, "-c", SERVER, folder)
         until(lambda: "up" in server.out)
-        self.pid = server.process.pid
-        self.client = [sys.executable, "-c", CLIENT, str(folder)]
+        self.pid, self.folder = server.process.pid, folder
 
     def sweep_s(self, count: int) -> float:
         """From the submission on: the client's start and its listing of the tasks are left out."""
-        done = subprocess.run([*self.client, str(count)], check=True, capture_output=True)
+        done = subprocess.run(
+            [sys.executable, "-c", SWEEP, self.folder, str(count)], check=True, capture_output=True
+        )
         return float(done.stdout.split()[-1])
 
 
 def submit_s(lab: Lab) -> float:
-    return seconds_to_run([*Server(lab).client, "1"], 20)
+    return seconds_to_run([sys.executable, "-c", ONE, Server(lab).folder], 20)
 
 
 def idle(lab: Lab) -> tuple[float, float]:

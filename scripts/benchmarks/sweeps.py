@@ -29,7 +29,7 @@ CALLER = """
         return list(pool.map(nothing, numbers))
 
     if __name__ == "__main__":
-        who, count, call_all = sys.argv[1], int(sys.argv[2]), on_executor
+        who, count, times, call_all = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), on_executor
         if who == "Dask":
             from distributed import Client
             pool = client = Client(n_workers=2, threads_per_worker=1, dashboard_address=None)
@@ -43,8 +43,9 @@ CALLER = """
             for _ in range(10):
                 call_all(range(100))
             began = time.perf_counter()
-            assert call_all(range(count)) == list(range(count))
-            print(time.perf_counter() - began)
+            for _ in range(times):
+                assert call_all(range(count)) == list(range(count))
+            print((time.perf_counter() - began) / times)
 """
 
 
@@ -73,12 +74,13 @@ def spins_s(lab: Lab) -> dict[str, float]:
     )
 
 
-def calls_s(lab: Lab) -> dict[str, float]:
+def calls_s(lab: Lab, count: int, times: int) -> dict[str, float]:
+    """For that many calls at once, as the mean of that many times."""
     _start_pool(lab)
     lab.write({"caller.py": CALLER})
 
     def timed(who: str) -> Callable[[], float]:
-        return lambda: float(lab.admin.start(sys.executable, "caller.py", who, CALLS).finish().out)
+        return lambda: float(lab.admin.start(sys.executable, "caller.py", who, count, times).finish().out)
 
     return _in_turns(5, {who: timed(who) for who in ("Harvester", "Dask", "ProcessPoolExecutor")})
 
