@@ -1,7 +1,8 @@
 """A job's folder, with what its parents or its items made laid over its own files."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -63,15 +64,22 @@ class Estate:
                 self.clashes.append((entry.path, path))
 
     def _place(self, folder: bytes, name: bytes, entry: Entry, maker: str) -> bytes:
-        (stem, suffix), number = os.path.splitext(name[-_NAME_BYTES_MAX:]), 0
-        while True:
-            present = self._entries.get(path := folder + b"/" + name if folder else name)
-            if present is None or content_of(present) == content_of(entry):
-                return path
-            if path not in self._inherited and not isinstance(present, Folder):
-                return path
-            number += 1
-            name = stem + f".harvester-{maker}{f'-{number}' if number > 1 else ''}".encode() + suffix
+        paths = (folder + b"/" + each if folder else each for each in names_for(name, maker))
+        return next(path for path in paths if self._may_take(path, entry))
+
+    def _may_take(self, path: bytes, entry: Entry) -> bool:
+        present = self._entries.get(path)
+        if present is None or content_of(present) == content_of(entry):
+            return True
+        return path not in self._inherited and not isinstance(present, Folder)
+
+
+def names_for(name: bytes, maker: str) -> Iterator[bytes]:
+    """The name itself, and then those to try where it is taken."""
+    yield name
+    stem, suffix = os.path.splitext(name[-_NAME_BYTES_MAX:])
+    for number in count(1):
+        yield stem + f".harvester-{maker}{f'-{number}' if number > 1 else ''}".encode() + suffix
 
 
 def content_of(entry: Entry) -> object:

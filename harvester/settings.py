@@ -304,7 +304,7 @@ SETTINGS = {
         ),
         Setting("guest-account", check_name, "harvester-guest", "NAME", "For isolation by account."),
         Setting("allow-network", switch, "false", None, "Take jobs that ask for the network."),
-        Setting("no-gangs", switch, "false", None, "Take no rank of a parallel job."),
+        Setting("no-gangs", switch, "false", None, "Take no rank of a parallel job, and no Dask worker."),
         Setting("share", _shares, None, "LIST", "Folders that guests see in place: /data,/scratch:rw."),
         Setting("max-processes", whole_number, "1024", "N", "For each guest."),
         Setting("max-disk", parse_size, "100G", "SIZE", "For each guest."),

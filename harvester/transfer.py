@@ -38,7 +38,7 @@ class Transfer:
     def __init__(
         self,
         channel: Channel,
-        on_progress: OnProgress,
+        on_progress: OnProgress = lambda *_: None,
         *,
         run: RunKey | None = None,
         job: str | None = None,

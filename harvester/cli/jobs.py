@@ -12,7 +12,7 @@ import click
 from harvester import messages
 from harvester.cli import entry
 from harvester.cli.options import NAME, job_argument, json_option
-from harvester.client.calling import ask, connect
+from harvester.client.calling import ask, connect, connect_home
 from harvester.client.delivery import bring_back
 from harvester.client.following import Narrator, current, follow
 from harvester.client.printing import OutputPrinter, Transcript
@@ -33,7 +33,7 @@ _TOO_EARLY_S = 3.0
 def jobs(as_json: bool) -> None:
     """List your jobs, or everyone's if you are the admin."""
     views: list[JobView] = []
-    with connect(MemberFolder.for_commands().membership().endpoint) as channel:
+    with connect_home() as channel:
         after: int | None = 0
         while after is not None:
             page = channel.call(messages.ListJobs(after), messages.Jobs)
@@ -108,7 +108,7 @@ def why(job: str, as_json: bool) -> None:
 @click.option("--task", type=click.IntRange(0, 1 << 60), metavar="N", help="Only this task of an array.")
 def logs(job: str, following: bool, rank: int | None, task: int | None) -> None:
     """Print a job's stdout on stdout, and its stderr on stderr."""
-    with connect(MemberFolder.for_commands().membership().endpoint, persistent=following) as channel:
+    with connect_home(persistent=following) as channel:
         is_whole = rank is None and task is None
         show = (
             partial(Transcript(channel).catch_up, is_last=not following)
@@ -162,7 +162,7 @@ def fetch(job: str, to: Path) -> None:
 def cancel(job: str) -> None:
     """End a job. `harvester fetch` still brings back its files."""
     deadline = time.monotonic() + _CANCEL_S
-    with connect(MemberFolder.for_commands().membership().endpoint) as channel:
+    with connect_home() as channel:
         job = (view := current(channel, job).job).id
         channel.call(messages.Cancel(job), messages.Done)
         for progress in follow(channel, job):
@@ -186,7 +186,7 @@ def migrate(job: str, to: str | None, way: Way) -> None:
 def _insist(request: messages.Request) -> messages.Done:
     """A job that has only just started may not be ready to be saved yet."""
     deadline = time.monotonic() + _TOO_EARLY_S
-    with connect(MemberFolder.for_commands().membership().endpoint) as channel:
+    with connect_home() as channel:
         while True:
             try:
                 return channel.call(request, messages.Done)
@@ -202,7 +202,7 @@ def _insist(request: messages.Request) -> messages.Done:
 def hold(job: str, force: bool) -> None:
     """Keep a job from running until it is released. One that runs is saved first."""
     _insist(messages.Hold(job, force))
-    with connect(MemberFolder.for_commands().membership().endpoint) as channel:
+    with connect_home() as channel:
         for progress in follow(channel, job):
             if progress.job.state is State.HELD:
                 notice(f"job {progress.job.id} is held")

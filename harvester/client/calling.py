@@ -34,7 +34,11 @@ def connect(endpoint: Endpoint, *, persistent: bool = False) -> Channel:
     return channel
 
 
+def connect_home(*, persistent: bool = False) -> Channel:
+    """To the pool that this member has joined."""
+    return connect(MemberFolder.for_commands().membership().endpoint, persistent=persistent)
+
+
 def ask(request: Request, expected: type[_Reply]) -> _Reply:
-    """One request to the pool that this member has joined."""
-    with connect(MemberFolder.for_commands().membership().endpoint) as channel:
+    with connect_home() as channel:
         return channel.call(request, expected)

@@ -5,10 +5,8 @@ there. Otherwise the job's copy lands beside it. Nothing is deleted, and no link
 """
 
 import os
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -16,7 +14,7 @@ import msgspec
 from harvester import units
 from harvester.channel import Channel
 from harvester.client.following import of_other_ranks
-from harvester.estate import by_path
+from harvester.estate import by_path, is_news, names_for
 from harvester.member import MemberFolder
 from harvester.messages import Gather, Gathered, Progress
 from harvester.model import State
@@ -28,7 +26,6 @@ from harvester_checkpoint.blobs import digest_of
 from harvester_checkpoint.manifest import Entry, File, Folder, Link, Manifest
 from harvester_checkpoint.store import ChunkStore
 
-_NAME_BYTES_MAX = 200
 _DISPLACED_TOLD = 20
 
 
@@ -98,13 +95,13 @@ class Delivery:
 
     def _is_due(self, entry: Entry, unchanged_too: bool) -> bool:
         local = self._root.joinpath(*map(_local_name, entry.path.split(b"/")))
-        is_unchanged = _are_alike(self._given.get(entry.path), entry)
+        is_unchanged = not is_news(entry, self._given.get(entry.path))
         if not os.path.lexists(local):
             return unchanged_too or not is_unchanged
         if is_unchanged and not self._fetched:
             return False
         present = _describe(local, entry.path)
-        if _are_alike(present, entry):
+        if not is_news(entry, present):
             return False
         # An earlier fetch may have put here what the job has since changed back.
         return not is_unchanged or (present is not None and _fingerprint(present) in self._fetched)
@@ -151,7 +148,7 @@ class Delivery:
         parent, _, name = entry.path.rpartition(b"/")
         folder = self._folder(parent)
         own = folder / _local_name(name)
-        candidates = (own if number == 0 else folder / self._name_beside(name, number) for number in count())
+        candidates = (folder / _local_name(each) for each in names_for(name, self._job))
         target = next(candidate for candidate in candidates if self._may_take(candidate, entry))
         if target != own and target not in self._beside:
             self._beside.add(target)
@@ -165,11 +162,6 @@ class Delivery:
         if present is None or isinstance(present, Folder):
             return present == entry
         return _fingerprint(present) == _fingerprint(entry) or _fingerprint(present) in self._replaceable
-
-    def _name_beside(self, name: bytes, number: int) -> str:
-        stem, suffix = os.path.splitext(name[-_NAME_BYTES_MAX:])
-        mark = f".harvester-{self._job}" + (f"-{number}" if number > 1 else "")
-        return _local_name(stem + mark.encode() + suffix)
 
 
 class _Receipts:
@@ -216,9 +208,3 @@ def _fingerprint(entry: Entry) -> str:
     """Of its path and content."""
     content = entry.blob if isinstance(entry, File) else entry.target if isinstance(entry, Link) else None
     return digest_of(msgspec.msgpack.encode((entry.path, content))).hex()
-
-
-def _are_alike(one: Entry | None, other: Entry) -> bool:
-    if isinstance(one, File) and isinstance(other, File):
-        return one.blob == other.blob and one.mode & stat.S_IXUSR == other.mode & stat.S_IXUSR
-    return one == other

@@ -28,7 +28,7 @@ def read(channel: Channel, job: str, outcome: Outcome, name: Yield) -> Iterator[
     if name in outcome.inline:
         yield outcome.inline[name]
     elif name in outcome.enclosed and outcome.files:
-        transfer = Transfer(channel, lambda *_: None, job=job)
+        transfer = Transfer(channel, job=job)
         if blob := transfer.read_manifest(outcome.files).enclosures.get(name):
             yield from transfer.read(blob)
     elif name != "value":
@@ -107,7 +107,7 @@ def sum_up(channel: Channel, progress: Progress, *, is_kept: bool) -> None:
 
 
 def _explain(channel: Channel, progress: Progress, failures: list[tuple[int, Outcome]]) -> None:
-    transfer = Transfer(channel, lambda *_: None, job=progress.job.id)
+    transfer = Transfer(channel, job=progress.job.id)
     rows = Rows(transfer.read_manifest(progress.inputs))
     for label, outcome in failures:
         row, tail = rows.of(outcome.item, transfer), b""

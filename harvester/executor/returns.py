@@ -23,7 +23,7 @@ _ERRORS: dict[EndedBy, type[Exception]] = {EndedBy.TIME: TimeoutError, EndedBy.M
 class Receiver:
     def __init__(self, channel: Channel, job: str, venue: Venue) -> None:
         self._channel, self._job, self._root = channel, job, venue.survey.root
-        self._transfer = Transfer(channel, lambda *_: None, job=job)
+        self._transfer = Transfer(channel, job=job)
         self._given: dict[bytes, Entry] | None = None
         self._deliveries: dict[int, Delivery] = {}
         """A worker may replace only its own files, since it has never seen another's."""

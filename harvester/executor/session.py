@@ -210,7 +210,7 @@ def _may_run(future: Future[Any]) -> bool:
 def _send(channel: Channel, offer: Offer, batch: list[Packed]) -> None:
     for part in dict.fromkeys(part for packed in batch for part in packed.parts):
         try:
-            Transfer(channel, lambda *_: None).upload(part.lengths, part.chunks.__getitem__)
+            Transfer(channel).upload(part.lengths, part.chunks.__getitem__)
         except Refusal as refusal:  # Such as for the quota, which waiting would not mend.
             raise HarvesterError(f"an argument could not be sent: {refusal}") from None
     channel.call(offer, Done)

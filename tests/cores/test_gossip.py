@@ -4,7 +4,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from harness import crowd as crowds
 from harness import studies
+from harness.crowd import Crowd
 from harvester import trust
 from harvester.address import Address
 from harvester.client.enrolment import found
@@ -13,8 +15,6 @@ from harvester.model import Health, Role
 from harvester_coordinator.attestation import Member, fact_of, member_in
 from harvester_coordinator.gossip.gossiper import ROUND_BYTES_MAX
 from harvester_coordinator.roster import Roster
-from harvester_simulator import crowd as crowds
-from harvester_simulator.crowd import Crowd
 
 
 def verdicts(crowd, on):

@@ -1,7 +1,7 @@
 """The simulations behind the figures in the docs. The slow tests and the benchmark both run them."""
 
+from harness.crowd import Crowd
 from harvester_simulator import choices, study
-from harvester_simulator.crowd import Crowd
 from harvester_simulator.owners import DAY_S, HOUR_S
 
 

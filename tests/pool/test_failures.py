@@ -44,7 +44,7 @@ def behind_relay(lab, name, *flags, bytes_per_s=None, **options):
 def empty_folder(lab, channel):
     store = ChunkStore(lab.root / "store")
     blob = manifest.dump(manifest.Manifest(), store.put)
-    Transfer(channel, lambda *_: None).upload(lengths(blob), store.get)
+    Transfer(channel).upload(lengths(blob), store.get)
     return blob
 
 

@@ -44,7 +44,7 @@ def test_ranks_talk_freeze_together_and_start_again_from_their_checkpoint(lab):
     lab.server("c", "--allow-network", "--no-gangs")
     programs.install(lab, TALKING)
     assert "it has 2 that would do" in lab.admin.remote_run("-d", "--nodes", "3", "true").finish().err
-    assert lab.admin.json("why", "last")["machines"]["c"] == "it takes no parallel jobs"
+    assert lab.admin.json("why", "last")["machines"]["c"] == "it takes no parallel jobs or Dask workers"
 
     failed = lab.admin.remote_run("--nodes", "2", "job.py", "fail").finish(3)
     assert failed.out == "rank 0 of 2 hears 1 False\nrank 1 of 2 hears 0 False\n" and "rank 1:" in failed.err

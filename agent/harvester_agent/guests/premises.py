@@ -56,7 +56,10 @@ class Premises(NamedTuple):
         if settings.allow_network and isolation.network_exposes:
             _log.warning("--allow-network here also exposes %s", isolation.network_exposes)
         elif settings.allow_network and not settings.no_gangs:
-            _log.warning("parallel jobs share this machine's network, loopback too; --no-gangs declines them")
+            _log.warning(
+                "parallel jobs and Dask workers share this machine's network, loopback too; "
+                "--no-gangs declines them"
+            )
         environments = EnvironmentCache(settings.cache_folder or data / "cache", settings)
         shares = [share for share in settings.share or () if share.is_usable]
         for missing in set(settings.share or ()) - set(

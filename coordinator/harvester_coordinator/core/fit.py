@@ -65,7 +65,7 @@ def mismatch(spec: JobSpec, task: Task, machine: MachineInfo) -> str | None:
     if spec.network and not machine.network:
         return "needs the network, and the agent lacks --allow-network"
     if spec.is_reachable and not machine.takes_gangs:
-        return "it takes no parallel jobs"
+        return "it takes no parallel jobs or Dask workers"
     if spec.platform not in (None, machine.platform):
         return f"the job holds code compiled for {spec.platform}, and this is {machine.platform}"
     if spec.require and not requirement.is_met(spec.require, machine):
