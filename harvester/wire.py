@@ -155,7 +155,7 @@ class Connection:
                     )
                 case zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
                     raise WrongKey(
-                        f"what answers at {self._address} does not hold this pool's key; "
+                        f"what answers at {self._address} does not hold this pool's key, or hung up; "
                         "if the pool was made afresh, join it again"
                     )
                 case zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED:

@@ -83,6 +83,20 @@ def test_the_owners_reserve_of_disk_is_kept(lab):
     assert is_unharmed()
 
 
+@pytest.mark.parametrize("count", [1, 60])
+def test_what_ends_on_a_full_disk_is_done_again_though_it_exits_with_0(lab, count):
+    """The last task fills the disk and ends between two samples. Of many, it runs in a shift."""
+    agent = lab.server("a", "--cpus", "1", program=with_own_disk(workspace.ROOT, "8m"))
+    script = (
+        f'[ "$HARVESTER_MACHINE {{}}" = "a {count}" ] && cat /dev/zero > /tmp/filling; echo {{}} > {{}}; true'
+    )
+    run = lab.admin.remote_run("--array", f"1-{count}", "sh", "-c", script)
+    until(lambda: run.process.poll() is not None or "ended: fault" in agent.daemon.err)
+    lab.server("b")
+    run.finish()
+    assert [lab.read(str(n)) for n in range(1, count + 1)] == [f"{n}\n" for n in range(1, count + 1)]
+
+
 def test_a_user_over_their_quota_is_refused_at_once_and_can_free_it(bare_lab):
     lab = bare_lab
     lab.coordinator("--quota", "5M")

@@ -147,6 +147,7 @@ class Stay:
             if self._kill is None:
                 raise CannotGoOn(EndedBy.FAULT, "a later attempt on the same host took over its folder")
             return replace(self._kill, exit_code=KILLED if self._kill.by.has_result else None)
+        self._luggage.check_it_had_room()
         code, how = exit_code(ended.status)
         if self._spec.saving is Saving.FILES and code == SAVED_EXIT_CODE:
             self._luggage.tidy()

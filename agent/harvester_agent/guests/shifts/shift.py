@@ -113,7 +113,9 @@ class Shift:
             self._check()
             self._item = item
             self._worker.give(order)
-            draft, self._item = self._draft(item, self._await_item()), None
+            ending = self._await_item()
+            self._luggage.check_it_had_room()
+            draft, self._item = self._draft(item, ending), None
             if not self._spec.takes_calls:
                 draft.entries = self._gleaner.take_and_undo()
             if self._gleaner.unreadable and not draft.outcome.detail:
