@@ -26,6 +26,8 @@ Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Stream = Literal["stdout", "stderr"]
 
 STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
+KILLED = 128 + 9
+"""The exit code of what the pool has ended."""
 SENTENCE_LENGTH_MAX = 1000
 COMMAND_BYTES_MAX = 128 << 10
 NODES_MAX = 256

@@ -67,7 +67,10 @@ class Requests:
             messages.Invite: (ADMIN, self._invite),
             messages.Revoke: (ADMIN, self._revoke),
             messages.Drain: (SITES, self._drain),
-            messages.ListSites: (USERS, lambda *_: messages.Sites(census.site_views(home.pool, now()))),
+            messages.ListSites: (
+                USERS,
+                lambda *_: messages.Sites(census.site_views(home.pool, home.planner.demand(), now())),
+            ),
             messages.ListMembers: (USERS, lambda *_: messages.Members(roster.views())),
             messages.ListMachines: (
                 USERS,

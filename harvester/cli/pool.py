@@ -143,5 +143,7 @@ def drain(name: str, undo: bool) -> None:
     is_elsewhere = member.role is Role.ADMIN and theirs and member.name not in theirs
     reach.at(folder, theirs[0] if is_elsewhere else member.name, tell)
     notice(
-        f"{name} takes guests again" if undo else f"{name} is draining; `harvester drain --undo` ends that"
+        f"{name} takes guests again"
+        if undo
+        else f"{name} is draining; `harvester drain {name} --undo` ends that"
     )

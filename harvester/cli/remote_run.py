@@ -142,7 +142,7 @@ def _on_hangup(act: Callable[[int], None]) -> None:
 
 
 def _leave_running(job: str, exit_code: int) -> None:
-    notice(f"job {job} runs on; `harvester wait {job}` brings back its files")
+    notice(f"job {job} stays in the pool; `harvester wait {job}` brings back its files")
     sys.exit(exit_code)
 
 

@@ -14,7 +14,7 @@ from harvester.errors import HarvesterError
 from harvester.model import SPANS_MAX, Array, check_command
 from harvester.terminal import notice
 from harvester.text import clip, some_of
-from harvester.units import format_size
+from harvester.units import count, format_size
 
 LIST_BYTES_MAX = 256 << 20
 _SPAN = re.compile(r"([0-9]{1,18})(?: *- *([0-9]{1,18})(?: *: *([0-9]{1,18}))?)?")
@@ -138,7 +138,10 @@ def _read_table(
         width -= 1
     for line, row in islice(_rows(text, mark, strict=True), 1, None):
         if len(row) < width or any(row[width:]):
-            raise HarvesterError(f"line {line} has {len(row)} values, and the header has {width}")
+            cure = f"; a value that holds {mark!r} needs quotes around it" * (len(row) > width)
+            raise HarvesterError(
+                f"line {line} has {count(len(row), 'value')}, and the header has {width}{cure}"
+            )
         rows.append([row[place] for place in places])
     return columns, rows
 

@@ -1,7 +1,8 @@
 """Brings a job's files into a local folder.
 
-Something local is replaced only if it is what the job was given, or what an earlier fetch of the job put
-there. Otherwise the job's copy lands beside it. Nothing is deleted, and no link is followed.
+Something local is replaced only if it is what the job was given, by you or by its parents, or what an earlier
+fetch of the job put there. Otherwise the job's copy lands beside it. Nothing is deleted, and no link is
+followed.
 """
 
 import os
@@ -14,7 +15,7 @@ import msgspec
 from harvester import units
 from harvester.channel import Channel
 from harvester.client.following import of_other_ranks
-from harvester.estate import by_path, is_news, names_for
+from harvester.estate import by_path, is_news, names_for, with_bequests
 from harvester.member import MemberFolder
 from harvester.messages import Gather, Gathered, Progress
 from harvester.model import State
@@ -45,7 +46,9 @@ def bring_back(
         with progress_bar("receiving") as on_progress:
             transfer = Transfer(channel, on_progress, job=job.id)
             given, made = (by_path(transfer.read_manifest(each).entries) for each in (progress.inputs, files))
-            delivery = Delivery(root, job.id, given, fetched=receipts.read())
+            start = with_bequests(given.values(), progress.inherited, transfer.read_manifest)
+            from_parents = (_fingerprint(entry) for entry in start if entry != given.get(entry.path))
+            delivery = Delivery(root, job.id, given, fetched=(*receipts.read(), *from_parents))
             if (due := delivery.due(made.values(), unchanged_too)) and job.state is not State.DONE:
                 receipts.add(due)
             delivery.put_all(due, transfer)

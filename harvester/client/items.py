@@ -90,7 +90,7 @@ def sum_up(channel: Channel, progress: Progress, *, is_kept: bool) -> None:
     """`is_kept` is false in a private pool, which leaves nothing to ask about afterwards."""
     job, total = progress.job, sum(progress.job.tasks.values())
     counts = ", ".join(f"{job.tasks[state]:,} {state}" for state in State if state in job.tasks)
-    notice(f"job {job.id}: of {total:,} tasks, {counts}")
+    notice(f"job {job.id}: of {total:,} task{'s' * (total != 1)}, {counts}")
     page = channel.call(ListOutcomes(job.id, only="failed"), Outcomes) if State.FAILED in job.tasks else None
     pairs = zip(page.labels, page.outcomes, strict=True) if page else ()
     if failures := [(label, outcome) for label, outcome in pairs if outcome.state is State.FAILED]:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from harvester.messages.agents import Bequest
 from harvester.messages.base import Reply, Request
 from harvester.model import (
     Amount,
@@ -65,6 +66,7 @@ class Progress(Reply, frozen=True):
     outcome: Outcome | None = None
     """Of the item that was asked for."""
     harvest: Harvest | None = None
+    inherited: tuple[Bequest, ...] = ()
 
 
 class ListJobs(Request, frozen=True):

@@ -131,6 +131,7 @@ def test_a_million_tasks_wait_in_little_room_give_way_to_others_and_can_be_stopp
     assert run.stop(signal.SIGINT) == 130
     counts = pool.job().tasks
     assert set(counts) == {"done", "cancelled"} and sum(counts.values()) == 10**6
+    assert pool.job().exit_code == 137
     assert run.out.split()[: counts["done"]] == list(map(str, range(1, counts["done"] + 1)))
     pool.admin.do("retry", "last")
     until(lambda: pool.job().tasks["done"] > counts["done"])

@@ -76,3 +76,21 @@ def test_a_child_starts_with_its_parents_files_and_a_failed_parent_holds_it(pool
     until(lambda: f"job {failed} failed" in held.err)
     admin.do("release", "last")
     assert held.finish().out == "anyway\n"
+
+
+def test_a_childs_file_replaces_its_parents_but_not_your_own_edit(pool):
+    parent = pool.admin.submit("sh", "-c", "echo 1 | tee log edited")
+    child = pool.admin.submit("--after", parent, "sh", "-c", "echo 2 | tee -a log edited")
+    pool.admin.do("wait", parent)
+    pool.write({"edited": "mine\n"})
+    pool.admin.do("wait", child)
+    kept = [pool.read(name) for name in ("log", "edited", f"edited.harvester-{child}")]
+    assert kept == ["1\n2\n", "mine\n", "1\n2\n"]
+
+
+def test_a_lone_site_tells_its_load(lab):
+    lab.server("a", "--cpus", "2")
+    lab.await_job(lab.admin.submit("sleep", "60"), "running")
+    lab.admin.submit("--cpus", "2", "true")
+    (site,) = lab.admin.json("sites")
+    assert (site["cpus"], site["busy_cpus"], site["waiting_cpus"]) == (2, 1, 2)

@@ -82,7 +82,8 @@ def test_a_table_reads_the_same_however_it_was_saved(data):
         ("a.csv", b"name,b\nx,1\n", "echo {names} {b}", "no column names"),
         ("a.csv", b"a,a\n1,2\n", "{a}", "two columns called a"),
         ("a.csv", b"a,b\n1,2\n0,5,2\n", "{a}", "line 3 has 3 values, and the header has 2"),
-        ("a.csv", b"a,b\n1\n", "{a}", "line 2 has 1 values"),
+        ("a.csv", b"a\r\n0,5\r\n", "{a}", "a value that holds ',' needs quotes"),
+        ("a.csv", b"a,b\n1\n", "{a}", "line 2 has 1 value,"),
         ("a.csv", b'a,b\n"1,2\n3,4\n', "{a}", "check its quotes"),
     ],
 )

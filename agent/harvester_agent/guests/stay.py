@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from harvester.inbox import Inbox
 from harvester.messages import Assignment
-from harvester.model import SENTENCE_LENGTH_MAX, STREAMS, EndedBy, Ending, Saving, Seconds, Stream
+from harvester.model import KILLED, SENTENCE_LENGTH_MAX, STREAMS, EndedBy, Ending, Saving, Seconds, Stream
 from harvester.text import clip, some_of
 from harvester_agent.core import events
 from harvester_agent.core.events import AskToSave, Event, Kill, Proceed, RunAction
@@ -20,7 +20,7 @@ from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.luggage import CannotGoOn, Luggage
 from harvester_agent.guests.outlet import IS_A_PIPE, Outlet
 from harvester_agent.guests.processes.pipes import Pipe, as_inherited, readable
-from harvester_agent.guests.processes.tree import KILLED, Bounds, Plumbing, ProcessTree, TreeFault, exit_code
+from harvester_agent.guests.processes.tree import Bounds, Plumbing, ProcessTree, TreeFault, exit_code
 from harvester_agent.guests.saver import Moment, Saver
 from harvester_agent.guests.spool import OUTPUT_PAUSE_S, Spool
 from harvester_agent.guests.workspace import Workspace

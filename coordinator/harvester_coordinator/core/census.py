@@ -8,16 +8,17 @@ from harvester_coordinator.core import accounts
 from harvester_coordinator.core.elsewhere import Summary
 from harvester_coordinator.core.lending import Lender
 from harvester_coordinator.core.pool import Pool
+from harvester_coordinator.core.transient import Demand
 from harvester_coordinator.policies import Load
 
 _BORROWERS_MAX, _RESOURCES_MAX = 32, 16
 
 
-def summary_of(pool: Pool, lent_cpus: int, edition: int = 0) -> Summary:
+def summary_of(pool: Pool, demand: Demand, lent_cpus: int, edition: int = 0) -> Summary:
     borrowed = (pool.leases[machine.id] for machine in pool.machines.values() if machine.lender)
     return Summary(
-        load=pool.demand.load + Load(waiting=pool.demand.misfit_cpus),
-        wanted_cpus=sum(pool.spec_of(task).cpus for task in pool.demand.leavers),
+        load=demand.load + Load(waiting=demand.misfit_cpus),
+        wanted_cpus=sum(pool.spec_of(task).cpus for task in demand.leavers),
         lent_cpus=lent_cpus,
         borrowed_cpus=sum(pool.spec_of(task).cpus for lease in borrowed for task in lease.tasks.values()),
         edition=edition,
@@ -50,9 +51,9 @@ def machine_views(pool: Pool, now: float) -> list[MachineView]:
     return sorted(views, key=lambda view: (view.name, view.site))
 
 
-def site_views(pool: Pool, now: float) -> list[SiteView]:
+def site_views(pool: Pool, demand: Demand, now: float) -> list[SiteView]:
     elsewhere, peers = pool.elsewhere, pool.elsewhere.peers
-    views = [_site_view(pool.site, Health.ALIVE, summary_of(pool, Lender(pool, now).lent_cpus), 0.0)]
+    views = [_site_view(pool.site, Health.ALIVE, summary_of(pool, demand, Lender(pool, now).lent_cpus), 0.0)]
     for name, site in peers.sites.items():
         summary = elsewhere.summaries.get(name, Summary())
         views.append(_site_view(site, peers.health(name, now), summary, elsewhere.age_s(name, now)))

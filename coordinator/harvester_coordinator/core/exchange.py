@@ -89,7 +89,7 @@ class Exchange:
         self._gossiper.say(site, said, [self._sum_up(loudly=self._information.tells_changes), *facts])
 
     def _sum_up(self, *, loudly: bool) -> Fact:
-        summary = summary_of(self._pool, self._lent_cpus, self._edition)
+        summary = summary_of(self._pool, self._pool.demand, self._lent_cpus, self._edition)
         if len(body := msgspec.msgpack.encode(summary)) > words.BODY_BYTES_MAX:
             body = msgspec.msgpack.encode(replace(summary, shares=(), resources={}))
         return self._gossiper.publish(SUMMARY, body, loudly=loudly)

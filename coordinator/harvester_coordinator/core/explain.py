@@ -7,7 +7,7 @@ from itertools import chain, islice, pairwise, repeat
 from msgspec.structs import replace
 
 from harvester.arrays import Labels
-from harvester.model import JobSpec, MachineInfo, State, Way
+from harvester.model import KILLED, JobSpec, MachineInfo, State, Way
 from harvester.text import clip, some_of
 from harvester.units import count, format_size
 from harvester.views import AttemptView, JobView, MoveView, OverviewView, PassageView, WhyView
@@ -99,7 +99,8 @@ def leading_task(pool: Pool, job: Job) -> Task:
     if whole.outcome:
         _, whole.exit_code, whole.reason = tally.first_failure or (0, 0, "")
         if tally.halted:
-            whole.exit_code, whole.reason = None, tally.halted[1]
+            state, whole.reason = tally.halted
+            whole.exit_code = KILLED if state is State.CANCELLED else None
         elif tally.first_failure and (job.spec.array or job.spec.takes_calls):
             whole.reason = f"{tally.ended[State.FAILED]:,} of its {tally.size:,} tasks did not succeed"
     return whole

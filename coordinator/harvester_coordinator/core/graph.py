@@ -78,4 +78,7 @@ def _blame(job: Job) -> str:
 
 
 def _hold(blame: str) -> str:
-    return f"{blame}, and this comes after it; `harvester release` on its child goes on without its files"
+    return (
+        f"{blame}, and this comes after it; `harvester retry` runs it again, "
+        "or `harvester release` on its child goes on without its files"
+    )

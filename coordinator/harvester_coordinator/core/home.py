@@ -27,14 +27,14 @@ class Home:
         self.lost_after_s = lost_after_s
         self.keep_for_s = keep_for_s
         self._heartbeat_s = max(min(lost_after_s / 4, _HEARTBEAT_S), lost_after_s / _HEARTBEATS_MAX)
-        self._planner = Planner(pool)
+        self.planner = Planner(pool)
 
     def place(self, now: float) -> None:
         pool = self.pool
         self._tend()
         is_polling = pool.poll.advance(now, self._ask_machines, in_need=bool(pool.queue))
         if pool.needs_placing and (pool.policies.location.is_hasty or not is_polling):
-            pool.needs_placing = self._planner.place_all(may_send_out=not is_polling) or is_polling
+            pool.needs_placing = self.planner.place_all(may_send_out=not is_polling) or is_polling
             self._tend()
 
     def take_actions(self, now: float) -> list[Action]:
@@ -130,7 +130,7 @@ class Home:
                 jobs.cancel(pool, job, ABANDONED)
             if pool.tallies[job].is_open or docket.has_open_votes:
                 pool.stir_items(job)
-        self._planner.review()
+        self.planner.review()
 
     def _ask_machines(self) -> list[str]:
         leases = ((machine.id, self.pool.leases[machine.id]) for machine in self.pool.own_machines())
@@ -159,7 +159,7 @@ class Home:
             raise Refusal(
                 f"job {job} has {1 + len(others)} ranks, which cannot be moved; hold and release it"
             )
-        self._planner.plan_move(task, None if to is None else machine_named(self.pool, to), way)
+        self.planner.plan_move(task, None if to is None else machine_named(self.pool, to), way)
 
     def _expel(self, member: str, now: float) -> None:
         pool = self.pool

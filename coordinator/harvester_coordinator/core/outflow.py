@@ -63,6 +63,9 @@ class Outflow:
                 surplus -= movable.cpus
                 if surplus <= 0 or movable.is_running:
                     break
+        return self.demand()
+
+    def demand(self) -> Demand:
         misfit_cpus = self._cpus_of(self._misfits.values()) + self._more_misfit_cpus
         return Demand(self._load(), misfit_cpus, self._leavers, self._claimants())
 

@@ -37,6 +37,13 @@ class Planner:
                 self._prepare(task, attempt, attempt.move)
         return has_more
 
+    def demand(self) -> Demand:
+        """A site with no peers does not keep this up to date."""
+        pool = self._pool
+        return (
+            pool.demand if pool.elsewhere.peers.sites else Outflow(pool, self._refreshed().rooms, []).demand()
+        )
+
     def review(self) -> None:
         """As time passes, requests starve, predictions lapse and shares come due."""
         self._pool.scheduler.review(self._refreshed(), self._pool.now)

@@ -13,7 +13,6 @@ import psutil
 from harvester_agent.core.events import Usage
 from harvester_agent.isolation.cell import Start
 
-KILLED = 128 + 9
 _EXIT_CODE_MAX = 255
 
 

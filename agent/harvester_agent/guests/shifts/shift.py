@@ -16,6 +16,7 @@ from harvester.errands import Errands
 from harvester.inbox import Inbox
 from harvester.messages import Assignment
 from harvester.model import (
+    KILLED,
     SENTENCE_LENGTH_MAX,
     SHARED_RUN_S_MAX,
     Call,
@@ -33,7 +34,7 @@ from harvester_agent.guests.locker import Locker
 from harvester_agent.guests.luggage import CannotGoOn, Luggage
 from harvester_agent.guests.premises import Premises
 from harvester_agent.guests.processes.pipes import readable
-from harvester_agent.guests.processes.tree import KILLED, Bounds, ProcessTree, exit_code
+from harvester_agent.guests.processes.tree import Bounds, ProcessTree, exit_code
 from harvester_agent.guests.quarters import Quarters
 from harvester_agent.guests.shifts.dealer import Dealer, Draft
 from harvester_agent.guests.shifts.gleaner import Gleaner
