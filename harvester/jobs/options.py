@@ -102,7 +102,11 @@ OPTIONS = (
     Option("env", "variables", _variable, "KEY[=VALUE]", "Pass a variable on, or set one.", repeats=True),
     Option("python", "python", _interpreter, "PATH", "Use this interpreter there, and install nothing."),
     Option(
-        "checkpoint", "saving", _one_of(CheckpointMode), "auto|files|force|off", "Choose how it is saved."
+        "checkpoint",
+        "saving",
+        _one_of(CheckpointMode),
+        "auto|process|frames|folder|files|force|off",
+        "Choose how it is saved.",
     ),
     Option(
         "checkpoint-every",

@@ -44,14 +44,17 @@ class CheckpointMode(StrEnum):
     """The user's choice with `--checkpoint`. From it, the agent picks a checkpoint method."""
 
     AUTO = "auto"
+    PROCESS = "process"
+    FRAMES = "frames"
+    FOLDER = "folder"
     FILES = "files"
     FORCE = "force"
     OFF = "off"
 
     @property
     def has_runtime(self) -> bool:
-        """Says whether the job is saved by Harvester's own code, which runs inside it."""
-        return self in (CheckpointMode.AUTO, CheckpointMode.FORCE)
+        """Says whether the job is saved by Harvester's own code, which runs inside its sandbox."""
+        return self not in (CheckpointMode.FOLDER, CheckpointMode.FILES, CheckpointMode.OFF)
 
 
 class MigrationMode(StrEnum):

@@ -9,7 +9,9 @@ from harvester.model.fields import Amount, Cpus, Gpus, LongText, ShortText
 
 Capability = tuple[ShortText, ShortText]
 """A capability is a name and a value, such as `("Python", "3.12")`. Coordinators only compare them."""
-Capabilities = Annotated[tuple[Capability, ...], Meta(max_length=64)]
+Capabilities = Annotated[tuple[Capability, ...], Meta(max_length=128)]
+SAVES_PROCESSES: Capability = ("checkpoint method", "process")
+"""A machine that has this capability can save any program, with all of its processes."""
 
 
 class Availability(StrEnum):

@@ -13,7 +13,7 @@ import msgspec
 from harvester.errors import HarvesterError
 from harvester.protocol.messages import Message
 
-PROTOCOL = 2
+PROTOCOL = 3
 REQUEST_BYTES_MAX = 2 << 20
 REPLY_BYTES_MAX = 16 << 20
 UNASKED = 0

@@ -44,11 +44,14 @@ class Freeze(AttemptAction, frozen=True):
 
 
 class Thaw(AttemptAction, frozen=True):
-    pass
+    only_to_save: bool = False
+    """The job's own processes stay frozen, if its checkpoint method can save them so."""
 
 
 class AskToSave(AttemptAction, frozen=True):
     runs_on: bool = False
+    is_a_round: bool = False
+    """This is a round of pre-copy, so the next request will come soon."""
 
 
 class StopSaving(AttemptAction, frozen=True):

@@ -87,6 +87,8 @@ class AttemptState:
     savable: bool = False
     is_transparent: bool = False
     """The job does not know that it is being saved."""
+    has_safe_points: bool = True
+    """The job can be saved only at certain places in its code."""
     lossless: bool = False
     """The job has done no work since its last checkpoint."""
     save_asked: bool = False
@@ -260,11 +262,12 @@ class AttemptState:
             case events.CaughtUp(checkpoint=checkpoint, port=port):
                 self.caught_up = checkpoint == self.assignment.checkpoint
                 self.port = port
-            case events.RuntimeReady(is_transparent=is_transparent):
+            case events.RuntimeReady():
                 self.savable = True
                 self.restored = True
                 self.lossless = False
-                self.is_transparent = is_transparent
+                self.is_transparent = event.is_transparent
+                self.has_safe_points = event.has_safe_points
                 self._end_saving()
             case events.SavingBegan() if self.saving_since_s is None:
                 self.saving_since_s = self.ran_s

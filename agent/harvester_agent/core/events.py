@@ -136,6 +136,8 @@ class RuntimeReady(AttemptEvent, frozen=True):
     """The job has its state, so it can be saved and has work to lose."""
 
     is_transparent: bool = False
+    has_safe_points: bool = True
+    """The job can be saved only at certain places in its code, so a request may go unanswered."""
 
 
 class CheckpointStats(Struct, frozen=True):

@@ -130,6 +130,7 @@ class GuestControl:
         """
         is_awaited = (
             attempt.is_transparent
+            and attempt.has_safe_points
             and attempt.save_asked
             and attempt.forked_after_s is None
             and not attempt.termination
@@ -327,12 +328,11 @@ class GuestControl:
         )
         if attempt.termination:
             return [Thaw(attempt.key)]
-        if (
-            attempt.awaits_proceed
-        ):  # Its checkpoint never reached the home, so it must get to another safe point.
-            attempt.awaits_proceed = False
-            return [Thaw(attempt.key), Proceed(attempt.key), *self._save_to_leave(attempt, now)]
-        return [Thaw(attempt.key), *self._save_to_leave(attempt, now)]
+        # A job that awaits leave to proceed has a checkpoint that never reached the home, and needs another.
+        proceed: list[Action] = [Proceed(attempt.key)] if attempt.awaits_proceed else []
+        attempt.awaits_proceed = False
+        saving = self._save_to_leave(attempt, now)
+        return [Thaw(attempt.key, only_to_save=not attempt.is_copying), *proceed, *saving]
 
 
 def _stop_saving_if_due(attempt: AttemptState) -> list[Action]:
@@ -378,4 +378,8 @@ def _ask_to_save(attempt: AttemptState, *, runs_on: bool) -> list[Action]:
         return []
     attempt.save_asked = True
     attempt.asked_after_s = attempt.ran_s
-    return [AskToSave(attempt.key, runs_on and attempt.spec.saving.has_runtime)]
+    return [
+        AskToSave(
+            attempt.key, runs_on and attempt.spec.saving is not CheckpointMode.FILES, attempt.is_copying
+        )
+    ]
