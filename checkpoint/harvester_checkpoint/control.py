@@ -1,6 +1,6 @@
 """Defines the protocol between a job's runtime and its agent.
 
-The agent asks for a checkpoint by setting the one byte of FLAG_FILE. A job that uses `harvester.state()` has
+The agent asks for a checkpoint by setting a byte of FLAG_FILE. A job that uses `harvester.state()` has
 that file mapped, so a safe point costs one read of memory. A job that is saved by its frames reads the flag
 when it gets SIGNAL.
 
@@ -9,6 +9,8 @@ runtime is always the agent's own copy, so this protocol needs no version.
 
 A job's saved memory is called an image, and has numbered parts. The job writes them to IMAGE_PIPE as records,
 and finds them in IMAGE_FOLDER after a move. Before it sends HELLO, a process reads only part 0.
+
+The engine of the process method speaks the same protocol from the job's init, with a flag of its own.
 """
 
 import os
@@ -27,6 +29,14 @@ MAY_FORK = 2
 """The flag is set to this if a forked copy may write the checkpoint while the job carries on."""
 GIVE_UP = 3
 """The flag is set to this during a save for which the machine cannot spare the memory."""
+ENGINES_FLAG = 1
+"""The engine's flag is the byte at this offset. It holds ASKED and any of the three bits after that."""
+ASKED = 1
+RUNS_ON = 2
+IS_A_ROUND = 4
+"""This is a round of pre-copy, so the next request will come soon."""
+HAS_EARLIER_IMAGE = 8
+"""The agent still has the parts of the engine's last image, so the new one may include them."""
 IMAGE_PIPE = "image-pipe"
 IMAGE_FOLDER = "memory"
 CONFIG_FILE = "config"
@@ -54,19 +64,39 @@ POSTPONED = "postponed"
 SAVED = "saved"
 """Memory is written and files are flushed. The answer comes when the job may go on."""
 FORKED = "forked"
-"""Files are flushed, and a forked copy of the process is still writing the memory."""
+"""Files are flushed, and the memory is still being written, from a copy."""
 REFUSED = "refused"
+IS_FROZEN = "frozen?"
+"""The engine has found stopped processes. The answer is true if the agent may have stopped them."""
+BROKEN = "broken"
+"""The engine could not start, or has died."""
 RAISED = "raised"
 """The script has ended with an exception."""
 COUNTED = "counted"
 """The job reports how many safe points it has passed: at `count_to`, before SAVED, and at its end."""
 
+_WHY_LENGTH_MAX = 700
+
 RECORD_BYTES = 14
 PAGE_BYTES = 4096
 MORE = 0xFFFFFFFE
 """In place of a part's number, this says that the record continues the previous part."""
+INDEX = 0xFFFFFFFD
+"""In place of a part's number, this says that the record lists the image's parts in their order, as JSON.
+
+Each is a number, and in base64 the path of a file of the machine's that it is a copy of, if any. The parts of the last
+image have the first numbers. Without this record, the image consists of the parts that were written.
+"""
 END = 0xFFFFFFFF
 """In place of a part's number, this says that the image is complete."""
+
+
+def message(word: str, why: str = "", paused_s: float = 0) -> bytes:
+    """Returns a message's line of JSON. The `json` module would take longer to import than a job to start."""
+    escaped = "".join(
+        f"\\u{ord(each):04x}" if each < " " or each in '"\\' else each for each in why[:_WHY_LENGTH_MAX]
+    )
+    return f'\n["{word}", "{escaped}", {paused_s:.6f}]\n'.encode(errors="replace")
 
 
 def record(part: int, skew: int, size: int) -> bytes:
@@ -90,6 +120,7 @@ class RuntimeConfig:
         frames: str = "",
         save_limit_s: float = 0,
         count_to: int = 0,
+        greets: bool = True,
     ) -> None:
         self.work = work
         self.home = home
@@ -100,13 +131,17 @@ class RuntimeConfig:
         """This is FRAMES or FORCED_FRAMES if the job may be saved by its frames, and otherwise empty."""
         self.save_limit_s = save_limit_s
         self.count_to = count_to
+        self.greets = greets
+        """Under the engine, `harvester.state()` sends no HELLO unless it has a state to load."""
 
     def encode(self) -> bytes:
         return os.fsencode("\0".join(map(str, vars(self).values())))
 
     @classmethod
     def decode(cls, data: bytes) -> "RuntimeConfig":
-        work, home, temporary, libraries, frames, save_limit_s, count_to = os.fsdecode(data).split("\0")
+        work, home, temporary, libraries, frames, save_limit_s, count_to, greets = os.fsdecode(data).split(
+            "\0"
+        )
         return cls(
             os.path.realpath(work),
             os.path.realpath(home),
@@ -115,4 +150,5 @@ class RuntimeConfig:
             frames,
             float(save_limit_s),
             int(count_to),
+            greets == str(True),
         )

@@ -19,12 +19,19 @@ def _run_shadowed_sitecustomize() -> None:
         spec.loader.exec_module(sys.modules["sitecustomize"])
 
 
+def _attach_frames() -> None:
+    from harvester_checkpoint.runtime import agent_channel
+
+    if (to_agent := agent_channel.to_agent()) and to_agent.config.frames:
+        from harvester_checkpoint.frames import job
+
+        job.attach()
+
+
 if __name__ == "sitecustomize":
     cpu_count.follow_the_variable()
     try:
         _run_shadowed_sitecustomize()
     finally:
         if control.VARIABLE in os.environ:
-            from harvester_checkpoint.frames import job
-
-            job.attach()
+            _attach_frames()

@@ -5,8 +5,6 @@ import os
 from harvester_checkpoint import control
 from harvester_checkpoint.runtime import descriptors
 
-_WHY_LENGTH_MAX = 700
-
 
 class CalledOff(BaseException):
     """The agent has called off this save.
@@ -29,10 +27,7 @@ class AgentChannel:
 
     def say(self, word: str, why: str = "", paused_s: float = 0) -> bool:
         """Sends a message, waits for the answer, and returns whether that was true."""
-        escaped = "".join(
-            f"\\u{ord(each):04x}" if each < " " or each in '"\\' else each for each in why[:_WHY_LENGTH_MAX]
-        )
-        os.write(self._messages, f'\n["{word}", "{escaped}", {paused_s:.6f}]\n'.encode(errors="replace"))
+        os.write(self._messages, control.message(word, why, paused_s))
         answer = os.read(self._answers, 64)
         if not answer:
             os._exit(1)  # The agent is gone, and no guest outlives its agent.

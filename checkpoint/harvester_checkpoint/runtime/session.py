@@ -40,7 +40,7 @@ class Session:
 
     def begin(self) -> SimpleNamespace:
         files.flush_all()  # What the top of the script wrote must land before the files are put back.
-        if self._say(control.HELLO):
+        if self._channel.config.greets and self._say(control.HELLO):
             try:
                 self._load()
                 files.flush_all()

@@ -4,10 +4,19 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import replace
 
 from harvester_checkpoint import control
 from harvester_checkpoint.store.blobs import CHUNK_BYTES, Blob, StoreError
-from harvester_checkpoint.store.manifest import PARTS_MAX, Part
+from harvester_checkpoint.store.manifest import PARTS_MAX, Origin, Part
+
+_INDEX_BYTES_MAX = 8 << 20
+_MALFORMED = "its memory is malformed, or in too many parts"
+_TOO_LARGE = "its memory is over this machine's limit on a guest's disk"
+_Index = Annotated[list[tuple[int, Origin]], msgspec.Meta(max_length=PARTS_MAX)]
 
 Supply = Callable[[dict[bytes, int]], Iterable[tuple[bytes, bytes]]]
 """Takes chunks' lengths by digest, and gives each digest with its verified data."""
@@ -16,12 +25,19 @@ Supply = Callable[[dict[bytes, int]], Iterable[tuple[bytes, bytes]]]
 class ImageChunker:
     """Reads one image as the job writes it, and holds one chunk at a time."""
 
-    def __init__(self, keep: Callable[[memoryview], bytes], bytes_max: int) -> None:
-        """`keep` stores a chunk and returns its digest. It must not hold on to the view."""
+    def __init__(
+        self, keep: Callable[[memoryview], bytes], bytes_max: int, earlier: Sequence[Part] = ()
+    ) -> None:
+        """`keep` stores a chunk and returns its digest. It must not hold on to the view.
+
+        The image may include the `earlier` parts, whose chunks must be stored.
+        """
         self.is_whole = False
         self._keep = keep
+        self._bytes_max = bytes_max
         self._room_bytes = bytes_max
-        self._parts: dict[int, Part] = {}
+        self._parts = dict(enumerate(earlier))
+        self._index: bytearray | None = None
         self._header = bytearray()
         self._chunk = memoryview(bytearray(CHUNK_BYTES))
         self._filled = 0
@@ -48,24 +64,40 @@ class ImageChunker:
         return count
 
     def parts(self) -> tuple[Part, ...]:
-        if not self.is_whole or self._parts.keys() != set(range(len(self._parts) or 1)):
+        index = self._read_index() if self.is_whole else []
+        if not index or not self._parts.keys() >= {number for number, _ in index}:
             raise StoreError("its memory was cut short")
-        return tuple(self._parts[number] for number in range(len(self._parts)))
+        parts = tuple(replace(self._parts[number], origin=origin) for number, origin in index)
+        if sum(part.blob.size for part in parts) > self._bytes_max:
+            raise StoreError(_TOO_LARGE)
+        return parts
+
+    def _read_index(self) -> list[tuple[int, bytes]]:
+        if self._index is None:
+            return [(number, b"") for number in range(len(self._parts))]
+        try:
+            return msgspec.json.decode(self._index, type=_Index)
+        except (ValueError, RecursionError) as error:
+            raise StoreError(_MALFORMED) from error
 
     def _begin_record(self, number: int, skew: int, size: int) -> None:
         self._header.clear()
         if number != control.MORE:
             self._end_part()
         is_new = number < PARTS_MAX and number not in self._parts and skew < control.PAGE_BYTES
+        continues = number == control.MORE and self._is_open
+        is_the_index = number == control.INDEX and size <= _INDEX_BYTES_MAX
         if self.is_whole or not (
-            is_new or number == control.END or (number == control.MORE and self._is_open)
+            number == control.END or (self._index is None and (is_new or continues or is_the_index))
         ):
-            raise StoreError("its memory is malformed, or in too many parts")
+            raise StoreError(_MALFORMED)
         if size > self._room_bytes:
-            raise StoreError("its memory is over this machine's limit on a guest's disk")
+            raise StoreError(_TOO_LARGE)
         if is_new:
             self._number = number
             self._skew = skew
+        if is_the_index:
+            self._index = bytearray()
         self.is_whole = number == control.END
         self._due = size
         self._size += size
@@ -85,7 +117,10 @@ class ImageChunker:
         self._digests = []
 
     def _keep_chunk(self) -> None:
-        self._digests.append(self._keep(self._chunk[: self._filled]))
+        if self._index is None:
+            self._digests.append(self._keep(self._chunk[: self._filled]))
+        else:
+            self._index += self._chunk[: self._filled]
         self._filled = 0
 
 

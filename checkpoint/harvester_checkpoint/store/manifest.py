@@ -13,13 +13,14 @@ from msgspec import Meta, Struct, field
 from harvester_checkpoint.control import PAGE_BYTES
 from harvester_checkpoint.store.blobs import Blob, Digest, KeepChunk, ReadChunk, StoreError, join, split_bytes
 
-VERSION = 2
-"""Version 1 lacks the later fields, and reads as if they had their defaults."""
+VERSION = 3
+"""An earlier version lacks the later fields, and reads as if they had their defaults."""
 MANIFEST_BYTES_MAX = 64 << 20
 PARTS_MAX = 1 << 18
 
 # Paths are bytes because file names need not be valid text.
 PathBytes = Annotated[bytes, Meta(min_length=1, max_length=4096)]
+Origin = Annotated[bytes, Meta(max_length=4096)]
 Mode = Annotated[int, Meta(ge=0, le=0o777)]
 """A mode holds permission bits only. The set-id bits never travel, since a desktop could then plant them."""
 Nanoseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -71,6 +72,8 @@ class Part(Struct, frozen=True, array_like=True):
     blob: Blob
     skew: Annotated[int, Meta(ge=0, lt=PAGE_BYTES)] = 0
     """The data starts at this offset in the file that it is mapped from."""
+    origin: Origin = b""
+    """The job says that the part is a copy of this file, which the next machine may have too."""
 
 
 class _Versioned(Struct, frozen=True):
@@ -93,9 +96,13 @@ class Manifest(Struct, frozen=True, rename={"attachments": "enclosures"}):
     """These blobs are read only when they are wanted. An array's rows are one."""
     obsolete: tuple[Obsolete, ...] = ()
     """The job, or one that it came after, changed or deleted these. A deletion has no entry at its path."""
+    scratch: tuple[Entry, ...] = ()
+    """A checkpoint has these entries too, which are the job's /tmp and /dev/shm in folders of their own."""
 
     def blobs(self) -> Iterator[Blob]:
-        yield from (entry.blob for entry in (*self.entries, *self.packages) if isinstance(entry, File))
+        yield from (
+            entry.blob for entry in (*self.entries, *self.packages, *self.scratch) if isinstance(entry, File)
+        )
         yield from [self.stdin] if self.stdin else ()
         yield from (part.blob for part in self.memory)
         yield from self.attachments.values()
@@ -123,6 +130,7 @@ def load(blob: Blob, read: ReadChunk) -> Manifest:
         raise StoreError(f"the list of files is malformed: {error}") from error
     _check_paths(manifest.entries)
     _check_paths(manifest.packages)
+    _check_paths(manifest.scratch)
     for old in manifest.obsolete:
         if not all(map(_is_a_name, old.path.split(b"/"))):
             raise _unsafe(old.path)

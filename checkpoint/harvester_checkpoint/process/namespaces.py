@@ -1,0 +1,84 @@
+"""Makes the namespaces in which the engine may choose ids and set clocks.
+
+Bubblewrap's own belong to a user namespace that no guest has any right in, so these are nested inside them.
+"""
+
+import ctypes
+import os
+import sys
+
+assert sys.platform == "linux"
+
+from harvester_checkpoint.process.kernel.calls import Call, call
+
+LAST_PID = "/proc/sys/kernel/ns_last_pid"
+
+_NEW_TIME = 0x00000080
+_NEW_MOUNTS = 0x00020000
+_NEW_IPC = 0x08000000
+_NEW_USER = 0x10000000
+_NEW_PIDS = 0x20000000
+_NEW_NETWORK = 0x40000000
+_MS_NOSUID_NODEV_NOEXEC = 0xE
+_CAPABILITY_VERSION_3 = 0x20080522
+_AF_INET = 2
+_SOCK_DGRAM = 2
+_SIOCSIFFLAGS = 0x8914
+_LOOPBACK_UP = b"lo".ljust(16, b"\0") + b"\1".ljust(24, b"\0")
+_NS_PER_S = 10**9
+
+
+def enter(*, with_own_network: bool) -> None:
+    """Enters new namespaces. The caller's next child is their init.
+
+    Only in a network namespace of its own can the engine read what a TCP socket has yet to send.
+    """
+    user = os.getuid()
+    group = os.getgid()
+    network = _NEW_NETWORK if with_own_network else 0
+    call(Call.UNSHARE, _NEW_USER | _NEW_PIDS | _NEW_MOUNTS | _NEW_IPC | network)
+    write("/proc/self/setgroups", "deny")
+    write("/proc/self/uid_map", f"{user} {user} 1")
+    write("/proc/self/gid_map", f"{group} {group} 1")
+    if with_own_network:
+        _bring_up_loopback()
+
+
+def mount_proc() -> None:
+    call(Call.MOUNT, b"proc", b"/proc", b"proc", _MS_NOSUID_NODEV_NOEXEC, 0)
+
+
+def shift_clocks(shifts_ns: dict[int, int]) -> None:
+    """Moves these clocks for this process and the children that it makes from now on."""
+    call(Call.UNSHARE, _NEW_TIME)
+    with open("/proc/self/timens_offsets") as file:
+        inherited = [line.split()[1:] for line in file]
+    for (clock, shift_ns), (seconds, nanoseconds) in zip(shifts_ns.items(), inherited, strict=True):
+        offset_s, offset_ns = divmod(int(seconds) * _NS_PER_S + int(nanoseconds) + shift_ns, _NS_PER_S)
+        write("/proc/self/timens_offsets", f"{clock} {offset_s} {offset_ns}")
+    namespace = os.open("/proc/self/ns/time_for_children", os.O_RDONLY)
+    call(Call.SETNS, namespace, _NEW_TIME)
+    os.close(namespace)
+
+
+def choose_next_pid(pid: int) -> None:
+    write(LAST_PID, str(pid - 1))
+
+
+def drop_capabilities() -> None:
+    """The sandbox forbids new privileges, so not even root gets them back by an `exec`."""
+    call(Call.CAPSET, _CAPABILITY_VERSION_3.to_bytes(8, "little"), bytes(24))
+
+
+def write(path: str, text: str) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, text.encode())
+    finally:
+        os.close(descriptor)
+
+
+def _bring_up_loopback() -> None:
+    any_socket = call(Call.SOCKET, _AF_INET, _SOCK_DGRAM, 0)  # The `socket` module is slow to import.
+    call(Call.IOCTL, any_socket, _SIOCSIFFLAGS, ctypes.create_string_buffer(_LOOPBACK_UP))
+    os.close(any_socket)

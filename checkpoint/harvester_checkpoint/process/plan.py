@@ -1,0 +1,38 @@
+"""What the agent tells the engine as it starts. Reading it imports nothing, since every job waits for that."""
+
+import marshal
+
+FILE_NAME = "plan"
+MAIN_PID = 2
+"""The job's main process has this id, as it has under bubblewrap alone."""
+
+
+class Plan:
+    def __init__(
+        self,
+        command: list[str],
+        variables: dict[str, str],
+        is_resuming: bool,
+        has_network: bool,
+        own_folders: list[str],
+        shares: list[str],
+        environment: str,
+    ) -> None:
+        self.command = command
+        self.variables = variables
+        """These are the job's variables. The engine has others, since `LD_PRELOAD` could break it."""
+        self.is_resuming = is_resuming
+        self.has_network = has_network
+        self.own_folders = own_folders
+        """The agent saves the files in these folders, and puts them back."""
+        self.shares = shares
+        """These folders are the same on every machine that has them, so their files do not travel."""
+        self.environment = environment
+        """Every machine builds this folder from the same packages. It is empty if the job has none."""
+
+    def encode(self) -> bytes:
+        return marshal.dumps(vars(self))
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Plan":
+        return cls(**marshal.loads(data))

@@ -1,0 +1,98 @@
+"""Makes a saved job again, in the order that its kinds of state depend on each other."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+assert sys.platform == "linux"
+
+from harvester_checkpoint.process import namespaces
+from harvester_checkpoint.process.descriptors.passing import DescriptorChannel
+from harvester_checkpoint.process.descriptors.table_builder import TableBuilder
+from harvester_checkpoint.process.errors import Unloadable
+from harvester_checkpoint.process.files.provider import FileProvider
+from harvester_checkpoint.process.image import codec
+from harvester_checkpoint.process.image.parts import ImageReader
+from harvester_checkpoint.process.image.records import Job, Program
+from harvester_checkpoint.process.kernel import ptrace
+from harvester_checkpoint.process.kernel.calls import Call
+from harvester_checkpoint.process.memory import address_space
+from harvester_checkpoint.process.plan import MAIN_PID, Plan
+from harvester_checkpoint.process.shims.registry import ShimRegistry
+from harvester_checkpoint.process.tasks import attributes, signals, threads
+from harvester_checkpoint.process.tasks.tree import TreeBuilder
+
+
+def restore(
+    plan: Plan, folder: str, agent_streams: Sequence[int], registry: ShimRegistry
+) -> Callable[[], None]:
+    """Restores the job from the image in a folder, and returns the function that lets it run."""
+    image = ImageReader(folder)
+    job = codec.decode(image.records())
+    programs = {kin.pid: state for kin, state in job.processes if isinstance(state, Program)}
+    if MAIN_PID not in programs:
+        raise Unloadable("its image is malformed: it has no main process")
+    _continue_clocks(job)
+    files = FileProvider(job.files, image, plan.own_folders, copies=folder)
+    channel = DescriptorChannel()
+    memory = address_space.AddressSpaceBuilder(programs.values(), image, files, channel)
+    tree = TreeBuilder(job.processes, channel.far_end, files.path_to_run, memory.fill)
+    tree.build()
+    with _keeping_dates_of_folders(job):
+        table = TableBuilder(job, files, agent_streams)
+    registry.resume(job, files)
+    shims = registry.installer(job, files, channel)
+    for pid, program in programs.items():
+        remote = tree.remotes[pid]
+        shims.install(remote, program)
+        address_space.finish(remote, program.memory)
+        working_folder = files.open(program.folder, os.O_PATH)
+        with channel.lend(remote, working_folder) as number:
+            remote.call(Call.FCHDIR, number)
+        os.close(working_folder)
+        table.install(remote, program.descriptors, channel)
+        signals.restore(remote, program.signals)
+        for thread in program.threads:
+            threads.restore(remote, thread)
+    files.finish()
+    table.finish(tree.remotes)
+    for pid, program in programs.items():
+        with contextlib.closing(tree.remotes[pid]) as remote:
+            signals.start_timers(remote, program.signals)
+            attributes.restore(remote, program.attributes)
+            remote.unmap_scratch()
+        for thread in program.threads:
+            threads.set_going(thread)
+    channel.close()
+    image.close()
+    namespaces.choose_next_pid(job.last_pid + 1)
+    return lambda: _let_run(programs)
+
+
+def _continue_clocks(job: Job) -> None:
+    """Has the monotonic clocks go on from where they were. Programs wait for absolute times on them."""
+    saved = {time.CLOCK_MONOTONIC: job.clocks.monotonic_ns, time.CLOCK_BOOTTIME: job.clocks.since_boot_ns}
+    namespaces.shift_clocks({clock: then - time.clock_gettime_ns(clock) for clock, then in saved.items()})
+
+
+@contextlib.contextmanager
+def _keeping_dates_of_folders(job: Job) -> Iterator[None]:
+    """Making a FIFO or a socket again must not look like a change to its folder."""
+    folders = {
+        folder: os.stat(folder) for folder in {os.path.dirname(each.path) for each in job.special_files}
+    }
+    yield
+    for folder, status in folders.items():
+        os.utime(folder, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _let_run(programs: dict[int, Program]) -> None:
+    for pid, program in programs.items():
+        with contextlib.suppress(ProcessLookupError):  # A process that already runs may have killed this one.
+            if program.is_stopped:
+                os.kill(pid, signal.SIGSTOP)
+            for thread in program.threads:
+                ptrace.detach(thread.tid)

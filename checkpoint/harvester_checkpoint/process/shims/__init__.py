@@ -1,0 +1,6 @@
+"""Hides from a resumed process the three things that no unprivileged program can make the kernel restore.
+
+Those are the address of the vDSO's functions, the inode numbers of files, and the cpu time used so far. A
+*shim* is a few instructions that stand between the process and the kernel, and translate. A job that has
+never moved has none.
+"""
