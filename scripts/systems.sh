@@ -90,3 +90,36 @@ need_portable_pythons() {
         echo "uv cannot download a Python here, so Harvester is not tested on uv's." >&2
     fi
 }
+
+# The compilers, interpreters and libraries of the programs in tests/processes/corpus.
+need_workloads() {
+    need_programs g++=g++ make=make gfortran=gfortran Rscript=r-base-core javac=default-jdk-headless \
+        node=nodejs xz=xz-utils
+    need_venv workloads numba jax h5py joblib xgboost-cpu tensorboard pandas scikit-learn torch==2.13.0
+    need_conda python-3.14 python=3.14
+}
+
+# QEMU, with Debian 12's kernel and a static BusyBox to boot it. Those two are unpacked, and not installed.
+need_virtual_machine() {
+    local folder="$systems/virtual-machine" kernel package
+    need_programs qemu-system-x86_64=qemu-system-x86 cpio=cpio
+    [ ! -e "$folder/unpacked" ] || return 0
+    kernel=$(apt-cache pkgnames linux-image-6.1.0- | grep -E '[0-9]-amd64$' | sort -V | tail -n 1) || {
+        echo "apt knows no Linux 6.1. Give it Debian 12's sources, run apt-get update, and run this again." >&2
+        exit 1
+    }
+    echo "Unpacking $kernel into $folder ..." >&2
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq "$kernel" busybox-static)
+    for package in "$folder"/*.deb; do
+        dpkg-deb --extract "$package" "$folder"
+        rm "$package"
+    done
+    touch "$folder/unpacked"
+}
+
+# Debian 12's CRIU is too old for recent kernels.
+need_criu() {
+    need_debian criu criu
+}
