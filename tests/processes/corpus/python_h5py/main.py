@@ -8,7 +8,7 @@ with h5py.File("frames.h5", "w") as f:
         "frames", (0, 200, 200), "f4", maxshape=(None, 200, 200), chunks=(1, 200, 200), compression="gzip"
     )
     for step in range(40):
-        for _ in range(250):
+        for _ in range(70):
             field += 0.01 * (np.roll(field, 1, 0) + np.roll(field, 1, 1) - 2 * field)
         frames.resize(step + 1, axis=0)
         frames[step] = field

@@ -12,7 +12,7 @@ chain <- function(seed) {
   total / 4000
 }
 results <- NULL
-for (round in 1:14) {
+for (round in 1:9) {
   moments <- unlist(mclapply(round * 10 + 1:3, chain, mc.cores = 2, mc.preschedule = round %% 2 == 0))
   results <- rbind(results, moments, deparse.level = 0)
   cat("round", round, format(moments, digits = 15), "\n")
