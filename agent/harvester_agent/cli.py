@@ -60,7 +60,9 @@ def agent(**flags: str | bool | None) -> None:
             gpus=len(host_config.gpus.all),
             shares=tuple(str(share.path) for share in host_config.shares),
             version=__version__,
-            capabilities=methods.capabilities(pythons.OWN.version),
+            capabilities=methods.capabilities(
+                pythons.OWN.version, saves_processes=host_config.saves_processes
+            ),
             takes_gangs=not chosen.no_gangs,
         )
         daemon = Daemon(folder, data, machine, host_config, owner_rules)

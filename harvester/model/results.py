@@ -16,6 +16,8 @@ INLINE_BYTES_MAX = 16 << 10
 """An item's output or value travels inside its result if it is no longer than this."""
 SHARED_PARTS_MAX = 1000
 
+PREFIXES_MAX = 32
+
 
 class EndReason(StrEnum):
     """Says why an attempt ended. The values appear in `--json` as `ended_by`."""
@@ -83,6 +85,8 @@ class Snapshot(Struct, frozen=True):
     """The job was using this much memory, apart from what saving it took."""
     saving_s: Seconds = 0.0
     """This much of `ran_s` went on saving and loading the job, and does not count against its time limit."""
+    python_prefixes: Annotated[tuple[tuple[PathText, PathText], ...], Meta(max_length=PREFIXES_MAX)] = ()
+    """On its machines so far, the job's Python and its standard library lay in these folders."""
 
 
 class MigrationStats(Struct, frozen=True):

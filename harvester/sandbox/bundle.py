@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator, Sequence
+from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -23,6 +25,7 @@ _RESUME_SCRIPT = "harvester_checkpoint/frames/resume_script.py"
 
 def install(folder: Path) -> Path:
     """Writes only what has changed, so that an agent can start again on a full disk."""
+    _compile_engine()
     originals = {folder / name: original for name, original in _originals()}
     for parent, _, names in os.walk(folder):
         for stale in {Path(parent, name) for name in names}.difference(originals):
@@ -33,6 +36,14 @@ def install(folder: Path) -> Path:
             copy.unlink(missing_ok=True)
             shutil.copy2(original, copy)
     return folder
+
+
+def _compile_engine() -> None:
+    """Caches the engine's bytecode, as an import would. It runs only in sandboxes, where it cannot do that."""
+    engine = Path(harvester_checkpoint.__file__).with_name("process")
+    if os.access(engine, os.W_OK) and not sys.dont_write_bytecode:
+        for source in engine.rglob("*.py"):
+            SourceFileLoader(source.stem, str(source)).get_code(source.stem)
 
 
 def _originals() -> Iterator[tuple[Path, Path]]:

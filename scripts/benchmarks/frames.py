@@ -7,7 +7,7 @@ from statistics import median
 
 from harness.lab import Lab
 from harness.verifying import NUMERIC, run_unmoved, runner_for
-from harvester_agent.verify import trial_moves
+from harvester_agent.verify import counted_moves
 from harvester_agent.verify.local_runner import LocalRunner, RunResult
 
 TIGHT = ("tight loop", "NumPy")
@@ -90,7 +90,7 @@ began = time.perf_counter()
 work()
 print(time.perf_counter() - began)
 """
-_BEFORE_THE_WORK = trial_moves.RunLength(points=10_000)
+_BEFORE_THE_WORK = counted_moves.RunLength(points=10_000)
 _TRIALS = 15
 
 
@@ -118,7 +118,7 @@ def _runner(lab: Lab, script: str) -> LocalRunner:
 
 
 def _moved(runner: LocalRunner) -> RunResult:
-    result, trace = trial_moves.move_about(runner, _BEFORE_THE_WORK, moves=1)
+    result, trace = counted_moves.move_about(runner, _BEFORE_THE_WORK, moves=1)
     assert trace.moves == 1, trace
     return result
 

@@ -12,6 +12,7 @@ from harness.lab import BIN
 from harness.systems import SYSTEMS
 from harvester.client.input_files import InputSelection
 from harvester.membership.member import MemberFolder
+from harvester.model import CheckpointMode
 from harvester_agent.verify.local_runner import LocalRunner, Observer
 
 OWN = Path(sys.executable)
@@ -42,7 +43,7 @@ class Bench:
 
     def verify(self, *command, moves=4, python=OWN, folder=None):
         assert python.exists(), f"{python} is missing; scripts/test makes it"
-        ran = self.run("--json", "--moves", moves, python, *command, folder=folder)
+        ran = self.run("--json", "--moves", moves, "--checkpoint", "frames", python, *command, folder=folder)
         assert ran.stdout, ran.stderr
         return json.loads(ran.stdout)
 
@@ -58,7 +59,10 @@ def runner_for(folder, root, python=OWN):
     """For the `job.py` in a folder."""
     with contextlib.chdir(folder):
         return LocalRunner(
-            root / "stage", InputSelection(folder, MemberFolder(root / "home"), ["job.py"], []), str(python)
+            root / "stage",
+            InputSelection(folder, MemberFolder(root / "home"), ["job.py"], []),
+            str(python),
+            CheckpointMode.FRAMES,
         )
 
 

@@ -18,6 +18,11 @@ class Python(NamedTuple):
     folders: tuple[Path, ...]
     """A guest must see these folders and files, at their real paths, to run it."""
 
+    @property
+    def prefixes(self) -> tuple[Path, Path]:
+        """Returns its own prefix, which may be a virtual environment, and that of its standard library."""
+        return _prefix_of(self.executable), _prefix_of(self.executable.resolve())
+
 
 def base(version: str, executable: Path) -> Python:
     real = executable.resolve()

@@ -8,7 +8,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harvester.errors import HarvesterError
-from harvester_agent.isolation.sandbox import OWN_FOLDERS, SYSTEM, LaunchCommand, Mount, SandboxSpec
+from harvester_agent.isolation.sandbox import (
+    OWN_FOLDERS,
+    SYSTEM,
+    LaunchCommand,
+    Mount,
+    SandboxSpec,
+    found_by_shell,
+)
 from harvester_checkpoint.store import trees
 
 assert sys.platform == "linux"
@@ -21,13 +28,6 @@ from harvester_agent.supervisor import restrictions
 _PASSWD = Path("/etc/passwd")
 _KERNEL_FOLDERS = (Path("/proc"), Path("/dev"), Path("/sys"), OWN_FOLDERS)
 _NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")
-_EXEC = """
-command -v -- "$1" >/dev/null || [ -e "$1" ] || {
-    printf '%s: %s: not found among what a guest can see\\n' "$0" "$1" >&2
-    exit 127
-}
-exec "$@"
-"""
 
 
 class Bubblewrap(LinuxIsolation):
@@ -105,8 +105,7 @@ class Bubblewrap(LinuxIsolation):
         words += ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(sandbox.folder.target))
         arguments = _attach(launch_command, b"".join(os.fsencode(word) + b"\0" for word in words))
         # No --new-session: the supervisor has made one, and another would get an autogroup at full weight.
-        shell = ("/bin/sh", "-c", _EXEC, "harvester")
-        launch_command.command = [self._program, "--args", str(arguments), *shell, *command]
+        launch_command.command = [self._program, "--args", str(arguments), *found_by_shell(command)]
         return launch_command
 
     def _file_system(self, sandbox: SandboxSpec) -> Iterator[str]:

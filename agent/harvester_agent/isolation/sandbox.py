@@ -25,6 +25,18 @@ else:
     _SCRATCH = ("TMPDIR", "HOME")
     _FIXED: dict[str, str] = {}
 _THREAD_COUNTS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")
+_EXEC = """
+command -v -- "$1" >/dev/null || [ -e "$1" ] || {
+    printf '%s: %s: not found among what a guest can see\\n' "$0" "$1" >&2
+    exit 127
+}
+exec "$@"
+"""
+
+
+def found_by_shell(command: Sequence[str]) -> list[str]:
+    """Returns a command that looks for this one inside the sandbox, and says so if it is not there."""
+    return ["/bin/sh", "-c", _EXEC, "harvester", *command]
 
 
 def inherited_variables(cpus: int) -> dict[str, str]:
@@ -99,6 +111,8 @@ class LaunchCommand:
     """This one of them is a file that holds `exit-code` if the sandbox was set up and the command ran."""
     pid_inside: int | None = None
     """If the guest has a pid namespace, this is the main process's id there."""
+    has_engine: bool = False
+    """The main process only stands for the job. Its child is the engine, whose descendants are the job."""
     account: tuple[int, int] | None = None
     landlock: tuple[list[tuple[str, int]], bool] | None = None
     mounts: list[tuple[str, str | None]] = field(default_factory=list)

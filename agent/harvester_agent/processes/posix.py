@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -37,6 +37,7 @@ class SupervisedTree(ProcessTree):
         self._supervisor: subprocess.Popen[bytes] | None = None
         self._start: LaunchCommand | None = None
         self._first: psutil.Process | None = None
+        self._engine: tuple[psutil.Process, psutil.Process] | None = None
         self._lowered_sessions: set[int] = set()
 
     def launch(self, launch_command: LaunchCommand, process_io: ProcessIO, limits: ResourceLimits) -> None:
@@ -101,7 +102,7 @@ class SupervisedTree(ProcessTree):
     def signal_main(self, name: str) -> bool:
         for _ in range(_FIND_MAIN_TRIES):
             with contextlib.suppress(psutil.Error, OSError):
-                if main := self._find_main():
+                if main := self._find_main_or_engine():
                     main.send_signal(signal.Signals[name])
                     break
             if not (self._first and self._first.is_running()):
@@ -186,10 +187,34 @@ class SupervisedTree(ProcessTree):
             self._supervisor = None
             self._end_socket = None
             self._first = None
+            self._engine = None
             self._seen = []
         if died:
             raise TreeFault("the process that watched over it was killed")
         return Exit(*reported) if reported else None
+
+    def _engines_pids(self) -> Sequence[int]:
+        return [process.pid for process in self._find_engine() or ()]
+
+    def _continue_engine(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            if found := self._find_engine():
+                found[1].resume()
+                return True
+        return False
+
+    def _find_engine(self) -> tuple[psutil.Process, psutil.Process] | None:
+        if self._engine is None and self._start and self._start.has_engine:
+            with contextlib.suppress(psutil.Error):
+                if (main := self._find_main()) and (children := descendants.children(main.pid)):
+                    self._engine = main, psutil.Process(children[0])
+        return self._engine
+
+    def _find_main_or_engine(self) -> psutil.Process | None:
+        if self._start and self._start.has_engine:
+            found = self._find_engine()
+            return found[1] if found else None
+        return self._find_main()
 
     def _find_main(self) -> psutil.Process | None:
         if not (self._first and self._start and self._start.pid_inside):
@@ -204,7 +229,8 @@ class SupervisedTree(ProcessTree):
         """Lists the job's pids, without the processes that keep its sandbox up: those outside it, and its
         init.
         """
-        pids = self.list_pids()
+        engines = self._engines_pids()
+        pids = [pid for pid in self.list_pids() if pid not in engines]
         if self._start and self._start.pid_inside:
             return [pid for pid in pids if _pid_inside(pid) not in (None, 1)]
         return pids

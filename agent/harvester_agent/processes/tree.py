@@ -72,6 +72,12 @@ class ProcessTree(ABC):
         self._has_a_copy = False
         self._lock = threading.Lock()
         self._frozen_by: set[str] = set()
+        self._changes = 0
+        """This counts the freezes and the thaws."""
+        self.engine_saves_alone = False
+        """The next checkpoint is the engine's, which needs none of the job's processes to run."""
+        self._thawed_to_save_from: str | None = None
+        """While this is set, the engine runs although the job is frozen for this reason."""
         self._end_socket: socket.socket | None = None
         self._seen: list[psutil.Process] = []
 
@@ -89,29 +95,57 @@ class ProcessTree(ABC):
             self._frozen_by.add(reason)
             self._stop_all()
             self._stop_all()  # This catches a child that was being born during the first pass.
+            self._changes += 1
+            self._thawed_to_save_from = None
 
     def thaw(self, reason: str) -> None:
         with self._lock:
-            self._frozen_by.discard(reason)
+            self._thaw(reason)
+
+    def thaw_to_save(self, reason: str) -> None:
+        """Thaws only the engine if that can save the job by itself, and otherwise all processes."""
+        with self._lock:
+            if self.engine_saves_alone and self._continue_engine():
+                self._thawed_to_save_from = reason
+            else:
+                self._thaw(reason)
+
+    def thaw_job_too(self) -> None:
+        """Completes a `thaw_to_save`, if that still holds, because the job has to run after all."""
+        with self._lock:
+            if self._thawed_to_save_from:
+                self._thaw(self._thawed_to_save_from)
+
+    def freezing_mark(self) -> int | None:
+        """Returns a number that stays the same for as long as the processes are left to run, or else None."""
+        with self._lock:
+            return None if self._frozen_by else self._changes
+
+    def _thaw(self, reason: str) -> None:
+        if reason in self._frozen_by:
+            self._frozen_by.remove(reason)
+            self._changes += 1
+            self._thawed_to_save_from = None
             if not self._frozen_by:
                 self._continue_all()
 
     def sample(self, memory_limit_bytes: int, cores: Collection[int]) -> tuple[float, ResourceUsage]:
         """Returns cpu seconds and usage. It also freezes or confines any process that has escaped that."""
         with self._lock:
-            if self._frozen_by:
+            if self._frozen_by and not self._thawed_to_save_from:
                 self._stop_all()
         cpu_s, processes = self._list_processes()
         self._seen = processes
         for process in processes:
             with contextlib.suppress(psutil.Error, OSError):
                 cpu_s += self._inspect(process, cores)
-        memory = self.memory.read(processes, memory_limit_bytes)
-        return cpu_s, ResourceUsage(memory.own_bytes, len(processes), saving_bytes=memory.saving_bytes)
+        counted = self._without_engine(processes)
+        memory = self.memory.read(counted, memory_limit_bytes)
+        return cpu_s, ResourceUsage(memory.own_bytes, len(counted), saving_bytes=memory.saving_bytes)
 
     def begin_saving(self) -> None:
         """Until `end_saving`, what the processes take does not count against the job."""
-        self.memory.begin_saving(self._list_processes()[1])
+        self.memory.begin_saving(self._without_engine(self._list_processes()[1]))
         self._update_memory_bound()
 
     def begin_loading(self, saved_bytes: int) -> None:
@@ -125,7 +159,7 @@ class ProcessTree(ABC):
         If a copy of the job has been forked, the kernel allows for that until `end_copy`.
         """
         self._has_a_copy |= has_forked
-        self.memory.end_saving(self._list_processes()[1], has_forked=has_forked)
+        self.memory.end_saving(self._without_engine(self._list_processes()[1]), has_forked=has_forked)
         self._update_memory_bound()
 
     def end_copy(self) -> None:
@@ -140,6 +174,18 @@ class ProcessTree(ABC):
     def _update_memory_bound(self) -> None:
         extra_bytes = self._limits.saving_bytes if self.memory.is_saving or self._has_a_copy else 0
         self._limit_memory(self._limits.memory_bytes + self.memory.residue_bytes + extra_bytes)
+
+    def _without_engine(self, processes: list[psutil.Process]) -> list[psutil.Process]:
+        engines = self._engines_pids()
+        return [process for process in processes if process.pid not in engines]
+
+    def _engines_pids(self) -> Sequence[int]:
+        """Returns the process that stands for the job and then the engine, once there is an engine."""
+        return ()
+
+    def _continue_engine(self) -> bool:
+        """Returns whether there is an engine to be continued."""
+        return False
 
     def list_pids(self) -> list[int]:
         return [process.pid for process in self._list_processes()[1]]
@@ -163,7 +209,7 @@ class ProcessTree(ABC):
 
     @abstractmethod
     def signal_main(self, name: str) -> bool:
-        """Sends a signal to the main process. Returns False if this system has no signals."""
+        """Sends a signal to the main process, or to its engine. Returns False if this system has no signals."""
 
     @abstractmethod
     def terminate(self) -> None:

@@ -32,7 +32,7 @@ from harvester_agent.runner import locales, login_environment
 from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.batch.runner import BatchRunner
 from harvester_agent.runner.host_config import HostConfig
-from harvester_agent.runner.launch_spec import LaunchSpecBuilder
+from harvester_agent.runner.launch_spec import LaunchSpecBuilder, public_mounts
 from harvester_agent.runner.output_spool import OutputLimit
 from harvester_agent.runner.prefetch import Prefetcher
 from harvester_agent.runner.process_runner import ProcessRunner
@@ -93,6 +93,8 @@ class AttemptRunner:
         match action:
             case actions.Freeze():
                 self._tree.freeze("owner")
+            case actions.Thaw(only_to_save=True):
+                self._tree.thaw_to_save("owner")
             case actions.Thaw():
                 self._tree.thaw("owner")
             case actions.UpdateAssignment(assignment=assignment):
@@ -177,6 +179,7 @@ class AttemptRunner:
             host_config.environments, host_config.isolation, self._setup_runner(), workspace.path
         )
         with providers.provide(self._spec.environment, setup) as environment:
+            stager.local_mounts = public_mounts(environment)
             assignment, early = self._prefetcher.await_hand_over(
                 stager, partial(self._start_early, stager, environment)
             )
@@ -229,7 +232,7 @@ class AttemptRunner:
         )
         is_known = spec.python in (None, str(environment.python.executable))
         version = environment.python.version if is_known else _ask_version(launch_spec, self._setup_runner())
-        stager.unpack(str(launch_spec.folder), version)
+        stager.unpack(str(launch_spec.folder), version, launch_spec.python_prefixes)
         return launch_spec
 
     def _prepare_launch(self) -> ResourceLimits:
@@ -282,6 +285,7 @@ class AttemptRunner:
             self._uploader.notice_output,
             self._check_disk,
             lambda control_pipes: (launch_spec.start(item_command, control_pipes), self._prepare_launch()),
+            has_engine=launch_spec.has_engine,
         )
 
     def _output_limit(self, assignment: Assignment) -> OutputLimit:

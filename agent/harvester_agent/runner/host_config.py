@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from harvester.config.settings import AgentSettings, SharedFolder
 from harvester.sandbox import bundle
+from harvester_agent.checkpointing import engine
 from harvester_agent.environments.cache import EnvironmentCache
 from harvester_agent.environments.pythons import OWN
 from harvester_agent.environments.setup_commands import SetupRunner
@@ -40,6 +41,8 @@ class HostConfig(NamedTuple):
     disk_bytes_max: int
     save_limit_s: float
     offers_network: bool
+    why_processes_are_not_saved: str
+    """This is empty where the process method works."""
 
     @classmethod
     def set_up(cls, data: Path, settings: AgentSettings) -> "HostConfig":
@@ -50,6 +53,13 @@ class HostConfig(NamedTuple):
         isolation = find_isolation(settings, (data.parent, data), installed)
         limits = "cgroups and sampling" if cgroups.parents else "sampling"
         _log.info("isolation: %s; limits: by %s", isolation.level, limits)
+        why_not = (
+            why_engine_fails(isolation, installed)
+            if isolation.has_own_paths
+            else "saving processes takes bubblewrap"
+        )
+        if why_not:
+            _log.warning("only Python scripts can be saved here without their help: %s", why_not)
         environments = EnvironmentCache(settings.cache_folder or data / "cache", settings)
         shares = [share for share in settings.share or () if share.is_usable]
         for missing in set(settings.share or ()) - set(
@@ -70,7 +80,12 @@ class HostConfig(NamedTuple):
             Gpus(),
             *maximums,
             offers_network,
+            why_not,
         )
+
+    @property
+    def saves_processes(self) -> bool:
+        return not self.why_processes_are_not_saved
 
     def limits(self, memory_bytes: int) -> ResourceLimits:
         threads = _THREADS_PER_PROCESS * self.processes_max
@@ -79,25 +94,31 @@ class HostConfig(NamedTuple):
 
 
 def find_isolation(settings: AgentSettings, agents_folders: Sequence[Path], runtime: Path) -> Isolation:
-    return detect.choose(settings, agents_folders, lambda level: _try(level, runtime))
+    command = [sys.executable, "-I", "-S", "-c", "import os, sys; os.listdir(sys.argv[1])", str(runtime)]
+    return detect.choose(settings, agents_folders, lambda level: try_under(level, runtime, command))
 
 
-def _try(isolation: Isolation, installed: Path) -> str | None:
+def why_engine_fails(isolation: Isolation, runtime: Path) -> str:
+    """Tries the engine of the process method under a level of isolation. Returns nothing if it works."""
+    if not engine.IS_FOR_THIS_SYSTEM:
+        return "saving processes takes Linux on x86-64"
+    trouble = try_under(isolation, runtime, engine.self_check(runtime), with_network=False)
+    return f"this kernel or sandbox does not let processes be saved ({trouble})" if trouble else ""
+
+
+def try_under(
+    isolation: Isolation, installed: Path, command: Sequence[str], *, with_network: bool = True
+) -> str | None:
+    """Runs a command as a guest, and returns what went wrong."""
     with tempfile.TemporaryDirectory(prefix="harvester-trial-", dir=workspace.ROOT) as name:
         (folder := Path(name, "work")).mkdir()
         workspace.open_takeover_pipe(takeover_pipe := Path(name, "bell"))
         mounts = [in_place(path) for path in (*OWN.folders, installed)]
         sandbox = SandboxSpec(
-            mounts, Mount(folder, folder, writable=True, is_its_own=True), isolation.has_own_network
+            mounts,
+            Mount(folder, folder, writable=True, is_its_own=True),
+            with_network and isolation.has_own_network,
         )
-        command = [
-            sys.executable,
-            "-I",
-            "-S",
-            "-c",
-            "import os, sys; os.listdir(sys.argv[1])",
-            str(installed),
-        ]
         setup_runner = SetupRunner(
             new_tree(), takeover_pipe, lambda: ResourceLimits(_THREADS_PER_PROCESS, 0, {}), lambda: None
         )

@@ -8,20 +8,23 @@ from pathlib import Path
 
 from harvester.host.paths import python_in
 from harvester.jobs.item_command import ItemCommand
-from harvester.model import is_python
+from harvester.model import PREFIXES_MAX, is_python
 from harvester.protocol.messages import Assignment
 from harvester.sandbox import bundle
 from harvester_agent import supervisor
-from harvester_agent.checkpointing import methods
+from harvester_agent.checkpointing import engine, methods
 from harvester_agent.environments.base import ProvidedEnvironment
-from harvester_agent.environments.pythons import OWN
+from harvester_agent.environments.pythons import OWN, Python
 from harvester_agent.isolation.sandbox import (
     OWN_FOLDERS,
+    SYSTEM,
     SYSTEM_PATH,
     LaunchCommand,
     Mount,
     SandboxSpec,
+    found_by_shell,
     in_place,
+    inherited_variables,
     scratch_variables,
 )
 from harvester_agent.metrics.gpus import Gpu, devices_for
@@ -29,9 +32,11 @@ from harvester_agent.processes import cpu_affinity
 from harvester_agent.runner import login_environment, ranks
 from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.locales import Locales
-from harvester_agent.runner.workspace import Workspace
+from harvester_agent.runner.workspace import SHARED_MEMORY, TEMPORARY, Workspace
 from harvester_checkpoint import control
+from harvester_checkpoint.process.plan import Plan
 
+_ENVIRONMENT = OWN_FOLDERS / "environment"
 _HOME_VARIABLES = ("HOME", "USERPROFILE") if sys.platform == "win32" else ("HOME",)
 
 
@@ -56,19 +61,24 @@ class LaunchSpecBuilder:
         for folder in (workspace.work, workspace.home, workspace.packages):
             self._isolation.give(folder)  # What is unpacked there takes the folder's owner.
         self._mounts = [in_place(share.path, writable=share.writable) for share in host_config.shares]
-        self._mounts += map(in_place, environment.python.folders)
+        self._shares = [str(share.path) for share in host_config.shares]
+        self.has_engine = methods.runs_under_engine(assignment, saves_processes=host_config.saves_processes)
+        python_folders = (*environment.python.folders, *(OWN.folders if self.has_engine else ()))
+        self._mounts += map(in_place, dict.fromkeys(python_folders))
         self._runtime = self._add(host_config.runtime, OWN_FOLDERS / "runtime")
         self._packages = self._add(workspace.packages, OWN_FOLDERS / "packages")
         self._control = self._add(workspace.control, OWN_FOLDERS / "control")
         for name in (control.FLAG_FILE, control.IMAGE_PIPE):
             self._add(workspace.control / name, OWN_FOLDERS / "control" / name, writable=True)
-        self._temporary = self._add(workspace.temporary, Path("/tmp"), writable=True)
+        self._temporary = self._add(workspace.temporary, TEMPORARY, writable=True)
         self._home = self._add(workspace.home, OWN_FOLDERS / "home", writable=True)
-        self._add(workspace.shared_memory, Path("/dev/shm"), writable=True)
-        built = environment.folder and self._add(environment.folder, OWN_FOLDERS / "environment")
+        self._add(workspace.shared_memory, SHARED_MEMORY, writable=True)
+        built = environment.folder and self._add(environment.folder, _ENVIRONMENT)
+        self._environment = str(built or "")
         self.python = self._spec.python or str(python_in(built) if built else OWN.executable)
 
         base = assignment.checkpoint
+        self.python_prefixes = self._show_python_where_it_was(environment.python) if self.has_engine else ()
         preferred = Path(base.folder if base else self._spec.folder)
         self.folder = (
             preferred if self._isolation.can_place_folder(preferred, self._mounts) else workspace.usual_work
@@ -82,14 +92,15 @@ class LaunchSpecBuilder:
         workspace.write_runtime_config(
             control.RuntimeConfig(
                 *places,
-                methods.frames_setting(assignment, host_config.save_limit_s),
+                "" if self.has_engine else methods.frames_setting(assignment, host_config.save_limit_s),
                 host_config.save_limit_s,
+                greets=not self.has_engine or methods.resumes_by(methods.STATE, base),
             )
         )
 
     def confine(self, command: Sequence[str], variables: dict[str, str]) -> LaunchCommand:
-        self._workspace.clear_temporary()  # Mount points are made in there, so it must hold no links.
         folder = Mount(self._workspace.work, self.folder, writable=True, is_its_own=True)
+        self._workspace.clear_way_to(mount.target for mount in (*self._mounts, folder))
         sandbox = SandboxSpec(
             self._mounts,
             folder,
@@ -107,9 +118,12 @@ class LaunchSpecBuilder:
             variables[control.VARIABLE] = f"{pid}:{control_pipes}:{self._control}"
         if base := self._assignment.checkpoint:
             command = methods.of_snapshot(base).resume_command(command, self._runtime)
+        if self.has_engine:
+            return self._start_engine(command, variables, control_pipes)
         return self.confine(command, variables)
 
     def start_worker(self, pipes: str) -> LaunchCommand:
+        self._workspace.clear_temporary()
         arguments = bundle.worker_arguments(self._spec, self._runtime, f"{pipes}:{self._control}")
         return self.confine([self.python, *arguments], self._variables)
 
@@ -118,6 +132,37 @@ class LaunchSpecBuilder:
         if is_python(command):
             command = [self.python, *bundle.python_arguments(command)]
         return command, item_command.environment(self._variables)
+
+    def _start_engine(self, command: list[str], variables: dict[str, str], pipes: str) -> LaunchCommand:
+        plan = Plan(
+            found_by_shell(command),
+            variables,
+            is_resuming=methods.resumes_by(methods.PROCESS, self._assignment.checkpoint),
+            has_network=self._spec.network,
+            own_folders=list(map(str, (self.folder, self._home, self._temporary, SHARED_MEMORY))),
+            shares=self._shares,
+            environment=self._environment,
+        )
+        start = engine.start(plan, self._workspace.control, self._runtime, f"{pipes}:{self._control}")
+        launch_command = self.confine(start, inherited_variables(1))
+        launch_command.has_engine = True
+        return launch_command
+
+    def _show_python_where_it_was(self, python: Python) -> tuple[tuple[str, str], ...]:
+        """Has a resumed job find this machine's Python at the paths that its earlier ones had.
+
+        Returns all of those paths, with this machine's.
+        """
+        base = self._assignment.checkpoint
+        earlier = base.python_prefixes if base else ()
+        for prefixes in earlier:
+            for old, new in zip(map(Path, prefixes), python.prefixes, strict=True):
+                for folder in (each for each in python.folders if each.is_relative_to(new)):
+                    target = old / folder.relative_to(new)
+                    if self._isolation.can_place_folder(target, self._mounts) and not _is_the_systems(target):
+                        self._mounts.append(Mount(folder, target))
+        own, standard = map(str, python.prefixes)
+        return tuple(dict.fromkeys((*earlier, (own, standard))))[:PREFIXES_MAX]
 
     def _add(self, source: Path, preferred: Path, *, writable: bool = False) -> Path:
         self._mounts.append(
@@ -152,6 +197,16 @@ class LaunchSpecBuilder:
             "HARVESTER_MACHINE": self._machine,
         }
         return self._locales.apply(variables, self._runtime)
+
+
+def public_mounts(environment: ProvidedEnvironment) -> list[Mount]:
+    """Returns the folders of programs and libraries that a guest sees under bubblewrap."""
+    built = [Mount(environment.folder, _ENVIRONMENT)] if environment.folder else []
+    return [in_place(Path("/usr")), *map(in_place, environment.python.folders), *built]
+
+
+def _is_the_systems(path: Path) -> bool:
+    return any(map(path.is_relative_to, SYSTEM))
 
 
 def _joined(*paths: str | Path | None) -> str:

@@ -62,6 +62,8 @@ class ProcessRunner:
         on_output: Callable[[], None],
         check_disk: Callable[[], None],
         prepare: Callable[[str], tuple[LaunchCommand, ResourceLimits]],
+        *,
+        has_engine: bool,
     ) -> None:
         self._key = assignment.key
         self._spec = assignment.spec
@@ -77,7 +79,7 @@ class ProcessRunner:
         self._saved_bytes = assignment.checkpoint.memory_bytes if assignment.checkpoint else 0
         self._check_disk = check_disk
         self._raised = ""
-        self._checkpointer = Checkpointer(assignment, workspace, stager, tree, post)
+        self._checkpointer = Checkpointer(assignment, workspace, stager, tree, post, has_engine=has_engine)
         self._output_limit = output_limit
         self._spools = {
             stream: Spool(attempt_store.path, stream, output_limit, withholding=self._resuming)
@@ -94,6 +96,8 @@ class ProcessRunner:
         """Once the job has had SIGTERM, it ends with this whatever it exits with."""
         self.on_safe_points_counted: Callable[[str], bool] = lambda _: False
         """`harvester verify` sets this, and returns True from it to have the job saved at that safe point."""
+        self.on_started: Callable[[], None] = lambda: None
+        """`harvester verify` sets this, to hear when a job that has no safe points is at work."""
         self._awaits_proceed = False
         """The job has been saved, and stands still until it is answered."""
 
@@ -138,6 +142,10 @@ class ProcessRunner:
         self._signalled_at = None
         if self._resuming:
             self._tree.begin_loading(self._saved_bytes)
+        elif self._checkpointer.method.is_run_by_init:
+            self._announce_ready()
+        elif not self._checkpointer.method.saves_memory:
+            self.on_started()
 
     def _step(self) -> AttemptEnd | None:
         outputs = [spool.pipe for spool in self._spools.values()]
@@ -181,15 +189,33 @@ class ProcessRunner:
             case Proceed():
                 self._may_resume = True
                 self._launch()
-            case AskToSave() if not self._checkpointer.method.saves_memory:
-                self._tree.begin_saving()
-                if self._tree.signal_main(self._spec.checkpoint_signal):
-                    self._signalled_at = time.monotonic()
-                else:
-                    self._tree.end_saving()
-                    self._post(events.SaveFailed(self._key, "this system has no signals to ask it with"))
-            case AskToSave(runs_on=runs_on):
-                self._checkpointer.ask_runtime(runs_on=runs_on)
+            case AskToSave():
+                self._ask_to_save(order)
+
+    def _ask_to_save(self, order: AskToSave) -> None:
+        method = self._checkpointer.method
+        if method.saves_memory:
+            self._checkpointer.ask_runtime(runs_on=order.runs_on, is_a_round=order.is_a_round)
+        elif signal := method.signal_for(self._spec):
+            self._tree.begin_saving()
+            if self._tree.signal_main(signal):
+                self._signalled_at = time.monotonic()
+            else:
+                self._tree.end_saving()
+                self._post(events.SaveFailed(self._key, "this system has no signals to ask it with"))
+        elif self._is_running:
+            self._save_folder(runs_on=order.runs_on)
+
+    def _save_folder(self, *, runs_on: bool) -> None:
+        self._check_disk()
+        self._tree.freeze("saving")
+        self._post(events.SavingBegan(self._key))
+        mark = self._mark_now(0)
+        if not self._output_limit.breach:
+            self._awaits_proceed = self._checkpointer.save_folder(mark, runs_on=runs_on)
+        self._post(events.SavingEnded(self._key))
+        if not self._awaits_proceed:
+            self._let_go_on()
 
     def _terminate(self, ending: AttemptEnd) -> None:
         if not self._is_running or self._resuming:  # It has nothing to write.
@@ -197,6 +223,7 @@ class ProcessRunner:
         elif not readable([self._tree], 0):
             self._termination = ending
             self._checkpointer.withdraw_request()
+            self._tree.thaw_job_too()
             self._tree.terminate()
             if self._awaits_proceed:
                 self._let_go_on()
@@ -205,7 +232,8 @@ class ProcessRunner:
         """Answers a job that has said that it is saved."""
         self._awaits_proceed = False
         self._tree.thaw("saving")
-        self._answer()
+        if self._spec.saving.has_runtime:
+            self._answer()
 
     def _process_ended(self) -> AttemptEnd | None:
         """Returns how the attempt has ended, or None if the job has saved itself and may be started again."""
@@ -252,11 +280,18 @@ class ProcessRunner:
                 if self._may_resume:
                     self._give_files()
             case control.WATCHING | control.HELLO:
-                self._checkpointer.method = methods.ANNOUNCED_BY[kind]
+                self._checkpointer.use(methods.ANNOUNCED_BY[kind])
                 self._checkpointer.repeat_request()
                 self._note_ready()
+            case control.STARTED:
+                self.on_started()
+            case control.BROKEN:
+                reason = EndReason.UNLOADABLE if self._may_resume and self._resuming else EndReason.FAULT
+                raise AttemptAborted(reason, f"the job's init failed: {why}")
             case control.RESUMED:
+                self._checkpointer.prefer_engine()
                 self._note_ready()
+                self.on_started()
             case control.RAISED:
                 self._raised = clip(why, LONG_TEXT_MAX)
                 self._answer()
@@ -273,8 +308,12 @@ class ProcessRunner:
         self._stop_resuming()
         self._checkpointer.end()
         self._answer()
-        self._post(events.RuntimeReady(self._key, self._checkpointer.method.is_transparent))
+        self._announce_ready()
         images.clear(self._workspace.image)
+
+    def _announce_ready(self) -> None:
+        method = self._checkpointer.method
+        self._post(events.RuntimeReady(self._key, method.is_transparent, not method.is_run_by_init))
 
     def _follow_save(self, kind: str, why: str, paused_s: float) -> None:
         match kind:
@@ -282,16 +321,22 @@ class ProcessRunner:
                 self._check_disk()  # A file that was cut short must not get into a checkpoint.
                 self._checkpointer.begin()
                 self._answer()
+            case control.IS_FROZEN:
+                self._answer(self._checkpointer.may_have_stopped_job)
             case control.POSTPONED | control.REFUSED:
                 self._checkpointer.end()
                 self._post(events.SavingEnded(self._key))
                 if kind == control.REFUSED:
                     self._checkpointer.note_refusal(why)
+                else:
+                    self._tree.thaw_job_too()
                 self._answer()
             case control.SAVED | control.FORKED:
                 has_forked = kind == control.FORKED
-                self._tree.freeze("saving")  # Its other threads and processes must not touch the files.
-                self._checkpointer.end(has_forked=has_forked)
+                is_halted = self._checkpointer.method.is_run_by_init
+                if not is_halted:
+                    self._tree.freeze("saving")  # Its other threads and processes must not touch the files.
+                self._checkpointer.end(has_forked=has_forked and not is_halted)
                 mark = self._mark_now(paused_s)._replace(
                     dropped=why, memory_bytes=self._tree.memory.own_bytes
                 )

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -15,8 +15,11 @@ from harvester.jobs.merge_trees import StartingTree, starting_tree
 from harvester.model import EndReason, Snapshot, Stream
 from harvester.protocol.messages import Assignment
 from harvester.protocol.transfer import Transfer
+from harvester_agent.checkpointing import methods
 from harvester_agent.core.events import CheckpointStats
 from harvester_agent.errors import AttemptAborted
+from harvester_agent.isolation.sandbox import Mount
+from harvester_agent.runner import local_copies
 from harvester_agent.runner.file_hash_cache import FileHashCache
 from harvester_agent.runner.partial_result import without_replacing
 from harvester_agent.runner.workspace import PYTHON_CACHE, Workspace
@@ -24,7 +27,7 @@ from harvester_checkpoint.store import manifest, trees
 from harvester_checkpoint.store.blobs import Blob, StoreError
 from harvester_checkpoint.store.chunks import ChunkStore
 from harvester_checkpoint.store.images import ImageAssembler, ImageChunker
-from harvester_checkpoint.store.manifest import Entry, Manifest, Part
+from harvester_checkpoint.store.manifest import Manifest, Part
 from harvester_checkpoint.store.trees import ScannedFile
 
 
@@ -47,6 +50,9 @@ class Stager:
         self._has_earlier_snapshot = False
         self._folder = ""
         self._python = ""
+        self._python_prefixes: tuple[tuple[str, str], ...] = ()
+        self.local_mounts: Sequence[Mount] = ()
+        """The files that a guest would see through these may hold chunks of its checkpoint."""
 
     @property
     def inputs(self) -> Manifest:
@@ -57,7 +63,12 @@ class Stager:
     def opening(self) -> Hashable:
         """Returns all that a resumed process relies on until it asks for its files."""
         base = self._base
-        return base and (base.folder, base.python, base.method, self._checkpoint.memory[:1])
+        if base is None:
+            return None
+        method = methods.of_snapshot(base)
+        memory = () if method.is_run_by_init else self._checkpoint.memory[:1]
+        scratch = self._checkpoint.scratch if method.starts_with_scratch else ()
+        return base.folder, base.python, base.method, memory, scratch
 
     def fetch_files(self, assignment: Assignment, transfer: Transfer) -> None:
         self._inputs = self._inputs or self._download_inputs(assignment, transfer)
@@ -79,11 +90,12 @@ class Stager:
                 self._workspace.image, self._checkpoint.memory, partial(self._supply, transfer)
             )
 
-    def unpack(self, folder: str, python: str) -> None:
-        """Unpacks the starting files, given the folder and the version of Python that the guest will see."""
+    def unpack(self, folder: str, python: str, python_prefixes: tuple[tuple[str, str], ...] = ()) -> None:
+        """Unpacks the starting files, given the folder and the Python that the guest will see."""
         assert self._inputs is not None
         self._folder = folder
         self._python = python
+        self._python_prefixes = python_prefixes
         base = self._base
         if base and base.folder != folder:
             raise AttemptAborted(
@@ -93,8 +105,15 @@ class Stager:
             raise AttemptAborted(
                 EndReason.FAULT, f"the checkpoint needs Python {base.python}, and this has {python}"
             )
-        # A script runs its top or its imports again, which must find the files that they first found.
-        entries = self._checkpoint.entries if base and not base.has_memory else self._inputs.entries
+        method = methods.of_snapshot(base) if base else None
+        entries = (
+            self._checkpoint.entries if method and not method.starts_among_inputs else self._inputs.entries
+        )
+        if method:
+            self._workspace.clear_temporary()  # A process that was started early may have left files there.
+            self._workspace.unpack_scratch(
+                self._checkpoint.scratch if method.starts_with_scratch else (), self.store.get
+            )
         self._workspace.unpack(replace(self._inputs, entries=entries), self.store.get)
         by_path = {os.fsdecode(entry.path): entry for entry in entries}
         unpacked = ((found, by_path[found.path]) for found in self._workspace.walk(_is_readable))
@@ -102,29 +121,35 @@ class Stager:
 
     def put_files_back(self) -> None:
         self._workspace.unpack(Manifest(self._checkpoint.entries), self.store.get, self._file_hashes.holds)
+        self._workspace.unpack_scratch(self._checkpoint.scratch, self.store.get)
 
-    def new_chunker(self) -> ImageChunker:
-        return ImageChunker(self.store.put, self._memory_bytes_max)
+    def new_chunker(self, earlier: Sequence[Part]) -> ImageChunker:
+        return ImageChunker(self.store.put, self._memory_bytes_max, earlier)
 
-    def stage(self, pids: Collection[int]) -> tuple[Entry, ...]:
-        """Stores the files as they are now.
+    def stage(self, pids: Collection[int], *, with_compiled: bool) -> Manifest:
+        """Stores the files as they are now, with Python's caches of bytecode only if that is asked for.
 
         `pids` must be all of the guest's processes, and they must stand still.
         """
-        files = [
-            (found, self._file_hashes.describe(found)) for found in self._workspace.walk(_is_to_be_saved)
+
+        def is_wanted(found: ScannedFile) -> bool:
+            if found.name == PYTHON_CACHE and not with_compiled:
+                return False
+            if not found.is_readable:
+                raise StoreError(f"{found.path} cannot be read")
+            return True
+
+        files = [(found, self._file_hashes.describe(found)) for found in self._workspace.walk(is_wanted)]
+        scratch = [
+            (found, self._file_hashes.describe(found)) for found in self._workspace.walk_scratch(is_wanted)
         ]
         self._workspace.check_ours()
-        self._file_hashes.learn(files, self._workspace.claim, pids)
-        return trees.with_hard_links(files)
+        self._file_hashes.learn((*files, *scratch), self._workspace.claim, pids)
+        return Manifest(trees.with_hard_links(files), scratch=trees.with_hard_links(scratch))
 
-    def pack(
-        self, entries: tuple[Entry, ...], memory: tuple[Part, ...], output_bytes: dict[Stream, int]
-    ) -> tuple[Snapshot, CheckpointStats]:
-        obsolete = (
-            old for old in self._start.obsolete_after(changes.by_path(entries)) if not _is_compiled(old.path)
-        )
-        packed = Manifest(entries, memory=memory, obsolete=tuple(obsolete))
+    def pack(self, saved: Manifest, output_bytes: dict[Stream, int]) -> tuple[Snapshot, CheckpointStats]:
+        obsolete = self._start.obsolete_after(changes.by_path(saved.entries))
+        packed = replace(saved, obsolete=tuple(old for old in obsolete if not _is_compiled(old.path)))
         blob = manifest.dump(packed, self.store.put)
         chunks = packed.chunks()
         new_bytes = sum(size for digest, size in chunks.items() if digest not in self._needed)
@@ -132,8 +157,10 @@ class Stager:
         self._needed = {*blob.chunks, *chunks}
         self._has_earlier_snapshot = True
         snapshot = Snapshot(next(self._numbers), blob, output_bytes, self._folder)
-        if memory:
-            snapshot = replace(snapshot, has_memory=True, python=self._python)
+        if saved.memory:
+            snapshot = replace(
+                snapshot, has_memory=True, python=self._python, python_prefixes=self._python_prefixes
+            )
         return snapshot, stats
 
     def pack_result(
@@ -167,7 +194,7 @@ class Stager:
         self._workspace.check_ours()
         if left_out:
             entries = without_replacing(self._start.entries, entries, job)
-        return self.pack(entries, (), output_bytes)[0], left_out
+        return self.pack(Manifest(entries), output_bytes)[0], left_out
 
     def tidy(self) -> None:
         """Removes every chunk but those of the last snapshot or, before any, those that were fetched."""
@@ -194,11 +221,12 @@ class Stager:
         return listed
 
     def _supply(self, transfer: Transfer, wanted: dict[bytes, int]) -> Iterator[tuple[bytes, bytes]]:
-        """Yields the chunks of a memory image, from an earlier attempt's cache or else from the home."""
+        """Yields the chunks of a memory image, from this machine if it has them, or else from the home."""
         for digest in wanted.keys() & set(self.store):
             with suppress(StoreError):
                 yield digest, self.store.get(digest)
                 del wanted[digest]
+        yield from local_copies.find(self._checkpoint.memory, wanted, self.local_mounts)
         yield from transfer.fetch(wanted)
 
 
@@ -208,14 +236,6 @@ def _is_readable(found: ScannedFile) -> bool:
 
 def _is_compiled(path: bytes) -> bool:
     return PYTHON_CACHE.encode() in path.split(b"/")
-
-
-def _is_to_be_saved(found: ScannedFile) -> bool:
-    if found.name == PYTHON_CACHE:
-        return False
-    if not found.is_readable:
-        raise StoreError(f"{found.path} cannot be read")
-    return True
 
 
 @contextmanager

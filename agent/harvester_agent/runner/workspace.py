@@ -28,6 +28,9 @@ from harvester_checkpoint.store.blobs import ReadChunk, join
 from harvester_checkpoint.store.manifest import Entry, File, Manifest
 
 ROOT = paths.WORKSPACES
+TEMPORARY = Path("/tmp")
+SHARED_MEMORY = Path("/dev/shm")
+"""A guest that has a file system of its own sees its two scratch folders at these paths."""
 PYTHON_CACHE = "__pycache__"
 _TAKEOVER_TRIES_MAX = 1000
 
@@ -57,13 +60,13 @@ class Workspace:
     def create(self) -> None:
         _vacate(self.path)
         self.path.mkdir(mode=0o700)
-        for folder in (self.work, self.home, self.packages, self.control, self.image):
+        for folder in (self.work, self.home, self.packages, self.control, self.image, *self._scratch):
             folder.mkdir()
         for file in (self.claim, self.stdin):
             file.touch()
         open_takeover_pipe(self.takeover_pipe)
         image_pipe.create(self.image_pipe)
-        self._flag.write_bytes(b"\0")
+        self._flag.write_bytes(bytes(control.ENGINES_FLAG + 1))
 
     def take_usual_place(self, *, by_force: bool) -> bool:
         if self.path != self._usual and (by_force or not os.path.lexists(self._usual)):
@@ -75,16 +78,52 @@ class Workspace:
         (self.control / control.CONFIG_FILE).write_bytes(runtime_config.encode())
 
     def clear_temporary(self) -> None:
-        for folder in (self.temporary, self.shared_memory):
+        for folder in self._scratch:
             disk.remove(folder)
             folder.mkdir()
+
+    def clear_way_to(self, mount_points: Iterable[Path]) -> None:
+        """Deletes any link or file in the scratch folders that lies on the way to a mount point.
+
+        Whatever makes the mount point would follow a link. None of the guest's processes may be left.
+        """
+        for mount_point in mount_points:
+            for seen_as, folder in zip((TEMPORARY, SHARED_MEMORY), self._scratch, strict=True):
+                for name in (
+                    mount_point.relative_to(seen_as).parts if mount_point.is_relative_to(seen_as) else ()
+                ):
+                    folder /= name
+                    if os.path.lexists(folder) and (folder.is_symlink() or not folder.is_dir()):
+                        folder.unlink()
+
+    def walk_scratch(self, wanted: Callable[[trees.ScannedFile], bool]) -> Iterator[trees.ScannedFile]:
+        """Yields the scratch files, each inside a folder that is named as its scratch folder is."""
+        for folder in self._scratch:
+            if os.listdir(folder):
+                yield trees.ScannedFile(folder.name, str(folder), os.stat(folder))
+                yield from trees.walk(folder, wanted, f"{folder.name}/")
+
+    def unpack_scratch(self, entries: Sequence[Entry], read: ReadChunk) -> None:
+        """Adds entries from `walk_scratch`. Whatever else is there stays, since it may be a mount point."""
+        for folder in self._scratch if entries else ():
+            trees.restore(folder, _inside(entries, os.fsencode(folder.name)), read, is_spared=lambda _: True)
 
     def remove(self) -> None:
         if self.is_ours:
             disk.remove(self.path)
 
-    def raise_flag(self, value: int) -> None:
+    def is_flag_mapped_by(self, pids: Iterable[int]) -> bool:
+        """Says whether one of these processes has called `harvester.state()`, which maps the flag."""
+        ending = os.fsencode(f"/{self.control.name}/{control.FLAG_FILE}\n")
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                if ending in Path(f"/proc/{pid}/maps").read_bytes():
+                    return True
+        return False
+
+    def raise_flag(self, value: int, offset: int = 0) -> None:
         with open(self._flag, "r+b") as flag:
+            flag.seek(offset)
             flag.write(bytes([value]))
 
     def unpack(
@@ -95,7 +134,7 @@ class Workspace:
     ) -> None:
         self.check_ours()
         trees.restore(self.work, self._in_work_folder(manifest.entries), read, holds)
-        trees.restore(self.home, self._at_home(manifest.entries), read, holds)
+        trees.restore(self.home, _inside(manifest.entries, self._home_name), read, holds)
         if manifest.packages:
             trees.restore(self.packages, manifest.packages, read)
         if manifest.stdin is not None:
@@ -112,7 +151,7 @@ class Workspace:
 
         self.check_ours()
         restore(self.work, b"", self._in_work_folder(entries))
-        restore(self.home, self._home_name + b"/", self._at_home(entries))
+        restore(self.home, self._home_name + b"/", _inside(entries, self._home_name))
 
     def walk(
         self,
@@ -150,12 +189,6 @@ class Workspace:
     def _in_work_folder(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         return (entry for entry in entries if not changes.is_within(entry.path, self._home_name))
 
-    def _at_home(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        prefix = self._home_name + b"/"
-        for entry in entries:
-            if entry.path.startswith(prefix):
-                yield replace(entry, path=entry.path.removeprefix(prefix))
-
     def _locate(self, path: Path) -> None:
         self.path = path
         self.work = path / "work"
@@ -164,6 +197,7 @@ class Workspace:
         self._real_home = os.path.realpath(self.home)
         self.temporary = path / "tmp"
         self.shared_memory = path / "shm"
+        self._scratch = self.temporary, self.shared_memory
         self.packages = path / "packages"
         self.control = path / "control"
         self.stdin = self.control / "stdin"
@@ -172,6 +206,14 @@ class Workspace:
         self.takeover_pipe = path / "bell"
         self.claim = path / f"attempt-{self._attempt}"
         self._flag = self.control / control.FLAG_FILE
+
+
+def _inside(entries: Iterable[Entry], folder: bytes) -> Iterator[Entry]:
+    """Yields the entries that lie in a folder, with their paths from there."""
+    prefix = folder + b"/"
+    for entry in entries:
+        if entry.path.startswith(prefix):
+            yield replace(entry, path=entry.path.removeprefix(prefix))
 
 
 def _exists_for_this_account(path: Path) -> bool:

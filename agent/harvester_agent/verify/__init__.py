@@ -1,1 +1,1 @@
-"""Compares a plain run of a script with one that is moved many times. It needs no pool."""
+"""Compares a plain run of a job with one that is moved many times. It needs no pool."""

@@ -41,6 +41,7 @@ def main(channel: str) -> None:
             _await_exit_code(exit_codes, *pipes)
         os.close(exit_codes)
         namespaces.mount_proc()
+        namespaces.bind(job_plan.mounts)
     except OSError as error:
         os.write(pipes[1], control.message(control.BROKEN, str(error)))
         os.read(pipes[0], 1)
@@ -74,10 +75,14 @@ class Init:
 
     def run(self) -> None:
         """Returns when no process is left."""
+        if self._plan.is_trial:
+            self._get_saver()
         if self._plan.is_resuming:
             self._get_saver().resume()
         elif os.fork() == 0:
             self._become_job()
+        elif self._plan.is_trial:
+            os.write(self._pipes[1], control.message(control.STARTED))
         while self._reap():
             if _signal.sigwait((_signal.SIGCHLD, _REQUEST)) == _REQUEST:
                 self._get_saver().serve_request()

@@ -20,6 +20,8 @@ _NEW_USER = 0x10000000
 _NEW_PIDS = 0x20000000
 _NEW_NETWORK = 0x40000000
 _MS_NOSUID_NODEV_NOEXEC = 0xE
+_MS_BIND_RECURSIVELY = 0x5000
+_PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
 _AF_INET = 2
 _SOCK_DGRAM = 2
@@ -48,6 +50,14 @@ def mount_proc() -> None:
     call(Call.MOUNT, b"proc", b"/proc", b"proc", _MS_NOSUID_NODEV_NOEXEC, 0)
 
 
+def bind(mounts: list[tuple[str, str]]) -> None:
+    """Shows each source at its target, in order. The sources are opened first, since a mount may hide them."""
+    for source, target in [(os.open(source, os.O_PATH), target) for source, target in mounts]:
+        os.makedirs(target, exist_ok=True)
+        call(Call.MOUNT, b"/proc/self/fd/%d" % source, os.fsencode(target), 0, _MS_BIND_RECURSIVELY, 0)
+        os.close(source)
+
+
 def shift_clocks(shifts_ns: dict[int, int]) -> None:
     """Moves these clocks for this process and the children that it makes from now on."""
     call(Call.UNSHARE, _NEW_TIME)
@@ -66,7 +76,8 @@ def choose_next_pid(pid: int) -> None:
 
 
 def drop_capabilities() -> None:
-    """The sandbox forbids new privileges, so not even root gets them back by an `exec`."""
+    """Drops them for good: not even root gets them back by an `exec`."""
+    call(Call.PRCTL, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     call(Call.CAPSET, _CAPABILITY_VERSION_3.to_bytes(8, "little"), bytes(24))
 
 

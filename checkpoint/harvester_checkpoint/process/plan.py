@@ -16,7 +16,9 @@ class Plan:
         has_network: bool,
         own_folders: list[str],
         shares: list[str],
-        environment: str,
+        environment: str = "",
+        mounts: list[tuple[str, str]] | None = None,
+        is_trial: bool = False,
     ) -> None:
         self.command = command
         self.variables = variables
@@ -29,6 +31,10 @@ class Plan:
         """These folders are the same on every machine that has them, so their files do not travel."""
         self.environment = environment
         """Every machine builds this folder from the same packages. It is empty if the job has none."""
+        self.mounts = mounts or []
+        """The engine shows each of these folders at another path. Under a sandbox, that does so instead."""
+        self.is_trial = is_trial
+        """`harvester verify` may ask for a save at once, so the engine gets ready before it starts the job."""
 
     def encode(self) -> bytes:
         return marshal.dumps(vars(self))

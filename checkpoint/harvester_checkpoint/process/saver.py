@@ -50,8 +50,6 @@ class Saver:
     def __init__(
         self, plan: Plan, pipes: tuple[int, int], folder: str, note_end: Callable[[int, int], None]
     ) -> None:
-        most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
         self._plan = plan
         self._channel = AgentChannel(*pipes, folder)
         self._agent_streams = (0, 1, 2, *pipes)
@@ -63,6 +61,7 @@ class Saver:
         self._was_refused = False
 
     def resume(self) -> None:
+        _allow_most_descriptors()
         self._channel.say(control.HELLO)
         try:
             let_run = restorer.restore(self._plan, self._channel.image, self._agent_streams, self._registry)
@@ -81,6 +80,7 @@ class Saver:
             os.pwrite(flag.fileno(), b"\0", control.ENGINES_FLAG)
         if not request:
             return
+        _allow_most_descriptors()
         if not (request & control.HAS_EARLIER_IMAGE and self._earlier_parts):
             self._earlier_parts = 0
             self._system_files.forget_parts()
@@ -217,6 +217,12 @@ class Saver:
                     regions = programs.own_regions(inspection.regions)
                     self._memory.of(process.pid).survey(inspection.remote, regions, tracking)
             yield Process(kin, program._replace(is_stopped=process.pid in stopped))
+
+
+def _allow_most_descriptors() -> None:
+    """The engine holds a copy of every descriptor of every process."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _paths_to_know(folders: OwnFolders, catalogue: Catalogue) -> list[str]:

@@ -33,6 +33,12 @@ class CheckpointMethod(ABC):
     """The runtime inside the job writes an image of its memory. Such a job can also be copied as it runs."""
     is_transparent: ClassVar[bool] = False
     """The job takes no part in saving itself."""
+    is_run_by_init: ClassVar[bool] = False
+    """The engine saves the job from outside its processes, at any instant, and holds it still meanwhile."""
+    starts_among_inputs: ClassVar[bool] = True
+    """To resume, a script runs its top or its imports again, which must find the files that they first found."""
+    starts_with_scratch: ClassVar[bool] = False
+    """The saved /tmp and /dev/shm are put back before the start, and not when the job asks for its files."""
 
     @abstractmethod
     def signal_for(self, spec: JobSpec) -> str | None:

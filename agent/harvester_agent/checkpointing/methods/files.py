@@ -9,6 +9,8 @@ from harvester_checkpoint.control import SAVED_EXIT_CODE
 class FilesMethod(CheckpointMethod):
     name = "files"
     saves_memory = False
+    starts_among_inputs = False
+    starts_with_scratch = True
 
     def signal_for(self, spec: JobSpec) -> str:
         return spec.checkpoint_signal

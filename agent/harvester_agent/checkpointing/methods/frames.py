@@ -17,6 +17,7 @@ class FramesMethod(CheckpointMethod):
     name = "frames"
     saves_memory = True
     is_transparent = True
+    starts_with_scratch = True
 
     def signal_for(self, spec: JobSpec) -> str:
         return control.SIGNAL

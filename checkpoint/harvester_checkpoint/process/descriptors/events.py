@@ -58,7 +58,7 @@ def make(saved: Saved, flags: int) -> int:
     match saved:
         case EventCounter():
             descriptor = call(Call.EVENTFD2, 0, _EFD_SEMAPHORE if saved.is_semaphore else 0)
-            os.write(descriptor, struct.pack("Q", saved.count))
+            os.write(descriptor, struct.pack("Q", saved.value))
             return descriptor
         case TimerDescriptor():
             return call(Call.TIMERFD_CREATE, saved.clock, 0)

@@ -80,9 +80,9 @@ class TableBuilder:
     def finish(self, remotes: Mapping[int, Remote]) -> None:
         """Starts what waits for events, and closes the engine's copies."""
         for epoll in self._of_kind(Epoll).values():
-            for pid, number, target, wanted, data in epoll.entries:
+            for pid, number, watched, wanted, data in epoll.entries:
                 remotes[pid].call(
-                    Call.EPOLL_CTL, number, _EPOLL_CTL_ADD, target, struct.pack("=IQ", wanted, data)
+                    Call.EPOLL_CTL, number, _EPOLL_CTL_ADD, watched, struct.pack("=IQ", wanted, data)
                 )
         for position, (target, _, _) in enumerate(self._job.descriptions):
             if isinstance(target, events.Saved):
@@ -116,7 +116,7 @@ class TableBuilder:
         target, flags, _ = description
         match target:
             case AgentStream():
-                own = self._agent_streams[target.index]
+                own = self._agent_streams[target.stream]
                 descriptor = pipes.reopen(own, flags) if target.is_reopened else os.dup(own)
             case OpenFile():
                 is_unnamed = flags & os.O_TMPFILE == os.O_TMPFILE

@@ -17,7 +17,7 @@ _FIRST_BYTES = 64 << 10
 
 def extents_of(descriptor: int) -> Extents:
     """Lists the data of a file. This moves the descriptor's position."""
-    found = []
+    found: list[tuple[int, int]] = []
     end = 0
     while True:
         try:

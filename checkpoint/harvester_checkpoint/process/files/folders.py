@@ -12,7 +12,7 @@ from harvester_checkpoint.process.image.records import SpecialFile
 
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
-    return any(path == folder or path.startswith(folder + "/") for folder in folders)
+    return any(path == folder or path.startswith(folder.removesuffix("/") + "/") for folder in folders)
 
 
 class OwnFolders:

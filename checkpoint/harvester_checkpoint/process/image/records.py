@@ -97,7 +97,7 @@ class KnownFile(NamedTuple):
 class AgentStream(NamedTuple):
     """The job's standard input or output, or a control pipe. The next agent provides its own."""
 
-    index: int
+    stream: int
     is_reopened: bool
     """The job has opened it again, by a path such as /dev/stdout."""
     position: int = 0
@@ -176,7 +176,7 @@ class InternetSocket(NamedTuple):
 
 
 class EventCounter(NamedTuple):
-    count: int
+    value: int
     is_semaphore: bool
 
 

@@ -1,4 +1,4 @@
-"""Spreads moves over a run, and makes them.
+"""Spreads moves over the safe points of a Python script, and makes them.
 
 Counting safe points slows a script, so only the first so many are counted. A script that goes on for long
 after those is moved by the clock instead.
@@ -7,8 +7,7 @@ after those is moved by the clock instead.
 import time
 from dataclasses import dataclass
 
-from harvester.model import AttemptEnd, EndReason
-from harvester_agent.verify.local_runner import LocalAttempt, LocalRunner, Observer, RunResult
+from harvester_agent.verify.local_runner import LocalAttempt, LocalRunner, MigrationTrace, Observer, RunResult
 
 _POINTS_COUNTED_MAX = 500_000
 _LONG_S = 0.5
@@ -27,22 +26,10 @@ class RunLength:
     """The script calls `harvester.state()`."""
 
 
-@dataclass
-class MigrationTrace:
-    """What became of the moves of one run."""
-
-    moves: int = 0
-    refusal: str = ""
-    dropped: str = ""
-    failure: str = ""
-    """If a checkpoint did not load, this says why."""
-
-
 def measure(runner: LocalRunner) -> tuple[RunResult, RunLength]:
     """Runs the script without moving it, and counts its safe points."""
     counter = _Counter()
-    runner.begin_run()
-    return runner.result(runner.run_attempt(counter, None)), counter.length
+    return runner.run_to_end(counter, MigrationTrace()), counter.length
 
 
 def move_about(runner: LocalRunner, length: RunLength, moves: int) -> tuple[RunResult, MigrationTrace]:
@@ -88,24 +75,14 @@ class _Mover(Observer):
         self._refusals = 0
 
     def run(self, runner: LocalRunner) -> tuple[RunResult, MigrationTrace]:
-        trace = self._trace
-        runner.begin_run()
-        checkpoint = None
-        while True:
-            self.count_to = self._next_count()
-            self._passed = 0
-            end = runner.run_attempt(self, checkpoint)
-            if isinstance(end, AttemptEnd):
-                break
-            checkpoint = end
-            trace.moves += 1
-            trace.dropped = checkpoint.dropped or trace.dropped
-            # A script that resumes from its frames meets the same safe point again.
-            self._passed_before += self._passed - 1 if self.uses_frames else self._passed
-        if end.by is EndReason.UNLOADABLE:
-            trace.moves -= 1
-            trace.failure = end.detail
-        return runner.result(end), trace
+        self.count_to = self._next_count()
+        return runner.run_to_end(self, self._trace), self._trace
+
+    def on_moved(self) -> None:
+        # A script that resumes from its frames meets the same safe point again.
+        self._passed_before += self._passed - 1 if self.uses_frames else self._passed
+        self._passed = 0
+        self.count_to = self._next_count()
 
     def on_ready(self, attempt: LocalAttempt, *, is_transparent: bool) -> None:
         if self._interval_s and 0 < self._trace.moves < self._moves:
