@@ -269,6 +269,7 @@ class Daemon:
             *checks.lending(self._rules, is_drained=self._core.is_drained),
             *checks.sensors(self._sensors, in_detail=in_detail),
             checks.isolation(machine.isolation, settings),
+            *checks.saving(self._context.host_config.why_processes_are_not_saved),
             *checks.network(settings, is_offered=machine.network),
             *checks.gpus(self._context.host_config.gpus),
             *checks.connection(self._folder),

@@ -43,6 +43,12 @@ def with_own_disk(folder, size="64m"):
     return ("unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, folder, BIN / "harvester")
 
 
+def _machine_of(guest):
+    """A process that has moved still has the variables of its first machine."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{guest.pid}/root{guest.info['environ']['HARVESTER_MACHINE_FILE']}").read_text()
+
+
 class Command:
     """A process whose output can be read while it runs."""
 
@@ -135,11 +141,7 @@ class Member:
 
     def guests(self):
         """Every process of every job on this agent, found without its help."""
-        return [
-            process
-            for process in self.lab.guests()
-            if process.info["environ"]["HARVESTER_MACHINE"] == self.name
-        ]
+        return [process for process in self.lab.guests() if _machine_of(process) == self.name]
 
 
 class Lab:

@@ -3,9 +3,7 @@
 import contextlib
 import os
 import random
-import subprocess
 import sys
-import textwrap
 
 from harvester.client.input_files import InputSelection
 from harvester.membership.member import MemberFolder

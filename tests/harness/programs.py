@@ -11,9 +11,14 @@ from harness.waiting import until
 GATE = '''
 import os, time
 
+def machine():
+    if path := os.environ.get("HARVESTER_MACHINE_FILE"):
+        with open(path) as file:
+            return file.read()
+
 def gate(pause=lambda: None):
     """Waits on the machines named in HOLD_ON, until the job is moved or the test opens the gate."""
-    while os.environ.get("HARVESTER_MACHINE") in os.environ.get("HOLD_ON", "").split(","):
+    while machine() in os.environ.get("HOLD_ON", "").split(","):
         if os.path.exists(go := os.environ["TMPDIR"] + "/go"):
             return os.remove(go)
         pause()

@@ -1,8 +1,9 @@
 """Tests wait for a condition, never for a fixed time."""
 
+import os
 import time
 
-DEADLINE_S = 90
+DEADLINE_S = float(os.environ.get("HARVESTER_TEST_DEADLINE_S", 90))
 
 
 def until(condition, what="", timeout_s=DEADLINE_S):

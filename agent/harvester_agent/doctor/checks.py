@@ -79,6 +79,13 @@ def isolation(level: str, settings: AgentSettings) -> Finding:
     return Finding("isolation", False, f"{level} is the best that works here, so {outcome}", cure)
 
 
+def saving(why_processes_are_not_saved: str) -> list[Finding]:
+    if not why_processes_are_not_saved:
+        return []
+    detail = f"only some Python scripts move from here by themselves: {why_processes_are_not_saved}"
+    return [Finding("saving", True, detail, is_warning=True)]
+
+
 def network(settings: AgentSettings, *, is_offered: bool) -> list[Finding]:
     if is_offered or not settings.allow_network:
         return []

@@ -86,14 +86,14 @@ def _without_an_agent(why: str) -> list[Finding]:
     )
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            level = host_config.find_isolation(chosen, (), bundle.install(Path(scratch, "runtime"))).level
-            isolation = checks.isolation(level, chosen)
+            found, why_not = host_config.find_isolation(chosen, (), bundle.install(Path(scratch, "runtime")))
+            sandbox = [checks.isolation(found.level, chosen), *checks.saving(why_not)]
         except HarvesterError as error:
-            isolation = Finding("isolation", False, str(error), "set isolation to auto")
+            sandbox = [Finding("isolation", False, str(error), "set isolation to auto")]
     return [
         agent,
         *checks.sensors(sensor_manager, in_detail=True),
-        isolation,
+        *sandbox,
         *checks.connection(folder),
         *checks.disk(folder, chosen),
         _tray(),

@@ -50,16 +50,11 @@ class HostConfig(NamedTuple):
         os.umask(0o022)  # A guest's own account must be able to read its environment.
         (attempts_folder := data / "runs").mkdir(mode=0o700, exist_ok=True)
         installed = bundle.install(data / "runtime")
-        isolation = find_isolation(settings, (data.parent, data), installed)
+        isolation, why_not = find_isolation(settings, (data.parent, data), installed)
         limits = "cgroups and sampling" if cgroups.parents else "sampling"
         _log.info("isolation: %s; limits: by %s", isolation.level, limits)
-        why_not = (
-            why_engine_fails(isolation, installed)
-            if isolation.has_own_paths
-            else "saving processes takes bubblewrap"
-        )
         if why_not:
-            _log.warning("only Python scripts can be saved here without their help: %s", why_not)
+            _log.warning("only some Python scripts move from here by themselves: %s", why_not)
         environments = EnvironmentCache(settings.cache_folder or data / "cache", settings)
         shares = [share for share in settings.share or () if share.is_usable]
         for missing in set(settings.share or ()) - set(
@@ -93,22 +88,33 @@ class HostConfig(NamedTuple):
         return ResourceLimits(threads, memory, self.cgroups.for_guest(memory, threads))
 
 
-def find_isolation(settings: AgentSettings, agents_folders: Sequence[Path], runtime: Path) -> Isolation:
-    command = [sys.executable, "-I", "-S", "-c", "import os, sys; os.listdir(sys.argv[1])", str(runtime)]
-    return detect.choose(settings, agents_folders, lambda level: try_under(level, runtime, command))
+def find_isolation(
+    settings: AgentSettings, agents_folders: Sequence[Path], runtime: Path
+) -> tuple[Isolation, str]:
+    """Returns the best level that works, and why processes cannot be saved under it, if they cannot."""
+    why_not = {}
+
+    def try_level(level: Isolation) -> str | None:
+        if level.has_own_paths:
+            why_not[level] = why_engine_fails(level, runtime)
+            if not why_not[level]:
+                return None
+        listing = "import os, sys; os.listdir(sys.argv[1])"
+        return _try(level, runtime, [sys.executable, "-I", "-S", "-c", listing, str(runtime)])
+
+    chosen = detect.choose(settings, agents_folders, try_level)
+    return chosen, why_not.get(chosen, "saving processes takes bubblewrap")
 
 
 def why_engine_fails(isolation: Isolation, runtime: Path) -> str:
     """Tries the engine of the process method under a level of isolation. Returns nothing if it works."""
     if not engine.IS_FOR_THIS_SYSTEM:
         return "saving processes takes Linux on x86-64"
-    trouble = try_under(isolation, runtime, engine.self_check(runtime), with_network=False)
+    trouble = _try(isolation, runtime, engine.self_check(runtime))
     return f"this kernel or sandbox does not let processes be saved ({trouble})" if trouble else ""
 
 
-def try_under(
-    isolation: Isolation, installed: Path, command: Sequence[str], *, with_network: bool = True
-) -> str | None:
+def _try(isolation: Isolation, installed: Path, command: Sequence[str]) -> str | None:
     """Runs a command as a guest, and returns what went wrong."""
     with tempfile.TemporaryDirectory(prefix="harvester-trial-", dir=workspace.ROOT) as name:
         (folder := Path(name, "work")).mkdir()
@@ -117,7 +123,7 @@ def try_under(
         sandbox = SandboxSpec(
             mounts,
             Mount(folder, folder, writable=True, is_its_own=True),
-            with_network and isolation.has_own_network,
+            isolation.has_own_network,
         )
         setup_runner = SetupRunner(
             new_tree(), takeover_pipe, lambda: ResourceLimits(_THREADS_PER_PROCESS, 0, {}), lambda: None

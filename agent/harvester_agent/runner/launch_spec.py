@@ -36,6 +36,7 @@ from harvester_agent.runner.workspace import SHARED_MEMORY, TEMPORARY, Workspace
 from harvester_checkpoint import control
 from harvester_checkpoint.process.plan import Plan
 
+_MACHINE_FILE = "machine"
 _ENVIRONMENT = OWN_FOLDERS / "environment"
 _HOME_VARIABLES = ("HOME", "USERPROFILE") if sys.platform == "win32" else ("HOME",)
 
@@ -89,6 +90,7 @@ class LaunchSpecBuilder:
             str(self._temporary),
             str(self._runtime / bundle.LIBRARIES),
         )
+        (workspace.control / _MACHINE_FILE).write_text(machine, encoding="utf-8")
         workspace.write_runtime_config(
             control.RuntimeConfig(
                 *places,
@@ -195,6 +197,7 @@ class LaunchSpecBuilder:
             "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in self._gpus),
             "HARVESTER_JOB": job,
             "HARVESTER_MACHINE": self._machine,
+            "HARVESTER_MACHINE_FILE": str(self._control / _MACHINE_FILE),
         }
         return self._locales.apply(variables, self._runtime)
 

@@ -78,7 +78,9 @@ def _record_decoder(record: Any) -> _Decoder:
 
 
 def _type_name(value: Any) -> Any:
-    return value[_TYPE] if type(value) is dict else type(value).__name__
+    if type(value) is dict:
+        return value[_TYPE]
+    return "tuple" if type(value) is list else type(value).__name__
 
 
 def _expect(kind: type, value: Any) -> Any:
