@@ -62,10 +62,10 @@ def wake(agent):
 def test_all_freeze_at_once_and_then_take_turns_to_save_within_the_limit():
     agent = hosting(ONE, TWO)
     assert touch(agent, 1) == [Freeze(ONE), Freeze(TWO)]
-    assert wake(agent) == (2, [Thaw(ONE), AskToSave(ONE)])
-    assert wake(agent) == (3.5, [Freeze(ONE), Thaw(TWO), AskToSave(TWO)])
+    assert wake(agent) == (2, [Thaw(ONE, only_to_save=True), AskToSave(ONE)])
+    assert wake(agent) == (3.5, [Freeze(ONE), Thaw(TWO, only_to_save=True), AskToSave(TWO)])
     assert touch(agent, 4) == []
-    assert wake(agent) == (4.5, [Freeze(TWO), Thaw(ONE)])
+    assert wake(agent) == (4.5, [Freeze(TWO), Thaw(ONE, only_to_save=True)])
     assert wake(agent) == (2 + RULES.save_limit_s, [Freeze(ONE)])
     assert wake(agent) == (1 + RULES.grace_s, [Kill(key, AttemptEnd(EndReason.OWNER)) for key in (ONE, TWO)])
 
@@ -194,7 +194,7 @@ def test_a_failed_sensor_and_a_stalled_sampler_each_freeze_the_guests():
 def test_saving_before_sleep_does_not_wait_and_a_lost_waking_is_made_up_for():
     agent = hosting(ONE)
     touch(agent, 1)
-    assert agent.handle(events.Sleeping(), 1.1) == [Thaw(ONE), AskToSave(ONE)]
+    assert agent.handle(events.Sleeping(), 1.1) == [Thaw(ONE, only_to_save=True), AskToSave(ONE)]
     agent.handle(events.Sampled(), 200)
     assert agent.availability()[0] == "owner"
 
@@ -216,6 +216,38 @@ def test_a_script_learns_within_a_minute_that_it_reaches_no_safe_point(every_s):
     assert "reached no line of its own" in agent.attempts[ONE].report().why_unsaved
 
 
+def test_a_job_without_safe_points_is_not_blamed_for_a_slow_save():
+    agent = hosting(ONE, rules=replace(RULES, save_limit_s=30))
+    agent.handle(events.RuntimeReady(ONE, is_transparent=True, has_safe_points=False), 0)
+    decided = {now: agent.handle(events.Sampled(), now) for now in range(1, 100)}
+    assert decided[20] == [AskToSave(ONE, runs_on=True, is_a_round=False)]
+    assert agent.attempts[ONE].report().failed_saves == 0
+
+
+@pytest.mark.parametrize(
+    ("way", "only_to_save"), [(MigrationMode.DISK, True), (MigrationMode.PRECOPY, False)]
+)
+def test_beside_its_owner_a_job_computes_only_if_it_is_being_copied(way, only_to_save):
+    agent = hosting(ONE, migrate=way)
+    touch(agent, 1)
+    assert wake(agent)[1][0] == Thaw(ONE, only_to_save)
+
+
+def test_a_job_that_was_thawed_only_to_save_is_thawed_wholly_when_the_owner_leaves():
+    agent = hosting(ONE, rules=replace(RULES, save_limit_s=30))
+    touch(agent, 1)
+    assert Thaw(ONE, only_to_save=True) in wake(agent)[1]
+    assert agent.handle(events.Tick(), 1 + RULES.idle_after_s) == [Thaw(ONE, only_to_save=False)]
+
+
+def test_a_job_that_is_cancelled_in_its_turn_to_save_is_thawed_to_act_on_the_signal():
+    agent = hosting(ONE)
+    touch(agent, 1)
+    assert Thaw(ONE, only_to_save=True) in wake(agent)[1]
+    decided = agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1, cancel=(ONE,))), 2.1)
+    assert decided == [actions.Terminate(ONE, AttemptEnd(EndReason.CANCEL)), Thaw(ONE, only_to_save=False)]
+
+
 @pytest.mark.parametrize(
     ("rounds_mib", "way"),
     [
@@ -231,7 +263,9 @@ def test_rounds_go_on_until_the_difference_is_small_or_stops_shrinking(rounds_mi
     agent = hosting(ONE)
     assert move_by_precopy(agent, 1) == []
     for number, new_mib in enumerate(rounds_mib, 1):
-        assert move_by_precopy(agent, 1, arrived=number - 1) == [AskToSave(ONE, runs_on=True)]
+        assert move_by_precopy(agent, 1, arrived=number - 1) == [
+            AskToSave(ONE, runs_on=True, is_a_round=True)
+        ]
         stats = events.CheckpointStats(1000 << 20, new_mib << 20)
         agent.handle(events.Saved(ONE, Snapshot(number, NOTHING, {}), stats, runs_on=True), 1)
     assert move_by_precopy(agent, 1, arrived=len(rounds_mib)) == [AskToSave(ONE, runs_on=False)]

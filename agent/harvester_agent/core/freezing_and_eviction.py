@@ -350,7 +350,9 @@ def _terminate_if_due(attempt: AttemptState) -> list[Action]:
     grace_s = TERMINATION_GRACE_S + (_HANDING_IN_S if attempt.assignment.is_batch_worker else 0)
     attempt.termination = Termination(ending, attempt.ran_s + grace_s)
     attempt.migration = None
-    return [Terminate(attempt.key, ending)]
+    # If it was thawed only to be saved, its processes must now run to act on the signal.
+    thaw: list[Action] = [Thaw(attempt.key)] if attempt.phase is Phase.THAWED else []
+    return [Terminate(attempt.key, ending), *thaw]
 
 
 def _stall(rank: AttemptState) -> list[Action]:
