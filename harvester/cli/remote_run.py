@@ -31,6 +31,7 @@ from harvester.model import (
     Environment,
     JobSpec,
     check_command,
+    check_saving,
     is_python,
 )
 from harvester.protocol import messages
@@ -84,6 +85,7 @@ def remote_run(
     selection.attachments = pages
     environment = None if request.python else _find_environment(selection, folder)
     spec = spec_for(request, selection, environment, shlex.join(command))
+    check_saving(spec)
     if stdin is None and each is None and _has_piped_input():
         notice("the job's standard input is empty; `--stdin -` passes yours on")
     _on_hangup(sys.exit)  # Exiting this way lets us clear up.
@@ -95,6 +97,7 @@ def remote_run(
     with connect(folder.membership().endpoint) as channel:
         submitted = submit(channel, spec, selection, stdin)
     print_line(submitted.job)
+    _warn_if_unsavable(submitted)
     if submitted.obstacle:
         notice(f"job {submitted.job} stays queued: {submitted.obstacle}")
     return 0
@@ -107,6 +110,14 @@ def _find_environment(selection: InputSelection, folder: MemberFolder) -> Enviro
     from harvester.client.dependencies import discover
 
     return discover.find(selection, project or selection.root, folder.make("packages"))
+
+
+def _warn_if_unsavable(submitted: messages.Submitted) -> None:
+    if submitted.why_unsavable:
+        notice(
+            f"job {submitted.job} cannot be saved, so it starts again if it is evicted: "
+            f"{submitted.why_unsavable}"
+        )
 
 
 def _stays_here(spec: JobSpec, detach: bool) -> bool:
@@ -132,6 +143,8 @@ def _run_attached(
         submitted = submit(channel, spec, selection, stdin, before_submitting=interrupt.listen)
         interrupt.attach(submitted.job)
         _on_hangup(interrupt.cancel if private else partial(_leave_running, submitted.job))
+        if not private:  # A private pool has no other machine to move to.
+            _warn_if_unsavable(submitted)
         events = EventPrinter(channel, from_start=True, is_kept=not private)
         printer = JobLog(channel)
         for progress in follow(channel, submitted.job):

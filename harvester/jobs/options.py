@@ -106,7 +106,8 @@ OPTIONS = (
         "saving",
         _one_of(CheckpointMode),
         "auto|process|frames|folder|files|force|off",
-        "Choose how it is saved.",
+        "Choose how it is saved: its processes, a Python script's frames, its folder as it is, "
+        "or files that it writes on a signal. Default: auto, which needs nothing of the job.",
     ),
     Option(
         "checkpoint-every",

@@ -134,15 +134,17 @@ class JobRequest:
         is_precopied = self.migrate is MigrationMode.PRECOPY
         if self.checkpoint_signal and self.saving is not CheckpointMode.FILES:
             yield "--checkpoint-signal needs --checkpoint files"
+        if conflict := self.saving.conflict_with(gpus=self.gpus, nodes=self.nodes):
+            yield conflict
         if is_precopied and not self.saving.has_runtime:
-            yield f"--migrate precopy saves a job as it runs, which --checkpoint {self.saving} cannot"
+            yield f"--migrate precopy copies a running job's memory, which --checkpoint {self.saving} cannot"
         if self.time_s == 0:
             yield "--time must be more than 0; leave it out for no limit"
         if len(self.after) > PARENTS_MAX or len(self.resources) > RESOURCES_MAX:
             yield f"a job takes up to {PARENTS_MAX} of --after, and {RESOURCES_MAX} of --resource"
         if len(dict(self.resources)) < len(self.resources):
             yield "--resource names one twice; write NAME=2 for two of it"
-        if self.nodes > 1 and (self.saving is CheckpointMode.FORCE or is_precopied):
+        if self.nodes > 1 and is_precopied:
             yield "a parallel job can be saved only with --checkpoint files"
         if self.nodes > 1 and (self.sweep or self.replicas > 1):
             yield "--nodes cannot go with --array, --each or --replicas"

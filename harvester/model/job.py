@@ -56,6 +56,22 @@ class CheckpointMode(StrEnum):
         """Says whether the job is saved by Harvester's own code, which runs inside its sandbox."""
         return self not in (CheckpointMode.FOLDER, CheckpointMode.FILES, CheckpointMode.OFF)
 
+    @property
+    def saves_only_files(self) -> bool:
+        """Says whether a checkpoint has no memory, so that the command is run again among its files."""
+        return self in (CheckpointMode.FOLDER, CheckpointMode.FILES)
+
+    def conflict_with(self, *, gpus: int, nodes: int) -> str:
+        """Says why a job with these resources cannot have this mode. It is empty if the job can."""
+        if nodes > 1 and self not in (CheckpointMode.AUTO, CheckpointMode.FILES, CheckpointMode.OFF):
+            return f"a parallel job can be saved only with --checkpoint files, not {self}"
+        if gpus and self is CheckpointMode.PROCESS:
+            return (
+                "--checkpoint process cannot save a GPU's memory; "
+                "leave it out and call harvester.state(), or use --checkpoint folder or files"
+            )
+        return ""
+
 
 class MigrationMode(StrEnum):
     """Says whether a moving job stops before its state is sent, or is copied while it runs."""
@@ -167,9 +183,33 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     def is_reachable(self) -> bool:
         return self.listens or isinstance(self.kind, Gang)
 
+    @property
+    def is_savable_on_any_machine(self) -> bool:
+        """Says whether the job has a checkpoint method that needs no capability of its machine."""
+        if self.saving in (CheckpointMode.AUTO, CheckpointMode.FRAMES, CheckpointMode.FORCE):
+            return is_python(self.command)
+        return self.saving.saves_only_files
+
+    @property
+    def is_savable_only_as_processes(self) -> bool:
+        """Says whether the job can be saved on machines that have `SAVES_PROCESSES`, and on no others."""
+        may_use_processes = self.saving in (CheckpointMode.AUTO, CheckpointMode.PROCESS) and not self.gpus
+        return may_use_processes and not self.is_savable_on_any_machine
+
 
 def is_python(command: Sequence[str]) -> bool:
     return command[0] in ("python", "python3") or command[0].endswith(".py")
+
+
+def check_saving(spec: JobSpec) -> None:
+    """Refuses a `--checkpoint` that could not save this job on any machine."""
+    if conflict := spec.saving.conflict_with(gpus=spec.gpus, nodes=spec.nodes):
+        raise RequestError(conflict)
+    if spec.saving is CheckpointMode.FRAMES and not is_python(spec.command):
+        raise RequestError(
+            "--checkpoint frames saves only a Python script with no wrapper around it; "
+            "leave it out, or run the script directly"
+        )
 
 
 def check_command(command: Sequence[str], env: Mapping[str, str]) -> None:

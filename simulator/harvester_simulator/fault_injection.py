@@ -136,6 +136,7 @@ class FaultScenario:
             {"on": fitting.name},
             {"cpus": fitting.info.cpus},
             {"queue": "urgent"},
+            {"saving": CheckpointMode.FOLDER},
             {"resources": {"licence": 1}},
             {"after": tuple(each.id for each in jobs if each.user == user)[-2:]},
             {

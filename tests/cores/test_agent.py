@@ -4,7 +4,16 @@ import pytest
 from msgspec.structs import replace
 
 from cores.factories import HOME
-from harvester.model import AttemptEnd, AttemptKey, EndReason, JobSpec, MachineInfo, MigrationMode, Snapshot
+from harvester.model import (
+    AttemptEnd,
+    AttemptKey,
+    CheckpointMode,
+    EndReason,
+    JobSpec,
+    MachineInfo,
+    MigrationMode,
+    Snapshot,
+)
 from harvester.protocol.messages import Assignment, Orders
 from harvester_agent.core import actions, events, reasons
 from harvester_agent.core.actions import AskToSave, Fetch, Freeze, Kill, Thaw
@@ -359,3 +368,16 @@ def test_a_report_does_not_say_what_the_owner_is_doing():
     assert (used.report.reason, used.report.shortage, used.report.free_gpus) == ("in use", "", 1)
     assert agent.handle(events.Input(1.5, "the keyboard or mouse"), 1.5) == []
     assert agent.availability().full_reason == "you are using the keyboard or mouse"
+
+
+def test_a_folder_is_saved_periodically_while_its_job_runs_on():
+    agent = hosting(ONE, savable=False, saving=CheckpointMode.FOLDER)
+    assert agent.attempts[ONE].report().savable
+    asked = {now: decided for now in range(1, 70) if (decided := agent.handle(events.Sampled(), now))}
+    assert asked == {60: [AskToSave(ONE, runs_on=True)]}
+
+
+def test_a_folder_moves_by_disk_whatever_is_asked():
+    agent = hosting(ONE, savable=False, saving=CheckpointMode.FOLDER)
+    assert move_by_precopy(agent, 1) == [AskToSave(ONE, runs_on=False)]
+    assert not agent.attempts[ONE].report().wants_destination

@@ -4,7 +4,17 @@ import pytest
 
 from cores.factories import coordinator
 from harvester.errors import RequestError
-from harvester.model import AttemptEnd, Availability, EndReason, JobSpec, MachineInfo, Snapshot, State
+from harvester.model import (
+    SAVES_PROCESSES,
+    AttemptEnd,
+    Availability,
+    CheckpointMode,
+    EndReason,
+    JobSpec,
+    MachineInfo,
+    Snapshot,
+    State,
+)
 from harvester.protocol.messages import AttemptReport, Report
 from harvester_coordinator.core import actions, events
 from harvester_coordinator.core.views import explain
@@ -21,9 +31,11 @@ def new_home():
     return home
 
 
-def report(home, name, *runs, cpus=4, arch="x86_64", now=0):
+def report(home, name, *runs, cpus=4, arch="x86_64", now=0, capabilities=()):
     """The attempts that the home asks anyone to start, by machine."""
-    machine = MachineInfo(name, cpus, 1 << 30, "linux", arch, "3.11", dedicated=name == "server")
+    machine = MachineInfo(
+        name, cpus, 1 << 30, "linux", arch, "3.11", dedicated=name == "server", capabilities=capabilities
+    )
     state = Report("b007b007", 1, machine, Availability.AVAILABLE, "idle", cpus, 1 << 30, runs)
     decided = home.handle(events.Reported(name, state), now)
     kinds = [type(action) for action in decided]
@@ -215,3 +227,25 @@ def test_a_job_is_not_handed_to_a_destination_that_went_silent_with_its_source()
     ]
     home.handle(events.Tick(), 101)
     assert [*report(home, "third", now=101)] == ["third"]
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "without", "with_one"),
+    [
+        ("job.py", {}, True, True),
+        ("job", {}, False, True),
+        ("job", {"gpus": 1}, False, False),
+        ("job", {"saving": CheckpointMode.PROCESS}, True, True),
+        ("job", {"saving": CheckpointMode.FOLDER}, True, True),
+        ("job.py", {"saving": CheckpointMode.OFF}, False, False),
+    ],
+)
+def test_the_scheduler_is_told_whether_a_job_is_likely_to_be_savable(command, options, without, with_one):
+    home = coordinator()
+    home.handle(events.Submitted("ada", "ada", JOB, JobSpec((command,), NOTHING, **options), 0), 0)
+    task = home.state.tasks[JOB][0]
+    report(home, "one")
+    assert home.state.resource_request(task).can_be_saved is without
+    report(home, "two", capabilities=(SAVES_PROCESSES,))
+    assert coordinator(home.state.records()).state.resource_request(task).can_be_saved is with_one
+    assert home.state.resource_request(task).can_be_saved is with_one

@@ -132,11 +132,14 @@ class Caller:
 class AgentCaller(Caller):
     """An agent that runs nothing, and reports what the test tells it to."""
 
+    capabilities = ()
+    availability = Availability.AVAILABLE
+
     def report(self, *attempts):
-        machine = MachineInfo(self.name, 1, 1 << 30, "linux", "x86_64", "3.11")
-        self.ask(
-            messages.Report("b007b007", 1, machine, Availability.AVAILABLE, "idle", 1, 1 << 30, attempts)
+        machine = MachineInfo(
+            self.name, 1, 1 << 30, "linux", "x86_64", "3.11", capabilities=self.capabilities
         )
+        self.ask(messages.Report("b007b007", 1, machine, self.availability, "idle", 1, 1 << 30, attempts))
         return self.site.orders[self.key.hex()]
 
     def start(self):
@@ -150,3 +153,14 @@ class AgentCaller(Caller):
         self.ask(messages.CommitSnapshot(attempt, result))
         ending = AttemptEnd(EndReason.EXIT, exit_code, result=result)
         self.report(messages.AttemptReport(attempt, State.RUNNING, True, ending=ending))
+
+    def leave_saved(self, attempt, **fields):
+        """Ends an attempt with a checkpoint that has these fields, as a move does."""
+        snapshot = Snapshot(1, self.upload({}, attempt), {}, **fields)
+        self.ask(messages.CommitSnapshot(attempt, snapshot))
+        ending = AttemptEnd(EndReason.MIGRATE)
+        self.report(
+            messages.AttemptReport(
+                attempt, State.MOVING, True, saved_and_frozen=True, checkpoint=snapshot, ending=ending
+            )
+        )

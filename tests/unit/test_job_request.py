@@ -28,7 +28,12 @@ def test_the_options_decide_the_kind_of_job(fields, kind):
     ("fields", "complaint"),
     [
         ({"checkpoint_signal": "SIGUSR1"}, "needs --checkpoint files"),
-        ({"migrate": MigrationMode.PRECOPY, "saving": CheckpointMode.FILES}, "saves a job as it runs"),
+        ({"migrate": MigrationMode.PRECOPY, "saving": CheckpointMode.FILES}, "files cannot"),
+        ({"migrate": MigrationMode.PRECOPY, "saving": CheckpointMode.FOLDER}, "folder cannot"),
+        ({"gpus": 1, "saving": CheckpointMode.PROCESS}, "cannot save a GPU's memory"),
+        ({"nodes": 2, "saving": CheckpointMode.PROCESS}, "only with --checkpoint files, not process"),
+        ({"nodes": 2, "saving": CheckpointMode.FRAMES}, "only with --checkpoint files, not frames"),
+        ({"nodes": 2, "saving": CheckpointMode.FOLDER}, "only with --checkpoint files, not folder"),
         ({"time_s": 0}, "more than 0"),
         ({"resources": (("licence", 1), ("licence", 1))}, "names one twice"),
         ({"nodes": 2, "saving": CheckpointMode.FORCE}, "only with --checkpoint files"),

@@ -239,7 +239,7 @@ class AttemptState:
         self.caught_up = False
         self.was_prepared |= assignment.prepared
         self.lossless = bool(base and base.has_memory)
-        self.savable = self.lossless or assignment.spec.saving is CheckpointMode.FILES
+        self.savable = self.lossless or assignment.spec.saving.saves_only_files
         self.ran_s = self.saved_after_s = base.ran_s if base else 0.0
         self.saving_s = base.saving_s if base else 0.0
         self.saving_since_s = self.ran_s if self.lossless else None
@@ -348,7 +348,8 @@ class AttemptState:
     @property
     def _bulk_bytes(self) -> int:
         """Returns the size of a move, rounded down to a power of two so that it seldom changes the report."""
-        size = self.costs.size_bytes or (self.usage.memory_bytes if self.savable else 0)
+        moves_memory = self.savable and self.spec.saving.has_runtime
+        size = self.costs.size_bytes or (self.usage.memory_bytes if moves_memory else 0)
         return 1 << size.bit_length() - 1 if size >= _BULK_BYTES_MIN else 0
 
     @property

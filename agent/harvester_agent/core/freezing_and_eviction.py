@@ -274,7 +274,7 @@ class GuestControl:
     def _choose_way(self, attempt: AttemptState) -> MigrationMode:
         may_linger = not self._owner_is_here or self._lingering_left_s > 0
         if (
-            attempt.spec.saving is CheckpointMode.FILES
+            attempt.spec.saving.saves_only_files
             or attempt.leave_reason in (*_URGENT, EndReason.PREEMPT)
             or not may_linger
         ):

@@ -36,7 +36,9 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
         api.storage.chunks.note_recorded(member.key, request.spec.inputs)
         job = api.views.job_by_key(member.key, request.key)
         assert job is not None
-        return messages.Submitted(job.id, api.views.obstacle(job))
+        return messages.Submitted(
+            job.id, api.views.obstacle(job), api.views.saving_warning(job, request.spec)
+        )
 
     return Deferred(lambda: api.storage.chunks.commit(scope, request.spec.inputs), accept)
 

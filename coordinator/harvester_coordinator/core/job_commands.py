@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.jobs import requirement
-from harvester.model import JobSpec, MigrationMode, State, check_command, history
+from harvester.model import JobSpec, MigrationMode, State, check_command, check_saving, history
 from harvester_coordinator.core import events
 from harvester_coordinator.core.jobs import dependencies
 from harvester_coordinator.core.kinds import RULES, rules_of
@@ -24,6 +24,7 @@ def submit(state: SiteState, event: events.Submitted) -> None:
     if (event.user, event.key) in state.by_key:
         return
     check_command(event.spec.command, event.spec.env)
+    check_saving(event.spec)
     if event.spec.require is not None:
         requirement.parse(event.spec.require)
     rules = RULES[type(event.spec.kind)]

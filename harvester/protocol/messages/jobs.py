@@ -29,6 +29,8 @@ class Submitted(Reply, frozen=True):
     job: Hex
     obstacle: str
     """If no known machine could ever run the job, this says why."""
+    why_unsavable: str = ""
+    """If it is known that the job cannot be saved, and its user has not chosen that, this says why."""
 
 
 class Watch(Request, frozen=True):

@@ -6,9 +6,10 @@
 
 from dataclasses import dataclass
 
+from harvester.formatting.text import some_of
 from harvester.formatting.units import count, format_size
 from harvester.jobs import requirement
-from harvester.model import AttemptKey, JobSpec, MachineInfo, Snapshot
+from harvester.model import SAVES_PROCESSES, AttemptKey, CheckpointMode, JobSpec, MachineInfo, Snapshot
 from harvester.model.forecast import Forecast
 from harvester_coordinator.core.placement.known_machines import known_machines
 from harvester_coordinator.core.state.records import Item, Machine, Rank, Task
@@ -60,6 +61,8 @@ def why_infeasible(spec: JobSpec, task: Task, machine: MachineInfo) -> str | Non
         return "needs the network, and the agent lacks --allow-network or cannot isolate a network"
     if not machine.takes_gangs and spec.is_reachable:
         return "it takes no parallel jobs or Dask workers"
+    if spec.saving is CheckpointMode.PROCESS and SAVES_PROCESSES not in machine.capabilities:
+        return "the job has --checkpoint process, and this cannot save processes"
     if spec.platform and spec.platform != machine.platform:
         return f"the job holds code compiled for {spec.platform}, and this is {machine.platform}"
     if spec.require and not requirement.is_met(spec.require, machine):
@@ -94,11 +97,16 @@ def why_ineligible(
 
 
 def _why_not_resumable(snapshot: Snapshot, machine: MachineInfo) -> str | None:
-    for name, value in snapshot.requires:
-        if (name, value) not in machine.capabilities:
-            offered = ", ".join(each for kind, each in machine.capabilities if kind == name)
-            return f"the checkpoint needs {name} {value}, and this has {offered or 'none'}"
-    return None
+    """Names what is missing of the first kind of capability that the machine does not have in full."""
+    capabilities = set(machine.capabilities)
+    missing = [each for each in snapshot.requires if each not in capabilities]
+    if not missing:
+        return None
+    name, _ = missing[0]
+    needed = some_of([value for kind, value in missing if kind == name])
+    offered = [value for kind, value in machine.capabilities if kind == name]
+    instead = f"and this has {offered[0]}" if len(offered) == 1 else "which this lacks"
+    return f"the checkpoint needs {name} {needed}, {instead}"
 
 
 def _why_kept_for_another_replica(state: SiteState, replica: Task, machine: str) -> str | None:

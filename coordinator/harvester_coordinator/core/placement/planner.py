@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from harvester.errors import ErrorCode, RequestError
-from harvester.model import CheckpointMode, MigrationMode, State, history
+from harvester.model import MigrationMode, State, history
 from harvester_coordinator.core.placement import scoring
 from harvester_coordinator.core.placement.cluster_view import ClusterView
 from harvester_coordinator.core.placement.filters import FreeCapacity
 from harvester_coordinator.core.placement.offload import OffloadPlanner
+from harvester_coordinator.core.placement.savability import why_unsavable
 from harvester_coordinator.core.state.records import Attempt, Machine, Move, Task
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.state.transient import Demand
@@ -86,14 +87,21 @@ class Planner:
                 f"job {task.job} is {task.state}, so there is nothing to move", ErrorCode.TOO_EARLY
             )
         reported = self._state.report_of(task, attempt)
+        spec = self._state.effective_spec(task)
+        refusal = reported.why_unsaved if reported and attempt.last_save_failed else ""
         if reported is None or not reported.savable:
+            machine = self._state.machines[attempt.machine].info
+            cause = refusal or why_unsavable(spec, [machine]) or "it is not ready for that yet"
             raise RequestError(
-                f"job {task.job} cannot be saved, so moving it would lose its work; "
-                "it needs to be a Python script, with no wrapper around it, or to use --checkpoint files",
+                f"job {task.job} cannot be saved, so moving it would lose its work: {cause}",
                 ErrorCode.TOO_EARLY,
             )
-        if way is MigrationMode.PRECOPY and self._state.effective_spec(task).saving is CheckpointMode.FILES:
-            raise RequestError(f"job {task.job} must stop to save its own files, so it can move only by disk")
+        if refusal and attempt.state is State.SUSPENDED:  # The cause cannot pass while the job stands still.
+            raise RequestError(
+                f"job {task.job} is frozen, and could not be saved on {attempt.machine_name}: {refusal}"
+            )
+        if way is MigrationMode.PRECOPY and spec.saving.saves_only_files:
+            raise RequestError(f"job {task.job} has --checkpoint {spec.saving}, so it can move only by disk")
         return attempt
 
     def _refreshed(self) -> ClusterView:

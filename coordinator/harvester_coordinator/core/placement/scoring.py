@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable
 from itertools import islice
 
-from harvester.model import EndReason, JobSpec
+from harvester.model import SAVES_PROCESSES, EndReason, JobSpec
 from harvester_coordinator.core.placement.filters import FreeCapacity, why_ineligible
 from harvester_coordinator.core.state.records import Task, environment_hash
 from harvester_coordinator.core.state.site_state import SiteState
@@ -45,14 +45,16 @@ def _best(
     last = task.attempts[-1] if task.attempts else None
     just_left = last.machine if last and last.ended_by not in _NO_FAULT_OF_THE_MACHINE else None
     prefers_dedicated = task.wasted_evictions >= WASTED_EVICTIONS_MAX
+    prefers_saving_processes = spec.is_savable_only_as_processes
 
-    def score(room: FreeCapacity) -> tuple[bool, bool, bool, int, float, int]:
+    def score(room: FreeCapacity) -> tuple[bool, bool, bool, bool, int, float, int]:
         info = room.machine.info
         # A reserved machine that has passed the filters is reserved for this very user.
         is_reserved = any(each.start <= state.now for each in reservations.get(room.id, ()))
         return (
             is_reserved,
             prefers_dedicated and info.dedicated,
+            prefers_saving_processes and SAVES_PROCESSES in info.capabilities,
             room.id != just_left,
             -info.gpus,  # GPUs are better kept for the jobs that need them.
             -state.policies.location.cost(need, _candidate(room, task, environment)),

@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable
 
-from harvester.model import CheckpointMode, JobSpec, is_python
+from harvester.model import CheckpointMode, JobSpec
 from harvester_coordinator.core.state.records import Rank, Task
 from harvester_coordinator.scheduling.model import ResourceRequest
 
 
-def request_for(user: str, spec: JobSpec, task: Task) -> ResourceRequest:
+def request_for(user: str, spec: JobSpec, task: Task, *, pool_saves_processes: bool) -> ResourceRequest:
     ran_s = task.checkpoint.snapshot.ran_s if task.checkpoint else 0.0
     is_a_later_rank = isinstance(task.role, Rank) and task.index > 0  # Rank 0 counts for the whole gang.
     return ResourceRequest(
@@ -20,7 +20,7 @@ def request_for(user: str, spec: JobSpec, task: Task) -> ResourceRequest:
         nodes=spec.nodes,
         priority=spec.priority,
         resources=() if is_a_later_rank else tuple(sorted(spec.resources.items())),
-        can_be_saved=_is_likely_to_be_savable(spec, task),
+        can_be_saved=_is_likely_to_be_savable(spec, task, pool_saves_processes),
         shape=shape_of(spec, task),
     )
 
@@ -40,13 +40,15 @@ def shape_of(spec: JobSpec, task: Task) -> Hashable:
         spec.os,
         spec.nodes,
         spec.listens,
+        spec.saving is CheckpointMode.PROCESS,
     )
 
 
-def _is_likely_to_be_savable(spec: JobSpec, task: Task) -> bool:
+def _is_likely_to_be_savable(spec: JobSpec, task: Task, pool_saves_processes: bool) -> bool:
     if isinstance(task.role, Rank):
         return False
-    has_a_method = spec.saving is CheckpointMode.FILES or (
-        spec.saving.has_runtime and is_python(spec.command)
+    gets_such_a_machine = pool_saves_processes or spec.saving is CheckpointMode.PROCESS
+    has_a_method = spec.is_savable_on_any_machine or (
+        spec.is_savable_only_as_processes and gets_such_a_machine
     )
     return task.checkpoint is not None or (has_a_method and not task.wasted_evictions)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from harvester.formatting.text import clip
 from harvester.model import (
     LONG_TEXT_MAX,
+    SAVES_PROCESSES,
     AttemptKey,
     Availability,
     Calls,
@@ -128,6 +129,7 @@ class SiteState:
         self.unmerged: dict[str, int] = {}
         """These jobs lack only their merged output. Each is given with its ledger's round."""
         self._awaited_at: dict[TaskId, str] = {}
+        self._machines_that_save_processes: set[str] = set()
 
         # These are learned while the coordinator runs.
         self.sessions: dict[str, AgentSession] = {}
@@ -197,7 +199,12 @@ class SiteState:
         return spec
 
     def resource_request(self, task: Task) -> ResourceRequest:
-        return request_for(self.jobs[task.job].user_name, self.effective_spec(task), task)
+        return request_for(
+            self.jobs[task.job].user_name,
+            self.effective_spec(task),
+            task,
+            pool_saves_processes=bool(self._machines_that_save_processes),
+        )
 
     def may_be_queued(self, task: Task) -> bool:
         """Says whether the task waits only for a machine. A gang is queued as its rank 0."""
@@ -510,6 +517,7 @@ class SiteState:
         elif (machine.info, machine.lender) != (info, lender):
             self.edit(machine).info = info
             machine.lender = lender
+        self._index_machine(self.machines[machine_id])
 
     def set_draining(self, machine: Machine, draining: bool, *, by_site: bool) -> None:
         self.edit(machine).draining = draining
@@ -520,6 +528,7 @@ class SiteState:
     def remove_machine(self, machine: str) -> None:
         self.pending.erase(self.machines.pop(machine))
         del self.sessions[machine]
+        self._machines_that_save_processes.discard(machine)
         self.poll.unanswered.discard(machine)
         self.mark_machine_dirty(machine)
 
@@ -608,6 +617,12 @@ class SiteState:
                 self.sessions[move.destination].prepared[self.successor_of(task, move)] = task
                 self.notify_agent(move.destination)
 
+    def _index_machine(self, machine: Machine) -> None:
+        if SAVES_PROCESSES in machine.info.capabilities:
+            self._machines_that_save_processes.add(machine.id)
+        else:
+            self._machines_that_save_processes.discard(machine.id)
+
     def _retain(self, job: Job) -> None:
         if job.received_at is None and self._has_a_result(job):
             self.retention.keep_until_fetched(job, _kept_since(job))
@@ -641,6 +656,7 @@ class SiteState:
                     self.ledgers[record.id] = record
                 case Machine():
                     self.machines[record.id] = record
+                    self._index_machine(record)
                     self.sessions[record.id] = AgentSession(
                         heard_at=self.now
                     )  # It has a whole lease to report.

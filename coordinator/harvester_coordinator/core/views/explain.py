@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from harvester.formatting.text import some_of
 from harvester.formatting.units import count, format_duration, format_size
-from harvester.model import Calls, Gang, JobSpec, MachineInfo, State
+from harvester.model import SAVES_PROCESSES, Calls, CheckpointMode, Gang, JobSpec, MachineInfo, State
 from harvester.model.views import WhyView
 from harvester_coordinator.core.federation.borrowing import capacity_of_remote
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.placement.cluster_view import ClusterView
 from harvester_coordinator.core.placement.filters import why_ineligible, why_infeasible
 from harvester_coordinator.core.placement.known_machines import known_machines, why_never_borrowed
+from harvester_coordinator.core.placement.savability import why_unsavable
 from harvester_coordinator.core.state.records import (
     Attempt,
     CheckpointHold,
@@ -83,6 +84,24 @@ def obstacle(state: SiteState, job: Job) -> str:
         if fitting < spec.nodes:
             return f"its ranks need {spec.nodes} machines of this site, and it has {fitting} that would do"
     return ""
+
+
+def saving_warning(state: SiteState, job: Job, submitted: JobSpec) -> str:
+    """Says why a new job cannot be saved, if that is known and its user would expect otherwise.
+
+    `submitted` is the specification as the user gave it, before the job's kind has changed its mode.
+    """
+    if submitted.saving is CheckpointMode.OFF or isinstance(submitted.kind, Calls):
+        return ""
+    fitting = []
+    if submitted.is_savable_only_as_processes:
+        task = Task(job.id, -1)
+        for machine in known_machines(state).values():
+            if not why_infeasible(job.spec, task, machine):
+                fitting.append(machine)
+                if _saves_processes(machine):
+                    break
+    return why_unsavable(submitted, fitting)
 
 
 def _describe_hold(job: Job, hold: Hold) -> str:
@@ -195,8 +214,14 @@ def _plain_obstacle(spec: JobSpec, machines: list[MachineInfo]) -> str | None:
     if spec.network and not any(machine.network for machine in machines):
         flag = "--nodes" if isinstance(spec.kind, Gang) else "--network"
         return f"no machine allows the network; drop {flag}, or have an agent run with --allow-network"
+    if spec.saving is CheckpointMode.PROCESS and not any(map(_saves_processes, machines)):
+        return "no machine can save processes (that needs bubblewrap on x86-64); drop --checkpoint process"
     if spec.platform is not None and all(machine.platform != spec.platform for machine in machines):
         return f"it holds code compiled for {spec.platform}, and no machine is one"
     if spec.require is not None:
         return f"no machine that fits meets --require {spec.require}; see `harvester machines`"
     return None
+
+
+def _saves_processes(machine: MachineInfo) -> bool:
+    return SAVES_PROCESSES in machine.capabilities

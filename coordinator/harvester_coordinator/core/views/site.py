@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from harvester.model import AttemptKey, State
+from harvester.model import AttemptKey, JobSpec, State
 from harvester.model.views import (
     JobView,
     MachineView,
@@ -154,6 +154,9 @@ class SiteViews:
 
     def obstacle(self, job: Job) -> str:
         return explain.obstacle(self._state, job)
+
+    def saving_warning(self, job: Job, submitted: JobSpec) -> str:
+        return explain.saving_warning(self._state, job, submitted)
 
     def machine_views(self) -> list[MachineView]:
         return machines.machine_views(self._state)
