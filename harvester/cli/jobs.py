@@ -66,6 +66,8 @@ def show(job: str, as_json: bool) -> None:
     print_line(f"job {view.id}: {view.name}")
     print_line(f"submitted by {view.user} at {_submitted(view)}")
     print_line(": ".join(filter(None, (_state(view), view.reason))))
+    if view.checkpoint_method:
+        print_line(f"last saved by the {view.checkpoint_method} method")
     if progress.kind != "plain":
         print_line("tasks: " + ", ".join(f"{number:,} {state}" for state, number in view.tasks.items()))
         counts = Counter((each.machine, each.ended_by or "-") for each in view.attempts)

@@ -33,6 +33,8 @@ class JobView(Struct, frozen=True):
     tasks: dict[State, int]
     attempts: list[AttemptView]
     moves: list[MigrationView] = []
+    checkpoint_method: str | None = None
+    """This names the method of the job's last checkpoint, or is None if it has had none."""
 
 
 class MachineView(Struct, frozen=True):

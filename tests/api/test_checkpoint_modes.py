@@ -109,3 +109,15 @@ def test_why_names_only_what_a_machine_lacks_for_a_checkpoint(site, ada, agent, 
     agent.leave_saved(agent.start(), requires=(("OS release", "debian 12"), *instruction_sets))
     machine(site, "other", *capabilities)
     assert ada.ask(messages.AskWhy(job)).why.machines["other"] == f"the checkpoint needs {refusal}"
+
+
+@pytest.mark.parametrize("options", [{}, {"kind": Array(Sweep(((1, 1, 1),)))}], ids=["single", "array"])
+def test_the_method_of_the_last_checkpoint_is_shown_even_after_the_task_has_ended(ada, agent, options):
+    job = ada.submit(**options)
+    attempt = agent.start()
+    assert ada.ask(messages.Watch(job)).job.checkpoint_method is None
+    agent.leave_saved(attempt, method="process")
+    agent.leave_saved(agent.start(), method="state")
+    agent.finish(agent.start())
+    view = ada.ask(messages.Watch(job)).job
+    assert (view.tasks, view.checkpoint_method) == ({"done": 1}, "state")

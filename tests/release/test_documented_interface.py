@@ -19,6 +19,7 @@ MOVE = {"source": str, "destination": str, "way": str, "rounds": int, "bytes": i
 MOVE |= {"downtime_s": NUMBER | None}
 JOB = {"id": str, "name": str, "user": str, "state": str, "reason": str, "exit_code": int | None}
 JOB |= {"submitted_at": NUMBER, "tasks": dict, "attempts": [ATTEMPT], "moves": [MOVE]}
+JOB |= {"checkpoint_method": str}
 WHY = {"id": str, "state": str, "reason": str, "machines": dict, "history": [str], "place": int | None}
 WHY |= {"starts_in_s": NUMBER | None}
 USER = {"name": str, "group": str | None, "share": NUMBER, "usage": NUMBER, "recent_usage": NUMBER}

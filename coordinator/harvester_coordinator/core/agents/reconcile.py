@@ -166,6 +166,9 @@ def _record_checkpoint(state: SiteState, task: Task, snapshot: Snapshot) -> None
     if snapshot.dropped and snapshot.dropped != dropped_before:
         state.log(task, history.SavedByForce(snapshot.dropped))
     task.add_checkpoint(Checkpoint(attempt.number, snapshot), attempt.base)
+    job = state.jobs[task.job]
+    if job.checkpoint_method != snapshot.method:
+        state.edit(job).checkpoint_method = snapshot.method
     if attempt.move and attempt.move.successor:
         state.notify_agent(attempt.move.destination)
 

@@ -317,6 +317,8 @@ class Job(Struct):
     """Its user brought back its final result at this time. A retry clears this."""
     stopped_by: str = ""
     """This names the admin who held or cancelled it. While it is set, the user cannot restart the job."""
+    checkpoint_method: str = ""
+    """This names the method of the last checkpoint that any of its tasks has made."""
 
     @property
     def ordered_parent_outputs(self) -> tuple[DependencyOutput, ...]:

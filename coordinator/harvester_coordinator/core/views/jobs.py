@@ -33,6 +33,7 @@ def job_view(state: SiteState, job: Job, *, in_full: bool = False) -> JobView:
         tasks=rules.count_tasks(),
         attempts=list(islice(rules.attempt_views(), attempts_max)),
         moves=[move for task in rules.tasks for move in _moves(task)],
+        checkpoint_method=_checkpoint_method(job, leading),
     )
 
 
@@ -53,6 +54,12 @@ def overview(state: SiteState, may_see: Callable[[Job], bool]) -> OverviewView:
         if may_see(move.job)
     ]
     return OverviewView(machine_views(state), dict(counts), jobs, moves)
+
+
+def _checkpoint_method(job: Job, leading: Task) -> str | None:
+    """A job that an earlier release has stored names the method only in its checkpoints."""
+    stored = leading.checkpoint.snapshot.method if leading.checkpoint else ""
+    return job.checkpoint_method or stored or None
 
 
 def _moves(task: Task) -> Iterator[MigrationView]:
