@@ -90,8 +90,13 @@ def describe(event: HistoryEvent) -> str:  # noqa: C901  (It has one flat case f
 
 def describe_failed_resume(event: history.CheckpointDidNotLoad | history.RaisedAfterResume) -> str:
     if isinstance(event, history.RaisedAfterResume):
-        return f"raised {event.raised} soon after resuming on {event.machine}"
+        return f"{describe_failure(event.raised)} soon after resuming on {event.machine}"
     return f"the checkpoint did not load on {event.machine} ({event.reason})"
+
+
+def describe_failure(raised: str) -> str:
+    """Says what a job did, given the exception or the signal that ended it."""
+    return f"crashed with {raised}" if raised.startswith("signal ") else f"raised {raised}"
 
 
 def _task_prefix(label: int | None) -> str:

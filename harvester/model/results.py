@@ -105,7 +105,10 @@ class AttemptEnd(Struct, frozen=True):
     result: Snapshot | None = None
     peak_memory_bytes: Amount = 0
     raised: LongText = ""
-    """If the job can be saved transparently, this names the exception that ended it, and its place."""
+    """If the job can be saved transparently, this names what ended it.
+
+    That is an exception with its place, or a crash in the form "signal 11".
+    """
     migration_stats: MigrationStats | None = None
 
 

@@ -170,7 +170,18 @@ def test_an_exception_soon_after_a_resume_is_tried_once_from_the_checkpoint_befo
     assert resumes_from_s(home) == 600
     assert raises(home, starts, 640) == {}
     assert (view(home).state, view(home).exit_code) == ("failed", 1)
-    assert "soon after a move to one, and the same when it was tried again" in view(home).reason
+    assert "soon after a move to one, and did the same when it was tried again" in view(home).reason
+
+
+def test_a_crash_soon_after_a_resume_is_not_called_an_exception():
+    home = new_home()
+    starts = raises(home, checkpointed(home, report(home, "one"), 600, 630), 640, "signal 11")
+    told = explain.why(home.state, home.state.jobs[JOB]).history[-1]
+    assert told.startswith("crashed with signal 11 soon after resuming on one; it goes on from")
+    raises(home, starts, 640, "signal 6")
+    assert view(home).reason.startswith(
+        "it crashed with signal 11 soon after a move to one, and crashed with signal 6 when it was tried again"
+    )
 
 
 @pytest.mark.parametrize(("ran_s", "raised"), [(700, "KeyError"), (601, "")])

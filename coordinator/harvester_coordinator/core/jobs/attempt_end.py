@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from harvester.formatting.units import format_size
-from harvester.jobs.history_text import describe_failed_resume
+from harvester.jobs.history_text import describe_failed_resume, describe_failure
 from harvester.model import AttemptEnd, EndReason, MigrationMode, State, history
 from harvester.model.history import NextStep
 from harvester_coordinator.core import accounting
@@ -267,10 +267,10 @@ def _mention_of_move(task: Task, ending: AttemptEnd) -> str:
     is_the_same = ending.raised == earlier.raised
     if not is_the_same and ending.result and ending.result.ran_s > earlier.ran_s + SOON_AFTER_RESUME_S:
         return ""
-    again = "the same" if is_the_same else ending.raised
+    again = "did the same" if is_the_same else describe_failure(ending.raised)
     return (
-        f"it raised {earlier.raised} soon after a move to {earlier.machine_name}, and {again} when it "
-        "was tried again; `harvester verify` shows whether moving is the cause"
+        f"it {describe_failure(earlier.raised)} soon after a move to {earlier.machine_name}, and {again} "
+        "when it was tried again; `harvester verify` shows whether moving is the cause"
     )
 
 

@@ -24,7 +24,7 @@ TaskId = tuple[str, int]
 """A task is identified by its job's id and its index in that job."""
 
 SOON_AFTER_RESUME_S = 60.0
-"""An exception within this much running after a resume may be the move's fault."""
+"""An exception or a crash within this much running after a resume may be the move's fault."""
 _LOSSES_HALF_LIFE_S = 14 * 86400.0
 _ENVIRONMENTS_MAX = 16
 
@@ -95,7 +95,7 @@ class Move(Struct, frozen=True):
 
 
 class PostResumeFailure(Struct, frozen=True):
-    """An exception that came soon after a resume, so that the move may have been its cause."""
+    """An exception or a crash that came soon after a resume, so that the move may have been its cause."""
 
     raised: str
     machine_name: str
