@@ -5,8 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
@@ -31,6 +33,8 @@ from harvester_checkpoint.store import disk
 
 _CANCEL_S = 10.0
 _TOO_EARLY_S = 3.0
+
+_Reply = TypeVar("_Reply", bound=messages.Reply)
 
 
 @click.command()
@@ -202,17 +206,41 @@ def cancel(job: str) -> None:
     default="auto",
     help="How it travels.",
 )
-def migrate(job: str, to: str | None, way: MigrationMode) -> None:
+@click.option("--wait", "waits", is_flag=True, help="Wait until it runs there, and fail if it does not.")
+def migrate(job: str, to: str | None, way: MigrationMode, waits: bool) -> None:
     """Save a running job, and go on with it on another machine."""
-    notice(_ask_when_ready(messages.Migrate(job, to, way)).note)
+    move = _ask_when_ready(messages.Migrate(job, to, way), messages.MovePlanned)
+    if move.last_save_failed:
+        notice(f"the last save of job {move.job} was refused; waiting for a new one")
+        _await_move(move, beyond=(messages.MoveStage.SAVING,))
+        notice(f"job {move.job} is saved, and moves to {move.destination}")
+    else:
+        notice(f"job {move.job} moves to {move.destination} once it is saved")
+    if waits:
+        machine = _await_move(move, beyond=(messages.MoveStage.SAVING, messages.MoveStage.SAVED)).machine
+        if to not in (None, machine):
+            raise HarvesterError(f"job {move.job} went to {machine}, since {to} did not take it")
+        notice(f"job {move.job} runs on {machine}")
 
 
-def _ask_when_ready(request: messages.Request) -> messages.Done:
+def _await_move(move: messages.MovePlanned, beyond: tuple[messages.MoveStage, ...]) -> messages.MoveProgress:
+    """Waits until a move is past these stages, and raises if it has failed."""
+    watch = partial(messages.WatchMove, move.job, move.attempt, move.after_event)
+    with connect_home(persistent=True) as channel:
+        progress = channel.call(watch(), messages.MoveProgress)
+        while progress.stage in beyond:
+            progress = channel.call(watch(seen=progress.stage), messages.MoveProgress)
+    if progress.stage is messages.MoveStage.FAILED:
+        raise HarvesterError(f"job {move.job} did not move: {progress.failure}")
+    return progress
+
+
+def _ask_when_ready(request: messages.Request, reply: type[_Reply]) -> _Reply:
     """Sends a request, and repeats it briefly if the job has only just started and cannot be saved yet."""
     deadline = time.monotonic() + _TOO_EARLY_S
     with connect_home() as channel:
         return until_accepted(
-            lambda: channel.call(request, messages.Done),
+            lambda: channel.call(request, reply),
             lambda refusal: refusal.cause is ErrorCode.TOO_EARLY and time.monotonic() < deadline,
             wait=lambda: time.sleep(0.1),
         )
@@ -223,7 +251,7 @@ def _ask_when_ready(request: messages.Request) -> messages.Done:
 @click.option("--force", is_flag=True, help="Stop it even if it cannot be saved.")
 def hold(job: str, force: bool) -> None:
     """Keep a job from running until it is released. One that runs is saved first."""
-    _ask_when_ready(messages.Hold(job, force))
+    _ask_when_ready(messages.Hold(job, force), messages.Done)
     with connect_home() as channel:
         for progress in follow(channel, job):
             if progress.job.state is State.HELD:
@@ -240,14 +268,14 @@ def hold(job: str, force: bool) -> None:
 @click.option("--restart", is_flag=True, help="Give up its checkpoint, and start it from the beginning.")
 def release(job: str, restart: bool) -> None:
     """Let a held job go on."""
-    _ask_when_ready(messages.Release(job, restart))
+    _ask_when_ready(messages.Release(job, restart), messages.Done)
 
 
 @click.command()
 @job_argument
 def retry(job: str) -> None:
     """Run again what has failed or was cancelled. An array's tasks that are done stay so."""
-    job = _ask_when_ready(messages.Retry(job, os.urandom(16).hex())).note
+    job = _ask_when_ready(messages.Retry(job, os.urandom(16).hex()), messages.Done).note
     print_line(job)
     notice(f"job {job} is queued again; `harvester wait {job}` brings back its files")
 

@@ -28,6 +28,7 @@ def requests_about(job):
         messages.Release(job),
         messages.Retry(job, KEY),
         messages.Migrate(job),
+        messages.WatchMove(job, 1, 1),
         messages.Received(job),
         messages.Forget(job),
         messages.ListItemResults(job),

@@ -10,7 +10,6 @@ import pytest
 from harness import programs
 from harness.lab import BIN
 from harness.systems import SYSTEMS
-from harness.waiting import until
 
 CASES = Path(__file__).with_name("cases")
 NUMBER = int | float
@@ -66,8 +65,9 @@ def test_the_json_of_a_pool_has_every_field(lab):
     job = lab.admin.submit("--env", "HOLD_ON=first,second", "job.py")
     lab.await_output(job, "step 9")
     agent = lab.server("second")
-    lab.admin.do("migrate", job)
-    until(lambda: lab.job(job).moves and lab.job(job).state == "running", "the job to move")
+    lab.admin.do("migrate", job, "--wait")
+    assert lab.job(job).moves[0].downtime_s is not None, "the job has loaded its checkpoint"
+    assert f"by the {lab.job(job).checkpoint_method} method" in lab.admin.do("show", job)
     lab.admin.do("reserve", "admin", "--machines", "first", "--start", "1d", "--for", "1h")
 
     for command, shape in {

@@ -118,9 +118,25 @@ def retry(api: Api, member: Member, request: messages.Retry) -> Answer:
 def migrate(api: Api, member: Member, request: messages.Migrate) -> Answer:
     job = access.find_job(api, member, request.job)
     api.apply(events.MoveAsked(job.id, request.to, request.way))
-    move = api.views.tasks_of(job.id)[0].attempts[-1].move
-    assert move is not None
-    return Done(f"job {job.id} moves to {api.views.machines[move.destination].info.name} once it is saved")
+    task = api.views.tasks_of(job.id)[0]
+    attempt = task.attempts[-1]
+    assert attempt.move is not None
+    destination = api.views.machines[attempt.move.destination].info.name
+    return messages.MovePlanned(
+        job.id, attempt.number, task.history[-1].number, destination, attempt.last_save_failed
+    )
+
+
+@routes.add(messages.WatchMove, USERS)
+def watch_move(api: Api, member: Member, request: messages.WatchMove) -> Answer:
+    job_id = access.find_job(api, member, request.job).id
+
+    def look(is_late: bool) -> Reply | None:
+        job = access.find_job(api, member, job_id)
+        progress = api.views.move_progress(job, request.attempt, request.after_event)
+        return progress if is_late or progress.stage is not request.seen else None
+
+    return LongPoll(job_id, look, _WATCH_S)
 
 
 @routes.add(messages.Received, USERS)

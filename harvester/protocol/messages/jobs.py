@@ -1,5 +1,6 @@
 """The messages about jobs and machines. A field `job` holds an id, a submission's key, or "last"."""
 
+from enum import StrEnum
 from typing import Literal
 
 from harvester.model import (
@@ -160,12 +161,50 @@ class Forget(Request, frozen=True):
     job: ShortText
 
 
+class MoveStage(StrEnum):
+    """Says how far a requested move has got."""
+
+    SAVING = "saving"
+    SAVED = "saved"
+    """The job has left its machine with a checkpoint, and has not loaded that yet."""
+    ARRIVED = "arrived"
+    FAILED = "failed"
+
+
 class Migrate(Request, frozen=True):
-    """Moves a running job. The reply is `Done`."""
+    """Moves a running job. The reply is `MovePlanned`."""
 
     job: ShortText
     to: ShortText | None = None
     way: MigrationMode = MigrationMode.AUTO
+
+
+class MovePlanned(Reply, frozen=True):
+    job: Hex
+    attempt: int
+    """The attempt with this number is to leave."""
+    after_event: int
+    """The job's history ended with this number when the move was asked for."""
+    destination: str
+    last_save_failed: bool
+    """The job's last save was refused, so the one for this move is likely to be refused too."""
+
+
+class WatchMove(Request, frozen=True):
+    """Asks for `MoveProgress`, which comes once its stage differs from `seen`, or after a few seconds."""
+
+    job: ShortText
+    attempt: Amount
+    after_event: Amount
+    seen: MoveStage | None = None
+
+
+class MoveProgress(Reply, frozen=True):
+    stage: MoveStage
+    machine: str = ""
+    """Once the job has arrived, it runs on this machine."""
+    failure: str = ""
+    """If the move has failed, this says why."""
 
 
 class Drain(Request, frozen=True):

@@ -68,6 +68,7 @@ def close(state: SiteState, task: Task, ending: AttemptEnd, *, lost_work: bool) 
         accounting.note_end(state, task, attempt, lost_work=is_wasted, ran_s=ran_s)
     state.end_attempt(task, attempt, ending.by)
     attempt.migration_stats = ending.migration_stats
+    attempt.lost_work = lost_work
     _add_to_machines_record(state, attempt, lost_work)
     if not attempt.started and ending.by is not EndReason.LOST:
         task.attempts.pop()

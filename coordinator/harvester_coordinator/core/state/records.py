@@ -153,6 +153,8 @@ class Attempt(Struct):
     is_called_off: bool = False
     """This rank must stop, because another has."""
     is_before_a_retry: bool = False
+    lost_work: bool = False
+    """The attempt has ended with work that was in no checkpoint."""
 
 
 class WholeJob(Struct, tag="whole"):

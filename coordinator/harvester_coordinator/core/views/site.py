@@ -12,7 +12,7 @@ from harvester.model.views import (
     UserView,
     WhyView,
 )
-from harvester.protocol.messages import Batch, GetBatch
+from harvester.protocol.messages import Batch, GetBatch, MoveProgress
 from harvester_checkpoint.store.blobs import Blob
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.kinds.items import batches
@@ -22,7 +22,7 @@ from harvester_coordinator.core.placement.planner import Planner
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Deletion, Job, Machine, Task, Verdict
 from harvester_coordinator.core.state.site_state import SiteState
-from harvester_coordinator.core.views import explain, jobs, machines, users
+from harvester_coordinator.core.views import explain, jobs, machines, moves, users
 from harvester_coordinator.scheduling.config import SchedulingConfig
 
 
@@ -151,6 +151,9 @@ class SiteViews:
 
     def why(self, job: Job) -> WhyView:
         return explain.why(self._state, job)
+
+    def move_progress(self, job: Job, attempt: int, after_event: int) -> MoveProgress:
+        return moves.move_progress(self.leading_task(job), attempt, after_event)
 
     def obstacle(self, job: Job) -> str:
         return explain.obstacle(self._state, job)
