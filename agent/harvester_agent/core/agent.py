@@ -309,6 +309,7 @@ class Agent:
             attempt.way_asked = moves.get(key, MigrationMode.AUTO)
             attempt.must_leave = preempted.get(key, False)
             attempt.is_stalled = key in orders.freeze
+            attempt.has_room_to_restart = key in orders.restart_elsewhere
             self._ask_to_leave_unless_stopping(
                 attempt,
                 EndReason.PREEMPT if key in preempted else EndReason.DRAIN if self.is_drained else moving,
@@ -316,6 +317,7 @@ class Agent:
             if attempt.migration and attempt.migration.wants_destination and key in copied:
                 attempt.migration.note_destination(copied[key])
             if attempt.snapshot and attempt.snapshot.number == recorded.get(key):
+                attempt.recorded_after_s = attempt.snapshot.ran_s
                 attempt.snapshot = None
             elif attempt.uploaded and key in orders.resend:
                 actions += attempt.upload()

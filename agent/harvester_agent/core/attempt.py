@@ -95,6 +95,8 @@ class AttemptState:
     asked_after_s: float = 0.0
     saved_after_s: float = 0.0
     """The job was last saved at this time, or last failed to be."""
+    recorded_after_s: float = 0.0
+    """The newest checkpoint that the home has recorded is from this time."""
     forked_after_s: float | None = None
     """A copy of the job, made at this time, is being saved."""
     save_failed: bool = False
@@ -118,6 +120,10 @@ class AttemptState:
     leave_asked_at: float = math.inf
     must_leave: bool = False
     """If the attempt is preempted, it leaves even if it cannot be saved."""
+    would_restart: bool = False
+    """The attempt is frozen and cannot be saved, and starting again would now cost less than it has waited."""
+    has_room_to_restart: bool = False
+    """Its home has answered `would_restart`, and keeps room for it on another machine."""
     way_asked: MigrationMode = MigrationMode.AUTO
     migration: Migration | None = None
     cancelled: bool = False
@@ -240,7 +246,7 @@ class AttemptState:
         self.was_prepared |= assignment.prepared
         self.lossless = bool(base and base.has_memory)
         self.savable = self.lossless or assignment.spec.saving.saves_only_files
-        self.ran_s = self.saved_after_s = base.ran_s if base else 0.0
+        self.ran_s = self.saved_after_s = self.recorded_after_s = base.ran_s if base else 0.0
         self.saving_s = base.saving_s if base else 0.0
         self.saving_since_s = self.ran_s if self.lossless else None
 
@@ -335,6 +341,7 @@ class AttemptState:
             bulk_bytes=self._bulk_bytes,
             frozen_by_owner=isinstance(self.spec.kind, Gang) and self.is_active and self.frozen_at < math.inf,
             port=self.port,
+            would_restart=self.would_restart,
         )
 
     def fail_save(self, why: str) -> None:

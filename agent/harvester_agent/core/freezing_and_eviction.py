@@ -4,6 +4,9 @@ While the owner is here every guest is frozen, except for at most one that has b
 Those turns start after `save_after_s` and together last no longer than `save_limit_s`. Only the first half
 of that may go to pre-copy, so that there is always time to stand still and be saved.
 
+A guest that cannot be saved waits frozen for `grace_s`. Once it has waited as long as the work that it would
+lose, it asks its home for another machine, and leaves early if there is one.
+
 A guest that is cancelled or out of time gets SIGTERM, and is killed after a grace. Beside the owner it has
 only those same turns in which to act on the signal, and is killed when they are used up.
 """
@@ -18,6 +21,7 @@ from harvester.model import (
     Availability,
     CheckpointMode,
     EndReason,
+    Gang,
     MigrationMode,
 )
 from harvester_agent.core.actions import (
@@ -106,13 +110,16 @@ class GuestControl:
             elif attempt.phase is Phase.FROZEN and not attempt.lossless and self._save_budget_s <= 0:
                 attempt.migration = None  # It cannot be saved now, so no destination should wait for it.
         actions += self._give_turn(attempts, now) if self._owner_is_here else []
+        for attempt in attempts:
+            attempt.would_restart = now >= self._would_restart_at(attempt)
+            attempt.has_room_to_restart &= attempt.would_restart
         return [*actions, *filter(None, map(self._set_upload_rate, attempts))]
 
     def deadlines(self, attempts: Collection[AttemptState], now: float) -> list[float]:
         times = [self._turn_ends_at]
         for attempt in attempts:
             times += [attempt.frozen_at + self._policy.save_after_s, attempt.frozen_at + self._policy.grace_s]
-            times.append(self._must_leave_at(attempt))
+            times += [self._must_leave_at(attempt), self._would_restart_at(attempt)]
             if attempt.is_copying:
                 times += [self._must_stop_copying_at(attempt), now + self._lingering_left_s]
             if attempt.termination and attempt.phase in (Phase.RUNNING, Phase.THAWED):
@@ -208,6 +215,8 @@ class GuestControl:
             (loses_nothing and owner_stays) or loses_little
         ) and now >= attempt.frozen_at + policy.save_after_s:
             return AttemptEnd(EndReason.OWNER)
+        if attempt.has_room_to_restart and now >= self._would_restart_at(attempt):
+            return AttemptEnd(EndReason.OWNER)
         may_yet_be_saved = attempt.phase is Phase.THAWED or self._wants_turn(attempt)
         waits_on = may_yet_be_saved or (attempt.spec.stay and not loses_nothing)
         return (
@@ -215,6 +224,18 @@ class GuestControl:
             if now >= attempt.frozen_at + policy.grace_s and not waits_on
             else None
         )
+
+    def _would_restart_at(self, attempt: AttemptState) -> float:
+        """Returns when a frozen attempt that cannot be saved has waited as long as its unsaved work took.
+
+        A rank always waits, because its whole gang would have to start again.
+        """
+        is_stuck = attempt.phase is Phase.FROZEN and not (
+            attempt.lossless or attempt.termination or self._wants_turn(attempt)
+        )
+        if not is_stuck or attempt.spec.stay or isinstance(attempt.spec.kind, Gang):
+            return math.inf
+        return attempt.frozen_at + max(self._policy.save_after_s, attempt.ran_s - attempt.recorded_after_s)
 
     def _must_leave_at(self, attempt: AttemptState) -> float:
         """Returns when an attempt that was asked to leave goes, saved or not.

@@ -61,6 +61,12 @@ class AttemptReport(Struct, frozen=True):
     """A rank is frozen because of its own machine's owner, and not because another rank is."""
     port: Annotated[int, Meta(ge=0, le=65535)] = 0
     """A rank's peers can reach it on this port."""
+    would_restart: bool = False
+    """The attempt is frozen, cannot be saved, and has waited as long as the work that it would lose."""
+
+    @property
+    def wants_another_machine(self) -> bool:
+        return self.saved_and_frozen or self.wants_destination or self.would_restart
 
 
 class Report(Request, frozen=True):
@@ -145,6 +151,8 @@ class Orders(Reply, frozen=True):
     start: tuple[Assignment, ...] = ()
     """These attempts are new, or are prepared and have a newer checkpoint or leave to start."""
     move: tuple[tuple[AttemptKey, MigrationMode], ...] = ()
+    restart_elsewhere: tuple[AttemptKey, ...] = ()
+    """These attempts have said that they would restart, and room is kept for them on another machine."""
     cancel: tuple[AttemptKey, ...] = ()
     preempt: tuple[tuple[AttemptKey, bool], ...] = ()
     """Each comes with whether the attempt must leave even if it cannot be saved."""

@@ -39,6 +39,9 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
             for reported, _, attempt in known
             if attempt.move and (attempt.move.asked or reported.saved_and_frozen)
         ),
+        restart_elsewhere=tuple(
+            reported.key for reported, _, attempt in known if attempt.move and reported.would_restart
+        ),
         cancel=tuple(
             key for key, (task, attempt) in live.items() if task.cancelling or attempt.is_called_off
         ),

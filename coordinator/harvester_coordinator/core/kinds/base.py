@@ -104,7 +104,7 @@ class JobRules(ABC):
         """Tells the scheduler whether the attempt could leave without losing work."""
         can_be_saved = not report.started or (report.savable and not attempt.last_save_failed)
         self.state.scheduler.allocations[task.id].can_be_saved = can_be_saved
-        if report.saved_and_frozen or report.wants_destination:
+        if report.wants_another_machine:
             self.state.migrating[task.id] = task
         if attempt.eviction and not (attempt.eviction.by_force or can_be_saved or report.ending):
             self._lift_failed_hold(task)

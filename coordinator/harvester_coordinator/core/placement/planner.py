@@ -121,7 +121,7 @@ class Planner:
         """Offers a task the site's own machines. Returns False if it wants to leave instead."""
         state = self._state
         reported = state.report_of(task, attempt)
-        is_ready = reported is not None and (reported.saved_and_frozen or reported.wants_destination)
+        is_ready = reported is not None and reported.wants_another_machine
         wants_to_leave = is_ready and not attempt.eviction
         if attempt.move:
             self._call_off_if_pointless(task, attempt.move, stays=reported is not None and not wants_to_leave)
