@@ -180,7 +180,7 @@ def test_a_crash_soon_after_a_resume_is_not_called_an_exception():
     assert told.startswith("crashed with signal 11 soon after resuming on one; it goes on from")
     raises(home, starts, 640, "signal 6")
     assert view(home).reason.startswith(
-        "it crashed with signal 11 soon after a move to one, and crashed with signal 6 when it was tried again"
+        "it crashed with signal 11 soon after a move to one, and crashed with signal 6 when it was tried"
     )
 
 

@@ -121,7 +121,7 @@ class AttemptState:
     must_leave: bool = False
     """If the attempt is preempted, it leaves even if it cannot be saved."""
     would_restart: bool = False
-    """The attempt is frozen and cannot be saved, and starting again would now cost less than it has waited."""
+    """The attempt is frozen and cannot be saved, and has waited as long as the work that it would lose."""
     has_room_to_restart: bool = False
     """Its home has answered `would_restart`, and keeps room for it on another machine."""
     way_asked: MigrationMode = MigrationMode.AUTO

@@ -44,7 +44,9 @@ def move_progress(task: Task, attempt_number: int, after_event: int) -> MoveProg
         return MoveProgress(MoveStage.SAVED)
     else:
         otherwise = f"`harvester why {task.job}` says what happened instead"
-    return MoveProgress(MoveStage.FAILED, failure=_latest_setback(task, after_event) or otherwise)
+    # A history does not repeat its last event, so a refusal from before the request may have come again.
+    first_event = after_event if source is task.live else after_event + 1
+    return MoveProgress(MoveStage.FAILED, failure=_latest_setback(task, first_event) or otherwise)
 
 
 def _is_the_last_of(attempt: Attempt, checkpoint: Checkpoint | None) -> bool:
@@ -54,7 +56,6 @@ def _is_the_last_of(attempt: Attempt, checkpoint: Checkpoint | None) -> bool:
     return (checkpoint.attempt, checkpoint.snapshot.number) == (attempt.number, attempt.last_recorded)
 
 
-def _latest_setback(task: Task, after_event: int) -> str:
-    """A history does not repeat its last event, so the one numbered `after_event` may have happened again."""
-    recent = (entry.event for entry in reversed(task.history) if entry.number >= after_event)
+def _latest_setback(task: Task, first_event: int) -> str:
+    recent = (entry.event for entry in reversed(task.history) if entry.number >= first_event)
     return next((describe(event) for event in recent if isinstance(event, _SETBACKS)), "")
