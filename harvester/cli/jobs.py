@@ -210,17 +210,16 @@ def cancel(job: str) -> None:
 def migrate(job: str, to: str | None, way: MigrationMode, waits: bool) -> None:
     """Save a running job, and go on with it on another machine."""
     move = _ask_when_ready(messages.Migrate(job, to, way), messages.MovePlanned)
-    if move.last_save_failed:
-        notice(f"the last save of job {move.job} was refused; waiting for a new one")
-        _await_move(move, beyond=(messages.MoveStage.SAVING,))
-        notice(f"job {move.job} is saved, and moves to {move.destination}")
-    else:
-        notice(f"job {move.job} moves to {move.destination} once it is saved")
     if waits:
         machine = _await_move(move, beyond=(messages.MoveStage.SAVING, messages.MoveStage.SAVED)).machine
         if to not in (None, machine):
             raise HarvesterError(f"job {move.job} went to {machine}, since {to} did not take it")
         notice(f"job {move.job} runs on {machine}")
+    elif move.last_save_failed:  # The cause may have passed, which only a new save can show.
+        _await_move(move, beyond=(messages.MoveStage.SAVING,))
+        notice(f"job {move.job} is saved, and moves to {move.destination}")
+    else:
+        notice(f"job {move.job} moves to {move.destination} once it is saved")
 
 
 def _await_move(move: messages.MovePlanned, beyond: tuple[messages.MoveStage, ...]) -> messages.MoveProgress:

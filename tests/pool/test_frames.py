@@ -138,7 +138,7 @@ def test_an_exception_soon_after_a_resume_is_tried_once_more(lab, fault, code):
 
     assert run.code == code and lab.route() == [("first", "owner"), ("second", "exit"), ("second", "exit")]
     assert "raised KeyError at job.py line 21 soon after resuming on second; it starts again" in run.err
-    assert ("and the same when it was tried again" in run.err) == bool(code)
+    assert ("and did the same when it was tried again" in run.err) == bool(code)
     assert "resume_script" not in run.err
 
 

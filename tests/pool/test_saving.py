@@ -425,6 +425,8 @@ def test_a_move_that_would_lose_work_or_has_no_destination_is_refused(pool):
     unsavable = pool.admin.submit("--checkpoint", "off", "--env", "HOLD_ON=b,c", "job.py")
     pool.await_output(unsavable, "step 9")
     assert "cannot be saved" in pool.admin.harvester("migrate", unsavable).refusal()
+    assert "only a Python script" in pool.admin.remote_run("--checkpoint", "frames", "true").refusal()
+    assert "cannot be saved" in pool.admin.remote_run("-d", "--gpus", "1", "true").finish().err
 
 
 def test_fetch_gives_the_last_checkpoint_and_wait_then_replaces_it(pool):
