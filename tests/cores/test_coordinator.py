@@ -4,7 +4,17 @@ import pytest
 
 from cores.factories import coordinator
 from harvester.errors import RequestError
-from harvester.model import AttemptEnd, Availability, EndReason, JobSpec, MachineInfo, Snapshot, State
+from harvester.model import (
+    SAVES_PROCESSES,
+    AttemptEnd,
+    Availability,
+    CheckpointMode,
+    EndReason,
+    JobSpec,
+    MachineInfo,
+    Snapshot,
+    State,
+)
 from harvester.protocol.messages import AttemptReport, Report
 from harvester_coordinator.core import actions, events
 from harvester_coordinator.core.views import explain
@@ -21,9 +31,11 @@ def new_home():
     return home
 
 
-def report(home, name, *runs, cpus=4, arch="x86_64", now=0):
+def report(home, name, *runs, cpus=4, arch="x86_64", now=0, capabilities=()):
     """The attempts that the home asks anyone to start, by machine."""
-    machine = MachineInfo(name, cpus, 1 << 30, "linux", arch, "3.11", dedicated=name == "server")
+    machine = MachineInfo(
+        name, cpus, 1 << 30, "linux", arch, "3.11", dedicated=name == "server", capabilities=capabilities
+    )
     state = Report("b007b007", 1, machine, Availability.AVAILABLE, "idle", cpus, 1 << 30, runs)
     decided = home.handle(events.Reported(name, state), now)
     kinds = [type(action) for action in decided]
@@ -158,7 +170,18 @@ def test_an_exception_soon_after_a_resume_is_tried_once_from_the_checkpoint_befo
     assert resumes_from_s(home) == 600
     assert raises(home, starts, 640) == {}
     assert (view(home).state, view(home).exit_code) == ("failed", 1)
-    assert "soon after a move to one, and the same when it was tried again" in view(home).reason
+    assert "soon after a move to one, and did the same when it was tried again" in view(home).reason
+
+
+def test_a_crash_soon_after_a_resume_is_not_called_an_exception():
+    home = new_home()
+    starts = raises(home, checkpointed(home, report(home, "one"), 600, 630), 640, "signal 11")
+    told = explain.why(home.state, home.state.jobs[JOB]).history[-1]
+    assert told.startswith("crashed with signal 11 soon after resuming on one; it goes on from")
+    raises(home, starts, 640, "signal 6")
+    assert view(home).reason.startswith(
+        "it crashed with signal 11 soon after a move to one, and crashed with signal 6 when it was tried"
+    )
 
 
 @pytest.mark.parametrize(("ran_s", "raised"), [(700, "KeyError"), (601, "")])
@@ -215,3 +238,25 @@ def test_a_job_is_not_handed_to_a_destination_that_went_silent_with_its_source()
     ]
     home.handle(events.Tick(), 101)
     assert [*report(home, "third", now=101)] == ["third"]
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "without", "with_one"),
+    [
+        ("job.py", {}, True, True),
+        ("job", {}, False, True),
+        ("job", {"gpus": 1}, False, False),
+        ("job", {"saving": CheckpointMode.PROCESS}, True, True),
+        ("job", {"saving": CheckpointMode.FOLDER}, True, True),
+        ("job.py", {"saving": CheckpointMode.OFF}, False, False),
+    ],
+)
+def test_the_scheduler_is_told_whether_a_job_is_likely_to_be_savable(command, options, without, with_one):
+    home = coordinator()
+    home.handle(events.Submitted("ada", "ada", JOB, JobSpec((command,), NOTHING, **options), 0), 0)
+    task = home.state.tasks[JOB][0]
+    report(home, "one")
+    assert home.state.resource_request(task).can_be_saved is without
+    report(home, "two", capabilities=(SAVES_PROCESSES,))
+    assert coordinator(home.state.records()).state.resource_request(task).can_be_saved is with_one
+    assert home.state.resource_request(task).can_be_saved is with_one

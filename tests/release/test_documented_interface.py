@@ -10,7 +10,6 @@ import pytest
 from harness import programs
 from harness.lab import BIN
 from harness.systems import SYSTEMS
-from harness.waiting import until
 
 CASES = Path(__file__).with_name("cases")
 NUMBER = int | float
@@ -19,6 +18,7 @@ MOVE = {"source": str, "destination": str, "way": str, "rounds": int, "bytes": i
 MOVE |= {"downtime_s": NUMBER | None}
 JOB = {"id": str, "name": str, "user": str, "state": str, "reason": str, "exit_code": int | None}
 JOB |= {"submitted_at": NUMBER, "tasks": dict, "attempts": [ATTEMPT], "moves": [MOVE]}
+JOB |= {"checkpoint_method": str}
 WHY = {"id": str, "state": str, "reason": str, "machines": dict, "history": [str], "place": int | None}
 WHY |= {"starts_in_s": NUMBER | None}
 USER = {"name": str, "group": str | None, "share": NUMBER, "usage": NUMBER, "recent_usage": NUMBER}
@@ -65,8 +65,9 @@ def test_the_json_of_a_pool_has_every_field(lab):
     job = lab.admin.submit("--env", "HOLD_ON=first,second", "job.py")
     lab.await_output(job, "step 9")
     agent = lab.server("second")
-    lab.admin.do("migrate", job)
-    until(lambda: lab.job(job).moves and lab.job(job).state == "running", "the job to move")
+    lab.admin.do("migrate", job, "--wait")
+    assert lab.job(job).moves[0].downtime_s is not None, "the job has loaded its checkpoint"
+    assert f"by the {lab.job(job).checkpoint_method} method" in lab.admin.do("show", job)
     lab.admin.do("reserve", "admin", "--machines", "first", "--start", "1d", "--for", "1h")
 
     for command, shape in {

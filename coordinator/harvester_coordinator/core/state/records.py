@@ -24,7 +24,7 @@ TaskId = tuple[str, int]
 """A task is identified by its job's id and its index in that job."""
 
 SOON_AFTER_RESUME_S = 60.0
-"""An exception within this much running after a resume may be the move's fault."""
+"""An exception or a crash within this much running after a resume may be the move's fault."""
 _LOSSES_HALF_LIFE_S = 14 * 86400.0
 _ENVIRONMENTS_MAX = 16
 
@@ -95,7 +95,7 @@ class Move(Struct, frozen=True):
 
 
 class PostResumeFailure(Struct, frozen=True):
-    """An exception that came soon after a resume, so that the move may have been its cause."""
+    """An exception or a crash that came soon after a resume, so that the move may have been its cause."""
 
     raised: str
     machine_name: str
@@ -153,6 +153,8 @@ class Attempt(Struct):
     is_called_off: bool = False
     """This rank must stop, because another has."""
     is_before_a_retry: bool = False
+    lost_work: bool = False
+    """The attempt has ended with work that was in no checkpoint."""
 
 
 class WholeJob(Struct, tag="whole"):
@@ -317,6 +319,8 @@ class Job(Struct):
     """Its user brought back its final result at this time. A retry clears this."""
     stopped_by: str = ""
     """This names the admin who held or cancelled it. While it is set, the user cannot restart the job."""
+    checkpoint_method: str = ""
+    """This names the method of the last checkpoint that any of its tasks has made."""
 
     @property
     def ordered_parent_outputs(self) -> tuple[DependencyOutput, ...]:
