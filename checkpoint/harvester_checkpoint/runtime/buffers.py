@@ -1,5 +1,6 @@
 """Keeps the large buffers of `harvester.state()` out of the pickle, which would otherwise copy them."""
 
+import ctypes
 import io
 import marshal
 import sys
@@ -69,10 +70,10 @@ class PickleSplitter:
         storage = getattr(value, "_untyped_storage", value)
         if type(storage).__name__ != "UntypedStorage" or storage.device.type != "cpu":
             return None
-        if storage.nbytes() < LARGE_BYTES:
-            return None
-        if storage is not value:
+        if storage is not value:  # Tensors that share memory have one untyped storage.
             return _typed_storage, (storage, value.dtype)
+        if storage.nbytes() < LARGE_BYTES:
+            return _small_storage, (ctypes.string_at(storage.data_ptr(), storage.nbytes()),)
         memory = raw.bytes_at(storage.data_ptr(), storage.nbytes(), storage)
         return _storage, (read_into, self._image_writer.defer_for_mapping(memory))
 
@@ -126,6 +127,12 @@ def _view(numbers: Any, dtype: object) -> object:
 def _storage(read: ReadInto, place: Place) -> object:
     storage = __import__("torch").UntypedStorage(place[2])
     read(place, raw.bytes_at(storage.data_ptr(), place[2]))
+    return storage
+
+
+def _small_storage(content: bytes) -> object:
+    storage = __import__("torch").UntypedStorage(len(content))
+    ctypes.memmove(storage.data_ptr(), content, len(content))
     return storage
 
 

@@ -9,6 +9,9 @@ if sys.platform == "win32":
 
     C_LIBRARY: str | None = "ucrtbase"
     _DESCRIPTORS_LOOKED_AT = 256
+    _BASIC_INFORMATION_WORDS = 14
+    _GRANTED_ACCESS = 1
+    _FILE_WRITE_DATA = 2
 
     def adopt(handle: int) -> int:
         """Returns a file descriptor for a Windows handle that the agent passed to this process."""
@@ -25,6 +28,13 @@ if sys.platform == "win32":
             msvcrt.get_osfhandle(descriptor), found, len(found), 0
         )
         return found.value.removeprefix("\\\\?\\")
+
+    def writes_in_place(descriptor: int) -> bool:
+        """Returns whether a descriptor may write anywhere in its file, and not only append to it."""
+        information = (ctypes.c_uint32 * _BASIC_INFORMATION_WORDS)()
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor))
+        ctypes.WinDLL("ntdll").NtQueryObject(handle, 0, information, ctypes.sizeof(information), None)
+        return bool(information[_GRANTED_ACCESS] & _FILE_WRITE_DATA)
 
 else:
     C_LIBRARY: str | None = None
@@ -44,6 +54,12 @@ else:
             except OSError:
                 return ""
         return os.readlink(f"/proc/self/fd/{descriptor}")
+
+    def writes_in_place(descriptor: int) -> bool:
+        import fcntl
+
+        flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+        return bool(flags & (os.O_WRONLY | os.O_RDWR)) and not flags & os.O_APPEND
 
 
 def all_open() -> dict[int, tuple[int, int]]:

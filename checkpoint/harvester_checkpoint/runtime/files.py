@@ -11,6 +11,8 @@ from typing import IO, Any
 from harvester_checkpoint.runtime import descriptors
 
 _PLAIN = (io.TextIOWrapper, io.BufferedWriter, io.BufferedReader, io.BufferedRandom, io.FileIO)
+_DECOMPRESSORS = ("gzip", "bz2", "lzma", "zipfile")
+_SYSTEM_FOLDERS = ("/dev/", "/proc/", "/sys/", "/usr/", "/System/")
 _STANDARD_STREAMS = ("stdin", "stdout", "stderr")
 
 Reduction = tuple[Callable[..., object], tuple[object, ...]]
@@ -55,14 +57,14 @@ def seek_writers(files: list[io.FileIO], positions: dict[str, int]) -> None:
         if (position := positions.get(path)) is not None:
             # Every layer keeps its own idea of the position, so the outermost must do the moving.
             above = (stream for stream in layers if _raw(stream) is file)
-            min(above, key=lambda stream: _PLAIN.index(type(stream))).seek(position)
+            min(above, key=_depth).seek(position)
 
 
 def reduce_file(file: Any, work_folder: str) -> Reduction | None:
     """Returns a reduction that opens the file again without emptying it, or None for an unusual file."""
     for name in _STANDARD_STREAMS:
         if file is getattr(sys, name):
-            return _standard_stream, (name, _position(file) if name == "stdin" else None)
+            return _standard_stream, (name, position_of(file) if name == "stdin" else None)
     if type(file) not in _PLAIN or type(raw := _raw(file)) is not io.FileIO:
         return None
     is_text = type(file) is io.TextIOWrapper
@@ -78,19 +80,62 @@ def reduce_file(file: Any, work_folder: str) -> Reduction | None:
     if is_text:
         options["newline"] = newline_of(file)
     buffering = 0 if file is raw else 1 if is_text and file.line_buffering else -1
-    return _reopen, (path, raw.name, mode, _position(file), {**options, "buffering": buffering})
+    return _reopen, (path, raw.name, mode, position_of(file), {**options, "buffering": buffering})
 
 
 def open_streams() -> list[Any]:
     """Returns every file object that is open for writing."""
-    everything = gc.get_objects()
-    kinds = {kind for kind in set(map(type, everything)) if io.IOBase.__base__ in kind.__mro__}
     streams = []
-    for stream in [each for each in everything if type(each) in kinds]:
+    for stream in instances_of(io.IOBase.__base__):
         with contextlib.suppress(ValueError, AttributeError):  # Detached, or only half made.
             if not stream.closed and stream.writable():
                 streams.append(stream)
     return streams
+
+
+def open_readers() -> list[Any]:
+    """Returns the outermost layer of each file that is open only for reading, apart from a library's own."""
+    archive = getattr(sys.modules.get("zipfile"), "ZipFile", None)
+    layers: dict[int, list[Any]] = {}
+    in_archives = set()
+    for found in instances_of(io.IOBase.__base__, archive):
+        with contextlib.suppress(ValueError, AttributeError, OSError):  # Detached, closed, or only half made.
+            if archive and isinstance(found, archive):
+                in_archives.add(id(_raw(found.fp)))  # An archive seeks before each read.
+            elif _is_reader(found):
+                layers.setdefault(id(_raw(found)), []).append(found)
+    return [min(group, key=_depth) for raw, group in layers.items() if raw not in in_archives]
+
+
+def instances_of(*bases: type | None) -> list[Any]:
+    everything = gc.get_objects()
+    kinds = {kind for kind in set(map(type, everything)) if any(base in kind.__mro__ for base in bases)}
+    return [each for each in everything if type(each) in kinds]
+
+
+def is_on_disk(stream: object) -> bool:
+    """Returns whether a stream reads a file's own bytes, with no decompressor between."""
+    return type(_raw(stream)) is io.FileIO
+
+
+def is_same_file(first: object, second: object) -> bool:
+    """Returns whether two objects are layers of one open file."""
+    return isinstance(first, _PLAIN) and isinstance(second, _PLAIN) and _raw(first) is _raw(second)
+
+
+def _is_reader(stream: Any) -> bool:
+    if type(stream) not in _PLAIN and type(stream).__module__ not in _DECOMPRESSORS:
+        return False
+    if stream.closed or stream.writable() or not stream.seekable():
+        return False
+    if type(raw := _raw(stream)) is not io.FileIO:
+        return type(raw).__module__ in _DECOMPRESSORS
+    path = _path(raw)
+    return not (path.startswith(_SYSTEM_FOLDERS) or "site-packages" in path)
+
+
+def _depth(stream: object) -> int:
+    return _PLAIN.index(type(stream)) if type(stream) in _PLAIN else len(_PLAIN)
 
 
 def _raw(file: Any) -> Any:
@@ -112,7 +157,7 @@ def newline_of(file: io.TextIOWrapper) -> str | None:
     return next((value for value in held if value in ("", "\n", "\r", "\r\n")), None)
 
 
-def _position(file: Any) -> int:
+def position_of(file: Any) -> int:
     with contextlib.suppress(OSError):
         return int(file.tell())
     # `for line in file` turns `tell` off, so count the characters that are left. The whole is counted

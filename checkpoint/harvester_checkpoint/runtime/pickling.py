@@ -4,10 +4,11 @@ import io
 import os
 import pickle
 import sys
+from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-from harvester_checkpoint.runtime import buffers, files, libraries
+from harvester_checkpoint.runtime import buffers, files, libraries, views
 from harvester_checkpoint.runtime.definitions import Definitions, is_named_in_script
 from harvester_checkpoint.runtime.image import Image
 from harvester_checkpoint.runtime.image_writer import ImageWriter
@@ -17,27 +18,47 @@ _PROTOCOL = 5
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__name__", "__qualname__", "__doc__")
 
 
+class Outside:
+    """What the script holds outside its state, and which may turn out to be part of the state as well."""
+
+    def __init__(self, variables: dict[tuple[int, str], object], advanced: list[tuple[object, str]]) -> None:
+        self.variables = variables
+        """These are saved too if they name something in the state, however deep."""
+        self.advanced = advanced
+        """Each of these objects refuses the save, with its message, unless it is in the state."""
+
+
 def dump(
     values: SimpleNamespace,
-    surroundings: object,
+    surroundings: dict[str, Any],
+    outside: Outside,
     image_writer: ImageWriter,
     definitions: Definitions,
     work_folder: str,
 ) -> None:
     image_writer.begin()
     image_writer.write(_HEADER)
+    splitter = buffers.PickleSplitter(image_writer)
+    shared = views.SharedMemory([*vars(values).items(), ("", surroundings["aliases"])])
+    pickler = _Pickler(splitter, definitions, work_folder, shared, outside)
     try:
-        _Pickler(splitter := buffers.PickleSplitter(image_writer), definitions, work_folder).dump(
-            (values, surroundings)
-        )
+        # `outside` comes last, when the pickler has seen all that is in the state.
+        pickler.dump((values, {**surroundings, "inner aliases": outside}))
     except Exception:
         with ImageWriter(os.devnull) as nowhere:
             for name, value in vars(values).items():
+                discarding = buffers.PickleSplitter(nowhere)
                 try:
-                    _Pickler(buffers.PickleSplitter(nowhere), definitions, work_folder).dump(value)
+                    _Pickler(discarding, definitions, work_folder, views.SharedMemory([]), outside).dump(
+                        value
+                    )
                 except Exception as error:
                     raise TypeError(f"state.{name} cannot be saved: {error}") from error
         raise
+    shared.check()
+    for value, refusal in outside.advanced:
+        if not pickler.has_saved(value):
+            raise RuntimeError(refusal)
     splitter.finish()
 
 
@@ -60,29 +81,61 @@ def load(image: Image, definitions: Definitions) -> tuple[SimpleNamespace, dict[
 
 
 class _Pickler(libraries.cloudpickle().Pickler):  # type: ignore[misc]
-    def __init__(self, splitter: buffers.PickleSplitter, definitions: Definitions, work_folder: str) -> None:
+    def __init__(
+        self,
+        splitter: buffers.PickleSplitter,
+        definitions: Definitions,
+        work_folder: str,
+        shared: views.SharedMemory,
+        outside: Outside,
+    ) -> None:
         super().__init__(splitter, protocol=_PROTOCOL, buffer_callback=splitter.keeps_in_band)
         self._splitter = splitter
         self._definitions = definitions
         self._work_folder = work_folder
+        self._shared = shared
+        self._outside = outside
+        self._unseen = {*map(id, outside.variables.values()), *(id(value) for value, _ in outside.advanced)}
+        self._files: list[object] = []
+
+    def has_saved(self, value: object) -> bool:
+        """Returns whether one of the objects from outside the state has been found inside it."""
+        return id(value) not in self._unseen or any(files.is_same_file(value, each) for each in self._files)
 
     def reducer_override(self, value: Any) -> Any:
+        self._unseen.discard(id(value))
+        if value is self._outside:
+            return dict, ([*self._inner_aliases()],)
         if isinstance(value, type | FunctionType):
             return self._reduce_definition(value)
         if type(value) is CellType:
             return _reduce_cell(value)
         if isinstance(value, io.IOBase) and (reduction := files.reduce_file(value, self._work_folder)):
+            self._files.append(value)
             return reduction
         if type(value).__name__ == "memmap" and value.mode in ("r+", "w+"):
             raise TypeError("it would come back detached from its file; open it above harvester.state()")
+        if views.is_array(value) and (reduction := self._shared.reduce(value)):
+            return reduction
         if reduction := self._splitter.reduce(value):
+            self._shared.keep_apart(reduction)  # It may hold another view of the value's own memory.
+            if type(value).__name__ == "UntypedStorage":
+                self._shared.note_storage(value)
             return reduction
         if type(value) in self.dispatch_table:
             return NotImplemented
         try:
-            return value.__reduce_ex__(_PROTOCOL)
+            reduction = value.__reduce_ex__(_PROTOCOL)
         except TypeError as refusal:
             return _reduce_with_dill(value, refusal)
+        if str(type(value).__module__).startswith("pandas"):
+            self._shared.keep_apart(reduction)
+        return reduction
+
+    def _inner_aliases(self) -> Iterator[tuple[tuple[int, str], object]]:
+        for key, value in self._outside.variables.items():
+            if id(value) not in self._unseen or self._shared.has_root_of(value):
+                yield key, value
 
     def _reduce_definition(self, value: type | FunctionType) -> Any:
         if name := self._definitions.name_of(value):

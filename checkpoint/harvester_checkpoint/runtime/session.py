@@ -8,11 +8,15 @@ import time
 from types import FrameType, SimpleNamespace
 
 from harvester_checkpoint import control
-from harvester_checkpoint.runtime import files, hazards, libraries, random_generators
+from harvester_checkpoint.runtime import files, hazards, libraries, random_generators, workers
 from harvester_checkpoint.runtime.agent_channel import AgentChannel, CalledOff
 from harvester_checkpoint.runtime.aliases import Aliases
 from harvester_checkpoint.runtime.definitions import Definitions
 from harvester_checkpoint.runtime.emptying import EmptyingGuard
+from harvester_checkpoint.runtime.progress import ProgressWatch
+
+_EXTRA_STEPS_MAX = 2
+"""A save waits for this many more safe points, to see whether the loop advances an object that is new."""
 
 
 class Session:
@@ -27,6 +31,8 @@ class Session:
         self._guard = EmptyingGuard(self._work)
         self._values = defaults
         self._aliases = Aliases(caller, vars(defaults))
+        self._progress = ProgressWatch(self._work)
+        self._extra_steps = 0
         self._first_folder = ""
         self._refusal = ""
         self._passed = 0
@@ -49,6 +55,7 @@ class Session:
                 os._exit(1)
             self._say(control.RESUMED)
         self._guard.watch()
+        self._note_new_objects(is_at_start=True)
         return self._values
 
     def refuse_from_now(self, reason: str) -> None:
@@ -57,7 +64,7 @@ class Session:
     def pass_safepoint(self) -> None:
         if (os.getpid(), threading.get_ident()) != self._owner:
             return
-        if not self._passed:
+        if is_first := not self._passed:
             self._first_folder = os.getcwd()
             self._guard.reach_first_safepoint()
         self._passed += 1
@@ -65,7 +72,13 @@ class Session:
         if self._passed == self._count_to:
             self._say_count()
         if not self.flag[0]:
+            if is_first:
+                self._note_new_objects()
             return
+        if self._note_new_objects() and self._extra_steps < _EXTRA_STEPS_MAX:
+            self._extra_steps += 1
+            return
+        self._extra_steps = 0
         may_fork = self.flag[0] == control.MAY_FORK
         began = time.monotonic()
         self.flag[0] = 0
@@ -77,6 +90,12 @@ class Session:
         else:
             self._say(word, "", time.monotonic() - began)
 
+    def _note_new_objects(self, *, is_at_start: bool = False) -> bool:
+        try:
+            return self._progress.note_new(self._values, is_at_start=is_at_start)
+        except Exception:  # The job must not fail for our sake. A save looks again, and reports the error.
+            return False
+
     def _say_count(self) -> None:
         if os.getpid() == self._owner[0]:
             self._say(control.COUNTED, str(self._passed))
@@ -87,10 +106,13 @@ class Session:
 
         if self._refusal:
             raise RuntimeError(self._refusal)
+        workers.await_idle(self._values, self._work)
         streams = files.open_streams()
         temporary = os.path.realpath(os.environ.get("TMPDIR", "/tmp"))
         hazards.check(streams, self._first_folder, self._work, temporary, self._channel.config.home)
+        hazards.check_descriptors(streams, self._channel.config.home, self._channel.flag)
         files.flush(streams)
+        outside = pickling.Outside(self._aliases.unchanged_variables(), self._progress.advanced(self._values))
         positions = files.writer_positions(streams, self._work)
         surroundings = {
             "aliases": self._aliases.capture(),
@@ -99,7 +121,7 @@ class Session:
             "emptying": self._guard.capture(positions),
         }
         with ImageWriter(self._channel.image_pipe, self._channel.check_save_is_wanted) as image_writer:
-            pickling.dump(self._values, surroundings, image_writer, self._definitions, self._work)
+            pickling.dump(self._values, surroundings, outside, image_writer, self._definitions, self._work)
             files.flush(streams)
             return image_writer.finish(may_fork=may_fork)
 
@@ -115,4 +137,4 @@ class Session:
         self._guard.restore(
             surroundings["emptying"], files.writer_positions(files.open_streams(), self._work)
         )
-        self._aliases.restore(surroundings["aliases"])
+        self._aliases.restore(surroundings["aliases"] | surroundings.get("inner aliases", {}))
