@@ -4,7 +4,9 @@ import textwrap
 
 import pytest
 
+from harness import programs
 from harness.verifying import NUMERIC, OWN, SCIENCE
+from harness.waiting import until
 
 full = pytest.mark.full
 LINES = "".join(f"{number}\n" for number in range(30))
@@ -247,3 +249,153 @@ def test_the_state_method_carries(bench, script, python):
 def test_the_state_method_refuses(bench, script, cause, python):
     bench.write({"job.py": script, "lines": LINES})
     assert_refused(bench, cause, python)
+
+
+NODES = "class Node:\n    pass\nnodes = [Node() for _ in range(40)]\n"
+LOOP = "for node in nodes:\n    print({})\n"
+FRAMES_CARRIED = [
+    case(
+        "hashes, ids among other numbers, and hard links",
+        NODES + "import os\nopen('a', 'w').close()\nos.link('a', 'b')\n"
+        "hashes = {hash(node) for node in nodes} | {hash((node, 1)) for node in nodes}\n"
+        "ids = [*range(1000, 1030), *map(id, nodes)]\n"
+        + LOOP.format(
+            "hash(node) in hashes, hash((node, 1)) in hashes, id(node) in ids, "
+            "open('a', 'a').write('x'), os.path.getsize('b')"
+        ),
+        is_quick=True,
+    ),
+    case(
+        "a library that only detects encodings",
+        NODES
+        + "import charset_normalizer.md as compiled, charset_normalizer, sklearn.linear_model\n"
+        + "assert not compiled.__file__.endswith('.py')\n"
+        + LOOP.format("charset_normalizer.detect('déjà vu'.encode())"),
+        python=SCIENCE,
+    ),
+]
+FRAMES_REFUSED = [
+    case(
+        "an id in a text",
+        NODES + "names = {f'n{id(node)}' for node in nodes}\n" + LOOP.format("f'n{id(node)}' in names"),
+        "keeps the id() of an object in the text 'n",
+        is_quick=True,
+    ),
+    case(
+        "an id in hexadecimal",
+        NODES + "names = [hex(id(node)) for node in nodes]\n" + LOOP.format("hex(id(node)) in names"),
+        "keeps the id() of an object in the text '0x",
+    ),
+    case(
+        "an id in an array",
+        NODES + "import array\nids = array.array('q', map(id, nodes))\n" + LOOP.format("id(node) in ids"),
+        "keeps the id() of an object in an array",
+    ),
+    case(
+        "a calculation with an id",
+        NODES + "slots = {id(node) % 9973 for node in nodes}\n" + LOOP.format("id(node) % 9973 in slots"),
+        "calculates with the id() of an object",
+    ),
+    case(
+        "the hash of a class",
+        NODES + "kept = hash(Node)\n" + LOOP.format("kept == hash(Node)"),
+        "hash() of a type",
+    ),
+    case(
+        "a C library that is in no variable",
+        NODES + "import ctypes\nctypes.CDLL(None).srand(3)\n" + LOOP.format("ctypes.CDLL(None).rand()"),
+        "it has opened the C library with ctypes",
+        is_quick=True,
+    ),
+]
+
+
+@pytest.mark.parametrize(("script", "python"), FRAMES_CARRIED)
+def test_the_frames_method_carries(bench, script, python):
+    bench.write({"job.py": script})
+    assert "False" not in bench.moves_rightly("job.py", moves=2, python=python)
+
+
+@pytest.mark.parametrize(("script", "cause", "python"), FRAMES_REFUSED)
+def test_the_frames_method_refuses(bench, script, cause, python):
+    bench.write({"job.py": script})
+    assert_refused(bench, cause, python)
+
+
+def test_a_forced_save_is_refused_if_it_does_not_load(bench):
+    script = """
+        import blake3, harvester
+        class Digest:
+            def __init__(self, inner):
+                self.inner, self.name = inner, inner.name
+        harvester.adapter(Digest, lambda digest: digest.inner, Digest)
+        digest = Digest(blake3.blake3())
+        for i in range(60):
+            print(digest.name)
+    """
+    bench.write({"job.py": script})
+    told = bench.run("--checkpoint", "force", "--moves", 1, "job.py").stdout
+    assert told.startswith("refused: at job.py") and "saved by force does not load (" in told
+
+
+@full
+def test_a_trial_load_leaves_the_running_jobs_files_alone(bench):
+    script = """
+        import blake3, tool
+        for i in range(30):
+            with open("log", "a") as log:
+                print(i, file=log)
+    """
+    bench.write({"job.py": script, "lib/tool.py": "open('log', 'w').close()"})
+    told = bench.run("--checkpoint", "force", "--moves", 1, "job.py").stdout
+    assert told.startswith("refused: ") and "on trial would change log" in told
+
+
+@full
+def test_a_save_that_runs_out_of_time_blames_the_objects(lab):
+    script = """
+        import time
+        class Point:
+            def __init__(self, number):
+                self.x = number
+        points = [Point(number) for number in range(600_000)]
+        while True:
+            time.sleep(0.01)
+    """
+    agent = lab.server("a", "--save-limit", "3s")
+    lab.write({"job.py": script})
+    lab.admin.submit("--checkpoint", "force", "--memory", "600M", "--checkpoint-every", "2s", "job.py")
+    until(lambda: "saving its objects takes longer than" in agent.daemon.err, "the save to be given up")
+    assert "long call" not in agent.daemon.err
+
+
+@full
+def test_files_under_home_move_with_the_state_and_stdin_outside_it_refuses(pool):
+    script = """
+        import os, sys, harvester
+        from gate import gate
+        os.makedirs(parts := os.path.expanduser("~/parts"), exist_ok=True)
+        state = harvester.state(is_written=False)
+        if not state.is_written:
+            open(parts + "/one", "w").close()
+            state.is_written = True
+            print("ready")
+        gate(harvester.safepoint)
+        print(os.listdir(parts))
+        for line in sys.stdin:
+            while not os.path.exists(os.environ["TMPDIR"] + "/go"):
+                harvester.safepoint()
+            break
+    """
+    programs.install(pool, script)
+    pool.write({"../typed": LINES})
+    run = pool.admin.remote_run(
+        "--stdin", "../typed", "--checkpoint-every", "200ms", "--env", "HOLD_ON=a", "job.py"
+    )
+    until(lambda: "ready" in run.out, "the job to start")
+    second = pool.server("b")
+    pool.admin.do("migrate", "last", "--to", "b", "--migrate", "disk")
+    until(lambda: "sys.stdin is being read but is not in the state" in run.err, "the refusal")
+    pool.open_gate(second)
+    assert run.finish().out == "ready\n['one']\n"
+    assert pool.route() == [("a", "migrate"), ("b", "exit")]

@@ -39,6 +39,9 @@ class SafePointSearch:
         self._tries = 0
         self._trying_s = 0.0
         self._ran_s = 0.0
+        self._present_try_s = 0.0
+        """The present try has taken this long by the clock, up to `_looked_at`."""
+        self._looked_at = 0.0
         self._again_at: dict[tuple[object, int], float] = {}
 
     def try_at(self, frame: FrameType) -> Outcome | None:
@@ -69,11 +72,13 @@ class SafePointSearch:
         return self._give_up(frame) if isinstance(refusal, Lasting) or self._has_tried_enough else None
 
     def _give_up(self, frame: FrameType) -> Outcome | None:
-        if self._job.channel.config.frames == control.FORCED_FRAMES:
+        if self._job.channel.config.frames == control.FORCED_FRAMES and self._time_left_s() > 0:
             if not isinstance(forced := self._try(frame, force=True), Unsavable):
                 return *forced, self._trying_s + time.monotonic() - self._seen_at
             if isinstance(forced, NotHere) and not self._is_out_of_time:
                 return None
+            if isinstance(forced, Lasting) and forced.what not in self.reason:
+                self.reason = f"{self.reason.partition(';')[0]}, and {forced}"
         return control.REFUSED, self.reason or "it reached no safe point", self._trying_s
 
     @property
@@ -85,11 +90,25 @@ class SafePointSearch:
     def _is_out_of_time(self) -> bool:
         return self._ran_s + self._trying_s >= _SHARE_OF_LIMIT * self._job.channel.config.save_limit_s
 
+    def _time_left_s(self) -> float:
+        """Returns how long the present try may go on, if the agent is to hear its outcome in time."""
+        now = time.monotonic()
+        self._present_try_s += min(now - self._looked_at, _GAP_S_MAX)
+        self._looked_at = now
+        return _SHARE_OF_LIMIT * self._job.channel.config.save_limit_s - self._present_try_s
+
     def _try(self, frame: FrameType, *, force: bool) -> tuple[str, str] | Unsavable:
+        self._present_try_s = 0.0
+        self._looked_at = time.monotonic()
         try:
             with self._job.imports.for_ourselves() as circumstances:
                 return snapshot.take(
-                    self._job, frame, circumstances, force=force, is_doubtful=self._tries > 0
+                    self._job,
+                    frame,
+                    circumstances,
+                    force=force,
+                    is_doubtful=self._tries > 0,
+                    time_left=self._time_left_s,
                 )
         except Unsavable as refusal:
             # The frames of these exceptions hold the job's objects.

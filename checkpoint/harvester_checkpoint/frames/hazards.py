@@ -8,12 +8,12 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 
-from harvester_checkpoint import control
+from harvester_checkpoint import control, runtime
 from harvester_checkpoint.frames.libraries import parts
-from harvester_checkpoint.frames.refusal import Lasting, Unsavable
+from harvester_checkpoint.frames.refusal import SAVE_THE_PROCESS, Lasting, Unsavable
 from harvester_checkpoint.runtime import descriptors
 
 _STANDARD_STREAMS = 3
@@ -24,7 +24,8 @@ def threads(harmless: Collection[int]) -> Iterator[Unsavable]:
     names = {thread.ident: thread.name for thread in threading.enumerate()} if threading else {}
     for thread in sys._current_frames().keys() - harmless:
         yield Unsavable(
-            f"the thread {names.get(thread, thread)} is running", "let it end before the long loop"
+            f"the thread {names.get(thread, thread)} is running",
+            f"let it end before the long loop; {SAVE_THE_PROCESS}",
         )
 
 
@@ -32,7 +33,7 @@ def children() -> Iterator[Unsavable]:
     if _has_child() or any(
         map(_was_started_by_the_job, os.listdir("/proc") if sys.platform == "linux" else ())
     ):
-        yield Unsavable("it has a child process", "wait for that before the long loop")
+        yield Unsavable("it has a child process", f"wait for that before the long loop; {SAVE_THE_PROCESS}")
 
 
 def _was_started_by_the_job(process: str) -> bool:
@@ -97,6 +98,8 @@ def compiled_code(is_understood: Collection[str], importers: dict[str, str]) -> 
         package = name.partition(".")[0]
         if package in is_understood or package in sys.stdlib_module_names:
             continue
+        if name.endswith("__mypyc"):
+            continue  # This holds the code of other compiled modules, which are judged by their own names.
         file = parts.namespace_of(module).get("__file__")
         if (
             isinstance(file, str)
@@ -108,7 +111,19 @@ def compiled_code(is_understood: Collection[str], importers: dict[str, str]) -> 
                 package += f", which {importer} imports,"
             yield Lasting(
                 f"the library {package} has compiled code, which may keep a state of its own",
-                "give it an adapter or, if it keeps none, use --checkpoint force",
+                f"use harvester.state(), or give it an adapter; {SAVE_THE_PROCESS}",
+            )
+
+
+def c_libraries(opened: dict[str, str], is_steady: Callable[[str], bool]) -> Iterator[Unsavable]:
+    """Finds the C libraries that have been opened with `ctypes`. They keep their state once let go of."""
+    has_adapter_for_class = any(isinstance(target, type) for target in runtime.adapters)
+    for package, library in opened.items():
+        is_covered = is_steady(package) if package else bool(runtime.adapters)
+        if not is_covered and not has_adapter_for_class:
+            yield Lasting(
+                f"{package or 'it'} has opened {library} with ctypes, which may keep a state of its own",
+                f"use harvester.state(), or give it an adapter; {SAVE_THE_PROCESS}",
             )
 
 

@@ -5,7 +5,7 @@ import sys
 import sysconfig
 from typing import Any
 
-from harvester_checkpoint.frames.refusal import Lasting, Unsavable
+from harvester_checkpoint.frames.refusal import SAVE_THE_PROCESS, Lasting, Unsavable
 
 WORD = 8
 _PLAUSIBLE_COUNT = range(1, 1 << 33)
@@ -24,7 +24,7 @@ def check_interpreter() -> None:
     if not is_ordinary or not (3, 11) <= sys.version_info[:2] <= (3, 13):
         raise Lasting(
             f"the frames of this Python ({sysconfig.get_python_version()}) cannot be read",
-            "use an ordinary 64-bit CPython 3.11 to 3.13, or harvester.state()",
+            f"use an ordinary 64-bit CPython 3.11 to 3.13, or harvester.state(); {SAVE_THE_PROCESS}",
         )
 
 

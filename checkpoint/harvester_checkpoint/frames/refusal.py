@@ -30,7 +30,8 @@ class Lasting(Unsavable):
     """No later safe point will be any better."""
 
 
-LET_GO = "close or `del` it before the long loop, or give it an adapter"
+SAVE_THE_PROCESS = "on x86-64 Linux, --checkpoint process saves the job whole"
+LET_GO = f"close or `del` it before the long loop, or give it an adapter; {SAVE_THE_PROCESS}"
 
 
 def name_of(kind: type) -> str:

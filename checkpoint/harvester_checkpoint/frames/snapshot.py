@@ -8,9 +8,10 @@ import _thread
 import gc
 import marshal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,7 @@ from harvester_checkpoint.frames.heap.recipe import Labelled
 from harvester_checkpoint.frames.heap.recipe_chooser import RecipeChooser
 from harvester_checkpoint.frames.heap.writer import Writer
 from harvester_checkpoint.frames.libraries import changes, unfamiliar
-from harvester_checkpoint.frames.refusal import Lasting, Unsavable
+from harvester_checkpoint.frames.refusal import SAVE_THE_PROCESS, Lasting, Unsavable
 from harvester_checkpoint.frames.resume import HEADER, versions
 from harvester_checkpoint.frames.stack import calls, folds
 from harvester_checkpoint.runtime import files
@@ -30,16 +31,30 @@ from harvester_checkpoint.runtime.image_writer import ImageWriter
 if TYPE_CHECKING:
     from harvester_checkpoint.frames.job import Job
 
+_TRIAL = "harvester_checkpoint.frames.trial"
+"""This module is imported only for a forced save, since every resume repeats the imports of a save."""
+
 
 def take(
-    job: "Job", frame: FrameType, circumstances: object, *, force: bool, is_doubtful: bool
+    job: "Job",
+    frame: FrameType,
+    circumstances: object,
+    *,
+    force: bool,
+    is_doubtful: bool,
+    time_left: Callable[[], float],
 ) -> tuple[str, str]:
     """Writes a snapshot, and returns the message for the agent and a list of what was dropped.
 
     After a refusal the snapshot `is_doubtful`. The job's own objects are then checked first, which is quick.
+    `time_left` returns the seconds for which the agent will still wait.
     """
     memory.check_interpreter()
-    snapshot = _Snapshot(job, calls.read(frame, job.bottom), circumstances, [] if force else None)
+    if force:
+        import_module(
+            _TRIAL
+        )  # Its imports must be over before the libraries are compared with their baseline.
+    snapshot = _Snapshot(job, calls.read(frame, job.bottom), circumstances, [] if force else None, time_left)
     job.begin_saving()
     if is_doubtful and not force and not snapshot.stack.folds:
         snapshot.prepare()
@@ -52,12 +67,18 @@ def take(
 
 class _Snapshot:
     def __init__(
-        self, job: "Job", stack: calls.Stack, circumstances: object, dropped: list[str] | None
+        self,
+        job: "Job",
+        stack: calls.Stack,
+        circumstances: object,
+        dropped: list[str] | None,
+        time_left: Callable[[], float],
     ) -> None:
         self.stack = stack
         self._job = job
         self._circumstances = circumstances
         self._dropped = dropped
+        self._time_left = time_left
         self._known = adapters.ActiveAdapters()
         self._calls: list[Labelled] = []
         self._saved_whole: set[int] = set()
@@ -75,16 +96,27 @@ class _Snapshot:
 
     def prepare(self) -> Writer:
         chooser = RecipeChooser(
-            self._job.imports.baseline, self._known.recipes, self.stack.generators, self._saved_whole
+            self._job.imports.baseline,
+            self._known.recipes,
+            self.stack.generators,
+            self._saved_whole,
+            self._job.owns,
         )
         root = self.stack.outermost, self._calls
-        check = self._job.channel.check_save_is_wanted
         try:
             with _quietly():
-                return archive.prepare(root, chooser, self._known.numbers, self._dropped, check)
+                return archive.prepare(
+                    root, chooser, self._known.numbers, self._dropped, self._check_save_may_go_on
+                )
         except CalledOff as reason:
             why = str(reason)
-        raise Lasting(why, "keep its data in arrays, and not in many small objects")
+        raise Lasting(why, f"keep its data in arrays, and not in many small objects; {SAVE_THE_PROCESS}")
+
+    def _check_save_may_go_on(self) -> None:
+        self._job.channel.check_save_is_wanted()
+        if self._time_left() <= 0:
+            limit_s = self._job.channel.config.save_limit_s
+            raise CalledOff(f"saving its objects takes longer than the agent's save-limit of {limit_s:g} s")
 
     def write(self, *, may_fork: bool) -> tuple[str, str]:
         job = self._job
@@ -102,14 +134,22 @@ class _Snapshot:
             "home": job.imports.first_variables.get("HOME"),
             "versions": versions(),
         }
+
+        def write_image(image_writer: ImageWriter, *, is_a_trial: bool) -> str:
+            image_writer.begin()
+            image_writer.write(HEADER + marshal.dumps(preamble, scratch.REPEATABLE))
+            # A trial finds the temporary files where they are.
+            scratch.write(job.temporary, [] if is_a_trial else temporary, image_writer.write)
+            image_writer.defer(marshal.dumps(clocks.read()))
+            archive.write(prepared, image_writer, image_writer.reserve())
+            return image_writer.finish(may_fork=may_fork and not is_a_trial)
+
+        if self._dropped:
+            import_module(_TRIAL).check_that_it_loads(job, partial(write_image, is_a_trial=True))
         try:
             with ImageWriter(job.channel.image_pipe) as image_writer:
-                image_writer.begin()
-                image_writer.write(HEADER + marshal.dumps(preamble, scratch.REPEATABLE))
-                scratch.write(job.temporary, temporary, image_writer.write)
-                image_writer.defer(marshal.dumps(clocks.read()))
-                archive.write(prepared, image_writer, image_writer.reserve())
-                return image_writer.finish(may_fork=may_fork), ", ".join(dict.fromkeys(self._dropped or ()))
+                word = write_image(image_writer, is_a_trial=False)
+                return word, ", ".join(dict.fromkeys(self._dropped or ()))
         except Exception as error:  # The agent takes one image for each time that it asks.
             raise Lasting(f"saving failed with {error!r}") from None
 
@@ -133,6 +173,7 @@ def _hazards(job: "Job", known: adapters.ActiveAdapters) -> Iterator[Unsavable]:
     yield from hazards.timers()
     yield from hazards.redirections(job.first_descriptors)
     yield from hazards.compiled_code(known.understood, job.imports.importers)
+    yield from hazards.c_libraries(job.imports.c_libraries, known.is_steady)
     yield from known.hazards()
 
 

@@ -49,7 +49,8 @@ def check_descriptors(streams: list[Any], home: str, flag: str) -> None:
         if descriptors.writes_in_place(descriptor) and not _is_sqlite(descriptor) and not _is_mapped(path):
             raise RuntimeError(
                 f"{os.path.basename(path)} is open for writing outside Python's file objects, as by HDF5, "
-                "and may be incomplete; open it to append inside the loop, and close it before each safe point"
+                "and may be incomplete; open it to append inside the loop, "
+                "and close it before each safe point"
             )
 
 

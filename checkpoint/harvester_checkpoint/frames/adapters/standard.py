@@ -16,7 +16,7 @@ from harvester_checkpoint.frames.adapters import Adapter
 from harvester_checkpoint.frames.heap import caches
 from harvester_checkpoint.frames.heap.instances import blank
 from harvester_checkpoint.frames.heap.recipe import Recipe, call_method, call_with_keywords, finally_
-from harvester_checkpoint.frames.refusal import Unsavable
+from harvester_checkpoint.frames.refusal import SAVE_THE_PROCESS, Unsavable
 
 _DIALECT = (
     "delimiter",
@@ -168,7 +168,7 @@ def _child(process: Any) -> None:
 
 
 def _pointer(_: object) -> None:
-    raise Unsavable("a C library or a pointer", "give it an adapter")
+    raise Unsavable("a C library or a pointer", f"give it an adapter; {SAVE_THE_PROCESS}")
 
 
 ADAPTER = Adapter(
@@ -200,5 +200,5 @@ ADAPTER = Adapter(
         "subprocess.Popen": _child,
         "ctypes.CDLL": _pointer,
     },
-    understood=("yaml", "markupsafe", "regex", "psutil", "pydantic_core", "wrapt"),
+    understood=("charset_normalizer", "yaml", "markupsafe", "regex", "psutil", "pydantic_core", "wrapt"),
 )

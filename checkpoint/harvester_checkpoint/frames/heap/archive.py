@@ -33,7 +33,7 @@ def prepare(
     drop: Callable[[Unsavable], None] | None = None
     while True:
         writer = Writer(chooser, numbers, drop)
-        hashed = len(findings.hashed_by_address)
+        known = len(findings.hashed_by_address), len(findings.builtins)
         try:
             writer.write(root, check)
         except Unsavable as refusal:
@@ -47,8 +47,15 @@ def prepare(
             continue
         if not findings.addresses and (addresses := writer.objects_kept_by_address()):
             findings.addresses = addresses
-        elif hashed == len(findings.hashed_by_address):
-            return writer
+        elif known == (len(findings.hashed_by_address), len(findings.builtins)):
+            break
+    try:
+        writer.check_addresses()
+    except Unsavable as refusal:
+        if dropped is None:
+            raise
+        dropped.append(refusal.what)
+    return writer
 
 
 def write(prepared: Writer, image_writer: ImageWriter, part: int) -> None:

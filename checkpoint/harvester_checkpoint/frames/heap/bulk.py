@@ -15,9 +15,13 @@ _ALWAYS_THE_SAME = {*map(id, (None, True, False, "", b"", (), *range(-5, 257)))}
 
 
 class Bulk:
-    def __init__(self, numbers: set[type], addresses: range) -> None:
-        """A run with a number in `addresses` is refused, since that might be an object's `id`."""
-        self._plain = _PLAIN | numbers
+    def __init__(self, numbers: set[type], addresses: range, *, expects_addresses: bool) -> None:
+        """A run with a number in `addresses` is refused, since that might be an object's `id`.
+
+        If it `expects_addresses`, it looks at every number instead of a sample, and refuses text as well.
+        """
+        self._plain = (_PLAIN | numbers) - ({str} if expects_addresses else set())
+        self._sample = None if expects_addresses else _SAMPLE
         self._addresses = addresses
 
     def takes(self, run: list[Any]) -> bool:
@@ -29,7 +33,7 @@ class Bulk:
             shared = itertools.compress(map(id, run), map(_UNSHARED.__lt__, map(sys.getrefcount, run)))
             if not kinds <= self._plain or not _ALWAYS_THE_SAME.issuperset(shared):
                 return False
-            if any(type(each) is int and each in self._addresses for each in run[:_SAMPLE]):
+            if any(type(each) is int and each in self._addresses for each in run[: self._sample]):
                 return False
             if tuple not in kinds:
                 return True

@@ -1,12 +1,20 @@
 """Chooses the recipe for each object."""
 
 import copyreg
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
-from types import BuiltinFunctionType, FunctionType, GeneratorType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
-from harvester_checkpoint.frames.heap import containers, definitions, extents, instances, iterators, streams
+from harvester_checkpoint.frames.heap import (
+    addresses,
+    containers,
+    definitions,
+    extents,
+    instances,
+    iterators,
+    streams,
+)
 from harvester_checkpoint.frames.heap.recipe import Labelled, Recipe, Recipes, look_up, own_reduction, same
 from harvester_checkpoint.frames.libraries import parts
 from harvester_checkpoint.frames.libraries.baseline import Baseline
@@ -26,6 +34,8 @@ class Findings:
     """Instances of these classes cannot be copied field by field, but know how to pickle themselves."""
     addresses: dict[int, object] = field(default_factory=dict)
     """This maps addresses to objects. It is empty unless the job keeps the `id` of an object."""
+    builtins: set[str] = field(default_factory=set)
+    """The job's own code uses these, out of `id` and `hash`."""
 
 
 @dataclass(eq=False)
@@ -49,11 +59,17 @@ class RecipeChooser:
     """Finds the recipe for an object: from an adapter, its native base class, or its own pickling."""
 
     def __init__(
-        self, baseline: Baseline, recipes: Recipes, running: dict[int, Frame], saved_whole: set[int]
+        self,
+        baseline: Baseline,
+        recipes: Recipes,
+        running: dict[int, Frame],
+        saved_whole: set[int],
+        is_own: Callable[[str], bool],
     ) -> None:
         self.findings = Findings()
         self.baseline = baseline
         self._running = running
+        self._is_own = is_own
         self._saved_whole = saved_whole
         self._recipes = (
             containers.RECIPES
@@ -78,6 +94,8 @@ class RecipeChooser:
 
     def recipe_for(self, value: Any) -> Recipe:
         kind = type(value)
+        if kind is CodeType:
+            self.note_code(value)
         if kind is Frame:
             return Recipe(continuation, [getattr(value, name) for name in _FRAME_FIELDS])
         if kind is Labelled:
@@ -120,12 +138,24 @@ class RecipeChooser:
             elif self._may_keep_its_hash(kind):
                 self.findings.hashed_by_address.add(kind)
 
+    def note_code(self, code: CodeType) -> None:
+        if self._is_own(code.co_filename) and (used := addresses.builtins_used_by(code)):
+            addresses.check_calculations(code)
+            self.findings.builtins |= used
+
+    def keeps_its_hash(self, value: object) -> bool:
+        """Returns whether the object's hash is saved with it, or does not come from its address."""
+        kind = type(value)
+        return kind in self.findings.hashed_by_address or parts.hash_function(kind) is not object.__hash__
+
     def _may_keep_its_hash(self, kind: type) -> bool:
         is_by_address = parts.hash_function(kind) is object.__hash__
         return is_by_address and id(kind) not in self.baseline.nodes and instances.native_base(kind) is object
 
     def _general(self, value: Any, native: Any) -> Recipe:
         kind = type(value)
+        if "hash" in self.findings.builtins and self._may_keep_its_hash(kind):
+            self.findings.hashed_by_address.add(kind)
         if kind in self.findings.hashed_by_address or parts.hash_function(kind) is instances.pinned_hash:
             return instances.with_same_hash(value)
         if native in (set, frozenset):

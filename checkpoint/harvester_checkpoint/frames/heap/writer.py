@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from harvester_checkpoint.frames import memory
-from harvester_checkpoint.frames.heap import bulk, holders
+from harvester_checkpoint.frames.heap import addresses, bulk, holders
 from harvester_checkpoint.frames.heap.extents import Extent
 from harvester_checkpoint.frames.heap.recipe import Call, Recipe
 from harvester_checkpoint.frames.heap.recipe_chooser import RecipeChooser, Reference
@@ -26,6 +26,8 @@ _CHECK_EVERY_BYTES = 1 << 18
 _STATE_IN_TEXT = 32
 _INTERNED = 3
 _ADDRESSES = range(1 << 32, 1 << 56)
+_HASH_SHIFT = 4
+"""An object's default hash is its address without this many of the lowest bits."""
 _SURELY_ADDRESSES_FROM = 1 << 40
 """Below this value, an ordinary number is too likely to equal an address by chance."""
 
@@ -48,7 +50,7 @@ class Writer:
         """These objects lead from the root to the one that is being written."""
         self._chooser = chooser
         self._drop = drop
-        self._bulk = bulk.Bulk(numbers, _ADDRESSES)
+        self._bulk = bulk.Bulk(numbers, _ADDRESSES, expects_addresses=bool(chooser.findings.builtins))
         self._sentinels = sentinels(chooser.baseline)
         self._addresses = chooser.findings.addresses
         self._places: dict[int, int] = {}
@@ -88,9 +90,24 @@ class Writer:
         nodes = self._chooser.baseline.nodes
         found = [each for each in self._possible_addresses if each in self._places or each in nodes]
         if found and min(found) < _SURELY_ADDRESSES_FROM:
-            raise Unsavable("it keeps the id() of an object", "keep the object itself")
+            raise Unsavable("it keeps the id() of an object", addresses.KEEP_THE_OBJECT)
         library = {each: nodes[each].value for each in nodes} if found else {}
         return library | {id(each): each for each in self._written} if found else {}
+
+    def check_addresses(self) -> None:
+        """Refuses if the job holds an address, or a hash of one, that will not follow its object."""
+        chooser = self._chooser
+        if "id" in chooser.findings.builtins:
+            objects = self._places.keys() | chooser.baseline.nodes.keys()
+            for value in self._written:
+                addresses.check_value(value, objects)
+        if "hash" in chooser.findings.builtins:
+            for number in self._possible_addresses:
+                place = self._places.get(number << _HASH_SHIFT)
+                if place is not None and not chooser.keeps_its_hash(value := self._written[place]):
+                    raise Unsavable(
+                        f"it keeps the hash() of a {type(value).__name__}", addresses.KEEP_THE_OBJECT
+                    )
 
     def _write_atom(self, value: Any) -> bool:
         kind = type(value)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     """A module's name, the circumstances of its import, and whether that succeeded."""
 
 _OURS = "harvester_checkpoint."
+_OPENERS = ("ctypes", "numpy.ctypeslib")
+"""These modules open C libraries on behalf of their callers."""
 
 
 class Imports:
@@ -37,6 +39,9 @@ class Imports:
         self.first_path = list(sys.path)
         self.importers: dict[str, str] = {}
         """This names, for each module, the outermost import that brought it in."""
+        self.c_libraries: dict[str, str] = {}
+        """For each package, this names a C library that it opened after its import. "" is the job itself."""
+        self._watches_ctypes = False
         self.depth = 0
         self.trouble = ""
         self.first_variables = dict(os.environ)
@@ -57,7 +62,28 @@ class Imports:
         # Under that file's name it is left out of tracebacks, as the rest of the import system is.
         _load_unlocked.__code__ = _load_unlocked.__code__.replace(co_filename=self._load.__code__.co_filename)
         self._bootstrap._load_unlocked = _load_unlocked
+        self._watch_ctypes()
         self.baseline.add_modules(None)
+
+    def _watch_ctypes(self) -> None:
+        """Wraps the opening of a C library, once `ctypes` is imported and before it joins the baseline."""
+        library_class = getattr(sys.modules.get("ctypes"), "CDLL", None)
+        if library_class is None or self._watches_ctypes:
+            return
+        self._watches_ctypes = True
+        open_library = library_class.__init__
+
+        def __init__(library: object, name: object, *arguments: object, **keywords: object) -> None:
+            open_library(library, name, *arguments, **keywords)
+            caller = sys._getframe(1)
+            while caller.f_back and str(caller.f_globals.get("__name__")).startswith(_OPENERS):
+                caller = caller.f_back
+            if not self.depth:
+                package = str(caller.f_globals.get("__name__")).partition(".")[0]
+                is_own = self._is_own(caller.f_code.co_filename)
+                self.c_libraries["" if is_own else package] = str(name or "the C library")
+
+        library_class.__init__ = __init__
 
     def stop(self) -> None:
         self._bootstrap._load_unlocked = self._load
@@ -120,6 +146,7 @@ class Imports:
         if self.depth:
             return
         name, circumstances, open_before = self._outermost
+        self._watch_ctypes()
         new = set(map(id, gc.get_objects()))
         gc.unfreeze()
         self.log.append((name, circumstances, succeeded))
