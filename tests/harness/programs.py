@@ -8,13 +8,15 @@ import psutil
 
 from harness.waiting import until
 
+BY_FRAMES_OR_STATE = ("--checkpoint", "frames")
+"""With these flags a script is saved by its frames, or by `harvester.state()` if it calls that."""
+
 GATE = '''
 import os, time
 
 def machine():
     if path := os.environ.get("HARVESTER_MACHINE_FILE"):
-        with open(path) as file:
-            return file.read()
+        return open(path, "rb", buffering=0).read(256).decode()  # One read, so that no move can split it.
 
 def gate(pause=lambda: None):
     """Waits on the machines named in HOLD_ON, until the job is moved or the test opens the gate."""
@@ -87,6 +89,11 @@ time.sleep(600)
 """
 
 
+def flags_for(method):
+    """Returns the flags under which a suitable script is saved by this method."""
+    return () if method == "process" else BY_FRAMES_OR_STATE
+
+
 def are_frozen(processes):
     return all(process.status() == psutil.STATUS_STOPPED for process in processes)
 
@@ -102,13 +109,13 @@ def install(lab, script, **others):
     lab.write({"gate.py": GATE, "job.py": script, **others})
 
 
-def undisturbed(lab, script):
+def undisturbed(lab, script, python=sys.executable):
     """The same script under plain Python, in a folder of its own."""
     folder = lab.root / "undisturbed"
     folder.mkdir()
     (folder / "gate.py").write_text(GATE)
     (folder / "job.py").write_text(textwrap.dedent(script))
-    ran = subprocess.run([sys.executable, "-B", "job.py"], cwd=folder, capture_output=True, text=True)
+    ran = subprocess.run([python, "-B", "job.py"], cwd=folder, capture_output=True, text=True)
     return ran.returncode, ran.stdout, files_in(folder)
 
 

@@ -39,6 +39,8 @@ class Relay:
 
     def dam(self, after_bytes, *, upward):
         """Once so many more have passed that way, bulk data waits. Small messages go on."""
+        self.is_dammed_up = False
+        self._dam_is_open = threading.Event()
         self._dams[upward] = self._passed(upward) + after_bytes
 
     def open_dam(self):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import programs
 from harness.lab import BIN
 from harness.waiting import until
 from pool.test_limits import WITHOUT_CGROUPS
@@ -59,20 +60,22 @@ BY_FILES = """
 """
 
 
-def saved_once(lab, script, *, then_takes_mib=0):
+def saved_once(lab, script, method, *, then_takes_mib=0):
     """The job itself uses about 30 MiB."""
     lab.write({"job.py": script})
-    run = lab.admin.remote_run("--memory", "44M", "--checkpoint-every", "3s", "job.py", then_takes_mib)
+    flags = (*programs.flags_for(method), "--memory", "44M", "--checkpoint-every", "3s")
+    run = lab.admin.remote_run(*flags, "job.py", then_takes_mib)
     until(lambda: run.out, "the job to start")
     until(lambda: run.process.poll() is not None or lab.job().attempts[-1].checkpoints, "a checkpoint")
     assert run.process.poll() is None, run.err
+    assert lab.job().checkpoint_method == method
     return run
 
 
-@pytest.mark.parametrize("script", [BY_FRAMES, BY_STATE], ids=["frames", "state"])
+@pytest.mark.parametrize("method", ["process", "frames", "state"])
 @pytest.mark.full
-def test_many_small_objects_are_saved_and_moved_within_the_jobs_own_memory(pool, script):
-    run = saved_once(pool, script)
+def test_many_small_objects_are_saved_and_moved_within_the_jobs_own_memory(pool, method):
+    run = saved_once(pool, BY_STATE if method == "state" else BY_FRAMES, method)
     pool.server("b")
     pool.admin.do("migrate", "last", "--to", "b", "--migrate", "disk")
     until(lambda: pool.job().moves and pool.job().attempts[-1].checkpoints, "a checkpoint after the move")
@@ -81,11 +84,12 @@ def test_many_small_objects_are_saved_and_moved_within_the_jobs_own_memory(pool,
     assert pool.route() == [("a", "migrate"), ("b", "exit")]
 
 
+@pytest.mark.parametrize("method", ["process", "frames"])
 @pytest.mark.parametrize("program", [(BIN / "harvester",), WITHOUT_CGROUPS])
 @pytest.mark.full
-def test_a_job_that_goes_over_its_memory_after_a_checkpoint_still_fails(lab, program):
+def test_a_job_that_goes_over_its_memory_after_a_checkpoint_still_fails(lab, program, method):
     agent = lab.server("a", program=program)
-    run = saved_once(lab, BY_FRAMES, then_takes_mib=40)
+    run = saved_once(lab, BY_FRAMES, method, then_takes_mib=40)
     lab.open_gate(agent)
     assert "asked for 44 MiB of memory" in run.finish(137).err
 
@@ -105,7 +109,7 @@ def test_a_program_may_go_over_its_memory_to_save_itself_but_only_for_the_save_l
 def test_a_save_that_needs_more_than_the_machine_lends_is_given_up_and_the_job_runs_on(lab):
     agent = lab.server("a", "--memory", "80M")
     lab.write({"job.py": BY_FRAMES.replace("100_000", "200_000")})
-    run = lab.admin.remote_run("--checkpoint-every", "3s", "job.py", 0)
+    run = lab.admin.remote_run(*programs.BY_FRAMES_OR_STATE, "--checkpoint-every", "3s", "job.py", 0)
     until(lambda: "more memory than its machine can spare" in agent.daemon.err, "the save to be given up")
     lab.open_gate(agent)
     assert run.finish().out == "ready\nfinished\n"
@@ -115,5 +119,7 @@ def test_a_save_that_needs_more_than_the_machine_lends_is_given_up_and_the_job_r
 @pytest.mark.full
 def test_the_time_that_a_save_takes_is_not_part_of_the_time_limit(pool):
     pool.write({"job.py": SLOW_TO_SAVE})
-    pool.admin.remote_run("--time", "5s", "--checkpoint-every", "100ms", "job.py").finish()
+    pool.admin.remote_run(
+        *programs.BY_FRAMES_OR_STATE, "--time", "5s", "--checkpoint-every", "100ms", "job.py"
+    ).finish()
     assert pool.job().attempts[-1].checkpoints == 1

@@ -1,4 +1,4 @@
-"""Unchanged scripts in a real pool: moves, refusals, and resumes that fail."""
+"""Unchanged scripts that are saved by their frames in a real pool: moves, refusals, and resumes that fail."""
 
 import signal
 
@@ -35,10 +35,10 @@ harvester.adapter("gate", dict, restore)
 """
 
 
-def start(lab, script, *flags, agent_flags=()):
+def start(lab, script, *flags, mode="frames", agent_flags=()):
     programs.install(lab, script)
     first = lab.server("first", *agent_flags)
-    run = lab.admin.remote_run(*ONLY_ON_FIRST, *flags, "job.py")
+    run = lab.admin.remote_run(*ONLY_ON_FIRST, "--checkpoint", mode, *flags, "job.py")
     until(lambda: "step 9" in run.out)
     return first, run
 
@@ -46,7 +46,7 @@ def start(lab, script, *flags, agent_flags=()):
 def test_a_key_press_moves_an_unchanged_script(lab):
     programs.install(lab, SIMULATION)
     first = lab.desktop("first")
-    run = lab.admin.remote_run(*ONLY_ON_FIRST, "python", "-u", "job.py")
+    run = lab.admin.remote_run(*ONLY_ON_FIRST, "--checkpoint", "frames", "python", "-u", "job.py")
     until(lambda: "step 9" in run.out)
     lab.desktop("second")
 
@@ -95,7 +95,7 @@ def test_a_refusal_reaches_the_submitter_and_the_job_is_then_treated_as_unsaved(
 @pytest.mark.full
 def test_force_moves_it_anyway_and_says_what_was_dropped(lab):
     script = "import socket\nlink = socket.socket()" + SIMULATION + "print(link)\nlink.close()\n"
-    first, run = start(lab, script, "--checkpoint", "force")
+    first, run = start(lab, script, mode="force")
     lab.server("second")
 
     first.do("pause")

@@ -25,13 +25,18 @@ SCIENTIFIC = {
 }
 
 
+def in_full(*ways):
+    return [pytest.param(way, marks=pytest.mark.full) for way in ways]
+
+
 def script(way, top, body):
     """`job` holds what `top` has put in `fresh`, and `wait` waits at the gate."""
     begin, pause = {
+        "process": ("types.SimpleNamespace(**fresh)", ""),
         "frames": ("types.SimpleNamespace(**fresh)", ""),
         "state": ("harvester.state(**fresh)", "harvester.safepoint"),
     }[way]
-    head = "import array, os, random, types, zlib, harvester\nfrom gate import gate"
+    head = "import array, os, random, types, zlib, harvester\nfrom gate import gate, machine"
     return f"{head}\n{top}\njob = {begin}\ndel fresh\nwait = lambda: gate({pause})\n{body}"
 
 
@@ -45,7 +50,7 @@ def await_fresh_checkpoint(lab, job):
     lab.await_checkpoints(job, lab.job(job).attempts[-1].checkpoints + 2)
 
 
-@pytest.mark.parametrize("way", [pytest.param("frames", marks=pytest.mark.full), "state"])
+@pytest.mark.parametrize("way", [*in_full("process", "frames"), "state"])
 @pytest.mark.parametrize(
     ("kinds", "python"),
     [(BUFFERS, NUMERIC), pytest.param(SCIENTIFIC, SCIENCE, marks=pytest.mark.full)],
@@ -70,7 +75,9 @@ print([*map(plain, job.buffers)] == [*map(plain, make(0))])
 """
     programs.install(lab, script(way, top, body))
     first, relay = server(lab, "first", python=python)
-    job = lab.admin.submit(*HOLD, "--python", python, "--checkpoint-every", "1s", "job.py")
+    job = lab.admin.submit(
+        *programs.flags_for(way), *HOLD, "--python", python, "--checkpoint-every", "1s", "job.py"
+    )
     lab.await_output(job, "made")
     await_fresh_checkpoint(lab, job)
     assert relay.bytes_up > len(kinds) * 4 * MIB
@@ -84,7 +91,7 @@ print([*map(plain, job.buffers)] == [*map(plain, make(0))])
     assert programs.outcome(lab, job)[:2] == (0, "made\ngrown\nTrue\n")
 
 
-@pytest.mark.parametrize("way", ["frames", "state"])
+@pytest.mark.parametrize("way", ["frames", *in_full("state")])
 def test_a_large_array_is_mapped_from_its_image_and_behaves_as_before(lab, way):
     top = "import numpy\nfresh = dict(data=numpy.arange(5_000_000), had=None)"
     body = """
@@ -101,7 +108,9 @@ print("/memory/" in open("/proc/self/maps").read())
 """
     programs.install(lab, script(way, top, body))
     first, _ = server(lab, "first")
-    job = lab.admin.submit(*HOLD, "--env", f"WAY={way}", "--python", NUMERIC, "job.py")
+    job = lab.admin.submit(
+        *programs.flags_for(way), *HOLD, "--env", f"WAY={way}", "--python", NUMERIC, "job.py"
+    )
     lab.await_output(job, "made")
     server(lab, "second")
     first.do("pause")
@@ -112,11 +121,13 @@ print("/memory/" in open("/proc/self/maps").read())
 RACING = """
 import signal
 signal.signal(signal.SIGCHLD, lambda *_: print("a child has ended"))
-while os.environ["HARVESTER_MACHINE"] == "first":
+while machine() == "first":
     job.turns += 1
     job.data[:] = job.turns
     with open("turns", "w") as file:
         file.write(str(job.turns))
+    if job.turns == 1:
+        print("racing")
     harvester.safepoint()
 print(set(job.data.tolist()) == {job.turns} == {int(open("turns").read())}, job.turns > 0)
 """
@@ -125,25 +136,31 @@ print(set(job.data.tolist()) == {job.turns} == {int(open("turns").read())}, job.
 @pytest.mark.parametrize(
     ("way", "array"),
     [
+        ("process", "numpy.zeros(1 << 20, int)"),
+        pytest.param("process", "numpy.frombuffer(mmap.mmap(-1, 8 << 20), int)", marks=pytest.mark.full),
         ("frames", "numpy.zeros(1 << 20, int)"),
         pytest.param("state", "numpy.zeros(1 << 20, int)", marks=pytest.mark.full),
-        ("state", "numpy.frombuffer(mmap.mmap(-1, 8 << 20), int)"),
+        pytest.param("state", "numpy.frombuffer(mmap.mmap(-1, 8 << 20), int)", marks=pytest.mark.full),
     ],
-    ids=["frames", "state", "shared memory"],
+    ids=["process", "process with shared memory", "frames", "state", "state with shared memory"],
 )
 def test_a_checkpoint_is_of_one_instant_though_the_job_races_on(bare_lab, way, array):
     lab = bare_lab
     lab.coordinator("--lost-after", "3s")
     programs.install(lab, script(way, f"import mmap, numpy\nfresh = dict(turns=0, data={array})", RACING))
     first, _ = server(lab, "first")
-    job = lab.admin.submit("--python", NUMERIC, "--checkpoint-every", "200ms", "job.py")
-    lab.await_checkpoints(job, 3)
+    job = lab.admin.submit(
+        *programs.flags_for(way), "--python", NUMERIC, "--checkpoint-every", "200ms", "job.py"
+    )
+    lab.await_output(job, "racing")
+    await_fresh_checkpoint(lab, job)
     server(lab, "second")
     first.daemon.process.kill()
-    assert programs.outcome(lab, job)[:2] == (0, "True True\n")
+    assert programs.outcome(lab, job)[:2] == (0, "racing\nTrue True\n")
 
 
-def test_the_copy_does_not_count_against_the_jobs_memory(lab):
+@pytest.mark.parametrize("way", [*in_full("process"), "state"])
+def test_the_copy_does_not_count_against_the_jobs_memory(lab, way):
     top = "fresh = dict(data=bytearray(b'x') * (150 << 20), turns=0)"
     body = """
 while not os.path.exists(os.environ["TMPDIR"] + "/go"):
@@ -151,10 +168,13 @@ while not os.path.exists(os.environ["TMPDIR"] + "/go"):
     job.data[::4096] = bytes([job.turns % 256]) * (len(job.data) // 4096)
     harvester.safepoint()
 """
-    programs.install(lab, script("state", top, body))
+    programs.install(lab, script(way, top, body))
     first, _ = server(lab, "first")
-    job = lab.admin.submit("--memory", "190M", "--checkpoint-every", "200ms", "job.py")
-    until(lambda: len([each for each in first.guests() if "python" in each.name()]) == 2, "a copy")
+    job = lab.admin.submit(
+        *programs.flags_for(way), "--memory", "190M", "--checkpoint-every", "200ms", "job.py"
+    )
+    if way == "state":
+        until(lambda: len([each for each in first.guests() if "python" in each.name()]) == 2, "a copy")
     await_fresh_checkpoint(lab, job)
     lab.open_gate(first)
     assert programs.outcome(lab, job)[:2] == (0, "") and "could not" not in lab.admin.do("why", job)
@@ -171,7 +191,9 @@ for _ in range(5):
 """
     programs.install(lab, script("state", top, "wait()"))
     server(lab, "first")
-    job = lab.admin.submit(*HOLD, "--memory", "120M", "--checkpoint-every", "50ms", "job.py")
+    job = lab.admin.submit(
+        *programs.BY_FRAMES_OR_STATE, *HOLD, "--memory", "120M", "--checkpoint-every", "50ms", "job.py"
+    )
     until(lambda: (seen := lab.job(job)).state == "failed" or sum(a.checkpoints for a in seen.attempts) > 30)
     assert lab.job(job).state == "running"
 
@@ -185,7 +207,9 @@ fresh = dict(data=numpy.frombuffer(block, int))
 """
     programs.install(lab, script("state", top, "wait()"))
     server(lab, "first")
-    job = lab.admin.submit(*HOLD, "--python", NUMERIC, "--checkpoint-every", "200ms", "job.py")
+    job = lab.admin.submit(
+        *programs.BY_FRAMES_OR_STATE, *HOLD, "--python", NUMERIC, "--checkpoint-every", "200ms", "job.py"
+    )
     lab.await_checkpoints(job, 2)
     assert "could not" not in lab.admin.do("why", job)
 
@@ -195,7 +219,8 @@ def bytes_read(agent):
         return int(counts.readline().split()[1])
 
 
-def test_an_unchanged_file_is_not_read_again_but_one_that_changes_unseen_is(lab):
+@pytest.mark.parametrize("way", [*in_full("process"), "state"])
+def test_an_unchanged_file_is_not_read_again_but_one_that_changes_unseen_is(lab, way):
     top = """
 import mmap
 with open("mapped", "r+b") as file:
@@ -215,16 +240,16 @@ os.utime("disguised", ns=(was.st_atime_ns, was.st_mtime_ns))
 print("changed")
 wait()
 """
-    programs.install(lab, script("state", top, body), large=os.urandom(20 * MIB), mapped="0", disguised="0")
+    programs.install(lab, script(way, top, body), large=os.urandom(60 * MIB), mapped="0", disguised="0")
     first, _ = server(lab, "first")
-    job = lab.admin.submit(*HOLD, "--checkpoint-every", "300ms", "job.py")
+    job = lab.admin.submit(*programs.flags_for(way), *HOLD, "--checkpoint-every", "300ms", "job.py")
     lab.await_output(job, "written")
     before = bytes_read(first)
     await_fresh_checkpoint(lab, job)
     lab.open_gate(first)
     lab.await_output(job, "changed")
     await_fresh_checkpoint(lab, job)
-    assert bytes_read(first) - before < 20 * MIB
+    assert bytes_read(first) - before < 60 * MIB
     lab.admin.do("fetch", job, "--to", saved := lab.root / "saved")
     assert [(saved / name).read_text() for name in ("mapped", "disguised")] == ["2", "2"]
 
@@ -238,12 +263,21 @@ def test_what_compresses_well_travels_compressed(lab):
     assert max(relay.bytes_down, relay.bytes_up) < 0.6 * len(text)
 
 
-def test_a_job_that_comes_back_fetches_only_what_has_changed(lab):
-    top = "fresh = dict(data=None)"
-    body = "job.data = job.data or os.urandom(12 << 20)\nprint(os.environ['HARVESTER_MACHINE'])\nwait()"
-    programs.install(lab, script("state", top, body), input=os.urandom(6 * MIB))
+@pytest.mark.parametrize("way", ["process", *in_full("state")])
+def test_a_job_that_comes_back_fetches_only_what_has_changed(lab, way):
+    top = "import time\nfresh = dict(data=None)"
+    body = """
+job.data = job.data or os.urandom(12 << 20)
+printed = None
+while not os.path.exists(os.environ["TMPDIR"] + "/go"):
+    if printed != (here := machine()):
+        print(printed := here)
+    harvester.safepoint()
+    time.sleep(0.01)
+"""
+    programs.install(lab, script(way, top, body), input=os.urandom(6 * MIB))
     first, relay = server(lab, "first")
-    job = lab.admin.submit("--env", "HOLD_ON=first,second", "job.py")
+    job = lab.admin.submit(*programs.flags_for(way), "job.py")
     lab.await_output(job, "first")
     second, its_relay = server(lab, "second")
     fetched = relay.bytes_down

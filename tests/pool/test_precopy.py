@@ -5,6 +5,7 @@ import random
 import signal
 import zlib
 
+import psutil
 import pytest
 
 from harness import programs
@@ -18,17 +19,20 @@ MIB = 1 << 20
 LOOP = """
 def go_on(job):
     control, here = map(os.environ.get, ("HARVESTER_CONTROL", "HARVESTER_MACHINE"))  # With no move between.
+    if os.environ["WAY"] == "process":  # It keeps the variables that it began with.
+        here = machine()
     if shared := os.environ.get("SHARED"):
         with open(shared + "/turns", "a") as turns:
             print(control, here, file=turns)
     assert {job.churn[at] for at in range(0, len(job.churn), 1 << 20)} == {job.turns % 256}
     job.turns += 1
-    for at in range(0, len(job.churn), 1 << 20):
+    for at in range(0, len(job.churn), 4096):
         job.churn[at : at + 8] = job.turns.to_bytes(8, "little")
     time.sleep(0.005)
     return here == "first" and not (shared and os.path.exists(shared + "/go"))
 
 import os, random, sys, time, types, zlib
+from gate import machine
 churn = bytearray(random.Random(1).randbytes(int(os.environ.get("CHURN", 2)) << 20))
 churn[:: 1 << 20] = bytes(len(churn) >> 20)
 ballast = random.Random(2).randbytes(int(os.environ.get("BALLAST", 8)) << 20)
@@ -39,20 +43,21 @@ ENDING = """
 print(zlib.crc32(job.ballast), file=open("result", "w"))
 print("finished")
 """
+UNCHANGED = f"{LOOP}job = types.SimpleNamespace(**fresh)\nwhile go_on(job):\n    pass{ENDING}"
 SCRIPTS = {
-    "frames": f"{LOOP}job = types.SimpleNamespace(**fresh)\nwhile go_on(job):\n    pass{ENDING}",
+    "process": UNCHANGED,
+    "frames": UNCHANGED,
     "state": f"{LOOP}import harvester\njob = harvester.state(**fresh)\nwhile go_on(job):\n"
     f"    harvester.safepoint(){ENDING}",
 }
-# The first round is 10 MiB, and each later one 2. The destination also fetches 1 MiB of input.
-STEPS = {
-    "preparing": ("second", 0),
-    "sending a round": ("first", 4 * MIB),
-    "fetching a round": ("second", 5 * MIB),
-    "sending the last difference": ("first", 13 * MIB),
-    "handing over": ("second", 14 * MIB),
-}
+STEPS = ("preparing", "sending a round", "fetching a round", "sending the last difference", "handing over")
 FAULTS = ("source dies", "destination dies", "coordinator dies", "owner returns there", "cancel")
+
+
+def process_and(*others):
+    """Runs a test with the process method, and under `--full` with other methods too."""
+    in_full = (pytest.param(way, marks=pytest.mark.full) for way in others)
+    return pytest.mark.parametrize("way", ["process", *in_full])
 
 
 class Move:
@@ -60,12 +65,12 @@ class Move:
 
     def __init__(self, lab, way, *flags, ballast=8, agent_flags=(), second_program=None, is_watched=True):
         self.lab, self._ballast, self.shared = lab, ballast, lab.shared_folder()
-        lab.write({"job.py": SCRIPTS[way], "input": random.Random(3).randbytes(MIB)})
+        programs.install(lab, SCRIPTS[way], input=random.Random(3).randbytes(MIB))
         watching = ("--share", f"{self.shared}:rw") * is_watched
         self._flags = ("--dedicated", "--save-after", "0", *watching, *agent_flags)
         self.relays = {}
         self.first = self._start("first")
-        flags += ("--env", f"BALLAST={ballast}")
+        flags += (*programs.flags_for(way), "--env", f"WAY={way}", "--env", f"BALLAST={ballast}")
         self.job = lab.admin.submit(*("--env", f"SHARED={self.shared}") * is_watched, *flags, "job.py")
         lab.await_output(self.job, "starting")
         self.second = self._start("second", **{"program": second_program} if second_program else {})
@@ -78,13 +83,35 @@ class Move:
         self.lab.admin.do("migrate", self.job, *flags or ("--migrate", "precopy"))
 
     def hold_at(self, step):
-        name, size = STEPS[step]
-        (relay := self.relays[name]).dam(size, upward=name == "first")
-        self.begin()
-        until(lambda: relay.is_dammed_up, step)
+        """Begins the move, and returns the relay whose dam holds it at this step.
+
+        The two machines take turns to send and to fetch. Each dam is closed before the other one opens.
+        """
+        source, destination = self.relays["first"], self.relays["second"]
+        two_rounds = [(source, 4 * MIB), (destination, 5 * MIB), (source, 0), (destination, 0)]
+        dams = {
+            "preparing": [(destination, 0)],
+            "sending a round": two_rounds[:1],
+            "fetching a round": two_rounds[:2],
+            "sending the last difference": [*two_rounds, (source, 0)],
+            "handing over": [*two_rounds, (source, 0), (destination, 0)],
+        }[step]
+        go_on = self.begin
+        for relay, size in dams:
+            relay.dam(size, upward=relay is source)
+            go_on()
+            until(lambda relay=relay: relay.is_dammed_up, step)
+            go_on = relay.open_dam
         if step == "handing over":
             until(lambda: self.lab.route(self.job) == [("first", "migrate")])
         return relay
+
+    def waiting_process(self):
+        """Returns the one Python process in the destination's sandbox."""
+        below = psutil.Process(self.second.daemon.process.pid).children(recursive=True)
+        (sandbox, *_) = (each for each in below if each.name() == "bwrap")
+        (waiting,) = (each for each in sandbox.children(recursive=True) if "python" in each.name())
+        return waiting
 
     def await_news(self, text):
         ask = messages.AskWhy(self.job)
@@ -119,11 +146,12 @@ class Move:
         return (self.lab.admin.folder.path / "coordinator/chunks").glob("*/[!.]*")
 
 
-@pytest.mark.parametrize("way", SCRIPTS)
+@pytest.mark.parametrize("way", ["process", "frames", pytest.param("state", marks=pytest.mark.full)])
 def test_a_job_runs_on_through_its_rounds_and_is_handed_to_a_waiting_process(lab, way):
-    move = Move(lab, way, is_watched=way == "frames")
+    move = Move(lab, way, is_watched=way != "state")
     relay = move.hold_at("sending the last difference")
-    (waiting,) = [each for each in move.second.guests() if "python" in each.name()]
+    waiting = move.waiting_process()
+    assert lab.job(move.job).checkpoint_method == way
     assert lab.route(move.job) == [("first", None)] and lab.admin.do("logs", move.job) == "starting\n"
     ending = lab.admin.harvester("logs", "-f", move.job)
     waiting.suspend()  # If it were not the one to go on, the job would end without it.
@@ -141,7 +169,8 @@ def test_a_job_runs_on_through_its_rounds_and_is_handed_to_a_waiting_process(lab
         "precopy",
         2,
     )
-    assert 14 * MIB <= seen["bytes"] < 15 * MIB and seen["downtime_s"] > 0
+    # The first round is 10 MiB, and each later one 2. A process also brings Python and its libraries.
+    assert 14 * MIB <= seen["bytes"] < (45 if way == "process" else 15) * MIB and seen["downtime_s"] > 0
     assert "first  second  precopy  2" in lab.admin.do("show", move.job)
     move.check_nothing_leaks()
 
@@ -164,10 +193,14 @@ def test_agents_that_share_a_host_and_have_no_namespaces_leave_each_others_folde
 
 
 def _faults_at_steps():
-    """Each fault and each step is met once in every run, and every pair with `--full`."""
+    """Each fault and each step is met once in every run, by the process method.
+
+    With `--full` every pair is met by that method, and by one of the others.
+    """
     for (row, fault), (column, step) in itertools.product(enumerate(FAULTS), enumerate(STEPS)):
         marks = () if (row + 3) % len(STEPS) == column else pytest.mark.full
-        yield pytest.param(fault, step, [*SCRIPTS][(row + column) % 2], marks=marks)
+        yield pytest.param(fault, step, "process", marks=marks)
+        yield pytest.param(fault, step, ("frames", "state")[(row + column) % 2], marks=pytest.mark.full)
 
 
 @pytest.mark.parametrize(("fault", "step", "way"), [*_faults_at_steps()])
@@ -210,12 +243,14 @@ def test_a_fault_at_any_step_changes_no_result_and_leaks_nothing(lab, fault, ste
     move.check_nothing_leaks()
 
 
-def test_a_chunk_that_is_damaged_on_its_way_is_sent_again(lab):
-    move = Move(lab, "state")
+@process_and("state")
+def test_a_chunk_that_is_damaged_on_its_way_is_sent_again(lab, way):
+    move = Move(lab, way)
     relay = move.hold_at("preparing")
     lab.await_checkpoints(move.job)
     ballast = random.Random(2).randbytes(8 * MIB)
-    (chunk,) = [each for each in move.chunks_at_home() if each.read_bytes() == ballast[:MIB]]
+    whole = (each for each in move.chunks_at_home() if each.stat().st_size == MIB)
+    chunk = next(each for each in whole if each.read_bytes() in ballast)
     chunk.write_bytes(bytes(MIB))
     relay.open_dam()
     move.check_result()
@@ -225,10 +260,11 @@ def test_a_chunk_that_is_damaged_on_its_way_is_sent_again(lab):
     move.check_nothing_leaks()
 
 
-def test_a_destination_whose_disk_fills_calls_the_move_off(lab):
+@process_and("frames")
+def test_a_destination_whose_disk_fills_calls_the_move_off(lab, way):
     move = Move(
         lab,
-        "frames",
+        way,
         agent_flags=("--reserve-disk", "1K"),
         second_program=with_own_disk(workspace.ROOT, "6m"),
     )
@@ -243,7 +279,7 @@ def test_a_destination_whose_disk_fills_calls_the_move_off(lab):
 @pytest.mark.parametrize("way", SCRIPTS)
 @pytest.mark.full
 def test_a_job_that_rewrites_all_its_memory_falls_back_to_disk(lab, way):
-    move = Move(lab, way, "--env", "CHURN=12", ballast=0)
+    move = Move(lab, way, "--env", f"CHURN={40 if way == 'process' else 12}", ballast=0)
     move.begin()
     move.check_result()
     (seen,) = lab.job(move.job).moves
@@ -252,8 +288,9 @@ def test_a_job_that_rewrites_all_its_memory_falls_back_to_disk(lab, way):
 
 @pytest.mark.full
 @pytest.mark.parametrize(("ballast", "way"), [(1, "disk"), (64, "precopy")])
-def test_a_drain_chooses_by_size(lab, ballast, way):
-    move = Move(lab, "frames", "--checkpoint-every", "1s", ballast=ballast)
+@pytest.mark.parametrize("method", ["process", "frames"])
+def test_a_drain_chooses_by_size(lab, method, ballast, way):
+    move = Move(lab, method, "--checkpoint-every", "1s", ballast=ballast)
     # Until a few more are made, the making of the ballast may look like fast change.
     lab.await_checkpoints(move.job, lab.job(move.job).attempts[0].checkpoints + 3)
     lab.admin.do("drain", "first")
@@ -263,7 +300,7 @@ def test_a_drain_chooses_by_size(lab, ballast, way):
 
 
 @pytest.mark.parametrize(
-    ("flags", "way", "rounds"),
+    ("flags", "moved_by", "rounds"),
     [
         (("--save-limit", "10m"), "precopy", 2),
         (("--precopy-rate", "0"), "disk", 0),
@@ -271,17 +308,19 @@ def test_a_drain_chooses_by_size(lab, ballast, way):
     ],
     ids=["lingering", "forbidden", "too slow"],
 )
-def test_with_its_owner_back_a_job_lingers_only_as_far_as_it_may(lab, flags, way, rounds):
-    move = Move(lab, "state", "--migrate", "precopy", agent_flags=flags)
+@process_and("state")
+def test_with_its_owner_back_a_job_lingers_only_as_far_as_it_may(lab, way, flags, moved_by, rounds):
+    move = Move(lab, way, "--migrate", "precopy", agent_flags=flags)
     move.first.do("pause")
     move.check_result()
     assert lab.route(move.job) == [("first", "owner"), ("second", "exit")]
     (seen,) = lab.job(move.job).moves
-    assert (seen.way, seen.rounds) == (way, rounds)
+    assert (seen.way, seen.rounds) == (moved_by, rounds)
 
 
-def test_with_nowhere_to_go_a_job_is_saved_to_disk(lab):
-    move = Move(lab, "frames", "--migrate", "precopy")
+@process_and("frames")
+def test_with_nowhere_to_go_a_job_is_saved_to_disk(lab, way):
+    move = Move(lab, way, "--migrate", "precopy")
     lab.admin.do("drain", "second")
     move.first.do("pause")
     lab.await_job(move.job, "queued")

@@ -12,6 +12,8 @@ from harness import programs
 from harness.lab import with_own_disk
 from harness.waiting import until
 
+PROCESS_AND_STATE = ["process", pytest.param("state", marks=pytest.mark.full)]
+
 
 def move(lab, job, to):
     started = len(lab.route(job))
@@ -25,7 +27,9 @@ def run_over(lab, script, *stops):
         lab.server(name)
         if name == stops[0]:
             programs.install(lab, script)
-            job = lab.admin.submit("--env", f"HOLD_ON={','.join(stops[:-1])}", "job.py")
+            job = lab.admin.submit(
+                *programs.BY_FRAMES_OR_STATE, "--env", f"HOLD_ON={','.join(stops[:-1])}", "job.py"
+            )
     for stage, (source, destination) in enumerate(pairwise(stops)):
         if stage:
             lab.open_gate(lab.agents[source])
@@ -132,7 +136,9 @@ def test_aliases_input_and_the_order_of_sets_survive(lab):
     """
     programs.install(lab, script)
     lab.server("a")
-    job = lab.admin.submit("--stdin", "../typed", "--env", "HOLD_ON=a", "job.py")
+    job = lab.admin.submit(
+        *programs.BY_FRAMES_OR_STATE, "--stdin", "../typed", "--env", "HOLD_ON=a", "job.py"
+    )
     lab.await_output(job, "at 0")
     lab.server("b")
     move(lab, job, "b")
@@ -164,7 +170,7 @@ def test_emptying_a_checkpointed_file_is_an_error_that_names_it(pool, filling):
         gate(harvester.safepoint)
     """
     programs.install(pool, script)
-    job = pool.admin.submit("--env", "HOLD_ON=a", "job.py")
+    job = pool.admin.submit(*programs.BY_FRAMES_OR_STATE, "--env", "HOLD_ON=a", "job.py")
     pool.await_output(job, "ready")
     pool.server("b")
     move(pool, job, "b")
@@ -190,7 +196,9 @@ def test_what_a_checkpoint_cannot_carry_stops_the_save_and_is_named(pool):
             gate(harvester.safepoint)
     """
     programs.install(pool, script)
-    run = pool.admin.remote_run("--checkpoint-every", "100ms", "--env", "HOLD_ON=a", "job.py")
+    run = pool.admin.remote_run(
+        *programs.BY_FRAMES_OR_STATE, "--checkpoint-every", "100ms", "--env", "HOLD_ON=a", "job.py"
+    )
     for told in ("changed folder", "gzip file is open", "temporary file is open", "SQLite transaction"):
         until(lambda told=told: told in run.err)
         pool.open_gate(pool.agents["a"])
@@ -205,7 +213,7 @@ class Picky:
         return eval, ("1 / (__import__('os').environ['HARVESTER_MACHINE'] != 'b')",)
 state = harvester.state(picky=Picky(), """
     programs.install(pool, programs.SAVABLE.replace("state = harvester.state(", picky))
-    run = pool.admin.remote_run("--env", "HOLD_ON=a", "job.py")
+    run = pool.admin.remote_run(*programs.BY_FRAMES_OR_STATE, "--env", "HOLD_ON=a", "job.py")
     until(lambda: "step 9" in run.out)
     pool.server("b")
     pool.agents["a"].do("pause")
@@ -215,14 +223,15 @@ state = harvester.state(picky=Picky(), """
     assert pool.route() == [("a", "owner"), ("b", "unloadable"), ("c", "exit")]
 
 
-def test_a_requested_move_is_called_off_if_the_checkpoint_cannot_be_stored(bare_lab):
+@pytest.mark.parametrize("method", PROCESS_AND_STATE)
+def test_a_requested_move_is_called_off_if_the_checkpoint_cannot_be_stored(bare_lab, method):
     lab = bare_lab
     lab.coordinator(program=with_own_disk(lab.admin.folder.make("coordinator") / "chunks", "2m"))
     first = lab.server("first")
     programs.install(
         lab, programs.SAVABLE.replace("total=0.0", "total=0.0, ballast=random.randbytes(4 << 20)")
     )
-    run = lab.admin.remote_run("--env", "HOLD_ON=first", "job.py")
+    run = lab.admin.remote_run(*programs.flags_for(method), "--env", "HOLD_ON=first", "job.py")
     until(lambda: "step 9" in run.out)
     lab.server("second")
     lab.admin.do("migrate", "last")
@@ -286,7 +295,9 @@ def test_an_unpicklable_variable_is_named_and_the_last_good_checkpoint_survives(
     """
     programs.install(lab, script)
     first = lab.server("first", "--grace", "0")
-    job = lab.admin.submit("--checkpoint-every", "200ms", "--env", "HOLD_ON=first", "job.py")
+    job = lab.admin.submit(
+        *programs.BY_FRAMES_OR_STATE, "--checkpoint-every", "200ms", "--env", "HOLD_ON=first", "job.py"
+    )
     lab.await_checkpoints(job)
     lab.open_gate(first)
     until(lambda: "state.stream cannot be saved" in lab.admin.do("why", job))
@@ -298,61 +309,71 @@ def test_an_unpicklable_variable_is_named_and_the_last_good_checkpoint_survives(
 
 GROWING = """
 import os, harvester
-from gate import gate
-state = harvester.state(stage=0, data=b"")
-print("from stage", state.stage)
-state.stage = max(1, state.stage)
+from gate import gate, machine
+state = harvester.state(began_on=machine(), grown_on=None, data=b"")
+if not state.data:
+    print("small")
+    gate(harvester.safepoint)
+    state.grown_on, state.data = machine(), os.urandom({mebibytes} << 20)
+    print("grown")
 gate(harvester.safepoint)
-state.stage, state.data = 2, os.urandom(12 << 20)
-print("grown")
-gate(harvester.safepoint)
+print(state.began_on, state.grown_on, file=open("machines", "w"))
 """
 
 
+@pytest.mark.parametrize("method", PROCESS_AND_STATE)
 @pytest.mark.parametrize("full", ["admin/coordinator/chunks", "first/agent/runs"])
-def test_when_a_disk_fills_the_job_goes_on_from_the_checkpoint_before(bare_lab, full):
+def test_when_a_disk_fills_the_job_goes_on_from_the_checkpoint_before(bare_lab, full, method):
     lab = bare_lab
-    small = {full.partition("/")[0]: {"program": with_own_disk(lab.root / "homes" / full, "6m")}}
+    mebibytes = 48 if method == "process" else 6
+    small = {full.partition("/")[0]: {"program": with_own_disk(lab.root / "homes" / full, f"{mebibytes}m")}}
     lab.coordinator("--keep-for", "4s", **small.get("admin", {}))
     first = lab.server("first", "--grace", "0", **small.get("first", {}))
-    programs.install(lab, GROWING)
-    run = lab.admin.remote_run("--checkpoint-every", "200ms", "--env", "HOLD_ON=first", "job.py")
+    programs.install(lab, GROWING.format(mebibytes=mebibytes))
+    flags = (*programs.flags_for(method), "--checkpoint-every", "500ms")
+    run = lab.admin.remote_run(*flags, "--env", "HOLD_ON=first", "job.py")
     until(lambda: run.out)
-    lab.await_checkpoints("last")
+    lab.await_checkpoints("last", lab.job().attempts[0].checkpoints + 2)
+    assert lab.job().checkpoint_method == method
     lab.open_gate(first)
     until(lambda: "No space left" in run.err)
     lab.server("second")
     first.do("pause")
-    assert "from stage 1" in run.finish().out
+    run.finish()
+    assert lab.read("machines") == "first second\n"
 
 
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(lab):
-    programs.install(lab, GROWING.replace("12 << 20", "3 << 20"))
-    first = lab.server("first")
-    job = lab.admin.submit("--env", "HOLD_ON=first", "job.py")
-    for printed in ("from stage 0", "grown"):
+@pytest.mark.parametrize("method", PROCESS_AND_STATE)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(lab, method):
+    def evict_and_list_chunks(printed):
         lab.await_output(job, printed)
         first.do("pause")
         lab.await_job(job, "queued")
-        if printed != "grown":
-            first.do("resume")
-            lab.await_output(job, "from stage 1")
-            lab.open_gate(first)
-    chunks = (lab.admin.folder.path / "coordinator/chunks").glob("*/*")
-    largest = max(chunks, key=lambda chunk: chunk.stat().st_size)
+        return set((lab.admin.folder.path / "coordinator/chunks").glob("*/*"))
+
+    programs.install(lab, GROWING.format(mebibytes=3))
+    first = lab.server("first")
+    job = lab.admin.submit(*programs.flags_for(method), "--env", "HOLD_ON=first", "job.py")
+    earlier = evict_and_list_chunks("small")
+    first.do("resume")
+    lab.open_gate(first)
+    largest = max(evict_and_list_chunks("grown") - earlier, key=lambda chunk: chunk.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:1000])
+    assert lab.job(job).checkpoint_method == method
 
     lab.server("second")
 
-    assert programs.outcome(lab, job)[:2] == (0, "from stage 0\nfrom stage 1\ngrown\n")
+    assert programs.outcome(lab, job)[0] == 0 and lab.read("machines") == "first second\n"
+    assert lab.admin.do("logs", job) == "small\n" * (1 if method == "process" else 2) + "grown\n"
     assert "did not load on second" in lab.admin.do("why", job)
 
 
 @pytest.mark.full
-def test_a_checkpoint_waits_for_its_own_python_version(lab):
+@pytest.mark.parametrize("method", PROCESS_AND_STATE)
+def test_a_checkpoint_waits_for_its_own_python_version(lab, method):
     programs.install(lab, programs.SAVABLE)
     first = lab.server("first")
-    job = lab.admin.submit("--env", "HOLD_ON=first", "job.py")
+    job = lab.admin.submit(*programs.flags_for(method), "--env", "HOLD_ON=first", "job.py")
     lab.await_output(job, "step 9")
     first.do("pause")
     lab.await_job(job, "queued")
@@ -370,14 +391,18 @@ def test_a_checkpoint_waits_for_its_own_python_version(lab):
     assert [machine for machine, _ in lab.route(job)] == ["first", "same"]
 
 
-def test_a_power_cut_costs_only_the_work_since_the_last_checkpoint(bare_lab):
+@pytest.mark.parametrize("method", PROCESS_AND_STATE)
+def test_a_power_cut_costs_only_the_work_since_the_last_checkpoint(bare_lab, method):
     lab = bare_lab
     lab.coordinator("--lost-after", "4s")
     programs.install(lab, programs.SAVABLE)
     first = lab.server("first")
-    run = lab.admin.remote_run("--checkpoint-every", "300ms", "--env", "HOLD_ON=first", "job.py")
+    run = lab.admin.remote_run(
+        *programs.flags_for(method), "--checkpoint-every", "300ms", "--env", "HOLD_ON=first", "job.py"
+    )
     until(lambda: "step 9" in run.out)
     lab.await_checkpoints("last")
+    assert lab.job().checkpoint_method == method
 
     first.daemon.stop(signal.SIGKILL)
     shutil.rmtree(first.folder.path)
