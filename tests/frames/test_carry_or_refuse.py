@@ -390,7 +390,14 @@ def test_files_under_home_move_with_the_state_and_stdin_outside_it_refuses(pool)
     programs.install(pool, script)
     pool.write({"../typed": LINES})
     run = pool.admin.remote_run(
-        "--stdin", "../typed", "--checkpoint-every", "200ms", "--env", "HOLD_ON=a", "job.py"
+        *programs.BY_FRAMES_OR_STATE,
+        "--stdin",
+        "../typed",
+        "--checkpoint-every",
+        "200ms",
+        "--env",
+        "HOLD_ON=a",
+        "job.py",
     )
     until(lambda: "ready" in run.out, "the job to start")
     second = pool.server("b")

@@ -40,7 +40,9 @@ def with_own_disk(folder, size="64m"):
     """A `harvester` that has a small file system of its own at this folder."""
     folder.mkdir(parents=True, exist_ok=True)
     mount = f'mount -t tmpfs -o size={size} none "$0" && exec "$@"'
-    return ("unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, folder, BIN / "harvester")
+    # Root needs no user namespace. In one, it would have no guest account, and could save no processes.
+    as_root = ("--user", "--map-root-user") if os.getuid() else ()
+    return ("unshare", *as_root, "--mount", "sh", "-c", mount, folder, BIN / "harvester")
 
 
 def _machine_of(guest):

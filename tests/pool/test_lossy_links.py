@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness import namespaces
+from harness import namespaces, programs
 from harness.lab import BIN
 from harness.namespaces import run
 from harness.waiting import until
@@ -31,9 +31,9 @@ def move(lab):
     near, far = (slow_namespace(lab, number) for number in (1, 2))
     lab.admin.start_daemon(BIN / "harvester", "coordinator", "--listen", "10.0.1.1:0")
     lab.await_coordinator()
-    lab.write({"job.py": SCRIPTS["frames"]})
+    programs.install(lab, SCRIPTS["process"])
     lab.server("first", program=(*near, BIN / "harvester"))
-    job = lab.admin.remote_run("--env", "BALLAST=4", "--env", "CHURN=1", "job.py")
+    job = lab.admin.remote_run("--env", "WAY=process", "--env", "BALLAST=4", "--env", "CHURN=1", "job.py")
     until(lambda: job.out)
     lab.server("second", program=(*far, BIN / "harvester"))
 
@@ -41,9 +41,10 @@ def move(lab):
 
     assert job.finish().out == "starting\nfinished\n"
     moved = lab.read("result")
-    run(sys.executable, "job.py", cwd=lab.project, env={"BALLAST": "4"})
+    run(sys.executable, "job.py", cwd=lab.project, env={"WAY": "plain", "BALLAST": "4"})
     assert moved == lab.read("result")
     assert lab.route() == [("first", "migrate"), ("second", "exit")] and lab.job().moves[0].way == "precopy"
+    assert lab.job().checkpoint_method == "process"
     for side in ((), far):
         assert int(re.search(r"packets (\d+)", run(*side, "nft", "list", "ruleset"))[1]) > 10
 

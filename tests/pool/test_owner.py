@@ -10,11 +10,11 @@ import time
 import pytest
 
 from harness import programs
-from harness.lab import with_own_disk
+from harness.lab import BIN
+from harness.namespaces import AS_AN_ORDINARY_ACCOUNT
 from harness.programs import are_frozen, start_family
 from harness.waiting import until
 from harvester.model import Role
-from harvester_agent.runner import workspace
 
 
 @pytest.mark.parametrize("sensor", ["x11", "x11-poll"])
@@ -68,7 +68,7 @@ def test_neither_ctrl_z_nor_a_blocked_log_stops_the_agent_watching(lab):
 
 def test_guests_run_at_idle_priority_even_in_sessions_of_their_own(lab):
     # In a user namespace even root is held to the kernel's ten changes of autogroup a second.
-    _, family = start_family(lab, lab.server("a", program=with_own_disk(workspace.ROOT)))
+    _, family = start_family(lab, lab.server("a", program=(*AS_AN_ORDINARY_ACCOUNT, BIN / "harvester")))
     for process in family:
         assert os.sched_getscheduler(process.pid) == os.SCHED_IDLE
         if os.path.exists(autogroup := f"/proc/{process.pid}/autogroup"):

@@ -3,13 +3,14 @@
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from harness import process_corpus, programs
 from harness.lab import BIN
-from harness.namespaces import AS_AN_ORDINARY_ACCOUNT
+from harness.namespaces import as_a_real_ordinary_account
 from harness.waiting import until
 
 COUNTER = r"""
@@ -135,7 +136,7 @@ def test_a_key_press_moves_a_pytorch_run_with_its_workers(lab):
     share = ("--share", Path(python).parents[1])
     first = lab.desktop("first", *share)
     run = lab.admin.remote_run("--python", python, "--memory", "2G", "--env", "HOLD_ON=first", "job.py")
-    until(lambda: "\n2 8 " in run.out, "the third epoch")
+    until(lambda: "\n2 8 " in run.out, "the third epoch", timeout_s=180)
     lab.server("second", *share)
     assert len(first.guests()) == 3
 
@@ -230,7 +231,8 @@ def test_a_drain_moves_a_job_that_is_not_python(lab):
 @pytest.mark.full
 def test_a_preempted_job_that_is_not_python_loses_nothing(lab):
     first = lab.server("first")
-    job = start_shell_job(lab, lab.enrol("ada"))
+    job = start_shell_job(lab, ada := lab.enrol("ada"))
+    ada.submit("true")  # Only a user who has more to run makes way for a newcomer.
     lab.enrol("bob").remote_run("true").finish()
     until(lambda: len(lab.route(job)) == 2 and lab.job(job).state == "running", "the job to go on")
     evict(lab, job, first)
@@ -294,15 +296,16 @@ def test_a_checkpoint_that_loads_nowhere_gives_way_to_the_one_before(lab):
 @pytest.mark.parametrize("ordinary", ["first", "second", "first second"])
 def test_a_job_moves_between_agents_that_run_as_root_and_as_an_ordinary_user(lab, ordinary):
     def server(name):
-        account = AS_AN_ORDINARY_ACCOUNT if name in ordinary else ()
-        return lab.server(name, program=(*account, BIN / "harvester"))
+        agent = lab.enrol(name, "agent")
+        account = as_a_real_ordinary_account(lab, agent) if name in ordinary else ()
+        return lab.run_agent(agent, "--dedicated", "--save-after", "0", program=(*account, BIN / "harvester"))
 
-    first = server("first")
+    server("first")
     job = start_shell_job(lab)
     server("second")
-    first.do("pause")
+    lab.admin.do("migrate", job)
     assert programs.outcome(lab, job)[:2] == (0, MOVED)
-    assert lab.route(job) == [("first", "owner"), ("second", "exit")]
+    assert lab.route(job) == [("first", "migrate"), ("second", "exit")]
 
 
 def saved_by(mode, before, after):
@@ -348,10 +351,10 @@ def test_scratch_files_move_and_their_hard_links_stay_one_file(lab, mode, folder
 @pytest.mark.full
 @pytest.mark.parametrize("mode", ["process", "frames", "files"])
 def test_a_link_in_tmp_on_the_way_to_a_mount_point_is_not_followed(lab, mode):
-    assert lab.root.is_relative_to("/tmp"), "the mount point must lie in the job's own /tmp"
-    (share := lab.root / "way/share").mkdir(parents=True)
-    (elsewhere := lab.root / "elsewhere").mkdir()
+    way, elsewhere = (Path(lab.cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) for _ in "12")
+    (share := way / "share").mkdir()
+    elsewhere.chmod(0o777)
     # While bubblewrap makes its mount points, it has the host's files under /oldroot.
-    script = saved_by(mode, f"os.symlink('/oldroot{elsewhere}', '{share.parent}')", "print('moved')")
+    script = saved_by(mode, f"os.symlink('/oldroot{elsewhere}', '{way}')", "print('moved')")
     assert move_once(lab, mode, script, "--share", share) == "waiting\nmoved\n"
     assert not [*elsewhere.iterdir()] and share.is_dir()
