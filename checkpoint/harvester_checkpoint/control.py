@@ -86,8 +86,8 @@ MORE = 0xFFFFFFFE
 INDEX = 0xFFFFFFFD
 """In place of a part's number, this says that the record lists the image's parts in their order, as JSON.
 
-Each is a number, and in base64 the path of a file of the machine's that it is a copy of, if any. The parts of the last
-image have the first numbers. Without this record, the image consists of the parts that were written.
+Each is a number, and in base64 the path of a file of the machine's that it is a copy of, if any. The parts of
+the last image have the first numbers. Without this record, the image consists of the parts that were written.
 """
 END = 0xFFFFFFFF
 """In place of a part's number, this says that the image is complete."""

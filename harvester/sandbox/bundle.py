@@ -39,7 +39,7 @@ def install(folder: Path) -> Path:
 
 
 def _compile_engine() -> None:
-    """Caches the engine's bytecode, as an import would. It runs only in sandboxes, where it cannot do that."""
+    """Caches the engine's bytecode, as an import would. It runs only in sandboxes, where it cannot."""
     engine = Path(harvester_checkpoint.__file__).with_name("process")
     if os.access(engine, os.W_OK) and not sys.dont_write_bytecode:
         for source in engine.rglob("*.py"):

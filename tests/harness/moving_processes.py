@@ -3,15 +3,21 @@
 import contextlib
 import os
 import random
+import shutil
 import sys
+import textwrap
+import threading
 
+from harness.systems import CHECKOUT
 from harvester.client.input_files import InputSelection
 from harvester.membership.member import MemberFolder
 from harvester.model import CheckpointMode, is_python
+from harvester_agent.core.actions import AskToSave
 from harvester_agent.verify import timed_moves, verdict
-from harvester_agent.verify.local_runner import LocalRunner
+from harvester_agent.verify.local_runner import LocalRunner, MigrationTrace, Observer
 from harvester_agent.verify.timed_moves import Move
 
+CASES = CHECKOUT / "tests/processes/cases"
 SEED = int(os.environ.get("HARVESTER_TEST_SEED", 0))
 
 
@@ -41,3 +47,65 @@ def check_moves(runner, name, count):
         if trace.moves >= count / 2:
             break
     assert trace.moves >= count / 2 and trace.method == "process"
+
+
+class Answering(Observer):
+    """Saves a program whenever it asks through `asking.py`, and tells it the outcome."""
+
+    def __init__(self, scratch):
+        self.stats = []
+        """There is one of these for each checkpoint that the job ran on from."""
+        self._scratch = scratch
+        self._attempt = None
+        self._is_over = threading.Event()
+
+    def run(self, runner):
+        listener = threading.Thread(target=self._listen)
+        listener.start()
+        try:
+            trace = MigrationTrace()
+            result = runner.run_to_end(self, trace)
+        finally:
+            self._is_over.set()
+            listener.join()
+        assert not trace.failure and result.exit_code == 0, (trace, result.stdout, result.stderr.decode())
+        return result.stdout.decode()
+
+    def on_started(self, attempt):
+        if self._attempt:
+            self._answer("done")
+        self._attempt = attempt
+
+    def on_checkpoint(self, attempt, stats):
+        self.stats.append(stats)
+        self._answer("done")
+
+    def on_refusal(self, attempt, why):
+        self._answer(why)
+
+    def _listen(self):
+        while not self._is_over.wait(0.005):
+            with contextlib.suppress(FileNotFoundError):
+                if self._attempt:
+                    what = (self._scratch / "asked").read_text()
+                    (self._scratch / "asked").unlink()
+                    self._attempt.orders.put(AskToSave(self._attempt.key, what != "move", what == "round"))
+
+    def _answer(self, text):
+        (self._scratch / "answering").write_text(text)
+        (self._scratch / "answering").rename(self._scratch / "answer")
+
+
+def asking_program(tmp_path, script, *arguments):
+    """Returns the runner and the observer for a program of `cases`, or for one given as text."""
+    shutil.copytree(CASES, folder := tmp_path / "project")
+    if not script.endswith(".py"):
+        (folder / "job.py").write_text("from asking import *\n" + textwrap.dedent(script))
+        script = "job.py"
+    runner = runner_for([script, *map(str, arguments)], folder, tmp_path)
+    return runner, Answering(runner.workspace.temporary)
+
+
+def run_asking(tmp_path, script, *arguments):
+    runner, observer = asking_program(tmp_path, script, *arguments)
+    return observer.run(runner)

@@ -209,7 +209,7 @@ class ProcessTree(ABC):
 
     @abstractmethod
     def signal_main(self, name: str) -> bool:
-        """Sends a signal to the main process, or to its engine. Returns False if this system has no signals."""
+        """Signals the main process, or its engine. Returns False if this system has no signals."""
 
     @abstractmethod
     def terminate(self) -> None:

@@ -1,4 +1,4 @@
-"""Takes chunks of a checkpoint from this machine's own files, so that a job's libraries need not be fetched."""
+"""Takes chunks of a checkpoint from this machine's files, so that a job's libraries need not be fetched."""
 
 import contextlib
 import os

@@ -95,7 +95,7 @@ class Observer:
     def on_started(self, attempt: "LocalAttempt") -> None:
         """The job is at work, and its method can save it at any instant."""
 
-    def on_checkpoint(self, attempt: "LocalAttempt") -> None:
+    def on_checkpoint(self, attempt: "LocalAttempt", stats: events.CheckpointStats) -> None:
         """The job has been saved, and runs on."""
 
     def on_moved(self) -> None:
@@ -115,12 +115,12 @@ class LocalAttempt:
     def __init__(self, key: AttemptKey, observer: Observer) -> None:
         self.orders: Inbox[AttemptAction] = Inbox()
         self.checkpoint: Snapshot | None = None
-        self._key = key
+        self.key = key
         self._observer = observer
         self._timers: list[threading.Timer] = []
 
     def ask_to_save_in(self, seconds: float, *, runs_on: bool = False) -> None:
-        timer = threading.Timer(seconds, self.orders.put, [actions.AskToSave(self._key, runs_on)])
+        timer = threading.Timer(seconds, self.orders.put, [actions.AskToSave(self.key, runs_on)])
         self._timers.append(timer)
         timer.start()
 
@@ -130,11 +130,11 @@ class LocalAttempt:
                 self._observer.on_ready(self, is_transparent=is_transparent)
             case events.SaveFailed(why=why):
                 self._observer.on_refusal(self, why)
-            case events.Saved(runs_on=True):
-                self._observer.on_checkpoint(self)
+            case events.Saved(runs_on=True, stats=stats):
+                self._observer.on_checkpoint(self, stats)
             case events.Saved(snapshot=snapshot):
                 self.checkpoint = snapshot
-                self.orders.put(actions.Kill(self._key, AttemptEnd(EndReason.MIGRATE)))
+                self.orders.put(actions.Kill(self.key, AttemptEnd(EndReason.MIGRATE)))
 
     def close(self) -> None:
         for timer in self._timers:
@@ -154,6 +154,8 @@ class LocalRunner:
         """Under the engine a job has only a loopback device, as in a pool, unless this is set."""
         self.ended_at = 0.0
         self._root = root
+        self.workspace = Workspace(AttemptKey(_NAME, _NAME, 0, 0), root=root)
+        """Every attempt has its folders at these paths."""
         self._command = (
             [python, *bundle.python_arguments(selection.command)] if python else list(selection.command)
         )

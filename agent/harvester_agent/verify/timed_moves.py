@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from harvester_agent.core.events import CheckpointStats
 from harvester_agent.verify.local_runner import LocalAttempt, LocalRunner, MigrationTrace, Observer, RunResult
 
 _SHARES_OF_TIME = (0.8, 0.3, 0.05, 0.0)
@@ -59,7 +60,7 @@ class _Mover(Observer):
             after_s, follows_checkpoint = self._moves[self._trace.moves]
             attempt.ask_to_save_in(after_s / 2 if follows_checkpoint else after_s, runs_on=follows_checkpoint)
 
-    def on_checkpoint(self, attempt: LocalAttempt) -> None:
+    def on_checkpoint(self, attempt: LocalAttempt, stats: CheckpointStats) -> None:
         attempt.ask_to_save_in(self._moves[self._trace.moves].after_s / 2)
 
     def on_refusal(self, attempt: LocalAttempt, why: str) -> None:

@@ -21,7 +21,7 @@ _ANY_KIND_OF_CHILD = 0x40000000
 _KILLED_BY_SIGNAL = 128
 _CANNOT_RUN = 126
 _AWAIT_EXIT_CODE = 'read code && exit "$code"; printf "%s" "$0"; read answer <&3'
-"""This shell script passes on the job's exit code. If none comes, it tells the agent and waits to be killed."""
+"""This script passes on the job's exit code. If none comes, it tells the agent and waits to be killed."""
 
 
 def main(channel: str) -> None:

@@ -51,7 +51,7 @@ def mount_proc() -> None:
 
 
 def bind(mounts: list[tuple[str, str]]) -> None:
-    """Shows each source at its target, in order. The sources are opened first, since a mount may hide them."""
+    """Shows each source at its target, in order. The sources are opened first, as a mount may hide them."""
     for source, target in [(os.open(source, os.O_PATH), target) for source, target in mounts]:
         os.makedirs(target, exist_ok=True)
         call(Call.MOUNT, b"/proc/self/fd/%d" % source, os.fsencode(target), 0, _MS_BIND_RECURSIVELY, 0)

@@ -1,4 +1,4 @@
-"""What the agent tells the engine as it starts. Reading it imports nothing, since every job waits for that."""
+"""What the agent tells the engine as it starts. Reading it imports nothing, as every job waits for that."""
 
 import marshal
 
@@ -34,7 +34,7 @@ class Plan:
         self.mounts = mounts or []
         """The engine shows each of these folders at another path. Under a sandbox, that does so instead."""
         self.is_trial = is_trial
-        """`harvester verify` may ask for a save at once, so the engine gets ready before it starts the job."""
+        """`harvester verify` may ask for a save at once, so the engine gets ready before the job starts."""
 
     def encode(self) -> bytes:
         return marshal.dumps(vars(self))

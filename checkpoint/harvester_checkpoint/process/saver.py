@@ -232,4 +232,13 @@ def _paths_to_know(folders: OwnFolders, catalogue: Catalogue) -> list[str]:
 
 
 def _explain(error: Exception) -> str:
-    return str(error) if isinstance(error, Refused | Unloadable | OSError) else f"the engine met {error!r}"
+    """Says why a save or a resume has failed, and for an unforeseen error also where."""
+    if isinstance(error, Refused | Unloadable):
+        return str(error)
+    place = error.__traceback__
+    while place and place.tb_next:
+        place = place.tb_next
+    where = (
+        f" in {os.path.basename(place.tb_frame.f_code.co_filename)} line {place.tb_lineno}" if place else ""
+    )
+    return f"the engine met {error!r}{where}"

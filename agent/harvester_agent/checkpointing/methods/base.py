@@ -36,7 +36,7 @@ class CheckpointMethod(ABC):
     is_run_by_init: ClassVar[bool] = False
     """The engine saves the job from outside its processes, at any instant, and holds it still meanwhile."""
     starts_among_inputs: ClassVar[bool] = True
-    """To resume, a script runs its top or its imports again, which must find the files that they first found."""
+    """To resume, a script runs its top or its imports again, which must find the files as they were."""
     starts_with_scratch: ClassVar[bool] = False
     """The saved /tmp and /dev/shm are put back before the start, and not when the job asks for its files."""
 

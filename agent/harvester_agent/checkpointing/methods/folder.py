@@ -1,4 +1,4 @@
-"""With `--checkpoint folder`, a job's files are saved as they are, and its command is run again among them."""
+"""With `--checkpoint folder`, a job's files are saved as they are, and its command runs again among them."""
 
 from harvester.model import JobSpec
 from harvester_agent.checkpointing.methods.base import CheckpointMethod

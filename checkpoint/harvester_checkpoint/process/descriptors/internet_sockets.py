@@ -174,7 +174,7 @@ def _unread(sock: socket.socket, peer: socket.socket | None, has_network: bool) 
 
 
 def _await_acknowledgement(sender: socket.socket, receiver: socket.socket) -> int:
-    """Waits until all that was sent has arrived, and returns how much is unsent, with 1 for a stream's end."""
+    """Waits until what was sent has arrived, and returns how much is unsent, with 1 for a stream's end."""
     deadline = time.monotonic() + _SETTLING_S
     while (unsent := count_of(sender.fileno(), _SIOCOUTQNSD)) != count_of(sender.fileno(), termios.TIOCOUTQ):
         if time.monotonic() > deadline:

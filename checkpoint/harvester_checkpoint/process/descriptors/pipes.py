@@ -33,7 +33,7 @@ def save(descriptor: int, path: str | None) -> Pipe:
 
 
 def make(saved: Pipe) -> int:
-    """Returns a descriptor that holds both ends, through which the job's own can be opened without waiting."""
+    """Returns a descriptor that holds both ends, through which the job's can be opened without waiting."""
     if saved.path is None:
         ends = os.pipe()
         both = reopen(ends[0], os.O_RDWR)

@@ -50,6 +50,13 @@ _OPTIONS = {
     socket.IPPROTO_IP: (1, 2, 8, 10, 11, 12, 13, 15, 20, 24, 33, 34),
     socket.IPPROTO_IPV6: (16, 18, 19, 23, 25, 26, 49, 51, 66, 67),
 }
+_FOR_MULTICAST = {
+    (socket.IPPROTO_IP, 33),
+    (socket.IPPROTO_IP, 34),
+    (socket.IPPROTO_IPV6, 18),
+    (socket.IPPROTO_IPV6, 19),
+}
+"""The kernel uses these for its own notes in a TCP socket, where they cannot be set."""
 
 
 def save(sock: socket.socket) -> tuple[SocketOption, ...]:
@@ -75,6 +82,8 @@ def restore(sock: socket.socket, options: Iterable[SocketOption], but: tuple[int
 def _read(sock: socket.socket) -> Iterator[SocketOption]:
     for level, names in _OPTIONS.items():
         for name in names if level == socket.SOL_SOCKET or sock.family != socket.AF_UNIX else ():
+            if sock.type == socket.SOCK_STREAM and (level, name) in _FOR_MULTICAST:
+                continue
             with contextlib.suppress(OSError):  # This kind of socket, or this kernel, lacks the option.
                 yield SocketOption(level, name, sock.getsockopt(level, name, _VALUE_BYTES_MAX))
 

@@ -2,6 +2,8 @@
 
 import array
 import contextlib
+import ctypes
+import errno
 import os
 import select
 import socket
@@ -18,6 +20,7 @@ from harvester_checkpoint.process.descriptors.pipes import count_of, events_of
 from harvester_checkpoint.process.errors import Postponed, Refused
 from harvester_checkpoint.process.files.folders import OwnFolders
 from harvester_checkpoint.process.image.records import Message, UnixName, UnixSocket
+from harvester_checkpoint.process.kernel.calls import Call, call
 
 _NETLINK_SOCK_DIAG = 4
 _REQUEST = struct.Struct("IHHII BBHIIIii")
@@ -34,6 +37,8 @@ _SHUTDOWN = 6
 _READING_IS_SHUT = 1
 _WRITING_IS_SHUT = 2
 _MESSAGE_BYTES_MAX = 8 << 20
+_MESSAGE_HEADER = struct.Struct("16xQQ24x")
+"""This is a `msghdr` that has only the address and the number of its buffers."""
 _CONTROL_BYTES = 2048
 _LARGEST_BUFFER = 1 << 30
 
@@ -90,7 +95,7 @@ def peek_queue(sock: socket.socket, adopt: Callable[[int], int]) -> tuple[Messag
     queue: list[Message] = []
     offset = 0
     try:
-        while (peeked := _peek(sock, offset, _MESSAGE_BYTES_MAX)) and (peeked[0] or peeked[1]):
+        while (peeked := _peek(sock, offset)) and (peeked[0] or peeked[1]):
             data, passed = peeked
             descriptions = tuple(map(adopt, passed))
             plain_bytes = _bytes_before_descriptors(sock, offset, len(data)) if passed else 0
@@ -209,37 +214,40 @@ class UnixSocketBuilder:
             self.sockets[saved.peer] = peer
 
 
-def _peek(sock: socket.socket, offset: int, size: int) -> tuple[bytes, list[int]] | None:
+def _peek(sock: socket.socket, offset: int) -> tuple[bytes, list[int]] | None:
     sock.setsockopt(socket.SOL_SOCKET, socket_options.PEEK_OFFSET, offset)
     try:
-        data, control, flags, _ = sock.recvmsg(size, _CONTROL_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        data, control, flags, _ = sock.recvmsg(
+            _MESSAGE_BYTES_MAX, _CONTROL_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT
+        )
     except BlockingIOError:
         return None
     passed = [each for _, kind, raw in control if kind == socket.SCM_RIGHTS for each in array.array("i", raw)]
     if flags & socket.MSG_CTRUNC or (data and any(kind != socket.SCM_RIGHTS for _, kind, _ in control)):
-        _close_all(passed)
+        for descriptor in passed:
+            os.close(descriptor)
         raise Postponed("has a socket in which credentials wait")
     return data, passed
 
 
 def _bytes_before_descriptors(sock: socket.socket, offset: int, size: int) -> int:
-    """In a stream, one read returns earlier data together with the message that carries descriptors."""
-    low = 0
-    high = size - 1 if sock.type == socket.SOCK_STREAM else 0
-    while low < high:
-        middle = (low + high + 1) // 2
-        _, passed = _peek(sock, offset, middle) or (b"", [])
-        _close_all(passed)
-        if passed:
-            high = middle - 1
-        else:
-            low = middle
-    return low
+    """Finds where the message that carries descriptors starts, among the bytes that one read has returned.
 
-
-def _close_all(descriptors: list[int]) -> None:
-    for descriptor in descriptors:
-        os.close(descriptor)
+    In a stream a read joins earlier messages to that one. If its last byte cannot be stored, it returns only
+    the earlier ones.
+    """
+    if sock.type != socket.SOCK_STREAM:
+        return 0
+    sock.setsockopt(socket.SOL_SOCKET, socket_options.PEEK_OFFSET, offset)
+    buffer = ctypes.create_string_buffer(size)
+    vectors = (ctypes.c_size_t * 4)(ctypes.addressof(buffer), size - 1, 0, 1)
+    header = ctypes.create_string_buffer(_MESSAGE_HEADER.pack(ctypes.addressof(vectors), 2))
+    try:
+        return call(Call.RECVMSG, sock.fileno(), header, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except OSError as error:
+        if error.errno == errno.EFAULT:
+            return 0
+        raise
 
 
 def _name(given: str | bytes, file_inode: int | None, folders: OwnFolders) -> UnixName | None:

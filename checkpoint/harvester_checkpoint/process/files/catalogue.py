@@ -132,7 +132,7 @@ class Catalogue:
 
 
 def is_a_system_file(path: str, plan: Plan) -> bool:
-    """Tells, without looking through the job's folders, whether a mapped file is likely to be the machine's."""
+    """Tells, without looking through the job's folders, whether a mapped file may be the machine's."""
     is_elsewhere = is_within(path, (*plan.own_folders, *plan.shares, *KERNELS_FOLDERS))
     return not is_elsewhere and os.path.isfile(path)
 

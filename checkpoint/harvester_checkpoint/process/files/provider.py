@@ -79,7 +79,7 @@ class FileProvider:
         return source.path
 
     def _folder_for(self, path: str) -> str | None:
-        """Returns the folder that a deleted file lay in, or the nearest one that is left, if it is the job's."""
+        """Returns a deleted file's folder, or the nearest that is left, if it is the job's."""
         folder = os.path.dirname(path)
         while is_within(folder, self._own_folders):
             if os.path.isdir(folder):

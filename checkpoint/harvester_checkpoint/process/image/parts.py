@@ -33,7 +33,7 @@ class ImageWriter:
         self._room_bytes = 0
 
     def hold_back(self, room_bytes: int) -> None:
-        """Keeps up to this much in memory until `finish`, so that a halted job need not wait for the agent."""
+        """Keeps up to this much in memory until `finish`, so that a halted job need not wait for it."""
         self._room_bytes = room_bytes
 
     def write(self, size: int, pieces: Iterable[bytes | memoryview]) -> StoredPart:

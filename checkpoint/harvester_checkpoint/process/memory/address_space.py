@@ -22,7 +22,7 @@ from harvester_checkpoint.process.kernel import procfs
 from harvester_checkpoint.process.kernel.calls import PAGE_BYTES, Call, call
 from harvester_checkpoint.process.memory import mappings, windows
 from harvester_checkpoint.process.memory.page_saver import PageBuffer
-from harvester_checkpoint.process.tasks.remote import MAP_FIXED_NOREPLACE, SCRATCH_BYTES, Remote, transfer
+from harvester_checkpoint.process.tasks.remote import MAP_FIXED_NOREPLACE, SCRATCH_BYTES, Remote, copy_into
 
 Range = tuple[int, int]
 
@@ -110,8 +110,10 @@ class AddressSpaceBuilder:
                 remote.write(address, os.pread(part.fileno(), run_bytes, offset))
             flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE
             source = call(Call.MMAP, 0, size, mmap.PROT_READ, flags, part.fileno(), 0)
-        pieces = ((source + offset, *rest) for offset, *rest in _pieces(pages, needed & writable))
-        is_whole = transfer(Call.PROCESS_VM_WRITEV, remote.pid, ((at, to, count) for at, to, count in pieces))
+        pieces = _pieces(pages, needed & writable)
+        is_whole = copy_into(
+            remote.pid, ((source + offset, address, count) for offset, address, count in pieces)
+        )
         call(Call.MUNMAP, source, size)
         if not is_whole:
             raise Unloadable(f"its memory at {pages.address:#x} could not be filled")
@@ -184,7 +186,7 @@ def _gaps(start: int, end: int, ranges: Sequence[Range]) -> Iterator[Range]:
 
 
 def _pages_inside(layers: Sequence[Pages], ranges: Sequence[Range]) -> dict[int, int]:
-    """Returns, for each window, the current pages of these layers that lie in the ranges, which are in order."""
+    """Returns, for each window, these layers' current pages that lie in the ranges, which are in order."""
     current = _by_window(layers)
     ends = [end for _, end in ranges]
     for window in current:

@@ -48,7 +48,7 @@ def regions_with_them(regions: Sequence[Region], earlier: Sequence[Region]) -> l
 
 
 def full_blocks(region: Region, in_use: Mapping[int, int]) -> Iterator[tuple[int, int]]:
-    """Yields the address and size of each stretch of a region that can be joined without taking more memory."""
+    """Yields the address and size of each part of a region that can be joined without taking more memory."""
     for window, start, end in windows.spans(region.start, region.end):
         pages = in_use.get(window, 0) & windows.pages_between(window, start, end)
         for address, size in windows.byte_runs(window, pages):

@@ -8,7 +8,6 @@ A page is unchanged if the kernel says that it has not been written, or else if 
 """
 
 import contextlib
-import ctypes
 import hashlib
 import mmap
 import os
@@ -21,12 +20,12 @@ assert sys.platform == "linux"
 
 from harvester_checkpoint.process.image.parts import ImageWriter, StoredPart
 from harvester_checkpoint.process.image.records import Extents, Pages
-from harvester_checkpoint.process.kernel.calls import PAGE_BYTES, Call
+from harvester_checkpoint.process.kernel.calls import PAGE_BYTES
 from harvester_checkpoint.process.kernel.procfs import Region
 from harvester_checkpoint.process.memory import huge_pages, windows
 from harvester_checkpoint.process.memory.windows import WINDOW_BYTES, WINDOW_PAGES
 from harvester_checkpoint.process.memory.write_tracking import TRACKED_FLAG, WriteTracker
-from harvester_checkpoint.process.tasks.remote import Remote, transfer
+from harvester_checkpoint.process.tasks.remote import Remote
 
 _LAYERS_MAX = 16
 _OUTDATED_SHARE_MAX = 1 / 3
@@ -90,19 +89,12 @@ class PageBuffer:
     """Holds the pages of one window while they are hashed and sent."""
 
     def __init__(self) -> None:
-        memory = mmap.mmap(-1, WINDOW_BYTES, mmap.MAP_PRIVATE)
-        self.view = memoryview(memory)
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        self.view = memoryview(mmap.mmap(-1, WINDOW_BYTES, mmap.MAP_PRIVATE))
 
     def read(self, pid: int, window: int, pages: int) -> None:
-        runs = list(windows.byte_runs(0, pages))
-        if transfer(
-            Call.PROCESS_VM_READV, pid, ((self.address + at, window + at, size) for at, size in runs)
-        ):
-            return
-        # This way is slower, and also reaches the pages that the process itself may not read.
+        # `process_vm_readv` would give the process its own copy of each page that it shares with a fork.
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            for offset, size in runs:
+            for offset, size in windows.byte_runs(0, pages):
                 if os.preadv(memory.fileno(), [self.view[offset : offset + size]], window + offset) != size:
                     raise OSError(f"its memory at {window + offset:#x} cannot be read")
 
@@ -131,7 +123,7 @@ class PageSaver:
         self._tracker.close()
 
     def survey(self, remote: Remote, regions: Sequence[Region], tracking: Tracking) -> None:
-        """Finds the pages that may have changed, and watches for writes from now on. The process is halted."""
+        """Finds the pages of the halted process that may have changed, and watches for later writes."""
         self._with_huge_pages = huge_pages.regions_with_them(regions, self._with_huge_pages)
         left_alone = self._with_huge_pages if tracking is Tracking.LASTING else []
         trackable = [region for region in regions if region not in left_alone]
@@ -165,7 +157,7 @@ class PageSaver:
         )
 
     def store_in_advance(self, writer: ImageWriter, buffer: PageBuffer) -> None:
-        """Stores the tracked pages while the process runs. One that it writes meanwhile is read again later."""
+        """Stores the tracked pages while the process runs. One that it writes meanwhile is read again."""
         for address, survey in self._surveys.items():
             with contextlib.suppress(_Unreadable):  # The process has unmapped some of it, or has ended.
                 self._store_window(address, survey, survey.tracked, writer, buffer, runs_on=True)

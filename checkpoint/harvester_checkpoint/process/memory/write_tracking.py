@@ -1,7 +1,7 @@
 """Learns which pages a process writes, from Linux 6.7 on.
 
 Pages are write-protected through a userfaultfd in its asynchronous mode. At a write the kernel lifts the
-protection by itself, so the process never waits for the engine, and `pagemap` shows which pages still have it.
+protection by itself, so the process never waits for the engine, and `pagemap` shows which still have it.
 """
 
 import contextlib
@@ -45,7 +45,7 @@ def is_available() -> bool:
 
 
 def is_worth_tracking(region: Region) -> bool:
-    """Only anonymous memory is tracked. In a file's mapping a protection outlasts the page that it was for."""
+    """Only anonymous memory is tracked. In a file's mapping a protection outlasts its page."""
     is_plain = not (region.inode or region.is_shared) and bool(region.protection & mmap.PROT_WRITE)
     return is_plain and region.private_bytes >= _WORTH_TRACKING_BYTES and is_available()
 

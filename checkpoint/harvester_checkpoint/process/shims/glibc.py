@@ -30,7 +30,8 @@ _LOAD = b"\xb8(" + b"|".join(re.escape(struct.pack("I", number)) for number in _
 _MOVABLE = (
     rb"[\x40-\x4f]?[\x31\x63\x89\x8b][\xc0-\xff]"  # These work on two registers.
     rb"|\x41?[\xb9-\xbf]....|[\x48\x49]\xc7[\xc1-\xc7]...."  # These load a constant.
-    rb"|[\x48\x4c]\x8d(?:[\x44\x4c\x54\x5c\x64\x6c\x74\x7c]\x24.|[\x45\x4d\x55\x5d\x65\x6d\x75\x7d].)"  # This is `lea`.
+    # These load an address on the stack.
+    rb"|[\x48\x4c]\x8d(?:[\x44\x4c\x54\x5c\x64\x6c\x74\x7c]\x24.|[\x45\x4d\x55\x5d\x65\x6d\x75\x7d].)"
 )
 _SITE = re.compile(
     _LOAD + rb"(?:((?:" + _MOVABLE + rb"){0,5}?\x0f\x05)|(?=[^\xb8\xc3\xe9\xeb]{1,16}?\x0f\x05))", re.DOTALL

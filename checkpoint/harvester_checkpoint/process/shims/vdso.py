@@ -48,7 +48,7 @@ def _trampoline(name: str, target: int | None, code_address: int) -> bytes:
         return _FAIL_AS_UNKNOWN
     call = machine_code.load_call_number(_CALLS[name]) + SYSCALL_INSTRUCTION
     if name == "getrandom":
-        # Its caller keeps state in a form that only the old kernel knows. With -1 in r8, it asks for that form.
+        # Its caller keeps state in a form that only the old kernel knows. With -1 in r8, it asks for that.
         return b"\x49\x83\xf8\xff\x75\x08" + _FAIL_AS_UNKNOWN + call + _RETURN  # cmp r8, -1; jne +8
     if name == "clock_gettime" and target:
         skip_if_cpu_clock = (

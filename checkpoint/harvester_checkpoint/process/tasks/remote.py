@@ -149,10 +149,10 @@ def run_to_end(tid: int) -> None:
         passed_on = ptrace.Stop.of(wait_status).signal_on_its_way
 
 
-def transfer(number: int, pid: int, pieces: Iterable[tuple[int, int, int]]) -> bool:
-    """Copies memory by `process_vm_readv` or `process_vm_writev`, which respect its protection.
+def copy_into(pid: int, pieces: Iterable[tuple[int, int, int]]) -> bool:
+    """Copies memory of this process to writable memory of another, and returns whether all of it was copied.
 
-    Each piece is an address here, one in the other process, and a size. Returns whether all were copied.
+    Each piece is an address here, one in the other process, and a size.
     """
     remaining = list(pieces)
     for first in range(0, len(remaining), _VECTORS_PER_CALL):
@@ -161,7 +161,9 @@ def transfer(number: int, pid: int, pieces: Iterable[tuple[int, int, int]]) -> b
         here = vectors(*chain.from_iterable((address, size) for address, _, size in batch))
         there = vectors(*chain.from_iterable((address, size) for _, address, size in batch))
         try:
-            if call(number, pid, here, len(batch), there, len(batch), 0) != sum(size for _, _, size in batch):
+            if call(Call.PROCESS_VM_WRITEV, pid, here, len(batch), there, len(batch), 0) != sum(
+                size for _, _, size in batch
+            ):
                 return False
         except OSError:
             return False
