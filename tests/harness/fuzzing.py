@@ -31,8 +31,13 @@ from harvester.model import (
 )
 from harvester.protocol import codec, compression, messages
 from harvester.protocol.address import Address
+from harvester_checkpoint import control
+from harvester_checkpoint.process.errors import Unloadable
+from harvester_checkpoint.process.image import codec as image_codec
+from harvester_checkpoint.process.image import records
 from harvester_checkpoint.store import manifest
 from harvester_checkpoint.store.blobs import Blob, StoreError, digest_of, split_bytes
+from harvester_checkpoint.store.images import ImageChunker
 from harvester_checkpoint.store.manifest import File, Folder, Link, Manifest, Part
 from harvester_coordinator.gossip import packets  # noqa: F401  (Its packets are requests too.)
 from harvester_simulator import swf
@@ -127,7 +132,55 @@ def read_rows(data, _):
     array_input.read_each(io.BytesIO(data), ["{a}", "{b}"], {})
 
 
+def image_samples():
+    registers = records.VectorRegisters(b"x", ((2, b"y"),))
+    thread = records.Thread(
+        2, b"job", b"r", registers, 0, b"s", 0, (0, 0), (0, 0, 0), 0, 1, records.CpuTime()
+    )
+    memory = records.Memory(
+        (records.Mapping(0, 1, 3, ("gd",), 0),), (records.Pages(0, 1, 3, 1),), (), (1,), b"", ()
+    )
+    program = records.Program(
+        *(0, 0, (thread,), memory, (records.Descriptor(0, 0, False),), records.Signals((), (), (), ())),
+        records.Attributes(0, 0, ((1, 1),), False, True, False, (), False),
+        *(records.Shims(0, 0, 0), records.CpuTime(), records.CpuTime(), False),
+    )
+    processes = [records.Process(records.Kin(2, 1, 1, 0, 0), each) for each in (program, records.Zombie(0))]
+    connection = records.InternetSocket(2, 1, (), ("127.0.0.1", 1), ("127.0.0.1", 2))
+    job = records.Job(
+        *(records.VERSION, tuple(processes), 2, records.Clocks(1, 1), (records.NamedFile("/a"),), ()),
+        *((records.Description(connection, 2),), (), 0, (), (records.KnownFile(0, ()),), (b"v",), 832),
+    )
+    return [image_codec.encode(job)]
+
+
+def read_image(data, _):
+    job = image_codec.decode(data)
+    assert image_codec.decode(image_codec.encode(job)) == job
+
+
+def stream_samples():
+    index = b'[[1, ""], [0, "L2E="]]'
+    return [
+        control.record(1, 0, 2)
+        + b"ab"
+        + control.record(control.INDEX, 0, len(index))
+        + index
+        + control.record(control.END, 0, 0)
+    ]
+
+
+def read_stream(data, _):
+    chunker = ImageChunker(digest_of, 1 << 20, [Part(BLOB)])
+    source = io.BytesIO(data)
+    while chunker.take(source.readinto):
+        pass
+    assert sum(part.blob.size for part in chunker.parts()) <= 1 << 20
+
+
 PARSERS = {
+    "process images": (image_samples, read_image),
+    "streams of memory": (stream_samples, read_stream),
     "messages": (message_samples, read_message),
     "manifests": (manifest_samples, read_manifest),
     "tokens": (lambda: [str(TOKEN).encode()], read_token),
@@ -159,7 +212,7 @@ def main(name, rounds, folder):
         try:
             read(data, folder)
             counts[0] += 1
-        except (HarvesterError, StoreError):
+        except (HarvesterError, StoreError, Unloadable):
             counts[1] += 1
         except BaseException as error:
             error.add_note(f"on {data[:400]!r}")

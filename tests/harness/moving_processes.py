@@ -52,28 +52,33 @@ def check_moves(runner, name, count):
 class Answering(Observer):
     """Saves a program whenever it asks through `asking.py`, and tells it the outcome."""
 
-    def __init__(self, scratch):
+    def __init__(self, scratch, *, is_resumed=False):
         self.stats = []
         """There is one of these for each checkpoint that the job ran on from."""
         self._scratch = scratch
         self._attempt = None
+        self._is_resumed = is_resumed
         self._is_over = threading.Event()
+        self._listener = threading.Thread(target=self._listen)
+
+    def __enter__(self):
+        self._listener.start()
+        return self
+
+    def __exit__(self, *_):
+        self._is_over.set()
+        self._listener.join()
 
     def run(self, runner):
-        listener = threading.Thread(target=self._listen)
-        listener.start()
-        try:
-            trace = MigrationTrace()
-            result = runner.run_to_end(self, trace)
-        finally:
-            self._is_over.set()
-            listener.join()
+        with self:
+            result = runner.run_to_end(self, trace := MigrationTrace())
         assert not trace.failure and result.exit_code == 0, (trace, result.stdout, result.stderr.decode())
         return result.stdout.decode()
 
     def on_started(self, attempt):
-        if self._attempt:
+        if self._is_resumed:
             self._answer("done")
+        self._is_resumed = True
         self._attempt = attempt
 
     def on_checkpoint(self, attempt, stats):

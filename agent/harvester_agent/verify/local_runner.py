@@ -152,6 +152,8 @@ class LocalRunner:
         """`python` runs the command, if that is a Python script."""
         self.has_network = False
         """Under the engine a job has only a loopback device, as in a pool, unless this is set."""
+        self.shares = ["/"]
+        """The job stays on this machine, so the files that it uses outside its folders need not be copied."""
         self.ended_at = 0.0
         self._root = root
         self.workspace = Workspace(AttemptKey(_NAME, _NAME, 0, 0), root=root)
@@ -173,6 +175,11 @@ class LocalRunner:
         self._attempt_number = 0
         self._output: dict[Stream, bytes] = {}
         self._files: dict[str, object] = {}
+
+    @property
+    def last_attempt(self) -> AttemptStore:
+        """Returns the store of the last attempt, whose chunks the next one takes over."""
+        return AttemptStore(self._attempts, AttemptKey(_NAME, _NAME, 0, self._attempt_number))
 
     def run_plainly(self) -> RunResult:
         """Runs the job with none of Harvester's code inside it."""
@@ -205,7 +212,7 @@ class LocalRunner:
 
     def run_attempt(self, observer: Observer | None, base: Snapshot | None) -> Snapshot | AttemptEnd:
         """Runs the job, from a checkpoint if one is given, until it has been saved or has ended."""
-        earlier = AttemptKey(_NAME, _NAME, 0, self._attempt_number)
+        earlier = self.last_attempt.key
         self._attempt_number += 1
         key = replace(earlier, attempt=self._attempt_number)
         spec = self._spec if observer or self.has_engine else replace(self._spec, saving=CheckpointMode.OFF)
@@ -318,7 +325,7 @@ class LocalRunner:
             is_resuming=methods.resumes_by(methods.PROCESS, base),
             has_network=self.has_network,
             own_folders=[str(workspace.work), str(workspace.home), str(TEMPORARY), str(SHARED_MEMORY)],
-            shares=["/"],  # The job stays on this machine, so its libraries need not be copied.
+            shares=self.shares,
             mounts=[*scratch, *((top, top) for top in _hidden_by_scratch((*needed, sys.executable)))],
             is_trial=True,
         )
