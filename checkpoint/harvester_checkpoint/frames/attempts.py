@@ -77,7 +77,7 @@ class SafePointSearch:
                 return *forced, self._trying_s + time.monotonic() - self._seen_at
             if isinstance(forced, NotHere) and not self._is_out_of_time:
                 return None
-            if isinstance(forced, Lasting) and forced.what not in self.reason:
+            if not isinstance(forced, NotHere) and forced.what not in self.reason:
                 self.reason = f"{self.reason.partition(';')[0]}, and {forced}"
         return control.REFUSED, self.reason or "it reached no safe point", self._trying_s
 

@@ -11,6 +11,7 @@ from harvester_checkpoint.frames import clocks, job, resume
 from harvester_checkpoint.runtime.agent_channel import AgentChannel
 
 _COPY_BYTES = 1 << 20
+_LOADER = "harvester_checkpoint.frames.heap.streams"
 _CHANGES = ("os.remove", "os.rename", "os.rmdir", "os.truncate", "os.mkdir", "os.link", "os.symlink")
 
 
@@ -19,7 +20,6 @@ class _TrialChannel(AgentChannel):
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._is_importing = True
         self.flag = os.path.join(folder, control.FLAG_FILE)
         self.image = os.path.join(folder, control.IMAGE_FOLDER)
         with open(self.flag, "wb") as flag:
@@ -29,7 +29,6 @@ class _TrialChannel(AgentChannel):
         self.config.count_to = 0
 
     def say(self, word: str, why: str = "", paused_s: float = 0) -> bool:
-        self._is_importing = False
         with open(os.path.join(self._folder, word), "w", encoding="utf-8", errors="replace") as file:
             file.write(why)
         return True
@@ -37,11 +36,11 @@ class _TrialChannel(AgentChannel):
     def guard_files(self, event: str, arguments: tuple[object, ...]) -> None:
         """Raises from an audit hook if a file of the job's would change.
 
-        After the imports, the job's open files are opened again, which changes none of them.
+        The loader may open the job's open files again, since it neither empties nor writes them.
         """
         if event == "open":
             flags = arguments[2] if isinstance(arguments[2], int) else 0
-            if not flags & (os.O_WRONLY | os.O_RDWR if self._is_importing else os.O_TRUNC):
+            if not flags & (os.O_WRONLY | os.O_RDWR) or sys._getframe(1).f_globals.get("__name__") == _LOADER:
                 return
         elif event not in _CHANGES:
             return
