@@ -15,10 +15,15 @@ from Xlib import XK, X, error
 from Xlib.display import Display
 from Xlib.ext import xtest
 
+from harvester_agent.runner.host_config import NO_PROCESS_METHOD
+
 BIN = Path(sys.executable).parent
-EXAMPLE = Path(__file__).parent.parent / "examples" / "primes.py"
-PRIMES_BELOW = {10**8: 5_761_455, 5 * 10**8: 26_355_867, 10**9: 50_847_534}
-"""Published values of the prime-counting function."""
+EXAMPLES = Path(__file__).parent.parent / "examples"
+PRIMES_BELOW = {
+    "primes.sh": {10**6: 78_498, 5 * 10**6: 348_513, 10**7: 664_579},
+    "primes.py": {10**8: 5_761_455, 5 * 10**8: 26_355_867, 10**9: 50_847_534},
+}
+"""These are published values of the prime-counting function, which each example must arrive at."""
 
 
 class Pool:
@@ -47,10 +52,11 @@ class Pool:
         self._stack.enter_context(daemon)
         return log
 
-    def add_machine(self, name: str, token: str, *flags: str) -> None:
+    def add_machine(self, name: str, token: str, *flags: str) -> Path:
         self.ask(name, "join", token)
         log = self.start(name, "agent", "--name", name, "--cpus", "1", "--save-after", "500ms", *flags)
         wait_for(lambda: "connected" in log.read_text(), log)
+        return log
 
 
 def say(line: str) -> None:
@@ -86,12 +92,13 @@ def bring_the_owner_back(pool: Pool, display: Display | None) -> None:
     display.sync()
 
 
-def run_example(pool: Pool, token: str, display: Display | None) -> Path:
+def run_example(pool: Pool, example: str, token: str, display: Display | None) -> Path:
     project = pool.root / "project"
     project.mkdir()
-    shutil.copy(EXAMPLE, project)
-    say("remote-run primes.py")
-    command = [BIN / "remote-run", EXAMPLE.name]
+    shutil.copy(EXAMPLES / example, project)
+    words = ["sh", example] if example.endswith(".sh") else [example]
+    say(f"remote-run {' '.join(words)}")
+    command = [BIN / "remote-run", *words]
     options = {"cwd": project, "env": pool.environment("admin"), "stdout": subprocess.PIPE}
     with subprocess.Popen(command, text=True, **options) as run:
         for number, line in enumerate(run.stdout or (), 1):
@@ -113,9 +120,11 @@ def main() -> None:
         wait_for(lambda: "listening" in log.read_text(), log)
         token = pool.ask("admin", "invite", "--role", "agent").strip()
         watching = ("--sensors", "x11", "--idle-after", "5s", "--max-load", "1000")
-        pool.add_machine("desktop", token, *(watching if display else ("--dedicated",)))
+        log = pool.add_machine("desktop", token, *(watching if display else ("--dedicated",)))
 
-        table = run_example(pool, token, display)
+        # Where processes cannot be saved, as on macOS or without bubblewrap, a Python script still moves.
+        example = "primes.py" if NO_PROCESS_METHOD in log.read_text() else "primes.sh"
+        table = run_example(pool, example, token, display)
 
         say("harvester show last")
         print(pool.ask("admin", "show", "last"), end="")
@@ -126,7 +135,7 @@ def main() -> None:
         rows = [tuple(map(int, line.split(","))) for line in table.read_text().splitlines()[1:]]
     if route[0] != "desktop" or route[-1] != "spare":
         sys.exit(f"The job did not move: it ran on {route}.")
-    if len(rows) != 10 or not PRIMES_BELOW.items() <= set(rows):
+    if len(rows) != 10 or not PRIMES_BELOW[example].items() <= set(rows):
         sys.exit(f"The result is wrong: {rows}")
     say("The job moved from desktop to spare, and primes.csv agrees with the published counts.")
 

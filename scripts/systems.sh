@@ -71,7 +71,7 @@ need_venv() {
 }
 
 need_science() {
-    need_venv science numpy scipy pandas matplotlib scikit-learn networkx sympy tqdm click typer torch==2.13.0
+    need_venv science numpy scipy pandas matplotlib scikit-learn networkx sympy tqdm click typer h5py charset-normalizer torch==2.13.0
 }
 
 need_pythons() {

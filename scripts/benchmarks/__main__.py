@@ -13,7 +13,18 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
-from benchmarks import crowds, dask_peer, frames, htcondor_peer, hyperqueue_peer, large, ours, placing, sweeps
+from benchmarks import (
+    crowds,
+    dask_peer,
+    frames,
+    htcondor_peer,
+    hyperqueue_peer,
+    large,
+    ours,
+    placing,
+    processes,
+    sweeps,
+)
 from harness import logins, studies
 from harness.lab import BIN, Lab
 from harvester.config.settings import SCHEDULERS
@@ -66,11 +77,43 @@ def frames_rows() -> Iterator[Row]:
         yield Row(f"added to {what}", "ms", 50, in_lab(frames.start_ms, script), {})
 
 
+def processes_rows() -> Iterator[Row]:
+    for when, moved in (("unmoved", False), ("after a move", True)):
+        ratios = in_lab(partial(processes.slowdowns, moved=moved))
+        worst = max(ratios, key=ratios.__getitem__)
+        what = f"process, {when}: six programs; the worst, {worst}, {ratios[worst]:.2f}"
+        yield Row(what, "times", 1.01, geometric_mean(ratios.values()), {})
+
+
+def engine_rows() -> Iterator[Row]:
+    yield Row("process: added to a job's start", "ms", 30, in_lab(processes.start_ms, "true"), {})
+
+
+def criu_rows() -> Iterator[Row]:
+    size = 500 * 10**6
+    own, peer = in_lab(processes.move_times, size), in_lab(processes.criu_times, size)
+    what = f"process: save, {own.save_s:.2f} s, and resume, {own.resume_s:.2f} s, of 500 MB"
+    yield Row(what, "s", 1.25 * sum(peer), sum(own), {"CRIU": sum(peer)})
+    yield Row(
+        "the same at ten times the size",
+        "times",
+        10,
+        sum(in_lab(processes.move_times, 10 * size)) / sum(own),
+        {},
+    )
+
+
 def saving_rows() -> Iterator[Row]:
-    for way in large.SCRIPTS:
+    for way in options.ways:
         measured = in_lab(large.saving, way, GIB)
         yield Row(f"1 GiB, {way}: pause for a checkpoint", "ms", 50, measured.pause_ms, {})
-        yield Row(f"1 GiB, {way}: bytes of the second checkpoint", "%", 3, measured.second_bytes_percent, {})
+        yield Row(
+            f"1 GiB, {way}: bytes of the second checkpoint",
+            "%",
+            5 if way == "process" else 3,
+            measured.second_bytes_percent,
+            {},
+        )
         yield Row(f"1 GiB, {way}: extra memory while saving", "%", 15, measured.extra_memory_percent, {})
 
 
@@ -79,7 +122,7 @@ def downtime_s(way: str, migrate: str, size: int) -> float:
 
 
 def precopy_rows() -> Iterator[Row]:
-    for way in large.SCRIPTS:
+    for way in options.ways:
         twice_s = 2 * median(large.bare_curve_s(GIB) for _ in range(3))
         disk_s, precopy_s = (downtime_s(way, migrate, GIB) for migrate in ("disk", "precopy"))
         what = f"1 GiB, {way}: by disk, {disk_s:.2f} s, against bare CURVE twice, {twice_s:.2f} s"
@@ -91,6 +134,8 @@ def precopy_rows() -> Iterator[Row]:
             precopy_s / disk_s,
             {},
         )
+        if way == "process":
+            yield Row("1 GiB, process: downtime by pre-copy", "s", 0.25, precopy_s, {})
 
 
 def sizes_rows() -> Iterator[Row]:
@@ -259,6 +304,7 @@ GROUPS = {
     group.__name__.removesuffix("_rows"): group
     for group in (
         *(freeze_rows, wayland_rows, move_rows, submit_rows, sandbox_rows, frames_rows, saving_rows),
+        *(processes_rows, engine_rows, criu_rows),
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         *(scheduling_rows, simulated_rows),
@@ -267,6 +313,12 @@ GROUPS = {
 parser = argparse.ArgumentParser("scripts/benchmark")
 parser.add_argument("--htcondor", action="store_true", help="measure HTCondor too")
 parser.add_argument("--trace", type=Path, help="replay the KTH-SP2 log at this path too")
+parser.add_argument(
+    "--ways",
+    type=lambda text: text.split(","),
+    default=list(large.SCRIPTS),
+    help="the methods for saving and precopy",
+)
 parser.add_argument("names", nargs="*", metavar="|".join(GROUPS))
 options = parser.parse_args()
 if unknown := set(options.names) - set(GROUPS):

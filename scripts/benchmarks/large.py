@@ -1,4 +1,7 @@
-"""Checkpoints and moves of a job with a large array of random numbers, of which one stretch of 1% changes."""
+"""Checkpoints and moves of a job with a large array of random numbers, of which 1% changes.
+
+That is one stretch, or for the process method single pages that are scattered over the array.
+"""
 
 import os
 import re
@@ -20,19 +23,29 @@ from harness.waiting import until
 
 MIB = 1 << 20
 _STEP = """
-    data[: len(data) // 100] += 1
+    data[changing] += 1
     time.sleep(0.001)
-    now, here = time.time(), os.environ["HARVESTER_MACHINE"]
+    here, now = machine(), time.time()
     if now - clock.last > 0.01 or here != clock.machine:
-        print("pause" if here == clock.machine else "move", now, now - clock.last)
+        gap = now - clock.last  # A move just after the name is read shows only at the next turn.
+        print(*(("pause", now, gap) if here == clock.machine else ("move", now, max(gap, clock.gap))))
+    clock.gap = now - clock.last
     clock.last, clock.machine = now, here
 """
 _TOP = """
 import os, sys, time, types, numpy
 make = lambda: numpy.random.default_rng(1).integers(0, 1 << 63, int(sys.argv[1]) // 8)
-fresh = dict(last=time.time(), machine=os.environ["HARVESTER_MACHINE"])
+def machine():
+    with open(os.environ["HARVESTER_MACHINE_FILE"]) as file:
+        return file.read()
+changing = slice(int(sys.argv[1]) // 800)
+fresh = dict(gap=0, last=time.time(), machine=machine())
 """
 SCRIPTS = {
+    "process": f"""{_TOP}
+changing = slice(None, None, 100 * 512)
+data, clock = make(), types.SimpleNamespace(**fresh)
+while True:{_STEP}""",
     "frames": f"""{_TOP}
 data, clock = make(), types.SimpleNamespace(**fresh)
 while True:{_STEP}""",
@@ -52,7 +65,8 @@ class Saving(NamedTuple):
 
 def _start(lab: Lab, way: str, size: int, *flags: str) -> Command:
     lab.write({"job.py": SCRIPTS[way]})
-    run = lab.admin.remote_run("--python", NUMERIC, *flags, "job.py", size)
+    method = "process" if way == "process" else "frames"
+    run = lab.admin.remote_run("--python", NUMERIC, "--checkpoint", method, *flags, "job.py", size)
     until(lambda: "pause" in run.out)  # The first is for making the array.
     return run
 

@@ -1,4 +1,4 @@
-"""Runs one leg of a job, from its start or a move to the next move or its end: `python -m harness.legs FOLDER`.
+"""Runs one leg of a job, up to its next move or its end: `python -m harness.legs FOLDER`.
 
 FOLDER holds the project and all that passes from one leg to the next, so the legs can run on different
 machines. The last leg leaves the job's exit code and output in `FOLDER/result.json`.
@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from harness.moving_processes import Answering, runner_for
-from harvester.model import Snapshot
+from harvester.model import EndReason, Snapshot
 
 
 def run_leg(folder):
@@ -28,6 +28,7 @@ def run_leg(folder):
             shutil.copytree(folder / "attempt", runner.last_attempt.path)
         with Answering(runner.workspace.temporary, is_resumed=base is not None) as observer:
             end = runner.run_attempt(observer, base)
+        assert isinstance(end, Snapshot) or end.by is EndReason.EXIT, end
         shutil.rmtree(folder / "attempt", ignore_errors=True)
         shutil.copytree(runner.last_attempt.path, folder / "attempt")
         if (stdout := runner.last_attempt.path / "stdout").exists():
@@ -36,7 +37,7 @@ def run_leg(folder):
         if isinstance(end, Snapshot):
             (folder / "snapshot.json").write_bytes(msgspec.json.encode(end))
         else:
-            result = [end.exit_code, end.detail, (folder / "stdout").read_text()]
+            result = [end.exit_code, (folder / "stdout").read_text()]
             (folder / "result.json").write_text(json.dumps(result))
     finally:
         shutil.rmtree(root)

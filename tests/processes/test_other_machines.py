@@ -37,7 +37,7 @@ def test_every_kind_of_state_goes_to_an_older_kernel_and_comes_back(tmp_path):
     run_leg(tmp_path)
     _run_leg_in_qemu(tmp_path, "max")
     run_leg(tmp_path)
-    assert _result(tmp_path) == [0, "", "done done\ndone done\n"]
+    assert _result(tmp_path) == [0, "done done\ndone done\n"]
 
 
 def test_a_processor_with_more_registers_does_not_overflow_the_dynamic_linkers_room_for_them(tmp_path):
@@ -46,4 +46,4 @@ def test_a_processor_with_more_registers_does_not_overflow_the_dynamic_linkers_r
     subprocess.run(build, cwd=tmp_path / "project", check=True)
     _run_leg_in_qemu(tmp_path, "SandyBridge,-avx")
     run_leg(tmp_path)
-    assert _result(tmp_path) == [0, "", "3.000 5.000 1\n"]
+    assert _result(tmp_path) == [0, "3.000 5.000 1\n"]

@@ -13,7 +13,8 @@ LIBRARIES = "usr/lib/x86_64-linux-gnu"
 
 
 def test_the_bytes_in_the_listing_are_those_that_an_assembler_makes(tmp_path):
-    table = f".org {machine_code.CODE_BYTES}\nentry_count: .quad 0\ninode_offset: .quad 0\nticks_offset: .quad 0\n"
+    table = f".org {machine_code.CODE_BYTES}\n"
+    table += "".join(f"{name}: .quad 0\n" for name in ("entry_count", "inode_offset", "ticks_offset"))
     (tmp_path / "shims.s").write_text(f".intel_syntax noprefix\n{machine_code.LISTING}{table}entries:\n")
     subprocess.run(
         "as shims.s && objcopy -O binary -j .text a.out code", shell=True, cwd=tmp_path, check=True

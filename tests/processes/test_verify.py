@@ -8,7 +8,7 @@ import pytest
 
 from harness.verifying import Bench
 
-LOOP = "for i in 1 2 3 4 5 6; do echo $i >> /tmp/count; sleep 0.05; done; cat /tmp/count | tee result"
+LOOP = "for i in 1 2 3 4 5 6; do echo $i >> $TMPDIR/count; sleep 0.05; done; cat $TMPDIR/count | tee result"
 
 
 def _verify(tmp_path, files, *arguments):

@@ -94,6 +94,8 @@ class GuestControl:
                 limit = format_duration(self._policy.save_limit_s)
                 attempt.fail_save(
                     f"in {limit} it reached no line of its own; break its long call into shorter ones"
+                    if attempt.saving_since_s is None
+                    else f"saving its objects took longer than {limit}"
                 )
             actions += _stop_saving_if_due(attempt)
             actions += _terminate_if_due(attempt)

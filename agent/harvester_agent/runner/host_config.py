@@ -22,6 +22,7 @@ from harvester_agent.processes import new_tree
 from harvester_agent.processes.tree import ResourceLimits, TreeFault
 from harvester_agent.runner import workspace
 
+NO_PROCESS_METHOD = "only some Python scripts move from here by themselves"
 _THREADS_PER_PROCESS = 8
 _MEMORY_HEADROOM = 1.25
 _MEMORY_SLACK_BYTES = 64 << 20
@@ -54,7 +55,7 @@ class HostConfig(NamedTuple):
         limits = "cgroups and sampling" if cgroups.parents else "sampling"
         _log.info("isolation: %s; limits: by %s", isolation.level, limits)
         if why_not:
-            _log.warning("only some Python scripts move from here by themselves: %s", why_not)
+            _log.warning("%s: %s", NO_PROCESS_METHOD, why_not)
         environments = EnvironmentCache(settings.cache_folder or data / "cache", settings)
         shares = [share for share in settings.share or () if share.is_usable]
         for missing in set(settings.share or ()) - set(

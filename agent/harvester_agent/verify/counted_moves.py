@@ -75,14 +75,14 @@ class _Mover(Observer):
         self._refusals = 0
 
     def run(self, runner: LocalRunner) -> tuple[RunResult, MigrationTrace]:
-        self.count_to = self._next_count()
+        self.count_to = self._next_count(0)
         return runner.run_to_end(self, self._trace), self._trace
 
-    def on_moved(self) -> None:
+    def on_saved(self) -> None:
         # A script that resumes from its frames meets the same safe point again.
         self._passed_before += self._passed - 1 if self.uses_frames else self._passed
         self._passed = 0
-        self.count_to = self._next_count()
+        self.count_to = self._next_count(self._trace.moves + 1)
 
     def on_ready(self, attempt: LocalAttempt, *, is_transparent: bool) -> None:
         if self._interval_s and 0 < self._trace.moves < self._moves:
@@ -99,8 +99,7 @@ class _Mover(Observer):
         if self._refusals < _REFUSALS_MAX:
             attempt.ask_to_save_in(max(self._interval_s, _AGAIN_AFTER_S))
 
-    def _next_count(self) -> int:
-        done = self._trace.moves
+    def _next_count(self, done: int) -> int:
         if done == self._moves or (self._interval_s and done):
             return 0
         return max(1, self._points * (done + 1) // (self._moves + 1) - self._passed_before)

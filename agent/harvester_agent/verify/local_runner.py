@@ -98,8 +98,8 @@ class Observer:
     def on_checkpoint(self, attempt: "LocalAttempt", stats: events.CheckpointStats) -> None:
         """The job has been saved, and runs on."""
 
-    def on_moved(self) -> None:
-        pass
+    def on_saved(self) -> None:
+        """The job has been saved in order to move."""
 
     def on_count(self, points: int) -> bool:
         """Returns whether the script is to be saved at this safe point."""
@@ -134,6 +134,7 @@ class LocalAttempt:
                 self._observer.on_checkpoint(self, stats)
             case events.Saved(snapshot=snapshot):
                 self.checkpoint = snapshot
+                self._observer.on_saved()
                 self.orders.put(actions.Kill(self.key, AttemptEnd(EndReason.MIGRATE)))
 
     def close(self) -> None:
@@ -194,8 +195,6 @@ class LocalRunner:
             trace.moves += 1
             trace.method = checkpoint.method
             trace.dropped = checkpoint.dropped or trace.dropped
-            assert observer
-            observer.on_moved()
         if end.by is EndReason.UNLOADABLE:
             trace.moves -= 1
             trace.failure = end.detail

@@ -31,6 +31,8 @@ from harvester_checkpoint.runtime.image_writer import ImageWriter
 if TYPE_CHECKING:
     from harvester_checkpoint.frames.job import Job
 
+_REPEATABLE = 2
+"""This is the last version of `marshal` that always writes equal values in the same way."""
 _TRIAL = "harvester_checkpoint.frames.trial"
 """This module is imported only for a forced save, since every resume repeats the imports of a save."""
 
@@ -125,7 +127,6 @@ class _Snapshot:
             self._descriptors
         )  # This comes late, since an object that holds one gives a better message.
         extents.check(prepared.extents)
-        temporary = scratch.list_files(job.temporary, job.channel.config.work)
         preamble = {
             "arguments": (list(map(str, sys.argv)), list(sys.orig_argv)),
             "circumstances": self._circumstances,
@@ -137,9 +138,7 @@ class _Snapshot:
 
         def write_image(image_writer: ImageWriter, *, is_a_trial: bool) -> str:
             image_writer.begin()
-            image_writer.write(HEADER + marshal.dumps(preamble, scratch.REPEATABLE))
-            # A trial finds the temporary files where they are.
-            scratch.write(job.temporary, [] if is_a_trial else temporary, image_writer.write)
+            image_writer.write(HEADER + marshal.dumps(preamble, _REPEATABLE) + scratch.NONE)
             image_writer.defer(marshal.dumps(clocks.read()))
             archive.write(prepared, image_writer, image_writer.reserve())
             return image_writer.finish(may_fork=may_fork and not is_a_trial)

@@ -25,7 +25,9 @@ def check(streams: list[Any], first_folder: str, work_folder: str, temporary_fol
         if (module := type(stream).__module__) in _COMPRESSORS and not isinstance(stream, io.RawIOBase):
             raise RuntimeError(f"a {module} file is open for writing; close it before each safe point")
     if set(files.writers_in(streams, temporary_folder)) - set(files.writers_in(streams, work_folder)):
-        raise RuntimeError("a temporary file is open, and those do not move; keep it in the job's folder")
+        raise RuntimeError(
+            "a temporary file is open, and its position would be lost; keep it in the job's folder"
+        )
     if files.writers_in(streams, home) and home != temporary_folder:
         raise RuntimeError("a file under $HOME is open for writing; keep it in the job's folder")
     if (sqlite3 := sys.modules.get("sqlite3")) and any(

@@ -6,7 +6,7 @@ import stat
 import sys
 from typing import Any
 
-from harvester_checkpoint.frames import memory, scratch
+from harvester_checkpoint.frames import memory
 from harvester_checkpoint.frames.heap.instances import native_base
 from harvester_checkpoint.frames.heap.recipe import Call, Recipe, Recipes, call_method, set_attributes
 from harvester_checkpoint.frames.refusal import Unsavable
@@ -22,6 +22,8 @@ _DECODED_AND_READ = 128
 _UNWRITTEN = 136
 _UNDECODED = 152
 
+_UNNAMED_BYTES_MAX = 256 << 20
+
 
 def _raw(file: io.FileIO) -> Recipe:
     if file.closed:
@@ -34,7 +36,7 @@ def _raw(file: io.FileIO) -> Recipe:
     if not file.closefd or not (stat.S_ISREG(status.st_mode) or path == os.devnull):
         raise Unsavable(f"{path}, which is open and is no plain file", "close it before the long loop")
     if path != os.devnull and not (os.path.exists(path) and os.path.samestat(os.stat(path), status)):
-        if sys.platform == "win32" or not file.readable() or status.st_size > scratch.BYTES_MAX:
+        if sys.platform == "win32" or not file.readable() or status.st_size > _UNNAMED_BYTES_MAX:
             raise Unsavable("an open file that has no name on disk", "use a file in the job's folder")
         return Recipe(_nameless, (os.pread(number, status.st_size, 0), file.mode, number, file.tell()))
     size = None if file.writable() else status.st_size
