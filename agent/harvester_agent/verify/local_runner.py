@@ -95,11 +95,11 @@ class Observer:
     def on_started(self, attempt: "LocalAttempt") -> None:
         """The job is at work, and its method can save it at any instant."""
 
-    def on_checkpoint(self, attempt: "LocalAttempt") -> None:
+    def on_checkpoint(self, attempt: "LocalAttempt", stats: events.CheckpointStats) -> None:
         """The job has been saved, and runs on."""
 
-    def on_moved(self) -> None:
-        pass
+    def on_saved(self) -> None:
+        """The job has been saved in order to move."""
 
     def on_count(self, points: int) -> bool:
         """Returns whether the script is to be saved at this safe point."""
@@ -115,12 +115,12 @@ class LocalAttempt:
     def __init__(self, key: AttemptKey, observer: Observer) -> None:
         self.orders: Inbox[AttemptAction] = Inbox()
         self.checkpoint: Snapshot | None = None
-        self._key = key
+        self.key = key
         self._observer = observer
         self._timers: list[threading.Timer] = []
 
     def ask_to_save_in(self, seconds: float, *, runs_on: bool = False) -> None:
-        timer = threading.Timer(seconds, self.orders.put, [actions.AskToSave(self._key, runs_on)])
+        timer = threading.Timer(seconds, self.orders.put, [actions.AskToSave(self.key, runs_on)])
         self._timers.append(timer)
         timer.start()
 
@@ -130,11 +130,12 @@ class LocalAttempt:
                 self._observer.on_ready(self, is_transparent=is_transparent)
             case events.SaveFailed(why=why):
                 self._observer.on_refusal(self, why)
-            case events.Saved(runs_on=True):
-                self._observer.on_checkpoint(self)
+            case events.Saved(runs_on=True, stats=stats):
+                self._observer.on_checkpoint(self, stats)
             case events.Saved(snapshot=snapshot):
                 self.checkpoint = snapshot
-                self.orders.put(actions.Kill(self._key, AttemptEnd(EndReason.MIGRATE)))
+                self._observer.on_saved()
+                self.orders.put(actions.Kill(self.key, AttemptEnd(EndReason.MIGRATE)))
 
     def close(self) -> None:
         for timer in self._timers:
@@ -152,8 +153,12 @@ class LocalRunner:
         """`python` runs the command, if that is a Python script."""
         self.has_network = False
         """Under the engine a job has only a loopback device, as in a pool, unless this is set."""
+        self.shares = ["/"]
+        """The job stays on this machine, so the files that it uses outside its folders need not be copied."""
         self.ended_at = 0.0
         self._root = root
+        self.workspace = Workspace(AttemptKey(_NAME, _NAME, 0, 0), root=root)
+        """Every attempt has its folders at these paths."""
         self._command = (
             [python, *bundle.python_arguments(selection.command)] if python else list(selection.command)
         )
@@ -172,6 +177,11 @@ class LocalRunner:
         self._output: dict[Stream, bytes] = {}
         self._files: dict[str, object] = {}
 
+    @property
+    def last_attempt(self) -> AttemptStore:
+        """Returns the store of the last attempt, whose chunks the next one takes over."""
+        return AttemptStore(self._attempts, AttemptKey(_NAME, _NAME, 0, self._attempt_number))
+
     def run_plainly(self) -> RunResult:
         """Runs the job with none of Harvester's code inside it."""
         return self.run_to_end(None, MigrationTrace())
@@ -185,8 +195,6 @@ class LocalRunner:
             trace.moves += 1
             trace.method = checkpoint.method
             trace.dropped = checkpoint.dropped or trace.dropped
-            assert observer
-            observer.on_moved()
         if end.by is EndReason.UNLOADABLE:
             trace.moves -= 1
             trace.failure = end.detail
@@ -203,7 +211,7 @@ class LocalRunner:
 
     def run_attempt(self, observer: Observer | None, base: Snapshot | None) -> Snapshot | AttemptEnd:
         """Runs the job, from a checkpoint if one is given, until it has been saved or has ended."""
-        earlier = AttemptKey(_NAME, _NAME, 0, self._attempt_number)
+        earlier = self.last_attempt.key
         self._attempt_number += 1
         key = replace(earlier, attempt=self._attempt_number)
         spec = self._spec if observer or self.has_engine else replace(self._spec, saving=CheckpointMode.OFF)
@@ -316,7 +324,7 @@ class LocalRunner:
             is_resuming=methods.resumes_by(methods.PROCESS, base),
             has_network=self.has_network,
             own_folders=[str(workspace.work), str(workspace.home), str(TEMPORARY), str(SHARED_MEMORY)],
-            shares=["/"],  # The job stays on this machine, so its libraries need not be copied.
+            shares=self.shares,
             mounts=[*scratch, *((top, top) for top in _hidden_by_scratch((*needed, sys.executable)))],
             is_trial=True,
         )
