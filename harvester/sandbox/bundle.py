@@ -25,7 +25,7 @@ _RESUME_SCRIPT = "harvester_checkpoint/frames/resume_script.py"
 
 def install(folder: Path) -> Path:
     """Writes only what has changed, so that an agent can start again on a full disk."""
-    _compile_engine()
+    _compile_job_side()
     originals = {folder / name: original for name, original in _originals()}
     for parent, _, names in os.walk(folder):
         for stale in {Path(parent, name) for name in names}.difference(originals):
@@ -38,12 +38,12 @@ def install(folder: Path) -> Path:
     return folder
 
 
-def _compile_engine() -> None:
-    """Caches the engine's bytecode, as an import would. It runs only in sandboxes, where it cannot."""
-    engine = Path(harvester_checkpoint.__file__).with_name("process")
-    if os.access(engine, os.W_OK) and not sys.dont_write_bytecode:
-        for source in engine.rglob("*.py"):
-            SourceFileLoader(source.stem, str(source)).get_code(source.stem)
+def _compile_job_side() -> None:
+    """Caches bytecode, as an import would. Most of this code runs only in sandboxes, where it cannot."""
+    for package in (Path(harvester_checkpoint.__file__).parent, Path(__file__).parent):
+        if os.access(package, os.W_OK) and not sys.dont_write_bytecode:
+            for source in package.rglob("*.py"):
+                SourceFileLoader(source.stem, str(source)).get_code(source.stem)
 
 
 def _originals() -> Iterator[tuple[Path, Path]]:
