@@ -2,6 +2,7 @@
 
 import pytest
 
+FRAMES = ("--checkpoint", "frames")
 LOOP = "for i in range(99):\n    print(i)\n"
 
 
@@ -10,7 +11,7 @@ LOOP = "for i in range(99):\n    print(i)\n"
     [
         ("threading.Timer(2, int).start()", "the thread Thread-1 is running; let it end"),
         ("child = subprocess.Popen(['sleep', '2'])", "it has a child process"),
-        ("os.system('sleep 2 &')", "it has a child process"),
+        pytest.param("os.system('sleep 2 &')", "it has a child process", marks=pytest.mark.full),
         (
             "holder = types.SimpleNamespace(link=socket.socket())",
             "`holder.link` holds an open socket; close it",
@@ -67,7 +68,7 @@ def test_the_first_difference_is_shown(bench):
             "b.py": top + "open('f', 'w').write(str(first == os.getpid()))",
         }
     )
-    ran = bench.run("a.py")
+    ran = bench.run(*FRAMES, "a.py")
     assert ran.stdout == "different after 5 moves: line 100 of stdout was 'True' plainly, and 'False' moved\n"
     assert ran.returncode == 1
     assert bench.verify("b.py")["reason"] == "the contents of f differ"
@@ -81,7 +82,7 @@ def test_a_script_that_differs_from_itself_is_unrepeatable(bench):
 
 def test_arguments_reach_the_script_and_a_crash_is_a_failure(bench):
     bench.write({"job.py": f"import sys\n{LOOP}raise ValueError(sys.argv[1:])"})
-    ran = bench.run("--moves", 2, "job.py", "--moves", "x")
+    ran = bench.run(*FRAMES, "--moves", 2, "job.py", "--moves", "x")
     assert ran.stdout == (
         "failed after 2 moves: even unmoved it exits with 1 (ValueError: ['--moves', 'x']); "
         "moving changed nothing\n"
@@ -105,7 +106,7 @@ def test_any_end_but_success_is_a_failure(bench, script, told):
 
 def test_a_refusal_after_good_moves_is_a_refusal(bench):
     bench.write({"job.py": f"import socket\n{LOOP}link = socket.socket()\n{LOOP}"})
-    ran = bench.run("--moves", 2, "job.py")
+    ran = bench.run(*FRAMES, "--moves", 2, "job.py")
     assert ran.stdout.startswith("refused after 1 move: ") and "`link` holds an open socket" in ran.stdout
     assert ran.returncode == 1
 
@@ -140,8 +141,8 @@ def test_a_script_that_keeps_state_is_moved_by_that(bench):
 
 
 @pytest.mark.parametrize(
-    ("command", "error"), [("gone.py", "there is no script"), ("true", "is not a Python script")]
+    ("command", "error"), [("gone.py", "there is no script"), ("true", "takes a Python script")]
 )
 def test_bad_input_gets_one_line(bench, command, error):
-    ran = bench.run(command)
+    ran = bench.run(*FRAMES, command)
     assert (ran.returncode, ran.stdout, ran.stderr.count("\n")) == (1, "", 1) and error in ran.stderr

@@ -142,12 +142,13 @@ def test_doctor_finds_each_fault_and_gives_a_cure(lab):
 def test_doctor_finds_a_full_disk_and_a_lack_of_walls(lab):
     agent = lab.enrol("desk", Role.AGENT)
     *wrapper, _ = with_own_disk(workspace.ROOT)
+    without_accounts = ("unshare", "--user", "--map-root-user")  # Real root could still use one as a wall.
     fill = """
 from harvester_agent.supervisor import restrictions
 restrictions.LANDLOCK_ABI_MIN = 99
 open("/var/tmp/ballast", "wb").write(bytes(62 << 20))
 """
-    program = (*wrapper, *lab.without_programs("bwrap")[:2], *patched(fill))
+    program = (*without_accounts, *wrapper, *lab.without_programs("bwrap")[:2], *patched(fill))
     assert set(findings(agent, program=program)) == {"agent", "isolation", "disk"}
 
 

@@ -115,9 +115,11 @@ def test_the_sources_are_taken_in_order(lab, index):
             "poetry.lock": '[[package]]\nname = "alpha"\nversion = "2.0"\n',
             "pyproject.toml": PROJECT.format('"alpha"'),
         },
-        {"Pipfile.lock": '{"default": {"alpha": {"version": "==2.0"}}}'},
+        pytest.param(
+            {"Pipfile.lock": '{"default": {"alpha": {"version": "==2.0"}}}'}, marks=pytest.mark.full
+        ),
         {"requirements.txt": b"\xef\xbb\xbf# caf\xc3\xa9\r\nalpha==2.0\r\nbeta; os_name == 'nt'\r\n"},
-        {"requirements.txt": "alpha==2.0\r\n".encode("utf-16")},
+        pytest.param({"requirements.txt": "alpha==2.0\r\n".encode("utf-16")}, marks=pytest.mark.full),
         {
             "job.py": b"\xef\xbb\xbf# /// script\r\n# dependencies = ['alpha==2.0']\r\n# ///\r\n"
             + REPORT.encode()
@@ -301,6 +303,7 @@ def test_a_machine_without_the_index_or_the_python_says_so_and_the_job_waits(lab
     lab.await_refusal(job, "online", "has no Python 3.19")
 
 
+@pytest.mark.full
 def test_a_jobs_own_cloudpickle_and_dill_are_left_alone(lab, index):
     for name in ("cloudpickle", "dill"):
         index.wheel(name, "0.0.1")
@@ -317,7 +320,7 @@ def test_a_jobs_own_cloudpickle_and_dill_are_left_alone(lab, index):
     """
     programs.install(lab, script, **{"requirements.txt": "cloudpickle<1\ndill<0.1"})
     first = lab.server("first")
-    job = lab.admin.submit("--env", "HOLD_ON=first", "job.py")
+    job = lab.admin.submit(*programs.BY_FRAMES_OR_STATE, "--env", "HOLD_ON=first", "job.py")
     lab.await_output(job, "ready")
     lab.server("second")
     first.do("pause")
