@@ -35,7 +35,7 @@ def survive(seeds, checks_every_step=True):
 
 
 def test_the_promises_hold():
-    survive(range(25, 50))  # The test of what the seeds cover runs those before.
+    survive(range(25, 35))  # The test of what the seeds cover runs those before.
 
 
 @pytest.mark.full

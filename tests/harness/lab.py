@@ -289,6 +289,10 @@ class Lab:
             and "HARVESTER_JOB" in variables
         ]
 
+    def type_until_it_moves(self, desktop, job="last"):
+        """After a single key press, the owner may count as gone again before a slow save has ended."""
+        until(lambda: desktop.screen.press_key() or len(self.route(job)) > 1, "the job to move")
+
     def open_gate(self, agent):
         """Lets a job from `programs` go on."""
         guest = until(agent.guests, "a guest")[0]

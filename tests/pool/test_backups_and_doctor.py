@@ -10,6 +10,8 @@ import struct
 import sys
 import termios
 
+import pytest
+
 from harness import programs
 from harness.lab import Member, with_own_disk
 from harness.waiting import until
@@ -92,6 +94,7 @@ def test_a_second_machine_with_the_same_key_is_refused_and_disturbs_nothing(pool
     assert pool.route(job) == [("a", "exit")]
 
 
+@pytest.mark.full
 def test_an_agent_that_comes_back_after_a_power_cut_is_no_twin(pool):
     """Stopped, it keeps its connection open, as a dead machine's stays open."""
     pool.agents["a"].daemon.send(signal.SIGSTOP)

@@ -26,7 +26,7 @@ def two_cpus(lab):
     return lab
 
 
-@pytest.mark.parametrize("cpus", [1, 2])
+@pytest.mark.parametrize("cpus", [1, pytest.param(2, marks=pytest.mark.full)])
 def test_a_script_and_a_call_count_the_cpus_that_they_asked_for(two_cpus, cpus):
     calls = f"""
         import harvester, counts

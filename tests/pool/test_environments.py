@@ -156,7 +156,7 @@ def test_of_a_system_python_only_what_the_code_imports_travels(lab, index):
     assert lab.admin.remote_run("job.py", env=system).finish().out == "beta 1.0\ngamma 1.0\n"
 
 
-@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("declared", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_editable_and_local_packages_travel_as_files(lab, index, declared):
     wheel = shutil.move(index.wheel("gamma", "9.0"), lab.root)
     scripts = '[project.scripts]\nfar = "far:main"\n'
@@ -259,7 +259,7 @@ def test_a_build_runs_at_idle_priority_and_is_frozen_with_the_guests(lab, index)
     assert programs.outcome(lab, job)[:2] == (0, "alpha 3.0\n") and index.requests.count("/alpha/") == 1
 
 
-@pytest.mark.parametrize("has_relay", [True, False])
+@pytest.mark.parametrize("has_relay", [True, pytest.param(False, marks=pytest.mark.full)])
 def test_a_source_package_is_built_behind_a_guests_walls(lab, index, has_relay):
     secret = lab.root / "secret"
     secret.write_text("the owner's")

@@ -106,9 +106,8 @@ def test_an_outage_stops_nothing_and_the_result_waits_on_the_agents_disk(hasty):
     assert hasty.route() == [("a", "exit")]
 
 
-@pytest.mark.parametrize(
-    "fault", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.full)], ids=["killed", "stalled"]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stalled"])
 def test_a_coordinator_that_was_away_past_the_lease_adopts_what_runs(hasty, fault):
     agent = hasty.server("a")
     job = held_job(hasty, agent)
@@ -159,6 +158,7 @@ def test_a_superseded_attempt_is_killed_and_its_result_refused(hasty, finishes_u
     assert programs.outcome(hasty, job)[:2] == (0, programs.STEPS) and hasty.read("by") == "b"
 
 
+@pytest.mark.full
 def test_a_desktop_that_sleeps_past_its_lease_rejoins_and_takes_work(hasty):
     sleeper = hasty.server("a")
     job = held_job(hasty, sleeper)
@@ -171,7 +171,7 @@ def test_a_desktop_that_sleeps_past_its_lease_rejoins_and_takes_work(hasty):
     assert hasty.route(job) == [("a", "lost"), ("b", "exit")]
 
 
-@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("frozen", [pytest.param(False, marks=pytest.mark.full), True])
 def test_no_guest_outlives_a_killed_agent_and_the_job_is_queued_once(pool, frozen):
     agent = pool.agents["a"]
     escaping = "import os\nos.system('setsid sleep 600 & (setsid sleep 600 &)')\n" + programs.UNSAVABLE
@@ -229,7 +229,7 @@ def test_a_checkpoint_that_takes_longer_than_the_lease_starts_no_second_attempt(
     assert hasty.route(job) == [("a", "exit")] and "lost" not in hasty.admin.do("why", job)
 
 
-@pytest.mark.parametrize("days", [30, -30])
+@pytest.mark.parametrize("days", [30, pytest.param(-30, marks=pytest.mark.full)])
 def test_a_jump_of_the_wall_clock_changes_nothing(bare_lab, days):
     lab, jumped = bare_lab, bare_lab.root / "jumped"
     program = f"""

@@ -50,12 +50,13 @@ def test_a_key_press_moves_an_unchanged_script(lab):
     until(lambda: "step 9" in run.out)
     lab.desktop("second")
 
-    first.screen.press_key()
+    lab.type_until_it_moves(first)
 
     assert (run.code, run.out, programs.files_in(lab.project)) == programs.undisturbed(lab, SIMULATION)
     assert lab.route() == [("first", "owner"), ("second", "exit")] and "resuming on second" in run.err
 
 
+@pytest.mark.full
 def test_after_a_power_cut_no_line_of_a_file_or_of_the_log_is_doubled(bare_lab):
     lab = bare_lab
     lab.coordinator("--lost-after", "2s")
@@ -104,7 +105,9 @@ def test_force_moves_it_anyway_and_says_what_was_dropped(lab):
     assert "which dropped this: `link` holds an open socket" in run.err and "resuming on second" in run.err
 
 
-@pytest.mark.parametrize("failure", ["raise OSError('no licence')", "os.abort()"])
+@pytest.mark.parametrize(
+    "failure", ["raise OSError('no licence')", pytest.param("os.abort()", marks=pytest.mark.full)]
+)
 def test_a_checkpoint_that_does_not_load_holds_the_job_if_a_restart_costs_too_much(bare_lab, failure):
     lab = bare_lab
     lab.coordinator("--restart-limit", "0")
@@ -127,7 +130,7 @@ def test_a_checkpoint_that_does_not_load_holds_the_job_if_a_restart_costs_too_mu
     assert (run.code, run.out) == programs.undisturbed(lab, script)[:2]
 
 
-@pytest.mark.parametrize(("fault", "code"), [("moved", 0), ("True", 1)])
+@pytest.mark.parametrize(("fault", "code"), [("moved", 0), pytest.param("True", 1, marks=pytest.mark.full)])
 def test_an_exception_soon_after_a_resume_is_tried_once_more(lab, fault, code):
     top = "import os\nbegan_on = os.environ['HARVESTER_MACHINE']"
     end = f"moved = began_on != os.environ['HARVESTER_MACHINE']\nif {fault}:\n    raise KeyError(7)\n"

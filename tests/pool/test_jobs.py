@@ -39,6 +39,7 @@ def test_what_outlives_the_main_process_gets_time_to_finish_and_is_then_killed(p
     assert not pool.guests()
 
 
+@pytest.mark.full
 def test_an_absurdly_deep_folder_does_not_wedge_the_agent(pool):
     script = "import os\nfor _ in range(1200): os.mkdir('d'); os.chdir('d')"
     pool.await_job(pool.admin.submit("python", "-c", script), "done")

@@ -138,7 +138,7 @@ print(set(job.data.tolist()) == {job.turns} == {int(open("turns").read())}, job.
     [
         ("process", "numpy.zeros(1 << 20, int)"),
         pytest.param("process", "numpy.frombuffer(mmap.mmap(-1, 8 << 20), int)", marks=pytest.mark.full),
-        ("frames", "numpy.zeros(1 << 20, int)"),
+        pytest.param("frames", "numpy.zeros(1 << 20, int)", marks=pytest.mark.full),
         pytest.param("state", "numpy.zeros(1 << 20, int)", marks=pytest.mark.full),
         pytest.param("state", "numpy.frombuffer(mmap.mmap(-1, 8 << 20), int)", marks=pytest.mark.full),
     ],
@@ -159,7 +159,8 @@ def test_a_checkpoint_is_of_one_instant_though_the_job_races_on(bare_lab, way, a
     assert programs.outcome(lab, job)[:2] == (0, "racing\nTrue True\n")
 
 
-@pytest.mark.parametrize("way", [*in_full("process"), "state"])
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["process", "state"])
 def test_the_copy_does_not_count_against_the_jobs_memory(lab, way):
     top = "fresh = dict(data=bytearray(b'x') * (150 << 20), turns=0)"
     body = """

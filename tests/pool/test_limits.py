@@ -60,7 +60,7 @@ def test_a_process_spawner_fails(lab):
     assert is_unharmed()
 
 
-@pytest.mark.parametrize("folder", [".", "/tmp", "/dev/shm"])
+@pytest.mark.parametrize("folder", [".", "/tmp", pytest.param("/dev/shm", marks=pytest.mark.full)])
 def test_a_disk_filler_fails_and_its_small_files_come_back(lab, folder):
     is_unharmed = beside_a_modest_guest(
         lab, "--max-disk", "30M", program=with_own_disk(workspace.ROOT, "200m")

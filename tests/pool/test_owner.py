@@ -17,7 +17,7 @@ from harness.waiting import until
 from harvester.model import Role
 
 
-@pytest.mark.parametrize("sensor", ["x11", "x11-poll"])
+@pytest.mark.parametrize("sensor", ["x11", pytest.param("x11-poll", marks=pytest.mark.full)])
 def test_a_key_press_moves_the_job_and_the_result_is_that_of_an_undisturbed_run(lab, sensor):
     programs.install(lab, programs.SAVABLE)
     first = lab.desktop("first", "--sensors", sensor)
@@ -25,12 +25,12 @@ def test_a_key_press_moves_the_job_and_the_result_is_that_of_an_undisturbed_run(
     until(lambda: "step 9" in run.out)
     lab.desktop("second")
 
-    first.screen.press_key()
+    lab.type_until_it_moves(first)
 
     assert (run.code, run.out, programs.files_in(lab.project)) == programs.undisturbed(lab, programs.SAVABLE)
     assert lab.route() == [("first", "owner"), ("second", "exit")]
     assert "resuming on second" in run.err and run.err.count("finished\n") == 1
-    assert not first.guests()
+    assert lab.job().checkpoint_method == "process" and not first.guests()
 
 
 def test_the_mouse_freezes_the_whole_tree_and_it_goes_on_in_place(lab):

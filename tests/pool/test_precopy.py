@@ -146,7 +146,7 @@ class Move:
         return (self.lab.admin.folder.path / "coordinator/chunks").glob("*/[!.]*")
 
 
-@pytest.mark.parametrize("way", ["process", "frames", pytest.param("state", marks=pytest.mark.full)])
+@process_and("frames", "state")
 def test_a_job_runs_on_through_its_rounds_and_is_handed_to_a_waiting_process(lab, way):
     move = Move(lab, way, is_watched=way != "state")
     relay = move.hold_at("sending the last difference")
@@ -175,6 +175,7 @@ def test_a_job_runs_on_through_its_rounds_and_is_handed_to_a_waiting_process(lab
     move.check_nothing_leaks()
 
 
+@pytest.mark.full
 def test_the_top_of_a_script_that_can_reach_out_does_not_run_beside_the_job(lab):
     move = Move(lab, "state")
     relay = move.hold_at("sending the last difference")
@@ -183,6 +184,7 @@ def test_the_top_of_a_script_that_can_reach_out_does_not_run_beside_the_job(lab)
     move.check_result()
 
 
+@pytest.mark.full
 def test_agents_that_share_a_host_and_have_no_namespaces_leave_each_others_folder_alone(lab):
     move = Move(lab, "frames", agent_flags=("--isolation", "landlock"))
     move.begin()
@@ -243,7 +245,8 @@ def test_a_fault_at_any_step_changes_no_result_and_leaks_nothing(lab, fault, ste
     move.check_nothing_leaks()
 
 
-@process_and("state")
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["process", "state"])
 def test_a_chunk_that_is_damaged_on_its_way_is_sent_again(lab, way):
     move = Move(lab, way)
     relay = move.hold_at("preparing")
@@ -303,8 +306,8 @@ def test_a_drain_chooses_by_size(lab, method, ballast, way):
     ("flags", "moved_by", "rounds"),
     [
         (("--save-limit", "10m"), "precopy", 2),
-        (("--precopy-rate", "0"), "disk", 0),
-        (("--precopy-rate", "1K", "--save-limit", "10s"), "disk", 1),
+        pytest.param(("--precopy-rate", "0"), "disk", 0, marks=pytest.mark.full),
+        pytest.param(("--precopy-rate", "1K", "--save-limit", "10s"), "disk", 1, marks=pytest.mark.full),
     ],
     ids=["lingering", "forbidden", "too slow"],
 )
@@ -318,7 +321,8 @@ def test_with_its_owner_back_a_job_lingers_only_as_far_as_it_may(lab, way, flags
     assert (seen.way, seen.rounds) == (moved_by, rounds)
 
 
-@process_and("frames")
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["process", "frames"])
 def test_with_nowhere_to_go_a_job_is_saved_to_disk(lab, way):
     move = Move(lab, way, "--migrate", "precopy")
     lab.admin.do("drain", "second")

@@ -140,7 +140,7 @@ def test_a_key_press_moves_a_pytorch_run_with_its_workers(lab):
     lab.server("second", *share)
     assert len(first.guests()) == 3
 
-    until(lambda: first.screen.press_key() or len(lab.route()) > 1, "the move")
+    lab.type_until_it_moves(first)
 
     assert (run.code, run.out, programs.files_in(lab.project)) == programs.undisturbed(lab, source, python)
     assert lab.route() == [("first", "owner"), ("second", "exit")]

@@ -245,7 +245,11 @@ def test_a_requested_move_is_called_off_if_the_checkpoint_cannot_be_stored(bare_
     assert run.code == 7 and lab.route() == [("first", "exit")]
 
 
-@pytest.mark.parametrize("flags", [(), ("--checkpoint-signal", "usr1")], ids=["SIGTERM", "SIGUSR1"])
+@pytest.mark.parametrize(
+    "flags",
+    [(), pytest.param(("--checkpoint-signal", "usr1"), marks=pytest.mark.full)],
+    ids=["SIGTERM", "SIGUSR1"],
+)
 def test_a_program_that_saves_itself_moves(lab, flags):
     programs.install(lab, programs.SELF_SAVING)
     first = lab.server("first")
@@ -282,6 +286,7 @@ def test_any_other_exit_after_the_signal_is_neither_done_nor_failed(lab, code):
     assert not (lab.project / "position").exists()
 
 
+@pytest.mark.full
 def test_an_unpicklable_variable_is_named_and_the_last_good_checkpoint_survives(lab):
     script = """
         import os, harvester
@@ -323,7 +328,9 @@ print(state.began_on, state.grown_on, file=open("machines", "w"))
 
 
 @pytest.mark.parametrize("method", PROCESS_AND_STATE)
-@pytest.mark.parametrize("full", ["admin/coordinator/chunks", "first/agent/runs"])
+@pytest.mark.parametrize(
+    "full", [pytest.param("admin/coordinator/chunks", marks=pytest.mark.full), "first/agent/runs"]
+)
 def test_when_a_disk_fills_the_job_goes_on_from_the_checkpoint_before(bare_lab, full, method):
     lab = bare_lab
     mebibytes = 48 if method == "process" else 6

@@ -113,7 +113,7 @@ def test_a_task_that_is_out_of_time_writes_its_files(pool, count):
     assert pool.read(f"last-{count}") == f"{count}\n"
 
 
-@pytest.mark.parametrize("count", [1, 60])
+@pytest.mark.parametrize("count", [1, pytest.param(60, marks=pytest.mark.full)])
 def test_a_cancelled_task_writes_its_files(pool, count):
     run = pool.admin.remote_run(*slow_last_task(count))
     until(lambda: any(map(is_sleeping, pool.guests())), "the last task")

@@ -129,6 +129,7 @@ def test_two_peers_make_a_pool_with_no_server(bare_lab):
     assert members == {"admin": "admin", "left": "agent", "right": "coordinator", "right-desk": "agent"}
 
 
+@pytest.mark.full
 def test_what_is_refused_leaves_nothing(lab, home):
     spent = token(lab)
     lab.admin.do("revoke", spent)

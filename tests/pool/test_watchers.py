@@ -59,7 +59,9 @@ def test_real_input_freezes_a_guest_again_and_again(lab, kind, sensor):
     assert lab.route(job) == [("desk", None)]
 
 
-@pytest.mark.parametrize("fault", [signal.SIGSTOP, signal.SIGKILL], ids=["hung", "dead"])
+@pytest.mark.parametrize(
+    "fault", [pytest.param(signal.SIGSTOP, marks=pytest.mark.full), signal.SIGKILL], ids=["hung", "dead"]
+)
 @pytest.mark.parametrize(("kind", "sensor"), DESKTOPS[:3])
 def test_a_desktop_that_stops_answering_is_the_owner(lab, kind, sensor, fault):
     login = kind(lab)
