@@ -31,9 +31,9 @@ def run_leg(folder):
         assert isinstance(end, Snapshot) or end.by is EndReason.EXIT, end
         shutil.rmtree(folder / "attempt", ignore_errors=True)
         shutil.copytree(runner.last_attempt.path, folder / "attempt")
-        if (stdout := runner.last_attempt.path / "stdout").exists():
-            with open(folder / "stdout", "ab") as output:
-                output.write(stdout.read_bytes())
+        with open(folder / "stdout", "ab") as output:
+            for stream in runner.last_attempt.path.glob("stdout"):
+                output.write(stream.read_bytes())
         if isinstance(end, Snapshot):
             (folder / "snapshot.json").write_bytes(msgspec.json.encode(end))
         else:
