@@ -7,7 +7,7 @@ import os
 import sys
 from importlib.machinery import PathFinder
 
-from harvester_checkpoint import control, cpu_count
+from harvester_checkpoint import control, cpu_count, whole_writes
 
 
 def _run_shadowed_sitecustomize() -> None:
@@ -30,6 +30,7 @@ def _attach_frames() -> None:
 
 if __name__ == "sitecustomize":
     cpu_count.follow_the_variable()
+    whole_writes.finish_short_writes()
     try:
         _run_shadowed_sitecustomize()
     finally:

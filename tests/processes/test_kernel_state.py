@@ -44,7 +44,6 @@ def test_other_state_refuses_with_the_process_and_the_cause_and_leaves_the_job_u
 def test_state_that_usually_passes_is_refused_if_it_lasts(tmp_path):
     output = re.sub(r"its process python\S* \(pid \d+\)", "P", run_asking(tmp_path, "refused.py", "passing"))
     expected = {
-        "ended_main_thread": "P runs on after its main thread has ended",
         "long_listing": "P is part of the way through reading /tmp",
         "unread_datagram": "P has a UDP socket in which messages wait",
         "netlink": "P has a socket of the family AF_NETLINK",
@@ -80,3 +79,54 @@ def test_a_connection_to_a_program_outside_refuses_and_still_works(tmp_path):
         runner.has_network = True
         assert "to a program outside the job" in observer.run(runner)
         assert server.accept()[0].recv(99) == b"unharmed"
+
+
+def test_a_timer_that_is_longer_than_the_time_between_checkpoints_still_fires(tmp_path):
+    script = """
+        import asyncio, signal, threading
+        waits = [lambda: asyncio.run(asyncio.sleep(1)), lambda: signal.sigtimedwait([signal.SIGUSR1], 1)]
+        threads = [threading.Thread(target=wait) for wait in waits]
+        for thread in threads:
+            thread.start()
+        while any(thread.is_alive() for thread in threads):
+            ask("checkpoint")
+        print("fired")
+    """
+    assert run_asking(tmp_path, script) == "fired\n"
+
+
+@pytest.mark.full
+def test_saving_causes_no_inotify_events_and_keeps_extended_attributes(tmp_path):
+    script = """
+        import select
+        open("file", "w").close()
+        os.setxattr("file", "user.colour", b"red")
+        watcher = call(294, 0)
+        os.mkdir("watched")
+        call(254, watcher, b"watched", 0xFFF)
+        print(ask("checkpoint"), ask(), end=" ")
+        print(select.select([watcher], [], [], 0)[0], os.getxattr("file", "user.colour"))
+    """
+    assert run_asking(tmp_path, script) == "done done [] b'red'\n"
+
+
+@pytest.mark.full
+def test_a_process_that_is_killed_while_it_is_saved_does_not_hold_up_the_job(tmp_path):
+    script = """
+        import signal, struct, threading
+        def be_killed_in(nanoseconds):
+            for _ in range(150):
+                threading.Thread(target=time.sleep, args=[600]).start()
+            timer = ctypes.c_int()
+            call(222, time.CLOCK_MONOTONIC, struct.pack("Qii48x", 0, signal.SIGKILL, 0), ctypes.byref(timer))
+            call(223, timer.value, 0, struct.pack("4q", 0, 0, 0, nanoseconds), 0)
+            os.write(say_ready, b"x")
+            signal.pause()
+        ready, say_ready = os.pipe()
+        for nanoseconds in range(10**7, 10**8, 10**7):
+            child = fork(lambda: be_killed_in(nanoseconds))
+            os.read(ready, 1)
+            assert (ask("checkpoint"), exit_code_of(child)) == ("done", -signal.SIGKILL)
+        print(ask())
+    """
+    assert run_asking(tmp_path, script) == "done\n"

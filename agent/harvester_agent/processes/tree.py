@@ -15,6 +15,7 @@ from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.processes.memory import MemoryMeter
 
 _EXIT_CODE_MAX = 255
+_ENGINE_BYTES_MAX = 1 << 30
 
 
 def exit_code(status: int) -> tuple[int, str]:
@@ -22,6 +23,12 @@ def exit_code(status: int) -> tuple[int, str]:
     if status < 0:
         return min(128 - status, _EXIT_CODE_MAX), f"killed by signal {-status}"
     return (status, "") if status <= _EXIT_CODE_MAX else (_EXIT_CODE_MAX, f"its exit code was {status:#x}")
+
+
+def _is_swollen(engine: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return bool(engine.memory_info().rss > _ENGINE_BYTES_MAX)
+    return False
 
 
 class TreeFault(Exception):
@@ -176,8 +183,9 @@ class ProcessTree(ABC):
         self._limit_memory(self._limits.memory_bytes + self.memory.residue_bytes + extra_bytes)
 
     def _without_engine(self, processes: list[psutil.Process]) -> list[psutil.Process]:
+        """Leaves out the engine, unless an image has made it take more than it should ever need."""
         engines = self._engines_pids()
-        return [process for process in processes if process.pid not in engines]
+        return [process for process in processes if process.pid not in engines or _is_swollen(process)]
 
     def _engines_pids(self) -> Sequence[int]:
         """Returns the process that stands for the job and then the engine, once there is an engine."""

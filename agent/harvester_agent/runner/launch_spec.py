@@ -79,11 +79,11 @@ class LaunchSpecBuilder:
         self.python = self._spec.python or str(python_in(built) if built else OWN.executable)
 
         base = assignment.checkpoint
-        self.python_prefixes = self._show_python_where_it_was(environment.python) if self.has_engine else ()
         preferred = Path(base.folder if base else self._spec.folder)
         self.folder = (
             preferred if self._isolation.can_place_folder(preferred, self._mounts) else workspace.usual_work
         )
+        self.python_prefixes = self._show_python_where_it_was(environment.python) if self.has_engine else ()
         places = (
             str(self.folder),
             str(self._home),
@@ -161,10 +161,17 @@ class LaunchSpecBuilder:
             for old, new in zip(map(Path, prefixes), python.prefixes, strict=True):
                 for folder in (each for each in python.folders if each.is_relative_to(new)):
                     target = old / folder.relative_to(new)
-                    if self._isolation.can_place_folder(target, self._mounts) and not _is_the_systems(target):
+                    if self._may_mount_at(target):
                         self._mounts.append(Mount(folder, target))
         own, standard = map(str, python.prefixes)
         return tuple(dict.fromkeys((*earlier, (own, standard))))[:PREFIXES_MAX]
+
+    def _may_mount_at(self, target: Path) -> bool:
+        """Another agent has named the path, and the job's folder may hold links that lead anywhere."""
+        is_taken = any(map(target.is_relative_to, (*SYSTEM, self.folder))) or self.folder.is_relative_to(
+            target
+        )
+        return not is_taken and self._isolation.can_place_folder(target, self._mounts)
 
     def _add(self, source: Path, preferred: Path, *, writable: bool = False) -> Path:
         self._mounts.append(
@@ -206,10 +213,6 @@ def public_mounts(environment: ProvidedEnvironment) -> list[Mount]:
     """Returns the folders of programs and libraries that a guest sees under bubblewrap."""
     built = [Mount(environment.folder, _ENVIRONMENT)] if environment.folder else []
     return [in_place(Path("/usr")), *map(in_place, environment.python.folders), *built]
-
-
-def _is_the_systems(path: Path) -> bool:
-    return any(map(path.is_relative_to, SYSTEM))
 
 
 def _joined(*paths: str | Path | None) -> str:

@@ -41,6 +41,7 @@ def main(channel: str) -> None:
             _await_exit_code(exit_codes, *pipes)
         os.close(exit_codes)
         namespaces.mount_proc()
+        namespaces.call_this_process(b"init")
         namespaces.bind(job_plan.mounts)
     except OSError as error:
         os.write(pipes[1], control.message(control.BROKEN, str(error)))

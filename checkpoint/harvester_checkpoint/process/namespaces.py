@@ -21,6 +21,8 @@ _NEW_PIDS = 0x20000000
 _NEW_NETWORK = 0x40000000
 _MS_NOSUID_NODEV_NOEXEC = 0xE
 _MS_BIND_RECURSIVELY = 0x5000
+_ARGUMENTS_FIELDS = slice(47, 49)
+_PR_SET_NAME = 15
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
 _AF_INET = 2
@@ -48,6 +50,14 @@ def enter(*, with_own_network: bool) -> None:
 
 def mount_proc() -> None:
     call(Call.MOUNT, b"proc", b"/proc", b"proc", _MS_NOSUID_NODEV_NOEXEC, 0)
+
+
+def call_this_process(name: bytes) -> None:
+    """Changes this process's name and command line, so that a job's `pgrep python` does not find it."""
+    call(Call.PRCTL, _PR_SET_NAME, name)
+    with open("/proc/self/stat", "rb", buffering=0) as stat:
+        start, end = map(int, stat.read().split()[_ARGUMENTS_FIELDS])
+    ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
 
 
 def bind(mounts: list[tuple[str, str]]) -> None:

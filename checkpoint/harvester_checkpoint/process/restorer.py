@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 assert sys.platform == "linux"
 
@@ -13,6 +13,7 @@ from harvester_checkpoint.process import namespaces
 from harvester_checkpoint.process.descriptors.passing import DescriptorChannel
 from harvester_checkpoint.process.descriptors.table_builder import TableBuilder
 from harvester_checkpoint.process.errors import Unloadable
+from harvester_checkpoint.process.files import attributes as file_attributes
 from harvester_checkpoint.process.files.provider import FileProvider
 from harvester_checkpoint.process.image import codec
 from harvester_checkpoint.process.image.parts import ImageReader
@@ -23,13 +24,14 @@ from harvester_checkpoint.process.memory import address_space
 from harvester_checkpoint.process.plan import MAIN_PID, Plan
 from harvester_checkpoint.process.shims.registry import ShimRegistry
 from harvester_checkpoint.process.tasks import attributes, signals, threads
+from harvester_checkpoint.process.tasks.interrupted_calls import CallMender
 from harvester_checkpoint.process.tasks.tree import TreeBuilder
 
 
 def restore(
     plan: Plan, folder: str, agent_streams: Sequence[int], registry: ShimRegistry
-) -> Callable[[], None]:
-    """Restores the job from the image in a folder, and returns the function that lets it run."""
+) -> dict[int, Program]:
+    """Restores the job from the image in a folder. Returns its live processes, which wait for `let_run`."""
     image = ImageReader(folder)
     job = codec.decode(image.records())
     programs = {kin.pid: state for kin, state in job.processes if isinstance(state, Program)}
@@ -43,6 +45,7 @@ def restore(
     tree.build()
     with _keeping_dates_of_folders(job):
         table = TableBuilder(job, files, agent_streams)
+    file_attributes.restore(job.file_attributes)
     registry.resume(job, files)
     shims = registry.installer(job, files, channel)
     for pid, program in programs.items():
@@ -58,18 +61,32 @@ def restore(
         for thread in program.threads:
             threads.restore(remote, thread)
     files.finish()
-    table.finish(tree.remotes)
+    table.finish({program.threads[0].tid: tree.remotes[pid] for pid, program in programs.items()})
     for pid, program in programs.items():
         with contextlib.closing(tree.remotes[pid]) as remote:
             signals.start_timers(remote, program.signals)
             attributes.restore(remote, program.attributes)
             remote.unmap_scratch()
+            if program.threads[0].tid != pid:
+                remote.prepare(Call.EXIT, [0], pid)  # Its main thread had ended, and does so again.
         for thread in program.threads:
             threads.set_going(thread)
     channel.close()
     image.close()
     namespaces.choose_next_pid(job.last_pid + 1)
-    return lambda: _let_run(programs)
+    return programs
+
+
+def let_run(programs: dict[int, Program], mender: CallMender) -> None:
+    for pid, program in programs.items():
+        if program.is_stopped:
+            os.kill(pid, signal.SIGSTOP)
+        for thread in program.threads:
+            mender.note_resumed(thread.tid, ptrace.Registers.from_buffer_copy(thread.registers))
+    for pid, program in programs.items():
+        with contextlib.suppress(ProcessLookupError):  # A process that already runs may have killed this one.
+            for tid in dict.fromkeys((pid, *(thread.tid for thread in program.threads))):
+                ptrace.detach(tid)
 
 
 def _continue_clocks(job: Job) -> None:
@@ -87,12 +104,3 @@ def _keeping_dates_of_folders(job: Job) -> Iterator[None]:
     yield
     for folder, status in folders.items():
         os.utime(folder, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
-def _let_run(programs: dict[int, Program]) -> None:
-    for pid, program in programs.items():
-        with contextlib.suppress(ProcessLookupError):  # A process that already runs may have killed this one.
-            if program.is_stopped:
-                os.kill(pid, signal.SIGSTOP)
-            for thread in program.threads:
-                ptrace.detach(thread.tid)

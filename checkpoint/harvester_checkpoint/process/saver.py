@@ -16,9 +16,10 @@ assert sys.platform == "linux"
 
 from harvester_checkpoint import control
 from harvester_checkpoint.process import namespaces, restorer
+from harvester_checkpoint.process.descriptors import events
 from harvester_checkpoint.process.descriptors.table_saver import TableSaver
 from harvester_checkpoint.process.errors import Postponed, Refused, Unloadable, blaming
-from harvester_checkpoint.process.files import system_v
+from harvester_checkpoint.process.files import attributes, system_v
 from harvester_checkpoint.process.files.catalogue import Catalogue, is_a_system_file
 from harvester_checkpoint.process.files.folders import OwnFolders
 from harvester_checkpoint.process.files.system_files import SystemFileStore
@@ -33,13 +34,17 @@ from harvester_checkpoint.process.plan import MAIN_PID, Plan
 from harvester_checkpoint.process.shims.registry import ShimRegistry
 from harvester_checkpoint.process.tasks import halt, programs, tree
 from harvester_checkpoint.process.tasks.halt import Halt
+from harvester_checkpoint.process.tasks.interrupted_calls import CallMender
 from harvester_checkpoint.runtime.agent_channel import AgentChannel
 
 _PAUSES_BETWEEN_TRIES_S = tuple(0.001 * 1.25**count for count in range(30))
 """These add up to about three seconds."""
 _HELD_BACK_BYTES = 32 << 20
 _KNOWN_FILES_MAX = 2000
-"""Besides the files that are open or mapped, this many of the job's own keep their identities."""
+"""Besides the files that are open or mapped, this many of the job's own keep their identities.
+
+They also keep their extended attributes.
+"""
 
 
 class _JobHasEnded(Exception):
@@ -54,6 +59,7 @@ class Saver:
         self._channel = AgentChannel(*pipes, folder)
         self._agent_streams = (0, 1, 2, *pipes)
         self._note_end = note_end
+        self._mender = CallMender()
         self._registry = ShimRegistry()
         self._system_files = SystemFileStore(plan.environment)
         self._memory = JobMemory()
@@ -64,15 +70,17 @@ class Saver:
         _allow_most_descriptors()
         self._channel.say(control.HELLO)
         try:
-            let_run = restorer.restore(self._plan, self._channel.image, self._agent_streams, self._registry)
+            programs_by_pid = restorer.restore(
+                self._plan, self._channel.image, self._agent_streams, self._registry
+            )
         except Exception as error:
             self._channel.say(control.UNLOADABLE, _explain(error))
             os._exit(1)
         self._channel.say(control.RESUMED)  # The agent drops whatever is printed before this.
-        let_run()
+        restorer.let_run(programs_by_pid, self._mender)
 
     def let_go(self, tid: int, wait_status: int) -> None:
-        halt.let_go(tid, wait_status)
+        halt.let_go(tid, wait_status, self._mender)
 
     def serve_request(self) -> None:
         with open(self._channel.flag, "r+b", buffering=0) as flag:
@@ -101,7 +109,7 @@ class Saver:
     def _save_with_patience(self, request: int, writer: ImageWriter) -> None:
         began = time.monotonic()
         if request & control.RUNS_ON and not self._was_refused:
-            with contextlib.suppress(Postponed):
+            with contextlib.suppress(Refused):  # The save itself will meet any cause that lasts.
                 self._send_in_advance(writer)
         for pause_s in _PAUSES_BETWEEN_TRIES_S:
             try:
@@ -138,10 +146,13 @@ class Saver:
         tracking = Tracking.BRIEF if request & control.IS_A_ROUND else Tracking.LASTING
         self._channel.say(control.SAVING)
         rejoiners: list[Rejoiner] = []
-        with self._halted() as halted:
+        with self._halted() as halted, events.unnoticed_by_inotify(halted.processes):
             writer.hold_back(_HELD_BACK_BYTES if runs_on else 0)
-            job = self._describe(halted, writer, tracking if runs_on else Tracking.NONE)
-            job = job._replace(processes=self._memory.add_pages(job.processes, writer, runs_on=runs_on))
+            try:
+                job = self._describe(halted, writer, tracking if runs_on else Tracking.NONE)
+                job = job._replace(processes=self._memory.add_pages(job.processes, writer, runs_on=runs_on))
+            finally:
+                halted.check_intact()
             self._system_files.keep_only_included(writer)
             if not runs_on:
                 self._earlier_parts = writer.finish(codec.encode(job))
@@ -151,14 +162,14 @@ class Saver:
             for process in halted.processes:
                 if process.threads and (split := self._memory.of(process.pid).split_huge_pages):
                     with contextlib.suppress(OSError):
-                        rejoiners.append(Rejoiner(process.pid, split))
+                        rejoiners.append(Rejoiner(process.threads[0], split))
         for rejoiner in rejoiners:
             rejoiner.run()
         self._earlier_parts = writer.finish(codec.encode(job))
 
     @contextlib.contextmanager
     def _halted(self) -> Iterator[Halt]:
-        halted = Halt(self._note_end)
+        halted = Halt(self._note_end, self._mender)
         try:
             halted.begin()
             if not any(process.pid == MAIN_PID and process.threads for process in halted.processes):
@@ -195,6 +206,7 @@ class Saver:
             known_files=known_files,
             vdsos=self._registry.vdsos,
             xsave_bytes=xstate.area_bytes(),
+            file_attributes=tuple(attributes.save(folders.paths[:_KNOWN_FILES_MAX])),
         )
 
     def _describe_processes(
@@ -213,10 +225,10 @@ class Saver:
                     yield Process(kin, Zombie(stat.wait_status))
                     continue
                 with programs.inspect(process) as inspection:
-                    program = programs.describe(inspection, stat, catalogue, table, self._registry)
+                    program = programs.describe(inspection, catalogue, table, self._registry)
                     regions = programs.own_regions(inspection.regions)
                     self._memory.of(process.pid).survey(inspection.remote, regions, tracking)
-            yield Process(kin, program._replace(is_stopped=process.pid in stopped))
+            yield Process(kin, program._replace(is_stopped=process.threads[0] in stopped))
 
 
 def _allow_most_descriptors() -> None:

@@ -24,6 +24,7 @@ def main() -> None:
     namespaces.mount_proc()
     namespaces.shift_clocks({1: 0, 7: 0})
     namespaces.choose_next_pid(_CHOSEN_PID)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     if os.fork() == 0:
         signal.pause()
     ptrace.seize(_CHOSEN_PID)

@@ -88,7 +88,8 @@ class ImageChunker:
         continues = number == control.MORE and self._is_open
         is_the_index = number == control.INDEX and size <= _INDEX_BYTES_MAX
         if self.is_whole or not (
-            number == control.END or (self._index is None and (is_new or continues or is_the_index))
+            (number == control.END and not size)
+            or (self._index is None and (is_new or continues or is_the_index))
         ):
             raise StoreError(_MALFORMED)
         if size > self._room_bytes:

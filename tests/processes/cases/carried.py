@@ -18,6 +18,7 @@ import tempfile
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 from asking import ask, call, exit_code_of, fork, libc
 
@@ -227,17 +228,86 @@ def shared_offsets_and_locks():
 
 
 @case
-def a_long_write_that_waits_for_its_reader_is_not_cut_short():
-    source, sink = os.pipe()
-    data = os.urandom(300_000)
-    child = fork(lambda: int(os.write(sink, data) != len(data)))
-    os.close(sink)
-    select.select([source], [], [])
+def long_writes_that_wait_for_their_reader_are_not_cut_short():
+    data = os.urandom(1 << 19)
+    pieces = [data[:100], data[100:400_000], data[400_000:]]
+    with open("/tmp/to-send", "wb") as file:
+        file.write(data)
+    ways = [
+        lambda sink: os.write(sink.fileno(), data),
+        lambda sink: os.writev(sink.fileno(), pieces),
+        lambda sink: sink.sendmsg(pieces),
+        lambda sink: os.sendfile(sink.fileno(), os.open("/tmp/to-send", os.O_RDONLY), 0, len(data)),
+    ]
+    pairs = [socket.socketpair() for _ in ways]
+
+    def write_in_every_way():
+        with ThreadPoolExecutor(len(ways)) as threads:
+            counts = threads.map(lambda way, pair: way(pair[1]), ways, pairs)
+            return int(list(counts) != len(ways) * [len(data)])
+
+    child = fork(write_in_every_way)
+    for source, sink in pairs:
+        select.select([source], [], [])
+        sink.close()
     yield
-    received = b""
-    while len(received) < len(data) and select.select([source], [], [], 10)[0]:
-        received += os.read(source, 1 << 20)
-    assert exit_code_of(child) == 0 and received == data
+    with ThreadPoolExecutor(len(ways)) as threads:
+        assert list(threads.map(lambda pair: read_all(pair[0].fileno()), pairs)) == len(ways) * [data]
+    assert exit_code_of(child) == 0
+
+
+@case
+def a_process_whose_main_thread_has_ended():
+    gate, opener = os.pipe()
+
+    def end_main_thread():
+        threading.Thread(target=lambda: os._exit(len(os.read(gate, 9)))).start()
+        libc.syscall(60, 0)
+
+    # Before Linux 6.9 the descriptors of such a process cannot be reached, so it is refused there.
+    if tuple(map(int, os.uname().release.split(".")[:2])) < (6, 9):
+        yield
+        return
+    child = fork(end_main_thread)
+    yield
+    os.write(opener, b"four")
+    assert exit_code_of(child) == 4
+
+
+@case
+def a_socket_whose_peer_left_data_unread():
+    near, far = socket.socketpair()
+    near.send(b"never read")
+    far.send(b"last words")
+    far.close()
+    yield
+    assert near.recv(99) == b"last words" and libc.read(near.fileno(), bytes(1), 1) == -1
+
+
+@case
+def an_epoll_entry_that_has_fired_once_and_for_all():
+    near, far = socket.socketpair()
+    poller = select.epoll()
+    poller.register(near, select.EPOLLOUT | select.EPOLLONESHOT)
+    assert poller.poll(0)
+    yield
+    far.shutdown(socket.SHUT_RDWR)
+    assert not poller.poll(0)
+
+
+@case
+def attributes_of_files():
+    os.mkdir("sticky")
+    os.chmod("sticky", 0o1770)
+    yield
+    assert stat.S_IMODE(os.stat("sticky").st_mode) == 0o1770
+
+
+@case
+def init_is_not_taken_for_a_python_program():
+    yield
+    with open("/proc/1/comm") as name, open("/proc/1/cmdline") as words:
+        assert "python" not in name.read() + words.read()
 
 
 @case

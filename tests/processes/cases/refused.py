@@ -11,8 +11,6 @@ import signal
 import socket
 import struct
 import sys
-import threading
-import time
 
 from asking import ask, call, exit_code_of, fork, libc
 
@@ -101,20 +99,6 @@ def watch_outside():
 def debugger():
     child = fork(signal.pause)
     call(101, 0x4206, child, 0, 0)
-    yield
-    os.kill(child, signal.SIGKILL)
-    assert exit_code_of(child) == -signal.SIGKILL
-
-
-@passing
-def ended_main_thread():
-    def end_main_thread():
-        threading.Thread(target=time.sleep, args=[600]).start()
-        call(60, 0)
-
-    child = fork(end_main_thread)
-    while open(f"/proc/{child}/stat").read().split()[2] != "Z":
-        time.sleep(0.01)
     yield
     os.kill(child, signal.SIGKILL)
     assert exit_code_of(child) == -signal.SIGKILL

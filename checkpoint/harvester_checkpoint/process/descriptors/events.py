@@ -1,17 +1,18 @@
 """Saves and restores the descriptors that deliver events: eventfd, timerfd, signalfd, pidfd and inotify."""
 
+import contextlib
 import fcntl
 import os
 import re
 import struct
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 assert sys.platform == "linux"
 
 from harvester_checkpoint.process.descriptors.pipes import count_of
-from harvester_checkpoint.process.errors import Postponed, Refused
+from harvester_checkpoint.process.errors import Postponed, Refused, blaming
 from harvester_checkpoint.process.image.records import (
     EventCounter,
     Inotify,
@@ -21,7 +22,8 @@ from harvester_checkpoint.process.image.records import (
     Watch,
 )
 from harvester_checkpoint.process.kernel import procfs
-from harvester_checkpoint.process.kernel.calls import Call, call, query
+from harvester_checkpoint.process.kernel.calls import Call, call, copy_descriptor, query
+from harvester_checkpoint.process.tasks.halt import HaltedProcess
 
 Saved = EventCounter | TimerDescriptor | SignalDescriptor | ProcessDescriptor | Inotify
 
@@ -30,6 +32,9 @@ _SETTING = struct.Struct("4q")
 _ABSOLUTE = 1
 _TFD_IOC_SET_TICKS = 0x40085400
 _INOTIFY_IOC_SETNEXTWD = 0x40044900
+_INOTIFY = "anon_inode:inotify"
+_READING_EVENTS = 0x31
+"""These are IN_ACCESS, IN_CLOSE_NOWRITE and IN_OPEN."""
 _IN_DONT_FOLLOW = 0x02000000
 _WATCH = re.compile(r"^inotify wd:(\w+) ino:(\w+) sdev:\w+ mask:(\w+)", re.MULTILINE)
 _NS_PER_S = 10**9
@@ -45,8 +50,8 @@ def save(descriptor: int, link: str, path_of: Callable[[int], str | None]) -> Sa
             return _save_timer(descriptor)
         case "anon_inode:[signalfd]":
             return SignalDescriptor(int(info["sigmask"], 16))
-        case "anon_inode:inotify":
-            return _save_watches(descriptor, path_of)
+    if link == _INOTIFY:
+        return _save_watches(descriptor, path_of)
     if "Pid" not in info:
         return None
     if int(info["Pid"]) <= 0:
@@ -78,6 +83,32 @@ def start(saved: Saved, descriptor: int) -> None:
         for number, path, mask in sorted(saved.watches):
             fcntl.ioctl(descriptor, _INOTIFY_IOC_SETNEXTWD, number)
             call(Call.INOTIFY_ADD_WATCH, descriptor, os.fsencode(path), mask | _IN_DONT_FOLLOW)
+
+
+@contextlib.contextmanager
+def unnoticed_by_inotify(processes: Iterable[HaltedProcess]) -> Iterator[None]:
+    """Makes sure that no events wait, and afterwards drops those that reading the job's files has caused."""
+    with contextlib.ExitStack() as cleanup:
+        for process in (each for each in processes if each.threads):
+            with blaming(process.pid):
+                for copy in _inotify_descriptors(process.threads[0]):
+                    cleanup.callback(os.close, copy)
+                    if count_of(copy):
+                        raise Postponed("has inotify events that it has not read")
+                    if any(int(mask, 16) & _READING_EVENTS for *_, mask in _WATCH.findall(_info(copy))):
+                        cleanup.callback(_drop_events, copy)
+        yield
+
+
+def _inotify_descriptors(tid: int) -> Iterator[int]:
+    for number in os.listdir(f"/proc/{tid}/fd"):
+        if os.readlink(f"/proc/{tid}/fd/{number}") == _INOTIFY:
+            yield copy_descriptor(tid, int(number))
+
+
+def _drop_events(descriptor: int) -> None:
+    while size := count_of(descriptor):
+        os.read(descriptor, size)
 
 
 def _info(descriptor: int) -> str:
@@ -123,8 +154,6 @@ def _start_timer(saved: TimerDescriptor, descriptor: int) -> None:
 
 
 def _save_watches(descriptor: int, path_of: Callable[[int], str | None]) -> Inotify:
-    if count_of(descriptor):
-        raise Postponed("has inotify events that it has not read")
     watches = []
     for number, inode, mask in _WATCH.findall(_info(descriptor)):
         if (path := path_of(int(inode, 16))) is None:

@@ -1,7 +1,9 @@
 """Makes every open file description again in the engine, and gives each process its descriptors."""
 
+import ctypes
 import fcntl
 import os
+import select
 import socket
 import stat
 import struct
@@ -21,6 +23,7 @@ from harvester_checkpoint.process.image.records import (
     Description,
     Descriptor,
     Epoll,
+    EpollEntry,
     InternetSocket,
     Job,
     OpenFile,
@@ -33,6 +36,7 @@ from harvester_checkpoint.process.tasks.remote import Remote
 _Kind = TypeVar("_Kind")
 _CREATING_FLAGS = os.O_CREAT | os.O_EXCL | os.O_TRUNC
 _EPOLL_CTL_ADD = 1
+_EPOLL_CTL_MOD = 3
 
 
 class TableBuilder:
@@ -78,12 +82,9 @@ class TableBuilder:
                 locks.take_in_process(remote, descriptor.number, lock)
 
     def finish(self, remotes: Mapping[int, Remote]) -> None:
-        """Starts what waits for events, and closes the engine's copies."""
-        for epoll in self._of_kind(Epoll).values():
-            for pid, number, watched, wanted, data in epoll.entries:
-                remotes[pid].call(
-                    Call.EPOLL_CTL, number, _EPOLL_CTL_ADD, watched, struct.pack("=IQ", wanted, data)
-                )
+        """Starts what waits for events, and closes the engine's copies. `remotes` are by first threads."""
+        for position, epoll in self._of_kind(Epoll).items():
+            _fill_epoll(self._made[position], epoll, remotes)
         for position, (target, _, _) in enumerate(self._job.descriptions):
             if isinstance(target, events.Saved):
                 events.start(target, self._made[position])
@@ -134,3 +135,20 @@ class TableBuilder:
         if target.position:
             os.lseek(descriptor, target.position, os.SEEK_SET)
         return descriptor
+
+
+def _fill_epoll(descriptor: int, epoll: Epoll, remotes: Mapping[int, Remote]) -> None:
+    """Adds the entries. One that had fired once and for all is made to fire again, if it is ready."""
+
+    def control(operation: int, entry: EpollEntry, wanted: int) -> None:
+        event = struct.pack("=IQ", wanted, entry.data)
+        remotes[entry.tid].call(Call.EPOLL_CTL, entry.epoll, operation, entry.target, event)
+
+    # The kernel adds EPOLLHUP to every entry that is armed.
+    for entry in sorted(epoll.entries, key=lambda entry: entry.events & select.EPOLLHUP):
+        if entry.events & select.EPOLLHUP:
+            control(_EPOLL_CTL_ADD, entry, entry.events)
+            continue
+        control(_EPOLL_CTL_ADD, entry, entry.events | select.EPOLLIN | select.EPOLLOUT)
+        if not call(Call.EPOLL_WAIT, descriptor, ctypes.create_string_buffer(12), 1, 0):
+            control(_EPOLL_CTL_MOD, entry, entry.events)

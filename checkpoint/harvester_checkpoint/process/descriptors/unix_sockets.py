@@ -89,13 +89,17 @@ def peek_queue(sock: socket.socket, adopt: Callable[[int], int]) -> tuple[Messag
         socket.SOL_SOCKET, socket.SO_ACCEPTCONN
     ):
         return ()
-    if events_of(sock.fileno()) & (select.POLLPRI | select.POLLERR):
+    is_a_stream = sock.type == socket.SOCK_STREAM
+    if events_of(sock.fileno()) & (select.POLLPRI | (0 if is_a_stream else select.POLLERR)):
         raise Postponed("has a socket with urgent data or an error waiting")
     own_offset = sock.getsockopt(socket.SOL_SOCKET, socket_options.PEEK_OFFSET)
     queue: list[Message] = []
     offset = 0
+    size = count_of(sock.fileno()) if is_a_stream else sys.maxsize
+    peeked = None
     try:
-        while (peeked := _peek(sock, offset)) and (peeked[0] or peeked[1]):
+        # A read past a stream's end would take the error that may wait there.
+        while offset < size and (peeked := _peek(sock, offset)) and any(peeked):
             data, passed = peeked
             descriptions = tuple(map(adopt, passed))
             plain_bytes = _bytes_before_descriptors(sock, offset, len(data)) if passed else 0
@@ -146,6 +150,7 @@ def save(
         waiting=tuple(descriptions[each] for each in found.waiting),
         queue=queue,
         shutdown=found.shutdown,
+        was_reset=bool(events_of(sock.fileno()) & select.POLLERR),
     )
 
 
@@ -178,7 +183,9 @@ class UnixSocketBuilder:
             for message in each.queue:
                 sender = self._closed_peers[position] if each.peer is None else self.sockets[each.peer]
                 _send(sender, message.data, [descriptors[passed] for passed in message.descriptions])
-        for peer in self._closed_peers.values():
+        for position, peer in self._closed_peers.items():
+            if self._saved[position].was_reset:
+                self.sockets[position].send(b"unread")
             peer.close()
         for position, each in self._saved.items():
             socket_options.restore(self.sockets[position], each.options)

@@ -74,6 +74,12 @@ class SpecialFile(NamedTuple):
     modified_ns: int
 
 
+class FileAttributes(NamedTuple):
+    path: str
+    mode: int
+    extended: tuple[tuple[str, bytes], ...]
+
+
 class Identity(NamedTuple):
     """The numbers by which programs recognise a file, and notice that it has changed."""
 
@@ -155,6 +161,8 @@ class UnixSocket(NamedTuple):
     """These descriptions have connected to it, and have not been accepted."""
     queue: tuple[Message, ...] = ()
     shutdown: int = 0
+    was_reset: bool = False
+    """The other end was closed with data unread, so an error waits here."""
 
 
 Address = tuple[str, int]
@@ -198,9 +206,9 @@ class ProcessDescriptor(NamedTuple):
 
 
 class EpollEntry(NamedTuple):
-    """One watched descriptor, and a process that can add it again because it holds both."""
+    """One watched descriptor, and the first thread of a process that holds both, and so can add it again."""
 
-    pid: int
+    tid: int
     epoll: int
     target: int
     events: int
@@ -428,3 +436,4 @@ class Job(NamedTuple):
     known_files: tuple[KnownFile, ...]
     vdsos: tuple[bytes, ...]
     xsave_bytes: int
+    file_attributes: tuple[FileAttributes, ...] = ()

@@ -36,6 +36,7 @@ class Call:
     NANOSLEEP = 35
     GETITIMER = 36
     SETITIMER = 38
+    SENDFILE = 40
     SOCKET = 41
     ACCEPT = 43
     SENDTO = 44
@@ -106,6 +107,7 @@ class Call:
     USERFAULTFD = 323
     MEMBARRIER = 324
     MLOCK2 = 325
+    COPY_FILE_RANGE = 326
     PKEY_MPROTECT = 329
     PKEY_ALLOC = 330
     PKEY_FREE = 331
@@ -131,6 +133,7 @@ class Shared:
 
 
 _MFD_CLOEXEC_ALLOW_SEALING = 3
+_PIDFD_THREAD = os.O_EXCL
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
@@ -161,9 +164,12 @@ def is_shared(kind: int, task: int, other_task: int, index: int = 0, other_index
     return call(Call.KCMP, task, other_task, kind, index, other_index) == 0
 
 
-def copy_descriptor(pid: int, number: int) -> int:
-    """Returns a descriptor of this process that shares its open file with another process's descriptor."""
-    handle = call(Call.PIDFD_OPEN, pid, 0)
+def copy_descriptor(tid: int, number: int) -> int:
+    """Returns a descriptor of this process that shares its open file with a descriptor of another thread."""
+    try:
+        handle = call(Call.PIDFD_OPEN, tid, _PIDFD_THREAD)
+    except OSError:
+        handle = call(Call.PIDFD_OPEN, tid, 0)  # Before Linux 6.9 only a main thread has such a handle.
     try:
         return call(Call.PIDFD_GETFD, handle, number, 0)
     finally:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 assert sys.platform == "linux"
 
+from harvester_checkpoint.process.kernel import procfs
 from harvester_checkpoint.process.kernel.calls import Call, call, query
 
 ANY_KIND_OF_CHILD = 0x40000000
@@ -42,6 +43,7 @@ _CALL_STOP = signal.SIGTRAP | 0x80
 _XSTATE_NOTE = 0x202
 _XSTATE_BYTES_MAX = 1 << 15
 _SIGNALS_PER_PEEK = 32
+_LOOK_S = 0.002
 
 # fmt: off
 REGISTER_NAMES = (
@@ -112,9 +114,16 @@ def detach(tid: int, signal_number: int = 0) -> None:
 
 
 def await_stop(tid: int) -> Stop:
-    """Waits for a thread's next stop. If it ends instead, that is left for a later `wait` to collect."""
-    stop_or_end = os.WSTOPPED | os.WEXITED | os.WNOWAIT | ANY_KIND_OF_CHILD
-    found = os.waitid(os.P_PID, tid, stop_or_end)
+    """Waits for a thread's next stop. If it ends instead, that is left for a later `wait` to collect.
+
+    SIGCHLD must be blocked. A main thread's end is not reported while its siblings are uncollected, so this
+    cannot simply block in `waitid`.
+    """
+    stop_or_end = os.WSTOPPED | os.WEXITED | os.WNOWAIT | os.WNOHANG | ANY_KIND_OF_CHILD
+    while True:
+        has_news = signal.sigtimedwait([signal.SIGCHLD], _LOOK_S)
+        if (found := os.waitid(os.P_PID, tid, stop_or_end)) or (not has_news and procfs.Stat(tid).has_ended):
+            break
     if found is None or found.si_code != os.CLD_TRAPPED:
         raise ProcessLookupError(errno.ESRCH, f"thread {tid} has ended")
     return Stop(found.si_status & 0xFF, found.si_status >> 8)

@@ -25,7 +25,7 @@ class JobMemory:
 
     def of(self, pid: int) -> PageSaver:
         if pid not in self._savers:
-            self._savers[pid] = PageSaver(pid)
+            self._savers[pid] = PageSaver()
         return self._savers[pid]
 
     def forget(self) -> None:

@@ -28,10 +28,9 @@ _WITHOUT_EFFECT = {"rd", "wr", "ex", "sh", "mr", "me", "ms", "ac", "sd", "uw", "
 """These follow from the protection and the file, or tell only how the kernel manages the mapping."""
 
 
-def save(
-    remote: Remote, regions: Sequence[Region], stat: procfs.Stat, file_of: Callable[[Region], int]
-) -> Memory:
+def save(remote: Remote, regions: Sequence[Region], file_of: Callable[[Region], int]) -> Memory:
     """Returns the process's memory without its pages."""
+    stat = procfs.Stat(remote.pid)
     has_key = (
         remote.succeeds(Call.PKEY_MPROTECT, remote.scratch, PAGE_BYTES, READ_WRITE, key) for key in count(1)
     )

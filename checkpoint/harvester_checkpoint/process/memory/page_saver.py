@@ -102,11 +102,12 @@ class PageBuffer:
 class PageSaver:
     """Saves one process's pages, in two steps: `survey` finds those to be read, and `store` reads them."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self) -> None:
         self.guards: Extents = ()
         self.split_huge_pages: list[tuple[int, int]] = []
         """Tracking may have split the huge pages in these ranges, and has now ended there."""
-        self._pid = pid
+        self._pid = 0
+        """This is the thread that stood for the process at the last survey."""
         self._tracker = WriteTracker()
         self._with_huge_pages: list[Region] = []
         self._windows: dict[int, _Window] = {}
@@ -124,6 +125,7 @@ class PageSaver:
 
     def survey(self, remote: Remote, regions: Sequence[Region], tracking: Tracking) -> None:
         """Finds the pages of the halted process that may have changed, and watches for later writes."""
+        self._pid = remote.pid
         self._with_huge_pages = huge_pages.regions_with_them(regions, self._with_huge_pages)
         left_alone = self._with_huge_pages if tracking is Tracking.LASTING else []
         trackable = [region for region in regions if region not in left_alone]

@@ -5,21 +5,21 @@ registers. This module deals with the rest.
 """
 
 import contextlib
+import ctypes
 import errno
-import mmap
 import os
-import socket
-import stat
 import struct
 import sys
+import time
 
 assert sys.platform == "linux"
 
 from harvester_checkpoint.process.errors import Refused
-from harvester_checkpoint.process.kernel import procfs, ptrace
-from harvester_checkpoint.process.kernel.calls import PAGE_BYTES, Call
+from harvester_checkpoint.process.kernel import ptrace
+from harvester_checkpoint.process.kernel.calls import Call
 from harvester_checkpoint.process.kernel.ptrace import Registers
-from harvester_checkpoint.process.tasks.remote import ANONYMOUS, Remote
+from harvester_checkpoint.process.tasks import short_counts
+from harvester_checkpoint.process.tasks.remote import Remote
 
 _RESTART_UNLESS_HANDLED = -514
 _RESTART_FROM_KERNELS_NOTES = -516
@@ -30,6 +30,8 @@ _NEVER_RESTARTED = {
     *(Call.READ, Call.READV, Call.RECVFROM, Call.RECVMSG, Call.ACCEPT, Call.ACCEPT4),
     *(Call.WRITE, Call.WRITEV, Call.SENDTO, Call.SENDMSG),
 }
+_TIMESPECS = {Call.RT_SIGTIMEDWAIT: "rdx", Call.EPOLL_PWAIT2: "r10"}
+"""These registers point at these calls' timeouts."""
 _WITH_DEADLINES = (Call.POLL, Call.NANOSLEEP, Call.FUTEX, Call.CLOCK_NANOSLEEP)
 _FUTEX_WAITS = (0, 9)
 _FUTEX_MODIFIERS = 0x180
@@ -38,21 +40,53 @@ _POLLED_MAX = 1 << 20
 _CODE_LOOKED_AT_BYTES = 32
 
 
-def resume_later(tid: int) -> None:
-    """Sees to it that a thread which has just stopped goes on with its call when it runs again."""
-    registers = ptrace.registers(tid)
-    if registers.orig_rax in _NEVER_RESTARTED and registers.rax == -errno.EINTR:
-        registers.rax = _RESTART_UNLESS_HANDLED
-        ptrace.set_registers(tid, registers)
-    elif 0 < registers.rax < registers.rdx and _would_have_waited(tid, registers):
-        mask = ptrace.signal_mask(tid)
-        ptrace.set_signal_mask(tid, ptrace.ALL_SIGNALS)
-        try:
-            with contextlib.suppress(OSError, Refused), contextlib.closing(Remote(tid)) as remote:
-                _finish_transfer(remote, registers)
-        finally:
+class CallMender:
+    """Mends the call that each thread is stopped in, and remembers the timed waits that it has restarted.
+
+    A restart begins a timeout again, so without those notes a wait that is longer than the time between two
+    checkpoints would never end.
+    """
+
+    def __init__(self) -> None:
+        self._restarted: dict[int, tuple[tuple[int, ...], float]] = {}
+        """This holds, for each thread, the registers that tell its call from others, and a time."""
+
+    def mend(self, tid: int) -> None:
+        """Sees to it that a thread which has just stopped goes on with its call when it runs again."""
+        registers = ptrace.registers(tid)
+        earlier = self._restarted.pop(tid, None)
+        if registers.orig_rax in _NEVER_RESTARTED and registers.rax in (
+            -errno.EINTR,
+            _RESTART_UNLESS_HANDLED,
+        ):
+            since = earlier[1] if earlier and earlier[0] == _signature(registers) else time.monotonic()
+            self._restart(tid, registers, since)
             ptrace.set_registers(tid, registers)
-            ptrace.set_signal_mask(tid, mask)
+            return
+        with contextlib.suppress(OSError, Refused):
+            if short_counts.may_be_cut_short(tid, registers):
+                _send_on_detour(tid, registers)
+
+    def note_resumed(self, tid: int, registers: Registers) -> None:
+        self._restarted[tid] = _signature(registers), time.monotonic()
+
+    def _restart(self, tid: int, registers: Registers, since: float) -> None:
+        waited_s = time.monotonic() - since
+        if registers.orig_rax in (Call.EPOLL_WAIT, Call.EPOLL_PWAIT):
+            if (timeout_ms := ctypes.c_int(registers.r10).value) > 0:
+                # It is always shortened a little, which tells this call from a new one with the same timeout.
+                registers.r10 = max(1, timeout_ms - 1 - int(1000 * waited_s))
+            since = time.monotonic()
+        elif registers.orig_rax in _TIMESPECS and (
+            timespec := getattr(registers, _TIMESPECS[registers.orig_rax])
+        ):
+            with open(f"/proc/{tid}/mem", "rb", buffering=0) as memory:
+                timeout_s = int.from_bytes(os.pread(memory.fileno(), 8, timespec), "little")
+            if 1 <= timeout_s <= waited_s:
+                registers.rax = -errno.EINTR  # Its caller works out what is left, as it does after SIGCONT.
+                return
+        registers.rax = _RESTART_UNLESS_HANDLED
+        self._restarted[tid] = _signature(registers), since
 
 
 def for_another_kernel(remote: Remote, live: Registers) -> Registers:
@@ -65,7 +99,10 @@ def for_another_kernel(remote: Remote, live: Registers) -> Registers:
     if registers.orig_rax < 0 or registers.rax != _RESTART_FROM_KERNELS_NOTES:
         return registers
     if registers.orig_rax == Call.RESTART_SYSCALL:
-        registers.orig_rax = _original_call(remote, registers)
+        if (number := _original_call(remote, registers)) is None:
+            registers.rax = -errno.EINTR  # This is a futex or a `poll`, whose callers must expect that.
+            return registers
+        registers.orig_rax = number
     registers.rax = _RESTART_UNLESS_HANDLED
     if registers.orig_rax == Call.CLOCK_NANOSLEEP and registers.r10:
         registers.rdx = registers.r10
@@ -74,51 +111,22 @@ def for_another_kernel(remote: Remote, live: Registers) -> Registers:
     return registers
 
 
-def _finish_transfer(remote: Remote, registers: Registers) -> None:
-    """Sends a thread that has been stopped part of the way through a long write on a detour to do the rest.
-
-    The call would return a short count, which many programs take no notice of.
-    """
-    done = registers.rax
-    detour = b"".join(
-        (
-            b"\x0f\x05",  # syscall
-            b"\x48\x85\xc0\x79\x02\x31\xc0",  # test rax, rax; jns +2; xor eax, eax
-            b"\x48\xb9" + struct.pack("Q", done),  # mov rcx, done
-            b"\x48\x01\xc8\x48\x29\xce\x48\x01\xca",  # add rax, rcx; sub rsi, rcx; add rdx, rcx
-            b"\x48\xb9" + struct.pack("Q", registers.rip),  # mov rcx, rip
-            b"\xff\xe1",  # jmp rcx
-        )
-    )
-    address = remote.call(Call.MMAP, 0, PAGE_BYTES, mmap.PROT_READ | mmap.PROT_EXEC, ANONYMOUS, -1, 0)
-    remote.write(address, detour)
-    registers.rip = address
-    registers.rax = registers.orig_rax
-    registers.orig_rax = -1
-    registers.rsi += done
-    registers.rdx -= done
+def _signature(registers: Registers) -> tuple[int, ...]:
+    return registers.orig_rax, registers.rsp, registers.rdi, registers.rsi, registers.rdx, registers.r10
 
 
-def _would_have_waited(tid: int, registers: Registers) -> bool:
-    number = registers.orig_rax
-    if number not in (Call.READ, Call.WRITE, Call.SENDTO, Call.RECVFROM):
-        return False
-    descriptor = registers.rdi & 0xFFFFFFFF
+def _send_on_detour(tid: int, registers: Registers) -> None:
+    mask = ptrace.signal_mask(tid)
+    ptrace.set_signal_mask(tid, ptrace.ALL_SIGNALS)
     try:
-        mode = os.stat(f"/proc/{tid}/fd/{descriptor}").st_mode
-    except FileNotFoundError:
-        return False
-    if number == Call.READ:
-        return stat.S_ISCHR(mode) and os.readlink(f"/proc/{tid}/fd/{descriptor}").endswith(("random", "zero"))
-    flags = int(procfs.fields(procfs.read(f"/proc/{tid}/fdinfo/{descriptor}"))["flags"], 8)
-    if flags & os.O_NONBLOCK or (number != Call.WRITE and registers.r10 & socket.MSG_DONTWAIT):
-        return False
-    if number == Call.RECVFROM:
-        return bool(registers.r10 & (socket.MSG_WAITALL | socket.MSG_PEEK) == socket.MSG_WAITALL)
-    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+        with contextlib.closing(Remote(tid)) as remote:
+            short_counts.send_on_detour(remote, registers)
+    finally:
+        ptrace.set_registers(tid, registers)
+        ptrace.set_signal_mask(tid, mask)
 
 
-def _original_call(remote: Remote, registers: Registers) -> int:
+def _original_call(remote: Remote, registers: Registers) -> int | None:
     """Works out which call a thread has restarted, after the agent froze and thawed it.
 
     Its number is gone, but its arguments are still in the registers, and the code before it usually shows it.
@@ -130,5 +138,5 @@ def _original_call(remote: Remote, registers: Registers) -> int:
     if place >= 0:
         return number
     if registers.rdi not in _CLOCKS and registers.rsi & 0xFFFFFFFF & ~_FUTEX_MODIFIERS in _FUTEX_WAITS:
-        return Call.FUTEX
+        return None
     return Call.POLL if 0 <= registers.rsi < _POLLED_MAX else Call.NANOSLEEP

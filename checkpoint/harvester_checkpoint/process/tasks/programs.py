@@ -30,10 +30,11 @@ class Inspection(NamedTuple):
 
 @contextlib.contextmanager
 def inspect(process: HaltedProcess) -> Iterator[Inspection]:
-    attributes.check(process.pid, process.parent, process.threads)
-    regions = procfs.regions_in_detail(process.pid)
+    first = process.threads[0]
+    attributes.check(first, process.parent_thread, process.threads)
+    regions = procfs.regions_in_detail(first)
     with (
-        contextlib.closing(Remote(process.pid)) as remote,
+        contextlib.closing(Remote(first)) as remote,
         threads.borrow(remote, process.threads) as borrowed,
     ):
         yield Inspection(remote, borrowed, regions)
@@ -49,12 +50,13 @@ def own_regions(regions: Sequence[Region]) -> list[Region]:
 
 
 def describe(
-    inspection: Inspection, stat: procfs.Stat, catalogue: Catalogue, table: TableSaver, registry: ShimRegistry
+    inspection: Inspection, catalogue: Catalogue, table: TableSaver, registry: ShimRegistry
 ) -> Program:
     """Returns all but the process's pages, and whether it is stopped."""
     remote, borrowed, regions = inspection
-    pid = remote.pid
-    status = procfs.status(pid)
+    first = remote.pid
+    status = procfs.status(first)
+    pid = int(status["Tgid"])
     replaced = [
         (each.start, each.end) for each in regions if each.path in mappings.KERNELS or is_a_shim(each)
     ]
@@ -68,16 +70,16 @@ def describe(
             signals.check_handlers_return_outside(remote, thread, saved_signals, replaced)
         saved_threads = (threads.save(remote, thread) for thread in borrowed)
         return Program(
-            executable=catalogue.add_open(f"/proc/{pid}/exe"),
-            folder=catalogue.add_open(f"/proc/{pid}/cwd"),
+            executable=catalogue.add_open(f"/proc/{first}/exe"),
+            folder=catalogue.add_open(f"/proc/{first}/cwd"),
             threads=tuple(
                 each._replace(cpu_time=add_earlier(threads.THREAD, each.tid, each.cpu_time))
                 for each in saved_threads
             ),
             memory=mappings.save(
-                remote, own_regions(regions), stat, lambda each: catalogue.add_mapped(remote, each)
+                remote, own_regions(regions), lambda each: catalogue.add_mapped(remote, each)
             ),
-            descriptors=table.add_process(pid),
+            descriptors=table.add_process(first),
             signals=saved_signals,
             attributes=attributes.save(remote, status),
             shims=shims,

@@ -97,7 +97,7 @@ class Remote:
 
     def try_call(self, number: int, words: Sequence[int], tid: int) -> int:
         """Makes a call once, and returns its result or minus its error."""
-        self._prepare(number, words, tid)
+        self.prepare(number, words, tid)
         stops_at_call = 0
         passed_on = 0
         while stops_at_call < 2:  # The thread stops as it enters the call, and again as it leaves.
@@ -110,10 +110,11 @@ class Remote:
 
     def call_to_end(self, number: int, argument: int, tid: int = 0) -> None:
         """Makes a call that ends the thread or the process."""
-        self._prepare(number, [argument], tid or self.pid)
+        self.prepare(number, [argument], tid or self.pid)
         run_to_end(tid or self.pid)
 
-    def _prepare(self, number: int, words: Sequence[int], tid: int) -> None:
+    def prepare(self, number: int, words: Sequence[int], tid: int) -> None:
+        """Sets a thread's registers so that it makes a call when it next runs."""
         self._scratch_used = 0
         if tid not in self._registers:
             self._registers[tid] = ptrace.registers(tid)

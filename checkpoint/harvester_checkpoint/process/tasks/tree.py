@@ -98,8 +98,9 @@ class TreeBuilder:
             if not is_a_copy:
                 remote = self._exec(remote, self._path_of(state.executable))
             self._fill_memory(remote, state, parent if is_a_copy else None)
-            for thread in state.threads[1:]:
-                make_thread(remote, thread.tid)
+            for thread in state.threads:
+                if thread.tid != kin.pid:
+                    make_thread(remote, thread.tid)
             for child in self._children_of(kin.pid):
                 self._build(child, remote, state)
         self.remotes[kin.pid] = remote
