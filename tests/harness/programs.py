@@ -98,9 +98,10 @@ def are_frozen(processes):
     return all(process.status() == psutil.STATUS_STOPPED for process in processes)
 
 
-def start_family(lab, agent):
+def start_family(lab, agent, mode="off"):
+    """Starts a job of four processes. Unless it is given a mode, it stays frozen and is never saved."""
     lab.write({"family.py": FAMILY})
-    job = lab.admin.submit("family.py")
+    job = lab.admin.submit("--checkpoint", mode, "family.py")
     lab.await_output(job, "ready")
     return job, until(lambda: len(family := agent.guests()) == 4 and family)
 

@@ -48,7 +48,7 @@ def test_the_mouse_freezes_the_whole_tree_and_it_goes_on_in_place(lab):
 
 def test_freezing_needs_no_coordinator(lab):
     desk = lab.desktop("desk")
-    _, family = start_family(lab, desk)
+    _, family = start_family(lab, desk, "auto")
     lab.admin.daemon.stop(signal.SIGKILL)
     until(lambda: desk.screen.press_key() or are_frozen(family))
 

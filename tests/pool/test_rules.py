@@ -95,7 +95,7 @@ def test_a_busy_program_is_the_owner_unless_it_is_a_guest(lab):
     name = f"render-{os.getpid()}-and-more-letters"
     shutil.copy(shutil.which("sleep"), lab.project / name)
     agent = lab.server("a", "--busy-programs", f"other,{name.upper()}")
-    job = lab.admin.submit(f"./{name}", "600")
+    job = lab.admin.submit("--checkpoint", "off", f"./{name}", "600")  # Saved, it would leave.
     lab.await_job(job, "running")
     until(lambda: [guest for guest in agent.guests() if guest.name() == name])
     agent.do("rules", "keep-awake", "true")  # Any change has the rules looked at again.
