@@ -164,6 +164,7 @@ def test_a_checkpoint_is_of_one_instant_though_the_job_races_on(bare_lab, way, a
 def test_the_copy_does_not_count_against_the_jobs_memory(lab, way):
     top = "fresh = dict(data=bytearray(b'x') * (150 << 20), turns=0)"
     body = """
+print("grown")
 while not os.path.exists(os.environ["TMPDIR"] + "/go"):
     job.turns += 1
     job.data[::4096] = bytes([job.turns % 256]) * (len(job.data) // 4096)
@@ -176,9 +177,10 @@ while not os.path.exists(os.environ["TMPDIR"] + "/go"):
     )
     if way == "state":
         until(lambda: len([each for each in first.guests() if "python" in each.name()]) == 2, "a copy")
+    lab.await_output(job, "grown")
     await_fresh_checkpoint(lab, job)
     lab.open_gate(first)
-    assert programs.outcome(lab, job)[:2] == (0, "") and "could not" not in lab.admin.do("why", job)
+    assert programs.outcome(lab, job)[:2] == (0, "grown\n") and "could not" not in lab.admin.do("why", job)
 
 
 @pytest.mark.full
@@ -241,16 +243,18 @@ os.utime("disguised", ns=(was.st_atime_ns, was.st_mtime_ns))
 print("changed")
 wait()
 """
-    programs.install(lab, script(way, top, body), large=os.urandom(60 * MIB), mapped="0", disguised="0")
+    programs.install(lab, script(way, top, body), large=os.urandom(20 * MIB), mapped="0", disguised="0")
     first, _ = server(lab, "first")
     job = lab.admin.submit(*programs.flags_for(way), *HOLD, "--checkpoint-every", "300ms", "job.py")
     lab.await_output(job, "written")
+    if way == "process":
+        await_fresh_checkpoint(lab, job)  # For its first, the agent also reads Python and its libraries.
     before = bytes_read(first)
     await_fresh_checkpoint(lab, job)
     lab.open_gate(first)
     lab.await_output(job, "changed")
     await_fresh_checkpoint(lab, job)
-    assert bytes_read(first) - before < 60 * MIB
+    assert bytes_read(first) - before < 20 * MIB
     lab.admin.do("fetch", job, "--to", saved := lab.root / "saved")
     assert [(saved / name).read_text() for name in ("mapped", "disguised")] == ["2", "2"]
 

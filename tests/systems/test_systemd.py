@@ -1,5 +1,6 @@
 """Installing, in a container that boots systemd and logind."""
 
+import json
 import shlex
 import textwrap
 
@@ -53,6 +54,17 @@ def await_output(box, job, text):
     until(lambda: logs.out == text, text)
 
 
+def await_resume(box, job, attempts):
+    def has_resumed():
+        shown = box.start(f"harvester show {job} --json")
+        if shown.code:  # After a boot, the coordinator may not answer yet.
+            return False
+        seen = json.loads(shown.out)
+        return len(seen["attempts"]) == attempts and seen["state"] == "running"
+
+    until(has_resumed, f"attempt {attempts}")
+
+
 def main_pids(box):
     return box.do("systemctl show --value -p MainPID harvester-agent harvester-coordinator").split()
 
@@ -77,11 +89,11 @@ def test_install_reboot_upgrade_clone_and_uninstall(box):
     box.do("harvester rules busy-programs blender")
     box.shut_down()
     box.boot()
-    await_output(box, job, "start 1\nstart 2\n")
+    await_resume(box, job, 2)
 
     (box.harvester / "harvester/version.py").write_text('__version__ = "99.0"')
     box.do(f"{FROM_THE_STICK} install")
-    await_output(box, job, "start 1\nstart 2\nstart 3\n")
+    await_resume(box, job, 3)
     assert [(each["name"], each["version"]) for each in box.json("machines")] == [("desk", "99.0")]
     assert box.json("rules")["busy_programs"] == ["blender"]
 
@@ -92,6 +104,8 @@ def test_install_reboot_upgrade_clone_and_uninstall(box):
     assert box.do("cat /srv/a*/answer") == "True False"
     route = [(each["machine"], each["ended_by"]) for each in box.json(f"show {job}")["attempts"]]
     assert route == [("desk", "shutdown")] * 3 + [("desk-2", "exit")]
+    assert box.json(f"show {job}")["checkpoint_method"] == "process"
+    assert box.do(f"harvester logs {job}") == "start 1\n"
 
     assert "coordinator runs on" in box.start("harvester uninstall").finish().err
     assert (
