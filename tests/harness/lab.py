@@ -34,15 +34,15 @@ from harvester_checkpoint.store import disk
 
 BIN = Path(sys.executable).parent
 _NOT_INHERITED = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_", "DBUS_", "PYTHONPATH", "VIRTUAL_ENV")
+WITH_OWN_MOUNTS = ("unshare", "--mount", *(("--user", "--map-root-user") if os.getuid() else ()))
+"""Root needs no user namespace. In one, it would have no guest account, and could save no processes."""
 
 
 def with_own_disk(folder, size="64m"):
     """A `harvester` that has a small file system of its own at this folder."""
     folder.mkdir(parents=True, exist_ok=True)
     mount = f'mount -t tmpfs -o size={size} none "$0" && exec "$@"'
-    # Root needs no user namespace. In one, it would have no guest account, and could save no processes.
-    as_root = ("--user", "--map-root-user") if os.getuid() else ()
-    return ("unshare", *as_root, "--mount", "sh", "-c", mount, folder, BIN / "harvester")
+    return (*WITH_OWN_MOUNTS, "sh", "-c", mount, folder, BIN / "harvester")
 
 
 def _machine_of(guest):

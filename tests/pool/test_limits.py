@@ -5,14 +5,14 @@ import os
 import pytest
 
 from harness import programs
-from harness.lab import BIN, with_own_disk
+from harness.lab import BIN, WITH_OWN_MOUNTS, with_own_disk
 from harness.waiting import until
 from harvester_agent.runner import workspace
 
 HOG = "import sys, time\nheld = b'x' * (int(sys.argv[1]) << 20)\ntime.sleep(3)\nprint('fed')"
 SPAWNER = "for n in $(seq 100); do sleep 30 & done; wait"
 FILLER = "echo small > note; head -c 95M /dev/zero > {}/filling; sleep 30"
-WITHOUT_CGROUPS = ("unshare", "--user", "--map-root-user", "--mount", "sh", "-c")
+WITHOUT_CGROUPS = (*WITH_OWN_MOUNTS, "sh", "-c")
 WITHOUT_CGROUPS += ('mount -t tmpfs none /sys/fs/cgroup && exec "$@"', "sh", BIN / "harvester")
 
 

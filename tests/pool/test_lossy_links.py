@@ -31,9 +31,18 @@ def move(lab):
     near, far = (slow_namespace(lab, number) for number in (1, 2))
     lab.admin.start_daemon(BIN / "harvester", "coordinator", "--listen", "10.0.1.1:0")
     lab.await_coordinator()
-    programs.install(lab, SCRIPTS["process"])
+    programs.install(lab, SCRIPTS["frames"])
     lab.server("first", program=(*near, BIN / "harvester"))
-    job = lab.admin.remote_run("--env", "WAY=process", "--env", "BALLAST=4", "--env", "CHURN=1", "job.py")
+    job = lab.admin.remote_run(
+        *programs.BY_FRAMES_OR_STATE,
+        "--env",
+        "WAY=frames",
+        "--env",
+        "BALLAST=4",
+        "--env",
+        "CHURN=1",
+        "job.py",
+    )
     until(lambda: job.out)
     lab.server("second", program=(*far, BIN / "harvester"))
 
@@ -44,7 +53,6 @@ def move(lab):
     run(sys.executable, "job.py", cwd=lab.project, env={"WAY": "plain", "BALLAST": "4"})
     assert moved == lab.read("result")
     assert lab.route() == [("first", "migrate"), ("second", "exit")] and lab.job().moves[0].way == "precopy"
-    assert lab.job().checkpoint_method == "process"
     for side in ((), far):
         assert int(re.search(r"packets (\d+)", run(*side, "nft", "list", "ruleset"))[1]) > 10
 
