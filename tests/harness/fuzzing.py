@@ -138,7 +138,7 @@ def image_samples():
         2, b"job", b"r", registers, 0, b"s", 0, (0, 0), (0, 0, 0), 0, 1, records.CpuTime()
     )
     memory = records.Memory(
-        (records.Mapping(0, 1, 3, ("gd",), 0),), (records.Pages(0, 1, 3, 1),), (), (1,), b"", ()
+        (records.Mapping(0, 1, 3, ("gd",), 0),), (records.Pages(0, 1, 7, 3, 1),), (), (1,), b"", ()
     )
     program = records.Program(
         *(0, 0, (thread,), memory, (records.Descriptor(0, 0, False),), records.Signals((), (), (), ())),
@@ -148,7 +148,7 @@ def image_samples():
     processes = [records.Process(records.Kin(2, 1, 1, 0, 0), each) for each in (program, records.Zombie(0))]
     connection = records.InternetSocket(2, 1, (), ("127.0.0.1", 1), ("127.0.0.1", 2))
     job = records.Job(
-        *(records.VERSION, tuple(processes), 2, records.Clocks(1, 1), (records.NamedFile("/a"),), ()),
+        *(records.VERSION, tuple(processes), 2, records.Clocks(1, 1, 1), (records.NamedFile("/a"),), ()),
         *((records.Description(connection, 2),), (), 0, (), (records.KnownFile(0, ()),), (b"v",), 832),
     )
     return [image_codec.encode(job)]

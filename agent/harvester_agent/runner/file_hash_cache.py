@@ -38,10 +38,18 @@ class FileHashCache:
         present = trees.file_entry(found, self._blobs[found.stamp])
         return (present.blob, present.mode, present.mtime_ns) == (entry.blob, entry.mode, entry.mtime_ns)
 
-    def learn(self, files: Iterable[tuple[ScannedFile, Entry]], clock: Path, pids: Collection[int]) -> None:
+    def learn(
+        self,
+        files: Iterable[tuple[ScannedFile, Entry]],
+        clock: Path,
+        pids: Collection[int],
+        *,
+        all_of_them: bool = False,
+    ) -> None:
         """Remembers the files' hashes.
 
-        `pids` must be all of the guest's processes, standing still, and `clock` a file on the same disk.
+        `pids` must be all of the guest's processes, standing still, and `clock` a file on the same disk. A
+        small file that has only just changed is left out, unless `all_of_them` makes it worth a short wait.
         """
         self._blobs = {}
         blobs = [(found, entry.blob) for found, entry in files if isinstance(entry, File)]
@@ -54,7 +62,8 @@ class FileHashCache:
         except OSError:
             return
         now_ns = _read(clock)
-        if any(found.status.st_ctime_ns >= now_ns and blob.size > CHUNK_BYTES for found, blob in blobs):
+        recent = (blob for found, blob in blobs if found.status.st_ctime_ns >= now_ns)
+        if any(all_of_them or blob.size > CHUNK_BYTES for blob in recent):
             time.sleep(_TICK_S)
             now_ns = _read(clock)
         # A file of this very tick could change again within it. A write sets the times as it begins, and

@@ -144,6 +144,7 @@ class LaunchSpecBuilder:
             own_folders=list(map(str, (self.folder, self._home, self._temporary, SHARED_MEMORY))),
             shares=self._shares,
             environment=self._environment,
+            is_early=self._assignment.prepared,
         )
         start = engine.start(plan, self._workspace.control, self._runtime, f"{pipes}:{self._control}")
         launch_command = self.confine(start, inherited_variables(1))

@@ -117,7 +117,9 @@ class Stager:
         self._workspace.unpack(replace(self._inputs, entries=entries), self.store.get)
         by_path = {os.fsdecode(entry.path): entry for entry in entries}
         unpacked = ((found, by_path[found.path]) for found in self._workspace.walk(_is_readable))
-        self._file_hashes.learn(unpacked, self._workspace.claim, ())
+        # A program that is started early must not be written again at the hand-over.
+        has_engine = method is not None and method.is_run_by_init
+        self._file_hashes.learn(unpacked, self._workspace.claim, (), all_of_them=has_engine)
 
     def put_files_back(self) -> None:
         self._workspace.unpack(Manifest(self._checkpoint.entries), self.store.get, self._file_hashes.holds)

@@ -6,6 +6,7 @@ Bubblewrap's own belong to a user namespace that no guest has any right in, so t
 import ctypes
 import os
 import sys
+import time
 
 assert sys.platform == "linux"
 
@@ -68,8 +69,13 @@ def bind(mounts: list[tuple[str, str]]) -> None:
         os.close(source)
 
 
-def shift_clocks(shifts_ns: dict[int, int]) -> None:
-    """Moves these clocks for this process and the children that it makes from now on."""
+def continue_clocks(monotonic_ns: int, since_boot_ns: int, later_ns: int = 0) -> None:
+    """Has the monotonic clocks go on from these readings, for this process and its later children.
+
+    Programs wait for absolute times on those clocks, which another machine may be weeks away from.
+    """
+    wanted = {time.CLOCK_MONOTONIC: monotonic_ns, time.CLOCK_BOOTTIME: since_boot_ns}
+    shifts_ns = {clock: then + later_ns - time.clock_gettime_ns(clock) for clock, then in wanted.items()}
     call(Call.UNSHARE, _NEW_TIME)
     with open("/proc/self/timens_offsets") as file:
         inherited = [line.split()[1:] for line in file]

@@ -19,11 +19,14 @@ class Plan:
         environment: str = "",
         mounts: list[tuple[str, str]] | None = None,
         is_trial: bool = False,
+        is_early: bool = False,
     ) -> None:
         self.command = command
         self.variables = variables
         """These are the job's variables. The engine has others, since `LD_PRELOAD` could break it."""
         self.is_resuming = is_resuming
+        self.is_early = is_early
+        """The job still runs elsewhere, so the image will be replaced by a later one before it is resumed."""
         self.has_network = has_network
         self.own_folders = own_folders
         """The agent saves the files in these folders, and puts them back."""

@@ -4,12 +4,11 @@ import contextlib
 import os
 import signal
 import sys
-import time
 from collections.abc import Iterator, Sequence
 
 assert sys.platform == "linux"
 
-from harvester_checkpoint.process import namespaces
+from harvester_checkpoint.process import namespaces, preloading
 from harvester_checkpoint.process.descriptors.passing import DescriptorChannel
 from harvester_checkpoint.process.descriptors.table_builder import TableBuilder
 from harvester_checkpoint.process.errors import Unloadable
@@ -25,11 +24,17 @@ from harvester_checkpoint.process.plan import MAIN_PID, Plan
 from harvester_checkpoint.process.shims.registry import ShimRegistry
 from harvester_checkpoint.process.tasks import attributes, signals, threads
 from harvester_checkpoint.process.tasks.interrupted_calls import CallMender
+from harvester_checkpoint.process.tasks.remote import Remote
 from harvester_checkpoint.process.tasks.tree import TreeBuilder
 
 
 def restore(
-    plan: Plan, folder: str, agent_streams: Sequence[int], registry: ShimRegistry
+    plan: Plan,
+    folder: str,
+    agent_streams: Sequence[int],
+    registry: ShimRegistry,
+    channel: DescriptorChannel,
+    preloaded: preloading.Preloaded | None,
 ) -> dict[int, Program]:
     """Restores the job from the image in a folder. Returns its live processes, which wait for `let_run`."""
     image = ImageReader(folder)
@@ -37,19 +42,16 @@ def restore(
     programs = {kin.pid: state for kin, state in job.processes if isinstance(state, Program)}
     if MAIN_PID not in programs:
         raise Unloadable("its image is malformed: it has no main process")
-    _continue_clocks(job)
     files = FileProvider(job.files, image, plan.own_folders, copies=folder)
-    channel = DescriptorChannel()
-    memory = address_space.AddressSpaceBuilder(programs.values(), image, files, channel)
-    tree = TreeBuilder(job.processes, channel.far_end, files.path_to_run, memory.fill)
-    tree.build()
+    remotes = preloading.complete(preloaded, job, image, files, channel) if preloaded else None
+    remotes = remotes or _make_processes(job, image, files, channel)
     with _keeping_dates_of_folders(job):
         table = TableBuilder(job, files, agent_streams)
     file_attributes.restore(job.file_attributes)
     registry.resume(job, files)
     shims = registry.installer(job, files, channel)
     for pid, program in programs.items():
-        remote = tree.remotes[pid]
+        remote = remotes[pid]
         shims.install(remote, program)
         address_space.finish(remote, program.memory)
         working_folder = files.open(program.folder, os.O_PATH)
@@ -61,9 +63,9 @@ def restore(
         for thread in program.threads:
             threads.restore(remote, thread)
     files.finish()
-    table.finish({program.threads[0].tid: tree.remotes[pid] for pid, program in programs.items()})
+    table.finish({program.threads[0].tid: remotes[pid] for pid, program in programs.items()})
     for pid, program in programs.items():
-        with contextlib.closing(tree.remotes[pid]) as remote:
+        with contextlib.closing(remotes[pid]) as remote:
             signals.start_timers(remote, program.signals)
             attributes.restore(remote, program.attributes)
             remote.unmap_scratch()
@@ -89,10 +91,16 @@ def let_run(programs: dict[int, Program], mender: CallMender) -> None:
                 ptrace.detach(tid)
 
 
-def _continue_clocks(job: Job) -> None:
-    """Has the monotonic clocks go on from where they were. Programs wait for absolute times on them."""
-    saved = {time.CLOCK_MONOTONIC: job.clocks.monotonic_ns, time.CLOCK_BOOTTIME: job.clocks.since_boot_ns}
-    namespaces.shift_clocks({clock: then - time.clock_gettime_ns(clock) for clock, then in saved.items()})
+def _make_processes(
+    job: Job, image: ImageReader, files: FileProvider, channel: DescriptorChannel
+) -> dict[int, Remote]:
+    namespaces.continue_clocks(job.clocks.monotonic_ns, job.clocks.since_boot_ns)
+    memory = address_space.AddressSpaceBuilder(
+        address_space.spare_address(job.processes), image, files, channel
+    )
+    tree = TreeBuilder(job.processes, channel.far_end, files.path_to_run, memory.fill)
+    tree.build()
+    return tree.remotes
 
 
 @contextlib.contextmanager

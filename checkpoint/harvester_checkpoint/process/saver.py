@@ -15,8 +15,9 @@ from pathlib import PurePosixPath
 assert sys.platform == "linux"
 
 from harvester_checkpoint import control
-from harvester_checkpoint.process import namespaces, restorer
+from harvester_checkpoint.process import namespaces, preloading, restorer
 from harvester_checkpoint.process.descriptors import events
+from harvester_checkpoint.process.descriptors.passing import DescriptorChannel
 from harvester_checkpoint.process.descriptors.table_saver import TableSaver
 from harvester_checkpoint.process.errors import Postponed, Refused, Unloadable, blaming
 from harvester_checkpoint.process.files import attributes, system_v
@@ -68,10 +69,12 @@ class Saver:
 
     def resume(self) -> None:
         _allow_most_descriptors()
+        channel = DescriptorChannel()
+        preloaded = preloading.preload(self._channel.image, channel) if self._plan.is_early else None
         self._channel.say(control.HELLO)
         try:
             programs_by_pid = restorer.restore(
-                self._plan, self._channel.image, self._agent_streams, self._registry
+                self._plan, self._channel.image, self._agent_streams, self._registry, channel, preloaded
             )
         except Exception as error:
             self._channel.say(control.UNLOADABLE, _explain(error))
@@ -196,7 +199,7 @@ class Saver:
             version=VERSION,
             processes=processes,
             last_pid=int(procfs.read(namespaces.LAST_PID)),
-            clocks=Clocks(time.monotonic_ns(), time.clock_gettime_ns(time.CLOCK_BOOTTIME)),
+            clocks=Clocks(time.monotonic_ns(), time.clock_gettime_ns(time.CLOCK_BOOTTIME), time.time_ns()),
             files=files,
             special_files=tuple(folders.special_files),
             descriptions=descriptions,

@@ -22,7 +22,7 @@ def main() -> None:
     if init := os.fork():
         os._exit(os.waitstatus_to_exitcode(os.waitpid(init, 0)[1]))
     namespaces.mount_proc()
-    namespaces.shift_clocks({1: 0, 7: 0})
+    namespaces.continue_clocks(0, 0)
     namespaces.choose_next_pid(_CHOSEN_PID)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     if os.fork() == 0:

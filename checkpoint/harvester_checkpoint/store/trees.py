@@ -281,6 +281,11 @@ def _write_file(name: str, entry: File, read: ReadChunk, parent: int | None) -> 
     except PermissionError:  # The file is read-only.
         os.chmod(name, 0o600, dir_fd=parent, **paths.NOT_FOLLOWING)
         descriptor = os.open(name, flags, 0o600, dir_fd=parent)
+    except OSError as error:
+        if error.errno != errno.ETXTBSY:
+            raise
+        os.unlink(name, dir_fd=parent)  # It is the program of a process that was started early.
+        descriptor = os.open(name, flags, 0o600, dir_fd=parent)
     with open(descriptor, "r+b") as file:
         old_size = os.fstat(descriptor).st_size
         for digest, offset, length in entry.blob.spans():

@@ -1,5 +1,6 @@
 """Provides each of a saved job's files on this machine, as it was on the last."""
 
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -74,7 +75,7 @@ class FileProvider:
                 return f"/proc/self/fd/{self._deleted[position]}"
             case ShareFile():
                 _check_share(source)
-            case SystemFile() if not _is_the_same_here(source):
+            case SystemFile() if not is_the_same_here(source):
                 return self._substitute(position, source)
         return source.path
 
@@ -109,9 +110,19 @@ class FileProvider:
         return copy
 
 
-def _is_the_same_here(source: SystemFile) -> bool:
-    is_alike = os.path.isfile(source.path) and os.path.getsize(source.path) == source.size
-    return is_alike and contents.digest_of(contents.whole_file(source.path)) == source.digest
+def is_the_same_here(source: SystemFile) -> bool:
+    if not os.path.isfile(source.path):
+        return False
+    status = os.stat(source.path)
+    return (
+        status.st_size == source.size
+        and _digest(source.path, status.st_ino, status.st_ctime_ns) == source.digest
+    )
+
+
+@functools.cache
+def _digest(path: str, *_stamp: int) -> bytes:
+    return contents.digest_of(contents.whole_file(path))
 
 
 def _check_share(source: ShareFile) -> None:

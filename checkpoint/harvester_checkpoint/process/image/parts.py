@@ -15,6 +15,7 @@ class StoredPart:
 
     def __init__(self, number: int) -> None:
         self.number = number
+        self.serial = int.from_bytes(os.urandom(8))
 
 
 class ImageWriter:

@@ -287,6 +287,8 @@ class Pages(NamedTuple):
 
     address: int
     part: int
+    serial: int
+    """This random number stays with the part from one image to the next."""
     stored: int
     """The part holds these pages, in order."""
     current: int
@@ -411,6 +413,7 @@ class Process(NamedTuple):
 class Clocks(NamedTuple):
     monotonic_ns: int
     since_boot_ns: int
+    time_of_day_ns: int
 
 
 class Generation(NamedTuple):

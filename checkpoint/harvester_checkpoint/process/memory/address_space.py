@@ -17,7 +17,14 @@ from harvester_checkpoint.process.descriptors.passing import DescriptorChannel
 from harvester_checkpoint.process.errors import Unloadable
 from harvester_checkpoint.process.files.provider import FileProvider
 from harvester_checkpoint.process.image.parts import ImageReader
-from harvester_checkpoint.process.image.records import Mapping, Memory, Pages, Program, SystemVSegment
+from harvester_checkpoint.process.image.records import (
+    Mapping,
+    Memory,
+    Pages,
+    Process,
+    Program,
+    SystemVSegment,
+)
 from harvester_checkpoint.process.kernel import procfs
 from harvester_checkpoint.process.kernel.calls import PAGE_BYTES, Call, call
 from harvester_checkpoint.process.memory import mappings, windows
@@ -40,21 +47,17 @@ _NOT_INHERITED = {"dc", "wf", mappings.LOCKED}
 
 class AddressSpaceBuilder:
     def __init__(
-        self, programs: Iterable[Program], image: ImageReader, files: FileProvider, channel: DescriptorChannel
+        self, spare: int, image: ImageReader, files: FileProvider, channel: DescriptorChannel
     ) -> None:
+        """The scratch memory and this kernel's vDSO go at `spare`."""
+        self._spare = spare
         self._image = image
         self._files = files
         self._channel = channel
         self._buffer = PageBuffer()
-        taken = [(each.start, each.end) for program in programs for each in program.memory.mappings]
-        self._spare = next(
-            address
-            for address in _SPARE_ADDRESSES
-            if not any(start < address + _SPARE_BYTES and address < end for start, end in taken)
-        )
-        """No process has a mapping here, so the scratch memory and this kernel's vDSO go here."""
 
     def fill(self, remote: Remote, program: Program, parent: Program | None) -> None:
+        """The process has the memory of `parent`, which may be an earlier state of its own, or else none."""
         memory = program.memory
         if parent is None:
             self._move_vdso_aside(remote)
@@ -68,8 +71,11 @@ class AddressSpaceBuilder:
             memory.pages,
             [(each.start, each.end) for each in memory.mappings if each.protection & mmap.PROT_WRITE],
         )
+        held = {pages.serial: pages.current for pages in (parent.memory.pages if parent else ())}
         for pages in memory.pages:
-            self._fill_pages(remote, pages, writable[pages.address], inherited.get(pages.address, 0))
+            present = inherited.get(pages.address, 0)
+            if missing := pages.current & ~(present & held.get(pages.serial, 0)):
+                self._fill_pages(remote, pages._replace(current=missing), writable[pages.address], present)
 
     def _move_vdso_aside(self, remote: Remote) -> None:
         remote.map_scratch(self._spare)
@@ -108,7 +114,7 @@ class AddressSpaceBuilder:
                 needed &= ~self._same_pages(remote.pid, pages, inherited & needed, part.fileno())
             for offset, address, run_bytes in _pieces(pages, needed & ~writable):
                 remote.write(address, os.pread(part.fileno(), run_bytes, offset))
-            flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE
+            flags = mmap.MAP_PRIVATE | (mmap.MAP_POPULATE if needed == pages.stored else 0)
             source = call(Call.MMAP, 0, size, mmap.PROT_READ, flags, part.fileno(), 0)
         pieces = _pieces(pages, needed & writable)
         is_whole = copy_into(
@@ -128,6 +134,24 @@ class AddressSpaceBuilder:
                 if saved.startswith(self._buffer.view[first + start : first + start + PAGE_BYTES], start):
                     same |= 1 << (first + start) // PAGE_BYTES
         return same
+
+
+def spare_address(processes: Iterable[Process]) -> int:
+    """Returns an address at which no process has a mapping."""
+    programs = (state for _, state in processes if isinstance(state, Program))
+    taken = [(each.start, each.end) for program in programs for each in program.memory.mappings]
+    return next(
+        address
+        for address in _SPARE_ADDRESSES
+        if not any(start < address + _SPARE_BYTES and address < end for start, end in taken)
+    )
+
+
+def anonymous_part(memory: Memory) -> Memory:
+    anonymous = tuple(mapping for mapping in memory.mappings if mapping.file is None)
+    inside = _pages_inside(memory.pages, [(mapping.start, mapping.end) for mapping in anonymous])
+    pages = tuple(each._replace(current=each.current & inside[each.address]) for each in memory.pages)
+    return memory._replace(mappings=anonymous, pages=pages)
 
 
 def finish(remote: Remote, memory: Memory) -> None:

@@ -166,7 +166,7 @@ class PageSaver:
 
     def records(self, writer: ImageWriter) -> tuple[Pages, ...]:
         return tuple(
-            Pages(address, writer.include(layer.part), layer.pages, current)
+            Pages(address, writer.include(layer.part), layer.part.serial, layer.pages, current)
             for address, window in self._windows.items()
             for layer, current in window.current_layers()
         )
