@@ -10,6 +10,8 @@ import struct
 import sys
 import termios
 
+import pytest
+
 from harness import programs
 from harness.lab import Member, with_own_disk
 from harness.waiting import until
@@ -92,6 +94,7 @@ def test_a_second_machine_with_the_same_key_is_refused_and_disturbs_nothing(pool
     assert pool.route(job) == [("a", "exit")]
 
 
+@pytest.mark.full
 def test_an_agent_that_comes_back_after_a_power_cut_is_no_twin(pool):
     """Stopped, it keeps its connection open, as a dead machine's stays open."""
     pool.agents["a"].daemon.send(signal.SIGSTOP)
@@ -142,12 +145,13 @@ def test_doctor_finds_each_fault_and_gives_a_cure(lab):
 def test_doctor_finds_a_full_disk_and_a_lack_of_walls(lab):
     agent = lab.enrol("desk", Role.AGENT)
     *wrapper, _ = with_own_disk(workspace.ROOT)
+    without_accounts = ("unshare", "--user", "--map-root-user")  # Real root could still use one as a wall.
     fill = """
 from harvester_agent.supervisor import restrictions
 restrictions.LANDLOCK_ABI_MIN = 99
 open("/var/tmp/ballast", "wb").write(bytes(62 << 20))
 """
-    program = (*wrapper, *lab.without_programs("bwrap")[:2], *patched(fill))
+    program = (*without_accounts, *wrapper, *lab.without_programs("bwrap")[:2], *patched(fill))
     assert set(findings(agent, program=program)) == {"agent", "isolation", "disk"}
 
 

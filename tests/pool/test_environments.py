@@ -115,9 +115,11 @@ def test_the_sources_are_taken_in_order(lab, index):
             "poetry.lock": '[[package]]\nname = "alpha"\nversion = "2.0"\n',
             "pyproject.toml": PROJECT.format('"alpha"'),
         },
-        {"Pipfile.lock": '{"default": {"alpha": {"version": "==2.0"}}}'},
+        pytest.param(
+            {"Pipfile.lock": '{"default": {"alpha": {"version": "==2.0"}}}'}, marks=pytest.mark.full
+        ),
         {"requirements.txt": b"\xef\xbb\xbf# caf\xc3\xa9\r\nalpha==2.0\r\nbeta; os_name == 'nt'\r\n"},
-        {"requirements.txt": "alpha==2.0\r\n".encode("utf-16")},
+        pytest.param({"requirements.txt": "alpha==2.0\r\n".encode("utf-16")}, marks=pytest.mark.full),
         {
             "job.py": b"\xef\xbb\xbf# /// script\r\n# dependencies = ['alpha==2.0']\r\n# ///\r\n"
             + REPORT.encode()
@@ -154,7 +156,7 @@ def test_of_a_system_python_only_what_the_code_imports_travels(lab, index):
     assert lab.admin.remote_run("job.py", env=system).finish().out == "beta 1.0\ngamma 1.0\n"
 
 
-@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("declared", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_editable_and_local_packages_travel_as_files(lab, index, declared):
     wheel = shutil.move(index.wheel("gamma", "9.0"), lab.root)
     scripts = '[project.scripts]\nfar = "far:main"\n'
@@ -257,7 +259,7 @@ def test_a_build_runs_at_idle_priority_and_is_frozen_with_the_guests(lab, index)
     assert programs.outcome(lab, job)[:2] == (0, "alpha 3.0\n") and index.requests.count("/alpha/") == 1
 
 
-@pytest.mark.parametrize("has_relay", [True, False])
+@pytest.mark.parametrize("has_relay", [True, pytest.param(False, marks=pytest.mark.full)])
 def test_a_source_package_is_built_behind_a_guests_walls(lab, index, has_relay):
     secret = lab.root / "secret"
     secret.write_text("the owner's")
@@ -301,6 +303,7 @@ def test_a_machine_without_the_index_or_the_python_says_so_and_the_job_waits(lab
     lab.await_refusal(job, "online", "has no Python 3.19")
 
 
+@pytest.mark.full
 def test_a_jobs_own_cloudpickle_and_dill_are_left_alone(lab, index):
     for name in ("cloudpickle", "dill"):
         index.wheel(name, "0.0.1")
@@ -317,7 +320,7 @@ def test_a_jobs_own_cloudpickle_and_dill_are_left_alone(lab, index):
     """
     programs.install(lab, script, **{"requirements.txt": "cloudpickle<1\ndill<0.1"})
     first = lab.server("first")
-    job = lab.admin.submit("--env", "HOLD_ON=first", "job.py")
+    job = lab.admin.submit(*programs.BY_FRAMES_OR_STATE, "--env", "HOLD_ON=first", "job.py")
     lab.await_output(job, "ready")
     lab.server("second")
     first.do("pause")

@@ -10,14 +10,14 @@ import time
 import pytest
 
 from harness import programs
-from harness.lab import with_own_disk
+from harness.lab import BIN
+from harness.namespaces import AS_AN_ORDINARY_ACCOUNT
 from harness.programs import are_frozen, start_family
 from harness.waiting import until
 from harvester.model import Role
-from harvester_agent.runner import workspace
 
 
-@pytest.mark.parametrize("sensor", ["x11", "x11-poll"])
+@pytest.mark.parametrize("sensor", ["x11", pytest.param("x11-poll", marks=pytest.mark.full)])
 def test_a_key_press_moves_the_job_and_the_result_is_that_of_an_undisturbed_run(lab, sensor):
     programs.install(lab, programs.SAVABLE)
     first = lab.desktop("first", "--sensors", sensor)
@@ -25,12 +25,12 @@ def test_a_key_press_moves_the_job_and_the_result_is_that_of_an_undisturbed_run(
     until(lambda: "step 9" in run.out)
     lab.desktop("second")
 
-    first.screen.press_key()
+    lab.type_until_it_moves(first)
 
     assert (run.code, run.out, programs.files_in(lab.project)) == programs.undisturbed(lab, programs.SAVABLE)
     assert lab.route() == [("first", "owner"), ("second", "exit")]
     assert "resuming on second" in run.err and run.err.count("finished\n") == 1
-    assert not first.guests()
+    assert lab.job().checkpoint_method == "process" and not first.guests()
 
 
 def test_the_mouse_freezes_the_whole_tree_and_it_goes_on_in_place(lab):
@@ -68,7 +68,7 @@ def test_neither_ctrl_z_nor_a_blocked_log_stops_the_agent_watching(lab):
 
 def test_guests_run_at_idle_priority_even_in_sessions_of_their_own(lab):
     # In a user namespace even root is held to the kernel's ten changes of autogroup a second.
-    _, family = start_family(lab, lab.server("a", program=with_own_disk(workspace.ROOT)))
+    _, family = start_family(lab, lab.server("a", program=(*AS_AN_ORDINARY_ACCOUNT, BIN / "harvester")))
     for process in family:
         assert os.sched_getscheduler(process.pid) == os.SCHED_IDLE
         if os.path.exists(autogroup := f"/proc/{process.pid}/autogroup"):
