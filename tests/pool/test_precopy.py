@@ -4,6 +4,7 @@ import itertools
 import random
 import signal
 import zlib
+from pathlib import Path
 
 import psutil
 import pytest
@@ -24,6 +25,9 @@ def go_on(job):
     if shared := os.environ.get("SHARED"):
         with open(shared + "/turns", "a") as turns:
             print(control, here, file=turns)
+        if os.path.exists(shared + "/fork"):
+            os.rename(shared + "/fork", shared + "/forked")
+            threading.Thread(target=time.sleep, args=[600], daemon=True).start()
     assert {job.churn[at] for at in range(0, len(job.churn), 1 << 20)} == {job.turns % 256}
     job.turns += 1
     for at in range(0, len(job.churn), 4096):
@@ -31,7 +35,7 @@ def go_on(job):
     time.sleep(0.005)
     return here == "first" and not (shared and os.path.exists(shared + "/go"))
 
-import os, random, sys, time, types, zlib
+import os, random, sys, threading, time, types, zlib
 from gate import machine
 churn = bytearray(random.Random(1).randbytes(int(os.environ.get("CHURN", 2)) << 20))
 churn[:: 1 << 20] = bytes(len(churn) >> 20)
@@ -41,6 +45,8 @@ print("starting")
 """
 ENDING = """
 print(zlib.crc32(job.ballast), file=open("result", "w"))
+if os.environ["WAY"] == "process" and "SHARED" in os.environ:
+    print(open("/proc/self/coredump_filter").read(), end="", file=open(os.environ["SHARED"] + "/mark", "w"))
 print("finished")
 """
 UNCHANGED = f"{LOOP}job = types.SimpleNamespace(**fresh)\nwhile go_on(job):\n    pass{ENDING}"
@@ -154,13 +160,19 @@ def test_a_job_runs_on_through_its_rounds_and_is_handed_to_a_waiting_process(lab
     assert lab.job(move.job).checkpoint_method == way
     assert lab.route(move.job) == [("first", None)] and lab.admin.do("logs", move.job) == "starting\n"
     ending = lab.admin.harvester("logs", "-f", move.job)
-    waiting.suspend()  # If it were not the one to go on, the job would end without it.
+    loader = waiting.parent() if way == "process" else waiting
+    Path(f"/proc/{waiting.pid}/coredump_filter").write_text(
+        "1"
+    )  # No resume sets this, so it marks the process.
+    loader.suspend()  # If it were not the one to go on, the job would end without it.
     relay.open_dam()
     until(lambda: lab.route(move.job) == [("first", "migrate"), ("second", None)])
     assert lab.admin.json("show", move.job)["moves"][0]["downtime_s"] is None
-    waiting.resume()
+    loader.resume()
 
     move.check_result()
+    if way == "process":
+        assert (move.shared / "mark").read_text() == "00000001\n"
     assert ending.finish().out == "starting\nfinished\n"
     (seen,) = lab.admin.json("show", move.job)["moves"]
     assert (seen["source"], seen["destination"], seen["way"], seen["rounds"]) == (
@@ -339,3 +351,15 @@ def test_a_program_that_saves_itself_is_refused_pre_copy(pool):
     job = pool.admin.submit("--checkpoint", "files", "sh", "-c", "echo up; sleep 600")
     pool.await_output(job, "up")
     assert "only by disk" in pool.admin.harvester("migrate", job, "--migrate", "precopy").refusal()
+
+
+@pytest.mark.full
+def test_processes_that_were_made_early_are_replaced_if_the_job_has_others_by_the_hand_over(lab):
+    move = Move(lab, "process")
+    relay = move.hold_at("fetching a round")
+    (move.shared / "fork").touch()
+    until(lambda: (move.shared / "forked").exists(), "the job to start a thread")
+    relay.open_dam()
+    until(lambda: len(lab.route(move.job)) == 2, "the hand-over")
+    move.check_result()
+    assert lab.route(move.job) == [("first", "migrate"), ("second", "exit")]

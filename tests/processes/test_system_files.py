@@ -19,11 +19,11 @@ SCRIPT = """
 """
 
 
-def _run_while_the_library_changes(tmp_path, monkeypatch, change, *, is_shared):
+def _run_while_the_library_changes(tmp_path, monkeypatch, change, *, is_shared, script=SCRIPT):
     (folder := tmp_path / "libraries").mkdir()
     (folder / "library").write_text("first version")
     monkeypatch.setenv("PYTHONPATH", str(folder))
-    runner, observer = asking_program(tmp_path, SCRIPT)
+    runner, observer = asking_program(tmp_path, script)
     runner.shares = [str(folder)] if is_shared else []
     runner.begin_run()
     with observer:
@@ -68,3 +68,16 @@ def test_an_agent_takes_chunks_only_from_public_files_that_a_guest_sees(tmp_path
 
     names = (b"public", b"closed", b"link", b"changed", b"../hidden", b"missing", b"\0")
     assert [name for name in names if is_taken(os.fsencode(tmp_path / "seen") + b"/" + name)] == [b"public"]
+
+
+@pytest.mark.full
+def test_a_file_that_is_only_open_is_read_on_as_it_was_and_opened_again_as_it_is_here(tmp_path, monkeypatch):
+    script = """
+        path = os.path.join(os.environ["PYTHONPATH"].split(":")[-1], "library")
+        with open(path) as file:
+            print(ask(), file.read(), open(path).read())
+    """
+    _, output = _run_while_the_library_changes(
+        tmp_path, monkeypatch, lambda path: path.write_text("other version"), is_shared=False, script=script
+    )
+    assert output == b"done first version other version\n"

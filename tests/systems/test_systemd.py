@@ -14,10 +14,11 @@ QUICK = "--idle-after 1s --max-load 1000 --save-after 200ms"
 SHARE = "--share '/srv/a b%n:rw'"
 COUNTING = """
 import os, time, harvester
-state = harvester.state(starts=0)
-state.starts += 1
-print("start", state.starts)
+state = harvester.state(starts=0, began=None)
 while not os.path.exists("/srv/a b%n/go"):
+    if (began := open("/proc/1/stat").read().split()[21]) != state.began:  # Each attempt has a new init.
+        state.starts, state.began = state.starts + 1, began
+        print("start", state.starts)
     harvester.safepoint()
     time.sleep(0.01)
 open("/srv/a b%n/answer", "w").write(f"{os.getuid() != 0} {os.path.exists('/home/ada')}")
@@ -92,6 +93,7 @@ def test_install_reboot_upgrade_clone_and_uninstall(box):
     assert box.do("cat /srv/a*/answer") == "True False"
     route = [(each["machine"], each["ended_by"]) for each in box.json(f"show {job}")["attempts"]]
     assert route == [("desk", "shutdown")] * 3 + [("desk-2", "exit")]
+    assert box.json(f"show {job}")["checkpoint_method"] == "process"
 
     assert "coordinator runs on" in box.start("harvester uninstall").finish().err
     assert (

@@ -84,9 +84,19 @@ class Init:
             self._become_job()
         elif self._plan.is_trial:
             os.write(self._pipes[1], control.message(control.STARTED))
+        woken_by = _REQUEST  # The agent may have asked before there was an init to be signalled.
         while self._reap():
-            if _signal.sigwait((_signal.SIGCHLD, _REQUEST)) == _REQUEST:
-                self._get_saver().serve_request()
+            if woken_by == _REQUEST and (request := self._take_request()):
+                self._get_saver().serve(request)
+                woken_by = _signal.SIGCHLD  # Halting the job has used up any such signal.
+            else:
+                woken_by = _signal.sigwait((_signal.SIGCHLD, _REQUEST))
+
+    def _take_request(self) -> int:
+        with open(os.path.join(self._folder, control.FLAG_FILE), "r+b", buffering=0) as flag:
+            if request := os.pread(flag.fileno(), 1, control.ENGINES_FLAG)[0]:
+                os.pwrite(flag.fileno(), b"\0", control.ENGINES_FLAG)
+        return request
 
     def _become_job(self) -> None:
         try:

@@ -89,7 +89,7 @@ def _preload(job: Job, image: ImageReader, channel: DescriptorChannel) -> Preloa
         for kin, state in job.processes
     )
     spare_address = address_space.spare_address(job.processes)
-    no_files = FileProvider((), image, (), copies="")
+    no_files = FileProvider((), (), image, (), copies="")
     memory = address_space.AddressSpaceBuilder(spare_address, image, no_files, channel)
     tree = TreeBuilder(processes, channel.far_end, path_of, memory.fill)
     tree.build()

@@ -42,7 +42,8 @@ def restore(
     programs = {kin.pid: state for kin, state in job.processes if isinstance(state, Program)}
     if MAIN_PID not in programs:
         raise Unloadable("its image is malformed: it has no main process")
-    files = FileProvider(job.files, image, plan.own_folders, copies=folder)
+    mapped = {mapping.file for program in programs.values() for mapping in program.memory.mappings}
+    files = FileProvider(job.files, mapped, image, plan.own_folders, copies=folder)
     remotes = preloading.complete(preloaded, job, image, files, channel) if preloaded else None
     remotes = remotes or _make_processes(job, image, files, channel)
     with _keeping_dates_of_folders(job):

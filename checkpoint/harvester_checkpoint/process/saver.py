@@ -85,12 +85,7 @@ class Saver:
     def let_go(self, tid: int, wait_status: int) -> None:
         halt.let_go(tid, wait_status, self._mender)
 
-    def serve_request(self) -> None:
-        with open(self._channel.flag, "r+b", buffering=0) as flag:
-            request = os.pread(flag.fileno(), 1, control.ENGINES_FLAG)[0]
-            os.pwrite(flag.fileno(), b"\0", control.ENGINES_FLAG)
-        if not request:
-            return
+    def serve(self, request: int) -> None:
         _allow_most_descriptors()
         if not (request & control.HAS_EARLIER_IMAGE and self._earlier_parts):
             self._earlier_parts = 0

@@ -150,6 +150,13 @@ def limits_and_settings():
 
 
 @case
+def affinity_is_that_of_the_new_machine():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    yield
+    assert os.sched_getaffinity(0) == os.sched_getaffinity(1)
+
+
+@case
 def files_keep_their_identities_and_new_ones_get_others():
     names = [f"known-{number}" for number in range(30)]
     for name in names:

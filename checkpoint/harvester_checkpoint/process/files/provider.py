@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 assert sys.platform == "linux"
 
@@ -25,10 +25,16 @@ _MS_BIND = 0x1000
 
 class FileProvider:
     def __init__(
-        self, sources: Sequence[Source], image: ImageReader, own_folders: Sequence[str], copies: str
+        self,
+        sources: Sequence[Source],
+        mapped: Container[int | None],
+        image: ImageReader,
+        own_folders: Sequence[str],
+        copies: str,
     ) -> None:
         """A file system in memory is mounted at `copies`, if any system file differs here."""
         self._sources = sources
+        self._mapped = mapped
         self._image = image
         self._own_folders = own_folders
         self._copies = copies
@@ -89,11 +95,14 @@ class FileProvider:
         return None
 
     def _substitute(self, position: int, source: SystemFile) -> str:
-        """Shows the job its own version of a file, in the place of this machine's if that has one."""
+        """Gives the job its own version of a file.
+
+        A program or a library also takes the place of this machine's, so that it suits what is loaded later.
+        """
         if source.part is None:
             raise Unloadable(f"{source.path} is not the same file here")
         copy = self._copy(position, source.path, source.part, ((0, source.size),))
-        if not os.path.isfile(source.path):
+        if position not in self._mapped or not os.path.isfile(source.path):
             return copy
         call(Call.MOUNT, os.fsencode(copy), os.fsencode(source.path), 0, _MS_BIND, 0)
         return source.path
