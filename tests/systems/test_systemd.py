@@ -1,6 +1,5 @@
 """Installing, in a container that boots systemd and logind."""
 
-import json
 import shlex
 import textwrap
 
@@ -15,10 +14,11 @@ QUICK = "--idle-after 1s --max-load 1000 --save-after 200ms"
 SHARE = "--share '/srv/a b%n:rw'"
 COUNTING = """
 import os, time, harvester
-state = harvester.state(starts=0)
-state.starts += 1
-print("start", state.starts)
+state = harvester.state(starts=0, began=None)
 while not os.path.exists("/srv/a b%n/go"):
+    if (began := open("/proc/1/stat").read().split()[21]) != state.began:  # Each attempt has a new init.
+        state.starts, state.began = state.starts + 1, began
+        print("start", state.starts)
     harvester.safepoint()
     time.sleep(0.01)
 open("/srv/a b%n/answer", "w").write(f"{os.getuid() != 0} {os.path.exists('/home/ada')}")
@@ -54,17 +54,6 @@ def await_output(box, job, text):
     until(lambda: logs.out == text, text)
 
 
-def await_resume(box, job, attempts):
-    def has_resumed():
-        shown = box.start(f"harvester show {job} --json")
-        if shown.code:  # After a boot, the coordinator may not answer yet.
-            return False
-        seen = json.loads(shown.out)
-        return len(seen["attempts"]) == attempts and seen["state"] == "running"
-
-    until(has_resumed, f"attempt {attempts}")
-
-
 def main_pids(box):
     return box.do("systemctl show --value -p MainPID harvester-agent harvester-coordinator").split()
 
@@ -89,11 +78,11 @@ def test_install_reboot_upgrade_clone_and_uninstall(box):
     box.do("harvester rules busy-programs blender")
     box.shut_down()
     box.boot()
-    await_resume(box, job, 2)
+    await_output(box, job, "start 1\nstart 2\n")
 
     (box.harvester / "harvester/version.py").write_text('__version__ = "99.0"')
     box.do(f"{FROM_THE_STICK} install")
-    await_resume(box, job, 3)
+    await_output(box, job, "start 1\nstart 2\nstart 3\n")
     assert [(each["name"], each["version"]) for each in box.json("machines")] == [("desk", "99.0")]
     assert box.json("rules")["busy_programs"] == ["blender"]
 
@@ -105,7 +94,6 @@ def test_install_reboot_upgrade_clone_and_uninstall(box):
     route = [(each["machine"], each["ended_by"]) for each in box.json(f"show {job}")["attempts"]]
     assert route == [("desk", "shutdown")] * 3 + [("desk-2", "exit")]
     assert box.json(f"show {job}")["checkpoint_method"] == "process"
-    assert box.do(f"harvester logs {job}") == "start 1\n"
 
     assert "coordinator runs on" in box.start("harvester uninstall").finish().err
     assert (

@@ -1,8 +1,9 @@
 """Provides each of a saved job's files on this machine, as it was on the last."""
 
+import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 assert sys.platform == "linux"
 
@@ -24,10 +25,16 @@ _MS_BIND = 0x1000
 
 class FileProvider:
     def __init__(
-        self, sources: Sequence[Source], image: ImageReader, own_folders: Sequence[str], copies: str
+        self,
+        sources: Sequence[Source],
+        mapped: Container[int | None],
+        image: ImageReader,
+        own_folders: Sequence[str],
+        copies: str,
     ) -> None:
         """A file system in memory is mounted at `copies`, if any system file differs here."""
         self._sources = sources
+        self._mapped = mapped
         self._image = image
         self._own_folders = own_folders
         self._copies = copies
@@ -74,7 +81,7 @@ class FileProvider:
                 return f"/proc/self/fd/{self._deleted[position]}"
             case ShareFile():
                 _check_share(source)
-            case SystemFile() if not _is_the_same_here(source):
+            case SystemFile() if not is_the_same_here(source):
                 return self._substitute(position, source)
         return source.path
 
@@ -88,11 +95,14 @@ class FileProvider:
         return None
 
     def _substitute(self, position: int, source: SystemFile) -> str:
-        """Shows the job its own version of a file, in the place of this machine's if that has one."""
+        """Gives the job its own version of a file.
+
+        A program or a library also takes the place of this machine's, so that it suits what is loaded later.
+        """
         if source.part is None:
             raise Unloadable(f"{source.path} is not the same file here")
         copy = self._copy(position, source.path, source.part, ((0, source.size),))
-        if not os.path.isfile(source.path):
+        if position not in self._mapped or not os.path.isfile(source.path):
             return copy
         call(Call.MOUNT, os.fsencode(copy), os.fsencode(source.path), 0, _MS_BIND, 0)
         return source.path
@@ -109,9 +119,19 @@ class FileProvider:
         return copy
 
 
-def _is_the_same_here(source: SystemFile) -> bool:
-    is_alike = os.path.isfile(source.path) and os.path.getsize(source.path) == source.size
-    return is_alike and contents.digest_of(contents.whole_file(source.path)) == source.digest
+def is_the_same_here(source: SystemFile) -> bool:
+    if not os.path.isfile(source.path):
+        return False
+    status = os.stat(source.path)
+    return (
+        status.st_size == source.size
+        and _digest(source.path, status.st_ino, status.st_ctime_ns) == source.digest
+    )
+
+
+@functools.cache
+def _digest(path: str, *_stamp: int) -> bytes:
+    return contents.digest_of(contents.whole_file(path))
 
 
 def _check_share(source: ShareFile) -> None:
