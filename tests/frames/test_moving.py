@@ -32,7 +32,7 @@ def _corpus():
         imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
         own = {part for file in files for part in file.with_suffix("").relative_to(_CORPUS).parts}
         is_plain = {each.partition(".")[0] for each in imported} <= {*sys.stdlib_module_names, *own}
-        marks = () if is_plain and number % 6 == 0 else pytest.mark.full
+        marks = () if is_plain and number % 12 == 0 else pytest.mark.full
         yield pytest.param(name, OWN if is_plain else SCIENCE, id=name, marks=marks)
 
 

@@ -253,6 +253,7 @@ from joblib import Parallel, delayed, parallel_config
 """
 
 
+@pytest.mark.full
 def test_joblib_runs_no_more_at_once_than_n_jobs(lab):
     lab.server("a", "--cpus", "3", "--share", f"{(shared := lab.shared_folder())}:rw")
     program = """

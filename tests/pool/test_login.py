@@ -18,7 +18,9 @@ def under_umask(lab, *command, env):
     return lab.admin.start("sh", "-c", 'umask 027; exec "$@"', "sh", *command, env=env).finish()
 
 
-@pytest.mark.parametrize(("flags", "count"), [((), 1), (("--array", "1-40"), 40)])
+@pytest.mark.parametrize(
+    ("flags", "count"), [((), 1), pytest.param(("--array", "1-40"), 40, marks=pytest.mark.full)]
+)
 def test_jobs_and_tasks_have_the_submitters_name_zone_and_umask_but_no_other_variable(pool, flags, count):
     run = under_umask(pool, BIN / "remote-run", *flags, "bash", "-uc", TELLS, env=ADA | {"TOKEN": "secret"})
     assert run.out == TOLD * count

@@ -128,6 +128,7 @@ def is_sleeping(process):
     return False
 
 
+@pytest.mark.full
 def test_a_call_that_is_out_of_time_writes_its_files_and_the_next_call_runs(pool):
     pool.write({"calls.py": CALLS})
     run = pool.admin.start("python", "calls.py").finish()
