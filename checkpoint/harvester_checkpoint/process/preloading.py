@@ -1,4 +1,4 @@
-"""Makes a job's processes, with their anonymous memory, while the job still runs on another machine.
+"""Makes a job's processes, with their memory and libraries, while the job still runs on another machine.
 
 At the hand-over of a pre-copy move, only the pages that have changed since are then left to be filled. If the
 job has other processes by then, what was made is thrown away.
@@ -35,6 +35,8 @@ _CLOCK_JUMP_NS_MAX = 3 * 10**9
 class Preloaded(NamedTuple):
     processes: tuple[Process, ...]
     """These have only the mappings and the pages that were made."""
+    libraries: list[SystemFile]
+    """The mappings name their files by positions in this list."""
     remotes: dict[int, Remote]
     spare_address: int
 
@@ -59,23 +61,31 @@ def complete(
         _kill_all()
         return None
     memory = address_space.AddressSpaceBuilder(preloaded.spare_address, image, files, channel)
+    now = {_content_of(each): at for at, each in enumerate(job.files) if isinstance(each, SystemFile)}
+    files_now = {at: now[key] for at, key in enumerate(map(_content_of, preloaded.libraries)) if key in now}
     for (kin, state), (_, earlier) in zip(job.processes, preloaded.processes, strict=True):
         if isinstance(state, Program) and isinstance(earlier, Program):
-            memory.fill(preloaded.remotes[kin.pid], state, earlier)
+            earlier = earlier._replace(memory=address_space.restricted(earlier.memory, files_now))
+            memory.fill(preloaded.remotes[kin.pid], state, earlier, is_a_fork=False)
     return preloaded.remotes
 
 
 def _preload(job: Job, image: ImageReader, channel: DescriptorChannel) -> Preloaded:
     # This also fills a cache, so that the hand-over need not wait for any library to be hashed.
-    differing = [
-        each for each in job.files if isinstance(each, SystemFile) and not provider.is_the_same_here(each)
-    ]
+    libraries = {
+        position: each
+        for position, each in enumerate(job.files)
+        if isinstance(each, SystemFile) and provider.is_the_same_here(each)
+    }
+    positions = {position: new for new, position in enumerate(libraries)}
 
     def path_of(file: int) -> str:
         source = job.files[file]
-        if not isinstance(source, NamedFile | ShareFile | SystemFile) or source in differing:
-            raise Unloadable("its program is not here yet")
-        return source.path
+        if file in libraries:
+            return libraries[file].path
+        if isinstance(source, NamedFile | ShareFile):
+            return source.path
+        raise Unloadable("its program is not here yet")
 
     # Clocks cannot be set once there are processes, so they are set to what the job's own show by now.
     since_saved_ns = max(0, time.time_ns() - job.clocks.time_of_day_ns)
@@ -83,17 +93,17 @@ def _preload(job: Job, image: ImageReader, channel: DescriptorChannel) -> Preloa
         job.clocks.monotonic_ns, job.clocks.since_boot_ns, since_saved_ns + _CLOCK_MARGIN_NS
     )
     processes = tuple(
-        Process(kin, state._replace(memory=address_space.anonymous_part(state.memory)))
+        Process(kin, state._replace(memory=address_space.restricted(state.memory, positions)))
         if isinstance(state, Program)
         else Process(kin, state)
         for kin, state in job.processes
     )
     spare_address = address_space.spare_address(job.processes)
-    no_files = FileProvider((), (), image, (), copies="")
-    memory = address_space.AddressSpaceBuilder(spare_address, image, no_files, channel)
+    files = FileProvider(list(libraries.values()), (), image, (), copies="")
+    memory = address_space.AddressSpaceBuilder(spare_address, image, files, channel)
     tree = TreeBuilder(processes, channel.far_end, path_of, memory.fill)
     tree.build()
-    return Preloaded(processes, tree.remotes, spare_address)
+    return Preloaded(processes, list(libraries.values()), tree.remotes, spare_address)
 
 
 def _suits(preloaded: Preloaded, job: Job, files: FileProvider) -> bool:
@@ -109,6 +119,10 @@ def _suits(preloaded: Preloaded, job: Job, files: FileProvider) -> bool:
         and address_space.spare_address(job.processes) == preloaded.spare_address
         and all(runs_the_same_files)
     )
+
+
+def _content_of(file: SystemFile) -> tuple[str, bytes]:
+    return file.path, file.digest
 
 
 def _outline(process: Process) -> tuple[object, ...]:

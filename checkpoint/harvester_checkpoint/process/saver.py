@@ -40,7 +40,7 @@ from harvester_checkpoint.runtime.agent_channel import AgentChannel
 
 _PAUSES_BETWEEN_TRIES_S = tuple(0.001 * 1.25**count for count in range(30))
 """These add up to about three seconds."""
-_HELD_BACK_BYTES = 32 << 20
+_HELD_BACK_BYTES = 16 << 20
 _KNOWN_FILES_MAX = 2000
 """Besides the files that are open or mapped, this many of the job's own keep their identities.
 
@@ -148,12 +148,11 @@ class Saver:
             writer.hold_back(_HELD_BACK_BYTES if runs_on else 0)
             try:
                 job = self._describe(halted, writer, tracking if runs_on else Tracking.NONE)
-                job = job._replace(processes=self._memory.add_pages(job.processes, writer, runs_on=runs_on))
+                self._memory.copy(job.processes, writer, runs_on=runs_on)
             finally:
                 halted.check_intact()
-            self._system_files.keep_only_included(writer)
             if not runs_on:
-                self._earlier_parts = writer.finish(codec.encode(job))
+                self._finish(job, writer)
                 self._channel.say(control.SAVED, "", time.monotonic() - began)
                 return
             self._channel.say(control.FORKED, "", time.monotonic() - began)
@@ -163,6 +162,12 @@ class Saver:
                         rejoiners.append(Rejoiner(process.threads[0], split))
         for rejoiner in rejoiners:
             rejoiner.run()
+        self._finish(job, writer)
+
+    def _finish(self, job: Job, writer: ImageWriter) -> None:
+        writer.hold_back(0)
+        job = job._replace(processes=self._memory.add_pages(job.processes, writer))
+        self._system_files.keep_only_included(writer)
         self._earlier_parts = writer.finish(codec.encode(job))
 
     @contextlib.contextmanager

@@ -28,8 +28,8 @@ from harvester_checkpoint.process.image.records import (
 from harvester_checkpoint.process.kernel import procfs
 from harvester_checkpoint.process.kernel.calls import PAGE_BYTES, Call, call
 from harvester_checkpoint.process.memory import mappings, windows
-from harvester_checkpoint.process.memory.page_saver import PageBuffer
-from harvester_checkpoint.process.tasks.remote import MAP_FIXED_NOREPLACE, SCRATCH_BYTES, Remote, copy_into
+from harvester_checkpoint.process.memory.page_buffer import PageBuffer
+from harvester_checkpoint.process.tasks.remote import MAP_FIXED_NOREPLACE, SCRATCH_BYTES, Remote, transfer
 
 Range = tuple[int, int]
 
@@ -56,8 +56,10 @@ class AddressSpaceBuilder:
         self._channel = channel
         self._buffer = PageBuffer()
 
-    def fill(self, remote: Remote, program: Program, parent: Program | None) -> None:
-        """The process has the memory of `parent`, which may be an earlier state of its own, or else none."""
+    def fill(
+        self, remote: Remote, program: Program, parent: Program | None, *, is_a_fork: bool = True
+    ) -> None:
+        """The process has the memory of `parent`, if any. Unless it is a fork, that is its own earlier state."""
         memory = program.memory
         if parent is None:
             self._move_vdso_aside(remote)
@@ -75,7 +77,12 @@ class AddressSpaceBuilder:
         for pages in memory.pages:
             present = inherited.get(pages.address, 0)
             if missing := pages.current & ~(present & held.get(pages.serial, 0)):
-                self._fill_pages(remote, pages._replace(current=missing), writable[pages.address], present)
+                self._fill_pages(
+                    remote,
+                    pages._replace(current=missing),
+                    writable[pages.address],
+                    present if is_a_fork else 0,
+                )
 
     def _move_vdso_aside(self, remote: Remote) -> None:
         remote.map_scratch(self._spare)
@@ -88,7 +95,10 @@ class AddressSpaceBuilder:
 
     def _map_all(self, remote: Remote, wanted: Sequence[Mapping], kept: Sequence[Range]) -> None:
         by_file: dict[tuple[int, bool], list[Mapping]] = {}
+        whole = set(kept)
         for mapping in wanted:
+            if (mapping.start, mapping.end) in whole:
+                continue
             if mapping.file is None:
                 for start, end in _gaps(mapping.start, mapping.end, kept):
                     _map(remote, mapping._replace(start=start, end=end), -1)
@@ -117,23 +127,22 @@ class AddressSpaceBuilder:
             flags = mmap.MAP_PRIVATE | (mmap.MAP_POPULATE if needed == pages.stored else 0)
             source = call(Call.MMAP, 0, size, mmap.PROT_READ, flags, part.fileno(), 0)
         pieces = _pieces(pages, needed & writable)
-        is_whole = copy_into(
-            remote.pid, ((source + offset, address, count) for offset, address, count in pieces)
+        is_whole = transfer(
+            Call.PROCESS_VM_WRITEV,
+            remote.pid,
+            ((source + offset, address, count) for offset, address, count in pieces),
         )
         call(Call.MUNMAP, source, size)
         if not is_whole:
             raise Unloadable(f"its memory at {pages.address:#x} could not be filled")
 
     def _same_pages(self, pid: int, pages: Pages, among: int, part: int) -> int:
-        self._buffer.read(pid, pages.address, among)
-        same = 0
-        for offset, address, size in _pieces(pages, among):
-            saved = os.pread(part, size, offset)
-            first = address - pages.address
-            for start in range(0, size, PAGE_BYTES):
-                if saved.startswith(self._buffer.view[first + start : first + start + PAGE_BYTES], start):
-                    same |= 1 << (first + start) // PAGE_BYTES
-        return same
+        present = windows.each_page(among, among, self._buffer.read(pid, pages.address, among))
+        saved = memoryview(
+            b"".join(os.pread(part, size, offset) for offset, _, size in _pieces(pages, among))
+        )
+        pairs = zip(present, windows.each_page(among, among, saved), strict=True)
+        return sum(1 << page for (page, one), (_, other) in pairs if bytes(one).startswith(other))
 
 
 def spare_address(processes: Iterable[Process]) -> int:
@@ -147,11 +156,16 @@ def spare_address(processes: Iterable[Process]) -> int:
     )
 
 
-def anonymous_part(memory: Memory) -> Memory:
-    anonymous = tuple(mapping for mapping in memory.mappings if mapping.file is None)
-    inside = _pages_inside(memory.pages, [(mapping.start, mapping.end) for mapping in anonymous])
+def restricted(memory: Memory, files: dict[int, int]) -> Memory:
+    """Returns only the anonymous memory and the private mappings of these files, which get new positions."""
+    chosen = tuple(
+        each if each.file is None else each._replace(file=files[each.file])
+        for each in memory.mappings
+        if each.file is None or (each.file in files and not each.is_shared)
+    )
+    inside = _pages_inside(memory.pages, [(mapping.start, mapping.end) for mapping in chosen])
     pages = tuple(each._replace(current=each.current & inside[each.address]) for each in memory.pages)
-    return memory._replace(mappings=anonymous, pages=pages)
+    return memory._replace(mappings=chosen, pages=pages)
 
 
 def finish(remote: Remote, memory: Memory) -> None:
@@ -185,11 +199,16 @@ def _map(remote: Remote, mapping: Mapping, descriptor: int) -> None:
 
 
 def _in_common(own: Sequence[Mapping], parents: Sequence[Mapping]) -> list[Range]:
-    """Returns the ranges of anonymous memory that a fork of the parent can keep."""
+    """Returns the ranges of private memory that a fork of the parent can keep."""
     common = []
+    same = set(parents)
     starts = [mapping.start for mapping in parents]
     for mapping in own:
-        if mapping.file is None and _NOT_INHERITED.isdisjoint(mapping.flags) and "gd" not in mapping.flags:
+        if mapping.is_shared or not _NOT_INHERITED.isdisjoint(mapping.flags) or "gd" in mapping.flags:
+            continue
+        if mapping in same:
+            common.append((mapping.start, mapping.end))
+        elif mapping.file is None:
             first = max(0, bisect.bisect_right(starts, mapping.start) - 1)
             for other in parents[first : bisect.bisect_left(starts, mapping.end)]:
                 is_alike = other._replace(start=mapping.start, end=mapping.end) == mapping
@@ -240,6 +259,5 @@ def _discard_pages(remote: Remote, inherited: dict[int, int], layers: Sequence[P
 
 def _pieces(layer: Pages, pages: int) -> Iterator[tuple[int, int, int]]:
     """Yields the offset in the layer's part, the address and the size of each run of some of its pages."""
-    for first, last in windows.runs(pages):
-        pages_before = (layer.stored & (1 << first) - 1).bit_count()
-        yield pages_before * PAGE_BYTES, layer.address + first * PAGE_BYTES, (last - first) * PAGE_BYTES
+    for offset, in_window, size in windows.offsets_among(layer.stored, pages):
+        yield offset, layer.address + in_window, size

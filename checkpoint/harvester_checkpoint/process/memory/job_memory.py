@@ -11,9 +11,12 @@ from harvester_checkpoint.process.image.parts import ImageWriter
 from harvester_checkpoint.process.image.records import Process, Program
 from harvester_checkpoint.process.kernel import procfs
 from harvester_checkpoint.process.memory import write_tracking
-from harvester_checkpoint.process.memory.page_saver import PageBuffer, PageSaver
+from harvester_checkpoint.process.memory.page_buffer import PageBuffer
+from harvester_checkpoint.process.memory.page_saver import PageSaver
 
 _WORTH_SENDING_IN_ADVANCE_BYTES = 16 << 20
+_KEPT_UNTIL_RELEASE_BYTES = 32 << 20
+"""Up to this much is only copied while the job is halted, and is hashed and sent once it runs again."""
 
 
 class JobMemory:
@@ -55,27 +58,29 @@ class JobMemory:
         for pid in pids:
             self._savers[pid].store_in_advance(writer, self._get_buffer())
 
-    def add_pages(
-        self, processes: Sequence[Process], writer: ImageWriter, *, runs_on: bool
-    ) -> tuple[Process, ...]:
-        """Stores the changed pages of these halted processes, and returns them with all of their pages."""
+    def copy(self, processes: Sequence[Process], writer: ImageWriter, *, runs_on: bool) -> None:
+        """Copies the changed pages of these halted processes."""
+        live = [kin.pid for kin, state in processes if isinstance(state, Program)]
+        for pid in self._savers.keys() - live:
+            self._savers.pop(pid).close()
+        for pid in live:
+            with blaming(pid):
+                self._savers[pid].copy(writer, self._get_buffer(), runs_on=runs_on)
+
+    def add_pages(self, processes: Sequence[Process], writer: ImageWriter) -> tuple[Process, ...]:
+        """Returns the processes with all of their pages, as they were at `copy`."""
         complete = []
-        new_pages = 0
         all_pages = 0
         for kin, state in processes:
             if isinstance(state, Program):
                 saver = self._savers[kin.pid]
-                with blaming(kin.pid):
-                    new_pages += saver.store(writer, self._get_buffer(), runs_on=runs_on)
-                memory = state.memory._replace(pages=saver.records(writer), guards=saver.guards)
+                memory = state.memory._replace(pages=saver.finish(writer), guards=saver.guards)
                 all_pages += sum(pages.current.bit_count() for pages in memory.pages)
                 state = state._replace(memory=memory)
             complete.append(Process(kin, state))
-        self._changes_fast = 2 * new_pages > all_pages
-        for pid in self._savers.keys() - {kin.pid for kin, state in processes if isinstance(state, Program)}:
-            self._savers.pop(pid).close()
+        self._changes_fast = 2 * sum(saver.changed_again for saver in self._savers.values()) > all_pages
         return tuple(complete)
 
     def _get_buffer(self) -> PageBuffer:
-        self._buffer = self._buffer or PageBuffer()
+        self._buffer = self._buffer or PageBuffer(_KEPT_UNTIL_RELEASE_BYTES)
         return self._buffer

@@ -9,8 +9,6 @@ A page is unchanged if the kernel says that it has not been written, or else if 
 
 import contextlib
 import hashlib
-import mmap
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
@@ -23,7 +21,8 @@ from harvester_checkpoint.process.image.records import Extents, Pages
 from harvester_checkpoint.process.kernel.calls import PAGE_BYTES
 from harvester_checkpoint.process.kernel.procfs import Region
 from harvester_checkpoint.process.memory import huge_pages, windows
-from harvester_checkpoint.process.memory.windows import WINDOW_BYTES, WINDOW_PAGES
+from harvester_checkpoint.process.memory.page_buffer import PageBuffer, Unreadable
+from harvester_checkpoint.process.memory.windows import WINDOW_PAGES
 from harvester_checkpoint.process.memory.write_tracking import TRACKED_FLAG, WriteTracker
 from harvester_checkpoint.process.tasks.remote import Remote
 
@@ -81,26 +80,26 @@ class _Survey:
         self.private = 0
         self.tracked = 0
         self.unwritten = 0
+        self.exclusive = 0
         self.perhaps_zero = 0
         """These anonymous pages may be the kernel's one page of zeros, which takes no memory."""
 
 
-class PageBuffer:
-    """Holds the pages of one window while they are hashed and sent."""
+class _Copy(NamedTuple):
+    """Some pages of one window, as they were read."""
 
-    def __init__(self) -> None:
-        self.view = memoryview(mmap.mmap(-1, WINDOW_BYTES, mmap.MAP_PRIVATE))
-
-    def read(self, pid: int, window: int, pages: int) -> None:
-        # `process_vm_readv` would give the process its own copy of each page that it shares with a fork.
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            for offset, size in windows.byte_runs(0, pages):
-                if os.preadv(memory.fileno(), [self.view[offset : offset + size]], window + offset) != size:
-                    raise OSError(f"its memory at {window + offset:#x} cannot be read")
+    address: int
+    among: int
+    """These are the pages that were considered."""
+    pages: int
+    data: memoryview
 
 
 class PageSaver:
-    """Saves one process's pages, in two steps: `survey` finds those to be read, and `store` reads them."""
+    """Saves one process's pages, in three steps: `survey`, `copy` and `finish`.
+
+    The process is halted for the first two.
+    """
 
     def __init__(self) -> None:
         self.guards: Extents = ()
@@ -112,6 +111,9 @@ class PageSaver:
         self._with_huge_pages: list[Region] = []
         self._windows: dict[int, _Window] = {}
         self._surveys: dict[int, _Survey] = {}
+        self._copies: list[_Copy] = []
+        self.changed_again = 0
+        """This many pages had been stored before, and had changed by the last halt."""
 
     def forget(self) -> None:
         self._windows = {}
@@ -151,20 +153,31 @@ class PageSaver:
                 in_use = {address: survey.private for address, survey in self._surveys.items()}
                 self.split_huge_pages += huge_pages.full_blocks(region, in_use)
 
-    def store(self, writer: ImageWriter, buffer: PageBuffer, *, runs_on: bool) -> int:
-        """Stores the changed pages while the process is halted, and returns how many have changed again."""
-        return sum(
-            self._store_window(address, survey, survey.private, writer, buffer, runs_on)
-            for address, survey in self._surveys.items()
-        )
+    def copy(self, writer: ImageWriter, buffer: PageBuffer, *, runs_on: bool) -> None:
+        """Copies the pages that may have changed. Those that the buffer cannot keep are stored at once."""
+        self._copies = []
+        self.changed_again = 0
+        for address, survey in self._surveys.items():
+            if wanted := self._wanted(address, survey.private):
+                data = buffer.read(self._pid, address, wanted, are_exclusive=not wanted & ~survey.exclusive)
+                copy = _Copy(address, survey.private, wanted, data)
+                if runs_on and buffer.keep(data):
+                    self._copies.append(copy)
+                else:
+                    self._store(copy, writer, runs_on)
 
     def store_in_advance(self, writer: ImageWriter, buffer: PageBuffer) -> None:
         """Stores the tracked pages while the process runs. One that it writes meanwhile is read again."""
         for address, survey in self._surveys.items():
-            with contextlib.suppress(_Unreadable):  # The process has unmapped some of it, or has ended.
-                self._store_window(address, survey, survey.tracked, writer, buffer, runs_on=True)
+            with contextlib.suppress(Unreadable):  # The process has unmapped some of it, or has ended.
+                if wanted := self._wanted(address, survey.tracked):
+                    data = buffer.read(self._pid, address, wanted)
+                    self._store(_Copy(address, survey.tracked, wanted, data), writer, runs_on=True)
 
-    def records(self, writer: ImageWriter) -> tuple[Pages, ...]:
+    def finish(self, writer: ImageWriter) -> tuple[Pages, ...]:
+        """Stores the pages that were kept, and returns the records of all."""
+        while self._copies:
+            self._store(self._copies.pop(), writer, runs_on=True)
         return tuple(
             Pages(address, writer.include(layer.part), layer.part.serial, layer.pages, current)
             for address, window in self._windows.items()
@@ -180,73 +193,53 @@ class PageSaver:
                 continue
             survey = self._surveys.setdefault(address, _Survey())
             survey.private |= states.private
+            survey.exclusive |= states.exclusive
             survey.tracked |= states.private if is_tracked else 0
             survey.perhaps_zero |= 0 if region.inode else states.private & ~states.exclusive
             if TRACKED_FLAG in region.flags:  # Pages that `mremap` has brought may have a stale protection.
                 survey.unwritten |= states.private & states.write_protected
 
-    def _store_window(
-        self,
-        address: int,
-        survey: _Survey,
-        among: int,
-        writer: ImageWriter,
-        buffer: PageBuffer,
-        runs_on: bool,
-    ) -> int:
-        """Returns the number of pages that were stored before, and have changed."""
+    def _wanted(self, address: int, among: int) -> int:
         window = self._windows[address]
         wanted = among & (window.suspect | ~window.stored)
-        if _is_most(wanted, among):
-            wanted = among
-        if not wanted:
-            return 0
-        try:
-            buffer.read(self._pid, address, wanted)
-        except OSError as error:
-            raise _Unreadable(str(error)) from error
-        window.suspect &= ~wanted
-        zeros = _zero_pages(buffer.view, wanted & survey.perhaps_zero)
-        wanted &= ~zeros
+        return among if _is_most(wanted, among) else wanted
+
+    def _store(self, copy: _Copy, writer: ImageWriter, runs_on: bool) -> None:
+        window = self._windows[copy.address]
+        window.suspect &= ~copy.pages
+        candidates = windows.each_page(
+            copy.pages, copy.pages & self._surveys[copy.address].perhaps_zero, copy.data
+        )
+        zeros = sum(1 << page for page, content in candidates if _ZERO_PAGE.startswith(content))
         window.stored &= ~zeros
-        changed = _update_hashes(window, buffer.view, wanted) if runs_on or window.hashes else wanted
-        changed_again = (changed & window.stored).bit_count()
-        if _is_most(changed, among):
+        wanted = copy.pages & ~zeros
+        changed = _update_hashes(window, copy, wanted) if runs_on or window.hashes else wanted
+        self.changed_again += (changed & window.stored).bit_count()
+        if _is_most(changed, copy.among):
             changed = wanted  # This makes the older layers needless.
         if changed:
-            pieces = (buffer.view[offset : offset + size] for offset, size in windows.byte_runs(0, changed))
+            runs = windows.offsets_among(copy.pages, changed)
+            pieces = (copy.data[offset : offset + size] for offset, _, size in runs)
             window.layers.append(_Layer(writer.write(changed.bit_count() * PAGE_BYTES, pieces), changed))
             window.stored |= changed
         window.layers = [layer for layer, _ in window.current_layers()][::-1]
-        return changed_again
-
-
-class _Unreadable(OSError):
-    """A process's memory could not be read, as opposed to sent."""
 
 
 def _is_most(some: int, pages: int) -> bool:
     return 2 * some.bit_count() > pages.bit_count()
 
 
-def _zero_pages(view: memoryview, pages: int) -> int:
-    zeros = 0
-    for first, last in windows.runs(pages):
-        for page in range(first, last):
-            if _ZERO_PAGE.startswith(view[page * PAGE_BYTES : (page + 1) * PAGE_BYTES]):
-                zeros |= 1 << page
-    return zeros
-
-
-def _update_hashes(window: _Window, view: memoryview, pages: int) -> int:
+def _update_hashes(window: _Window, copy: _Copy, pages: int) -> int:
     """Hashes these pages, and returns those that are not stored as they now are."""
     if not window.hashes:
         window.hashes = bytearray(WINDOW_PAGES * _HASH_BYTES)
     changed = pages & ~window.stored
-    for first, last in windows.runs(pages):
-        offsets = range(first * PAGE_BYTES, last * PAGE_BYTES, PAGE_BYTES)
+    view = copy.data
+    for offset, in_window, size in windows.offsets_among(copy.pages, pages):
+        first = in_window // PAGE_BYTES
+        offsets = range(offset, offset + size, PAGE_BYTES)
         new = [hashlib.sha1(view[at : at + PAGE_BYTES], usedforsecurity=False).digest() for at in offsets]
-        place = slice(first * _HASH_BYTES, last * _HASH_BYTES)
+        place = slice(first * _HASH_BYTES, (first + len(new)) * _HASH_BYTES)
         old = window.hashes[place]
         window.hashes[place] = b"".join(new)
         if window.stored and window.hashes[place] != old:

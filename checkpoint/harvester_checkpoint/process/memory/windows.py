@@ -67,6 +67,23 @@ def byte_runs(window: int, pages: int) -> Iterator[tuple[int, int]]:
     return ((window + first * PAGE_BYTES, (last - first) * PAGE_BYTES) for first, last in runs(pages))
 
 
+def offsets_among(stored: int, pages: int) -> Iterator[tuple[int, int, int]]:
+    """Finds some pages in data that holds the `stored` ones in order.
+
+    Yields the offset in the data, the offset in the window and the size of each run of them.
+    """
+    for first, last in runs(pages):
+        pages_before = (stored & (1 << first) - 1).bit_count()
+        yield pages_before * PAGE_BYTES, first * PAGE_BYTES, (last - first) * PAGE_BYTES
+
+
+def each_page(stored: int, pages: int, data: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Yields the number and the content of some pages, from data that holds the `stored` ones in order."""
+    for offset, in_window, size in offsets_among(stored, pages):
+        for page, start in enumerate(range(offset, offset + size, PAGE_BYTES), in_window // PAGE_BYTES):
+            yield page, data[start : start + PAGE_BYTES]
+
+
 def read_states(pagemap: int, window: int, start: int, end: int) -> PageStates:
     entries = os.pread(
         pagemap, (end - start) // PAGE_BYTES * _ENTRY_BYTES, start // PAGE_BYTES * _ENTRY_BYTES

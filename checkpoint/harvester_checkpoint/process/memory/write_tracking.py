@@ -21,7 +21,7 @@ from harvester_checkpoint.process.kernel.procfs import Region
 from harvester_checkpoint.process.tasks.remote import Remote
 
 TRACKED_FLAG = "uw"
-_WORTH_TRACKING_BYTES = 2 << 20
+_WORTH_TRACKING_BYTES = 1 << 19
 _USER_MODE_ONLY = 1
 _API = 0xC018AA3F
 _REGISTER = 0xC020AA00

@@ -150,10 +150,10 @@ def run_to_end(tid: int) -> None:
         passed_on = ptrace.Stop.of(wait_status).signal_on_its_way
 
 
-def copy_into(pid: int, pieces: Iterable[tuple[int, int, int]]) -> bool:
-    """Copies memory of this process to writable memory of another, and returns whether all of it was copied.
+def transfer(number: int, pid: int, pieces: Iterable[tuple[int, int, int]]) -> bool:
+    """Copies memory by `process_vm_readv` or `process_vm_writev`, which respect its protection.
 
-    Each piece is an address here, one in the other process, and a size.
+    Each piece is an address here, one in the other process, and a size. Returns whether all were copied.
     """
     remaining = list(pieces)
     for first in range(0, len(remaining), _VECTORS_PER_CALL):
@@ -162,9 +162,7 @@ def copy_into(pid: int, pieces: Iterable[tuple[int, int, int]]) -> bool:
         here = vectors(*chain.from_iterable((address, size) for address, _, size in batch))
         there = vectors(*chain.from_iterable((address, size) for _, address, size in batch))
         try:
-            if call(Call.PROCESS_VM_WRITEV, pid, here, len(batch), there, len(batch), 0) != sum(
-                size for _, _, size in batch
-            ):
+            if call(number, pid, here, len(batch), there, len(batch), 0) != sum(size for _, _, size in batch):
                 return False
         except OSError:
             return False
