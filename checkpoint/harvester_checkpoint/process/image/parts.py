@@ -30,7 +30,7 @@ class ImageWriter:
         self._next_number = earlier_parts
         self._positions: dict[StoredPart, int] = {}
         self._origins: dict[int, str] = {}
-        self._held: list[bytes] = []
+        self._held = bytearray()
         self._room_bytes = 0
 
     def hold_back(self, room_bytes: int) -> None:
@@ -60,7 +60,6 @@ class ImageWriter:
 
     def finish(self, records: bytes) -> int:
         """Completes the image, and returns its number of parts."""
-        self._room_bytes = 0
         parts = [self.write(len(records), [records]), *self._positions]
         index = [
             (part.number, _base64(self._origins.get(position, ""))) for position, part in enumerate(parts)
@@ -68,6 +67,7 @@ class ImageWriter:
         listing = json.dumps(index).encode()
         self._put(control.record(control.INDEX, 0, len(listing)) + listing)
         self._put(control.record(control.END, 0, 0))
+        self._send(self._held)
         self.close()
         for position, part in enumerate(parts):
             part.number = position
@@ -79,17 +79,21 @@ class ImageWriter:
             self._pipe = None
 
     def _put(self, data: bytes | memoryview) -> None:
-        self._room_bytes -= len(data)
-        if self._room_bytes >= 0:
-            self._held.append(bytes(data))
-            return
+        """Gathers small pieces, since each write wakes the agent."""
+        if len(self._held) + len(data) >= max(self._room_bytes, PIECE_BYTES):
+            self._send(self._held)
+            self._held = bytearray()
+        if len(data) >= max(self._room_bytes, PIECE_BYTES):
+            self._send(data)
+        else:
+            self._held += data
+
+    def _send(self, data: bytes | bytearray | memoryview) -> None:
         if self._pipe is None:
             self._pipe = os.open(self._path, os.O_WRONLY)
-        for piece in (*self._held, data):
-            rest = memoryview(piece)
-            while rest:
-                rest = rest[os.write(self._pipe, rest) :]
-        self._held.clear()
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._pipe, rest) :]
 
 
 class ImageReader:

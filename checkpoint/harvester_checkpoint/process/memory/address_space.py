@@ -59,7 +59,7 @@ class AddressSpaceBuilder:
     def fill(
         self, remote: Remote, program: Program, parent: Program | None, *, is_a_fork: bool = True
     ) -> None:
-        """The process has the memory of `parent`, if any. Unless it is a fork, that is its own earlier state."""
+        """The process has the memory of `parent`, which unless it is a fork is its own earlier state."""
         memory = program.memory
         if parent is None:
             self._move_vdso_aside(remote)
