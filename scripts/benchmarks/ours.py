@@ -35,13 +35,15 @@ sum(n * n for n in range(3 * 10**6))
 print(f"{time.perf_counter() - began} ", end="")
 """
 STAMPING = """
-    import time, harvester
-    state = harvester.state(stamp=None)
-    if state.stamp:
-        print(time.monotonic() - state.stamp)
+    import os, time
+    last, last_gap, machine = time.time(), 0, os.environ["HARVESTER_MACHINE"]
     while True:
-        state.stamp = time.monotonic()
-        harvester.safepoint()
+        time.sleep(0.002)
+        with open(os.environ["HARVESTER_MACHINE_FILE"]) as file:
+            here, now = file.read(), time.time()
+        if here != machine:  # A move just after the name is read shows only at the next turn.
+            print(max(now - last, last_gap))
+        last, last_gap, machine = now, now - last, here
 """
 
 

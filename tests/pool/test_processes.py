@@ -1,5 +1,6 @@
 """Programs of any kind in a real pool, which are saved with all of their processes or by their folder."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from harness import process_corpus, programs
 from harness.lab import BIN
 from harness.namespaces import as_a_real_ordinary_account
 from harness.waiting import until
+from harvester.ipc import messages as local
 
 COUNTER = r"""
 #include <fcntl.h>
@@ -145,6 +147,33 @@ def test_a_key_press_moves_a_pytorch_run_with_its_workers(lab):
     assert (run.code, run.out, programs.files_in(lab.project)) == programs.undisturbed(lab, source, python)
     assert lab.route() == [("first", "owner"), ("second", "exit")]
     assert lab.job().checkpoint_method == "process" and "resuming on second" in run.err
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "name",
+    [
+        "java_threads",
+        "node_children",
+        "r_mclapply",
+        "fortran_openmp",
+        "make_parallel",
+        "c_sockets",
+        "sh_archive",
+    ],
+)
+def test_a_program_of_the_corpus_is_evicted_from_a_real_sandbox(lab, name):
+    command = process_corpus.prepare(name, lab.project)
+    shutil.copytree(lab.project, plain := lab.root / "plain")
+    expected = subprocess.run(command, cwd=plain, capture_output=True, text=True, check=True).stdout
+    first = lab.server("first")
+    run = lab.admin.remote_run(*command)
+    until(lambda: run.out, "its first line")
+    first.ask_agent(local.Pause(None))
+    lab.server("second")
+    assert (run.code, run.out, programs.files_in(lab.project)) == (0, expected, programs.files_in(plain))
+    assert lab.route() == [("first", "owner"), ("second", "exit")]
+    assert lab.job().checkpoint_method == "process"
 
 
 @pytest.fixture
