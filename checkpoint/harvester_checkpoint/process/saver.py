@@ -106,6 +106,8 @@ class Saver:
 
     def _save_with_patience(self, request: int, writer: ImageWriter) -> None:
         began = time.monotonic()
+        if request & control.RUNS_ON and not request & control.IS_A_ROUND:
+            self._memory.fold()  # During a move, that would only add to what must be sent.
         if request & control.RUNS_ON and not self._was_refused:
             with contextlib.suppress(Refused):  # The save itself will meet any cause that lasts.
                 self._send_in_advance(writer)
@@ -126,7 +128,6 @@ class Saver:
         for path in sorted(mapped):
             if is_a_system_file(path, self._plan):
                 self._system_files.store(path, writer)
-        self._memory.fold()
         if self._memory.is_worth_sending_in_advance(pids):
             with self._halted() as halted:
                 for process in halted.processes:

@@ -28,6 +28,7 @@ from harvester_checkpoint.process.tasks.remote import Remote
 
 _LAYERS_MAX = 16
 _OUTDATED_SHARE_MAX = 1 / 3
+_NEARLY_ALL = 7 / 8
 _HASH_BYTES = 20
 _ZERO_PAGE = bytes(PAGE_BYTES)
 
@@ -202,7 +203,7 @@ class PageSaver:
     def _wanted(self, address: int, among: int) -> int:
         window = self._windows[address]
         wanted = among & (window.suspect | ~window.stored)
-        return among if _is_most(wanted, among) else wanted
+        return among if _is_nearly_all(wanted, among) else wanted
 
     def _store(self, copy: _Copy, writer: ImageWriter, runs_on: bool) -> None:
         window = self._windows[copy.address]
@@ -215,7 +216,7 @@ class PageSaver:
         wanted = copy.pages & ~zeros
         changed = _update_hashes(window, copy, wanted) if runs_on or window.hashes else wanted
         self.changed_again += (changed & window.stored).bit_count()
-        if _is_most(changed, copy.among):
+        if _is_nearly_all(changed, copy.among):
             changed = wanted  # This makes the older layers needless.
         if changed:
             runs = windows.offsets_among(copy.pages, changed)
@@ -225,8 +226,8 @@ class PageSaver:
         window.layers = [layer for layer, _ in window.current_layers()][::-1]
 
 
-def _is_most(some: int, pages: int) -> bool:
-    return 2 * some.bit_count() > pages.bit_count()
+def _is_nearly_all(some: int, pages: int) -> bool:
+    return some.bit_count() > _NEARLY_ALL * pages.bit_count()
 
 
 def _update_hashes(window: _Window, copy: _Copy, pages: int) -> int:
