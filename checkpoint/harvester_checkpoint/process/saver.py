@@ -10,7 +10,6 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import PurePosixPath
 
 assert sys.platform == "linux"
 
@@ -243,8 +242,17 @@ def _allow_most_descriptors() -> None:
 
 def _paths_to_know(folders: OwnFolders, catalogue: Catalogue) -> list[str]:
     """The job's own files come first, since the first file on a device decides what that device is called."""
-    above = (str(folder) for path in catalogue.paths for folder in PurePosixPath(path).parents)
+    above = (
+        folder for path in {os.path.dirname(path) for path in catalogue.paths} for folder in _way_to(path)
+    )
     return list(dict.fromkeys((*folders.paths[:_KNOWN_FILES_MAX], *catalogue.paths, *above)))
+
+
+def _way_to(folder: str) -> Iterator[str]:
+    while folder != "/":
+        yield folder
+        folder = os.path.dirname(folder)
+    yield folder
 
 
 def _explain(error: Exception) -> str:
