@@ -3,7 +3,10 @@
 import binascii
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator
+
+assert sys.platform == "linux"
 
 from harvester_checkpoint import control
 
