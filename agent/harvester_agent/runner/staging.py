@@ -40,6 +40,8 @@ class Stager:
         self._memory_bytes_max = memory_bytes_max
         self._file_hashes = FileHashCache(store)
         self._assembler = ImageAssembler()
+        self._assembled: tuple[Part, ...] | None = ()
+        """The image's folder holds these parts, unless fetching them was interrupted."""
         self._numbers = itertools.count(1)
         self._inputs: Manifest | None = None
         self._start = StartingTree({}, ())
@@ -85,10 +87,14 @@ class Stager:
         self._needed = {*self._inputs.chunks(), *self._checkpoint.chunks()}
 
     def fetch_memory(self, transfer: Transfer) -> None:
+        if self._assembled == self._checkpoint.memory:
+            return
+        self._assembled = None
         with _blaming(EndReason.BAD_CHECKPOINT):
             self._assembler.mend(
                 self._workspace.image, self._checkpoint.memory, partial(self._supply, transfer)
             )
+        self._assembled = self._checkpoint.memory
 
     def unpack(self, folder: str, python: str, python_prefixes: tuple[tuple[str, str], ...] = ()) -> None:
         """Unpacks the starting files, given the folder and the Python that the guest will see."""

@@ -141,8 +141,6 @@ class ImageAssembler:
             {(part.skew + offset, length): digest for digest, offset, length in part.blob.spans()}
             for part in parts
         ]
-        if wanted == self._held:
-            return
         self._rearrange(folder, wanted)
         holes: dict[bytes, list[tuple[int, tuple[int, int]]]] = {}
         for number, part in enumerate(parts):
