@@ -83,6 +83,7 @@ def test_a_slip_in_the_bookkeeping_is_found(monkeypatch, where, name, fault, fou
         survive(range(40))
 
 
+@pytest.mark.full
 def test_the_seeds_cover_every_fault_ending_and_migration_mode_and_a_loan():
     happened, seen = Counter(), set()
     for seed in range(25):

@@ -273,9 +273,8 @@ def test_large_inputs_to_slow_agents_neither_swell_the_coordinator_nor_delay_an_
     assert int(status.split("VmHWM:")[1].split()[0]) < 160 << 10
 
 
-@pytest.mark.parametrize(
-    "count", [30, pytest.param(10_000, marks=[pytest.mark.full, pytest.mark.timeout(1800)])]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("count", [30, pytest.param(10_000, marks=pytest.mark.timeout(1800))])
 def test_many_tiny_jobs_with_a_slow_reader_each_start_once(bare_lab, count):
     lab = bare_lab
     lab.coordinator("--lost-after", "20s")

@@ -78,6 +78,7 @@ def test_after_a_power_cut_no_line_of_a_file_or_of_the_log_is_doubled(bare_lab):
     assert "resuming on second" in run.err
 
 
+@pytest.mark.full
 def test_a_refusal_reaches_the_submitter_and_the_job_is_then_treated_as_unsaved(lab):
     script = "import socket\nlink = socket.socket()" + SIMULATION
     first, run = start(lab, script, agent_flags=("--grace", "0"))

@@ -46,6 +46,7 @@ def test_an_absurdly_deep_folder_does_not_wedge_the_agent(pool):
     pool.admin.remote_run("true").finish()
 
 
+@pytest.mark.full
 def test_python_names_another_interpreter_and_it_can_still_be_saved(lab):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", lab.root / "bare"], check=True)
     programs.install(lab, programs.SAVABLE.replace('"starting"', "sys.prefix"))
@@ -150,6 +151,7 @@ def test_a_closed_pipe_ends_the_job(pool):
     assert run.code == 141 and pool.job().state == "cancelled"
 
 
+@pytest.mark.full
 def test_finished_jobs_and_their_chunks_are_collected(bare_lab):
     lab = bare_lab
     lab.coordinator("--keep-for", "4s")

@@ -50,10 +50,11 @@ def await_fresh_checkpoint(lab, job):
     lab.await_checkpoints(job, lab.job(job).attempts[-1].checkpoints + 2)
 
 
-@pytest.mark.parametrize("way", [*in_full("process", "frames"), "state"])
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["process", "frames", "state"])
 @pytest.mark.parametrize(
     ("kinds", "python"),
-    [(BUFFERS, NUMERIC), pytest.param(SCIENTIFIC, SCIENCE, marks=pytest.mark.full)],
+    [(BUFFERS, NUMERIC), (SCIENTIFIC, SCIENCE)],
     ids=["plain", "scientific"],
 )
 def test_buffers_are_sent_once_whatever_grows_before_them_and_come_back_whole(lab, way, kinds, python):
@@ -91,7 +92,8 @@ print([*map(plain, job.buffers)] == [*map(plain, make(0))])
     assert programs.outcome(lab, job)[:2] == (0, "made\ngrown\nTrue\n")
 
 
-@pytest.mark.parametrize("way", ["frames", *in_full("state")])
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["frames", "state"])
 def test_a_large_array_is_mapped_from_its_image_and_behaves_as_before(lab, way):
     top = "import numpy\nfresh = dict(data=numpy.arange(5_000_000), had=None)"
     body = """
@@ -268,7 +270,8 @@ def test_what_compresses_well_travels_compressed(lab):
     assert max(relay.bytes_down, relay.bytes_up) < 0.6 * len(text)
 
 
-@pytest.mark.parametrize("way", ["process", *in_full("state")])
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["process", "state"])
 def test_a_job_that_comes_back_fetches_only_what_has_changed(lab, way):
     top = "import time\nfresh = dict(data=None)"
     body = """

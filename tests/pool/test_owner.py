@@ -17,7 +17,8 @@ from harness.waiting import until
 from harvester.model import Role
 
 
-@pytest.mark.parametrize("sensor", ["x11", pytest.param("x11-poll", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("sensor", ["x11", "x11-poll"])
 def test_a_key_press_moves_the_job_and_the_result_is_that_of_an_undisturbed_run(lab, sensor):
     programs.install(lab, programs.SAVABLE)
     first = lab.desktop("first", "--sensors", sensor)
@@ -89,6 +90,7 @@ def test_a_job_that_cannot_be_saved_restarts_elsewhere_after_the_grace_and_uses_
     assert "left first unsaved" in run.err
 
 
+@pytest.mark.full
 def test_stay_outlasts_the_grace(lab):
     programs.install(lab, programs.UNSAVABLE)
     first = lab.server("first", "--grace", "0", "--cpus", "2")

@@ -11,6 +11,7 @@ SEED = int(os.environ.get("HARVESTER_SOAK_SEED", 0))
 LONG_S = 30 * 60
 
 
+@pytest.mark.full
 def test_every_task_ends_with_one_right_result_through_every_fault(bare_lab):
     soak = Soak(bare_lab, SEED)
     soak.round()
