@@ -76,10 +76,10 @@ class Answering(Observer):
         return result.stdout.decode()
 
     def on_started(self, attempt):
+        self._attempt = attempt  # The program may ask again as soon as it is answered.
         if self._is_resumed:
             self._answer("done")
         self._is_resumed = True
-        self._attempt = attempt
 
     def on_checkpoint(self, attempt, stats):
         self.stats.append(stats)

@@ -42,8 +42,8 @@ def _change_one_value(document, rng):
         elif isinstance(value, int):
             holder[key] = rng.choice([0, 1, 2, -1, value + 1, value + 4096, 1 << 31, 1 << 63, 1 << 200])
             return
-        elif isinstance(value, str) and key:
-            holder[key] = rng.choice(["", "AAAA", "missing", "\0", "/proc/1/fd/0"])
+        else:
+            holder[key] = rng.choice(["", "AAAA", "missing", "\0", "/proc/1/fd/0"]) if key else value
             return
 
 

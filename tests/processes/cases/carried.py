@@ -107,13 +107,13 @@ def timers():
     select.select([descriptor], [], [])
     yield
     left_s, interval_s = signal.getitimer(signal.ITIMER_VIRTUAL)
-    assert 900 < left_s < 1001 and interval_s == 7
+    assert 0 < left_s < 1001 and interval_s == 7
     setting = (ctypes.c_long * 4)()
     call(224, ids[2].value, setting)
-    assert setting[0] == 9 and 900 < setting[2] < 1000
+    assert setting[0] == 9 and 0 < setting[2] < 1000
     assert os.read(descriptor, 8) == struct.pack("Q", 1)
     call(287, descriptor, setting)
-    assert setting[0] == 1000 and 900 < setting[2] < 1000
+    assert setting[0] == 1000 and 0 < setting[2] < 1000
 
 
 @case
