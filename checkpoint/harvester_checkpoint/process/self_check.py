@@ -9,7 +9,7 @@ assert sys.platform == "linux"
 
 from harvester_checkpoint.process import namespaces
 from harvester_checkpoint.process.kernel import ptrace
-from harvester_checkpoint.process.kernel.calls import Shared, copy_descriptor, is_shared
+from harvester_checkpoint.process.kernel.calls import Shared, is_shared
 
 _CHOSEN_PID = 100
 _SO_BUF_LOCK = 72
@@ -31,7 +31,7 @@ def main() -> None:
     ptrace.await_stop(_CHOSEN_PID)
     ptrace.rseq_registration(_CHOSEN_PID)
     ptrace.xstate(_CHOSEN_PID)
-    is_shared(Shared.FILE, os.getpid(), _CHOSEN_PID, copy_descriptor(_CHOSEN_PID, 1), 1)
+    is_shared(Shared.FILE, os.getpid(), _CHOSEN_PID, 1, 1)
     os.stat(f"/proc/{_CHOSEN_PID}/timers")
     socket.socket(socket.AF_UNIX).getsockopt(socket.SOL_SOCKET, _SO_BUF_LOCK)
     os._exit(0)

@@ -264,6 +264,18 @@ def long_writes_that_wait_for_their_reader_are_not_cut_short():
 
 
 @case
+def a_read_that_waits_for_all_of_its_data_is_not_cut_short():
+    near, far = socket.socketpair()
+    near.send(b"first")
+    child = fork(lambda: int(far.recv(10, socket.MSG_WAITALL) != b"firstlater"))
+    while select.select([far], [], [], 0)[0]:
+        time.sleep(0.01)
+    yield
+    near.send(b"later")
+    assert exit_code_of(child) == 0
+
+
+@case
 def a_process_whose_main_thread_has_ended():
     gate, opener = os.pipe()
 
@@ -271,10 +283,6 @@ def a_process_whose_main_thread_has_ended():
         threading.Thread(target=lambda: os._exit(len(os.read(gate, 9)))).start()
         libc.syscall(60, 0)
 
-    # Before Linux 6.9 the descriptors of such a process cannot be reached, so it is refused there.
-    if tuple(map(int, os.uname().release.split(".")[:2])) < (6, 9):
-        yield
-        return
     child = fork(end_main_thread)
     yield
     os.write(opener, b"four")

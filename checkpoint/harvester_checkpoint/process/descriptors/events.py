@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 assert sys.platform == "linux"
 
+from harvester_checkpoint.process.descriptors.fetching import fetch
 from harvester_checkpoint.process.descriptors.pipes import count_of
 from harvester_checkpoint.process.errors import Postponed, Refused, blaming
 from harvester_checkpoint.process.image.records import (
@@ -22,8 +23,10 @@ from harvester_checkpoint.process.image.records import (
     Watch,
 )
 from harvester_checkpoint.process.kernel import procfs
-from harvester_checkpoint.process.kernel.calls import Call, call, copy_descriptor, query
+from harvester_checkpoint.process.kernel.calls import Call, call, query
+from harvester_checkpoint.process.tasks import attributes, threads
 from harvester_checkpoint.process.tasks.halt import HaltedProcess
+from harvester_checkpoint.process.tasks.remote import Remote
 
 Saved = EventCounter | TimerDescriptor | SignalDescriptor | ProcessDescriptor | Inotify
 
@@ -91,7 +94,7 @@ def unnoticed_by_inotify(processes: Iterable[HaltedProcess]) -> Iterator[None]:
     with contextlib.ExitStack() as cleanup:
         for process in (each for each in processes if each.threads):
             with blaming(process.pid):
-                for copy in _inotify_descriptors(process.threads[0]):
+                for copy in _inotify_descriptors(process):
                     cleanup.callback(os.close, copy)
                     if count_of(copy):
                         raise Postponed("has inotify events that it has not read")
@@ -100,10 +103,15 @@ def unnoticed_by_inotify(processes: Iterable[HaltedProcess]) -> Iterator[None]:
         yield
 
 
-def _inotify_descriptors(tid: int) -> Iterator[int]:
-    for number in os.listdir(f"/proc/{tid}/fd"):
-        if os.readlink(f"/proc/{tid}/fd/{number}") == _INOTIFY:
-            yield copy_descriptor(tid, int(number))
+def _inotify_descriptors(process: HaltedProcess) -> list[int]:
+    first = process.threads[0]
+    table = f"/proc/{first}/fd"
+    numbers = [int(number) for number in os.listdir(table) if os.readlink(f"{table}/{number}") == _INOTIFY]
+    if not numbers:
+        return []
+    attributes.check(first, process.parent_thread, process.threads)
+    with contextlib.closing(Remote(first)) as remote, threads.borrow(remote, [first]):
+        return list(fetch(remote, numbers))
 
 
 def _drop_events(descriptor: int) -> None:

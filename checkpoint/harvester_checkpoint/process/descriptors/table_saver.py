@@ -22,6 +22,7 @@ from harvester_checkpoint.process.descriptors import (
     positions,
     unix_sockets,
 )
+from harvester_checkpoint.process.descriptors.fetching import fetch
 from harvester_checkpoint.process.errors import Postponed, Refused, blaming
 from harvester_checkpoint.process.files.catalogue import Catalogue, kind_of
 from harvester_checkpoint.process.files.folders import OwnFolders
@@ -38,7 +39,8 @@ from harvester_checkpoint.process.image.records import (
     Target,
 )
 from harvester_checkpoint.process.kernel import procfs
-from harvester_checkpoint.process.kernel.calls import Shared, copy_descriptor, is_shared
+from harvester_checkpoint.process.kernel.calls import Shared, is_shared
+from harvester_checkpoint.process.tasks.remote import Remote
 
 _EPOLL = "anon_inode:[eventpoll]"
 _EPOLL_ENTRY = re.compile(r"^tfd: *(\d+) events: *(\w+) data: *(\w+)", re.MULTILINE)
@@ -85,11 +87,13 @@ class TableSaver:
         self._pipe_positions: dict[tuple[int, int], int] = {}
         self._tables: dict[int, set[int]] = {}
 
-    def add_process(self, pid: int) -> tuple[Descriptor, ...]:
+    def add_process(self, remote: Remote) -> tuple[Descriptor, ...]:
+        pid = remote.pid
         self._tables[pid] = set(map(int, os.listdir(f"/proc/{pid}/fd")))
         descriptors = []
-        for number in sorted(self._tables[pid]):
-            position = self._adopt(copy_descriptor(pid, number), pid)
+        numbers = sorted(self._tables[pid])
+        adopted = [self._adopt(copy, pid) for copy in fetch(remote, numbers)]
+        for number, position in zip(numbers, adopted, strict=True):
             self._found[position].holders.append((pid, number))
             info = procfs.read(f"/proc/{pid}/fdinfo/{number}")
             closes_on_exec = bool(int(procfs.fields(info)["flags"], 8) & os.O_CLOEXEC)

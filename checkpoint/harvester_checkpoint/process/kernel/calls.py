@@ -118,8 +118,6 @@ class Call:
     FSCONFIG = 431
     FSMOUNT = 432
     PIDFD_OPEN = 434
-    CLOSE_RANGE = 436
-    PIDFD_GETFD = 438
     EPOLL_PWAIT2 = 441
 
 
@@ -134,7 +132,6 @@ class Shared:
 
 
 _MFD_CLOEXEC_ALLOW_SEALING = 3
-_PIDFD_THREAD = os.O_EXCL
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
@@ -163,18 +160,6 @@ def query(size: int, number: int, *arguments: object) -> bytes:
 
 def is_shared(kind: int, task: int, other_task: int, index: int = 0, other_index: object = 0) -> bool:
     return call(Call.KCMP, task, other_task, kind, index, other_index) == 0
-
-
-def copy_descriptor(tid: int, number: int) -> int:
-    """Returns a descriptor of this process that shares its open file with a descriptor of another thread."""
-    try:
-        handle = call(Call.PIDFD_OPEN, tid, _PIDFD_THREAD)
-    except OSError:
-        handle = call(Call.PIDFD_OPEN, tid, 0)  # Before Linux 6.9 only a main thread has such a handle.
-    try:
-        return call(Call.PIDFD_GETFD, handle, number, 0)
-    finally:
-        os.close(handle)
 
 
 def file_in_memory(name: str) -> int:

@@ -15,8 +15,9 @@ from collections.abc import Sequence
 
 assert sys.platform == "linux"
 
+from harvester_checkpoint.process.descriptors.fetching import fetch
 from harvester_checkpoint.process.errors import Refused
-from harvester_checkpoint.process.kernel.calls import Call, call, copy_descriptor
+from harvester_checkpoint.process.kernel.calls import Call, call
 from harvester_checkpoint.process.kernel.procfs import Region
 from harvester_checkpoint.process.tasks.remote import Remote
 
@@ -90,7 +91,7 @@ def _open_in(remote: Remote) -> int:
     """Makes a userfaultfd for a process's address space, and leaves the process no descriptor of it."""
     number = remote.call(Call.USERFAULTFD, _USER_MODE_ONLY | os.O_CLOEXEC)
     try:
-        descriptor = copy_descriptor(remote.pid, number)
+        (descriptor,) = fetch(remote, [number])
     finally:
         remote.call(Call.CLOSE, number)
     _choose_features(descriptor)

@@ -79,7 +79,7 @@ def describe(
             memory=mappings.save(
                 remote, own_regions(regions), lambda each: catalogue.add_mapped(remote, each)
             ),
-            descriptors=table.add_process(first),
+            descriptors=table.add_process(remote),
             signals=saved_signals,
             attributes=attributes.save(remote, status),
             shims=shims,

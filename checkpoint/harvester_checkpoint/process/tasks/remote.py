@@ -63,9 +63,13 @@ class Remote:
 
     def unmap_scratch(self) -> None:
         self.call(Call.MUNMAP, self.scratch, SCRATCH_BYTES)
+        self.scratch = 0
 
     @contextmanager
     def with_scratch(self) -> Iterator[None]:
+        if self.scratch:
+            yield
+            return
         self.map_scratch()
         try:
             yield

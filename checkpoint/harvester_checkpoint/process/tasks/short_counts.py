@@ -15,7 +15,7 @@ from collections.abc import Iterator
 assert sys.platform == "linux"
 
 from harvester_checkpoint.process.kernel import procfs
-from harvester_checkpoint.process.kernel.calls import Call, copy_descriptor
+from harvester_checkpoint.process.kernel.calls import Call
 from harvester_checkpoint.process.kernel.ptrace import Registers
 from harvester_checkpoint.process.tasks.remote import ANONYMOUS, Remote
 
@@ -102,8 +102,9 @@ def send_on_detour(remote: Remote, registers: Registers) -> None:
 
 
 def _is_a_stream(tid: int, descriptor: int) -> bool:
-    with socket.socket(fileno=copy_descriptor(int(procfs.status(tid)["Tgid"]), descriptor)) as copy:
-        return copy.type == socket.SOCK_STREAM
+    return os.getxattr(f"/proc/{tid}/fd/{descriptor}", "system.sockprotoname").startswith(
+        (b"TCP", b"UNIX-STREAM")
+    )
 
 
 def _rest_of_vectors(remote: Remote, registers: Registers) -> Iterator[tuple[int, int]]:
