@@ -42,6 +42,7 @@ from harvester_checkpoint.process.kernel import procfs
 from harvester_checkpoint.process.kernel.calls import Shared, is_shared
 from harvester_checkpoint.process.tasks.remote import Remote
 
+_IO_URING = "anon_inode:[io_uring]"
 _EPOLL = "anon_inode:[eventpoll]"
 _EPOLL_ENTRY = re.compile(r"^tfd: *(\d+) events: *(\w+) data: *(\w+)", re.MULTILINE)
 
@@ -92,6 +93,8 @@ class TableSaver:
         self._tables[pid] = set(map(int, os.listdir(f"/proc/{pid}/fd")))
         descriptors = []
         numbers = sorted(self._tables[pid])
+        if any(os.readlink(f"/proc/{pid}/fd/{number}") == _IO_URING for number in numbers):
+            raise Refused("uses io_uring")  # Such a descriptor cannot even be sent.
         adopted = [self._adopt(copy, pid) for copy in fetch(remote, numbers)]
         for number, position in zip(numbers, adopted, strict=True):
             self._found[position].holders.append((pid, number))
