@@ -277,6 +277,7 @@ open("delta.py", "w").write(f"print({{seen}})")
     assert lab.admin.remote_run("job.py").finish().out == f"(False, False, {has_relay})\n"
 
 
+@pytest.mark.full
 def test_a_package_that_cannot_be_installed_fails_the_job_once_with_the_reason(lab, index):
     index.source("delta", "1.0", "raise SystemExit('it needs libfrobnicate')")
     for name in ("a", "b"):

@@ -110,6 +110,7 @@ def test_stay_outlasts_the_grace(lab):
     assert lab.route(staying) == [("first", "exit")]
 
 
+@pytest.mark.full
 def test_a_saved_job_with_nowhere_to_go_waits_frozen_and_goes_on_in_place(lab):
     programs.install(lab, programs.SAVABLE)
     desk = lab.desktop("desk")

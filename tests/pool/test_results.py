@@ -129,6 +129,7 @@ def test_output_counts_against_the_quota_until_its_job_is_forgotten(bare_lab):
     until(lambda: lab.admin.remote_run("true").code == 0, "the room to be free")
 
 
+@pytest.mark.full
 def test_lines_of_a_lost_run_are_cut_from_a_file_and_fail_a_pipe(bare_lab):
     lab = bare_lab
     lab.coordinator("--lost-after", "3s")

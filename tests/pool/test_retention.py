@@ -3,6 +3,8 @@
 import os
 import re
 
+import pytest
+
 from harness.waiting import until
 from harvester.protocol import messages
 
@@ -26,6 +28,7 @@ def outlast_keep_for(lab):
     until(lambda: marker not in listed(lab.admin), "keep-for to pass")
 
 
+@pytest.mark.full
 def test_a_result_waits_for_its_own_user_and_a_deleted_job_says_when_and_why(bare_lab):
     lab = bare_lab
     lab.coordinator("--keep-for", "1s")
