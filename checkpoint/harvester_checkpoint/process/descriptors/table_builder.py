@@ -40,7 +40,7 @@ _EPOLL_CTL_MOD = 3
 
 
 class TableBuilder:
-    """It is made once the processes exist, because a descriptor may lead to one of them."""
+    """Makes the open file descriptions. The processes must exist by then, since one may lead to a process."""
 
     def __init__(self, job: Job, files: FileProvider, agent_streams: Sequence[int]) -> None:
         self._job = job

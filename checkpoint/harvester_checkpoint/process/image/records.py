@@ -156,7 +156,7 @@ class UnixSocket(NamedTuple):
     closed_peer: UnixName | None = None
     """If the other end has been closed, this is its name, which may be empty."""
     backlog: int | None = None
-    """Only a listening socket has one."""
+    """This many connections may wait to be accepted. It is None unless the socket listens."""
     waiting: tuple[int, ...] = ()
     """These descriptions have connected to it, and have not been accepted."""
     queue: tuple[Message, ...] = ()
@@ -292,7 +292,7 @@ class Pages(NamedTuple):
     stored: int
     """The part holds these pages, in order."""
     current: int
-    """Only these are still right. The others have changed, or have been unmapped."""
+    """These stored pages are up to date. The others have changed since, or have been unmapped."""
 
 
 class Memory(NamedTuple):
