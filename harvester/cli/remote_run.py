@@ -18,7 +18,7 @@ from harvester.cli.jobs import exit_code_of, stale_output_error
 from harvester.cli.options import TEXT
 from harvester.client.delivery import bring_back
 from harvester.client.delivery.leftovers import clear_up
-from harvester.client.dependencies import project_of
+from harvester.client.dependencies import discover
 from harvester.client.input_files import InputSelection
 from harvester.client.logs import JobLog
 from harvester.client.submission import spec_for, submit
@@ -28,11 +28,9 @@ from harvester.host.terminal import notice, print_line
 from harvester.membership.connect import connect
 from harvester.membership.member import HOW_TO_GET_A_POOL, MemberFolder
 from harvester.model import (
-    Environment,
     JobSpec,
     check_command,
     check_saving,
-    is_python,
 )
 from harvester.protocol import messages
 from harvester.protocol.rpc import RpcClient
@@ -83,7 +81,7 @@ def remote_run(
     clear_up(Path.cwd(), folder)
     selection = InputSelection(Path.cwd(), folder, command, request.inputs)
     selection.attachments = pages
-    environment = None if request.python else _find_environment(selection, folder)
+    environment = discover.find(request, selection, folder)
     spec = spec_for(request, selection, environment, shlex.join(command))
     check_saving(spec)
     if stdin is None and each is None and _has_piped_input():
@@ -101,15 +99,6 @@ def remote_run(
     if submitted.obstacle:
         notice(f"job {submitted.job} stays queued: {submitted.obstacle}")
     return 0
-
-
-def _find_environment(selection: InputSelection, folder: MemberFolder) -> Environment | None:
-    project = project_of(selection.root)
-    if not (project or is_python(selection.command)):
-        return None
-    from harvester.client.dependencies import discover
-
-    return discover.find(selection, project or selection.root, folder.make("packages"))
 
 
 def _warn_if_unsavable(submitted: messages.Submitted) -> None:

@@ -45,6 +45,8 @@ class InputSelection:
         """These are the files by their paths in the job's folder, each after its parent."""
         self.packages: dict[str, ScannedFile] = {}
         self.attachments: dict[str, bytes] = {}
+        self.attached_files: dict[str, ScannedFile] = {}
+        """These are attachments too. An agent fetches one only if it needs it to build the environment."""
         self.hashes = KnownHashes(member, root)
         self._member = member
         self._member_folder = os.path.realpath(member.path)
@@ -75,6 +77,11 @@ class InputSelection:
         relocated.report()
         if outside := [word for word in arguments if word.rpartition("=")[2].startswith("../")]:
             notice(f"the job sees only its own folder, so it can neither read nor return {some_of(outside)}")
+
+    def attach(self, name: str, file: Path) -> None:
+        """Sends a file from which an agent may have to build the job's environment."""
+        source = os.path.realpath(file)
+        self.attached_files[name] = ScannedFile(file.name, source, os.stat(source))
 
     def look_again(self) -> None:
         """Finds the files of the same folder and inputs as they are now, and gives no notices."""

@@ -74,7 +74,7 @@ def submit(
 def _list_inputs(
     selection: InputSelection, stdin: IO[bytes] | None, on_progress: OnProgress
 ) -> tuple[Upload, Manifest]:
-    everything = (*selection.found.values(), *selection.packages.values())
+    everything = (*selection.found.values(), *selection.packages.values(), *selection.attached_files.values())
     total = sum(found.status.st_size for found in everything if not selection.hashes.knows(found))
     done = 0
 
@@ -87,8 +87,9 @@ def _list_inputs(
     upload = Upload(selection, hash_chunk)
     entries = trees.with_hard_links((found, upload.add(found)) for found in selection.found.values())
     packages = tuple(map(upload.add, selection.packages.values()))
-    selection.hashes.save()
     attachments = {name: split_bytes(data, upload.keep) for name, data in selection.attachments.items()}
+    attachments |= {name: upload.add_file(found) for name, found in selection.attached_files.items()}
+    selection.hashes.save()
     piped = _read_stdin(stdin, upload) if stdin else None
     return upload, Manifest(entries, stdin=piped, packages=packages, attachments=attachments)
 

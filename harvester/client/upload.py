@@ -3,7 +3,7 @@
 from harvester.client.input_files import InputSelection
 from harvester.errors import HarvesterError
 from harvester.jobs.changes import with_relative_link
-from harvester_checkpoint.store.blobs import KeepChunk, digest_of
+from harvester_checkpoint.store.blobs import Blob, KeepChunk, digest_of
 from harvester_checkpoint.store.manifest import Entry, File
 from harvester_checkpoint.store.trees import ScannedFile
 
@@ -27,6 +27,11 @@ class Upload:
         for digest, offset, length in entry.blob.spans() if isinstance(entry, File) else ():
             self._on_disk[digest] = found.source, offset, length
         return with_relative_link(entry, self._selection.root)
+
+    def add_file(self, found: ScannedFile) -> Blob:
+        entry = self.add(found)
+        assert isinstance(entry, File)
+        return entry.blob
 
     def keep(self, data: bytes) -> bytes:
         """Adds a chunk that is in no file, and returns its digest."""

@@ -101,6 +101,14 @@ OPTIONS = (
     Option("input", "inputs", str, "PATH", "Send this too, even if it would be left out.", repeats=True),
     Option("env", "variables", _variable, "KEY[=VALUE]", "Pass a variable on, or set one.", repeats=True),
     Option("python", "python", _interpreter, "PATH", "Use this interpreter there, and install nothing."),
+    Option("extra", "extras", check_text, "NAME", "Install this extra of pyproject.toml too.", repeats=True),
+    Option(
+        "image",
+        "image",
+        check_text,
+        "REF|FILE",
+        "Run it in this container image: a registry's, or an OCI or `docker save` archive.",
+    ),
     Option(
         "checkpoint",
         "saving",

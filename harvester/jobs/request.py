@@ -50,6 +50,8 @@ class JobRequest:
     inputs: tuple[str, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
     python: str | None = None
+    extras: tuple[str, ...] = ()
+    image: str | None = None
     saving: CheckpointMode = CheckpointMode.AUTO
     checkpoint_every_s: float | None = None
     checkpoint_signal: str | None = None
@@ -138,6 +140,8 @@ class JobRequest:
             yield conflict
         if is_precopied and not self.saving.has_runtime:
             yield f"--migrate precopy copies a running job's memory, which --checkpoint {self.saving} cannot"
+        if self.extras and (self.python or self.image):
+            yield "--extra cannot go with --python or --image, which install nothing"
         if self.time_s == 0:
             yield "--time must be more than 0; leave it out for no limit"
         if len(self.after) > PARENTS_MAX or len(self.resources) > RESOURCES_MAX:

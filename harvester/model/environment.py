@@ -18,10 +18,11 @@ UNLIMITED_STACK = -1
 _VariableName = Annotated[str, Meta(pattern=r"\A[A-Z_]{1,32}\Z")]
 
 
-class Environment(Struct, frozen=True):
-    """A minor version of Python and a set of pinned packages, which the agent builds with uv."""
+class Environment(Struct, frozen=True, omit_defaults=True):
+    """The software that a job needs, as it was pinned at submission. A provider on the agent builds it."""
 
-    python: Annotated[str, Meta(pattern=r"\A3\.\d{1,2}\Z")]
+    python: Annotated[str, Meta(pattern=r"\A3\.\d{1,2}\Z")] | None = None
+    """This is the job's minor version of Python, if it needs one. `pins` are installed for it."""
     pins: Annotated[tuple[Pin, ...], Meta(max_length=5000)] = ()
     paths: Annotated[tuple[PathText, ...], Meta(max_length=100)] = ()
     """The job also imports from these folders, which are inside its own."""
@@ -32,6 +33,16 @@ class Environment(Struct, frozen=True):
 
     The agent checks a pin that has no hashes against this.
     """
+
+    @property
+    def brings_python(self) -> bool:
+        """Says whether the job's `python` is the same on every machine."""
+        return self.python is not None
+
+    @property
+    def description(self) -> str:
+        """Returns text that tells what has to be built from other builds. It is empty if nothing has."""
+        return " ".join((str(self.python), *self.pins)) if self.pins else ""
 
 
 class Login(Struct, frozen=True):

@@ -1,15 +1,22 @@
 """The interface that every provider of environments implements."""
 
+import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
+from harvester.host.paths import python_in
 from harvester.model import Environment
 from harvester_agent.environments.cache import EnvironmentCache
 from harvester_agent.environments.pythons import Python
 from harvester_agent.environments.setup_commands import SetupRunner
-from harvester_agent.isolation.sandbox import Isolation
+from harvester_agent.isolation.sandbox import OWN_FOLDERS, Isolation, Mount, in_place
+
+ENVIRONMENT = OWN_FOLDERS / "environment"
+"""A guest that has a file system of its own sees its environment at this path on every machine."""
 
 
 class SetupContext(NamedTuple):
@@ -20,14 +27,45 @@ class SetupContext(NamedTuple):
     setup_runner: SetupRunner
     scratch: Path
     """This folder is deleted with the attempt."""
+    fetch_attachment: Callable[[str, Path], bool]
+    """This writes one of the job's attachments to a file. It returns False if there is none of that name."""
+
+    def mount_of(self, built: Path) -> Mount:
+        """Says where the guest will see a built environment."""
+        return Mount(built, self.isolation.place(built, ENVIRONMENT), is_its_own=True)
 
 
 class ProvidedEnvironment(NamedTuple):
-    """What a job's sandbox must be given, so that the job finds its programs and packages."""
+    """What a job's sandbox must be given, so that the job finds its programs and packages.
 
-    python: Python
-    folder: Path | None = None
-    """If the environment was built, it is in this folder, which works at any path."""
+    Paths that are text are as the guest sees them.
+    """
+
+    interpreter: str
+    """A command that is a Python script, or starts with `python`, runs with this."""
+    python_version: str | None
+    """This is the interpreter's minor version, or None if it has to be asked."""
+    host_python: Python | None = None
+    """The environment rests on this Python of the machine's, which the guest must see too."""
+    prefix: Mount | None = None
+    """This is the environment's folder, if one was built."""
+    path: tuple[str, ...] = ()
+    """These folders come first on the guest's PATH."""
+    variables: Mapping[str, str] = MappingProxyType({})
+    """Activating the environment sets these. The user's `--env` overrides them."""
+
+    @property
+    def mounts(self) -> list[Mount]:
+        """Returns all that the guest must see of the environment."""
+        folders = self.host_python.folders if self.host_python else ()
+        return [*map(in_place, folders), *([self.prefix] if self.prefix else ())]
+
+    @classmethod
+    def of_python(cls, python: Python, prefix: Mount | None = None) -> "ProvidedEnvironment":
+        """Describes one of the machine's Pythons, or a virtual environment that was built on it."""
+        interpreter = str(python_in(prefix.target) if prefix else python.executable)
+        variables = {"VIRTUAL_ENV": str(prefix.target)} if prefix else {}
+        return cls(interpreter, python.version, python, prefix, (os.path.dirname(interpreter),), variables)
 
 
 class EnvironmentProvider(ABC):

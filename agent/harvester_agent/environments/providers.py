@@ -12,7 +12,7 @@ class OwnPythonProvider(EnvironmentProvider):
     """Lends the agent's own Python to a job that needs no packages, or exactly those that the agent has."""
 
     def accepts(self, wanted: Environment | None) -> bool:
-        if wanted is None:
+        if wanted is None or wanted.python is None:
             return True
         if wanted.python != pythons.OWN.version or not wanted.pins:
             return False
@@ -21,7 +21,7 @@ class OwnPythonProvider(EnvironmentProvider):
         return own_packages.are_the_same_as(wanted)
 
     def provide(self, wanted: Environment | None) -> AbstractContextManager[ProvidedEnvironment]:
-        return nullcontext(ProvidedEnvironment(pythons.OWN))
+        return nullcontext(ProvidedEnvironment.of_python(pythons.OWN))
 
 
 def provide(wanted: Environment | None, context: SetupContext) -> AbstractContextManager[ProvidedEnvironment]:

@@ -40,6 +40,7 @@ _HASH_MISMATCH = re.compile("Hash mismatch for `([^`]+)`")
 
 class UvProvider(EnvironmentProvider):
     def __init__(self, context: SetupContext) -> None:
+        self._context = context
         self._cache = context.cache
         self._isolation = context.isolation
         self._setup_runner = context.setup_runner
@@ -50,11 +51,11 @@ class UvProvider(EnvironmentProvider):
 
     @contextlib.contextmanager
     def provide(self, wanted: Environment | None) -> Iterator[ProvidedEnvironment]:
-        assert wanted is not None
+        assert wanted is not None and wanted.python is not None
         python = self._find_python(wanted.python)
         build = partial(self._build, python=python, wanted=wanted)
         with self._cache.pin(wanted, python, build, self._setup_runner.check) as folder:
-            yield ProvidedEnvironment(python, folder)
+            yield ProvidedEnvironment.of_python(python, self._context.mount_of(folder))
 
     def _find_python(self, version: str) -> Python:
         managed = self._cache.managed_pythons

@@ -176,7 +176,11 @@ class AttemptRunner:
                 self._spec.login.locales, host_config.runtime, self._setup_runner()
             )
         setup = SetupContext(
-            host_config.environments, host_config.isolation, self._setup_runner(), workspace.path
+            host_config.environments,
+            host_config.isolation,
+            self._setup_runner(),
+            workspace.path,
+            partial(self._prefetcher.fetch_attachment, stager),
         )
         with providers.provide(self._spec.environment, setup) as environment:
             stager.local_mounts = public_mounts(environment)
@@ -225,13 +229,12 @@ class AttemptRunner:
         host_config = self._host_config
         workspace = self._workspace
         machine = self._context.machine
-        spec = self._spec
         gpus = [host_config.gpus.all[index] for index in self.gpus]
         launch_spec = LaunchSpecBuilder(
             assignment, host_config, workspace, machine.name, environment, gpus, self._locales
         )
-        is_known = spec.python in (None, str(environment.python.executable))
-        version = environment.python.version if is_known else _ask_version(launch_spec, self._setup_runner())
+        known = environment.python_version if launch_spec.python == environment.interpreter else None
+        version = known or _ask_version(launch_spec, self._setup_runner())
         stager.unpack(str(launch_spec.folder), version, launch_spec.python_prefixes)
         return launch_spec
 

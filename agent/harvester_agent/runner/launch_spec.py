@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from harvester.host.paths import python_in
 from harvester.jobs.item_command import ItemCommand
 from harvester.model import PREFIXES_MAX, is_python
 from harvester.protocol.messages import Assignment
@@ -37,7 +36,6 @@ from harvester_checkpoint import control
 from harvester_checkpoint.process.plan import Plan
 
 _MACHINE_FILE = "machine"
-_ENVIRONMENT = OWN_FOLDERS / "environment"
 _HOME_VARIABLES = ("HOME", "USERPROFILE") if sys.platform == "win32" else ("HOME",)
 
 
@@ -53,6 +51,7 @@ class LaunchSpecBuilder:
         locales: Locales,
     ) -> None:
         self._locales = locales
+        self._environment = environment
         self._assignment = assignment
         self._spec = assignment.spec
         self._isolation = host_config.isolation
@@ -64,8 +63,8 @@ class LaunchSpecBuilder:
         self._mounts = [in_place(share.path, writable=share.writable) for share in host_config.shares]
         self._shares = [str(share.path) for share in host_config.shares]
         self.has_engine = methods.runs_under_engine(assignment, saves_processes=host_config.saves_processes)
-        python_folders = (*environment.python.folders, *(OWN.folders if self.has_engine else ()))
-        self._mounts += map(in_place, dict.fromkeys(python_folders))
+        engines = map(in_place, OWN.folders if self.has_engine else ())
+        self._mounts += dict.fromkeys((*environment.mounts, *engines))
         self._runtime = self._add(host_config.runtime, OWN_FOLDERS / "runtime")
         self._packages = self._add(workspace.packages, OWN_FOLDERS / "packages")
         self._control = self._add(workspace.control, OWN_FOLDERS / "control")
@@ -74,16 +73,15 @@ class LaunchSpecBuilder:
         self._temporary = self._add(workspace.temporary, TEMPORARY, writable=True)
         self._home = self._add(workspace.home, OWN_FOLDERS / "home", writable=True)
         self._add(workspace.shared_memory, SHARED_MEMORY, writable=True)
-        built = environment.folder and self._add(environment.folder, _ENVIRONMENT)
-        self._environment = str(built or "")
-        self.python = self._spec.python or str(python_in(built) if built else OWN.executable)
+        self.python = self._spec.python or environment.interpreter
 
         base = assignment.checkpoint
         preferred = Path(base.folder if base else self._spec.folder)
         self.folder = (
             preferred if self._isolation.can_place_folder(preferred, self._mounts) else workspace.usual_work
         )
-        self.python_prefixes = self._show_python_where_it_was(environment.python) if self.has_engine else ()
+        python = environment.host_python
+        self.python_prefixes = self._show_python_where_it_was(python) if python and self.has_engine else ()
         places = (
             str(self.folder),
             str(self._home),
@@ -143,7 +141,7 @@ class LaunchSpecBuilder:
             has_network=self._spec.network,
             own_folders=list(map(str, (self.folder, self._home, self._temporary, SHARED_MEMORY))),
             shares=self._shares,
-            environment=self._environment,
+            environment=str(self._environment.prefix.target) if self._environment.prefix else "",
             is_early=self._assignment.prepared,
         )
         start = engine.start(plan, self._workspace.control, self._runtime, f"{pipes}:{self._control}")
@@ -191,12 +189,14 @@ class LaunchSpecBuilder:
             *in_project,
             self._packages,
         )
+        first_on_path = (os.path.dirname(spec.python),) if spec.python else self._environment.path
         variables = {
             **login_environment.variables(self._assignment, self.folder),
             **cpu_affinity.variables(spec.cpus),
             **scratch_variables(self._temporary),
             **dict.fromkeys(_HOME_VARIABLES, str(self._home)),
-            "PATH": _joined(os.path.dirname(self.python), self._packages / "bin", SYSTEM_PATH),
+            **self._environment.variables,
+            "PATH": _joined(*first_on_path, self._packages / "bin", SYSTEM_PATH),
             "PYTHONHASHSEED": str(int(job[:8], 16)),  # So that sets keep their order over a move.
             "PYTHONUNBUFFERED": "1",
             **ranks.variables(self._assignment),
@@ -212,8 +212,7 @@ class LaunchSpecBuilder:
 
 def public_mounts(environment: ProvidedEnvironment) -> list[Mount]:
     """Returns the folders of programs and libraries that a guest sees under bubblewrap."""
-    built = [Mount(environment.folder, _ENVIRONMENT)] if environment.folder else []
-    return [in_place(Path("/usr")), *map(in_place, environment.python.folders), *built]
+    return [in_place(Path("/usr")), *environment.mounts]
 
 
 def _joined(*paths: str | Path | None) -> str:

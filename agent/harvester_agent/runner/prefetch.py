@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from harvester.errors import ErrorCode
 from harvester.protocol import retry
@@ -42,6 +43,12 @@ class Prefetcher:
 
     def fetch_files(self, stager: Stager) -> None:
         self._fetch(stager.fetch_files)
+
+    def fetch_attachment(self, stager: Stager, name: str, destination: Path) -> bool:
+        if name not in stager.inputs.attachments:
+            return False
+        self._fetch(lambda _, transfer: stager.fetch_attachment(name, destination, transfer))
+        return True
 
     def await_hand_over(
         self, stager: Stager, start_early: Callable[[Assignment], ProcessRunner | None]

@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -85,6 +86,10 @@ class Stager:
         self._base = base
         self._has_earlier_snapshot = bool(base)
         self._needed = {*self._inputs.chunks(), *self._checkpoint.chunks()}
+
+    def fetch_attachment(self, name: str, destination: Path, transfer: Transfer) -> None:
+        with _blaming(EndReason.BAD_INPUT), open(destination, "wb") as file:
+            file.writelines(transfer.read(self.inputs.attachments[name]))
 
     def fetch_memory(self, transfer: Transfer) -> None:
         if self._assembled == self._checkpoint.memory:

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
-from harvester.client.dependencies import discover, imports
+from harvester.client.dependencies import imports, python_packages
 from harvester.client.dependencies.interpreters import Interpreter
 from harvester.client.input_files import InputSelection
 from harvester.model import Environment
@@ -49,10 +49,10 @@ def find(
         names.update(imports.names_in(script.read_bytes()))
     used = imports.Imports(names, own, [folder for folder in path if folder not in own])
     interpreter = Interpreter(sys.executable)
-    pinning = discover.start_pinning(selection, interpreter, scratch)
+    pinning = python_packages.start_pinning(selection, interpreter, scratch)
     if pins:
         pinning.add_installed(interpreter.needed_for(used.third_party), interpreter.version)
-    environment = discover.complete(selection, pinning, used, interpreter.version)
+    environment = python_packages.complete(selection, pinning, used, interpreter.version)
     return ProcessDependencies(
         environment if pins else None, [folder.relative_to(root).as_posix() for folder in own]
     )

@@ -23,6 +23,6 @@ class StateMethod(CheckpointMethod):
 
 def python_requirement(spec: JobSpec, snapshot: Snapshot) -> Capabilities:
     """Requires the Python that wrote the memory, unless the job names its own and so gets it anywhere."""
-    if spec.python or spec.environment or snapshot.python is None:
+    if spec.python or (spec.environment and spec.environment.brings_python) or snapshot.python is None:
         return ()
     return ((PYTHON, snapshot.python),)

@@ -31,9 +31,8 @@ _ENVIRONMENTS_MAX = 16
 
 def environment_hash(environment: Environment | None) -> int | None:
     """Returns a short hash of an environment, or None if there is nothing in it to build."""
-    if environment is None or not environment.pins:
-        return None
-    return zlib.crc32(" ".join((environment.python, *environment.pins)).encode())
+    description = environment.description if environment else ""
+    return zlib.crc32(description.encode()) if description else None
 
 
 class Verdict(NamedTuple):
