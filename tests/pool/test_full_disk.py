@@ -8,7 +8,7 @@ from harvester_agent.metrics.full_disk import Trend
 from harvester_agent.runner import workspace
 
 CARELESS = """
-    import contextlib, os, sys
+    import contextlib, os, sys, time
 
     def work(name, megabytes):
         with contextlib.suppress(OSError), open("/tmp/filling", "wb", buffering=0) as file:
@@ -16,6 +16,7 @@ CARELESS = """
                 file.write(bytes(1 << 20))
         with contextlib.suppress(OSError), open(name, "wb", buffering=0) as file:
             file.write(b"whole")
+        time.sleep(0.3)  # This disk is so small that it fills within one turn of a busy scheduler.
         os.unlink("/tmp/filling")
 
     if __name__ == "__main__":
@@ -30,6 +31,7 @@ LAST_FILLS = """
     [ {} = 60 ] || exit 0
     [ $HARVESTER_MACHINE = a ] && cat /dev/zero > /tmp/f
     printf whole > result
+    sleep 0.3
     rm -f /tmp/f
 """
 MIB = 1 << 20

@@ -60,6 +60,7 @@ class FullDiskWatch:
         self._is_still = is_still
         self._trend = Trend()
         self._lock = threading.Lock()
+        self._has_begun = threading.Event()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="disk", daemon=True)
 
@@ -68,13 +69,17 @@ class FullDiskWatch:
         """This is as of the last reading."""
         return self._trend.was_full
 
-    def start(self) -> None:
-        """Starts the thread. A second call does nothing."""
-        if self._thread.ident is None:
-            self._thread.start()
+    def start_thread(self) -> None:
+        """A thread inherits its starter's priority, and one with a low priority would read too late."""
+        self._thread.start()
+
+    def begin(self) -> None:
+        """Begins the readings. A second call does nothing."""
+        self._has_begun.set()
 
     def stop(self) -> None:
         self._stopped.set()
+        self._has_begun.set()
 
     def has_been_full(self) -> bool:
         """Tells whether the disk has been full since the start, or is now."""
@@ -82,6 +87,7 @@ class FullDiskWatch:
         return self.was_full
 
     def _watch(self) -> None:
+        self._has_begun.wait()
         pause_s = 0.0
         while not (self._stopped.wait(pause_s) or self.was_full):
             if self._is_still():

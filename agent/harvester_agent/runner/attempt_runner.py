@@ -87,6 +87,7 @@ class AttemptRunner:
 
     def fetch(self, cached_checkpoint: AttemptKey | None) -> None:
         self._cached_checkpoint = cached_checkpoint
+        self._full_disk.start_thread()
         self._thread.start()
 
     def carry_out(self, action: AttemptAction) -> None:
@@ -240,7 +241,7 @@ class AttemptRunner:
 
     def _prepare_launch(self) -> ResourceLimits:
         """This is called just before each start of the job's own processes."""
-        self._full_disk.start()
+        self._full_disk.begin()
         limits = self._host_config.limits(self._memory_limit_bytes or self._context.machine.memory_bytes)
         return limits._replace(
             cores=self._pinning.take(self._spec.cpus),
