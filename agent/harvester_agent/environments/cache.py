@@ -10,22 +10,22 @@ from pathlib import Path
 
 from harvester.config.settings import AgentSettings
 from harvester.host import locks, uv
-from harvester.model import Environment
-from harvester_agent.environments.pythons import Python
 from harvester_agent.metrics import disk_space
 from harvester_checkpoint.store import disk
 from harvester_checkpoint.store.blobs import digest_of
 
-_LAYOUT = 1
+_LAYOUT = 2
 
 
 class EnvironmentCache:
     def __init__(self, folder: Path, settings: AgentSettings) -> None:
         self.folder = folder
         self.managed_pythons = folder / "pythons"
+        self.conda_downloads = folder / "conda"
+        self._uv_downloads = folder / "uv"
         self._built = folder / "environments"
-        self._downloads = folder / "uv"
         self._locks = folder / "locks"
+        self._downloads_lock = self._locks / "downloads"
         self._settings = settings
         for each in (self._built, self._locks):
             each.mkdir(parents=True, exist_ok=True)
@@ -36,51 +36,62 @@ class EnvironmentCache:
             "UV_PYTHON_INSTALL_MIRROR": self._settings.python_mirror,
         }
         variables = uv.variables() | {name: value for name, value in chosen.items() if value}
-        return variables | {"UV_CACHE_DIR": str(self._downloads), "UV_CONCURRENT_INSTALLS": "1"}
+        return variables | {"UV_CACHE_DIR": str(self._uv_downloads), "UV_CONCURRENT_INSTALLS": "1"}
 
     @contextlib.contextmanager
     def pin(
-        self, wanted: Environment, python: Python, build: Callable[[Path], None], check: Callable[[], None]
+        self, identity: object, build: Callable[[Path], None], check: Callable[[], None]
     ) -> Iterator[Path]:
-        """Yields the environment, which is built if need be, and is not deleted until the context ends."""
-        # The name covers which files the pins mean, so that one user's package never serves as another's.
-        identities = [
-            wanted.hashes.get(pin) or wanted.contents.get(pin.partition("==")[0]) for pin in wanted.pins
-        ]
-        name = digest_of(repr((_LAYOUT, str(python.executable), wanted.pins, identities)).encode())[:12].hex()
+        """Yields an environment's folder, which is built if need be, and is kept until the context ends.
+
+        The `repr` of `identity` names the environment. It must cover all that decides which files it holds,
+        so that one user's package never serves as another's. `build` is given the final path, at which there
+        is nothing yet. `check` is called while another attempt builds the same environment.
+        """
+        name = digest_of(repr((_LAYOUT, identity)).encode())[:12].hex()
         folder = self._built / name
         with locks.once_free(self._locks / name, shared=True, check=check):
-            if not folder.exists():
+            if not self._is_complete(folder):
                 with (
                     locks.once_free(self._locks / f"{name}.build", check=check),
-                    locks.once_free(self._locks / "uv", shared=True, check=check),
+                    locks.once_free(self._downloads_lock, shared=True, check=check),
                 ):
-                    self._build(folder, build)
+                    if not self._is_complete(folder):
+                        self._build(folder, build)
                 with contextlib.suppress(OSError):  # Another agent may be building or trimming too.
                     self._trim()
             os.utime(folder)
             yield folder
 
+    def _incomplete_marker(self, folder: Path) -> Path:
+        """This file exists from before a build starts until one has succeeded, and so outlives a crash."""
+        return self._locks / f"{folder.name}.incomplete"
+
+    def _is_complete(self, folder: Path) -> bool:
+        return folder.exists() and not self._incomplete_marker(folder).exists()
+
     def _build(self, folder: Path, build: Callable[[Path], None]) -> None:
-        partial_folder = folder.with_suffix(".part")
-        if not folder.exists():
-            try:
-                disk.remove(partial_folder)
-                build(partial_folder)
-                partial_folder.rename(folder)
-            finally:
-                disk.remove(partial_folder)
+        self._incomplete_marker(folder).touch()
+        disk.remove(folder)
+        try:
+            build(folder)
+        except BaseException:
+            disk.remove(folder)
+            raise
+        self._incomplete_marker(folder).unlink()
 
     def _trim(self) -> None:
-        """Deletes the oldest environments, and then uv's downloads, until the cache is within its limit.
+        """Deletes the oldest environments, and then the downloads, until the cache is within its limit.
 
         What is in use stays.
         """
         by_age = sorted(self._built.iterdir(), key=lambda folder: folder.stat().st_mtime)
-        for folder in (*by_age, self._downloads):
-            if (disk_space.taken_by(self._built, self._downloads) or 0) <= self._settings.cache_size:
+        downloads = (self.conda_downloads, self._uv_downloads)
+        for folder in (*by_age, *downloads):
+            if (disk_space.taken_by(self._built, *downloads) or 0) <= self._settings.cache_size:
                 return
-            with locks.if_free(self._locks / folder.stem) as is_unused:
+            lock = self._downloads_lock if folder in downloads else self._locks / folder.stem
+            with locks.if_free(lock) as is_unused:
                 if is_unused and folder.exists():
                     # Renamed first, so that a crash cannot leave half of an environment under its name.
                     disk.remove(folder.rename(self._built / f"{os.urandom(8).hex()}.gone"))

@@ -54,7 +54,9 @@ class UvProvider(EnvironmentProvider):
         assert wanted is not None and wanted.python is not None
         python = self._find_python(wanted.python)
         build = partial(self._build, python=python, wanted=wanted)
-        with self._cache.pin(wanted, python, build, self._setup_runner.check) as folder:
+        files = [wanted.hashes.get(pin) or wanted.contents.get(pin.partition("==")[0]) for pin in wanted.pins]
+        identity = (str(python.executable), wanted.pins, files)
+        with self._cache.pin(identity, build, self._setup_runner.check) as folder:
             yield ProvidedEnvironment.of_python(python, self._context.mount_of(folder))
 
     def _find_python(self, version: str) -> Python:
