@@ -74,6 +74,12 @@ need_science() {
     need_venv science numpy scipy pandas matplotlib scikit-learn networkx sympy tqdm click typer h5py charset-normalizer torch==2.13.0
 }
 
+need_notebook_wheels() {
+    [ ! -e "$systems/notebook-wheels/fetched" ] || return 0
+    python -m pip download --quiet --dest "$systems/notebook-wheels" nbclient ipykernel
+    touch "$systems/notebook-wheels/fetched"
+}
+
 need_pythons() {
     local version
     for version in 3.11 3.12 3.13; do need_conda "python-$version" "python=$version"; done

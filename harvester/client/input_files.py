@@ -27,6 +27,7 @@ FOLDER_BYTES_MAX = 2 << 30
 FOLDER_ENTRIES_MAX = 100_000
 """Both guard against a mistake, so what is named with `--input` does not count."""
 
+_SCRIPTS = (".py", ".ipynb")
 _SHEBANG_BYTES_MAX = 4096
 _CURE = f"list what the job does not need in {exclusions.IGNORE_FILE}, and name large data with --input"
 
@@ -62,7 +63,7 @@ class InputSelection:
         command = ("python", *command[1:]) if self.interpreter else command
         runs_a_script = command[0] in ("python", "python3") and command[1:] and command[1].endswith(".py")
         program, *arguments = command[1:] if runs_a_script else command
-        if program.endswith(".py") and not os.path.isfile(program):
+        if program.endswith(_SCRIPTS) and not os.path.isfile(program):
             raise HarvesterError(f"there is no script {program} in {root}")
         named = {self._place_of(path) for path in inputs}
         self._add_folder(named)
@@ -155,20 +156,20 @@ class InputSelection:
         """Makes sure that the program travels if it must, and returns its name in the job's folder."""
         if sent_as := relocated.translate(program):
             place = sent_as
-        elif program.endswith(".py") or (program.startswith("../") and os.path.isfile(program)):
+        elif program.endswith(_SCRIPTS) or (program.startswith("../") and os.path.isfile(program)):
             place = self._add_named(program, "the program")
         elif os.path.isabs(program) and self._holds(Path(os.path.normpath(program))):
             place = self._place_of(program)
         else:
             return program
-        return place if place.endswith(".py") and not place.startswith("-") else f"./{place}"
+        return place if place.endswith(_SCRIPTS) and not place.startswith("-") else f"./{place}"
 
     def _holds(self, path: Path) -> bool:
         return path.is_relative_to(self.root) and path.relative_to(self.root).as_posix() in self.found
 
     def _launcher_of(self, word: str) -> list[str]:
         """Checks the program. For a script with no x bit, it returns the interpreter on its `#!` line."""
-        if self.program is None or not os.path.isfile(self.program.source) or word.endswith(".py"):
+        if self.program is None or not os.path.isfile(self.program.source) or word.endswith(_SCRIPTS):
             return []
         if not os.path.dirname(word) and not shutil.which(word):
             raise HarvesterError(f"{word} is in this folder, so write it as ./{word}")

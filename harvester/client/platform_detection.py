@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from harvester_checkpoint.store.trees import ScannedFile
 
@@ -23,18 +23,24 @@ def platform_of(program: ScannedFile | None, others: Iterable[ScannedFile]) -> s
 
     Files that were compiled for other platforms may be mere data, so they do not count.
     """
-    if program and (needed := _compiled_for(program)):
+    if program and (needed := compiled_for(program)):
         return needed
-    here = f"{sys.platform}-{platform.machine()}"
-    candidates = (
-        found
-        for found in others
-        if found.status.st_mode & 0o100 or ".so" in found.name or found.name.endswith(".pyd")
-    )
-    return here if any(_compiled_for(found) == here for found in candidates) else None
+    return _this_platform() if any(compiled_for_this_machine(others)) else None
 
 
-def _compiled_for(found: ScannedFile) -> str | None:
+def compiled_for_this_machine(files: Iterable[ScannedFile]) -> Iterator[ScannedFile]:
+    here = _this_platform()
+    for found in files:
+        may_be_code = found.status.st_mode & 0o100 or ".so" in found.name or found.name.endswith(".pyd")
+        if may_be_code and compiled_for(found) == here:
+            yield found
+
+
+def _this_platform() -> str:
+    return f"{sys.platform}-{platform.machine()}"
+
+
+def compiled_for(found: ScannedFile) -> str | None:
     if not found.is_file:
         return None
     with open(found.source, "rb") as file:

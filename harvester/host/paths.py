@@ -9,6 +9,10 @@ _FIRST_PERSON_ON_MACOS = 501
 
 WORKSPACES = Path(os.environ["PROGRAMDATA"] if sys.platform == "win32" else "/var/tmp")
 """Agents make their guests' folders here."""
+SYSTEM_FOLDERS = tuple(
+    map(Path, ("/usr", "/etc", "/opt", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix"))
+)
+"""A guest sees these folders of its machine, and cannot write to them."""
 
 
 class InstallPaths(NamedTuple):
@@ -81,6 +85,10 @@ def usual_member_folder() -> Path:
 
 def socket_of(member_folder: Path) -> Path:
     return member_folder / "agent" / "socket"
+
+
+def programs_in(environment: Path) -> Path:
+    return python_in(environment).parent
 
 
 def python_in(environment: Path) -> Path:

@@ -11,4 +11,5 @@ from harvester.model.fields import *
 from harvester.model.identity import *
 from harvester.model.job import *
 from harvester.model.machine import *
+from harvester.model.programs import *
 from harvester.model.results import *

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from harvester.model.fields import Hex, LongText, PathText
+from harvester.model.programs import Programs
 
 _PIN_PATTERN = r"\A[A-Za-z0-9][\w.-]*==\w[\w.!+-]*( ; [\w .'\"()<>=!~*,+-]+)?\Z"
 Pin = Annotated[str, Meta(pattern=_PIN_PATTERN, max_length=4000)]
@@ -33,6 +34,7 @@ class Environment(Struct, frozen=True, omit_defaults=True):
 
     The agent checks a pin that has no hashes against this.
     """
+    programs: Programs | None = None
 
     @property
     def brings_python(self) -> bool:

@@ -46,8 +46,12 @@ class Index:
             lab.cleanup.callback(undo)
         self.url = f"http://127.0.0.1:{server.server_port}"
         self.url_with_login = self.url.replace("//", f"//{login}@") if login else self.url
-        for wheel in WHEELHOUSE.glob("*.whl"):
-            self._place(wheel.name).symlink_to(wheel)
+        self.offer(WHEELHOUSE)
+
+    def offer(self, folder):
+        for wheel in folder.glob("*.whl"):
+            if not (place := self._place(wheel.name)).exists():
+                place.symlink_to(wheel)
 
     def wheel(self, name, version, requires=(), code="", tag="py3-none-any"):
         info = f"{name}-{version}.dist-info"

@@ -4,11 +4,12 @@ import os
 import pwd
 import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from harvester.errors import HarvesterError
 from harvester_agent.isolation.sandbox import (
+    LOCAL_SOFTWARE,
     OWN_FOLDERS,
     SYSTEM,
     LaunchCommand,
@@ -126,6 +127,10 @@ class Bubblewrap(LinuxIsolation):
             covers = [path for path in covers if not self._account.is_shut_out(path, hosts)]
         if (scaffold := _scaffold(sandbox.folder.target, given)) is not None:
             covers.append(scaffold)
+        links = {link: target for link, target in sandbox.links if self._may_make_link(link)}
+        rebuilt = {folder for link in links for folder in _local_folders_above(link) if folder.is_dir()}
+        steps += (step for folder in rebuilt for step in self._rebuilding(folder, links))
+        steps += ((link, ("--symlink", str(target))) for link, target in links.items())
         for path in covers:
             steps.append((path, ("--tmpfs",) if not path.is_file() else ("--ro-bind", os.devnull)))
         for mount in given:
@@ -134,13 +139,35 @@ class Bubblewrap(LinuxIsolation):
             )
         for target, words in sorted(steps, key=lambda step: len(step[0].parts)):
             yield from (*words, str(target))
-        for path in (path for path in covers if not path.is_file()):
+        for path in (path for path in (*covers, *rebuilt) if not path.is_file()):
             yield from ("--remount-ro", str(path))
+
+    def _may_make_link(self, link: Path) -> bool:
+        is_open = all(
+            not folder.is_symlink() and os.access(folder, os.R_OK | os.X_OK)
+            for folder in _local_folders_above(link)
+        )
+        return is_open and not any(map(link.is_relative_to, self._private))
+
+    def _rebuilding(self, folder: Path, links: Iterable[Path]) -> Iterator[tuple[Path, tuple[str, ...]]]:
+        """Yields the steps that show a folder of the machine's with room for links among its entries."""
+        yield folder, ("--tmpfs",)
+        left_out = {*self._private, *(path for link in links for path in (link, *link.parents))}
+        for path in set(folder.iterdir()) - left_out:
+            yield (
+                path,
+                ("--symlink", os.readlink(path)) if path.is_symlink() else ("--ro-bind-try", str(path)),
+            )
 
     def _is_part_of_system(self, mount: Mount) -> bool:
         is_seen = any(map(mount.source.is_relative_to, self._system))
         is_covered = any(map(mount.source.is_relative_to, self._private))
         return mount.source == mount.target and not mount.writable and is_seen and not is_covered
+
+
+def _local_folders_above(link: Path) -> list[Path]:
+    inside = (folder for folder in link.parents if any(map(folder.is_relative_to, LOCAL_SOFTWARE)))
+    return list(filter(os.path.lexists, inside))
 
 
 def _scaffold(folder: Path, mounts: Sequence[Mount]) -> Path | None:

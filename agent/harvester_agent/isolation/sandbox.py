@@ -8,9 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-SYSTEM = tuple(
-    map(Path, ("/usr", "/etc", "/opt", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix"))
-)
+from harvester.host.paths import SYSTEM_FOLDERS
+
+SYSTEM = SYSTEM_FOLDERS
+LOCAL_SOFTWARE = (Path("/opt"), Path("/usr/local"))
+"""A link for a guest may take the place of what the machine has inside these."""
 OWN_FOLDERS = Path("/harvester")
 """Where a guest that has a file system of its own sees what it is given."""
 _INHERITED: tuple[str, ...] = ("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "TZ")
@@ -98,6 +100,8 @@ class SandboxSpec(NamedTuple):
     is_reachable: bool = False
     """Other machines must be able to connect to the guest."""
     listening: Listening | None = None
+    links: Sequence[tuple[Path, Path]] = ()
+    """A guest with a file system of its own finds a link at each first path, which leads to the second."""
 
 
 @dataclass

@@ -28,7 +28,7 @@ from harvester_agent.metrics.disk_space import FolderMeter
 from harvester_agent.metrics.full_disk import FullDiskWatch
 from harvester_agent.processes import cpu_affinity, new_tree, priority
 from harvester_agent.processes.tree import ResourceLimits, TreeFault
-from harvester_agent.runner import locales, login_environment
+from harvester_agent.runner import locales, login_environment, programs
 from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.batch.runner import BatchRunner
 from harvester_agent.runner.host_config import HostConfig
@@ -184,6 +184,7 @@ class AttemptRunner:
             partial(self._prefetcher.fetch_attachment, stager),
         )
         with providers.provide(self._spec.environment, setup) as environment:
+            programs.check_machine(self._spec, environment)
             stager.local_mounts = public_mounts(environment)
             assignment, early = self._prefetcher.await_hand_over(
                 stager, partial(self._start_early, stager, environment)
@@ -237,6 +238,7 @@ class AttemptRunner:
         known = environment.python_version if launch_spec.python == environment.interpreter else None
         version = known or _ask_version(launch_spec, self._setup_runner())
         stager.unpack(str(launch_spec.folder), version, launch_spec.python_prefixes)
+        launch_spec.programs.link()
         return launch_spec
 
     def _prepare_launch(self) -> ResourceLimits:

@@ -15,9 +15,9 @@ from harvester_agent.checkpointing import engine, methods
 from harvester_agent.environments.base import ProvidedEnvironment
 from harvester_agent.environments.pythons import OWN, Python
 from harvester_agent.isolation.sandbox import (
+    LOCAL_SOFTWARE,
     OWN_FOLDERS,
     SYSTEM,
-    SYSTEM_PATH,
     LaunchCommand,
     Mount,
     SandboxSpec,
@@ -31,6 +31,7 @@ from harvester_agent.processes import cpu_affinity
 from harvester_agent.runner import login_environment, ranks
 from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.locales import Locales
+from harvester_agent.runner.programs import GuestPrograms
 from harvester_agent.runner.workspace import SHARED_MEMORY, TEMPORARY, Workspace
 from harvester_checkpoint import control
 from harvester_checkpoint.process.plan import Plan
@@ -82,6 +83,14 @@ class LaunchSpecBuilder:
         )
         python = environment.host_python
         self.python_prefixes = self._show_python_where_it_was(python) if python and self.has_engine else ()
+        self.programs = GuestPrograms(
+            self._spec,
+            environment,
+            workspace,
+            folder=self.folder,
+            packages=self._packages,
+            control=self._control,
+        )
         places = (
             str(self.folder),
             str(self._home),
@@ -100,7 +109,8 @@ class LaunchSpecBuilder:
 
     def confine(self, command: Sequence[str], variables: dict[str, str]) -> LaunchCommand:
         folder = Mount(self._workspace.work, self.folder, writable=True, is_its_own=True)
-        self._workspace.clear_way_to(mount.target for mount in (*self._mounts, folder))
+        links = [link for link in self.programs.aliases.items() if self._may_link_at(link[0])]
+        self._workspace.clear_way_to((*(mount.target for mount in (*self._mounts, folder)), *dict(links)))
         sandbox = SandboxSpec(
             self._mounts,
             folder,
@@ -108,6 +118,7 @@ class LaunchSpecBuilder:
             devices_for(self._gpus),
             is_reachable=self._spec.is_reachable,
             listening=ranks.listening(self._assignment),
+            links=links,
         )
         return self._isolation.confine(sandbox, command, variables)
 
@@ -131,6 +142,8 @@ class LaunchSpecBuilder:
         command = list(item_command.command)
         if is_python(command):
             command = [self.python, *bundle.python_arguments(command)]
+        else:
+            command[0] = self.programs.locate(command[0], self._shares)
         return command, item_command.environment(self._variables)
 
     def _start_engine(self, command: list[str], variables: dict[str, str], pipes: str) -> LaunchCommand:
@@ -172,6 +185,14 @@ class LaunchSpecBuilder:
         )
         return not is_taken and self._isolation.can_place_folder(target, self._mounts)
 
+    def _may_link_at(self, path: Path) -> bool:
+        """What the machine shows at a path stays, unless that is where people install their own software."""
+        shown = (self.folder, *(mount.target for mount in self._mounts if not mount.is_its_own))
+        if any(path.is_relative_to(each) or each.is_relative_to(path) for each in shown):
+            return False
+        is_local_software = any(folder in path.parents for folder in LOCAL_SOFTWARE)
+        return self._isolation.has_own_paths and (is_local_software or self._may_mount_at(path))
+
     def _add(self, source: Path, preferred: Path, *, writable: bool = False) -> Path:
         self._mounts.append(
             Mount(source, self._isolation.place(source, preferred), writable, is_its_own=True)
@@ -189,6 +210,7 @@ class LaunchSpecBuilder:
             *in_project,
             self._packages,
         )
+        programs = self.programs
         first_on_path = (os.path.dirname(spec.python),) if spec.python else self._environment.path
         variables = {
             **login_environment.variables(self._assignment, self.folder),
@@ -196,17 +218,22 @@ class LaunchSpecBuilder:
             **scratch_variables(self._temporary),
             **dict.fromkeys(_HOME_VARIABLES, str(self._home)),
             **self._environment.variables,
-            "PATH": _joined(*first_on_path, self._packages / "bin", SYSTEM_PATH),
+            "PATH": _joined(
+                *programs.first_on_path, *first_on_path, self._packages / "bin", *programs.system_path
+            ),
             "PYTHONHASHSEED": str(int(job[:8], 16)),  # So that sets keep their order over a move.
             "PYTHONUNBUFFERED": "1",
             **ranks.variables(self._assignment),
             **spec.env,
             "PYTHONPATH": _joined(*importable),
             "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in self._gpus),
+            "HARVESTER_FOLDER": str(self.folder),
             "HARVESTER_JOB": job,
             "HARVESTER_MACHINE": self._machine,
             "HARVESTER_MACHINE_FILE": str(self._control / _MACHINE_FILE),
         }
+        if programs.library_path:
+            variables["LD_LIBRARY_PATH"] = _joined(*programs.library_path, variables.get("LD_LIBRARY_PATH"))
         return self._locales.apply(variables, self._runtime)
 
 

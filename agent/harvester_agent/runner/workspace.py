@@ -22,6 +22,7 @@ from harvester.host import paths
 from harvester.jobs import changes
 from harvester.model import AttemptKey
 from harvester_agent.checkpointing import image_pipe
+from harvester_agent.runner.aliases import Aliases
 from harvester_checkpoint import control
 from harvester_checkpoint.store import disk, trees
 from harvester_checkpoint.store.blobs import ReadChunk, join
@@ -45,6 +46,8 @@ class Workspace:
     def __init__(self, key: AttemptKey, *, aside: bool = False, root: Path = ROOT) -> None:
         self._attempt = key.attempt
         self._home_name = changes.home_folder_of(key.job)
+        self._work_aliases = Aliases()
+        self._home_aliases = Aliases(f"{self._home_name.decode()}/")
         self._usual = root / f"harvester-{key.home}-{key.job}-{key.task}"
         self.usual_work = self._usual / "work"
         self._locate(Path(f"{self._usual}.{key.attempt}") if aside else self._usual)
@@ -135,11 +138,17 @@ class Workspace:
         self.check_ours()
         trees.restore(self.work, self._in_work_folder(manifest.entries), read, holds)
         trees.restore(self.home, _inside(manifest.entries, self._home_name), read, holds)
+        self._create_aliases()
         if manifest.packages:
             trees.restore(self.packages, manifest.packages, read)
         if manifest.stdin is not None:
             with open(self.stdin, "wb") as file:
                 file.writelines(join(manifest.stdin, read))
+
+    def add_alias(self, place: Path, target: Path, *, is_at_home: bool = False) -> None:
+        """Makes a link in the job's folder or its home, and keeps it there and out of every walk."""
+        (self._home_aliases if is_at_home else self._work_aliases).add(place, target)
+        self._create_aliases()
 
     def update(self, entries: Sequence[Entry], deleted: Container[bytes], read: ReadChunk) -> None:
         """Writes some entries and deletes some paths, whose folders must be among the entries."""
@@ -159,11 +168,14 @@ class Workspace:
         on_other: Callable[[trees.ScannedFile], None] = lambda _: None,
     ) -> Iterator[trees.ScannedFile]:
         """Yields the guest's files under their paths in a manifest. An empty home is left out."""
-        yield from trees.walk_real_path(self._real_work, wanted, "", on_other)
+        yield from trees.walk_real_path(self._real_work, self._work_aliases.hiding(wanted), "", on_other)
         if not os.listdir(self._real_home):
             return
         name = self._home_name.decode()
-        for number, found in enumerate(trees.walk_real_path(self._real_home, wanted, f"{name}/", on_other)):
+        at_home = trees.walk_real_path(
+            self._real_home, self._home_aliases.hiding(wanted), f"{name}/", on_other
+        )
+        for number, found in enumerate(at_home):
             if number == 0:
                 yield trees.ScannedFile(name, str(self.home), os.stat(self.home))
             yield found
@@ -178,13 +190,18 @@ class Workspace:
         top, _, inner = path.partition("/")
         if top != self._home_name.decode():
             trees.delete(self.work, path)
-            return
-        for each in [inner] if inner else os.listdir(self.home):
-            trees.delete(self.home, each)
+        else:
+            for each in [inner] if inner else os.listdir(self.home):
+                trees.delete(self.home, each)
+        self._create_aliases()
 
     def check_ours(self) -> None:
         if not self.is_ours:
             raise OSError(errno.ENOENT, "the job's folder was removed")
+
+    def _create_aliases(self) -> None:
+        self._work_aliases.create(self.work)
+        self._home_aliases.create(self.home)
 
     def _in_work_folder(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         return (entry for entry in entries if not changes.is_within(entry.path, self._home_name))

@@ -1,14 +1,14 @@
 """Chooses where a job's software comes from, and has it pinned."""
 
-import os
-from pathlib import Path
+from msgspec.structs import replace
 
+from harvester.client.commands.job_command import JobCommand
 from harvester.client.dependencies import project_of
-from harvester.client.dependencies.usage import Submission, Usage
+from harvester.client.dependencies.usage import Submission
 from harvester.client.input_files import InputSelection
 from harvester.jobs.request import JobRequest
 from harvester.membership.member import MemberFolder
-from harvester.model import Environment, is_python
+from harvester.model import Environment
 
 
 def find(request: JobRequest, selection: InputSelection, member: MemberFolder) -> Environment | None:
@@ -16,23 +16,26 @@ def find(request: JobRequest, selection: InputSelection, member: MemberFolder) -
 
     Each kind's code is imported only once it is needed, since that would delay every submission.
     """
+    notebook = None
+    if selection.command[0].endswith(".ipynb"):
+        from harvester.client.commands.notebooks import Notebook
+
+        notebook = Notebook(selection)
+    if request.python:
+        return None
     project = project_of(selection.root)
-    python_command = selection.command if is_python(selection.command) else ()
-    usage = Usage(python_command, _script(selection), selection.interpreter, extras=request.extras)
-    if request.python or not (project or usage.runs_python):
+    command = JobCommand(request, selection, project or selection.root)
+    usage = notebook.add_to(command.usage) if notebook else command.usage
+    submission = Submission(selection, project or selection.root, member.make("packages"), usage)
+    environment = _find_packages(submission, has_project=bool(project))
+    programs = command.programs(environment, member)
+    return replace(environment or Environment(), programs=programs) if programs else environment
+
+
+def _find_packages(submission: Submission, *, has_project: bool) -> Environment | None:
+    usage = submission.usage
+    if not (has_project or usage.runs_python or usage.interpreter or usage.extras):
         return None
     from harvester.client.dependencies import python_packages
 
-    return python_packages.find(
-        Submission(selection, project or selection.root, member.make("packages"), usage)
-    )
-
-
-def _script(selection: InputSelection) -> Path | None:
-    """Returns the command's script, which may follow the interpreter's flags, as in `python -u train.py`."""
-    first, *rest = selection.command
-    word = first if first.endswith(".py") else next((word for word in rest if not word.startswith("-")), "")
-    found = selection.found.get(os.path.normpath(word)) if is_python(selection.command) else None
-    if not (found and found.is_file and word.endswith(".py")):
-        return None
-    return Path(selection.originals.get(found.path, found.source))
+    return python_packages.find(submission)

@@ -31,6 +31,7 @@ def find(submission: Submission) -> Environment | None:
     if not (declaration or usage.runs_python or usage.interpreter):
         return None
     used = imports.of_command(selection.root, usage.script, usage.python_command)
+    used.third_party.update(usage.modules)
     own = interpreters.choose(usage.interpreter, project, used.third_party)
     pinning = start_pinning(selection, own, scratch, is_declared=bool(declaration))
     if declaration:

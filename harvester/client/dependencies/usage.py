@@ -23,6 +23,8 @@ class Usage(NamedTuple):
     """These extras of the project are asked for, with `--extra` or by `uv run`."""
     requirements: tuple[str, ...] = ()
     """The job needs these Python packages besides, as it does those that execute a notebook."""
+    modules: tuple[str, ...] = ()
+    """Its other scripts, or its notebook, import these modules of other people's."""
 
     @property
     def runs_python(self) -> bool:

@@ -1,0 +1,254 @@
+"""Decides which environment a command means, and gives the job what else the command needs."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from harvester.client.commands import stand_ins
+from harvester.client.commands.call import UNKNOWN, Call
+from harvester.client.commands.places import (
+    conda_prefix_named,
+    is_conda_prefix,
+)
+from harvester.client.commands.sending import Sender
+from harvester.client.commands.survey import PythonRun, Survey
+from harvester.client.dependencies.usage import Usage
+from harvester.client.input_files import InputSelection
+from harvester.errors import HarvesterError
+from harvester.formatting.text import some_of
+from harvester.host.paths import python_in
+from harvester.host.terminal import notice
+from harvester.jobs.request import JobRequest
+from harvester.membership.member import MemberFolder
+from harvester.model import STAND_INS, Environment, Programs, is_python
+
+_USUAL_PROGRAMS = frozenset(
+    """
+    [ awk basename bash bzip2 cat chmod cmp comm cp cut dash date dd df diff dirname du echo env expr false
+    find free getent grep gunzip gzip head hostname id join kill ln locale ls md5sum mkdir mkfifo mktemp mv
+    nice nl nohup nproc od paste printenv printf ps pwd readlink realpath rm rmdir sed seq setsid sh sha1sum
+    sha256sum shuf sleep sort split stat stdbuf sync tac tail tar taskset tee test time timeout touch tr
+    true truncate uname uniq unzip wc whoami xargs xz yes zcat zip
+    """.split()  # noqa: SIM905
+)
+"""Nobody needs to be told that the job uses the desktop's copy of these."""
+_UNFOLLOWED_OPTIONS = (
+    *("--all-extras", "--python", "-p", "--project", "--package", "--with-requirements", "--with-editable"),
+    *("--no-project", "--isolated", "--manifest-path"),
+)
+
+
+class JobCommand:
+    """Reads a job's command. `usage` then chooses its environment, and `programs` adds the rest."""
+
+    def __init__(self, request: JobRequest, selection: InputSelection, project: Path) -> None:
+        self._request = request
+        self._selection = selection
+        self._project = project
+        self._is_python = is_python(selection.command)
+        self._survey = Survey(selection, request.env)
+        self._findings = self._survey.findings
+        self._pixi_environment: str | None = None
+        self._scripts: dict[str, str] = {}
+        """These are the stand-ins by name."""
+        if self._is_python:
+            self._findings.python_runs.append(PythonRun(selection.command, _script_of(selection)))
+        else:
+            self._survey.follow(Call(selection.command))
+            self._read_runners()
+        self._conda = self._choose_conda()
+        self._venv = self._choose_venv()
+
+    @property
+    def usage(self) -> Usage:
+        findings = self._findings
+        first, *others = findings.python_runs or [PythonRun((), None)]
+        options = [option for call in findings.tools.get("uv", ()) for option in stand_ins.options_of(call)]
+        extras = (name for option, value in options if option == "--extra" for name in value.split(","))
+        added = [value for option, value in options if option in ("--with", "-w") and UNKNOWN not in value]
+        has_pip = findings.uses_pip and self._venv and (self._venv / "bin/pip").exists()
+        return Usage(
+            first.command,
+            first.script,
+            self._selection.interpreter or (str(python_in(self._venv)) if self._venv else None),
+            self._conda,
+            self._pixi_environment,
+            tuple(dict.fromkeys((*self._request.extras, *extras))),
+            (*added, *(["pip"] if has_pip else [])),
+            _imported_by(others, self._selection.root),
+        )
+
+    def programs(self, environment: Environment | None, member: MemberFolder) -> Programs | None:
+        """Sends the user's own programs and the stand-ins, and says what the job needs of its machine."""
+        findings = self._findings
+        sender = Sender(self._selection, member)
+        own = list(dict.fromkeys(findings.own_programs))
+        files = {str(program): sender.add_program(program) for program in own}
+        files |= self._add_stand_ins(sender)
+        libraries, glibc = sender.add_libraries([*own, *findings.folder_programs])
+        has_conda = False
+        self._report(own, has_conda=has_conda)
+        named_venvs = [*findings.named_venvs, *filter(None, [self._venv])] if environment else []
+        used = (*findings.folder_programs, *findings.system_programs.values())
+        fields = {
+            "system": sorted(findings.required),
+            "path": self._folders_of("PATH", {str(program.parent) for program in used}),
+            "library_path": self._folders_of("LD_LIBRARY_PATH", set()),
+            "libraries": libraries,
+            "has_libraries": sender.has_libraries,
+            "glibc": glibc,
+            "files": files,
+            "virtual_environments": [] if self._is_python else self._not_created(named_venvs),
+            "prefixes": self._conda_prefixes() if has_conda and not self._is_python else [],
+        }
+        if not any(fields.values()):
+            return None
+        try:
+            return msgspec.convert(fields | {"home": str(Path.home())}, Programs)
+        except ValueError as error:
+            raise HarvesterError(f"the job's programs cannot be sent: {error}") from None
+
+    def _read_runners(self) -> None:
+        """Follows `pixi run` into its tasks, and chooses a stand-in for it and for each tool like it."""
+        tools = self._findings.tools
+        for name in tools.keys() - set(stand_ins.CONDAS):
+            self._scripts[name] = stand_ins.for_runner()
+            options = (option for call in tools[name] for option, _ in stand_ins.options_of(call))
+            if unfollowed := sorted(set(options).intersection(_UNFOLLOWED_OPTIONS)):
+                notice(f"{some_of(unfollowed)} of `{name} run` has no effect in a job")
+        if not (calls := list(tools.get("pixi", ()))):
+            return
+        from harvester.client.commands.pixi_tasks import PixiTasks
+
+        options_by_call = (dict(stand_ins.options_of(call)) for call in calls)
+        names = [each.get("-e") or each.get("--environment") or "default" for each in options_by_call]
+        self._pixi_environment = _only_one(names, "pixi environments")
+        tasks = PixiTasks(self._selection.root, self._pixi_environment or "default")
+        self._scripts["pixi"] = stand_ins.for_runner(tasks.functions(), tasks.cases())
+        for words in filter(None, map(stand_ins.command_of, calls)):
+            for code in tasks.commands_of(words[0]):
+                self._survey.follow_script(code.encode(), ())
+
+    def _choose_conda(self) -> str | None:
+        """Scripts often activate `base` only in order to activate another environment."""
+        from_job = self._findings.conda_environments
+        if len(from_job) < 2:
+            return next(iter(from_job), None)
+        by_prefix = {str(conda_prefix_named(name) or name): name for name in from_job}
+        others = [name for prefix, name in by_prefix.items() if name != "base" and not _is_base(Path(prefix))]
+        return _only_one(others, "conda environments") or from_job[0]
+
+    def _choose_venv(self) -> Path | None:
+        findings = self._findings
+        if self._selection.interpreter:
+            return None
+        named = [
+            Path(each) for each in self._not_created(findings.named_venvs) if python_in(Path(each)).exists()
+        ]
+        by_real_path = {os.path.realpath(prefix): prefix for prefix in named}
+        if chosen := _only_one(list(by_real_path), "virtual environments"):
+            return by_real_path[chosen]
+        if self._conda or self._pixi_environment:
+            return None
+        candidates = (
+            [self._project / ".venv"] if self._scripts.keys() & {"uv", "poetry", "pdm", "pipenv"} else []
+        )
+        candidates += map(Path, filter(None, [os.environ.get("VIRTUAL_ENV")]))
+        candidates += findings.implied_venvs
+        return next((prefix.absolute() for prefix in candidates if python_in(prefix).exists()), None)
+
+    def _not_created(self, venvs: list[Path]) -> list[str]:
+        return [str(each) for each in dict.fromkeys(venvs) if each not in self._findings.created_venvs]
+
+    def _conda_prefixes(self) -> list[str]:
+        if self._pixi_environment:
+            prefix: Path | None = self._project / ".pixi/envs" / self._pixi_environment
+        else:
+            prefix = conda_prefix_named(self._conda or os.environ.get("CONDA_PREFIX", ""))
+        return [str(prefix)] if prefix and is_conda_prefix(prefix) else []
+
+    def _add_stand_ins(self, sender: Sender) -> dict[str, str]:
+        """Returns the places of those that the job finds at paths of the submitter's, by those paths."""
+        findings = self._findings
+        scripts = dict(self._scripts)
+        if findings.replaced_files or findings.tools.keys() & stand_ins.CONDAS:
+            calls = (call for name in stand_ins.CONDAS for call in findings.tools.get(name, ()))
+            written = {name.rstrip("/") for name in map(stand_ins.conda_environment_of, calls) if name}
+            chosen = self._conda or os.environ.get("CONDA_DEFAULT_ENV") or "what was active at submission"
+            names = {name for name in (*written, chosen, *self._conda_prefixes()) if UNKNOWN not in name}
+            scripts |= dict.fromkeys(stand_ins.CONDAS, stand_ins.for_conda(names, chosen))
+            scripts["activate"] = stand_ins.ACTIVATE
+            for name in ("conda.sh", "mamba.sh"):
+                sender.add_script(
+                    f"{os.path.dirname(STAND_INS)}/etc/profile.d/{name}", stand_ins.ACTIVATE.encode()
+                )
+        for name, text in scripts.items():
+            sender.add_script(f"{STAND_INS}/{name}", os.fsencode(text))
+        return {str(path): f"{STAND_INS}/{name}" for path, name in findings.replaced_files.items()}
+
+    def _folders_of(self, variable: str, used: set[str]) -> list[str]:
+        """Returns the folders of a search path that the job has too, and would not search by itself."""
+        folders = (os.path.abspath(each) for each in os.environ.get(variable, "").split(os.pathsep) if each)
+        return [
+            folder
+            for folder in dict.fromkeys(folders)
+            if (variable != "PATH" or folder in used)
+            and (
+                self._is_in_folder(Path(folder)) or (folder in used and folder.startswith(("/opt/", "/nix/")))
+            )
+        ]
+
+    def _is_in_folder(self, path: Path) -> bool:
+        root = self._selection.root
+        return path == root or (
+            path.is_relative_to(root) and path.relative_to(root).as_posix() in self._selection.found
+        )
+
+    def _report(self, own: list[Path], *, has_conda: bool) -> None:
+        findings = self._findings
+        if own:
+            notice(f"sent without the files that lie beside them: {some_of(list(map(str, own)))}")
+        if unsent := list(dict.fromkeys(map(str, findings.unsent_files))):
+            notice(f"the job cannot read {some_of(unsent)}; pass the variables that it needs with --env")
+        if others := sorted(map(str, set(findings.implied_venvs) - {self._venv})):
+            notice(f"a job has one environment, so it lacks the programs of {some_of(others)}")
+        unusual = sorted({path.name for path in findings.system_programs.values()} - _USUAL_PROGRAMS)
+        if unusual:
+            where = "its conda environment or else the desktop" if has_conda else "the desktop"
+            notice(
+                f"the job takes {some_of(unusual)} from {where}, perhaps at another version than yours; "
+                "a conda environment or --image fixes versions"
+            )
+
+
+def _only_one(names: list[str], kind: str) -> str | None:
+    if len(set(names)) > 1:
+        raise HarvesterError(
+            f"the job uses several {kind} ({some_of(sorted(set(names)))}), and can have only one; "
+            "make a job of each part, and chain them with --after"
+        )
+    return next(iter(names), None)
+
+
+def _is_base(prefix: Path) -> bool:
+    return (prefix / "condabin").is_dir()
+
+
+def _imported_by(runs: list[PythonRun], root: Path) -> tuple[str, ...]:
+    if not runs:
+        return ()
+    from harvester.client.dependencies import imports
+
+    used = (imports.of_command(root, run.script, run.command) for run in dict.fromkeys(runs))
+    return tuple(sorted({name for each in used for name in each.third_party}))
+
+
+def _script_of(selection: InputSelection) -> Path | None:
+    """Returns the command's script, which may follow the interpreter's flags, as in `python -u train.py`."""
+    first, *rest = selection.command
+    word = first if first.endswith(".py") else next((word for word in rest if not word.startswith("-")), "")
+    found = selection.found.get(os.path.normpath(word))
+    if not (found and found.is_file and word.endswith(".py")):
+        return None
+    return Path(selection.originals.get(found.path, found.source))

@@ -1,0 +1,47 @@
+"""Asks the dynamic linker which shared libraries the user's compiled programs load."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+_OF_THE_MACHINE = re.compile(
+    r"(ld-linux.*|ld64|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl|nss_\w+|cuda|nvidia-.*))\.so[.\d]*"
+)
+"""The C library must match the machine's linker, and a GPU's driver its kernel."""
+_FOUND = re.compile(r"\t([^\s/]+) => (/.*) \(0x\w+\)")
+_USER = re.compile(r"\t(/.*):")
+_VERSION = re.compile(r"\t\t(\S+) \((\S+)\) (?!\[WEAK\]).*")
+_GLIBC = re.compile(r"GLIBC_2\.(\d+)(\.\d+)?")
+
+
+class Linkage(NamedTuple):
+    libraries: dict[str, Path]
+    """These are all that get loaded, directly or not, but for those that only the machine can give."""
+    versions: dict[str, set[str]]
+    """Each library must define these versions of its symbols."""
+    glibc: dict[Path, int]
+    """Each program and library needs at least glibc 2 with this minor version."""
+
+
+def of(programs: Collection[Path]) -> Linkage:
+    linkage = Linkage({}, {}, {})
+    if not (programs and shutil.which("ldd")):
+        return linkage
+    command = ["ldd", "-v", *map(str, programs)]
+    variables = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"} | {"LC_ALL": "C"}
+    listing = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True).stdout
+    user = Path()
+    for line in os.fsdecode(listing).splitlines():
+        if (found := _FOUND.fullmatch(line)) and not _OF_THE_MACHINE.fullmatch(found[1]):
+            linkage.libraries.setdefault(found[1], Path(os.path.realpath(found[2])))
+        elif found := _USER.fullmatch(line):
+            user = Path(os.path.realpath(found[1]))
+        elif found := _VERSION.fullmatch(line):
+            linkage.versions.setdefault(found[1], set()).add(found[2])
+            if glibc := _GLIBC.fullmatch(found[2]):
+                linkage.glibc[user] = max(linkage.glibc.get(user, 0), int(glibc[1]))
+    return linkage

@@ -1,0 +1,109 @@
+"""Adds the user's own programs, their libraries and the stand-ins to the files that travel with a job."""
+
+import os
+import re
+import sys
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from harvester.client.commands.places import is_part_of_system
+from harvester.client.input_files import InputSelection
+from harvester.client.platform_detection import compiled_for, compiled_for_this_machine
+from harvester.formatting.text import some_of
+from harvester.host.terminal import notice
+from harvester.membership.member import MemberFolder
+from harvester.model import OWN_LIBRARIES, OWN_PROGRAMS, SYSTEM_LIBRARIES, SystemLibrary
+from harvester_checkpoint.store import disk
+from harvester_checkpoint.store.blobs import digest_of
+from harvester_checkpoint.store.trees import ScannedFile
+
+_UNNAMED_PROGRAMS_MAX = 32
+_PYTHON_LINE = re.compile(rb"#! */\S*/python[\d.]*\b")
+
+
+class Sender:
+    """Puts files into the job's folder of packages."""
+
+    def __init__(self, selection: InputSelection, member: MemberFolder) -> None:
+        self._selection = selection
+        self._member = member
+
+    @property
+    def has_libraries(self) -> bool:
+        return not self._selection.packages.keys().isdisjoint((OWN_LIBRARIES, SYSTEM_LIBRARIES))
+
+    def add_program(self, program: Path) -> str:
+        """Returns the program's place. A script that names the submitter's Python gets the job's."""
+        place = f"{OWN_PROGRAMS}/{program.name}"
+        while place in self._selection.packages:  # Only the first of a name can be on PATH.
+            place = f"{os.path.dirname(place)}/.other/{program.name}"
+        with open(program, "rb") as file:
+            first_line = file.readline(1000)
+            if _PYTHON_LINE.match(first_line):
+                self.add_script(place, b"#!/usr/bin/env python\n" + file.read())
+            else:
+                self._add(place, program)
+        return place
+
+    def add_script(self, place: str, text: bytes) -> None:
+        file = self._member.make("scripts") / digest_of(text)[:16].hex()
+        if not os.access(file, os.X_OK):
+            disk.write_atomically(file, text, durable=False)
+            file.chmod(0o755)
+        self._add(place, file)
+
+    def add_libraries(self, named: Collection[Path]) -> tuple[tuple[SystemLibrary, ...], int]:
+        """Sends what the named programs load, and what other compiled files in the folder do.
+
+        It returns the system's libraries among those, and the glibc that the named programs need.
+        """
+        if sys.platform != "linux":
+            return (), 0
+        programs = {Path(os.path.realpath(path)) for path in named if _is_compiled(path)}
+        compiled = islice(compiled_for_this_machine(self._selection.found.values()), _UNNAMED_PROGRAMS_MAX)
+        unnamed = sorted({Path(found.source) for found in compiled} - programs)
+        if not (programs or unnamed):
+            return (), 0
+        from harvester.client.commands import libraries
+
+        required = libraries.of(sorted(programs))
+        everything = libraries.of([*sorted(programs), *unnamed]) if unnamed else required
+        of_the_system = []
+        of_the_user = []
+        for name, path in self._from_outside(everything.libraries):
+            if is_part_of_system(path) and not _is_in_a_conda_prefix(path):
+                self._add(f"{SYSTEM_LIBRARIES}/{name}", path)
+                versions = tuple(sorted(everything.versions.get(name, ())))
+                glibc = everything.glibc.get(path, 0)
+                of_the_system.append(SystemLibrary(name, versions, glibc, name in required.libraries))
+            else:
+                self._add(f"{OWN_LIBRARIES}/{name}", path)
+                of_the_user.append(name)
+        if of_the_user:
+            notice(f"sent with the programs that load them: {some_of(of_the_user)}")
+        always_loaded = (*programs, *(everything.libraries[name] for name in of_the_user))
+        return tuple(of_the_system), max((required.glibc.get(path, 0) for path in always_loaded), default=0)
+
+    def _from_outside(self, libraries: dict[str, Path]) -> Iterator[tuple[str, Path]]:
+        """A second copy of a library in the job's folder would hide one that the job has built anew."""
+        travelling = {found.source for found in self._selection.found.values()}
+        for name, path in libraries.items():
+            if str(path) not in travelling and "site-packages" not in path.parts:
+                yield name, path
+
+    def _add(self, place: str, file: Path) -> None:
+        packages = self._selection.packages
+        folder = self._member.make("scripts")
+        for parent in map(str, reversed(PurePosixPath(place).parents[:-1])):
+            packages.setdefault(parent, ScannedFile(parent, str(folder), os.stat(folder)))
+        source = os.path.realpath(file)
+        packages[place] = ScannedFile(place, source, os.stat(source))
+
+
+def _is_compiled(path: Path) -> bool:
+    return bool(os.access(path, os.R_OK) and compiled_for(ScannedFile(path.name, str(path), os.stat(path))))
+
+
+def _is_in_a_conda_prefix(path: Path) -> bool:
+    return any(os.path.isdir(parent / "conda-meta") for parent in path.parents)

@@ -1,0 +1,279 @@
+"""Follows a command through its shell scripts, and notes each program and environment that it would use."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from harvester.client.commands import stand_ins
+from harvester.client.commands.call import UNKNOWN, Call, split_options
+from harvester.client.commands.places import (
+    conda_prefix_named,
+    environment_of,
+    is_conda_prefix,
+    is_part_of_system,
+)
+from harvester.client.input_files import InputSelection
+from harvester.host.paths import programs_in
+
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_PYTHON = re.compile(r"python(3(\.\d+)?)?(\.exe)?")
+_PROBES = ("which", "type", "hash")
+_BUILT_INS = {"echo", "printf", "test", "[", "true", "false", "kill", "pwd", "exec", "command", "time"}
+"""A shell has these itself, although there are programs of the same names."""
+_KNOWN_VARIABLES = ("HOME", "USER", "PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
+_STARTUP_FILES = (".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv")
+_SCRIPT_BYTES_MAX = 256 << 10
+_SCRIPTS_MAX = 100
+
+
+class PythonRun(NamedTuple):
+    command: tuple[str, ...]
+    script: Path | None
+
+
+@dataclass
+class Findings:
+    """What a command would use. The lists are in the order of use, and may repeat an item."""
+
+    python_runs: list[PythonRun] = field(default_factory=list)
+    named_venvs: list[Path] = field(default_factory=list)
+    """The job activates these, or has their paths in it."""
+    implied_venvs: list[Path] = field(default_factory=list)
+    """The job runs a program that PATH leads to in these."""
+    created_venvs: list[Path] = field(default_factory=list)
+    conda_environments: list[str] = field(default_factory=list)
+    """These are names or paths."""
+    tools: dict[str, list[Call]] = field(default_factory=dict)
+    """These calls go to stand-ins, such as the one for `conda`."""
+    replaced_files: dict[Path, str] = field(default_factory=dict)
+    """The job finds the stand-in of this name at each of these paths."""
+    uses_pip: bool = False
+    folder_programs: list[Path] = field(default_factory=list)
+    own_programs: list[Path] = field(default_factory=list)
+    system_programs: dict[str, Path] = field(default_factory=dict)
+    """These are listed by the words that name them."""
+    required: set[str] = field(default_factory=set)
+    """These are the words among those without which the job would fail."""
+    unsent_files: list[Path] = field(default_factory=list)
+    """The job reads these with `source`. They often hold secrets, so they do not travel."""
+
+
+class Survey:
+    def __init__(self, selection: InputSelection, variables: Mapping[str, str]) -> None:
+        """`variables` are those that the user has set for the job."""
+        self.findings = Findings()
+        self._selection = selection
+        self._root = selection.root
+        self._folders = [selection.root]
+        """A relative path may start from any of these."""
+        self._variables = {name: os.environ[name] for name in _KNOWN_VARIABLES if name in os.environ}
+        self._variables |= {"PWD": str(selection.root), **variables}
+        self._probed: set[str] = set()
+        self._read: set[object] = set()
+
+    def follow(self, call: Call) -> None:
+        first, *arguments = call.words
+        if first in ("source", "."):
+            self._source(arguments)
+        elif first in ("cd", "pushd"):
+            self._folders += filter(None, map(self._find, arguments[-1:]))
+        elif first in _PROBES or (first == "command" and arguments[:1] in (["-v"], ["-V"])):
+            self._probed.update(arguments)
+        elif stand_ins.answers(call):
+            self._use_tool(call)
+        elif _PYTHON.fullmatch(call.name):
+            self._run_python(call)
+        elif launched := call.launched():
+            self._run_program(call)
+            self.follow(launched)
+        else:
+            self._run_program(call)
+            self._follow_arguments(call)
+
+    def follow_script(self, source: bytes, arguments: tuple[str, ...]) -> None:
+        if (source, arguments) in self._read or len(self._read) == _SCRIPTS_MAX:
+            return
+        self._read.add((source, arguments))
+        from harvester.client.commands.shell import Script  # Only a shell script pays for the parser.
+
+        for call in Script(source, self._variables, arguments).calls():
+            if call.words[0] not in _BUILT_INS or call.words[0] == "command":
+                self.follow(call)
+            elif launched := call.launched():
+                self.follow(launched)
+
+    def _follow_arguments(self, call: Call) -> None:
+        if call.name in _SHELLS:
+            options, rest = split_options(call.words[1:], ("-o", "-O", "-eo", "-euo", "-euxo"))
+            if rest and any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option, _ in options):
+                self.follow_script(os.fsencode(rest[0]), rest[1:])
+            elif rest and (script := self._find(rest[0])):
+                self._note_file(script)
+                self._follow_file(script, rest)
+        elif call.name == "virtualenv" or call.words[:2] == ("uv", "venv"):
+            self._create_venv(call, call.words[2:] if call.name == "uv" else call.words[1:])
+        elif call.name == "make":
+            self._read_makefile()
+
+    def _follow_file(self, script: Path, arguments: tuple[str, ...]) -> None:
+        self._folders += {script.parent} - set(self._folders)
+        self.follow_script(_start_of(script, _SCRIPT_BYTES_MAX), arguments)
+
+    def _source(self, arguments: list[str]) -> None:
+        word, *rest = arguments or [""]
+        file = self._find(word)
+        name = os.path.basename(word)
+        prefix = environment_of(file) if file else None
+        if name == "activate" and prefix and not is_conda_prefix(prefix):
+            self._name_venv(prefix)
+        elif word == "activate" or (name == "activate" and prefix):
+            self._replace(file, "activate")
+            self._use_tool(Call(("conda", "activate", *(rest or [str(prefix or "base")]))))
+        elif name in ("conda.sh", "mamba.sh", "micromamba.sh") and not (file and self._travels(file)):
+            self._replace(file, "activate")
+            self.findings.tools.setdefault("conda", [])
+        elif name == "activate" and not file:
+            self._name_venv(Path(os.path.abspath(self._root / word)).parent.parent)
+        elif file and self._travels(file):
+            self._follow_file(file, (word, *rest))
+        elif file and not is_part_of_system(file):
+            self.findings.unsent_files.append(file)
+            if name in _STARTUP_FILES:
+                self._replace(file, "activate")
+
+    def _replace(self, file: Path | None, stand_in: str) -> None:
+        if file:
+            self.findings.replaced_files[file] = stand_in
+
+    def _use_tool(self, call: Call) -> None:
+        self.findings.tools.setdefault(call.name, []).append(call)
+        if os.path.dirname(call.words[0]):
+            self._replace(self._find(call.words[0]), call.name)
+        if name := stand_ins.conda_environment_of(call):
+            self._activate_conda(name)
+        if words := stand_ins.command_of(call):
+            is_script = words[0].endswith(".py")
+            self.follow(call._replace(words=("python", *words) if is_script else words))
+
+    def _activate_conda(self, name: str) -> None:
+        if UNKNOWN in name and not self._find(name):
+            return  # The stand-in refuses any name but that of the environment which the job has.
+        prefix = self._find(name) if "/" in name else conda_prefix_named(name)
+        self.findings.conda_environments.append(str(prefix) if prefix and "/" in name else name)
+        if prefix:
+            self._put_first_on_path(prefix)
+
+    def _name_venv(self, prefix: Path) -> None:
+        if UNKNOWN not in str(prefix):
+            self.findings.named_venvs.append(prefix)
+            self._put_first_on_path(prefix)
+
+    def _create_venv(self, call: Call, arguments: tuple[str, ...]) -> None:
+        """A job that always makes its own environment must find nothing in that place."""
+        folders = split_options(arguments, ("-p", "--python", "--prompt"))[1] or (".venv",)
+        if not call.is_conditional or call.may_fail:
+            self.findings.created_venvs.append(Path(os.path.abspath(self._root / folders[0])))
+
+    def _read_makefile(self) -> None:
+        """Make's own syntax is not read, but a mention of the folder's environment is enough."""
+        text = _start_of(self._root / "Makefile", _SCRIPT_BYTES_MAX)
+        for name in (".venv", "venv"):
+            if name.encode() in text and (self._root / name / "pyvenv.cfg").exists():
+                self.findings.implied_venvs.append(self._root / name)
+
+    def _run_python(self, call: Call) -> None:
+        word, *arguments = call.words
+        if arguments[:2] == ["-m", "venv"]:
+            self._create_venv(call, tuple(arguments[2:]))
+            return
+        self.findings.uses_pip |= arguments[:2] == ["-m", "pip"]
+        path = self._find_program(word)
+        is_on_usual_path = word == call.name and (not path or str(path.parent) in os.get_exec_path())
+        if path and not is_on_usual_path:
+            self._note_program(path, call, is_named=True)
+        operands = split_options(arguments, ("-W", "-X", "-m", "-c"))[1]
+        runs_a_file = operands and not {"-m", "-c"}.intersection(arguments[: -len(operands)])
+        script = self._find(operands[0]) if runs_a_file else None
+        command = ("python", "-c", call.stdin) if call.stdin and not script else ("python", *arguments)
+        self.findings.python_runs.append(PythonRun(command, script if script and script.is_file() else None))
+
+    def _run_program(self, call: Call) -> None:
+        word = call.words[0]
+        self.findings.uses_pip |= call.name in ("pip", "pip3")
+        path = self._find_program(word)
+        if path is None or not self._note_program(path, call, is_named="/" in word):
+            return
+        first_line = _start_of(path, 1000).partition(b"\n")[0]
+        if first_line.startswith(b"#!") and path not in self._read:
+            self._read.add(path)
+            interpreter = os.fsdecode(first_line[2:]).split()
+            self.follow(call._replace(words=(*interpreter, str(path), *call.words[1:])))
+        elif path.suffix == ".sh":
+            self._follow_file(path, call.words)
+
+    def _note_program(self, path: Path, call: Call, *, is_named: bool) -> bool:
+        """Returns whether the program is the user's own file, which may be a script that runs others."""
+        findings = self.findings
+        word = call.words[0]
+        prefix = environment_of(path)
+        if prefix and is_conda_prefix(prefix):
+            if is_named or not (findings.conda_environments or os.environ.get("CONDA_PREFIX")):
+                findings.conda_environments.append(str(prefix))
+        elif prefix:
+            (findings.named_venvs if is_named else findings.implied_venvs).append(prefix)
+        elif is_part_of_system(path) and not path.is_relative_to(self._root):
+            word = str(path) if "/" in word else word
+            findings.system_programs[word] = path
+            if not (call.may_fail or call.name in self._probed or word in self._probed):
+                findings.required.add(word)
+        else:
+            self._note_file(path)
+            return True
+        return False
+
+    def _note_file(self, path: Path) -> None:
+        if path.is_relative_to(self._root):
+            self.findings.folder_programs.append(path)
+        elif path.is_file() and not is_part_of_system(path):
+            self.findings.own_programs.append(path)
+
+    def _put_first_on_path(self, prefix: Path) -> None:
+        self._variables["PATH"] = os.pathsep.join((str(programs_in(prefix)), self._variables.get("PATH", "")))
+
+    def _find_program(self, word: str) -> Path | None:
+        if os.path.dirname(word) or UNKNOWN in word:
+            path = self._find(word)
+            return path if path and path.is_file() else None
+        folders = (self._find(each) for each in self._variables.get("PATH", "").split(os.pathsep))
+        found = shutil.which(word, path=os.pathsep.join(str(folder) for folder in folders if folder))
+        return Path(found) if found else None
+
+    def _find(self, word: str) -> Path | None:
+        """Returns the file or folder that a word names.
+
+        An unknown start, as in `$(dirname "$0")/.venv`, is taken to be one of the folders that the job is in.
+        """
+        path = word.removeprefix(f"{UNKNOWN}/")
+        if not path or UNKNOWN in path:
+            return None
+        starts = [self._root] if os.path.isabs(path) else reversed(self._folders)
+        candidates = (os.path.abspath(start / path) for start in starts)
+        return next(map(Path, filter(os.path.exists, candidates)), None)
+
+    def _travels(self, file: Path) -> bool:
+        root = self._root
+        return file.is_relative_to(root) and file.relative_to(root).as_posix() in self._selection.found
+
+
+def _start_of(file: Path, size_bytes: int) -> bytes:
+    """Reads a script. One that cannot be read is the job's to complain of."""
+    with suppress(OSError):
+        if file.is_file():
+            with open(file, "rb") as opened:
+                return opened.read(size_bytes)
+    return b""
