@@ -165,6 +165,8 @@ class LocalRunner:
         self._frames = control.FORCED_FRAMES if mode is CheckpointMode.FORCE else control.FRAMES
         self._runtime = bundle.install(root / "runtime")
         self._seed = os.environ.get("PYTHONHASHSEED", str(int.from_bytes(os.urandom(3)) + 1))
+        self._venvs = [mark.parent for mark in selection.root.glob("*/pyvenv.cfg")]
+        """These are not copied, and the job finds links to them."""
         self._inputs = ChunkStore(root / "inputs")
         files = ((found, trees.describe(found, self._inputs.put)) for found in selection.found.values())
         listed = manifest.dump(Manifest(trees.with_hard_links(files)), self._inputs.put)
@@ -253,6 +255,8 @@ class LocalRunner:
         workspace.create()
         stager.fetch_memory(transfer)
         stager.unpack(str(workspace.work), python="own")
+        for venv in self._venvs:
+            workspace.add_alias(Path(venv.name), venv)
         runner = ProcessRunner(
             assignment,
             store,
@@ -286,6 +290,9 @@ class LocalRunner:
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, importable))
         variables["PYTHONHASHSEED"] = self._seed
         variables["PYTHONUNBUFFERED"] = "1"
+        variables["UV_NO_SYNC"] = (
+            "1"  # Or `uv run` would install the scratch copy into the user's environment.
+        )
         base = assignment.checkpoint
         config = control.RuntimeConfig(
             work=str(workspace.work),
@@ -315,6 +322,7 @@ class LocalRunner:
         needed = (
             str(self._root),
             command[0],
+            *map(str, self._venvs),
             *variables["PATH"].split(":"),
             *variables["PYTHONPATH"].split(":"),
         )

@@ -33,6 +33,7 @@ _USUAL_PROGRAMS = frozenset(
     """.split()  # noqa: SIM905
 )
 """Nobody needs to be told that the job uses the desktop's copy of these."""
+_USUAL_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _UNFOLLOWED_OPTIONS = (
     *("--all-extras", "--python", "-p", "--project", "--package", "--with-requirements", "--with-editable"),
     *("--no-project", "--isolated", "--manifest-path"),
@@ -84,17 +85,16 @@ class JobCommand:
         findings = self._findings
         sender = Sender(self._selection, member)
         own = list(dict.fromkeys(findings.own_programs))
-        files = {str(program): sender.add_program(program) for program in own}
+        files = {str(each): sender.add_program(each, is_on_path=each in findings.on_path) for each in own}
         files |= self._add_stand_ins(sender)
         libraries, glibc = sender.add_libraries([*own, *findings.folder_programs])
         has_conda = False
         self._report(own, has_conda=has_conda)
         named_venvs = [*findings.named_venvs, *filter(None, [self._venv])] if environment else []
-        used = (*findings.folder_programs, *findings.system_programs.values())
         fields = {
             "system": sorted(findings.required),
-            "path": self._folders_of("PATH", {str(program.parent) for program in used}),
-            "library_path": self._folders_of("LD_LIBRARY_PATH", set()),
+            "path": [str(folder) for folder in _search_path("PATH") if self._belongs_on_path(folder)],
+            "library_path": list(map(str, filter(self._is_in_folder, _search_path("LD_LIBRARY_PATH")))),
             "libraries": libraries,
             "has_libraries": sender.has_libraries,
             "glibc": glibc,
@@ -187,17 +187,12 @@ class JobCommand:
             sender.add_script(f"{STAND_INS}/{name}", os.fsencode(text))
         return {str(path): f"{STAND_INS}/{name}" for path, name in findings.replaced_files.items()}
 
-    def _folders_of(self, variable: str, used: set[str]) -> list[str]:
-        """Returns the folders of a search path that the job has too, and would not search by itself."""
-        folders = (os.path.abspath(each) for each in os.environ.get(variable, "").split(os.pathsep) if each)
-        return [
-            folder
-            for folder in dict.fromkeys(folders)
-            if (variable != "PATH" or folder in used)
-            and (
-                self._is_in_folder(Path(folder)) or (folder in used and folder.startswith(("/opt/", "/nix/")))
-            )
-        ]
+    def _belongs_on_path(self, folder: Path) -> bool:
+        """Says whether the job has this folder of the user's PATH too, and would not search it by itself."""
+        is_used = any(program.parent == folder for program in self._findings.on_path)
+        return self._is_in_folder(folder) or (
+            is_used and is_part_of_system(folder) and str(folder) not in _USUAL_PATH
+        )
 
     def _is_in_folder(self, path: Path) -> bool:
         root = self._selection.root
@@ -220,6 +215,11 @@ class JobCommand:
                 f"the job takes {some_of(unusual)} from {where}, perhaps at another version than yours; "
                 "a conda environment or --image fixes versions"
             )
+
+
+def _search_path(variable: str) -> list[Path]:
+    folders = filter(None, os.environ.get(variable, "").split(os.pathsep))
+    return list(dict.fromkeys(Path(os.path.abspath(folder)) for folder in folders))
 
 
 def _only_one(names: list[str], kind: str) -> str | None:

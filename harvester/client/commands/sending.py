@@ -33,11 +33,10 @@ class Sender:
     def has_libraries(self) -> bool:
         return not self._selection.packages.keys().isdisjoint((OWN_LIBRARIES, SYSTEM_LIBRARIES))
 
-    def add_program(self, program: Path) -> str:
+    def add_program(self, program: Path, *, is_on_path: bool) -> str:
         """Returns the program's place. A script that names the submitter's Python gets the job's."""
-        place = f"{OWN_PROGRAMS}/{program.name}"
-        while place in self._selection.packages:  # Only the first of a name can be on PATH.
-            place = f"{os.path.dirname(place)}/.other/{program.name}"
+        apart = f"{OWN_PROGRAMS}-{digest_of(bytes(program.parent))[:4].hex()}"
+        place = f"{OWN_PROGRAMS if is_on_path else apart}/{program.name}"
         with open(program, "rb") as file:
             first_line = file.readline(1000)
             if _PYTHON_LINE.match(first_line):

@@ -55,6 +55,8 @@ class Findings:
     uses_pip: bool = False
     folder_programs: list[Path] = field(default_factory=list)
     own_programs: list[Path] = field(default_factory=list)
+    on_path: set[Path] = field(default_factory=set)
+    """The job runs these programs by their bare names."""
     system_programs: dict[str, Path] = field(default_factory=dict)
     """These are listed by the words that name them."""
     required: set[str] = field(default_factory=set)
@@ -221,6 +223,8 @@ class Survey:
         findings = self.findings
         word = call.words[0]
         prefix = environment_of(path)
+        if not os.path.dirname(word):
+            findings.on_path.add(path)
         if prefix and is_conda_prefix(prefix):
             if is_named or not (findings.conda_environments or os.environ.get("CONDA_PREFIX")):
                 findings.conda_environments.append(str(prefix))
