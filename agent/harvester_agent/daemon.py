@@ -33,6 +33,7 @@ from harvester_agent.owner.server import LocalServer
 from harvester_agent.owner.status import AgentStatus
 from harvester_agent.runner.attempt_runner import AgentContext, AttemptRunner
 from harvester_agent.runner.attempt_store import AttemptStore
+from harvester_agent.runner.cache.data_cache import DataCache
 from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.workspace import Workspace
 from harvester_agent.sampler import Sampler
@@ -79,7 +80,14 @@ class Daemon:
         boot = os.urandom(8).hex()
         self._core = Agent(machine, rules, self._home, boot, clock.now(), self._history_file.record)
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._context = AgentContext(machine, host_config, homes, self.post)
+        self._cache = DataCache(
+            data / "data",
+            paths.WORKSPACES,
+            settings.cache_size,
+            settings.reserve_disk,
+            lambda hints: self.post(events.CacheChanged(hints)),
+        )
+        self._context = AgentContext(machine, host_config, homes, self.post, self._cache)
         self._runners: dict[AttemptKey, AttemptRunner] = {}
         self._guest_came = threading.Event()
         self._clearing: list[threading.Thread] = []
@@ -90,7 +98,7 @@ class Daemon:
         self._sensors = SensorManager(
             () if machine.dedicated else settings.sensors, settings.idle_after, self.post
         )
-        self._sampler = Sampler(self._sensors, host_config.gpus, settings.reserve_disk)
+        self._sampler = Sampler(self._sensors, host_config.gpus, self._cache, settings.reserve_disk)
         _log.info("watching for the owner with: %s", ", ".join(self._sensors.working()) or "nothing")
 
         # The first report must know of the pause, the rules, and every attempt that outlived the last agent.
@@ -122,6 +130,7 @@ class Daemon:
         self._keep_addresses()
         for thread in self._clearing:
             thread.join(_CLEAR_UP_S)
+        self._cache.whole_files.close()
         self._power.close()
         if self._refusal:
             raise self._refusal
@@ -130,6 +139,8 @@ class Daemon:
     def _handle(self, event: Event) -> None:
         for action in self._core.handle(event, clock.now()):
             self._carry_out(action)
+        if isinstance(event, events.EvictAllRequested):
+            self._clear(self._cache.clear())
         self._sensors.watch_closely(self._core.needs_close_watch)
         self._holding = {
             "awake": self._core.has_running_guests and self._rules.view.keep_awake,
@@ -147,17 +158,15 @@ class Daemon:
                 self._call(site)
             case actions.Disconnect(home):
                 self._connections.pop(home).close()
-            case actions.Fetch(assignment, gpus, cached_checkpoint):
+            case actions.Fetch(assignment, gpus):
                 self._runners[assignment.key] = AttemptRunner(
                     assignment, self._context._replace(machine=self._core.machine), gpus
                 )
-                self._runners[assignment.key].fetch(cached_checkpoint)
+                self._runners[assignment.key].fetch()
                 self._guest_came.set()
             case actions.Discard(key, but_its_chunks):
                 if guest := self._runners.pop(key, None):
                     self._clear(guest.discard(but_its_chunks=but_its_chunks))
-                else:
-                    self._clear(AttemptStore(self._context.host_config.attempts_folder, key).remove)
             case actions.AttemptAction(key):
                 self._runners[key].carry_out(action)
 

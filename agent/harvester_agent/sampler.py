@@ -12,21 +12,25 @@ from harvester_agent.owner import idle_history_file
 from harvester_agent.processes import cpu_affinity
 from harvester_agent.runner import workspace
 from harvester_agent.runner.attempt_runner import AttemptRunner
+from harvester_agent.runner.cache.data_cache import DataCache
 from harvester_agent.sensors.manager import SensorManager
 
 
 class Sampler:
     """Takes the periodic measurement that the agent's core receives as a `Sampled` event."""
 
-    def __init__(self, sensors: SensorManager, gpus: Gpus, reserve_disk_bytes: int) -> None:
+    def __init__(self, sensors: SensorManager, gpus: Gpus, cache: DataCache, reserve_disk_bytes: int) -> None:
         self._sensors = sensors
         self._gpus = gpus
+        self._cache = cache
         self._reserve_disk_bytes = reserve_disk_bytes
         self._load = load.LoadMeter()
         self._cores = load.usable_cores()
         self._core_loads = cpu_affinity.of_this_machine()
 
     def sample(self, machine: MachineInfo, guests: Mapping[AttemptKey, AttemptRunner]) -> events.Sampled:
+        cache_can_free_disk = self._cache.can_free_disk
+        self._cache.watch()
         disk_is_short = disk_space.is_short(workspace.ROOT, self._reserve_disk_bytes)
         self._core_loads.measure()
         measured = {
@@ -43,6 +47,7 @@ class Sampler:
             ),
             usage={key: usage for key, (_, usage) in measured.items()},
             local_s=idle_history_file.local_s(),
+            cache_can_free_disk=cache_can_free_disk,
         )
 
     def _lent_cores(self, machine: MachineInfo) -> list[int]:

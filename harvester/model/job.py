@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from harvester.errors import RequestError
 from harvester.model.environment import Environment, Login
 from harvester.model.fields import Amount, Cpus, Gpus, LongText, PathText, Positive, Seconds, ShortText
-from harvester_checkpoint.store.blobs import Blob
+from harvester_checkpoint.store.blobs import Blob, Digest
 
 TERMINATION_GRACE_S = 10.0
 """A job that is cancelled or out of time may run for this long between SIGTERM and SIGKILL."""
@@ -21,6 +21,8 @@ PARENTS_MAX = 1000
 RESOURCES_MAX = 16
 REPLICAS_MAX = 9
 SPANS_MAX = 10_000
+SAMPLED_CHUNKS_MAX = 4
+DATA_HINTS_MAX = 128
 
 
 class State(StrEnum):
@@ -126,6 +128,13 @@ class Calls(Struct, frozen=True, tag="calls"):
 JobKind = Single | Gang | Array | Calls
 
 
+class DataSample(Struct, frozen=True):
+    """The size of a job's input files, and a few chunks that stand for them when the job is placed."""
+
+    size_bytes: Amount
+    chunks: Annotated[tuple[Digest, ...], Meta(min_length=1, max_length=SAMPLED_CHUNKS_MAX)]
+
+
 class JobSpec(Struct, frozen=True, omit_defaults=True):
     """All that is needed to place and run a job. It does not change once the job's home has accepted it."""
 
@@ -166,6 +175,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     listens: bool = False
     """Other machines must be able to connect to the job."""
     login: Login | None = None
+    data: DataSample | None = None
+    """The job's home sets this, unless the inputs are small."""
 
     @property
     def nodes(self) -> int:

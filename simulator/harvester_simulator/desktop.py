@@ -1,13 +1,15 @@
 """Runs an agent's core in a shell that has fake guests, a fake disk and fake connections."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from harvester.model import AttemptEnd, AttemptKey, EndReason, MachineInfo
+from harvester.jobs import data_hints
+from harvester.model import DATA_HINTS_MAX, AttemptEnd, AttemptKey, EndReason, MachineInfo
 from harvester.protocol.messages import Assignment, Report
 from harvester_agent.core import actions, events
 from harvester_agent.core.actions import Action
@@ -46,7 +48,7 @@ class Desktop:
         self.gives_wrong_results = False
         self._workers: dict[AttemptKey, SimulatedBatchWorker] = {}
         self.attempt_stores: dict[AttemptKey, RecoveryRecord] = {}
-        self.cached_checkpoints: set[AttemptKey] = set()
+        self._cached: deque[AttemptKey] = deque(maxlen=DATA_HINTS_MAX)
         self.links: dict[str, bool] = {}
         """This says, for each coordinator that is being called, whether it is connected."""
         self._world = world
@@ -62,7 +64,6 @@ class Desktop:
         for guest in self.guests.values():
             self._change(guest, ended=True)
         self.guests = {}
-        self.cached_checkpoints = set()
         self.links = {}
         self._workers = {}
         self.core = self._new_core(self.core.forecaster.record)
@@ -147,8 +148,7 @@ class Desktop:
                 self._dial(site.id)
             case actions.Disconnect(home):
                 del self.links[home]
-            case actions.Fetch(assignment, cached_checkpoint=cached_checkpoint):
-                self.cached_checkpoints -= {cached_checkpoint}
+            case actions.Fetch(assignment):
                 self._fetch(assignment)
             case actions.UpdateAssignment(_, assignment):
                 self._fetch(assignment)
@@ -157,15 +157,24 @@ class Desktop:
             case actions.Upload():
                 self._soon(self._world.transfer_s(), partial(self._deliver, action))
             case actions.Discard(key, but_its_chunks):
-                self.cached_checkpoints = (
-                    self.cached_checkpoints | {key} if but_its_chunks else self.cached_checkpoints - {key}
-                )
+                if but_its_chunks:
+                    self._cache_checkpoint(key)
                 self.attempt_stores.pop(key, None)
                 self._workers.pop(key, None)
                 if guest := self.guests.pop(key, None):
                     self._change(guest, ended=True)
             case actions.AttemptAction(key):
                 self._steer(self.guests[key], action)
+
+    def _cache_checkpoint(self, key: AttemptKey) -> None:
+        self._cached.append(key)
+        hints = {
+            home: frozenset(
+                data_hints.for_checkpoint(each.job, each.task) for each in self._cached if each.home == home
+            )
+            for home in dict.fromkeys(each.home for each in self._cached)
+        }
+        self._post(events.CacheChanged(hints))
 
     def _steer(self, guest: Guest, action: actions.AttemptAction) -> None:
         match action:

@@ -237,12 +237,10 @@ class InvariantChecker:
                 f"{state.site.name} still holds room",
             )
         for desktop in desktops:
-            own_cached = [key for key in desktop.cached_checkpoints if key.home == desktop.home]
             things = (
                 desktop.core.attempts,
                 desktop.attempt_stores,
                 desktop.guests,
-                own_cached,
                 len(desktop.links) > 1,
             )
             self._require(not any(things), f"{desktop.name} still holds something of a job's")

@@ -354,7 +354,7 @@ def test_kept_chunks_outlast_a_repeated_order_and_go_before_a_guest_does():
     forget = events.Ordered(HOME, Orders(BOOT, 0, 1, forget=(ONE,)))
     assert [agent.handle(forget, 1) for _ in range(2)] == [[actions.Discard(ONE, but_its_chunks=True)], []]
     short = events.Sampled(disk_is_short=True, usage={TWO: events.ResourceUsage()})
-    assert agent.handle(short, 2) == [actions.Discard(ONE)] and agent.handle(short, 3) == []
+    assert agent.handle(replace(short, cache_can_free_disk=True), 2) == [] and agent.handle(short, 3) == []
     assert [kill.ending.by for kill in agent.handle(short, 8)] == [EndReason.FAULT]
 
 

@@ -293,7 +293,7 @@ while not os.path.exists(os.environ["TMPDIR"] + "/go"):
         lab.admin.do("migrate", job, "--migrate", "disk")
         lab.await_output(job, printed)
     assert its_relay.bytes_down > 18 * MIB and max(its_relay.bytes_up, relay.bytes_down - fetched) < MIB
-    assert [*second.folder.path.glob("agent/runs/*/chunks/*")]
+    assert [*second.folder.path.glob("agent/data/users/*/chunks/*")]
     lab.open_gate(first)
     assert programs.outcome(lab, job)[0] == 0
-    until(lambda: not [*lab.root.glob("homes/*/agent/runs/*")], "what was kept to be dropped")
+    until(lambda: not [*lab.root.glob("homes/*/agent/runs/*")], "the agents to clear up")

@@ -27,8 +27,6 @@ class Disconnect(Struct, frozen=True):
 class Fetch(Struct, frozen=True):
     assignment: Assignment
     gpus: tuple[int, ...] = ()
-    cached_checkpoint: AttemptKey | None = None
-    """The new attempt takes over the chunks of this earlier one."""
 
 
 class AttemptAction(Struct, frozen=True):
@@ -97,6 +95,7 @@ class Discard(AttemptAction, frozen=True):
     """Kills the attempt if need be, and deletes all trace of it."""
 
     but_its_chunks: bool = False
+    """Its task may come back, so its chunks go to the cache."""
 
 
 Action = Send | Connect | Disconnect | Fetch | AttemptAction

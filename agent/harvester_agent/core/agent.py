@@ -21,7 +21,6 @@ from harvester_agent.core.actions import Action, Discard, Fetch, Send, UpdateAss
 from harvester_agent.core.attempt import AttemptState
 from harvester_agent.core.attempt_phases import Phase, Trigger
 from harvester_agent.core.availability import AvailabilityTracker
-from harvester_agent.core.checkpoint_cache import CheckpointCache
 from harvester_agent.core.events import Event
 from harvester_agent.core.freezing_and_eviction import GuestControl
 from harvester_agent.core.homes import Homes
@@ -66,7 +65,7 @@ class Agent:
         self._now = now
         self._availability_tracker = AvailabilityTracker(policy, machine.dedicated)
         self._guest_control = GuestControl(policy, self._availability_tracker)
-        self._cached_checkpoints = CheckpointCache()
+        self._data_hints: dict[str, frozenset[int]] = {}
         self._had_cached_at = -math.inf
         self._homes = Homes(home)
         self._senders = self._homes.senders
@@ -85,11 +84,6 @@ class Agent:
             self._note_machine_event(events.Woke())
         actions = self._note(event)
         actions += self._guest_control.decide(self.attempts.values(), now)
-        has_no_room = self._stopping or self._availability_tracker.sample.disk_is_short
-        actions += map(
-            Discard,
-            self._cached_checkpoints.trim(0 if has_no_room else self._policy.checkpoint_cache_bytes_max),
-        )
         if self._stopping and not self._unended_attempts():
             self._emptied_at = min(self._emptied_at, now)
         if not self.machine.dedicated:
@@ -175,6 +169,8 @@ class Agent:
                 self._availability_tracker.note(event, self._now)
             case events.Sampled():
                 self._note_sample(event)
+            case events.CacheChanged(data_hints):
+                self._data_hints = data_hints
             case events.Recovered(recovery_record, site):
                 attempt = self.attempts[recovery_record.assignment.key] = AttemptState.recovered(
                     recovery_record
@@ -258,9 +254,9 @@ class Agent:
         self._availability_tracker.note(sample, self._now)
         if sample.local_s is not None:
             self.forecaster.set_clock(sample.local_s, self._now)
-        if self._cached_checkpoints:
+        if sample.cache_can_free_disk:
             self._had_cached_at = self._now
-        may_recover = self._now < self._had_cached_at + _FREEING_S  # They go before any guest does.
+        may_recover = self._now < self._had_cached_at + _FREEING_S  # The cache goes before any guest does.
         judged = replace(sample, disk_is_short=False) if may_recover else sample
         limits.enforce(judged, self.attempts.values(), self.machine, self._policy)
         for attempt in self.attempts.values():
@@ -287,9 +283,6 @@ class Agent:
     def _obey(self, home: str, orders: Orders) -> list[Action]:
         forgotten = [key for key in orders.forget if key.home == home and key in self.attempts]
         actions: list[Action] = [self._forget(self.attempts.pop(key)) for key in forgotten]
-        actions += map(
-            Discard, self._cached_checkpoints.drop(key for key in orders.outdated if key.home == home)
-        )
         for assignment in (each for each in orders.start if each.key.home == home):
             if not (attempt := self.attempts.get(assignment.key)):
                 actions += self._admit(assignment)
@@ -325,10 +318,7 @@ class Agent:
 
     def _forget(self, attempt: AttemptState) -> Discard:
         may_return = attempt.phase is Phase.ENDED and attempt.ending and not attempt.ending.by.has_result
-        return Discard(
-            attempt.key,
-            bool(may_return and self._cached_checkpoints.offer(attempt.key, attempt.costs.stored_bytes)),
-        )
+        return Discard(attempt.key, bool(may_return and attempt.costs.size_bytes))
 
     def _admit(self, assignment: Assignment) -> list[Action]:
         """Accepts or declines an assignment.
@@ -348,7 +338,7 @@ class Agent:
         )
         if is_welcome and fits and is_allowed:
             attempt.gpus = gpus
-            return [Fetch(assignment, gpus, self._cached_checkpoints.take_for(assignment.key))]
+            return [Fetch(assignment, gpus)]
         attempt.transition(Trigger.DECLINED)
         attempt.ending = AttemptEnd(EndReason.WITHDRAWN)
         return []
@@ -394,7 +384,7 @@ class Agent:
             attempts=tuple(attempt.report() for key, attempt in self.attempts.items() if key.home == home),
             free_gpus=len(self._free_gpus() if is_lending else self._unassigned_gpus()),
             shortage=self._availability_tracker.shortage if is_lending else "",
-            cached_checkpoints=self._cached_checkpoints.of_home(home),
+            data_hints=self._data_hints.get(home, frozenset()),
             forecast=NO_OWNER if self.machine.dedicated else self.forecaster.forecast,
             lender="" if is_own else self._homes.own,
             foreign_attempts=tuple(

@@ -16,8 +16,6 @@ _WORTH_PRECOPY_BYTES = 64 << 20
 @dataclass
 class CheckpointCostModel:
     size_bytes: int = 0
-    stored_bytes: int = 0
-    """The agent stores at most this much, since the checkpoint before the last may be there too."""
     cost_s: float = 0.0
     """Making and sending the last checkpoint took this long."""
     change_bytes_per_s: float | None = None
@@ -27,9 +25,7 @@ class CheckpointCostModel:
     """
 
     def note(self, stats: CheckpointStats, since_last_s: float, took_s: float) -> None:
-        replaced_bytes = max(0, self.size_bytes - stats.size_bytes + stats.new_bytes)
         self.size_bytes = stats.size_bytes
-        self.stored_bytes = stats.size_bytes + replaced_bytes
         self.cost_s = took_s + stats.new_bytes / _LINK_BYTES_PER_S
         if not stats.is_first:
             self.change_bytes_per_s = stats.new_bytes / max(since_last_s, 0.01)

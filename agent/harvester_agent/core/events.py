@@ -44,6 +44,12 @@ class Sampled(Struct, frozen=True):
     usage: dict[AttemptKey, ResourceUsage] = {}
     local_s: float | None = None
     """This is the local time, counted from the start of some Monday."""
+    cache_can_free_disk: bool = False
+
+
+class CacheChanged(Struct, frozen=True):
+    data_hints: dict[str, frozenset[int]]
+    """This gives, for each home, the numbers that stand for its data in the cache."""
 
 
 class Vetoed(Struct, frozen=True):
@@ -192,4 +198,4 @@ class UploadFailed(AttemptEvent, frozen=True):
 AvailabilityEvent = Input | SensorHealth | Sampled | Paused | Resumed | Vetoed
 MachineEvent = Resized | EvictAllRequested | Sleeping | Woke | Stopping
 HomeEvent = Connected | Disconnected | Dismissed | Ordered
-Event = AvailabilityEvent | MachineEvent | Tick | HomeEvent | Recovered | AttemptEvent
+Event = AvailabilityEvent | MachineEvent | CacheChanged | Tick | HomeEvent | Recovered | AttemptEvent

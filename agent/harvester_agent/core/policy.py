@@ -16,7 +16,6 @@ class AgentPolicy(Struct, frozen=True):
     stop_within_s: float = 75.0
     precopy_bytes_per_s: int = 50 << 20
     """This limits pre-copy while the owner is here. At zero, no guest runs on then to be copied."""
-    checkpoint_cache_bytes_max: int = 20 << 30
     barred: str = ""
     """If the machine must not lend at all, this says why."""
     sample_every_s: float = 2.0

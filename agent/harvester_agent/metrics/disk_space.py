@@ -32,7 +32,12 @@ _NETWORK_FILE_SYSTEMS = (
 
 def is_short(folder: Path, reserve_bytes: int) -> bool:
     disk = shutil.disk_usage(folder)
-    return disk.free < min(reserve_bytes, _RESERVE_FRACTION_MAX * disk.total)
+    return disk.free < reserve_of(disk.total, reserve_bytes)
+
+
+def reserve_of(total_bytes: int, reserve_bytes: int) -> int:
+    """Returns how much of a disk of this size is kept for the owner."""
+    return min(reserve_bytes, int(_RESERVE_FRACTION_MAX * total_bytes))
 
 
 def is_on_the_network(folder: Path) -> bool:

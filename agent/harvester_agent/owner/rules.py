@@ -165,6 +165,5 @@ def policy_of(settings: AgentSettings, barred: str = "") -> AgentPolicy:
         disk_bytes_max=settings.max_disk,
         stop_within_s=settings.stop_within,
         precopy_bytes_per_s=settings.precopy_rate,
-        checkpoint_cache_bytes_max=settings.cache_size,
         barred=barred,
     )

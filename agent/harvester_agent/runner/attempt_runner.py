@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from harvester.errors import HarvesterError
 from harvester.host.inbox import Inbox
-from harvester.model import AttemptEnd, AttemptKey, EndReason, MachineInfo
+from harvester.model import AttemptEnd, EndReason, MachineInfo
 from harvester.protocol.messages import Assignment
 from harvester.protocol.transport import Endpoint
 from harvester_agent.checkpointing import methods
@@ -31,6 +31,9 @@ from harvester_agent.processes.tree import ResourceLimits, TreeFault
 from harvester_agent.runner import locales, login_environment, programs
 from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.batch.runner import BatchRunner
+from harvester_agent.runner.cache.data_cache import DataCache
+from harvester_agent.runner.cache.downloads import Downloads, leaves_whole_files
+from harvester_agent.runner.cache.user_cache import UserCache
 from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.launch_spec import LaunchSpecBuilder, public_mounts
 from harvester_agent.runner.output_spool import OutputLimit
@@ -54,6 +57,7 @@ class AgentContext(NamedTuple):
     host_config: HostConfig
     homes: dict[str, Endpoint]
     post: Callable[[Event], None]
+    cache: DataCache
 
 
 class AttemptRunner:
@@ -80,13 +84,16 @@ class AttemptRunner:
         self._killed = threading.Event()
         self._uploader = Uploader(self._attempt_store, self._endpoint, context.post)
         self._prefetcher = Prefetcher(assignment, self._endpoint, context.post, self._check_wanted)
-        self._cached_checkpoint: AttemptKey | None = None
+        self._cache = UserCache(context.cache, assignment, self._endpoint.server_key, self._check_wanted)
+        self._downloads = Downloads(
+            self._cache, self._workspace, assignment, context.host_config.disk_bytes_max
+        )
+        self._stager: Stager | None = None
         self._locales = locales.Locales()
         self._umask = login_environment.umask(assignment)
         self._thread = threading.Thread(target=self._run, name=f"guest-{self._key}", daemon=True)
 
-    def fetch(self, cached_checkpoint: AttemptKey | None) -> None:
-        self._cached_checkpoint = cached_checkpoint
+    def fetch(self) -> None:
         self._full_disk.start_thread()
         self._thread.start()
 
@@ -138,7 +145,11 @@ class AttemptRunner:
                 self._thread.join()
             self._uploader.dismiss()
             self._orders.close()
-            (self._attempt_store.remove_all_but_chunks if but_its_chunks else self._attempt_store.remove)()
+            if but_its_chunks:
+                with contextlib.suppress(OSError):
+                    self._cache.keep_checkpoint(self._attempt_store.open_store())
+            self._attempt_store.remove()
+            self._cache.close()
 
         self.carry_out(actions.Kill(self._key, _UNWANTED))
         return clear_up
@@ -158,6 +169,11 @@ class AttemptRunner:
         self._full_disk.stop()
         if ending.by.has_result and self._locales.note:
             ending = replace(ending, detail="; ".join(filter(None, (ending.detail, self._locales.note))))
+        if self._stager:
+            self._stager.give_files_back()
+        if leaves_whole_files(ending):
+            # The result must not wait for an owner to leave.
+            self._downloads.keep(lambda: self._tree.is_frozen or self._killed.is_set())
         try:
             self._workspace.remove()
         except OSError as error:
@@ -167,10 +183,11 @@ class AttemptRunner:
     def _prepare_and_run(self) -> AttemptEnd:
         host_config = self._host_config
         workspace = self._workspace
-        if self._cached_checkpoint:
-            self._attempt_store.inherit(self._cached_checkpoint)
-        stager = Stager(self._attempt_store.open_store(), workspace, host_config.disk_bytes_max)
+        stager = Stager(self._attempt_store.open_store(), workspace, host_config.disk_bytes_max, self._cache)
+        self._stager = stager
+        stager.repair = partial(self._prefetcher.fetch_damaged, stager)
         self._prefetcher.fetch_files(stager)
+        self._cache.announce_inputs()
         workspace.create()
         if self._spec.login:
             self._locales = locales.provide(
@@ -239,6 +256,8 @@ class AttemptRunner:
         version = known or _ask_version(launch_spec, self._setup_runner())
         stager.unpack(str(launch_spec.folder), version, launch_spec.python_prefixes)
         launch_spec.programs.link()
+        if assignment.checkpoint is None:  # A job that resumes must find exactly the files that it had.
+            self._downloads.provide()
         return launch_spec
 
     def _prepare_launch(self) -> ResourceLimits:
@@ -263,6 +282,7 @@ class AttemptRunner:
             self._attempt_store,
             self._workspace,
             stager,
+            self._downloads,
             self._tree,
             self._output_limit(assignment),
             self._orders,

@@ -1,11 +1,10 @@
 """Keeps one attempt's chunks, output and recovery record on disk, until its home has recorded its end."""
 
-import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from harvester.host.versioned_file import DamagedFile, VersionedFile
-from harvester.model import STREAMS, AttemptKey
+from harvester.model import AttemptKey
 from harvester.model.migrations import Document, rename, upgrade_checkpoint, upgrade_result, upgrade_spec
 from harvester_agent.core.events import RecoveryRecord
 from harvester_checkpoint.store import disk
@@ -52,15 +51,6 @@ class AttemptStore:
     def open_store(self) -> ChunkStore:
         return ChunkStore(self.path / _CHUNKS)
 
-    def inherit(self, earlier: AttemptKey) -> None:
-        """Takes over the chunks that an earlier attempt left."""
-        with contextlib.suppress(OSError):
-            self.path.mkdir(exist_ok=True)
-            (cached_checkpoint := AttemptStore(self.path.parent, earlier).path).joinpath(_CHUNKS).rename(
-                self.path / _CHUNKS
-            )
-            disk.remove(cached_checkpoint)
-
     def persist(self, recovery_record: RecoveryRecord) -> None:
         self._record.write(recovery_record, durable=False)
 
@@ -73,7 +63,3 @@ class AttemptStore:
 
     def remove(self) -> None:
         disk.remove(self.path)
-
-    def remove_all_but_chunks(self) -> None:
-        for name in ("record", *STREAMS):
-            (self.path / name).unlink(missing_ok=True)

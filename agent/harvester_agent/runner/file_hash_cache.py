@@ -19,15 +19,17 @@ _TICK_S = 0.01
 class FileHashCache:
     """Recognises a file by its times, as far as those can be trusted to change when its contents do."""
 
-    def __init__(self, store: ChunkStore) -> None:
-        self._store = store
+    def __init__(self) -> None:
         self._blobs: dict[trees.Stamp, Blob] = {}
 
-    def describe(self, found: ScannedFile) -> Entry:
+    def describe(self, found: ScannedFile, store: ChunkStore) -> Entry:
         blob = self._blobs.get(found.stamp) if found.is_file else None
-        if blob and all(digest in self._store for digest in blob.chunks):
+        if blob and all(digest in store for digest in blob.chunks):
             return trees.file_entry(found, blob)
-        return trees.describe(found, self._store.put)
+        return trees.describe(found, store.put)
+
+    def blob_of(self, found: ScannedFile) -> Blob | None:
+        return self._blobs.get(found.stamp)
 
     def knows(self, found: ScannedFile) -> bool:
         return found.stamp in self._blobs

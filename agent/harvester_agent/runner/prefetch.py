@@ -44,6 +44,9 @@ class Prefetcher:
     def fetch_files(self, stager: Stager) -> None:
         self._fetch(stager.fetch_files)
 
+    def fetch_damaged(self, stager: Stager) -> None:
+        self._fetch(lambda _, transfer: stager.fetch_damaged(transfer))
+
     def fetch_attachment(self, stager: Stager, name: str, destination: Path) -> bool:
         if name not in stager.inputs.attachments:
             return False

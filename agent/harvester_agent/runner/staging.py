@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from harvester_agent.core.events import CheckpointStats
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.isolation.sandbox import Mount
 from harvester_agent.runner import local_copies
+from harvester_agent.runner.cache.user_cache import UserCache
 from harvester_agent.runner.file_hash_cache import FileHashCache
 from harvester_agent.runner.partial_result import without_replacing
 from harvester_agent.runner.workspace import PYTHON_CACHE, Workspace
@@ -28,18 +29,24 @@ from harvester_checkpoint.store import manifest, trees
 from harvester_checkpoint.store.blobs import Blob, StoreError
 from harvester_checkpoint.store.chunks import ChunkStore
 from harvester_checkpoint.store.images import ImageAssembler, ImageChunker
-from harvester_checkpoint.store.manifest import Manifest, Part
+from harvester_checkpoint.store.manifest import File, Manifest, Part
 from harvester_checkpoint.store.trees import ScannedFile
 
 
 class Stager:
     """Moves one attempt's files between its chunk store and its workspace, in both directions."""
 
-    def __init__(self, store: ChunkStore, workspace: Workspace, memory_bytes_max: int) -> None:
+    def __init__(
+        self, store: ChunkStore, workspace: Workspace, memory_bytes_max: int, cache: UserCache | None = None
+    ) -> None:
         self.store = store
+        self.repair: Callable[[], None] = lambda: None
+        """This calls `fetch_damaged` with a connection to the home."""
+        self._cache = cache
+        self._result_blobs: dict[trees.Stamp, Blob] = {}
         self._workspace = workspace
         self._memory_bytes_max = memory_bytes_max
-        self._file_hashes = FileHashCache(store)
+        self._file_hashes = FileHashCache()
         self._assembler = ImageAssembler()
         self._assembled: tuple[Part, ...] | None = ()
         """The image's folder holds these parts, unless fetching them was interrupted."""
@@ -87,6 +94,27 @@ class Stager:
         self._has_earlier_snapshot = bool(base)
         self._needed = {*self._inputs.chunks(), *self._checkpoint.chunks()}
 
+    def fetch_damaged(self, transfer: Transfer) -> None:
+        """Checks every chunk of the starting files, and fetches again those that are damaged."""
+        chunks = _chunks_of_files(self.inputs) | _chunks_of_files(self._checkpoint)
+        damaged = {
+            digest: size
+            for digest, size in chunks.items()
+            if digest in self._needed and self._intact(digest) is None
+        }
+        with _blaming(EndReason.BAD_CHECKPOINT if self._base else EndReason.BAD_INPUT):
+            transfer.download(damaged, self.store)
+        if self._cache:
+            self._cache.keep(damaged, self.store)
+
+    def read(self, digest: bytes) -> bytes:
+        """Returns a chunk of the starting files. A cached chunk is first verified here."""
+        try:
+            return self.store.get(digest)
+        except StoreError:
+            self.repair()
+            return self.store.get(digest)
+
     def fetch_attachment(self, name: str, destination: Path, transfer: Transfer) -> None:
         with _blaming(EndReason.BAD_INPUT), open(destination, "wb") as file:
             file.writelines(transfer.read(self.inputs.attachments[name]))
@@ -123,9 +151,9 @@ class Stager:
         if method:
             self._workspace.clear_temporary()  # A process that was started early may have left files there.
             self._workspace.unpack_scratch(
-                self._checkpoint.scratch if method.starts_with_scratch else (), self.store.get
+                self._checkpoint.scratch if method.starts_with_scratch else (), self.read
             )
-        self._workspace.unpack(replace(self._inputs, entries=entries), self.store.get)
+        self._workspace.unpack(replace(self._inputs, entries=entries), self.read, place=self._place)
         by_path = {os.fsdecode(entry.path): entry for entry in entries}
         unpacked = ((found, by_path[found.path]) for found in self._workspace.walk(_is_readable))
         # A program that is started early must not be written again at the hand-over.
@@ -133,8 +161,10 @@ class Stager:
         self._file_hashes.learn(unpacked, self._workspace.claim, (), all_of_them=has_engine)
 
     def put_files_back(self) -> None:
-        self._workspace.unpack(Manifest(self._checkpoint.entries), self.store.get, self._file_hashes.holds)
-        self._workspace.unpack_scratch(self._checkpoint.scratch, self.store.get)
+        self._workspace.unpack(
+            Manifest(self._checkpoint.entries), self.read, self._file_hashes.holds, self._place
+        )
+        self._workspace.unpack_scratch(self._checkpoint.scratch, self.read)
 
     def new_chunker(self, earlier: Sequence[Part]) -> ImageChunker:
         return ImageChunker(self.store.put, self._memory_bytes_max, earlier)
@@ -152,9 +182,13 @@ class Stager:
                 raise StoreError(f"{found.path} cannot be read")
             return True
 
-        files = [(found, self._file_hashes.describe(found)) for found in self._workspace.walk(is_wanted)]
+        files = [
+            (found, self._file_hashes.describe(found, self.store))
+            for found in self._workspace.walk(is_wanted)
+        ]
         scratch = [
-            (found, self._file_hashes.describe(found)) for found in self._workspace.walk_scratch(is_wanted)
+            (found, self._file_hashes.describe(found, self.store))
+            for found in self._workspace.walk_scratch(is_wanted)
         ]
         self._workspace.check_ours()
         self._file_hashes.learn((*files, *scratch), self._workspace.claim, pids)
@@ -197,9 +231,12 @@ class Stager:
             return True
 
         self.tidy()
-        described = (
+        described = [
             (found, trees.describe(found, self.store.put)) for found in self._workspace.walk(is_wanted)
-        )
+        ]
+        self._result_blobs = {
+            found.stamp: entry.blob for found, entry in described if isinstance(entry, File)
+        }
         entries = tuple(
             changes.with_relative_link(entry, self._workspace.work)
             for entry in trees.with_hard_links(described)
@@ -208,6 +245,18 @@ class Stager:
         if left_out:
             entries = without_replacing(self._start.entries, entries, job)
         return self.pack(Manifest(entries), output_bytes)[0], left_out
+
+    def give_files_back(self) -> None:
+        """Moves large inputs that are unchanged to the cache, for the next job. No process may be left."""
+        if not (self._cache and self._inputs):
+            return
+        files = (entry for entry in self._inputs.entries if isinstance(entry, File))
+        wanted = {file.blob for file in files if self._cache.is_worth_keeping_whole(file)}
+        with suppress(OSError):
+            for found in self._workspace.walk(_is_readable) if wanted and self._workspace.is_ours else ():
+                blob = self._result_blobs.get(found.stamp) or self._file_hashes.blob_of(found)
+                if blob and blob in wanted:
+                    self._cache.take_back(found, blob)
 
     def tidy(self) -> None:
         """Removes every chunk but those of the last snapshot or, before any, those that were fetched."""
@@ -221,26 +270,48 @@ class Stager:
             self._start = starting_tree(inputs.entries, assignment.parent_outputs, load)
             inputs = replace(inputs, entries=tuple(self._start.entries.values()))
             if assignment.parent_outputs:
-                transfer.download(Manifest(inputs.entries).chunks(), self.store)
+                self._download_chunks(transfer, Manifest(inputs.entries).chunks())
         return inputs
 
     def _download(self, transfer: Transfer, blob: Blob, if_damaged: EndReason) -> Manifest:
+        """The manifest always comes from the home, so the cache serves only what the home has granted."""
         with _blaming(if_damaged):
-            for digest in blob.chunks:
-                with suppress(StoreError):
-                    self.store.get(digest)  # It drops a damaged one, for which the home is not to blame.
             listed = transfer.download_manifest(blob, self.store)
-            transfer.download(replace(listed, memory=(), attachments={}).chunks(), self.store)
+            self._download_chunks(transfer, _chunks_of_files(listed))
         return listed
+
+    def _download_chunks(self, transfer: Transfer, chunks: dict[bytes, int]) -> None:
+        if self._cache:
+            self._cache.download(chunks, self.store, transfer)
+        else:
+            transfer.download(chunks, self.store)
+
+    def _intact(self, digest: bytes) -> bytes | None:
+        """Returns a chunk's data. A damaged chunk is dropped, from the cache too."""
+        try:
+            return self.store.get(digest)
+        except StoreError:
+            if self._cache:
+                self._cache.forget(digest)
+            return None
+
+    def _place(self, file: File, name: str, parent: int | None) -> bool:
+        return self._cache is not None and self._cache.place(self.read, file, name, parent)
 
     def _supply(self, transfer: Transfer, wanted: dict[bytes, int]) -> Iterator[tuple[bytes, bytes]]:
         """Yields the chunks of a memory image, from this machine if it has them, or else from the home."""
+        if self._cache:
+            self._cache.lend(wanted, self.store)
         for digest in wanted.keys() & set(self.store):
-            with suppress(StoreError):
-                yield digest, self.store.get(digest)
+            if (data := self._intact(digest)) is not None:
+                yield digest, data
                 del wanted[digest]
         yield from local_copies.find(self._checkpoint.memory, wanted, self.local_mounts)
         yield from transfer.fetch(wanted)
+
+
+def _chunks_of_files(listed: Manifest) -> dict[bytes, int]:
+    return replace(listed, memory=(), attachments={}).chunks()
 
 
 def _is_readable(found: ScannedFile) -> bool:

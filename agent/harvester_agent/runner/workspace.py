@@ -23,8 +23,10 @@ from harvester.jobs import changes
 from harvester.model import AttemptKey
 from harvester_agent.checkpointing import image_pipe
 from harvester_agent.runner.aliases import Aliases
+from harvester_agent.runner.cache import download_folders
 from harvester_checkpoint import control
 from harvester_checkpoint.store import disk, trees
+from harvester_checkpoint.store import paths as store_paths
 from harvester_checkpoint.store.blobs import ReadChunk, join
 from harvester_checkpoint.store.manifest import Entry, File, Manifest
 
@@ -134,10 +136,16 @@ class Workspace:
         manifest: Manifest,
         read: ReadChunk,
         holds: Callable[[trees.ScannedFile, File], bool] = lambda *_: False,
+        place: trees.Place = lambda *_: False,
+        *,
+        keeps_downloads: bool = False,
     ) -> None:
+        def is_spared(found: trees.ScannedFile) -> bool:
+            return keeps_downloads and found.is_folder and found.path in download_folders.PARENTS
+
         self.check_ours()
-        trees.restore(self.work, self._in_work_folder(manifest.entries), read, holds)
-        trees.restore(self.home, _inside(manifest.entries, self._home_name), read, holds)
+        trees.restore(self.work, self._in_work_folder(manifest.entries), read, holds, place=place)
+        trees.restore(self.home, _inside(manifest.entries, self._home_name), read, holds, is_spared, place)
         self._create_aliases()
         if manifest.packages:
             trees.restore(self.packages, manifest.packages, read)
@@ -186,13 +194,13 @@ class Workspace:
         return found.name == PYTHON_CACHE or (is_at_home and found.is_folder)
 
     def delete(self, path: str) -> None:
-        """Deletes what `walk` has yielded under this path."""
+        """Deletes what `walk` has yielded under this path, except for the folders of downloads."""
         top, _, inner = path.partition("/")
         if top != self._home_name.decode():
             trees.delete(self.work, path)
         else:
             for each in [inner] if inner else os.listdir(self.home):
-                trees.delete(self.home, each)
+                self._delete_at_home(each)
         self._create_aliases()
 
     def check_ours(self) -> None:
@@ -202,6 +210,18 @@ class Workspace:
     def _create_aliases(self) -> None:
         self._work_aliases.create(self.work)
         self._home_aliases.create(self.home)
+
+    def _delete_at_home(self, path: str) -> None:
+        if path in download_folders.PARENTS:
+            # If it is a file or a link, it is deleted like any other.
+            with (
+                contextlib.suppress(NotADirectoryError),
+                store_paths.folder_inside(self.home, path) as folder,
+            ):
+                for inner in {f"{path}/{name}" for name in os.listdir(folder)} - download_folders.TOP_FOLDERS:
+                    trees.delete(self.home, inner)
+                return
+        trees.delete(self.home, path)
 
     def _in_work_folder(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         return (entry for entry in entries if not changes.is_within(entry.path, self._home_name))

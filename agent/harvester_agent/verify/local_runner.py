@@ -175,14 +175,11 @@ class LocalRunner:
         self.why_no_engine = why_engine_fails(Isolation(), self._runtime) if wants_engine else ""
         self.has_engine = wants_engine and not self.why_no_engine
         self._attempts = root / "attempts"
+        self.last_attempt = AttemptStore(self._attempts, AttemptKey(_NAME, _NAME, 0, 0))
+        """This holds the output of the last attempt, and the chunks that the next one starts from."""
         self._attempt_number = 0
         self._output: dict[Stream, bytes] = {}
         self._files: dict[str, object] = {}
-
-    @property
-    def last_attempt(self) -> AttemptStore:
-        """Returns the store of the last attempt, whose chunks the next one takes over."""
-        return AttemptStore(self._attempts, AttemptKey(_NAME, _NAME, 0, self._attempt_number))
 
     def run_plainly(self) -> RunResult:
         """Runs the job with none of Harvester's code inside it."""
@@ -213,13 +210,13 @@ class LocalRunner:
 
     def run_attempt(self, observer: Observer | None, base: Snapshot | None) -> Snapshot | AttemptEnd:
         """Runs the job, from a checkpoint if one is given, until it has been saved or has ended."""
-        earlier = self.last_attempt.key
         self._attempt_number += 1
-        key = replace(earlier, attempt=self._attempt_number)
+        key = replace(self.last_attempt.key, attempt=self._attempt_number)
         spec = self._spec if observer or self.has_engine else replace(self._spec, saving=CheckpointMode.OFF)
         assignment = Assignment(key, spec, "", base, quota_bytes=_UNLIMITED)
-        store = AttemptStore(self._attempts, key)
-        store.inherit(earlier)
+        store = self.last_attempt
+        for stream in STREAMS:
+            (store.path / stream).unlink(missing_ok=True)
         workspace = Workspace(key, root=self._root)
         stager = Stager(store.open_store(), workspace, _UNLIMITED)
         with closing(LocalAttempt(key, observer or Observer())) as attempt:

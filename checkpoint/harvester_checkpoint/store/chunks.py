@@ -25,7 +25,7 @@ class ChunkStore:
         self._durable = durable
 
     def __contains__(self, digest: bytes) -> bool:
-        return os.path.exists(self._path(digest))
+        return os.path.exists(self.path_of(digest))
 
     def __iter__(self) -> Iterator[bytes]:
         names = os.listdir(self._folder)
@@ -47,7 +47,7 @@ class ChunkStore:
             if self._durable:
                 sync_all(list(written.values()))
             for digest in list(written):
-                os.replace(written[digest], self._path(digest))
+                os.replace(written[digest], self.path_of(digest))
                 del written[digest]
         finally:
             for scratch in written.values():
@@ -55,7 +55,7 @@ class ChunkStore:
 
     def get(self, digest: bytes) -> bytes:
         try:
-            with open(self._path(digest), "rb") as file:
+            with open(self.path_of(digest), "rb") as file:
                 data = file.read()
         except FileNotFoundError:
             raise StoreError(f"chunk {digest.hex()[:12]} is missing") from None
@@ -65,7 +65,7 @@ class ChunkStore:
         return data
 
     def remove(self, digest: bytes) -> None:
-        Path(self._path(digest)).unlink(missing_ok=True)
+        Path(self.path_of(digest)).unlink(missing_ok=True)
 
     def size(self) -> int:
         return self.size_of(self)
@@ -74,7 +74,7 @@ class ChunkStore:
         total = 0
         for digest in digests:
             with contextlib.suppress(FileNotFoundError):
-                total += os.path.getsize(self._path(digest))
+                total += os.path.getsize(self.path_of(digest))
         return total
 
     def sync(self) -> None:
@@ -85,5 +85,5 @@ class ChunkStore:
         for scratch in self._folder.glob(".*"):
             scratch.unlink()
 
-    def _path(self, digest: bytes) -> str:
+    def path_of(self, digest: bytes) -> str:
         return f"{self._folder}/{digest.hex()}"

@@ -21,6 +21,8 @@ from harvester_checkpoint.store.blobs import Blob, KeepChunk, ReadChunk, digest_
 from harvester_checkpoint.store.manifest import Entry, File, Folder, Link
 
 Stamp = tuple[int, int, int, int, int]
+Place = Callable[[File, str, int | None], bool]
+"""Creates an entry's file, given its name and `dir_fd`, or returns False to have it written from chunks."""
 
 
 class ScannedFile(NamedTuple):
@@ -138,6 +140,7 @@ def restore(
     read: ReadChunk,
     holds: Callable[[ScannedFile, File], bool] = lambda *_: False,
     is_spared: Callable[[ScannedFile], bool] = lambda _: False,
+    place: Place = lambda *_: False,
 ) -> None:
     """Makes a folder hold these entries, all belonging to its own owner, and nothing else that is not spared.
 
@@ -154,7 +157,7 @@ def restore(
         with paths.inside(root, path) as (name, parent):
             first = first_links.setdefault(entry.inode_key, path) if isinstance(entry, File) else path
             if first == path:
-                _write(name, entry, read, parent)
+                _write(name, entry, read, parent, place)
             else:
                 with paths.inside(root, first) as (source, beside), contextlib.suppress(FileExistsError):
                     os.link(source, name, src_dir_fd=beside, dst_dir_fd=parent, **paths.NOT_FOLLOWING)
@@ -238,7 +241,7 @@ def _make_writable(root: Path, folder: str) -> None:
         os.chmod(opened, stat.S_IRWXU)
 
 
-def _write(name: str, entry: Entry, read: ReadChunk, parent: int | None) -> None:
+def _write(name: str, entry: Entry, read: ReadChunk, parent: int | None, place: Place) -> None:
     """Creates one entry, or mends an existing file."""
     match entry:
         case Link():
@@ -247,7 +250,7 @@ def _write(name: str, entry: Entry, read: ReadChunk, parent: int | None) -> None
             with contextlib.suppress(FileExistsError):
                 os.mkdir(name, dir_fd=parent)
         case File():
-            _write_file(name, entry, read, parent)
+            _write_file(name, entry, read, parent, is_placed=place(entry, name, parent))
 
 
 def _listing(folder: ScannedFile) -> list[tuple[str, os.stat_result]]:
@@ -274,7 +277,7 @@ def _open(found: ScannedFile) -> int:
     return descriptor
 
 
-def _write_file(name: str, entry: File, read: ReadChunk, parent: int | None) -> None:
+def _write_file(name: str, entry: File, read: ReadChunk, parent: int | None, *, is_placed: bool) -> None:
     flags = os.O_RDWR | os.O_CREAT | paths.SAFE_OPEN_FLAGS
     try:
         descriptor = os.open(name, flags, 0o600, dir_fd=parent)
@@ -288,7 +291,7 @@ def _write_file(name: str, entry: File, read: ReadChunk, parent: int | None) -> 
         descriptor = os.open(name, flags, 0o600, dir_fd=parent)
     with open(descriptor, "r+b") as file:
         old_size = os.fstat(descriptor).st_size
-        for digest, offset, length in entry.blob.spans():
+        for digest, offset, length in () if is_placed else entry.blob.spans():
             file.seek(offset)
             if offset >= old_size and entry.is_sparse:
                 if digest != sparse.ZEROS_DIGEST:

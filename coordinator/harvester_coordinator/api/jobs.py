@@ -6,7 +6,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from harvester.model import AttemptKey
+from harvester.jobs import data_hints
+from harvester.model import AttemptKey, DataSample
 from harvester.protocol import messages
 from harvester.protocol.messages import Done, Reply
 from harvester_coordinator.api import access
@@ -27,11 +28,16 @@ routes = Routes()
 def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
     scope = access.scope_of(api, member, None)
 
-    def accept(_: None) -> Reply:
+    def commit() -> DataSample | None:
+        api.storage.chunks.commit(scope, request.spec.inputs)
+        inputs = api.storage.chunks.read_manifest(member.key, request.spec.inputs)
+        return data_hints.sample(replace(inputs, attachments={}).chunks())
+
+    def accept(data: DataSample | None) -> Reply:
         api.registry.member(member.key)  # This raises if the member was revoked meanwhile.
         if api.views.job_by_key(member.key, request.key) is None:
             parents = tuple(access.find_job(api, member, each).id for each in request.spec.after)
-            spec = replace(request.spec, after=parents)
+            spec = replace(request.spec, after=parents, data=data)
             api.apply(events.Submitted(member.key, member.name, request.key, spec, time.time()))
         api.storage.chunks.note_recorded(member.key, request.spec.inputs)
         job = api.views.job_by_key(member.key, request.key)
@@ -40,7 +46,7 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
             job.id, api.views.obstacle(job), api.views.saving_warning(job, request.spec)
         )
 
-    return Deferred(lambda: api.storage.chunks.commit(scope, request.spec.inputs), accept)
+    return Deferred(commit, accept)
 
 
 @routes.add(messages.ListJobs, USERS)

@@ -37,6 +37,8 @@ class Candidate:
     has_chunks: bool
     has_environment: bool
     forecast: Forecast
+    missing_input_bytes: int = 0
+    """The machine would have to fetch about this much of the job's inputs."""
 
     def risk(self, seconds: float) -> float:
         """Returns the chance that the machine's owner comes back within that time."""
@@ -91,7 +93,7 @@ class LongestIdle(Location):
             for run_s in runs_s
         )
         fetch_s = (0 if machine.has_chunks else move_s) + (0 if machine.has_environment else _BUILD_S)
-        return evictions_s / len(runs_s) + fetch_s
+        return evictions_s / len(runs_s) + fetch_s + machine.missing_input_bytes / _LINK_BYTES_PER_S
 
 
 BUILT_IN: dict[str, type[Location]] = {

@@ -9,6 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from harvester.model import (
+    DATA_HINTS_MAX,
     Amount,
     AttemptEnd,
     AttemptKey,
@@ -84,8 +85,8 @@ class Report(Request, frozen=True):
     free_gpus: Amount = 0
     shortage: LongText = ""
     """If the machine takes no more guests for now, this says why."""
-    cached_checkpoints: tuple[AttemptKey, ...] = ()
-    """The agent still has the chunks of these past attempts."""
+    data_hints: Annotated[frozenset[Amount], Meta(max_length=DATA_HINTS_MAX)] = frozenset()
+    """These numbers stand for the inputs and checkpoints of this home's jobs that the agent has cached."""
     forecast: Forecast = UNKNOWN
     lender: ShortText = ""
     """A home that has borrowed the machine is told here which coordinator lends it."""
@@ -131,6 +132,8 @@ class Assignment(Struct, frozen=True):
     """A task may print no more than its user's quota at the home."""
     memory_is_a_guess: bool = False
     """The job stated no memory and has outgrown a machine, so the amount in `spec` is the home's."""
+    user_key: str = ""
+    """The agent caches each user's data under this, since a name may later be given to someone else."""
 
     @property
     def memory_limit_bytes(self) -> int:
@@ -166,8 +169,6 @@ class Orders(Reply, frozen=True):
     """The home lacks the snapshot that each of these attempts has reported."""
     copied: tuple[tuple[AttemptKey, int | None], ...] = ()
     """For each pre-copy this gives the checkpoint that the destination has, or None for no destination."""
-    outdated: tuple[AttemptKey, ...] = ()
-    """These cached checkpoints belong to tasks that have ended."""
     tell_changes: bool = True
     """If this is false, a change that concerns no attempt waits for the next heartbeat."""
     poll: bool = False

@@ -1,7 +1,8 @@
 """Runs item after item in one sandbox, until the home dismisses the worker or it is killed.
 
-A command finds its folder as the job gave it, just as if it ran alone. One that does anything unusual is
-handed back as UNSHARED, and then does run alone. An executor's calls share their folder and their process.
+A command finds its folder as the job gave it, just as if it ran alone after the items before it, whose
+downloads it finds. One that does anything unusual is handed back as UNSHARED, and then does run alone. An
+executor's calls share their folder and their process.
 """
 
 import math
@@ -41,6 +42,7 @@ from harvester_agent.runner.batch.client import BatchClient, PendingResult
 from harvester_agent.runner.batch.shared_arguments import SharedArgumentCache
 from harvester_agent.runner.batch.workdir_diff import WorkdirDiffer
 from harvester_agent.runner.batch.worker_process import WorkerProcess
+from harvester_agent.runner.cache.downloads import Downloads, leaves_whole_files
 from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.launch_spec import LaunchSpecBuilder
 from harvester_agent.runner.output_spool import OutputLimit
@@ -66,6 +68,7 @@ class BatchRunner:
         attempt_store: AttemptStore,
         workspace: Workspace,
         stager: Stager,
+        downloads: Downloads,
         tree: ProcessTree,
         output_limit: OutputLimit,
         orders: Inbox[AttemptAction],
@@ -76,6 +79,7 @@ class BatchRunner:
         self._spec = assignment.spec
         self._launch_spec = launch_spec
         self._stager = stager
+        self._downloads = downloads
         self._tree = tree
         self._orders = orders
         self._check = check
@@ -92,7 +96,7 @@ class BatchRunner:
             lambda pipes: (launch_spec.start_worker(pipes), limits()),
         )
         self._client = BatchClient(assignment.key, endpoint, stager, check, self._attach_changed_files)
-        self._differ = WorkdirDiffer(workspace, stager.store, stager.inputs.entries)
+        self._differ = WorkdirDiffer(workspace, stager.store, stager.read, stager.inputs.entries)
         self._item_commands = ItemCommands(self._spec, stager.inputs)
         self._arguments = SharedArgumentCache(
             workspace.control / workers.PARTS_FOLDER, host_config.disk_bytes_max
@@ -155,6 +159,8 @@ class BatchRunner:
             self._item = None
             if not self._runs_calls:
                 pending.files = self._differ.take_and_undo()
+            if not leaves_whole_files(ending):
+                self._downloads.start_again()
             if self._differ.unreadable and not pending.result.detail:
                 note = f"left out, as unreadable: {some_of(self._differ.unreadable)}"
                 pending.result = replace(pending.result, detail=clip(note, LONG_TEXT_MAX))

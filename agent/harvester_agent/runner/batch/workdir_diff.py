@@ -11,6 +11,7 @@ from harvester.protocol.transfer import Transfer
 from harvester_agent.runner.file_hash_cache import FileHashCache
 from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint.store import trees
+from harvester_checkpoint.store.blobs import ReadChunk
 from harvester_checkpoint.store.chunks import ChunkStore
 from harvester_checkpoint.store.manifest import Entry, Folder, Manifest
 from harvester_checkpoint.store.trees import ScannedFile
@@ -19,13 +20,17 @@ _SETTLED_S = 2.0
 
 
 class WorkdirDiffer:
-    def __init__(self, workspace: Workspace, store: ChunkStore, entries: Iterable[Entry]) -> None:
+    def __init__(
+        self, workspace: Workspace, store: ChunkStore, read: ReadChunk, entries: Iterable[Entry]
+    ) -> None:
+        """`read` gives the chunks of the `entries`."""
         self.unreadable: list[str] = []
         self.is_spoiled = False
         """The folder cannot be made as it was."""
         self._workspace = workspace
         self._store = store
-        self._known = FileHashCache(store)
+        self._read = read
+        self._known = FileHashCache()
         self._given = {os.fsdecode(entry.path): entry for entry in entries}
         self._marks: dict[str, object] = {}
         self._litter: list[str] = []
@@ -129,7 +134,9 @@ class WorkdirDiffer:
             for folder in reversed(folders):
                 trees.set_folder_attributes(self._workspace.work, folder)
         else:
-            self._workspace.unpack(Manifest(tuple(self._given.values())), self._store.get, self._known.holds)
+            self._workspace.unpack(
+                Manifest(tuple(self._given.values())), self._read, self._known.holds, keeps_downloads=True
+            )
         if files or not is_whole:
             self._learn(self._walk(), ())
 

@@ -48,7 +48,6 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
         preempt=tuple((key, each.eviction.by_force) for key, (_, each) in live.items() if each.eviction),
         freeze=tuple(key for key, (_, attempt) in live.items() if attempt.waits_for),
         forget=tuple(key for key in session.attempts if key not in live and key not in session.prepared),
-        outdated=tuple(key for key in report.cached_checkpoints if _has_ended(state, key)),
         recorded=tuple((key, each.last_recorded) for key, (_, each) in live.items() if each.checkpoints),
         resend=tuple(
             reported.key for reported, _, attempt in known if lacks_a_snapshot(state, attempt, reported)
@@ -73,11 +72,6 @@ def _heartbeat_s(state: SiteState) -> float:
         min(lease_s / _HEARTBEATS_IN_A_LEASE_MIN, _HEARTBEAT_S), lease_s / _HEARTBEATS_IN_A_LEASE_MAX
     )
     return min(usual_s, state.policies.information.tells_every_s)
-
-
-def _has_ended(state: SiteState, key: AttemptKey) -> bool:
-    task = state.task_of(key)
-    return task is None or task.outcome is not None
 
 
 def _new_assignments(state: SiteState, machine: Machine, session: AgentSession) -> Iterator[Assignment]:
@@ -117,6 +111,7 @@ def _assignment(
         is_batch_worker=isinstance(task.role, BatchWorker),
         quota_bytes=state.config.quota_bytes,
         memory_is_a_guess=task.memory_bytes > 0,
+        user_key=job.user,
     )
 
 

@@ -42,7 +42,7 @@ def capacity_of_remote(state: SiteState, machine: str, remote: RemoteMachine) ->
         shortage=ad.withheld,
         forecast=ad.forecast,
         offered_at=remote.heard_at,
-        cached_checkpoints=report.cached_checkpoints if report else (),
+        data_hints=report.data_hints if report else frozenset(),
     )
 
 

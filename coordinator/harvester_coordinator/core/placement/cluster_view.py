@@ -105,7 +105,7 @@ class ClusterView:
             shortage="it has not answered the last poll" if is_unheard else report.shortage,
             forecast=report.forecast,
             offered_at=session.offered_at,
-            cached_checkpoints=report.cached_checkpoints,
+            data_hints=report.data_hints,
         )
         for task in session.tasks.values():
             if task.live and not state.report_of(task, task.live):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from harvester.formatting.text import some_of
 from harvester.formatting.units import count, format_size
 from harvester.jobs import requirement
-from harvester.model import SAVES_PROCESSES, AttemptKey, CheckpointMode, JobSpec, MachineInfo, Snapshot
+from harvester.model import SAVES_PROCESSES, CheckpointMode, JobSpec, MachineInfo, Snapshot
 from harvester.model.forecast import Forecast
 from harvester_coordinator.core.placement.known_machines import known_machines
 from harvester_coordinator.core.state.records import Item, Machine, Rank, Task
@@ -26,7 +26,7 @@ class FreeCapacity(Node):
     shortage: str
     forecast: Forecast
     offered_at: float
-    cached_checkpoints: tuple[AttemptKey, ...] = ()
+    data_hints: frozenset[int] = frozenset()
 
     def take(self, spec: JobSpec) -> None:
         self.cpus -= spec.cpus

@@ -3,7 +3,9 @@
 import heapq
 from collections.abc import Iterable
 from itertools import islice
+from typing import NamedTuple
 
+from harvester.jobs import data_hints
 from harvester.model import SAVES_PROCESSES, EndReason, JobSpec
 from harvester_coordinator.core.placement.filters import FreeCapacity, why_ineligible
 from harvester_coordinator.core.state.records import Task, environment_hash
@@ -15,6 +17,27 @@ WASTED_EVICTIONS_MAX = 3
 _NO_FAULT_OF_THE_MACHINE = (EndReason.UNSAVED, EndReason.PREEMPT)
 _CHOICES_MAX = 128
 """A location policy is asked about at most this many machines beyond those that are needed."""
+
+
+class _Data(NamedTuple):
+    """The numbers by which machines say that they hold a task's data."""
+
+    checkpoint_hint: int
+    input_hints: frozenset[int]
+    input_bytes: int
+
+    @classmethod
+    def of(cls, state: SiteState, task: Task, spec: JobSpec) -> "_Data":
+        checkpoint_hint = data_hints.for_checkpoint(*task.id)
+        if spec.data is None:
+            return cls(checkpoint_hint, frozenset(), 0)
+        user = state.jobs[task.job].user
+        input_hints = frozenset(data_hints.for_chunk(user, digest) for digest in spec.data.chunks)
+        return cls(checkpoint_hint, input_hints, spec.data.size_bytes)
+
+    def bytes_missing_from(self, room: FreeCapacity) -> int:
+        missing = self.input_hints - room.data_hints
+        return self.input_bytes * len(missing) // len(self.input_hints) if missing else 0
 
 
 def choose(state: SiteState, task: Task, rooms: Iterable[FreeCapacity], count: int = 1) -> list[FreeCapacity]:
@@ -41,6 +64,7 @@ def _best(
     """Applies a few fixed preferences first. The location policy decides among machines that tie on those."""
     need = _need(state, task)
     environment = environment_hash(spec.environment)
+    data = _Data.of(state, task, spec)
     reservations = state.scheduler.reservations.by_node
     last = task.attempts[-1] if task.attempts else None
     just_left = last.machine if last and last.ended_by not in _NO_FAULT_OF_THE_MACHINE else None
@@ -57,7 +81,7 @@ def _best(
             prefers_saving_processes and SAVES_PROCESSES in info.capabilities,
             room.id != just_left,
             -info.gpus,  # GPUs are better kept for the jobs that need them.
-            -state.policies.location.cost(need, _candidate(room, task, environment)),
+            -state.policies.location.cost(need, _candidate(room, data, environment)),
             room.cpus,
         )
 
@@ -76,7 +100,7 @@ def _need(state: SiteState, task: Task) -> Need:
     )
 
 
-def _candidate(room: FreeCapacity, task: Task, environment: int | None) -> Candidate:
+def _candidate(room: FreeCapacity, data: _Data, environment: int | None) -> Candidate:
     info = room.machine.info
     return Candidate(
         name=info.name,
@@ -85,7 +109,8 @@ def _candidate(room: FreeCapacity, task: Task, environment: int | None) -> Candi
         memory_bytes=info.memory_bytes,
         free_memory_bytes=room.memory_bytes,
         offered_at=room.offered_at,
-        has_chunks=any((key.job, key.task) == task.id for key in room.cached_checkpoints),
+        has_chunks=data.checkpoint_hint in room.data_hints,
+        missing_input_bytes=data.bytes_missing_from(room),
         has_environment=environment is None or environment in room.machine.environments,
         forecast=room.forecast,
     )

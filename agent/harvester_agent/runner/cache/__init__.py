@@ -1,0 +1,1 @@
+"""Keeps jobs' inputs, checkpoints and downloads for later jobs. `docs/data.md` has the rules."""

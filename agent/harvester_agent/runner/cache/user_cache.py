@@ -1,0 +1,195 @@
+"""Gives one attempt the part of the agent's cache that belongs to its user."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from harvester.jobs import data_hints
+from harvester.protocol.messages import Assignment
+from harvester.protocol.transfer import Transfer
+from harvester_agent.runner.cache.data_cache import DataCache
+from harvester_agent.runner.cache.eviction import space_for
+from harvester_agent.runner.cache.hints import Hint
+from harvester_checkpoint.store.blobs import Blob, ReadChunk, StoreError, digest_of
+from harvester_checkpoint.store.chunks import ChunkStore
+from harvester_checkpoint.store.manifest import File
+from harvester_checkpoint.store.trees import ScannedFile
+
+_WORTH_CACHING_BYTES = 64 << 10
+_WORTH_KEEPING_WHOLE_BYTES = 256 << 10
+
+
+class UserCache:
+    """Serves one attempt from what its user's earlier attempts have left on this machine.
+
+    A user is known by their own key together with their home's. So naming a hash finds nothing of another
+    user's, and no home can speak for another's users. The cache only saves work: where it cannot be written,
+    the attempt goes on without it.
+    """
+
+    def __init__(
+        self, cache: DataCache, assignment: Assignment, home_key: bytes, check: Callable[[], None]
+    ) -> None:
+        """`check` waits while the guest is frozen, and raises if it is no longer wanted."""
+        self._cache = cache
+        self._assignment = assignment
+        self._check = check
+        self._user = digest_of(home_key + assignment.user_key.encode())[:16].hex()
+        self._times_cleared = cache.times_cleared
+        self._used: set[bytes] = set()
+        self._keeps_whole_files = sys.platform == "linux"
+        self._chunks = cache.users / self._user / "chunks"
+        self.downloads = cache.users / self._user / "downloads"
+
+    @property
+    def may_grow(self) -> bool:
+        return self._cache.times_cleared == self._times_cleared
+
+    def download(self, chunks: Mapping[bytes, int], store: ChunkStore, transfer: Transfer) -> None:
+        """Fills an attempt's store. A chunk that another attempt is fetching is waited for."""
+        size_bytes = sum(chunks.values())
+        if size_bytes < _WORTH_CACHING_BYTES:
+            transfer.download(chunks, store)
+            return
+        self._keeps_whole_files &= 2 * size_bytes <= self._cache.size_bytes
+        missing = self.lend(chunks, store)
+        self._cache.trim(size_bytes + sum(chunks[digest] for digest in missing))
+        while missing:
+            with self._cache.claims_of(self._user).take(missing, self._check) as ours:
+                due = {digest: chunks[digest] for digest in self.lend(ours, store)}
+                for digest, data in transfer.fetch(due):
+                    store.add({digest: data})
+                    self.keep([digest], store)
+            missing = self.lend(missing, store)
+        self._used.update(chunks)
+
+    def lend(self, digests: Iterable[bytes], store: ChunkStore) -> list[bytes]:
+        """Links cached chunks into an attempt's store, and returns those that the store still lacks."""
+        missing = []
+        for digest in digests:
+            try:
+                os.link(self._path(digest), store.path_of(digest))
+                os.utime(store.path_of(digest))
+            except OSError:
+                if digest not in store:
+                    missing.append(digest)
+        return missing
+
+    def keep(self, digests: Iterable[bytes], store: ChunkStore) -> None:
+        """Links chunks of an attempt's store into the cache."""
+        for digest in digests if self.may_grow else ():
+            with contextlib.suppress(OSError):
+                if not self.touch(digest):
+                    self._chunks.mkdir(parents=True, exist_ok=True)
+                    os.link(store.path_of(digest), self._path(digest))
+                    self._cache.note_growth(space_for(os.path.getsize(self._path(digest))))
+
+    def touch(self, digest: bytes) -> bool:
+        """Counts a chunk as just used. Returns whether the cache has it."""
+        try:
+            os.utime(self._path(digest))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def forget(self, digest: bytes) -> None:
+        """Drops a chunk that was found damaged."""
+        Path(self._path(digest)).unlink(missing_ok=True)
+
+    def has(self, digest: bytes) -> bool:
+        return os.path.exists(self._path(digest))
+
+    def read(self, digest: bytes) -> bytes:
+        """Reads a chunk straight from the cache, which may have lost it."""
+        self._check()
+        return self._store.get(digest)
+
+    def put(self, data: bytes) -> bytes:
+        """Writes a chunk straight to the cache, and returns its digest."""
+        digest = digest_of(data)
+        try:
+            self._store.get(digest)  # It drops a damaged one.
+            self.touch(digest)
+        except StoreError:
+            self._chunks.mkdir(parents=True, exist_ok=True)
+            self._store.add({digest: data})
+            self._cache.note_growth(space_for(len(data)))
+        return digest
+
+    def admits(self, size_bytes: int) -> bool:
+        """Makes room on the disk for that much more, and says whether the cache can take it."""
+        if not self.may_grow or size_bytes > self._cache.capacity_bytes:
+            return False
+        self._cache.trim(size_bytes)
+        return size_bytes <= self._cache.free_bytes(self._cache.folder)
+
+    def free_bytes(self, folder: Path) -> int:
+        return self._cache.free_bytes(folder)
+
+    def announce_inputs(self) -> None:
+        """Lets the home know that this machine now holds the job's inputs."""
+        if sample := self._assignment.spec.data:
+            user_key = self._assignment.user_key
+            self._cache.hints.add(
+                self._hint(data_hints.for_chunk(user_key, digest), digest) for digest in sample.chunks
+            )
+
+    def keep_checkpoint(self, store: ChunkStore) -> None:
+        """Keeps all chunks of an attempt that has left, so that its task need not fetch them to come back."""
+        chunks = {digest: store.size_of([digest]) for digest in store}
+        if sample := data_hints.sample(chunks):
+            self.keep(chunks, store)
+            self._used.update(chunks)
+            key = self._assignment.key
+            self._cache.hints.add(
+                [self._hint(data_hints.for_checkpoint(key.job, key.task), sample.chunks[0])]
+            )
+
+    def close(self) -> None:
+        """Ends the attempt's use of the cache. Its store must have been deleted."""
+        for digest in self._used:
+            with contextlib.suppress(OSError):
+                self.touch(digest)
+        self._cache.note_release()
+
+    def is_worth_keeping_whole(self, file: File) -> bool:
+        return self._keeps_whole_files and file.blob.size >= _WORTH_KEEPING_WHOLE_BYTES and not file.is_sparse
+
+    def place(self, read: ReadChunk, file: File, name: str, parent: int | None) -> bool:
+        """Creates a file without copying it, if that can be done. It is a `trees.Place` once given `read`."""
+        whole_files = self._cache.whole_files
+        if not (self.is_worth_keeping_whole(file) and self.may_grow):
+            return False
+        with contextlib.suppress(FileNotFoundError):
+            os.lstat(name, dir_fd=parent)
+            return False  # A process may have it open, so it must be mended in place.
+        try:
+            if not whole_files.can_clone:
+                return whole_files.move_out(self._user, file.blob, name, parent)
+            added_bytes = whole_files.clone(self._user, file.blob, name, parent, read, self._check)
+        except OSError:
+            return False
+        self._cache.note_growth(added_bytes)
+        return True
+
+    def take_back(self, found: ScannedFile, blob: Blob) -> None:
+        """Takes a file out of a folder that no process uses any more. It must be known to hold this blob."""
+        whole_files = self._cache.whole_files
+        with contextlib.suppress(OSError):
+            if self.may_grow and not whole_files.can_clone:
+                self._cache.note_growth(whole_files.move_in(self._user, blob, found))
+
+    @cached_property
+    def _store(self) -> ChunkStore:
+        return ChunkStore(self._chunks)
+
+    def _hint(self, number: int, digest: bytes) -> Hint:
+        return Hint(
+            self._assignment.key.home, number, os.path.relpath(self._path(digest), self._cache.folder)
+        )
+
+    def _path(self, digest: bytes) -> str:
+        return f"{self._chunks}/{digest.hex()}"
