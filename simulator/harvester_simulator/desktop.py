@@ -105,6 +105,8 @@ class Desktop:
         self.handle(events.Sampled(local_s=self._clock.now))
         for key, recovery_record in list(self.attempt_stores.items()):
             self.handle(events.Recovered(recovery_record, self._world.sites[key.home].site))
+        if self._cached:
+            self._announce_cache()
         self._dial(self.home)
 
     def _keep_sampling(self) -> None:
@@ -158,7 +160,8 @@ class Desktop:
                 self._soon(self._world.transfer_s(), partial(self._deliver, action))
             case actions.Discard(key, but_its_chunks):
                 if but_its_chunks:
-                    self._cache_checkpoint(key)
+                    self._cached.append(key)
+                    self._announce_cache()
                 self.attempt_stores.pop(key, None)
                 self._workers.pop(key, None)
                 if guest := self.guests.pop(key, None):
@@ -166,8 +169,7 @@ class Desktop:
             case actions.AttemptAction(key):
                 self._steer(self.guests[key], action)
 
-    def _cache_checkpoint(self, key: AttemptKey) -> None:
-        self._cached.append(key)
+    def _announce_cache(self) -> None:
         hints = {
             home: frozenset(
                 data_hints.for_checkpoint(each.job, each.task) for each in self._cached if each.home == home
