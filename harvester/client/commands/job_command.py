@@ -10,6 +10,7 @@ from harvester.client.commands.call import UNKNOWN, Call
 from harvester.client.commands.places import (
     conda_prefix_named,
     is_conda_prefix,
+    is_part_of_system,
 )
 from harvester.client.commands.sending import Sender
 from harvester.client.commands.survey import PythonRun, Survey
