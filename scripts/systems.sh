@@ -105,6 +105,11 @@ need_workloads() {
     need_conda python-3.14 python=3.14
 }
 
+# A registry, a client that pushes to it, and a compiler for images that have no GNU C library.
+need_image_tools() {
+    need_programs docker-registry=docker-registry skopeo=skopeo musl-gcc=musl-tools
+}
+
 # QEMU, with Debian 12's kernel and a static BusyBox to boot it. Those two are unpacked, and not installed.
 need_virtual_machine() {
     local folder="$systems/virtual-machine" kernel package

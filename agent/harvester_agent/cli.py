@@ -13,7 +13,7 @@ from harvester.errors import HarvesterError
 from harvester.formatting.text import NAME_LENGTH_MAX
 from harvester.host import service
 from harvester.membership.member import MemberFolder
-from harvester.model import MachineInfo, Role
+from harvester.model import RUNS_IMAGES, MachineInfo, Role
 from harvester.version import __version__
 
 
@@ -60,8 +60,9 @@ def agent(**flags: str | bool | None) -> None:
             gpus=len(host_config.gpus.all),
             shares=tuple(str(share.path) for share in host_config.shares),
             version=__version__,
-            capabilities=methods.capabilities(
-                pythons.OWN.version, saves_processes=host_config.saves_processes
+            capabilities=(
+                *methods.capabilities(pythons.OWN.version, saves_processes=host_config.saves_processes),
+                *([RUNS_IMAGES] if host_config.runs_images else []),
             ),
             takes_gangs=not chosen.no_gangs,
         )

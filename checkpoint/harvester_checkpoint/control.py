@@ -22,6 +22,9 @@ Where the id is not known beforehand, PID is CHILD_OF and the parent's. On Windo
 """
 CHILD_OF = "<"
 
+IMAGE_ROOT = "/harvester/root"
+"""The sandbox of a job in a container image has the job's root here, until its first program enters it."""
+
 FLAG_FILE = "flag"
 SAVE_IN_PLACE = 1
 """The flag is set to this to ask for a checkpoint, during which the job does not compute."""

@@ -1,38 +1,22 @@
 """Attaches the runtime to a job.
 
-It is copied to the front of the job's path, so Python imports it at start.
+It is copied to the front of the job's path, so Python imports it at start. A container image may have any
+Python, so this file has only statements that every version can read.
 """
 
 import os
 import sys
-from importlib.machinery import PathFinder
-
-from harvester_checkpoint import control, cpu_count, whole_writes
-
-
-def _run_shadowed_sitecustomize() -> None:
-    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
-    if (spec := PathFinder.find_spec("sitecustomize", others)) and spec.loader:
-        from importlib.util import module_from_spec
-
-        sys.modules["sitecustomize"] = module_from_spec(spec)
-        spec.loader.exec_module(sys.modules["sitecustomize"])
-
-
-def _attach_frames() -> None:
-    from harvester_checkpoint.runtime import agent_channel
-
-    if (to_agent := agent_channel.to_agent()) and to_agent.config.frames:
-        from harvester_checkpoint.frames import job
-
-        job.attach()
-
 
 if __name__ == "sitecustomize":
-    cpu_count.follow_the_variable()
-    whole_writes.finish_short_writes()
-    try:
-        _run_shadowed_sitecustomize()
-    finally:
-        if control.VARIABLE in os.environ:
-            _attach_frames()
+    if sys.version_info >= (3, 10):  # noqa: UP036
+        from harvester_checkpoint import start_up
+
+        start_up.prepare_job(os.path.dirname(__file__))
+    else:
+        # The runtime does not work here, so the module that this one hides is imported in its place.
+        sys.path.remove(os.path.dirname(__file__))
+        _this_module = sys.modules.pop(__name__)
+        try:
+            __import__(__name__)
+        except ImportError:
+            sys.modules[__name__] = _this_module

@@ -79,7 +79,7 @@ def remote_run(
         raise HarvesterError(f"--after, --nodes and --replicas need a pool; {HOW_TO_GET_A_POOL}")
 
     clear_up(Path.cwd(), folder)
-    selection = InputSelection(Path.cwd(), folder, command, request.inputs)
+    selection = InputSelection(Path.cwd(), folder, command, request.inputs, request.image)
     selection.attachments = pages
     environment = discover.find(request, selection, folder)
     spec = spec_for(request, selection, environment, shlex.join(command))

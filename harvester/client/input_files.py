@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from harvester.client import credentials, exclusions
 from harvester.client.dependencies import project_of
+from harvester.client.dependencies.images.names import archive_named_by
 from harvester.client.hashes import KnownHashes
 from harvester.client.relocated_inputs import RelocatedInputs
 from harvester.errors import HarvesterError
@@ -39,7 +40,12 @@ class InputSelection:
     """
 
     def __init__(
-        self, root: Path, member: MemberFolder, command: Sequence[str], inputs: Sequence[str]
+        self,
+        root: Path,
+        member: MemberFolder,
+        command: Sequence[str],
+        inputs: Sequence[str],
+        image: str | None = None,
     ) -> None:
         self.root = root
         self.found: dict[str, ScannedFile] = {}
@@ -55,7 +61,11 @@ class InputSelection:
         """This maps the place of each named file or folder to its real path."""
         self._secrets: list[str] = []
         self._unreadable: list[str] = []
-        self.interpreter = _interpreter_named_by(command[0])
+        self._has_image = image is not None
+        archive = archive_named_by(image) if image else None
+        self._image_archive = os.path.realpath(archive) if archive else None
+        """This travels as the job's image, and so not as one of its files."""
+        self.interpreter = None if image else _interpreter_named_by(command[0])
         """This is the submitter's Python, if the command names a particular one.
 
         The job gets an equivalent.
@@ -73,7 +83,8 @@ class InputSelection:
         self.originals = credentials.withhold(self.found, member, named, project_of(root))
         """For each file that travels without an index's password, this holds where the user's own is."""
         self.program = self.found.get(Path(os.path.normpath(program)).as_posix())
-        self.command = (*self._launcher_of(program), program, *arguments)
+        python = command[:1] if image and runs_a_script else ()  # An image's `python` may not be `python3`.
+        self.command = (*python, *self._launcher_of(program), program, *arguments)
         self._report()
         relocated.report()
         if outside := [word for word in arguments if word.rpartition("=")[2].startswith("../")]:
@@ -171,7 +182,7 @@ class InputSelection:
         """Checks the program. For a script with no x bit, it returns the interpreter on its `#!` line."""
         if self.program is None or not os.path.isfile(self.program.source) or word.endswith(_SCRIPTS):
             return []
-        if not os.path.dirname(word) and not shutil.which(word):
+        if not (os.path.dirname(word) or shutil.which(word) or self._has_image):
             raise HarvesterError(f"{word} is in this folder, so write it as ./{word}")
         if "/" not in word:
             return []
@@ -201,7 +212,7 @@ class InputSelection:
         return whole.name
 
     def _travels(self, found: ScannedFile) -> bool:
-        if exclusions.is_clutter(found) or found.source == self._member_folder:
+        if exclusions.is_clutter(found) or found.source in (self._member_folder, self._image_archive):
             return False
         if not found.is_readable:
             self._unreadable.append(found.path)

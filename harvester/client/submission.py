@@ -33,7 +33,7 @@ def spec_for(
 ) -> JobSpec:
     """Completes a request with what is known of the submitter's machine. `submit` then adds the inputs."""
     folder = str(selection.root)
-    return replace(
+    spec = replace(
         request.to_spec(selection.command, name),
         environment=environment,
         os=sys.platform,
@@ -41,6 +41,9 @@ def spec_for(
         folder=folder if folder.isprintable() and len(folder) < LONG_TEXT_MAX else "",
         platform=platform_of(selection.program, (*selection.found.values(), *selection.packages.values())),
     )
+    if spec.image and spec.login:  # The image has locales of its own, or none.
+        return replace(spec, platform=spec.image.platform, login=replace(spec.login, locales=()))
+    return spec
 
 
 def submit(

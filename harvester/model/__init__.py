@@ -9,6 +9,7 @@ change needs a new protocol version, and a migration in `harvester.model.migrati
 from harvester.model.environment import *
 from harvester.model.fields import *
 from harvester.model.identity import *
+from harvester.model.image import *
 from harvester.model.job import *
 from harvester.model.machine import *
 from harvester.model.programs import *

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from harvester.model.fields import Hex, LongText, PathText
+from harvester.model.image import Image
 from harvester.model.programs import Programs
 
 _PIN_PATTERN = r"\A[A-Za-z0-9][\w.-]*==\w[\w.!+-]*( ; [\w .'\"()<>=!~*,+-]+)?\Z"
@@ -35,15 +36,19 @@ class Environment(Struct, frozen=True, omit_defaults=True):
     The agent checks a pin that has no hashes against this.
     """
     programs: Programs | None = None
+    image: Image | None = None
+    """A job in a container image takes all of its software from there."""
 
     @property
     def brings_python(self) -> bool:
         """Says whether the job's `python` is the same on every machine."""
-        return self.python is not None
+        return self.python is not None or self.image is not None
 
     @property
     def description(self) -> str:
         """Returns text that tells what has to be built from other builds. It is empty if nothing has."""
+        if self.image:
+            return " ".join(self.image.layers)
         return " ".join((str(self.python), *self.pins)) if self.pins else ""
 
 

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from harvester.errors import RequestError
 from harvester.model.environment import Environment, Login
 from harvester.model.fields import Amount, Cpus, Gpus, LongText, PathText, Positive, Seconds, ShortText
+from harvester.model.image import Image
 from harvester_checkpoint.store.blobs import Blob, Digest
 
 TERMINATION_GRACE_S = 10.0
@@ -189,6 +190,10 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     @property
     def replicas(self) -> int:
         return self.kind.replicas if isinstance(self.kind, Array) else 1
+
+    @property
+    def image(self) -> Image | None:
+        return self.environment.image if self.environment else None
 
     @property
     def is_reachable(self) -> bool:

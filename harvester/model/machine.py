@@ -12,6 +12,8 @@ Capability = tuple[ShortText, ShortText]
 Capabilities = Annotated[tuple[Capability, ...], Meta(max_length=128)]
 SAVES_PROCESSES: Capability = ("checkpoint method", "process")
 """A machine that has this capability can save any program, with all of its processes."""
+RUNS_IMAGES: Capability = ("environment", "image")
+"""A machine that has this capability can give a job a container image as its root."""
 
 
 class Availability(StrEnum):

@@ -14,6 +14,7 @@ from harvester_agent.environments.cache import EnvironmentCache
 from harvester_agent.environments.pythons import Python
 from harvester_agent.environments.setup_commands import SetupRunner
 from harvester_agent.isolation.sandbox import OWN_FOLDERS, Isolation, Mount, in_place
+from harvester_checkpoint.store.blobs import Blob
 
 ENVIRONMENT = OWN_FOLDERS / "environment"
 """A guest that has a file system of its own sees its environment at this path on every machine."""
@@ -29,6 +30,8 @@ class SetupContext(NamedTuple):
     """This folder is deleted with the attempt."""
     fetch_attachment: Callable[[str, Path], bool]
     """This writes one of the job's attachments to a file. It returns False if there is none of that name."""
+    attachments: Mapping[str, Blob] = MappingProxyType({})
+    """These name the content of each of the job's attachments."""
 
     def mount_of(self, built: Path) -> Mount:
         """Says where the guest will see a built environment."""
@@ -53,6 +56,8 @@ class ProvidedEnvironment(NamedTuple):
     """These folders come first on the guest's PATH."""
     variables: Mapping[str, str] = MappingProxyType({})
     """Activating the environment sets these. The user's `--env` overrides them."""
+    image_root: Path | None = None
+    """If the job runs in a container image, this folder becomes its root."""
 
     @property
     def mounts(self) -> list[Mount]:

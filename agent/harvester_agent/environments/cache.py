@@ -20,6 +20,8 @@ _LAYOUT = 2
 class EnvironmentCache:
     def __init__(self, folder: Path, settings: AgentSettings) -> None:
         self.folder = folder
+        self.guest_bytes_max = settings.max_disk
+        self.reserve_bytes = settings.reserve_disk
         self.managed_pythons = folder / "pythons"
         self.conda_downloads = folder / "conda"
         self._uv_downloads = folder / "uv"

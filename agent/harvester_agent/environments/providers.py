@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from harvester.model import Environment
 from harvester_agent.environments import pythons
 from harvester_agent.environments.base import EnvironmentProvider, ProvidedEnvironment, SetupContext
+from harvester_agent.environments.image_provider import ImageProvider
 from harvester_agent.environments.uv_provider import UvProvider
 
 
@@ -25,5 +26,5 @@ class OwnPythonProvider(EnvironmentProvider):
 
 
 def provide(wanted: Environment | None, context: SetupContext) -> AbstractContextManager[ProvidedEnvironment]:
-    providers = (OwnPythonProvider(), UvProvider(context))
+    providers = (ImageProvider(context), OwnPythonProvider(), UvProvider(context))
     return next(provider for provider in providers if provider.accepts(wanted)).provide(wanted)

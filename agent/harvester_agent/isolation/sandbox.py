@@ -91,6 +91,14 @@ class Listening(NamedTuple):
     """Guests on one machine can reach each other only if they are of the same group."""
 
 
+class ImageRoot(NamedTuple):
+    """A container image that is to be a guest's root, once its first program has entered it."""
+
+    folder: Path
+    outer_mounts: Sequence[Mount]
+    """Until then, that program sees these beside the machine's system."""
+
+
 class SandboxSpec(NamedTuple):
     mounts: Sequence[Mount]
     folder: Mount
@@ -102,6 +110,8 @@ class SandboxSpec(NamedTuple):
     listening: Listening | None = None
     links: Sequence[tuple[Path, Path]] = ()
     """A guest with a file system of its own finds a link at each first path, which leads to the second."""
+    image: ImageRoot | None = None
+    """Only a level that `has_own_paths` can show one."""
 
 
 @dataclass
@@ -172,7 +182,7 @@ class Isolation:
     def admit(self, share: Path, *, writable: bool) -> None:
         """Lets the account that guests run as into a folder that the admin has shared."""
 
-    def can_place_folder(self, preferred: Path, mounts: Sequence[Mount]) -> bool:
+    def can_place_folder(self, preferred: Path, mounts: Sequence[Mount], image: Path | None = None) -> bool:
         return False
 
     def confine(

@@ -199,6 +199,7 @@ class AttemptRunner:
             self._setup_runner(),
             workspace.path,
             partial(self._prefetcher.fetch_attachment, stager),
+            stager.inputs.attachments,
         )
         with providers.provide(self._spec.environment, setup) as environment:
             programs.check_machine(self._spec, environment)

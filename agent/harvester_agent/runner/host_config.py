@@ -16,11 +16,11 @@ from harvester_agent.environments.pythons import OWN
 from harvester_agent.environments.setup_commands import SetupRunner
 from harvester_agent.isolation import detect
 from harvester_agent.isolation.cgroups import Cgroups
-from harvester_agent.isolation.sandbox import Isolation, Mount, SandboxSpec, in_place
+from harvester_agent.isolation.sandbox import ImageRoot, Isolation, Mount, SandboxSpec, in_place
 from harvester_agent.metrics.gpus import Gpus
 from harvester_agent.processes import new_tree
 from harvester_agent.processes.tree import ResourceLimits, TreeFault
-from harvester_agent.runner import workspace
+from harvester_agent.runner import image_launch, workspace
 
 NO_PROCESS_METHOD = "only some Python scripts move from here by themselves"
 _THREADS_PER_PROCESS = 8
@@ -44,6 +44,7 @@ class HostConfig(NamedTuple):
     offers_network: bool
     why_processes_are_not_saved: str
     """This is empty where the process method works."""
+    runs_images: bool
 
     @classmethod
     def set_up(cls, data: Path, settings: AgentSettings) -> "HostConfig":
@@ -77,6 +78,7 @@ class HostConfig(NamedTuple):
             *maximums,
             offers_network,
             why_not,
+            runs_images=not why_not or _can_enter_images(isolation, installed),
         )
 
     @property
@@ -115,7 +117,18 @@ def why_engine_fails(isolation: Isolation, runtime: Path) -> str:
     return f"this kernel or sandbox does not let processes be saved ({trouble})" if trouble else ""
 
 
-def _try(isolation: Isolation, installed: Path, command: Sequence[str]) -> str | None:
+def _can_enter_images(isolation: Isolation, runtime: Path) -> bool:
+    """Tries it with an empty image. Some security modules leave a sandbox no capability at all."""
+    if not isolation.has_own_paths:
+        return False
+    if trouble := _try(isolation, runtime, image_launch.self_check(runtime), in_an_image=True):
+        _log.warning("no job with --image is taken: %s", trouble)
+    return not trouble
+
+
+def _try(
+    isolation: Isolation, installed: Path, command: Sequence[str], *, in_an_image: bool = False
+) -> str | None:
     """Runs a command as a guest, and returns what went wrong."""
     with tempfile.TemporaryDirectory(prefix="harvester-trial-", dir=workspace.ROOT) as name:
         (folder := Path(name, "work")).mkdir()
@@ -126,6 +139,9 @@ def _try(isolation: Isolation, installed: Path, command: Sequence[str]) -> str |
             Mount(folder, folder, writable=True, is_its_own=True),
             isolation.has_own_network,
         )
+        if in_an_image:
+            (image := Path(name, "image")).mkdir()
+            sandbox = SandboxSpec([], sandbox.folder, image=ImageRoot(image, mounts))
         setup_runner = SetupRunner(
             new_tree(), takeover_pipe, lambda: ResourceLimits(_THREADS_PER_PROCESS, 0, {}), lambda: None
         )

@@ -7,17 +7,19 @@ from functools import cached_property
 from pathlib import Path
 
 from harvester.jobs.item_command import ItemCommand
-from harvester.model import PREFIXES_MAX, is_python
+from harvester.model import PREFIXES_MAX, Calls, is_python
 from harvester.protocol.messages import Assignment
 from harvester.sandbox import bundle
 from harvester_agent import supervisor
 from harvester_agent.checkpointing import engine, methods
 from harvester_agent.environments.base import ProvidedEnvironment
+from harvester_agent.environments.image_provider import has_program
 from harvester_agent.environments.pythons import OWN, Python
 from harvester_agent.isolation.sandbox import (
     LOCAL_SOFTWARE,
     OWN_FOLDERS,
     SYSTEM,
+    ImageRoot,
     LaunchCommand,
     Mount,
     SandboxSpec,
@@ -28,7 +30,7 @@ from harvester_agent.isolation.sandbox import (
 )
 from harvester_agent.metrics.gpus import Gpu, devices_for
 from harvester_agent.processes import cpu_affinity
-from harvester_agent.runner import login_environment, ranks
+from harvester_agent.runner import image_launch, login_environment, ranks
 from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.locales import Locales
 from harvester_agent.runner.programs import GuestPrograms
@@ -64,8 +66,11 @@ class LaunchSpecBuilder:
         self._mounts = [in_place(share.path, writable=share.writable) for share in host_config.shares]
         self._shares = [str(share.path) for share in host_config.shares]
         self.has_engine = methods.runs_under_engine(assignment, saves_processes=host_config.saves_processes)
-        engines = map(in_place, OWN.folders if self.has_engine else ())
+        self._image = environment.image_root
+        engines = map(in_place, OWN.folders if self.has_engine and not self._image else ())
         self._mounts += dict.fromkeys((*environment.mounts, *engines))
+        if self._image and gpus:
+            self._mounts += image_launch.gpu_driver()
         self._runtime = self._add(host_config.runtime, OWN_FOLDERS / "runtime")
         self._packages = self._add(workspace.packages, OWN_FOLDERS / "packages")
         self._control = self._add(workspace.control, OWN_FOLDERS / "control")
@@ -78,9 +83,8 @@ class LaunchSpecBuilder:
 
         base = assignment.checkpoint
         preferred = Path(base.folder if base else self._spec.folder)
-        self.folder = (
-            preferred if self._isolation.can_place_folder(preferred, self._mounts) else workspace.usual_work
-        )
+        can_be_placed = self._isolation.can_place_folder(preferred, self._mounts, self._image)
+        self.folder = preferred if can_be_placed else workspace.usual_work
         python = environment.host_python
         self.python_prefixes = self._show_python_where_it_was(python) if python and self.has_engine else ()
         self.programs = GuestPrograms(
@@ -108,6 +112,14 @@ class LaunchSpecBuilder:
         )
 
     def confine(self, command: Sequence[str], variables: dict[str, str]) -> LaunchCommand:
+        """Plans the start of one of the job's programs, which lies in its image if it has one."""
+        if not self._image:
+            return self._confine(command, variables)
+        control_folder = Mount(self._workspace.control, self._control)
+        entering = image_launch.start(command, variables, control_folder, self._runtime)
+        return self._confine(entering, inherited_variables(1))
+
+    def _confine(self, command: Sequence[str], variables: dict[str, str]) -> LaunchCommand:
         folder = Mount(self._workspace.work, self.folder, writable=True, is_its_own=True)
         links = [link for link in self.programs.aliases.items() if self._may_link_at(link[0])]
         self._workspace.clear_way_to((*(mount.target for mount in (*self._mounts, folder)), *dict(links)))
@@ -119,8 +131,15 @@ class LaunchSpecBuilder:
             is_reachable=self._spec.is_reachable,
             listening=ranks.listening(self._assignment),
             links=links,
+            image=ImageRoot(self._image, self._outer_mounts) if self._image else None,
         )
         return self._isolation.confine(sandbox, command, variables)
+
+    @property
+    def _outer_mounts(self) -> list[Mount]:
+        """Returns what our own program needs until it enters the job's image."""
+        ours = (mount for mount in self._mounts if mount.target in (self._runtime, self._control))
+        return [*map(in_place, OWN.folders), *ours]
 
     def start(self, item_command: ItemCommand, control_pipes: str) -> LaunchCommand:
         command, variables = self.order_for(item_command)
@@ -135,30 +154,41 @@ class LaunchSpecBuilder:
 
     def start_worker(self, pipes: str) -> LaunchCommand:
         self._workspace.clear_temporary()
-        arguments = bundle.worker_arguments(self._spec, self._runtime, f"{pipes}:{self._control}")
+        channel = f"{pipes}:{self._control}"
+        if self._image and not isinstance(self._spec.kind, Calls):
+            return self._confine(image_launch.start_worker(channel, self._runtime), inherited_variables(1))
+        arguments = bundle.worker_arguments(self._spec, self._runtime, channel)
         return self.confine([self.python, *arguments], self._variables)
 
     def order_for(self, item_command: ItemCommand) -> tuple[list[str], dict[str, str]]:
         command = list(item_command.command)
-        if is_python(command):
+        if is_python(command) and not self._is_in_image(command[0]):
             command = [self.python, *bundle.python_arguments(command)]
         else:
             command[0] = self.programs.locate(command[0], self._shares)
         return command, item_command.environment(self._variables)
 
+    def _is_in_image(self, python: str) -> bool:
+        """An image may have both `python` and `python3`, as different versions."""
+        if not self._image or self._spec.python or python.endswith(".py"):
+            return False
+        return has_program(self._image, self._variables["PATH"], python)
+
     def _start_engine(self, command: list[str], variables: dict[str, str], pipes: str) -> LaunchCommand:
+        prefix = str(self._environment.prefix.target) if self._environment.prefix else ""
         plan = Plan(
-            found_by_shell(command),
+            command if self._image else found_by_shell(command),
             variables,
             is_resuming=methods.resumes_by(methods.PROCESS, self._assignment.checkpoint),
             has_network=self._spec.network,
             own_folders=list(map(str, (self.folder, self._home, self._temporary, SHARED_MEMORY))),
             shares=self._shares,
-            environment=str(self._environment.prefix.target) if self._environment.prefix else "",
+            environment="/" if self._image else prefix,
             is_early=self._assignment.prepared,
+            has_image=bool(self._image),
         )
         start = engine.start(plan, self._workspace.control, self._runtime, f"{pipes}:{self._control}")
-        launch_command = self.confine(start, inherited_variables(1))
+        launch_command = self._confine(start, inherited_variables(1))
         launch_command.has_engine = True
         return launch_command
 
@@ -206,21 +236,24 @@ class LaunchSpecBuilder:
         in_project = (self.folder / path for path in (spec.environment.paths if spec.environment else ()))
         importable = (
             self._runtime / bundle.IMPORTABLE,
-            spec.env.get("PYTHONPATH"),
+            spec.env.get("PYTHONPATH", self._environment.variables.get("PYTHONPATH")),
             *in_project,
             self._packages,
         )
         programs = self.programs
         first_on_path = (os.path.dirname(spec.python),) if spec.python else self._environment.path
+        rest_of_path = _joined(self._packages / "bin", *programs.system_path)
+        login = login_environment.variables(self._assignment, self.folder)
+        if self._image:
+            rest_of_path = self._environment.variables["PATH"]
+            login = image_launch.login_variables(login)
         variables = {
-            **login_environment.variables(self._assignment, self.folder),
+            **login,
             **cpu_affinity.variables(spec.cpus),
             **scratch_variables(self._temporary),
             **dict.fromkeys(_HOME_VARIABLES, str(self._home)),
             **self._environment.variables,
-            "PATH": _joined(
-                *programs.first_on_path, *first_on_path, self._packages / "bin", *programs.system_path
-            ),
+            "PATH": _joined(*programs.first_on_path, *first_on_path, rest_of_path),
             "PYTHONHASHSEED": str(int(job[:8], 16)),  # So that sets keep their order over a move.
             "PYTHONUNBUFFERED": "1",
             **ranks.variables(self._assignment),
@@ -234,11 +267,15 @@ class LaunchSpecBuilder:
         }
         if programs.library_path:
             variables["LD_LIBRARY_PATH"] = _joined(*programs.library_path, variables.get("LD_LIBRARY_PATH"))
+        if self._image:
+            return image_launch.with_gpu_driver(variables) if self._gpus else variables
         return self._locales.apply(variables, self._runtime)
 
 
 def public_mounts(environment: ProvidedEnvironment) -> list[Mount]:
     """Returns the folders of programs and libraries that a guest sees under bubblewrap."""
+    if environment.image_root:
+        return [Mount(environment.image_root, Path("/"))]
     return [in_place(Path("/usr")), *environment.mounts]
 
 

@@ -9,7 +9,7 @@ import sys
 
 assert sys.platform == "linux"
 
-from harvester_checkpoint import control
+from harvester_checkpoint import control, image_root
 from harvester_checkpoint.process import namespaces, plan
 
 TYPE_CHECKING = False
@@ -40,6 +40,7 @@ def main(channel: str) -> None:
         if os.fork():
             _await_exit_code(exit_codes, *pipes)
         os.close(exit_codes)
+        machines_root = _enter_image() if job_plan.has_image else None
         namespaces.mount_proc()
         namespaces.call_this_process(b"init")
         namespaces.bind(job_plan.mounts)
@@ -47,8 +48,27 @@ def main(channel: str) -> None:
         os.write(pipes[1], control.message(control.BROKEN, str(error)))
         os.read(pipes[0], 1)
         return
-    Init(job_plan, pipes, folder, report).run()
+    Init(job_plan, pipes, folder, report, machines_root).run()
     os._exit(0)
+
+
+def _enter_image() -> int:
+    """Returns a descriptor of the root that init has left."""
+    machines_root = os.open("/", os.O_PATH)
+    image_root.enter()
+    return machines_root
+
+
+def _import_saver_from(machines_root: int) -> None:
+    """Leaves the image, which lacks this Python, for as long as it takes to import the rest of the engine."""
+    images_root = os.open("/", os.O_PATH)
+    try:
+        os.chroot(f"/proc/self/fd/{machines_root}")
+        __import__("harvester_checkpoint.process.saver")
+    finally:
+        os.chroot(f"/proc/self/fd/{images_root}")
+        os.close(images_root)
+    sys.path.clear()  # No later import may find a module of the image's.
 
 
 def _await_exit_code(exit_codes: int, answers: int, messages: int) -> None:
@@ -66,11 +86,14 @@ def _await_exit_code(exit_codes: int, answers: int, messages: int) -> None:
 
 
 class Init:
-    def __init__(self, job_plan: plan.Plan, pipes: tuple[int, int], folder: str, report: int) -> None:
+    def __init__(
+        self, job_plan: plan.Plan, pipes: tuple[int, int], folder: str, report: int, machines_root: int | None
+    ) -> None:
         self._plan = job_plan
         self._pipes = pipes
         self._folder = folder
         self._report = report
+        self._machines_root = machines_root
         self._saver: Saver | None = None
         self._has_main = True
 
@@ -104,6 +127,8 @@ class Init:
             for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these.
                 _signal.signal(number, _signal.SIG_DFL)
             _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+            if self._plan.has_image:
+                os._exit(image_root.execute(self._plan.command, self._plan.variables))
             os.execve(self._plan.command[0], self._plan.command, self._plan.variables)
         except OSError as error:
             os.write(2, f"harvester: cannot run the job: {error.strerror}\n".encode())
@@ -112,6 +137,8 @@ class Init:
 
     def _get_saver(self) -> "Saver":
         if self._saver is None:
+            if self._machines_root is not None:
+                _import_saver_from(self._machines_root)
             from harvester_checkpoint.process.saver import Saver
 
             self._saver = Saver(self._plan, self._pipes, self._folder, self._note_end)

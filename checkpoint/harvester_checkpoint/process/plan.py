@@ -20,6 +20,7 @@ class Plan:
         mounts: list[tuple[str, str]] | None = None,
         is_trial: bool = False,
         is_early: bool = False,
+        has_image: bool = False,
     ) -> None:
         self.command = command
         self.variables = variables
@@ -33,11 +34,13 @@ class Plan:
         self.shares = shares
         """These folders are the same on every machine that has them, so their files do not travel."""
         self.environment = environment
-        """Every machine builds this folder from the same packages. It is empty if the job has none."""
+        """Every machine builds this folder from the same packages or layers. It is empty if there is none."""
         self.mounts = mounts or []
         """The engine shows each of these folders at another path. Under a sandbox, that does so instead."""
         self.is_trial = is_trial
         """`harvester verify` may ask for a save at once, so the engine gets ready before the job starts."""
+        self.has_image = has_image
+        """The job runs in a container image, which the engine enters before it starts or resumes the job."""
 
     def encode(self) -> bytes:
         return marshal.dumps(vars(self))

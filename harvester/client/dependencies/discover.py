@@ -21,6 +21,10 @@ def find(request: JobRequest, selection: InputSelection, member: MemberFolder) -
         from harvester.client.commands.notebooks import Notebook
 
         notebook = Notebook(selection)
+    if request.image:
+        from harvester.client.dependencies.images import pinning
+
+        return pinning.pin(request.image, selection, member.make("images"))
     if request.python:
         return None
     project = project_of(selection.root)

@@ -37,7 +37,8 @@ def _run(command: list[str], variables: dict[str, str], stdin: int) -> int:
     try:
         return subprocess.call(command, env=variables, stdin=stdin)
     except OSError as error:
-        if sys.platform != "win32":  # A shell runs a script that has no `#!`, and knows the usual exit codes.
+        # A shell runs a script that has no `#!`, and knows the usual exit codes. An image may have none.
+        if sys.platform != "win32" and os.path.exists("/bin/sh"):
             return subprocess.call(
                 ["/bin/sh", "-c", 'exec "$@"', "harvester", *command], env=variables, stdin=stdin
             )

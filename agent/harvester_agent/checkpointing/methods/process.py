@@ -11,6 +11,7 @@ from harvester_agent.checkpointing.methods.state import python_requirement
 from harvester_agent.processes.tree import exit_code
 from harvester_checkpoint import control
 
+_OS_RELEASE = "OS release"
 _CRASHES = {"SIGSEGV", "SIGABRT", "SIGILL", "SIGBUS"}
 _KILLED_BY_SIGNAL = 128
 _VECTOR_FAMILIES = ("avx", "amx")
@@ -47,7 +48,9 @@ class ProcessMethod(CheckpointMethod):
         return control.SIGNAL
 
     def requirements(self, spec: JobSpec, snapshot: Snapshot) -> Capabilities:
-        return (*capabilities(), *python_requirement(spec, snapshot))
+        # An image brings all of the job's libraries, so the machine's release does not matter.
+        needed = (each for each in capabilities() if not (spec.image and each[0] == _OS_RELEASE))
+        return (*needed, *python_requirement(spec, snapshot))
 
     def may_start_early(self, *, is_contained: bool) -> bool:
         return True  # Until it gets the job's files, the engine only waits.
@@ -77,4 +80,4 @@ def capabilities() -> Capabilities:
     usable = (
         flag for flag in sorted(flags) if flag in _INSTRUCTION_SETS or flag.startswith(_VECTOR_FAMILIES)
     )
-    return (SAVES_PROCESSES, ("OS release", system), *(("instruction set", flag) for flag in usable))
+    return (SAVES_PROCESSES, (_OS_RELEASE, system), *(("instruction set", flag) for flag in usable))

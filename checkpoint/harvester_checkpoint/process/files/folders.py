@@ -1,6 +1,7 @@
 """Looks through the job's own folders, for what the agent's copy of them leaves out."""
 
 import os
+import re
 import stat
 import sys
 from collections import deque
@@ -9,6 +10,8 @@ from collections.abc import Iterable, Sequence
 assert sys.platform == "linux"
 
 from harvester_checkpoint.process.image.records import SpecialFile
+
+_OCTAL_ESCAPE = re.compile(rb"\\([0-7]{3})")
 
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
@@ -66,4 +69,4 @@ def make_special_files(files: Iterable[SpecialFile], kind: int) -> None:
 def _mount_points() -> Iterable[str]:
     with open("/proc/self/mounts", "rb") as mounts:
         escaped = [line.split(b" ")[1] for line in mounts]
-    return (os.fsdecode(each.decode("unicode_escape").encode("latin-1")) for each in escaped)
+    return (os.fsdecode(_OCTAL_ESCAPE.sub(lambda found: bytes([int(found[1], 8)]), each)) for each in escaped)

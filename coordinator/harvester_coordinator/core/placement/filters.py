@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from harvester.formatting.text import some_of
 from harvester.formatting.units import count, format_size
 from harvester.jobs import requirement
-from harvester.model import SAVES_PROCESSES, CheckpointMode, JobSpec, MachineInfo, Snapshot
+from harvester.model import RUNS_IMAGES, SAVES_PROCESSES, CheckpointMode, JobSpec, MachineInfo, Snapshot
 from harvester.model.forecast import Forecast
 from harvester_coordinator.core.placement.known_machines import known_machines
 from harvester_coordinator.core.state.records import Item, Machine, Rank, Task
@@ -64,7 +64,10 @@ def why_infeasible(spec: JobSpec, task: Task, machine: MachineInfo) -> str | Non
     if spec.saving is CheckpointMode.PROCESS and SAVES_PROCESSES not in machine.capabilities:
         return "the job has --checkpoint process, and this cannot save processes"
     if spec.platform and spec.platform != machine.platform:
-        return f"the job holds code compiled for {spec.platform}, and this is {machine.platform}"
+        needs = "the job's image is for" if spec.image else "the job holds code compiled for"
+        return f"{needs} {spec.platform}, and this is {machine.platform}"
+    if spec.image and RUNS_IMAGES not in machine.capabilities:
+        return "the job has --image, which needs bubblewrap, and that does not work here"
     if spec.require and not requirement.is_met(spec.require, machine):
         return f"does not meet --require {spec.require}"
     if task.platform and task.platform != machine.platform:

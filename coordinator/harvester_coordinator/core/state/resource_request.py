@@ -38,6 +38,7 @@ def shape_of(spec: JobSpec, task: Task) -> Hashable:
         spec.network,
         spec.platform,
         spec.os,
+        spec.image is None,
         spec.nodes,
         spec.listens,
         spec.saving is CheckpointMode.PROCESS,
