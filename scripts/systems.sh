@@ -80,6 +80,10 @@ need_notebook_wheels() {
     touch "$systems/notebook-wheels/fetched"
 }
 
+need_model_hub_client() {
+    need_venv model-hub huggingface_hub
+}
+
 need_pythons() {
     local version
     for version in 3.11 3.12 3.13; do need_conda "python-$version" "python=$version"; done

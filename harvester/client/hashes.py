@@ -1,6 +1,7 @@
 """Remembers the hashes of a folder's files, so that the next submission reads only those that changed."""
 
 import contextlib
+import sys
 import time
 from pathlib import Path
 
@@ -13,8 +14,8 @@ from harvester_checkpoint.store.manifest import Entry, File
 from harvester_checkpoint.store.trees import ScannedFile, Stamp
 
 _FORMAT = 1
-_SETTLED_NS = 2_000_000_000
-"""A file this fresh could change again within one tick of a coarse clock, and look the same."""
+_COARSE_TICK_NS = 2_000_000_000
+_FINE_TICK_NS = 50_000_000
 
 
 class KnownHashes:
@@ -35,7 +36,7 @@ class KnownHashes:
     def describe(self, found: ScannedFile, keep: KeepChunk) -> Entry:
         known = self._before.get(found.stamp) if found.is_file else None
         entry = trees.file_entry(found, known) if known else trees.describe(found, keep)
-        if isinstance(entry, File) and found.status.st_ctime_ns < self._began_ns - _SETTLED_NS:
+        if isinstance(entry, File) and self._has_settled(found):
             self._after[found.stamp] = entry.blob
         return entry
 
@@ -47,3 +48,9 @@ class KnownHashes:
 
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)
+
+    def _has_settled(self, found: ScannedFile) -> bool:
+        """A file could change again within one tick of its disk's clock, and look the same."""
+        status = found.status
+        has_fine_times = status.st_ctime_ns % 10_000_000 != 0 and sys.platform != "win32"
+        return status.st_ctime_ns < self._began_ns - (_FINE_TICK_NS if has_fine_times else _COARSE_TICK_NS)

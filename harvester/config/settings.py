@@ -369,10 +369,14 @@ SETTINGS = {
             parse_size,
             "20G",
             "SIZE",
-            "Disk space for cached environments, and as much for the files of jobs that have left.",
+            "Disk space for cached environments, and as much for jobs' cached data.",
         ),
         Setting(
-            "cache-folder", _folder, None, "PATH", "Where caches go. Default: inside this member's folder."
+            "cache-folder",
+            _folder,
+            None,
+            "PATH",
+            "Where environments go. Default: inside this member's folder.",
         ),
         Setting(
             "package-index",

@@ -3,11 +3,15 @@
 import hashlib
 import os
 import signal
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from harness import programs
-from harness.lab import with_own_disk
+from harness.lab import BIN, with_own_disk
+from harness.verifying import SCIENCE
 from harness.waiting import until
 
 MIB = 1 << 20
@@ -135,3 +139,90 @@ def test_downloads_move_with_their_job_and_stay_on_both_machines(lab):
     assert programs.outcome(lab, job)[:2] == (0, "True\nkept\n")
     for machine in ("first", "second"):
         assert lab.admin.remote_run("--on", machine, "sh", "-c", DOWNLOAD).finish().out == "kept\n"
+
+
+def server_on_a_disk_of_its_own(lab, make_file_system):
+    """Its own folder and its workspaces are two mounts of one new disk, as they are under systemd."""
+    agent = lab.enrol("a", "agent")
+    for folder in (disk := lab.root / "disk", own := agent.folder.path / "agent"):
+        folder.mkdir(exist_ok=True)
+    with open(image := lab.root / "disk.img", "wb") as file:
+        file.truncate(512 * MIB)
+    subprocess.run([f"/usr/sbin/{make_file_system}", "-q", image], check=True)
+    mount = f"""mount -o loop {image} {disk} && mkdir {disk}/own {disk}/tmp &&
+        mount --bind {disk}/own {own} && mount --bind {disk}/tmp /var/tmp && exec "$@" """
+    program = ("unshare", "--mount", "sh", "-c", mount, "sh", BIN / "harvester")
+    return lab.run_agent(agent, "--dedicated", "--cpus", "2", program=program)
+
+
+@pytest.mark.full
+def test_with_reflinks_jobs_that_run_at_once_share_an_inputs_blocks_and_not_their_changes(lab):
+    server_on_a_disk_of_its_own(lab, "mkfs.xfs")
+    printed = write_data(lab, 8 * MIB)
+    look = "/usr/sbin/filefrag -v data | grep -q shared && sha1sum data"
+    job = lab.admin.submit("sh", "-c", f"{look}; echo spoiled 1<> data; echo ready; sleep 600")
+    lab.await_output(job, f"{printed}ready")
+    assert lab.admin.remote_run("sh", "-c", look).finish().out == printed
+
+
+@pytest.mark.full
+def test_an_input_is_handed_on_although_the_agents_folder_is_another_mount(lab):
+    agent = server_on_a_disk_of_its_own(lab, "mkfs.ext4")
+    printed = write_data(lab, 8 * MIB)
+    look = "stat --format '%i %w' data; sha1sum data"  # These are its inode and its date of birth.
+    first, second = (lab.admin.remote_run("sh", "-c", look).finish().out for _ in range(2))
+    assert first == second and first.endswith(printed)
+    agent.daemon.stop()
+
+
+WEIGHTS = os.urandom(MIB)
+
+
+class ModelHub(BaseHTTPRequestHandler):
+    """Serves the same weights at every path, with the headers that `huggingface_hub` asks for."""
+
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(WEIGHTS)))
+        self.send_header("ETag", f'"{hashlib.sha256(WEIGHTS).hexdigest()}"')
+        self.send_header("X-Repo-Commit", "1" * 40)
+        self.end_headers()
+
+    def do_GET(self):
+        self.server.downloads.append(self.path)
+        self.do_HEAD()
+        self.wfile.write(WEIGHTS)
+
+
+HUGGING_FACE = """
+import huggingface_hub
+path = huggingface_hub.hf_hub_download("lab/tiny", "weights.bin")
+"""
+TORCH = """
+import os, torch
+torch.load = lambda path, **_: path
+path = torch.hub.load_state_dict_from_url(os.environ["HF_ENDPOINT"] + "/weights.bin", progress=False)
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("python", "script"),
+    [(SCIENCE.parents[2] / "model-hub/bin/python", HUGGING_FACE), (SCIENCE, TORCH)],
+    ids=["huggingface_hub", "torch"],
+)
+def test_a_real_library_downloads_once_for_each_user(lab, python, script):
+    hub = lab.cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), ModelHub))
+    hub.downloads = []
+    threading.Thread(target=hub.serve_forever, daemon=True).start()
+    lab.cleanup.callback(hub.shutdown)
+    reaching_loopback = ("--allow-network", "--allow-host-network", "--share", python.parents[1])
+    lab.server("a", *reaching_loopback, program=lab.without_programs("slirp4netns"))
+    lab.write({"job.py": f"{script}import hashlib\nprint(hashlib.sha1(open(path, 'rb').read()).hexdigest())"})
+    flags = ("--network", "--python", python, "--env", f"HF_ENDPOINT=http://127.0.0.1:{hub.server_port}")
+    counts = []
+    for user in (lab.admin, lab.admin, lab.enrol("bob")):
+        printed = user.remote_run(*flags, "--env", "HF_HUB_DISABLE_TELEMETRY=1", "job.py").finish().out
+        assert printed.split()[-1] == hashlib.sha1(WEIGHTS).hexdigest()
+        counts.append(len([path for path in hub.downloads if path.endswith("weights.bin")]))
+    assert counts == [1, 1, 2]

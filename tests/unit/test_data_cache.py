@@ -89,6 +89,7 @@ def test_damaged_entries_are_fetched_again_once(machine, tmp_path, damage):
     assert restarted.run({"data": DATA, "twin": DATA}) == 0
 
 
+@pytest.mark.full
 def test_the_data_unused_for_longest_goes_first_and_whole_files_before_it(tmp_path):
     machine = Machine(tmp_path, size_bytes=10 * MIB)
     for data, fetched in ((DATA, 4), (OTHER, 4), (DATA, 0), (THIRD, 4), (DATA, 0), (THIRD, 0)):
@@ -263,6 +264,17 @@ def test_large_downloads_go_only_to_jobs_that_may_need_them(machine, monkeypatch
     assert downloads_on(machine) == small
     for sign in ({"network": True}, {"env": {"HF_HUB_OFFLINE": "1"}}):
         assert downloads_on(machine, **sign) == MODEL | small
+
+
+def test_a_model_is_given_only_together_with_the_weights_that_it_links_to(machine, monkeypatch):
+    monkeypatch.setattr("harvester_agent.runner.cache.downloads._BYTES_FOR_ANY_JOB", MIB)
+    hub = ".cache/huggingface/hub"
+    files = {f"{hub}/blobs/ab/ab12": DATA, f"{hub}/blobs/cd/cd34": b"c", f"{hub}/models--a/config": b"{}"}
+    attempt = machine.start().write_at_home(files)
+    (attempt.workspace.home / hub / "models--a/weights").symlink_to("../blobs/ab/ab12")
+    attempt.end()
+    assert downloads_on(machine) == {f"{hub}/blobs/cd/cd34": b"c"}
+    assert downloads_on(machine, network=True) == files | {f"{hub}/models--a/weights": DATA}
 
 
 def test_downloads_count_against_the_size_of_the_cache(tmp_path):

@@ -23,6 +23,8 @@ _FOLDERS = frozenset(
     (
         *TOP_FOLDERS,
         ".cache/huggingface/hub",
+        ".cache/huggingface/hub/blobs",
+        *(f".cache/huggingface/hub/blobs/{number:02x}" for number in range(256)),
         ".cache/huggingface/datasets",
         ".cache/torch/hub",
         ".cache/torch/hub/checkpoints",

@@ -6,6 +6,7 @@ checkpoint holds them like any other file. The cache keeps a download as a manif
 
 import contextlib
 import os
+import posixpath
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from harvester_agent.runner.file_hash_cache import FileHashCache
 from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint.store import disk, manifest, trees
 from harvester_checkpoint.store.blobs import Blob, StoreError, digest_of
-from harvester_checkpoint.store.manifest import Entry, File, Folder, Manifest
+from harvester_checkpoint.store.manifest import Entry, File, Folder, Link, Manifest
 from harvester_checkpoint.store.trees import ScannedFile
 
 _BYTES_FOR_ANY_JOB = 256 << 20
@@ -37,6 +38,21 @@ _LOWEST_CODE_OF_A_SIGNAL = 128
 def leaves_whole_files(ending: AttemptEnd) -> bool:
     """Says whether a job ended by itself. One that was killed may have left a download cut short."""
     return ending.by is EndReason.EXIT and (ending.exit_code or 0) < _LOWEST_CODE_OF_A_SIGNAL
+
+
+def _without_broken_links(chosen: dict[str, Manifest]) -> dict[str, Manifest]:
+    """Leaves out each download that links to an absent one, as a Hugging Face model does to its weights."""
+
+    def is_broken(link: Link) -> bool:
+        target = posixpath.normpath(posixpath.join(changes.parent_of(link.path), link.target))
+        other = download_folders.download_of(os.fsdecode(target))
+        return other is not None and other not in chosen
+
+    return {
+        path: listed
+        for path, listed in chosen.items()
+        if not any(is_broken(entry) for entry in listed.entries if isinstance(entry, Link))
+    }
 
 
 class Downloads:
@@ -58,7 +74,7 @@ class Downloads:
         """Puts the most recently used downloads into the home folder, as many as fit."""
         for _ in range(_TRIES_MAX) if self._cache.downloads.exists() else ():
             try:
-                self._given = dict(self._choose())
+                self._given = _without_broken_links(dict(self._choose()))
                 self._unpack()
                 return
             except StoreError:  # The damaged chunk has been dropped, so its download is left out next time.
