@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 
 from harvester.errors import ErrorCode, RequestError
-from harvester.host import paths
+from harvester.host import paths, service
 from harvester.ipc.messages import Status
 from harvester.membership import address_book
 from harvester.membership.member import MemberFolder
-from harvester.model import AttemptKey, MachineInfo, Site, home_id
+from harvester.model import AttemptKey, EndReason, MachineInfo, Site, home_id
 from harvester.model.views import Finding, GuestView, StatusView
 from harvester_agent import clock, power
 from harvester_agent.control_connection import ControlConnection
@@ -24,6 +24,7 @@ from harvester_agent.core.actions import Action
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.events import Event
 from harvester_agent.core.reasons import LendingStatus
+from harvester_agent.environments.source_monitor import SourceMonitor
 from harvester_agent.isolation import detect
 from harvester_agent.owner.controls import Controls
 from harvester_agent.owner.cpu_time_file import CpuTimeFile
@@ -105,6 +106,11 @@ class Daemon:
         self._controls = Controls(data, owner_rules, self.post, self._await_status)
         self._sample()
         self._recover()
+        self._sources = SourceMonitor(
+            host_config.environments, lambda sources: self.post(events.SourcesChecked(sources))
+        )
+        if not os.environ.get(service.PRIVATE_POOL):  # Its only submitter has the same sources.
+            self._sources.start()
         server = LocalServer(self._controls, self._sensors, self._examine)
         server.open(paths.socket_of(folder.path), for_everyone=False)
         if settings.socket:
@@ -148,6 +154,8 @@ class Daemon:
         }
         if self._controls.followers:
             self._controls.publish(self._status())
+        if isinstance(event, events.Ended) and event.ending.by is EndReason.FAULT:
+            self._sources.check_soon()
         self._log_news(event)
 
     def _carry_out(self, action: Action) -> None:
@@ -282,6 +290,7 @@ class Daemon:
             *checks.network(settings, is_offered=machine.network),
             *checks.gpus(self._context.host_config.gpus),
             *checks.connection(self._folder),
+            *checks.sources(self._sources.check()),
             *checks.disk(self._folder, settings),
         ]
 

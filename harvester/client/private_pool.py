@@ -18,7 +18,7 @@ from typing import Self
 
 from harvester.errors import HarvesterError
 from harvester.host import locks, paths
-from harvester.host.service import LIFELINE
+from harvester.host.service import LIFELINE, PRIVATE_POOL
 from harvester.host.terminal import notice
 from harvester.membership.connect import connect
 from harvester.membership.member import MemberFolder
@@ -178,7 +178,12 @@ class _Daemons:
             self._processes[name] = subprocess.Popen(
                 [sys.executable, "-m", "harvester", name, *flags],
                 cwd=self._folder.path,
-                env={**os.environ, "HARVESTER_HOME": str(self._folder.path), LIFELINE: "1"},
+                env={
+                    **os.environ,
+                    "HARVESTER_HOME": str(self._folder.path),
+                    LIFELINE: "1",
+                    PRIVATE_POOL: "1",
+                },
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -33,13 +33,14 @@ def spec_for(
 ) -> JobSpec:
     """Completes a request with what is known of the submitter's machine. `submit` then adds the inputs."""
     folder = str(selection.root)
+    files = (*selection.found.values(), *selection.packages.values())
     spec = replace(
         request.to_spec(selection.command, name),
         environment=environment,
         os=sys.platform,
         login=read_login(request.env),
         folder=folder if folder.isprintable() and len(folder) < LONG_TEXT_MAX else "",
-        platform=platform_of(selection.program, (*selection.found.values(), *selection.packages.values())),
+        platform=platform_of(selection.program, files, environment),
     )
     if spec.image and spec.login:  # The image has locales of its own, or none.
         return replace(spec, platform=spec.image.platform, login=replace(spec.login, locales=()))

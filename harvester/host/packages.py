@@ -6,13 +6,17 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
-from importlib.metadata import Distribution, distributions
+import urllib.parse
+from collections.abc import Callable, Iterable, Iterator
+from importlib.metadata import Distribution
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 HARVESTER = "idle-harvester"
 """This package is never part of a job's environment, since the agent supplies `import harvester`."""
+
+INSTALLATION_TOOLS = ("pip", "setuptools", "wheel")
+"""A new virtual environment may have these without having been asked to."""
 
 SMALL_FILE_BYTES = 1 << 20
 """A comparison of packages reads the files up to this size, and believes the RECORD about larger ones."""
@@ -36,7 +40,14 @@ class Package(NamedTuple):
 
     name: str
     version: str
-    distribution: Distribution
+    info: Path
+    """This is its `.dist-info` or `.egg-info`."""
+    is_linked: bool = False
+    """It was installed as editable in the old way, by a link to the folder that has its `.egg-info`."""
+
+    @property
+    def distribution(self) -> Distribution:
+        return Distribution.at(self.info)
 
     @property
     def pin(self) -> str:
@@ -44,14 +55,14 @@ class Package(NamedTuple):
 
     @property
     def site(self) -> Path:
-        return Path(str(self.distribution.locate_file("")))
+        return self.info.parent
 
     @property
     def is_local(self) -> bool:
         """Returns whether it came from a folder, a file or a repository, so that no index can be asked for
         it.
         """
-        return bool(self.distribution.read_text("direct_url.json")) and self.installer != "conda"
+        return self.is_linked or (bool(self._origin) and self.installer != "conda")
 
     @property
     def installer(self) -> str:
@@ -63,7 +74,15 @@ class Package(NamedTuple):
 
         Conda and Linux distributions make their own builds.
         """
-        return self.installer not in _SYSTEM_INSTALLERS and bool(self.distribution.read_text("RECORD"))
+        return self.installer not in _SYSTEM_INSTALLERS and self.has_record
+
+    @property
+    def has_record(self) -> bool:
+        return (self.info / "RECORD").is_file() and (self.info / "WHEEL").is_file()
+
+    @property
+    def extras(self) -> list[str]:
+        return self.distribution.metadata.get_all("Provides-Extra") or []
 
     @property
     def tags(self) -> set[str]:
@@ -72,16 +91,28 @@ class Package(NamedTuple):
 
     @property
     def is_editable(self) -> bool:
-        origin = json.loads(self.distribution.read_text("direct_url.json") or "{}")
-        return bool(origin.get("dir_info", {}).get("editable"))
+        return self.is_linked or bool(self._origin.get("dir_info", {}).get("editable"))
+
+    @property
+    def folder(self) -> Path | None:
+        """Returns the folder of the project from which it was installed, if there is one."""
+        if self.is_linked:
+            return (self.site.parent if self.site.name == "src" else self.site).resolve()
+        if "dir_info" not in (origin := self._origin):
+            return None
+        path = urllib.parse.unquote(urllib.parse.urlsplit(origin["url"]).path)
+        return Path(path.lstrip("/") if os.name == "nt" else path).resolve()
+
+    @property
+    def _origin(self) -> dict[str, Any]:
+        return dict(json.loads(self.distribution.read_text("direct_url.json") or "{}"))
+
+    def record(self) -> list[RecordedFile]:
+        return parse_record(self.distribution.read_text("RECORD") or "")
 
     def files(self) -> list[RecordedFile]:
         """Lists the files that are the same wherever the package's wheel is installed."""
-        return [
-            file
-            for file in parse_record(self.distribution.read_text("RECORD") or "")
-            if is_content(file.path)
-        ]
+        return [file for file in self.record() if is_content(file.path)]
 
     def content_digest(self, *, before_reading: Callable[[], None] | None = None) -> str:
         """Returns a digest that tells this package from any other of the same name and version.
@@ -108,11 +139,8 @@ class Package(NamedTuple):
         return hashlib.sha256("".join(lines).encode()).hexdigest()
 
     def _installed_at(self) -> float:
-        record = re.search(
-            r"(?m)^[^/\n]+\.dist-info/RECORD(?=,)", self.distribution.read_text("RECORD") or ""
-        )
         try:
-            return (self.site / record[0]).stat().st_mtime if record else 0
+            return (self.info / "RECORD").stat().st_mtime
         except OSError:
             return 0
 
@@ -148,13 +176,23 @@ def canonical(name: str) -> str:
 
 
 def installed_in(folders: Iterable[str]) -> dict[str, Package]:
+    """Returns the packages in those of the folders that hold installed ones, by name."""
     found: dict[str, Package] = {}
-    for distribution in distributions(path=[folder for folder in folders if folder.endswith("-packages")]):
-        # The name and version are in the first lines, and parsing all of a long description is slow.
-        head = (distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or "").partition(
-            "\n\n"
-        )[0]
-        name, version = (re.search(rf"(?m)^{field}: *(\S+)", head) for field in ("Name", "Version"))
-        if name and version and canonical(name[1]) != HARVESTER:
-            found.setdefault(canonical(name[1]), Package(canonical(name[1]), version[1], distribution))
+    for site in (Path(folder) for folder in folders if folder.endswith("-packages")):
+        for info, is_linked in _metadata_in(site):
+            # The name and version are in the first lines, and parsing all of a long description is slow.
+            read = Distribution.at(info).read_text
+            head = (read("METADATA") or read("PKG-INFO") or read("") or "").partition("\n\n")[0]
+            name, version = (re.search(rf"(?m)^{field}: *(\S+)", head) for field in ("Name", "Version"))
+            if name and version and canonical(name[1]) != HARVESTER:
+                found.setdefault(canonical(name[1]), Package(canonical(name[1]), version[1], info, is_linked))
     return found
+
+
+def _metadata_in(site: Path) -> Iterator[tuple[Path, bool]]:
+    for name in sorted(os.listdir(site)) if site.is_dir() else ():
+        if name.endswith((".dist-info", ".egg-info")):
+            yield site / name, False
+        elif name.endswith(".egg-link"):
+            folder = site / os.fsdecode((site / name).read_bytes()).partition("\n")[0].strip()
+            yield from ((info, True) for info in sorted(folder.glob("*.egg-info")))

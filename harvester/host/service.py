@@ -15,6 +15,8 @@ from harvester.host import terminal
 
 LIFELINE = "HARVESTER_LIFELINE"
 """If this variable is set, a daemon stops once its stdin closes. So a private pool ends with its command."""
+PRIVATE_POOL = "HARVESTER_PRIVATE_POOL"
+"""This variable is set for the daemons of a private pool."""
 _LINES_QUEUED_MAX = 1000
 _FLUSH_S = 1.0
 _MACOS_DESCRIPTORS_MAX = 10240

@@ -16,8 +16,22 @@ LOCALE_VARIABLES = (
     *("LANG", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"),
     *("LC_ADDRESS", "LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_NAME", "LC_PAPER", "LC_TELEPHONE"),
 )
+IMPORT_FOLDERS_MAX = 100
 UNLIMITED_STACK = -1
 _VariableName = Annotated[str, Meta(pattern=r"\A[A-Z_]{1,32}\Z")]
+
+
+class AttachedWheel(Struct, frozen=True, omit_defaults=True):
+    """A wheel that travels among a job's attachments."""
+
+    file_name: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][\w.!+-]*\.whl\Z", max_length=250)]
+    sha256: Hex
+    is_required: bool = False
+    """No index has this package. Otherwise a machine that the wheel does not suit turns to its index."""
+
+    @property
+    def attachment(self) -> str:
+        return f"wheels/{self.file_name}"
 
 
 class Environment(Struct, frozen=True, omit_defaults=True):
@@ -26,7 +40,7 @@ class Environment(Struct, frozen=True, omit_defaults=True):
     python: Annotated[str, Meta(pattern=r"\A3\.\d{1,2}\Z")] | None = None
     """This is the job's minor version of Python, if it needs one. `pins` are installed for it."""
     pins: Annotated[tuple[Pin, ...], Meta(max_length=5000)] = ()
-    paths: Annotated[tuple[PathText, ...], Meta(max_length=100)] = ()
+    paths: Annotated[tuple[PathText, ...], Meta(max_length=IMPORT_FOLDERS_MAX)] = ()
     """The job also imports from these folders, which are inside its own."""
     hashes: Annotated[dict[Pin, tuple[Hex, ...]], Meta(max_length=5000)] = {}
     """This maps a pin to the SHA-256 of each file that may be installed for it."""
@@ -35,9 +49,26 @@ class Environment(Struct, frozen=True, omit_defaults=True):
 
     The agent checks a pin that has no hashes against this.
     """
+    wheels: Annotated[dict[Pin, AttachedWheel], Meta(max_length=5000)] = {}
+    """These pins are installed from the job's own wheels, since some machine may be unable to fetch them."""
     programs: Programs | None = None
     image: Image | None = None
     """A job in a container image takes all of its software from there."""
+
+    def content_of(self, pin: str) -> str | None:
+        return self.contents.get(pin.partition("==")[0])
+
+    @property
+    def has_compiled_wheels(self) -> bool:
+        """Says whether the job cannot do without a wheel that was built for its submitter's platform."""
+        required = (wheel for wheel in self.wheels.values() if wheel.is_required)
+        return not all(wheel.file_name.endswith("-any.whl") for wheel in required)
+
+    @property
+    def package_identity(self) -> object:
+        """Returns all that decides which files are installed for the pins."""
+        files = [(self.hashes.get(pin) or self.content_of(pin), self.wheels.get(pin)) for pin in self.pins]
+        return self.pins, files
 
     @property
     def brings_python(self) -> bool:

@@ -26,6 +26,21 @@ class Availability(StrEnum):
     LOST = "lost"
 
 
+PYTHON_INDEX = "python"
+"""This is the kind of source that Python packages come from."""
+
+
+class PackageSources(Struct, frozen=True, omit_defaults=True):
+    """What a machine can get for itself. Submitters send the rest with their jobs."""
+
+    unreachable: Annotated[tuple[ShortText, ...], Meta(max_length=16)] = ()
+    """The machine cannot use its sources of these kinds."""
+    python_index: ShortText = ""
+    """This is the digest of the address of its index of Python packages."""
+    own_packages: ShortText = ""
+    """This is the digest of the agent's own packages, which it lends to a job that needs exactly those."""
+
+
 class MachineInfo(Struct, frozen=True):
     """What an agent tells the pool about its machine. The amounts are those that it lends."""
 
@@ -46,6 +61,7 @@ class MachineInfo(Struct, frozen=True):
     takes_gangs: bool = True
     capabilities: Capabilities = ()
     """A snapshot can be resumed here only if all that it requires is among these."""
+    sources: PackageSources = PackageSources()
 
     @property
     def platform(self) -> str:

@@ -27,7 +27,8 @@ class Index:
         class Handler(http.server.SimpleHTTPRequestHandler):
             def do_GET(self):
                 requests.append(self.path)
-                is_open.wait()
+                if self.path != "/pip/":  # An agent asks for this to learn whether the index answers.
+                    is_open.wait()
                 if self.path.startswith("/forbidden"):
                     self.send_error(403)
                 elif authorization and self.headers["Authorization"] != authorization:
@@ -53,13 +54,15 @@ class Index:
             if not (place := self._place(wheel.name)).exists():
                 place.symlink_to(wheel)
 
-    def wheel(self, name, version, requires=(), code="", tag="py3-none-any"):
+    def wheel(self, name, version, requires=(), code="", tag="py3-none-any", more=None):
+        """`more` has other files of the wheel, by their paths."""
         info = f"{name}-{version}.dist-info"
         needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
         files = {
             f"{name}/__init__.py": f"VERSION = {version!r}\n{code}",
             f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
             f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+            **(more or {}),
         }
         files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in (*files, f"{info}/RECORD"))
         with zipfile.ZipFile(path := self._place(f"{name}-{version}-{tag}.whl"), "w") as archive:

@@ -97,12 +97,12 @@ def test_the_sources_are_taken_in_order(lab, index):
     assert versions() == ["alpha", "1.0", "gamma", "1.0"]
     assert versions("sh", "-c", "python job.py") == []
     lab.write({"pyproject.toml": "[tool.ruff]\n", "requirements.txt": "alpha\n"})
-    assert versions() == versions("sh", "-c", "python job.py") == ["alpha", "1.0"]
+    assert versions() == versions("sh", "-c", "python job.py") == ["alpha", "1.0", "gamma", "1.0"]
     lab.write({"pyproject.toml": PROJECT.format('"alpha>1,<3"')})
-    assert versions() == ["alpha", "2.0"]
+    assert versions() == ["alpha", "2.0", "gamma", "1.0"]
     uv(lab, "lock", "--python", sys.executable)
     index.wheel("alpha", "2.5")
-    assert versions() == ["alpha", "2.0"]
+    assert versions() == ["alpha", "2.0", "gamma", "1.0"]
     lab.write({"job.py": '# /// script\n# dependencies = ["beta"]\n# ///\n' + REPORT})
     assert versions() == ["beta", "1.0", "gamma", "1.0"]
     assert versions("--python", sys.executable, "job.py") == []
@@ -197,8 +197,9 @@ def test_a_lock_file_that_is_stale_or_that_cannot_be_followed_is_refused(lab, in
 
 def test_a_machine_that_its_index_shuts_out_does_not_fail_the_job(lab, index):
     lab.write({"requirements.txt": "alpha"})
+    job = lab.admin.submit("job.py")
     lab.server("a", "--package-index", f"{index.url}/forbidden")
-    lab.await_refusal(lab.admin.submit("job.py"), "a", "403 Forbidden")
+    lab.await_refusal(job, "a", "403 Forbidden")
 
 
 def test_versions_are_pinned_at_submission_and_built_once(lab, index):
@@ -246,7 +247,7 @@ def test_a_build_runs_at_idle_priority_and_is_frozen_with_the_guests(lab, index)
     index.requests.clear()
     index.is_open.clear()
     agent = lab.server("a", "--save-after", "1h")
-    until(lambda: index.requests)
+    until(lambda: "/alpha/" in index.requests)
     family = psutil.Process(agent.daemon.process.pid).children(recursive=True)
     (installer,) = (process for process in family if process.name() == "uv")
 
@@ -293,9 +294,10 @@ def test_a_package_that_cannot_be_installed_fails_the_job_once_with_the_reason(l
 
 def test_a_machine_without_the_index_or_the_python_says_so_and_the_job_waits(lab, index):
     lab.write({"requirements.txt": "alpha"})
-    lab.server("offline", "--package-index", "http://127.0.0.1:9")
     job = lab.admin.submit("job.py")
+    lab.server("offline", "--package-index", "http://127.0.0.1:9")
     lab.await_refusal(job, "offline", "127.0.0.1:9")
+    lab.await_refusal(job, "offline", "submit the job again")
     lab.server("online", "--python-mirror", f"{index.url}/pythons")
     lab.await_job(job, "done")
 

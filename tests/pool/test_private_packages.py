@@ -137,18 +137,16 @@ def test_an_installed_package_gives_way_to_a_declaration_that_rules_it_out(lab, 
     assert lab.admin.remote_run("job.py", env=active).finish().out.startswith("namesake\n")
 
 
-@pytest.mark.parametrize("pinned_by", ["hash", full("content", name="content")])
-def test_an_agent_whose_own_index_has_a_namesake_fails_the_job(lab, site, pinned_by):
+@pytest.mark.full
+def test_an_agent_whose_own_index_has_a_namesake_never_runs_that(lab, site):
     other = Index(lab, "other")
     other.wheel("alpha", "3.0", code="VERSION = 'another'")
     variables = install(lab, "alpha")
-    if pinned_by == "content":
-        variables["UV_OFFLINE"] = "1"
+    before_it_is_known = lab.admin.submit("job.py", env=variables)
     lab.server("a", "--package-index", other.url)
-    lab.server("b")
-    refused = lab.admin.remote_run("--on", "a", "job.py", env=variables).finish(125)
-    assert "alpha==3.0 on this machine's package index is not the package that you have" in refused.err
-    assert lab.admin.remote_run("--on", "b", "job.py", env=variables).finish().out.startswith("namesake\n")
+    reason = lab.await_job(before_it_is_known, "failed").reason
+    assert "alpha==3.0 on this machine's package index is not the package that you have" in reason
+    assert lab.admin.remote_run("job.py", env=variables).finish().out.startswith("namesake\n")
 
 
 def test_a_refusal_does_not_show_the_password(lab, private):

@@ -229,6 +229,9 @@ class Agent:
                 self._availability_tracker.note(
                     events.Input(self._now, "the machine, and has cleared it"), self._now
                 )
+            case events.SourcesChecked(sources):
+                self.machine = replace(self.machine, sources=sources)
+                leaving = []
             case events.Resized(cpus, memory_bytes):
                 self.machine = replace(self.machine, cpus=cpus, memory_bytes=memory_bytes)
                 leaving = self._beyond_what_is_lent()

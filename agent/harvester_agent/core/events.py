@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from harvester.model import AttemptEnd, AttemptKey, Site, Snapshot
+from harvester.model import AttemptEnd, AttemptKey, PackageSources, Site, Snapshot
 from harvester.protocol.messages import Assignment, Orders
 from harvester_agent.core.reasons import LendingStatus
 from harvester_agent.core.sensor_events import Input as Input
@@ -61,6 +61,10 @@ class Vetoed(Struct, frozen=True):
 class Resized(Struct, frozen=True):
     cpus: int
     memory_bytes: int
+
+
+class SourcesChecked(Struct, frozen=True):
+    sources: PackageSources
 
 
 class EvictAllRequested(Struct, frozen=True):
@@ -196,6 +200,6 @@ class UploadFailed(AttemptEvent, frozen=True):
 
 
 AvailabilityEvent = Input | SensorHealth | Sampled | Paused | Resumed | Vetoed
-MachineEvent = Resized | EvictAllRequested | Sleeping | Woke | Stopping
+MachineEvent = Resized | SourcesChecked | EvictAllRequested | Sleeping | Woke | Stopping
 HomeEvent = Connected | Disconnected | Dismissed | Ordered
 Event = AvailabilityEvent | MachineEvent | CacheChanged | Tick | HomeEvent | Recovered | AttemptEvent

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from harvester.config.settings import AgentSettings
@@ -10,7 +11,7 @@ from harvester.errors import HarvesterError, RequestError, WrongKey
 from harvester.formatting.units import format_duration, format_size
 from harvester.membership.connect import connect
 from harvester.membership.member import MemberFolder
-from harvester.model import Availability
+from harvester.model import PYTHON_INDEX, Availability
 from harvester.model.views import Finding, StatusView
 from harvester.protocol import messages
 from harvester.version import __version__
@@ -92,6 +93,16 @@ def network(settings: AgentSettings, *, is_offered: bool) -> list[Finding]:
     detail = "guests cannot have a network of their own, so no job that needs the network is taken"
     cure = "install slirp4netns and run `harvester install`, or accept the risk with --allow-host-network"
     return [Finding("network", False, detail, cure)]
+
+
+def sources(troubles: Mapping[str, str]) -> list[Finding]:
+    """Reports the sources of packages that are out of reach. Jobs still run, so each is only a warning."""
+    findings = []
+    for kind, trouble in troubles.items():
+        name = "package index" if kind == PYTHON_INDEX else f"{kind} channel"
+        detail = f"it cannot reach its {name}, so jobs' packages travel through the pool: {trouble}"
+        findings.append(Finding("index", True, detail, is_warning=True))
+    return findings or [Finding("index", True, "packages can be fetched")]
 
 
 def gpus(found: Gpus) -> list[Finding]:

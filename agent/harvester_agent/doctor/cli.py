@@ -54,6 +54,8 @@ def _without_an_agent(why: str) -> list[Finding]:
     """Runs the checks of the sandbox and the sensors in this process, since no agent is there to ask."""
     from harvester.sandbox import bundle
     from harvester_agent.doctor import checks
+    from harvester_agent.environments import source_monitor
+    from harvester_agent.environments.cache import EnvironmentCache
     from harvester_agent.runner import host_config
     from harvester_agent.sensors.manager import SensorManager
 
@@ -90,11 +92,13 @@ def _without_an_agent(why: str) -> list[Finding]:
             sandbox = [checks.isolation(found.level, chosen), *checks.saving(why_not)]
         except HarvesterError as error:
             sandbox = [Finding("isolation", False, str(error), "set isolation to auto")]
+        troubles = source_monitor.find_troubles(EnvironmentCache(Path(scratch, "cache"), chosen))
     return [
         agent,
         *checks.sensors(sensor_manager, in_detail=True),
         *sandbox,
         *checks.connection(folder),
+        *checks.sources(troubles),
         *checks.disk(folder, chosen),
         _tray(),
     ]

@@ -32,12 +32,16 @@ class EnvironmentCache:
         for each in (self._built, self._locks):
             each.mkdir(parents=True, exist_ok=True)
 
+    @property
+    def package_index(self) -> str:
+        return self._settings.package_index or uv.default_index()
+
     def uv_variables(self) -> dict[str, str]:
         chosen = {
             "UV_DEFAULT_INDEX": self._settings.package_index,
             "UV_PYTHON_INSTALL_MIRROR": self._settings.python_mirror,
         }
-        variables = uv.variables() | {name: value for name, value in chosen.items() if value}
+        variables = uv.variables(self.folder) | {name: value for name, value in chosen.items() if value}
         return variables | {"UV_CACHE_DIR": str(self._uv_downloads), "UV_CONCURRENT_INSTALLS": "1"}
 
     @contextlib.contextmanager

@@ -5,7 +5,7 @@ import sys
 from functools import lru_cache
 
 from harvester.host import packages
-from harvester.host.packages import Package
+from harvester.host.packages import INSTALLATION_TOOLS, Package
 from harvester.model import Environment
 
 
@@ -19,19 +19,21 @@ def are_the_same_as(wanted: Environment) -> bool:
     )
     own = _installed(dates)
     pinned = {pin.partition("==")[0]: pin for pin in wanted.pins}
-    if own.keys() != pinned.keys() | wanted.contents.keys():
+    spare = (package for name, package in own.items() if name not in pinned)
+    if not all(package.is_local or package.name in INSTALLATION_TOOLS for package in spare):
         return False
-    if any(own[name].pin != pin for name, pin in pinned.items()):
+    if any(name not in own or own[name].pin != pin for name, pin in pinned.items()):
         return False
     # The file that an installed package came from is gone, so only its content can be compared.
-    if any(pin in wanted.hashes and name not in wanted.contents for name, pin in pinned.items()):
+    by_file = (pin for pin in wanted.pins if pin in wanted.hashes or pin in wanted.wheels)
+    if not all(map(wanted.content_of, by_file)):
         return False
     return wanted.contents.items() <= _contents(dates).items()
 
 
 @lru_cache(maxsize=1)
 def _installed(dates: tuple[int, ...]) -> dict[str, Package]:
-    return {name: each for name, each in packages.installed_in(sys.path).items() if not each.is_local}
+    return {name: each for name, each in packages.installed_in(sys.path).items() if not each.is_editable}
 
 
 @lru_cache(maxsize=1)

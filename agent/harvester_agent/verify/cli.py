@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from harvester.cli.options import TEXT, json_option
-from harvester.client.dependencies import imports, interpreters, project_of
+from harvester.client.dependencies import imports, installed, interpreters, project_of
 from harvester.client.input_files import InputSelection
 from harvester.errors import HarvesterError
 from harvester.formatting.units import count
@@ -70,5 +70,5 @@ def _choose_python(selection: InputSelection) -> str:
     is_a_script = selection.command[0].endswith(".py")
     script = Path(selection.program.source) if selection.program and is_a_script else None
     needed = imports.of_command(selection.root, script, selection.command).third_party
-    python = interpreters.choose(selection.interpreter, project_of(selection.root) or selection.root, needed)
-    return os.path.abspath(python.executable)
+    pythons = interpreters.candidates(selection.interpreter, project_of(selection.root) or selection.root)
+    return os.path.abspath(installed.best_of(pythons, needed).interpreter.executable)

@@ -49,6 +49,11 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
     return Deferred(commit, accept)
 
 
+@routes.add(messages.AskSources, USERS)
+def sources(api: Api, member: Member, request: messages.AskSources) -> Answer:
+    return messages.Sources(api.views.package_sources())
+
+
 @routes.add(messages.ListJobs, USERS)
 def list_jobs(api: Api, member: Member, request: messages.ListJobs) -> Answer:
     later = (

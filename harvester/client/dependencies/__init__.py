@@ -10,7 +10,10 @@ PROJECT_FILES = (
     "Pipfile.lock",
     "pyproject.toml",
     "requirements.txt",
+    "setup.py",
 )
+BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+"""These say how a folder is built into a package."""
 
 
 def project_of(folder: Path) -> Path | None:

@@ -12,7 +12,6 @@ from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
 from harvester.client.dependencies import imports, python_packages
-from harvester.client.dependencies.interpreters import Interpreter
 from harvester.client.input_files import InputSelection
 from harvester.model import Environment
 
@@ -48,14 +47,12 @@ def find(
     if (script := Path(getattr(main, "__file__", None) or "")).is_file():
         names.update(imports.names_in(script.read_bytes()))
     used = imports.Imports(names, own, [folder for folder in path if folder not in own])
-    interpreter = Interpreter(sys.executable)
-    pinning = python_packages.start_pinning(selection, interpreter, scratch)
+    environment = None
     if pins:
-        pinning.add_installed(interpreter.needed_for(used.third_party), interpreter.version)
-    environment = python_packages.complete(selection, pinning, used, interpreter.version)
-    return ProcessDependencies(
-        environment if pins else None, [folder.relative_to(root).as_posix() for folder in own]
-    )
+        environment = python_packages.pin_interpreter(selection, scratch, sys.executable, used)
+    else:
+        python_packages.send_loose_modules(selection, used)
+    return ProcessDependencies(environment, [folder.relative_to(root).as_posix() for folder in own])
 
 
 def _used_by(value: object) -> Iterator[str]:

@@ -1,21 +1,27 @@
 """Finds the file in which a script or its project declares the packages that it needs."""
 
+import codecs
 import json
 import os
 import re
 import tomllib
-from functools import cache
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from harvester.client import credentials
 from harvester.client.dependencies import PROJECT_FILES
 from harvester.errors import HarvesterError
+from harvester.formatting.text import some_of
 from harvester.host.packages import canonical
 
 _INLINE = re.compile(r"^# /// script *\n((?:#(?: .*)?\n)*?)# /// *$", re.MULTILINE)
 _HASHED_REQUIREMENT = re.compile(r"(?m)^(\w[\w.-]*)[^#\n]*?(--hash[^#\n]*)")
 _FILE_BYTES_MAX = 32 << 20
+_LOCKS = ("uv.lock", "pylock.toml")
+
+LINES = "requirements.in"
+"""A declaration's `lines` are treated as if they stood in a file of this name, in the project's folder."""
 
 
 class Declaration(NamedTuple):
@@ -26,11 +32,39 @@ class Declaration(NamedTuple):
     lines: tuple[str, ...] = ()
     """These are the requirements, for a file that uv cannot read by itself."""
     constraints: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    extras_in: Path | None = None
+    """This file defines the extras, unless a lock file does."""
+    adds_project: bool = False
+    """The job gets the project itself too, as an editable package."""
+    is_settled: bool = False
+    """A new release on the index is no reason to choose the versions again."""
+    subject: str = ""
+    """An error calls the packages this, and does not name the file."""
+
+    @property
+    def is_locked(self) -> bool:
+        return self.file.name in _LOCKS
+
+    @property
+    def is_a_setup_script(self) -> bool:
+        return self.file.name == "setup.py"
+
+    @property
+    def is_a_script_block(self) -> bool:
+        return self.file.suffix == ".py" and not self.is_a_setup_script
+
+    def without_project(self) -> "Declaration | None":
+        """Returns what is left to resolve if the project itself is installed already."""
+        if self.is_a_setup_script and not self.extras:
+            return None
+        return self._replace(adds_project=False)
 
 
-def find(root: Path, script: Path | None) -> Declaration | None:
+def find(root: Path, script: Path | None, extras: tuple[str, ...] = ()) -> Declaration | None:
     try:
-        return (_inline(script) if script else None) or _of_project(root)
+        declaration = (_inline(script) if script else None) or _of_project(root)
+        return _with_extras(declaration, root, extras) if extras else declaration
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise HarvesterError(f"the project's list of packages is malformed: {error!r}") from None
 
@@ -59,25 +93,64 @@ def _of_project(root: Path) -> Declaration | None:
     project = pyproject.get("project", {})
     tool = pyproject.get("tool", {})
     python = str(project.get("requires-python", ""))
-    for lock in ("uv.lock", "pylock.toml"):
+    poetry = tool.get("poetry", {})
+    is_a_package = "build-system" in pyproject or tool.get("uv", {}).get("package")
+    is_built = bool(is_a_package and (project or poetry) and poetry.get("package-mode", True))
+    for lock in _LOCKS:
         if locked_in := read(root / lock):
             _check_is_current(locked_in, project)
-            return Declaration(root / lock, str(locked_in.get("requires-python", python)))
+            python = str(locked_in.get("requires-python", python))
+            adds_project = is_built and locked_in.get("created-by") == "pdm"  # PDM does not lock the project.
+            return Declaration(root / lock, python, adds_project=adds_project, is_settled=True)
     locked = _locked_versions(root)
-    is_a_package = "build-system" in pyproject or tool.get("uv", {}).get("package")
-    poetry = tool.get("poetry", {})
     requirements = root / "requirements.txt"
-    is_built = bool(is_a_package and (project or poetry) and poetry.get("package-mode", True))
     lists_them = project.get("dependencies") or "dependencies" in (*project.get("dynamic", ()), *poetry)
     if lists_them and (is_built or project.get("dependencies")):
-        return Declaration(root / "pyproject.toml", python, ("-e .",) if is_built else (), locked)
+        return Declaration(root / "pyproject.toml", python, constraints=locked, adds_project=is_built)
     if locked:
         return Declaration(next(filter(Path.exists, map(root.joinpath, PROJECT_FILES))), python, locked)
     if requirements.exists():
         return Declaration(requirements, python)
+    if _has_setup_script(root):
+        return Declaration(root / "setup.py", python, adds_project=True)
     # A package that lists nothing says nothing of what the job needs, but its own modules must be found.
     has_no_venv = not os.environ.get("VIRTUAL_ENV") and not (root / ".venv").exists()
-    return Declaration(root / "pyproject.toml", python, ("-e .",)) if is_built and has_no_venv else None
+    return (
+        Declaration(root / "pyproject.toml", python, adds_project=True) if is_built and has_no_venv else None
+    )
+
+
+def _has_setup_script(root: Path) -> bool:
+    """Tells whether `setup.py` describes a package. Any other script of that name must not be run."""
+    text = text_of(root / "setup.py") if (root / "setup.py").is_file() else ""
+    return bool(re.search(r"\b(import|from) +(setuptools|distutils|skbuild)\b", text) and "setup(" in text)
+
+
+def _with_extras(declaration: Declaration | None, root: Path, extras: tuple[str, ...]) -> Declaration:
+    if declaration and declaration.is_a_script_block:
+        raise HarvesterError(f"--extra is for a project, and {declaration.file.name} lists its own packages")
+    if declaration and declaration.file.name == "pylock.toml":
+        _check_extras(extras, read(declaration.file).get("extras", ()), declaration.file)
+        return declaration._replace(extras=extras)
+    file = root / "pyproject.toml"
+    pyproject = read(file)
+    project = pyproject.get("project", {})
+    if project and "optional-dependencies" not in project.get("dynamic", ()):
+        of_poetry = pyproject.get("tool", {}).get("poetry", {}).get("extras", ())
+        _check_extras(extras, [*project.get("optional-dependencies", ()), *of_poetry], file)
+    elif _has_setup_script(root):
+        file = root / "setup.py"
+    elif not pyproject:
+        raise HarvesterError(f"--extra {extras[0]}: there is no pyproject.toml or setup.py in {root}")
+    declaration = declaration or Declaration(file, str(project.get("requires-python", "")))
+    return declaration._replace(extras=extras, extras_in=file)
+
+
+def _check_extras(extras: Iterable[str], known: Collection[str], file: Path) -> None:
+    for extra in extras:
+        if canonical(extra) not in map(canonical, known):
+            others = f"only {some_of(sorted(known))}" if known else "none"
+            raise HarvesterError(f"--extra {extra}: {file.name} has no such extra; it has {others}")
 
 
 def _check_is_current(lock: dict[str, Any], project: dict[str, Any]) -> None:
@@ -122,7 +195,7 @@ def _locked_versions(root: Path) -> tuple[str, ...]:
 def locked_hashes(declaration: Declaration, root: Path) -> dict[str, set[str]]:
     """Returns, by package, the SHA-256 hashes that are written in files whose hashes uv passes over."""
     written: list[tuple[str, str]] = []
-    if declaration.file.suffix == ".txt":
+    if declaration.file.suffix == ".txt" or declaration.file.name not in PROJECT_FILES:
         for text in texts_of(declaration, root).values():
             written += _HASHED_REQUIREMENT.findall(re.sub(r"\\\r?\n", " ", text))
     elif declaration.lines or declaration.constraints:
@@ -140,19 +213,33 @@ def locked_hashes(declaration: Declaration, root: Path) -> dict[str, set[str]]:
     return hashes
 
 
-@cache
 def texts_of(declaration: Declaration, root: Path) -> dict[Path, str]:
     """Returns all that the user has written which could name an index, by file."""
     pending = [root / "pyproject.toml", root / "uv.toml"]
     if declaration.file.suffix in (".txt", ".py"):
         pending.append(declaration.file)
     texts: dict[Path, str] = {}
+    if declaration.lines:
+        texts[root / LINES] = "\n".join(declaration.lines)
+        pending += credentials.included_by(root / LINES, texts[root / LINES])
     while pending:
         if (file := pending.pop().resolve()) not in texts and file.is_file():
-            # Without its zero bytes and its byte order mark, UTF-16 reads as the ASCII that matters here.
-            texts[file] = file.read_bytes().replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff")
+            texts[file] = text_of(file)
             pending += credentials.included_by(file, texts[file])
     return texts
+
+
+def text_of(file: Path) -> str:
+    """Reads a file that may have a byte order mark, or be in the UTF-16 that PowerShell writes."""
+    content = file.read_bytes()
+    is_utf_16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_utf_16 else "utf-8-sig", "replace")
+
+
+def mentions(text: str, name: str, followed_by: str = "") -> bool:
+    """Tells whether a text has a package's name, however that is spelled, and then a pattern."""
+    spelled = "[-_.]+".join(map(re.escape, name.split("-")))
+    return bool(re.search(rf"(?i)(?<![\w.-]){spelled}(?![\w-]){followed_by}", text))
 
 
 def read(file: Path) -> dict[str, Any]:
@@ -161,7 +248,7 @@ def read(file: Path) -> dict[str, Any]:
     if file.stat().st_size > _FILE_BYTES_MAX:
         raise HarvesterError(f"{file.name} is over the limit of {_FILE_BYTES_MAX >> 20} MiB")
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        text = text_of(file)
         return dict(json.loads(text)) if file.name == "Pipfile.lock" else tomllib.loads(text)
     except ValueError as error:
         raise HarvesterError(f"{file.name}: {error}") from None

@@ -1,30 +1,29 @@
 """Reads a package index (PEP 503), and looks into its wheels without downloading them where it can."""
 
-import base64
 import gzip
 import hashlib
 import html
 import http.client
 import io
-import netrc
 import os
 import re
 import shutil
-import ssl
 import tempfile
 import urllib.error
 import urllib.parse
 import urllib.request
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from packaging.tags import Tag
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
+
+from harvester.host import uv
+from harvester.host.index_access import IndexAccess
 
 _TIMEOUT_S = 5
 _BLOCK_BYTES = 256 << 10
@@ -43,6 +42,17 @@ class IndexFile(NamedTuple):
         return urllib.parse.unquote(urllib.parse.urlsplit(self.url).path.rpartition("/")[2])
 
     @property
+    def origin(self) -> tuple[str, str]:
+        """Returns the scheme and the host of its address."""
+        return urllib.parse.urlsplit(self.url)[:2]
+
+    @property
+    def path(self) -> Path | None:
+        """Returns where the file is, if it is on this machine."""
+        parts = urllib.parse.urlsplit(self.url)
+        return Path(urllib.request.url2pathname(parts.path)) if parts.scheme == "file" else None
+
+    @property
     def tags(self) -> frozenset[Tag]:
         """Returns the platforms that a wheel is for. A source package has none."""
         return parse_wheel_filename(self.name)[3] if self.name.endswith(".whl") else frozenset()
@@ -56,11 +66,13 @@ class IndexFile(NamedTuple):
 class Index:
     """A client for one package index. Several threads may use it at once."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, variables: Mapping[str, str]) -> None:
+        """Takes the index's address, and the variables that uv is run with."""
+        self._access = IndexAccess([address, *uv.index_addresses(variables)], variables, _TIMEOUT_S)
         is_url = re.match("(https?|file):", address)
         self._parts = urllib.parse.urlsplit(address if is_url else Path(address).resolve().as_uri())
-        self._host = self._parts.netloc.rpartition("@")[2]
-        self._url = self._parts._replace(netloc=self._host).geturl().rstrip("/")
+        host = self._parts.netloc.rpartition("@")[2]
+        self._url = self._parts._replace(netloc=host).geturl().rstrip("/")
         self._is_out_of_reach = False
 
     def files_of(self, name: str, version: str) -> list[IndexFile]:
@@ -69,7 +81,7 @@ class Index:
             raise ConnectionError("the index did not answer an earlier request")
         page = f"{self._url}/{name}/" + ("index.html" if self._parts.scheme == "file" else "")
         try:
-            with self._open(page, {"Accept": "text/html", "Accept-Encoding": "gzip"}) as response:
+            with self._access.open(page, {"Accept": "text/html", "Accept-Encoding": "gzip"}) as response:
                 body = response.read()
                 if response.headers.get("Content-Encoding") == "gzip":
                     body = gzip.decompress(body)
@@ -98,26 +110,27 @@ class Index:
         if file.sha256:
             return file.sha256
         digest = hashlib.sha256()
-        with self._open(file.url, {}) as response:
+        with self._access.open(file.url, {}) as response:
             while block := response.read(_BLOCK_BYTES):
                 digest.update(block)
         return digest.hexdigest()
 
     @contextmanager
     def open_wheel(self, file: IndexFile) -> Iterator[zipfile.ZipFile]:
-        with self._open_seekable(file.url) as stream, zipfile.ZipFile(stream) as wheel:
+        with self._open_seekable(file) as stream, zipfile.ZipFile(stream) as wheel:
             yield wheel
 
     def read_range(self, url: str, start: int, length: int) -> bytes:
-        with self._open(url, {"Range": f"bytes={start}-{start + length - 1}"}) as response:
+        with self._access.open(url, {"Range": f"bytes={start}-{start + length - 1}"}) as response:
             if response.status != http.HTTPStatus.PARTIAL_CONTENT:
                 raise OSError("the index no longer serves parts of files")
             return bytes(response.read())
 
-    def _open_seekable(self, url: str) -> IO[bytes]:
-        if url.startswith("file:"):
-            return open(urllib.request.url2pathname(urllib.parse.urlsplit(url).path), "rb")
-        with self._open(url, {"Range": f"bytes=0-{_BLOCK_BYTES - 1}"}) as response:
+    def _open_seekable(self, file: IndexFile) -> IO[bytes]:
+        if file.path:
+            return open(file.path, "rb")
+        url = file.url
+        with self._access.open(url, {"Range": f"bytes=0-{_BLOCK_BYTES - 1}"}) as response:
             if response.status == http.HTTPStatus.PARTIAL_CONTENT:
                 size = int(response.headers.get("Content-Range", "").rpartition("/")[2])
                 if size > _BLOCK_BYTES:
@@ -125,30 +138,6 @@ class Index:
             copy = tempfile.TemporaryFile()  # noqa: SIM115
             shutil.copyfileobj(response, copy)
             return copy
-
-    def _open(self, url: str, headers: dict[str, str]) -> Any:
-        request = urllib.request.Request(url, headers=headers | {"User-Agent": "harvester"})
-        place = urllib.parse.urlsplit(url)
-        if self._login and (place.scheme, place.netloc) == (self._parts.scheme, self._host):
-            request.add_unredirected_header(
-                "Authorization", f"Basic {base64.b64encode(self._login).decode()}"
-            )
-        return urllib.request.urlopen(
-            request, timeout=_TIMEOUT_S, context=self._tls if place.scheme == "https" else None
-        )
-
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context()
-
-    @cached_property
-    def _login(self) -> bytes | None:
-        if self._parts.username is not None:
-            return urllib.parse.unquote_to_bytes(f"{self._parts.username}:{self._parts.password or ''}")
-        with suppress(OSError, netrc.NetrcParseError):
-            if entry := netrc.netrc(os.environ.get("NETRC")).authenticators(self._parts.hostname or ""):
-                return f"{entry[0]}:{entry[2]}".encode()
-        return None
 
 
 class _RemoteFile(io.RawIOBase):

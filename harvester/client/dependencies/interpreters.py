@@ -1,125 +1,88 @@
-"""Finds the Python that would have run the job locally, and which of its packages the job needs."""
+"""Finds the Python that would have run the job locally."""
 
-import json
 import os
 import shutil
-import subprocess
 import sys
-from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
 
 from harvester.errors import HarvesterError
-from harvester.host import packages
-from harvester.host.packages import Package
 from harvester.host.paths import python_in
 
 _QUESTION = """
 import sys
 sys.path.pop(0)
-import json
-print(json.dumps([sys.version_info[:2], sys.prefix, sys.base_prefix, sys.path]))
+import json, site
+print(json.dumps(["%d.%d" % sys.version_info[:2], sys.prefix, sys.base_prefix, sys.path, site.USER_SITE]))
 """
 
 
+class _Answer(NamedTuple):
+    version: str
+    prefix: str
+    base_prefix: str
+    path: list[str]
+    user_site: str | None
+
+
 class Interpreter:
-    """One of the submitter's Pythons, with the packages that are installed for it."""
+    """One of the submitter's Pythons. It is started only if something has to be asked of it."""
 
-    def __init__(self, executable: str) -> None:
+    def __init__(self, executable: str, *, is_chosen: bool = False) -> None:
         self.executable = executable
-        asked = subprocess.run(
-            [executable, "-E", "-c", _QUESTION], stdin=subprocess.DEVNULL, capture_output=True
-        )
+        self.is_chosen = is_chosen
+        """The job names it, or it is that of the active or the project's virtual environment."""
+
+    @property
+    def version(self) -> str:
+        return self._answer.version
+
+    @property
+    def path(self) -> list[str]:
+        return self._answer.path
+
+    @property
+    def virtual_prefix(self) -> Path | None:
+        return Path(self._answer.prefix) if self._answer.prefix != self._answer.base_prefix else None
+
+    @property
+    def identity(self) -> object:
+        """Tells it from other Pythons. Outside a virtual environment, its path may be a pyenv shim."""
+        executable = os.path.abspath(self.executable)
+        is_virtual = (Path(executable).parent.parent / "pyvenv.cfg").exists()
+        return executable, self.is_chosen, None if is_virtual else self._answer
+
+    @property
+    def defining_paths(self) -> list[Path]:
+        """Lists the files and folders that change if it is replaced, or a package is added or removed."""
+        sites = (each for each in (*self.path, self._answer.user_site) if each and each.endswith("-packages"))
+        return [Path(self.executable), Path(self._answer.prefix, "pyvenv.cfg"), *map(Path, sites)]
+
+    @cached_property
+    def _answer(self) -> _Answer:
+        import subprocess
+
         try:
-            version, prefix, base_prefix, self._path = json.loads(asked.stdout.splitlines()[-1])
-        except (ValueError, IndexError):
+            asked = subprocess.run(
+                [self.executable, "-E", "-c", _QUESTION], stdin=subprocess.DEVNULL, capture_output=True
+            )
+            return msgspec.json.decode(asked.stdout.splitlines()[-1], type=_Answer)
+        except (OSError, ValueError, IndexError):
             raise HarvesterError(
-                f"your Python, {executable}, does not start; mend it, or use --python"
+                f"your Python, {self.executable}, does not start; mend it, or use --python"
             ) from None
-        self.version = "{}.{}".format(*version)
-        self.virtual_prefix = Path(prefix) if prefix != base_prefix else None
-
-    @cached_property
-    def installed(self) -> dict[str, Package]:
-        return packages.installed_in(self._path)
-
-    def lacks(self, modules: Collection[str]) -> int:
-        return sum(module not in self._providers for module in modules)
-
-    def needed_for(self, modules: Collection[str]) -> list[Package]:
-        """Returns the packages to pin: all those of a virtual environment.
-
-        For any other Python, they are those that provide these modules, and what those require.
-        """
-        prefix = self.virtual_prefix
-        whole = (
-            {
-                name: each
-                for name, each in self.installed.items()
-                if prefix and each.site.is_relative_to(prefix)
-            }
-            if prefix
-            else {}
-        )
-        if not (modules or whole) or len(whole) == len(self.installed):
-            return list(whole.values())
-        wanted = [*whole, *(name for module in modules for name in self._providers.get(module, ()))]
-        return [self.installed[name] for name in self.with_requirements(wanted)]
-
-    @cached_property
-    def _providers(self) -> dict[str, list[str]]:
-        providers: dict[str, list[str]] = {}
-        for name, package in self.installed.items():
-            read = package.distribution.read_text
-            listed = (read("RECORD") or "").splitlines() + (read("top_level.txt") or "").split()
-            # An editable package lists no modules, but is nearly always named after one.
-            for module in {
-                name.replace("-", "_"),
-                *(line.partition("/")[0].partition(".")[0] for line in listed),
-            }:
-                providers.setdefault(module, []).append(name)
-        return providers
-
-    def with_requirements(self, names: Collection[str]) -> set[str]:
-        """Names these installed packages, and all the installed ones that they require."""
-        from packaging.requirements import InvalidRequirement, Requirement
-
-        pending = [(name, "") for name in names]
-        seen = set()
-        while pending:
-            name, extra = wanted = pending.pop()
-            if wanted in seen or name not in self.installed:
-                continue
-            seen.add(wanted)
-            for line in self.installed[name].distribution.requires or ():
-                try:
-                    needed = Requirement(line)
-                except InvalidRequirement:
-                    continue
-                if not needed.marker or needed.marker.evaluate(
-                    {"extra": extra, "python_version": self.version}
-                ):
-                    pending += ((packages.canonical(needed.name), each) for each in ("", *needed.extras))
-        return {name for name, _ in seen}
 
 
-def choose(named: str | None, project: Path, modules: Collection[str]) -> Interpreter:
-    """Chooses the named Python, an active or project one, or else the one with most of the modules."""
+def candidates(named: str | None, project: Path) -> list[Interpreter]:
+    """Returns the named Python, or an active or project one, or else both `python3` and Harvester's own."""
     if named:
-        return Interpreter(named)
+        return [Interpreter(named, is_chosen=True)]
     for prefix in (os.environ.get("VIRTUAL_ENV"), project / ".venv", project / "venv"):
         if prefix and (python := python_in(Path(prefix))).exists():
-            return Interpreter(str(python))
-    tried: list[Interpreter] = []
-    for candidate in _on_path_and_ours():
-        tried.append(candidate)
-        if not modules or not candidate.lacks(modules):
-            return candidate
-    return min(tried, key=lambda candidate: candidate.lacks(modules))
-
-
-def _on_path_and_ours() -> Iterator[Interpreter]:
+            return [Interpreter(str(python), is_chosen=True)]
     # On Windows, `python3` is usually a stub that opens the Store.
     found = shutil.which("python3") or shutil.which("python") if sys.platform != "win32" else None
-    for executable in dict.fromkeys(filter(None, (found, sys.executable))):
-        yield Interpreter(executable)
+    return [Interpreter(executable) for executable in dict.fromkeys(filter(None, (found, sys.executable)))]

@@ -2,97 +2,209 @@
 
 | the submitter's default index | the package |
 |---|---|
-| has the same file | is pinned by the hashes of its files there |
-| has other files under its name and version | travels as files |
-| lacks it | travels as files, unless it is large |
-| does not answer | is pinned by the digest of its installed files |
+| has the same file | is pinned by its hashes there, and travels too if a machine lacks that index |
+| has other files under its name and version, or none | travels as a wheel |
+| does not answer | travels as a wheel, and is pinned by the digest of its files for other platforms |
 
-A large package that the default index lacks is pinned, since agents may have it from another index, as with
-PyTorch's builds. An agent checks every pin, and fails the job if its own index has something else.
+An agent checks every pin, and fails the job if its own index has something else.
 """
 
 import os
-from collections.abc import Collection, Iterable
+import re
+import tempfile
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
+
+from harvester.client.dependencies import editables, scratch_cache
 from harvester.client.dependencies.default_index import Answer, DefaultIndex, Match
-from harvester.client.dependencies.local import LocalPackages
+from harvester.client.dependencies.local_uv import LocalUv
+from harvester.client.dependencies.remembered import Evidence, PinnedPackages
+from harvester.client.dependencies.wheel_store import StoredWheel, WheelStore
+from harvester.errors import HarvesterError
 from harvester.formatting.text import some_of
 from harvester.host.packages import Package
-from harvester.host.terminal import notice
+from harvester.model import AttachedWheel, Environment, PackageSources
 
-LARGE_BYTES = 50 << 20
+_UNANSWERED_LASTS_S = 3600.0
+_NEVER_RUN = re.compile(r"(^|/)tests/|\.(h|hpp|cuh|pyi|pxd)$")
+"""Large packages have thousands of these files. They are not watched for edits, to keep submitting quick."""
+
+
+class Download(NamedTuple):
+    """A package that is not installed here, and has to be fetched so that it can travel."""
+
+    name: str
+    requirement: str
+    """This line has uv install it. It may hold a password."""
+    is_immutable: bool
+    """The line always gives the same package, since it has a hash or a commit."""
+    pin: str | None = None
+    """The package has been pinned like this already, and its wheel is only for machines without an index."""
 
 
 class Pinning:
     """Collects the packages of one job."""
 
-    def __init__(self, local: LocalPackages, index: DefaultIndex) -> None:
-        self.local = local
-        self.index = index
-        self.pins: list[str] = []
-        self.hashes: dict[str, tuple[str, ...]] = {}
-        self.contents: dict[str, str] = {}
-        self._sent: list[str] = []
+    def __init__(
+        self,
+        scratch: Path,
+        local_uv: LocalUv,
+        evidence: Evidence,
+        machines: Sequence[PackageSources],
+        *,
+        may_ask: bool = True,
+        is_lent: bool = False,
+    ) -> None:
+        """Takes the `machines` that will have to build the environment.
+
+        With `is_lent`, there are none because the agents have these very packages themselves.
+        """
+        self.scratch = scratch
+        self.uv = local_uv
+        self.evidence = evidence
+        self.index = DefaultIndex(scratch, may_ask=may_ask)
+        self.sends_everything = not self.index.is_shared_by(machines)
+        self.versions: dict[str, str] = {}
+        """These are the versions of the packages that the job gets on this platform, by name."""
+        self._is_lent = is_lent
+        self._store = WheelStore(scratch)
+        self._pins: dict[str, tuple[str, ...]] = {}
+        self._contents: dict[str, str] = {}
+        self._wheels: dict[str, AttachedWheel] = {}
         self._by_name_alone: list[str] = []
+        self._result = PinnedPackages()
 
     @property
-    def count(self) -> int:
-        return len(self.pins) + len(self._sent)
+    def python(self) -> str:
+        return self.uv.python
 
-    def pin(self, pin: str, hashes: Iterable[str] = ()) -> None:
-        self.pins.append(pin)
-        if listed := tuple(sorted(set(hashes))):
-            self.hashes[pin] = listed
+    def tell(self, notice: str) -> None:
+        self._result.notices.append(notice)
 
-    def send(self, package: Package) -> None:
-        self.local.add(package)
-        if not package.is_editable:
-            self._sent.append(package.name)
+    def pin(self, pin: str, hashes: Iterable[str] = (), *, applies_here: bool = True) -> None:
+        self._pins[pin] = tuple(sorted(set(hashes)))
+        if applies_here:
+            name, version = re.split("==| ; ", pin)[:2]
+            self.versions[name] = version
 
-    def add_installed(self, packages: Collection[Package], python: str) -> None:
-        """Gives the job the very packages that the submitter has installed."""
-        answers = self.compare(packages, python)
+    def add_installed(self, packages: Collection[Package], markers: Mapping[str, str] | None = None) -> None:
+        """Gives the job the very packages that the submitter has installed.
+
+        `markers` names the platforms that need a package, for those that not all do.
+        """
+        pins = {each.name: with_marker(each.pin, (markers or {}).get(each.name)) for each in packages}
         for package in packages:
-            answer = answers.get(package.name)
-            if package.is_local or (answer and self.must_travel(package, answer.match)):
-                self.send(package)
-            elif answer:
-                self.pin(package.pin, answer.hashes)
-            else:
-                self.pin(package.pin)
-                self._by_name_alone.append(package.name)
+            self._watch(package)
+            if package.is_editable:
+                self._add_editable(package)
+            elif package.is_from_wheel:
+                self._contents[package.name] = package.content_digest()
+        copied = [package for package in packages if not package.is_editable]
+        downloads = []
+        for package, answer in zip(copied, self.index.map(self._look_up, copied), strict=True):
+            pin = pins[package.name]
+            self.pin(pin, answer.hashes)
+            if answer.match is Match.UNKNOWN:
+                self.evidence.expire_after(_UNANSWERED_LASTS_S)
+            if package.is_from_wheel or (package.has_record and answer.match is Match.ABSENT):
+                self._send_if_needed(package, pin, answer.match)
+                continue
+            self._by_name_alone.append(package.name)
+            if answer.match is Match.SAME and self.sends_everything:
+                requirement = with_hashes(package.pin, answer.hashes)
+                downloads.append(Download(package.name, requirement, is_immutable=True, pin=pin))
+        self.fetch(downloads, self.uv)
 
-    def compare(self, packages: Iterable[Package], python: str) -> dict[str, Answer]:
-        """Compares those of the packages that came from some index with the default index's, by name."""
-        comparable = [package for package in packages if package.is_from_wheel and not package.is_local]
-        self.contents |= {package.name: package.content_digest() for package in comparable}
-        answers = self.index.map(
-            lambda package: self.index.compare(package, self.contents[package.name], python), comparable
-        )
-        return {package.name: answer for package, answer in zip(comparable, answers, strict=True)}
+    def fetch(self, downloads: Collection[Download], local_uv: LocalUv) -> None:
+        """Gets packages that are not installed, and has them travel as wheels."""
+        origins = {each: (each.requirement, self.python) if each.is_immutable else None for each in downloads}
+        wheels = {each: self._store.find(origin) if origin else None for each, origin in origins.items()}
+        if missing := [each for each in downloads if not wheels[each]]:
+            with tempfile.TemporaryDirectory(dir=scratch_cache.prepare(self.scratch / "fetched")) as prefix:
+                fetched = local_uv.install((each.requirement for each in missing), Path(prefix))
+                wheels |= {each: self._store.add(fetched[each.name], origins[each]) for each in missing}
+        for download, wheel in wheels.items():
+            assert wheel is not None
+            self._attach(download.pin or wheel.pin, wheel, is_required=download.pin is None)
 
-    def must_travel(self, package: Package, match: Match) -> bool:
-        if match is Match.SAME:
-            return self.index.needs_login and _works_anywhere(package) and not _is_large(package)
-        return match is Match.DIFFERENT or (match is Match.ABSENT and not _is_large(package))
+    def fetch_editable(self, folders: Collection[Path], local_uv: LocalUv) -> None:
+        """Installs the projects in these folders as editable, so that each travels with its code as it is."""
+        if folders:
+            prefix = Path(tempfile.mkdtemp(dir=scratch_cache.prepare(self.scratch / "fetched")))
+            lines = (f"--editable {folder.as_uri()}" for folder in folders)
+            self.add_installed(local_uv.install(lines, prefix).values())
 
-    def report(self) -> None:
-        if self._sent:
-            notice(f"sent as files, since agents may not have the same: {some_of(sorted(self._sent))}")
+    def result(self) -> PinnedPackages:
+        self._report()
+        everywhere = {pin.partition("==")[0] for pin in self._pins if " ; " not in pin}
+        pins = [pin for pin in self._pins if " ; " not in pin or pin.partition("==")[0] not in everywhere]
+        fields = {
+            "python": self.python,
+            "pins": sorted(pins),
+            "hashes": {pin: self._pins[pin] for pin in pins if self._pins[pin]},
+            "contents": self._contents,
+            "wheels": msgspec.to_builtins(self._wheels),
+        }
+        try:
+            self._result.environment = msgspec.convert(fields, Environment)
+        except ValueError as error:
+            raise HarvesterError(f"the job's packages cannot be pinned: {error}") from None
+        return self._result
+
+    def _look_up(self, package: Package) -> Answer:
+        if not package.is_from_wheel:
+            return self.index.release(package, self.python)
+        if package.is_local:
+            return Answer(Match.ABSENT)
+        return self.index.compare(package, self._contents[package.name], self.python)
+
+    def _send_if_needed(self, package: Package, pin: str, match: Match) -> None:
+        is_required = match in (Match.ABSENT, Match.DIFFERENT)
+        if is_required or self.sends_everything or (match is Match.UNKNOWN and not self._is_lent):
+            self._attach(pin, self._store.add(package), is_required=is_required)
+
+    def _attach(self, pin: str, wheel: StoredWheel, *, is_required: bool) -> None:
+        if is_required:
+            self.pin(pin, [wheel.sha256])
+        self._wheels[pin] = attached = AttachedWheel(wheel.file.name, wheel.sha256, is_required)
+        self._result.attachments[attached.attachment] = str(wheel.file)
+        self.evidence.watch([wheel.file])
+
+    def _add_editable(self, package: Package) -> None:
+        if located := editables.locate(package, self.scratch):
+            self._result.editables.append(located)
+            self.evidence.watch(Path(source) for source in located.files.values() if os.path.isfile(source))
+            self.versions[package.name] = package.version
+        else:
+            self.tell(
+                f"the job will lack {package.name}, since the files of that editable package cannot be "
+                "found; install it without -e"
+            )
+
+    def _watch(self, package: Package) -> None:
+        contents = (file.path for file in package.files() if not _NEVER_RUN.search(file.path))
+        metadata = "RECORD" if package.has_record else "PKG-INFO"
+        self.evidence.watch_in(package.site, (f"{package.info.name}/{metadata}", *contents))
+
+    def _report(self) -> None:
+        names = {pin.partition("==")[0]: wheel.is_required for pin, wheel in sorted(self._wheels.items())}
+        if required := [name for name, is_required in names.items() if is_required]:
+            self.tell(f"sent with the job, since the package index does not have them: {some_of(required)}")
+        if spare := [name for name, is_required in names.items() if not is_required]:
+            self.tell(f"sent with the job, since some machines may be unable to fetch them: {some_of(spare)}")
         if self._by_name_alone:
-            notice(
+            self.tell(
                 f"{some_of(sorted(self._by_name_alone))} came from conda or the system, so the job gets "
                 "the package index's build of that name and version; to send your own, install it with pip"
             )
 
 
-def _works_anywhere(package: Package) -> bool:
-    """Returns whether a copy of the package's files serves as well as an installation, on any platform."""
-    is_pure = all(tag.endswith("-any") for tag in package.tags)
-    return is_pure and not any(file.path.endswith(".pth") for file in package.files())
+def with_marker(pin: str, marker: str | None) -> str:
+    return f"{pin} ; {marker}" if marker else pin
 
 
-def _is_large(package: Package) -> bool:
-    places = (Path(package.site, file.path) for file in package.files())
-    return sum(os.path.getsize(place) for place in places if place.exists()) > LARGE_BYTES
+def with_hashes(requirement: str, hashes: Iterable[str]) -> str:
+    return " ".join([requirement, *(f"--hash=sha256:{each}" for each in hashes)])

@@ -48,10 +48,6 @@ class ProjectIndexes:
             chosen["UV_INDEX"] = " ".join([*first, *chosen.get("UV_INDEX", "").split()])
         return chosen
 
-    def names_host_of(self, url: str) -> bool:
-        host = urllib.parse.urlsplit(url).netloc
-        return any(netloc.rpartition("@")[2] == host for netloc in self._hosts)
-
     def with_login(self, url: str) -> str:
         """Puts back the login that the project gives for an address's host, which lock files leave out."""
         parts = urllib.parse.urlsplit(url)

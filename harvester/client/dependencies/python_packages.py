@@ -1,72 +1,162 @@
-"""Pins a job's Python packages: those that its script or project declares, or else the submitter's."""
+"""Pins a job's Python packages, and adds what must travel of them to its files.
 
-import os
-import sys
+Every answer is remembered. The code that works one out is imported only when there is none yet.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import msgspec
+from msgspec.structs import replace
 
 from harvester.client import credentials
-from harvester.client.dependencies import declared, imports, interpreters
-from harvester.client.dependencies.default_index import DefaultIndex
+from harvester.client.dependencies import imports, interpreters, pool_sources, remembered
 from harvester.client.dependencies.local import LocalPackages
-from harvester.client.dependencies.pinning import Pinning
+from harvester.client.dependencies.remembered import Evidence, PinnedPackages
 from harvester.client.dependencies.usage import Submission
 from harvester.client.input_files import InputSelection
 from harvester.errors import HarvesterError
-from harvester.formatting.units import count
 from harvester.host.terminal import notice
 from harvester.membership.member import MemberFolder
-from harvester.model import Environment
-from harvester_checkpoint.store.blobs import digest_of
+from harvester.model import IMPORT_FOLDERS_MAX, Environment
+
+if TYPE_CHECKING:
+    from harvester.client.dependencies.choosing import PackageChooser
 
 
 def find(submission: Submission) -> Environment | None:
-    """Returns the job's environment, and adds the packages that no index has to the selection.
+    """Returns the job's environment: what its script or project declares, and what it would use here.
 
     A command that runs no Python gets one only if it is declared, or a virtual environment is in use.
     """
     selection, project, scratch, usage = submission
-    declaration = declared.find(project, usage.script)
-    if not (declaration or usage.runs_python or usage.interpreter):
-        return None
     used = imports.of_command(selection.root, usage.script, usage.python_command)
-    used.third_party.update(usage.modules)
-    own = interpreters.choose(usage.interpreter, project, used.third_party)
-    pinning = start_pinning(selection, own, scratch, is_declared=bool(declaration))
-    if declaration:
-        from harvester.client.dependencies import resolving
-
-        python = resolving.python_for(declaration, own.version, project)
-        resolving.Resolution(declaration, project, own, python).add_to(pinning)
-    else:
-        python = own.version
-        pinning.add_installed(own.needed_for(used.third_party), python)
-    if pinning.count or declaration:
-        source = os.path.relpath(declaration.file) if declaration else own.executable
-        notice(f"Python {python} with {count(pinning.count, 'package')}, as in {source}")
-    return complete(selection, pinning, used, python)
+    modules = sorted({*used.third_party, *usage.modules})
+    pythons = interpreters.candidates(usage.interpreter, project)
+    question = (
+        *(project, modules, [python.identity for python in pythons], _script_block(usage.script)),
+        *(usage.runs_python, usage.interpreter, usage.extras, usage.requirements),
+    )
+    pinned = _pin(
+        selection, scratch, question, lambda chooser: chooser.for_command(submission, pythons, modules)
+    )
+    return _send(selection, pinned, used.on_python_path) if pinned.environment else None
 
 
-def start_pinning(
-    selection: InputSelection, own: interpreters.Interpreter, scratch: Path, *, is_declared: bool = False
-) -> Pinning:
-    local = LocalPackages(selection.root, scratch / digest_of(bytes(selection.root))[:8].hex())
-    # The agent of a private pool runs in Harvester's own environment, and lends the job that very one.
-    is_harvesters = not is_declared and own.virtual_prefix == Path(sys.prefix)
-    needs_no_index = is_harvesters and not MemberFolder.for_commands().has_joined
-    return Pinning(local, DefaultIndex(scratch / "compared.json", may_ask=not needs_no_index))
+def pin_interpreter(
+    selection: InputSelection, scratch: Path, executable: str, used: imports.Imports
+) -> Environment:
+    """Pins the installed packages of one Python, whatever the project declares."""
+    python = interpreters.Interpreter(executable)
+    modules = sorted(used.third_party)
+    question = (python.identity, modules)
+    pinned = _pin(selection, scratch, question, lambda chooser: chooser.for_interpreter(python, modules))
+    return _send(selection, pinned, used.on_python_path)
 
 
-def complete(selection: InputSelection, pinning: Pinning, used: imports.Imports, python: str) -> Environment:
-    local = pinning.local
-    for folder, name in used.on_python_path:
+def pin_requirements(
+    submission: Submission,
+    lines: Sequence[str],
+    python: str,
+    file: Path,
+    provided: Mapping[str, str] | None = None,
+    *,
+    may_replace: bool = False,
+) -> Environment:
+    """Resolves lines of a requirements file for a minor version of Python, such as "3.12".
+
+    The lines stand in `file`, such as an `environment.yml`: errors name it, and relative paths start from its
+    folder. They may hold pip's options, such as `-r`, `-e`, `--extra-index-url` and `--hash`.
+
+    `provided` gives the versions of the packages that the job gets in some other way, such as from conda, by
+    their names on the package index. They count as installed, so neither they nor what they require is
+    pinned. If the lines need another version of one, that is an error, or with `may_replace` it is pinned.
+
+    The result has `python`, `pins`, `paths`, `hashes`, `contents` and `wheels`, to which the caller adds its
+    own fields with `msgspec.structs.replace`. Call only one of this module's functions for a job, and include
+    `usage.requirements` among the lines.
+    """
+    versions = dict(sorted((provided or {}).items()))
+
+    def work_out(chooser: "PackageChooser") -> PinnedPackages:
+        return chooser.for_lines(lines, python, file, versions, may_replace=may_replace)
+
+    question = (tuple(lines), python, file, versions, may_replace)
+    pinned = _pin(submission.selection, submission.scratch, question, work_out)
+    return _send(submission.selection, pinned, _on_python_path(submission))
+
+
+def pin_installed(
+    submission: Submission, site: Path, python: str, left_out: Collection[str] = ()
+) -> Environment:
+    """Pins what pip or uv has installed in the `site-packages` of a conda prefix, whose Python is `python`.
+
+    Packages that say that conda installed them are passed over, and so are those whose `.dist-info` folder is
+    named in `left_out`. Those of `usage.requirements` that the folder lacks are resolved to fit all that it
+    has. The result is like that of `pin_requirements`.
+    """
+    requirements = submission.usage.requirements
+    names = sorted(left_out)
+    question = (site, python, names, requirements)
+    pinned = _pin(
+        submission.selection,
+        submission.scratch,
+        question,
+        lambda chooser: chooser.for_site(site, python, names, requirements),
+    )
+    return _send(submission.selection, pinned, _on_python_path(submission))
+
+
+def send_loose_modules(selection: InputSelection, used: imports.Imports) -> None:
+    """Sends only the modules that the code imports through the PYTHONPATH."""
+    _send(selection, PinnedPackages(Environment()), used.on_python_path)
+
+
+def _pin(
+    selection: InputSelection,
+    scratch: Path,
+    question: object,
+    ask: Callable[["PackageChooser"], PinnedPackages],
+) -> PinnedPackages:
+    machines = pool_sources.of_machines()
+
+    def work_out(evidence: Evidence) -> PinnedPackages:
+        from harvester.client.dependencies.choosing import PackageChooser
+
+        return ask(PackageChooser(scratch, selection.root, machines, evidence))
+
+    pool = (MemberFolder.for_commands().has_joined, sorted(map(repr, machines)))
+    return remembered.recall(scratch, (selection.root, pool, question), work_out)
+
+
+def _send(
+    selection: InputSelection, pinned: PinnedPackages, loose_modules: Iterable[tuple[Path, str]]
+) -> Environment:
+    assert pinned.environment is not None
+    for each in pinned.notices:
+        notice(each)
+    for name, wheel in pinned.attachments.items():
+        selection.attach(name, Path(wheel))
+    local = LocalPackages(selection)
+    for package in pinned.editables:
+        local.add(package)
+    for folder, name in loose_modules:
         local.add_importable(folder, name)
-    pinning.report()
+    if len(local.paths) > IMPORT_FOLDERS_MAX:
+        raise HarvesterError(f"the job imports from over {IMPORT_FOLDERS_MAX} of its own folders")
     credentials.withhold(local.found, MemberFolder.for_commands())
-    selection.packages = local.found
-    fields = {"python": python, "pins": sorted(pinning.pins), "paths": local.paths}
-    try:
-        return msgspec.convert(fields | {"hashes": pinning.hashes, "contents": pinning.contents}, Environment)
-    except ValueError as error:
-        raise HarvesterError(f"the job's packages cannot be pinned: {error}") from None
+    selection.packages |= local.found
+    return replace(pinned.environment, paths=tuple(local.paths))
+
+
+def _on_python_path(submission: Submission) -> list[tuple[Path, str]]:
+    usage = submission.usage
+    return imports.of_command(submission.selection.root, usage.script, usage.python_command).on_python_path
+
+
+def _script_block(script: Path | None) -> object:
+    """Returns all of a script that could belong to a block of inline metadata."""
+    source = script.read_bytes() if script else b""
+    if b"# /// script" not in source:
+        return None
+    return script, [line for line in source.splitlines() if b"#" in line[:4]]

@@ -1,50 +1,29 @@
-"""Turns a declaration into exact files, for any platform. What agents cannot get travels as files."""
+"""Turns a declaration into exact files, for any platform. What agents cannot get travels as wheels."""
 
 import re
-import subprocess
 import tempfile
-import urllib.parse
-import urllib.request
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from packaging import tags
-from packaging.markers import Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from harvester.client.dependencies import declared
+from harvester.client.dependencies import BUILD_FILES, declared, lock_files
 from harvester.client.dependencies.declared import Declaration
-from harvester.client.dependencies.default_index import DefaultIndex, Match
-from harvester.client.dependencies.index import IndexFile
-from harvester.client.dependencies.interpreters import Interpreter
-from harvester.client.dependencies.pinning import LARGE_BYTES, Pinning
+from harvester.client.dependencies.default_index import Match
+from harvester.client.dependencies.local_uv import UvError
+from harvester.client.dependencies.lock_files import Release
+from harvester.client.dependencies.locking import PLACEHOLDERS, Locker, Placeholder
+from harvester.client.dependencies.pinning import Download, Pinning, with_hashes
 from harvester.client.dependencies.project_indexes import ProjectIndexes
 from harvester.errors import HarvesterError
-from harvester.host import packages, uv
+from harvester.host.packages import Package
 
 _MINOR_VERSIONS = range(11, 20)
-_LOCKS = ("pylock.toml", "uv.lock")
-_REQUIREMENTS = "requirements.in"
-_CONSTRAINTS = "constraints.txt"
+_DIRECT = frozenset({"directory", "vcs", "archive"})
+_EXACT_VERSION = r"(\[[^]]*\])? *\(?===? *[\w.!+-]+(?![\w.!+*-])"
 
-
-class _Release(NamedTuple):
-    """A version of a package that the resolver found on some index, or in a `--find-links` folder."""
-
-    name: str
-    version: str
-    marker: str | None
-    file: IndexFile
-    """This is the file that this machine would install."""
-    size: int
-    """This is the size of that file, or zero if the lock does not say."""
-    hashes: list[str]
-    """These are the hashes of that file, and of the files beside it for other platforms."""
-
-    @property
-    def pin(self) -> str:
-        return f"{self.name}=={self.version}" + (f" ; {self.marker}" if self.marker else "")
+_Entry = dict[str, Any]
 
 
 def python_for(declaration: Declaration, own: str, root: Path) -> str:
@@ -54,9 +33,7 @@ def python_for(declaration: Declaration, own: str, root: Path) -> str:
     except InvalidSpecifier:
         raise HarvesterError(f"{declaration.file.name}: requires-python is not like >=3.11") from None
     marked = root / ".python-version"
-    named = (
-        ".".join(marked.read_text("utf-8-sig", "replace").strip().split(".")[:2]) if marked.exists() else ""
-    )
+    named = ".".join(declared.text_of(marked).strip().split(".")[:2]) if marked.exists() else ""
     known = [f"3.{minor}" for minor in range(8, _MINOR_VERSIONS.stop)]
     for version in (named, own, *(f"3.{minor}" for minor in _MINOR_VERSIONS), *reversed(known)):
         if version in known and any(f"{version}.{patch}" in allowed for patch in range(30)):
@@ -65,13 +42,16 @@ def python_for(declaration: Declaration, own: str, root: Path) -> str:
 
 
 class Resolution:
-    """Resolves one declaration for one minor version of Python."""
+    """Resolves one declaration, and adds its packages to those of a job."""
 
-    def __init__(self, declaration: Declaration, root: Path, own: Interpreter, python: str) -> None:
+    def __init__(
+        self, declaration: Declaration, root: Path, pinning: Pinning, installed: Mapping[str, Package]
+    ) -> None:
+        """Takes the `installed` packages, which the job gets wherever the declaration allows them."""
         self._declaration = declaration
         self._root = root
-        self._own = own
-        self._python = python
+        self._pinning = pinning
+        self._installed = installed
         try:
             self._indexes = ProjectIndexes(declaration, root)
             self._allowed = declared.locked_hashes(declaration, root)
@@ -79,211 +59,149 @@ class Resolution:
             raise HarvesterError(
                 f"the project's list of indexes is malformed ({type(error).__name__})"
             ) from None
-        self._variables = self._indexes.ahead_of(uv.variables(own.virtual_prefix))
-        of_uv = [value for name, value in uv.variables().items() if name.startswith("UV_")]
-        self._machine_settings = " ".join([uv.default_index(), *of_uv])
-        version = tuple(map(int, python.split(".")))
-        here = [*tags.cpython_tags(version), *tags.compatible_tags(version, "cp" + python.replace(".", ""))]
-        self._ranks = {tag: rank for rank, tag in enumerate(here)}
+        self._uv = pinning.uv._replace(
+            subject=declaration.subject or f"the packages in {declaration.file.name}",
+            folder=root,
+            variables=self._indexes.ahead_of(pinning.uv.variables),
+        )
+        texts = declared.texts_of(declaration, root)
+        self._written = "\n".join([*texts.values(), *declaration.constraints])
+        pinning.evidence.watch(texts)
+        pinning.evidence.variables += re.findall(r"\$\{?(\w+)", self._written)
 
-    def add_to(self, pinning: Pinning) -> None:
+    def add(self, *, is_in_use: bool = False, provided: Mapping[str, Placeholder] | None = None) -> None:
+        """Adds the packages, but not those that are `provided` to the job in some other way.
+
+        With `is_in_use`, the installed packages are an environment that was made for this job. If they meet
+        the declaration, it may be that nothing is added, and the caller is to add all of them.
+        """
         with tempfile.TemporaryDirectory(prefix="harvester-") as scratch:
-            lock = self._lock(Path(scratch))
-            releases = []
-            direct = []
-            for package in declared.read(lock).get("packages", ()):
-                if packages.canonical(package["name"]) == packages.HARVESTER:
-                    continue
-                if not package.keys() & {"directory", "vcs", "archive"}:
-                    releases.append(self._release(package, lock.parent))
-                elif self._applies_here(package.get("marker")):
-                    direct.append(self._direct_requirement(package, lock.parent))
-            self._sort_out(releases, direct, pinning, Path(scratch))
+            locker = Locker(self._declaration, self._uv, self._installed, Path(scratch))
+            kept = [each for each in self._installed.values() if is_in_use or each.is_local]
+            placeholders = self._placeholders_for(kept) | dict(provided or {})
+            try:
+                lock = locker.lock(placeholders)
+            except UvError:
+                if is_in_use and not self._declaration.is_locked and locker.is_met_already():
+                    return
+                raise
+            entries = self._entries_of(lock)
+            # The resolver passes over an installed version that the index lacks.
+            passed_over = [
+                package
+                for entry in entries
+                if (package := self._installed.get(entry["name"]))
+                and package.version != entry.get("version")
+                and package.name not in placeholders
+            ]
+            if not self._declaration.is_locked and (more := self._placeholders_for(passed_over)):
+                entries = self._entries_of(locker.lock(placeholders | more))
+            self._add_entries(entries, lock, provided or {})
 
-    def _sort_out(self, releases: list[_Release], direct: list[str], pinning: Pinning, scratch: Path) -> None:
-        """Pins the releases that agents can get, and fetches the rest here so that they travel."""
-        here = {each.name: each for each in releases if self._applies_here(each.marker)}
-        found = pinning.index.map(
-            lambda each: pinning.index.look_for(each.name, each.version, each.file), here.values()
-        )
-        matches = dict(zip(here, found, strict=True))
-        private = {
-            name for name in here if matches[name] is not Match.SAME and self._is_the_projects_own(here[name])
+    def _placeholders_for(self, packages: list[Package]) -> dict[str, Placeholder]:
+        return {
+            package.name: Placeholder.of(package, self._installed)
+            for package in packages
+            if package.is_from_wheel or package.is_local
         }
-        shared = [release for name, release in here.items() if name not in private]
-        preferred = self._installed_from_elsewhere(shared, pinning, scratch)
-        needed = self._own.with_requirements(preferred) - {release.name for release in releases}
-        pinning.add_installed(
-            [self._own.installed[name] for name in sorted(preferred | needed)], self._python
-        )
 
-        doubtful = {
-            each.name
-            for each in shared
-            if each.name not in preferred and _may_travel(each, matches[each.name], pinning.index)
-        }
-        requirements = direct + [self._requirement_for(here[name]) for name in sorted(private | doubtful)]
-        sent = set(preferred)
-        for package in self._fetch(requirements, pinning.local.fresh_site(), scratch):
-            if package.name not in doubtful or pinning.must_travel(package, matches[package.name]):
-                pinning.send(package)
-                sent.add(package.name)
-        for release in releases:
-            if release.name not in sent:
-                pinning.pin(release.pin, release.hashes)
+    def _entries_of(self, lock: Path) -> list[_Entry]:
+        try:
+            return lock_files.selected_entries(declared.read(lock), self._declaration.extras)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise HarvesterError(f"{lock.name} is malformed: {error!r}") from None
 
-    def _installed_from_elsewhere(
-        self, releases: list[_Release], pinning: Pinning, scratch: Path
-    ) -> set[str]:
-        """Names the installed packages that meet the declaration, but are not the default index's.
-
-        They may have come from an index that was named only in a command. The script runs with them here, so
-        what the resolver has found under their names is a namesake.
-        """
-        if self._python != self._own.version:
-            return set()
-        versions = {release.name: release.version for release in releases}
-        installed = {name: each for name, each in self._own.installed.items() if name in versions}
-        answers = pinning.compare(installed.values(), self._python)
-        foreign = {name for name, each in answers.items() if pinning.must_travel(installed[name], each.match)}
-        at_that_version = {name for name, each in installed.items() if each.version == versions[name]}
-        names = {name for name in at_that_version if name in foreign or installed[name].is_local}
-        if foreign - names and self._declaration.file.name not in _LOCKS:
-            flags = ("--dry-run", "--break-system-packages", "--python", self._own.executable)
-            plan = self._uv(
-                "pip", "install", *flags, "-c", scratch / _CONSTRAINTS, "-r", self._source(scratch)
-            )
-            names |= foreign - set(re.findall(r"(?m)^ - ([\w.-]+)", plan))
-        return names
-
-    def _is_the_projects_own(self, release: _Release) -> bool:
-        """Returns whether a release comes from a place that the project names, and the machine's settings do
-        not.
-        """
-        url = release.file.url
-        settings = self._machine_settings
-        if not url.startswith("file:"):
-            return self._indexes.names_host_of(url) and urllib.parse.urlsplit(url).netloc not in settings
-        folder = _path_of(url).parent
-        return str(folder) not in settings and folder.parent.as_uri() not in settings
-
-    def _applies_here(self, marker: str | None) -> bool:
-        return not marker or Marker(marker).evaluate({"python_version": self._python})
-
-    def _release(self, package: dict[str, Any], base: Path) -> _Release:
-        name = packages.canonical(package["name"])
-        entries = [*package.get("wheels", ()), *filter(None, [package.get("sdist")])]
-        sizes = {_file_of(entry, base): entry.get("size", 0) for entry in entries}
-        if not sizes:
-            raise HarvesterError(f"{self._declaration.file.name} does not say where {name} comes from")
-        files = [file for file in sizes if name not in self._allowed or file.sha256 in self._allowed[name]]
-        if not files:
-            raise HarvesterError(
-                f"{name} {package['version']} on the package index is not the package that was locked, "
-                "by its hash; name the index that it came from in the project's files, or lock again"
-            )
-        best = min(files, key=self._rank)
-        if not best.sha256:
-            raise HarvesterError(f"{self._declaration.file.name} has no SHA-256 hash for {name}; lock again")
-        place = urllib.parse.urlsplit(best.url)[:2]
-        beside = (file for file in files if urllib.parse.urlsplit(file.url)[:2] == place)
-        hashes = [
-            file.sha256
-            for file in beside
-            if file.sha256 and (file == best or file.serves_python(self._python))
+    def _add_entries(self, entries: list[_Entry], lock: Path, provided: Mapping[str, Placeholder]) -> None:
+        python = self._pinning.python
+        installed = {}
+        releases = []
+        direct = []
+        for entry in entries:
+            name = entry["name"]
+            applies_here = lock_files.applies_here(entry["marker"], python)
+            if _is_placeholder(entry) and name in provided:
+                continue
+            if _is_placeholder(entry) or (applies_here and self._is_installed(entry)):
+                if applies_here:
+                    installed[name] = entry["marker"]
+            elif entry.keys() & _DIRECT:
+                direct += [entry] if applies_here else []
+            elif applies_here:
+                releases.append(lock_files.release_of(entry, lock, python, self._allowed.get(name)))
+            else:
+                release = lock_files.release_of(entry, lock, python, self._allowed.get(name))
+                self._pinning.pin(release.pin, release.hashes, applies_here=False)
+        self._pinning.add_installed([self._installed[name] for name in installed], installed)
+        downloads = self._add_releases(releases)
+        downloads += (self._download_of(entry, lock.parent) for entry in direct if "directory" not in entry)
+        self._pinning.fetch(downloads, self._uv)
+        folders = [
+            (lock.parent / each["directory"]["path"]).resolve() for each in direct if "directory" in each
         ]
-        size = sizes[best]
-        if best.url.startswith("file:") and _path_of(best.url).exists():
-            size = _path_of(best.url).stat().st_size
-        return _Release(name, package["version"], package.get("marker"), best, size, hashes)
+        if self._declaration.adds_project and self._root.resolve() not in folders:
+            folders.append(self._root.resolve())
+        self._pinning.evidence.watch(folder / name for folder in folders for name in BUILD_FILES)
+        self._pinning.fetch_editable(folders, self._uv)
 
-    def _rank(self, file: IndexFile) -> int:
-        """Orders files as an installer would: fitting wheels, the source package, and other wheels."""
-        source = len(self._ranks)
-        return min((self._ranks.get(tag, source + 1) for tag in file.tags), default=source)
+    def _is_installed(self, entry: _Entry) -> bool:
+        """Tells whether the job is to get the installed package for an entry, as a local run would."""
+        package = self._installed.get(entry["name"])
+        if package is None or not (package.is_from_wheel or package.is_local):
+            return False
+        if entry.keys() & _DIRECT:
+            return package.is_local
+        return package.version == entry.get("version")
 
-    def _requirement_for(self, release: _Release) -> str:
-        url = self._indexes.with_login(release.file.url)
-        return f"{release.name} @ {url} --hash=sha256:{release.file.sha256}"
-
-    def _direct_requirement(self, package: dict[str, Any], base: Path) -> str:
-        """Spells out the folder, the repository or the URL that the declaration takes a package from."""
-        if folder := package.get("directory"):
-            # As an editable package, it travels with its code as it is now.
-            return f"--editable {(base / folder['path']).resolve().as_uri()}"
-        if vcs := package.get("vcs"):
-            url = self._indexes.with_login(vcs["url"])
-            inner = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
-            return f"{package['name']} @ {vcs['type']}+{url}@{vcs['commit-id']}{inner}"
-        return f"{package['name']} @ {self._indexes.with_login(_file_of(package['archive'], base).url)}"
-
-    def _fetch(self, requirements: list[str], site: Path, scratch: Path) -> Iterable[packages.Package]:
-        if not requirements:
-            return ()
-        # They may hold passwords, which a command line would show to this machine's other users.
-        listing = scratch / "to-send.txt"
-        listing.write_text("\n".join(requirements), encoding="utf-8")
-        flags = ("--quiet", "--no-deps", "--verify-hashes", *self._python_flags)
-        self._uv("pip", "install", *flags, "--target", site, "-r", listing)
-        return packages.installed_in([str(site)]).values()
-
-    def _lock(self, scratch: Path) -> Path:
-        declaration = self._declaration
-        lock = scratch / "pylock.toml"
-        if declaration.file.name == "pylock.toml":
-            return declaration.file
-        if declaration.file.name == "uv.lock":
-            flags = ("--quiet", "--frozen", "--no-dev", "--python", self._own.executable)
-            self._uv("export", *flags, "--output-file", lock)
-            return lock
-        lists = {_REQUIREMENTS: declaration.lines, _CONSTRAINTS: declaration.constraints}
-        for name, lines in lists.items():
-            (scratch / name).write_text("\n".join(lines), encoding="utf-8")
-        # uv prefers the versions in its output file, so the job gets the submitter's own where they fit.
-        preferred = (
-            f'{{name = "{each.name}", version = "{each.version}"}}'
-            for each in self._own.installed.values()
-            if not each.is_local
+    def _add_releases(self, releases: list[Release]) -> list[Download]:
+        """Pins the releases that agents may be able to get, and returns those that must be sent."""
+        pinning = self._pinning
+        matches = pinning.index.map(
+            lambda each: pinning.index.look_for(each.name, each.version, each.file), releases
         )
-        lock.write_text(
-            f'lock-version = "1.0"\ncreated-by = "harvester"\npackages = [{", ".join(preferred)}]\n'
-        )
-        options = ("--quiet", "--universal", *self._python_flags, "-c", str(scratch / _CONSTRAINTS))
-        self._uv("pip", "compile", *options, "--output-file", lock, "--", self._source(scratch))
-        return lock
+        downloads = []
+        for release, match in zip(releases, matches, strict=True):
+            self._note_evidence(release)
+            if match is Match.SAME:
+                requirement = with_hashes(f"{release.name}=={release.version}", release.hashes)
+            else:
+                url = self._indexes.with_login(release.file.url)
+                requirement = with_hashes(f"{release.name} @ {url}", [str(release.file.sha256)])
+            download = Download(release.name, requirement, is_immutable=True)
+            if match is Match.ABSENT:
+                downloads.append(download)
+                continue
+            pinning.pin(release.pin, release.hashes)
+            if match is Match.UNKNOWN or pinning.sends_everything:
+                downloads.append(download._replace(pin=release.pin))
+        return downloads
 
-    def _source(self, scratch: Path) -> Path:
-        return scratch / _REQUIREMENTS if self._declaration.lines else self._declaration.file
+    def _note_evidence(self, release: Release) -> None:
+        if path := release.file.path:
+            self._pinning.evidence.watch([path, path.parent])
+        is_asked_for = declared.mentions(self._written, release.name) and not self._declaration.is_settled
+        if is_asked_for and not declared.mentions(self._written, release.name, _EXACT_VERSION):
+            self._pinning.evidence.expire_after(0)  # The next job is to get the newest version.
 
-    @property
-    def _python_flags(self) -> tuple[str, ...]:
-        return "--python", self._own.executable, "--python-version", self._python
-
-    def _uv(self, *words: str | Path) -> str:
-        """Runs uv, and returns what it has reported."""
-        command = [uv.program(), *words]
-        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "text": True, "errors": "replace"}
-        done = subprocess.run(command, cwd=self._root, env=self._variables, capture_output=True, **options)
-        if done.returncode:
-            raise HarvesterError(
-                f"the packages in {self._declaration.file.name} cannot be had: {uv.reason(done.stderr)}"
-            )
-        return str(done.stderr)
-
-
-def _may_travel(release: _Release, match: Match, index: DefaultIndex) -> bool:
-    """Tells whether a release is worth fetching. Only its files show whether it must travel."""
-    if release.size > LARGE_BYTES:
-        return False
-    if match is Match.SAME:
-        return index.needs_login and release.file.name.endswith("-any.whl")
-    return match is Match.ABSENT
-
-
-def _file_of(entry: dict[str, Any], base: Path) -> IndexFile:
-    url = entry.get("url") or (base / entry["path"]).resolve().as_uri()
-    return IndexFile(url, entry.get("hashes", {}).get("sha256"))
+    def _download_of(self, entry: _Entry, base: Path) -> Download:
+        """Spells out the repository or the URL that the declaration takes a package from."""
+        name = entry["name"]
+        source = entry.get("vcs") or entry["archive"]
+        inner = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+        if "vcs" in entry:
+            url = self._indexes.with_login(source["url"])
+            requirement = f"{name} @ {source['type']}+{url}@{source['commit-id']}{inner}"
+            if not (self._declaration.is_settled or source["commit-id"] in self._written):
+                self._pinning.evidence.expire_after(0)
+            return Download(name, requirement, is_immutable=True)
+        file = lock_files.file_of(source, base)
+        if file.path:
+            self._pinning.evidence.watch([file.path])
+        elif not self._declaration.is_settled:
+            self._pinning.evidence.expire_after(0)
+        requirement = f"{name} @ {self._indexes.with_login(file.url)}{inner}"
+        return Download(name, with_hashes(requirement, filter(None, [file.sha256])), bool(file.sha256))
 
 
-def _path_of(url: str) -> Path:
-    return Path(urllib.request.url2pathname(urllib.parse.urlsplit(url).path))
+def _is_placeholder(entry: _Entry) -> bool:
+    archive = entry.get("archive", {})
+    return Path(archive.get("path") or archive.get("url") or "").parent.name == PLACEHOLDERS

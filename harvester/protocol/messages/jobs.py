@@ -11,6 +11,7 @@ from harvester.model import (
     MergedOutput,
     MigrationMode,
     OutputSegment,
+    PackageSources,
     ShortText,
 )
 from harvester.model.history import HistoryEntry
@@ -85,6 +86,15 @@ class ListMachines(Request, frozen=True):
 
 class Machines(Reply, frozen=True):
     machines: list[MachineView]
+
+
+class AskSources(Request, frozen=True):
+    """Asks which packages the machines that may run a job can get for themselves. The reply is `Sources`."""
+
+
+class Sources(Reply, frozen=True):
+    sources: tuple[PackageSources, ...]
+    """Machines that are alike in this count once."""
 
 
 class AskOverview(Request, frozen=True):

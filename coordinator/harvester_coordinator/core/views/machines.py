@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from harvester.model import Availability, Health, Site
+from harvester.model import Availability, Health, PackageSources, Site
 from harvester.model.views import MachineView, ReservationView, SiteView
 from harvester_coordinator.core.federation.lending import Lender, advertise_site
+from harvester_coordinator.core.placement.known_machines import known_machines
 from harvester_coordinator.core.state.records import Machine
 from harvester_coordinator.core.state.remote_sites import MachineAd, SiteAd
 from harvester_coordinator.core.state.site_state import SiteState
@@ -26,6 +27,14 @@ def machine_views(state: SiteState) -> list[MachineView]:
             view = replace(view, state=Availability.LOST, reason=silence)
         views.append(view)
     return sorted(views, key=lambda view: (view.name, view.site))
+
+
+def package_sources(state: SiteState) -> tuple[PackageSources, ...]:
+    """Returns what the machines say of their sources. Silent ones count only if there are no others."""
+    known = known_machines(state)
+    silent = {machine.id for machine in state.own_machines() if state.sessions[machine.id].expired}
+    heard = [info for machine, info in known.items() if machine not in silent]
+    return tuple(dict.fromkeys(info.sources for info in heard or known.values()))
 
 
 def site_views(state: SiteState, demand: Demand) -> list[SiteView]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from harvester.model import AttemptKey, JobSpec, State
+from harvester.model import AttemptKey, JobSpec, PackageSources, State
 from harvester.model.views import (
     JobView,
     MachineView,
@@ -163,6 +163,9 @@ class SiteViews:
 
     def machine_views(self) -> list[MachineView]:
         return machines.machine_views(self._state)
+
+    def package_sources(self) -> tuple[PackageSources, ...]:
+        return machines.package_sources(self._state)
 
     def site_views(self) -> list[SiteView]:
         return machines.site_views(self._state, self._planner.demand())

@@ -1,39 +1,15 @@
-"""Fetches a source package, and reads what building it takes, without running any of it."""
+"""Reads what building a source package takes, without running any of it."""
 
-import hashlib
 import tarfile
 import tomllib
 import zipfile
-from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from harvester.model import EndReason
 from harvester_agent.errors import AttemptAborted
 
-_TIMEOUT_S = 60
 _PYPROJECT_BYTES_MAX = 1 << 20
 _BY_DEFAULT = ["setuptools", "wheel"]
-
-
-def fetch(
-    sdist: dict[str, Any], lock_folder: Path, into: Path, check: Callable[[], None]
-) -> tuple[Path, str]:
-    """Downloads the source package of a lock file's entry, and returns it with its SHA-256."""
-    import urllib.parse
-    import urllib.request
-
-    url = sdist.get("url") or (lock_folder / sdist["path"]).resolve().as_uri()
-    archive = into / PurePosixPath(urllib.parse.unquote(urllib.parse.urlsplit(url).path)).name
-    digest = hashlib.sha256()
-    with urllib.request.urlopen(url, timeout=_TIMEOUT_S) as source, open(archive, "wb") as file:
-        while data := source.read(1 << 20):
-            check()
-            digest.update(data)
-            file.write(data)
-    if sdist.get("hashes", {}).get("sha256") not in (None, digest.hexdigest()):
-        raise AttemptAborted(EndReason.FAULT, f"{archive.name} arrived damaged")
-    return archive, digest.hexdigest()
 
 
 def build_requirements(archive: Path) -> list[str]:

@@ -1,0 +1,110 @@
+"""Finds out which of its sources of packages this machine cannot reach, and keeps the pool informed.
+
+Submitters then send those packages with their jobs. To add a kind of source, list its check in `_CHECKS`.
+"""
+
+import logging
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+from harvester.errors import HarvesterError
+from harvester.host import package_sources, uv
+from harvester.model import PYTHON_INDEX, PackageSources
+from harvester_agent.environments import pythons
+from harvester_agent.environments.cache import EnvironmentCache
+from harvester_agent.processes.priority import lower_this_thread
+
+_FIRST_CHECK_S = 3.0
+_RECHECK_S = 600.0
+_RECHECK_AFTER_TROUBLE_S = 60.0
+_ANSWER_S = 4
+_CHECK_S_MAX = 6
+
+_log = logging.getLogger(__name__)
+
+
+def _why_python_index_fails(cache: EnvironmentCache) -> str:
+    """Has uv look up one small package, so that the check uses the logins and certificates of a build."""
+    flags = ("--quiet", "--only-binary", ":all:", "--refresh-package", "pip", "--python", sys.executable)
+    impatient = {"UV_HTTP_RETRIES": "0"}
+    impatient |= dict.fromkeys(("UV_HTTP_TIMEOUT", "UV_HTTP_CONNECT_TIMEOUT"), str(_ANSWER_S))
+    done = subprocess.run(
+        [uv.program(), "pip", "compile", *flags, "-"],
+        input=b"pip",
+        capture_output=True,
+        cwd=cache.folder,
+        env=cache.uv_variables() | impatient,
+        timeout=_CHECK_S_MAX,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
+    return uv.why_index_failed(done.returncode, done.stderr.decode(errors="replace"))
+
+
+_CHECKS: dict[str, Callable[[EnvironmentCache], str]] = {
+    PYTHON_INDEX: _why_python_index_fails,
+}
+"""Each check says why its kind of source cannot be used, or returns nothing if it can.
+
+It contacts only the source that the agent's settings name, and does so in a subprocess, so that an idle agent
+stays small.
+"""
+
+
+def find_troubles(cache: EnvironmentCache) -> dict[str, str]:
+    """Returns the kinds of source that cannot be used just now, each with the reason."""
+    troubles = {}
+    for kind, check in _CHECKS.items():
+        try:
+            trouble = check(cache)
+        except subprocess.TimeoutExpired:
+            trouble = "it does not answer"
+        except (OSError, HarvesterError) as error:
+            trouble = str(error)
+        if trouble:
+            troubles[kind] = trouble
+    return troubles
+
+
+class SourceMonitor:
+    """Checks the sources now and then on a thread of its own, and passes on each result."""
+
+    def __init__(self, cache: EnvironmentCache, on_result: Callable[[PackageSources], None]) -> None:
+        self._cache = cache
+        self._on_result = on_result
+        self._troubles = dict.fromkeys(_CHECKS, "it has not answered yet")
+        self._has_checked = threading.Event()
+        self._is_due = threading.Event()
+
+    def start(self) -> None:
+        """Waits briefly for the first result. A source counts as out of reach until it has answered."""
+        self._on_result(self._sources())
+        threading.Thread(target=self._keep_checking, name="sources", daemon=True).start()
+        self._has_checked.wait(_FIRST_CHECK_S)
+
+    def check_soon(self) -> None:
+        self._is_due.set()
+
+    def check(self) -> dict[str, str]:
+        """Checks at once, and returns what `find_troubles` does."""
+        troubles = find_troubles(self._cache)
+        for kind in troubles if not self._has_checked.is_set() else troubles.keys() - self._troubles.keys():
+            _log.info("its source of %s packages is out of reach: %s", kind, troubles[kind])
+        self._troubles = troubles
+        self._on_result(self._sources())
+        self._has_checked.set()
+        return troubles
+
+    def _keep_checking(self) -> None:
+        while True:
+            self._is_due.wait(_RECHECK_AFTER_TROUBLE_S if self.check() else _RECHECK_S)
+            self._is_due.clear()
+            lower_this_thread()  # The agent's start waits for the first check, so that one is not held back.
+
+    def _sources(self) -> PackageSources:
+        return PackageSources(
+            unreachable=tuple(self._troubles),
+            python_index=package_sources.index_digest(self._cache.package_index),
+            own_packages=package_sources.installed_digest(pythons.OWN.version, sys.path),
+        )
