@@ -28,7 +28,10 @@ def resume() -> None:
 
 @click.command()
 def clear() -> None:
-    """Send the jobs on this desktop away now. Those that can be saved are saved first."""
+    """Send the jobs on this desktop away now, and delete their cached data.
+
+    Those that can be saved are saved first.
+    """
     guests = _ask(messages.GetStatus()).guests
     view = _ask(messages.Clear())
     print_line(f"{count(len(guests), 'guest')} told to leave")

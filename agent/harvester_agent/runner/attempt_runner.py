@@ -141,6 +141,7 @@ class AttemptRunner:
         """Kills the attempt, and returns a function that does the slow part of clearing it away."""
 
         def clear_up() -> None:
+            priority.lower_this_thread()
             if self._thread.is_alive():
                 self._thread.join()
             self._uploader.dismiss()

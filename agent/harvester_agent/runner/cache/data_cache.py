@@ -106,6 +106,7 @@ class DataCache:
         """Has present attempts keep nothing more, and returns a function that deletes all that is kept."""
 
         def delete() -> None:
+            priority.lower_this_thread()
             with self._trimming:
                 for folder in self._folders():
                     try:

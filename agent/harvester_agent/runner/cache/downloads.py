@@ -97,6 +97,7 @@ class Downloads:
             return self._cache.put(data)
 
         with contextlib.suppress(OSError):
+            self._workspace.check_ours()
             present = self._scan()
             for path in self._given.keys() - present.keys():
                 self._record_of(path).unlink(missing_ok=True)

@@ -18,6 +18,8 @@ from harvester_checkpoint.store.chunks import ChunkStore
 from harvester_checkpoint.store.manifest import File
 from harvester_checkpoint.store.trees import ScannedFile
 
+_CHUNKS_CLAIMED_AT_ONCE = 128
+"""A small job that shares a file with a large one waits for no more than this."""
 _WORTH_CACHING_BYTES = 64 << 10
 _WORTH_KEEPING_WHOLE_BYTES = 256 << 10
 
@@ -57,13 +59,14 @@ class UserCache:
         self._keeps_whole_files &= 2 * size_bytes <= self._cache.size_bytes
         missing = self.lend(chunks, store)
         self._cache.trim(size_bytes + sum(chunks[digest] for digest in missing))
-        while missing:
-            with self._cache.claims_of(self._user).take(missing, self._check) as ours:
-                due = {digest: chunks[digest] for digest in self.lend(ours, store)}
-                for digest, data in transfer.fetch(due):
-                    store.add({digest: data})
-                    self.keep([digest], store)
-            missing = self.lend(missing, store)
+        for start in range(0, len(missing), _CHUNKS_CLAIMED_AT_ONCE):
+            step = missing[start : start + _CHUNKS_CLAIMED_AT_ONCE]
+            while step := self.lend(step, store):
+                with self._cache.claims_of(self._user).take(step, self._check) as ours:
+                    due = {digest: chunks[digest] for digest in self.lend(ours, store)}
+                    for digest, data in transfer.fetch(due):
+                        store.add({digest: data})
+                        self.keep([digest], store)
         self._used.update(chunks)
 
     def lend(self, digests: Iterable[bytes], store: ChunkStore) -> list[bytes]:

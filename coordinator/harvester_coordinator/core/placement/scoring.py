@@ -43,6 +43,9 @@ class _Data(NamedTuple):
 def choose(state: SiteState, task: Task, rooms: Iterable[FreeCapacity], count: int = 1) -> list[FreeCapacity]:
     """Takes room for the task on that many of the best machines, or on none if too few would do."""
     spec = state.effective_spec(task)
+    data = _Data.of(state, task, spec)
+    if data.input_hints:  # In a large pool, only the first machines are compared.
+        rooms = sorted(rooms, key=lambda room: data.input_hints.isdisjoint(room.data_hints))
     able = (
         room
         for room in rooms
@@ -52,19 +55,18 @@ def choose(state: SiteState, task: Task, rooms: Iterable[FreeCapacity], count: i
     if len(chosen) < count:
         return []
     if len(chosen) > count:
-        chosen = _best(state, task, spec, chosen, count)
+        chosen = _best(state, task, spec, data, chosen, count)
     for room in chosen:
         room.take(spec)
     return chosen
 
 
 def _best(
-    state: SiteState, task: Task, spec: JobSpec, rooms: list[FreeCapacity], count: int
+    state: SiteState, task: Task, spec: JobSpec, data: _Data, rooms: list[FreeCapacity], count: int
 ) -> list[FreeCapacity]:
     """Applies a few fixed preferences first. The location policy decides among machines that tie on those."""
     need = _need(state, task)
     environment = environment_hash(spec.environment)
-    data = _Data.of(state, task, spec)
     reservations = state.scheduler.reservations.by_node
     last = task.attempts[-1] if task.attempts else None
     just_left = last.machine if last and last.ended_by not in _NO_FAULT_OF_THE_MACHINE else None
