@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from benchmarks import (
     crowds,
     dask_peer,
+    data,
     frames,
     htcondor_peer,
     hyperqueue_peer,
@@ -289,6 +290,13 @@ def resubmit_rows() -> Iterator[Row]:
     yield Row(f"added by resubmitting 1 GiB, which sends {sent:.2f} MB", "s", 1, seconds, {})
 
 
+def data_rows() -> Iterator[Row]:
+    second = in_lab(data.second_job)
+    yield Row("a second job with the same 1 GiB input: what it fetches", "%", 1, second.fetched_percent, {})
+    what = f"its start, {second.second_start_s:.2f} s, against the first one's, {second.first_start_s:.1f} s"
+    yield Row(what, "%", 10, second.start_percent, {})
+
+
 def slowdown_rows() -> Iterator[Row]:
     yield Row("owner's work beside guests", "times", 1.05, in_lab(ours.slowdown), {})
 
@@ -305,6 +313,7 @@ GROUPS = {
     for group in (
         *(freeze_rows, wayland_rows, move_rows, submit_rows, sandbox_rows, frames_rows, saving_rows),
         *(processes_rows, engine_rows, criu_rows),
+        data_rows,
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         *(scheduling_rows, simulated_rows),

@@ -61,6 +61,8 @@ def test_a_wrapper_around_a_venv_moves_and_leaves_the_venv_alone(lab):
     assert move(lab, lab.admin.submit("bash", "job.sh")) == "2.0\nwaiting\nwheel\n"
     assert sorted(os.listdir(lab.project)) == [".venv", "job.py", "job.sh", "result"]
     assert lab.read("result") == "2.0\n" and not venv.is_symlink()
+    lab.write({"job.sh": "set -e; . .venv/bin/activate; sleep 1; .venv/bin/python job.py"})
+    assert "identical" in lab.admin.harvester("verify", "--moves", "2", "sh", "job.sh").finish().out
 
 
 @pytest.mark.parametrize("isolation", ["bubblewrap", "none"])
