@@ -102,6 +102,19 @@ def test_a_wrapper_that_makes_its_own_environment_finds_the_place_free(desk, mon
     assert programs.virtual_environments == ()
 
 
+def test_a_command_behind_a_shim_brings_its_python_and_its_package(desk, monkeypatch):
+    python = desk.write("../.pyenv/versions/3.12/bin/python")
+    desk.write("../.pyenv/versions/3.12/lib/python3.12/os.py")
+    command = desk.write("../.pyenv/versions/3.12/bin/mill", f"#!{python}\nfrom mill.cli import main\n")
+    desk.write("../.pyenv/bin/pyenv", f"#!/bin/sh\necho {command.parent}/$2\n")
+    desk.write("../.pyenv/shims/mill")
+    desk.write("../.pyenv/shims/deactivate")
+    monkeypatch.setenv("PATH", f"{desk.home}/.pyenv/shims:/usr/bin:/bin")
+    usage, programs = desk.read_script("mill; deactivate")
+    assert (usage.interpreter, usage.modules) == (str(python), ("mill",))
+    assert not programs.files
+
+
 def test_two_environments_are_refused(desk):
     desk.venv("a")
     desk.venv("b")

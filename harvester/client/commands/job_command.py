@@ -78,7 +78,7 @@ class JobCommand:
             self._pixi_environment,
             tuple(dict.fromkeys((*self._request.extras, *extras))),
             (*added, *(["pip"] if has_pip else [])),
-            _imported_by(others, self._selection.root),
+            _imported_by([*others, *findings.console_scripts], self._selection.root),
         )
 
     def programs(self, environment: Environment | None, member: MemberFolder) -> Programs | None:

@@ -1,12 +1,15 @@
 """Tells to whom a file of the submitter's belongs: the system, an environment, or the user."""
 
 import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 from harvester.host.paths import SYSTEM_FOLDERS
 
 _SYSTEM = (*SYSTEM_FOLDERS, Path("/snap"), Path("/System"))
+_VERSION_MANAGERS = ("pyenv", "rbenv", "nodenv", "asdf", "mise")
 
 
 def is_part_of_system(path: Path) -> bool:
@@ -19,10 +22,31 @@ def is_conda_prefix(folder: Path) -> bool:
 
 
 def environment_of(program: Path) -> Path | None:
-    """Returns the virtual or conda environment among whose commands a file is."""
+    """Returns the environment, or the user's own installation of Python, among whose commands a file is."""
     prefix = program.parent.parent
-    has_marks = is_conda_prefix(prefix) or os.path.isfile(prefix / "pyvenv.cfg")
-    return prefix if has_marks and program.parent.name in ("bin", "condabin", "Scripts") else None
+    if program.parent.name not in ("bin", "condabin", "Scripts"):
+        return None
+    has_marks = is_conda_prefix(prefix) or os.path.isfile(prefix / "pyvenv.cfg") or _is_own_python(prefix)
+    return prefix if has_marks else None
+
+
+def behind_shim(program: Path) -> Path | None:
+    """Returns the program that a version manager's shim would run here, or else this program itself."""
+    manager = program.parent.parent.name.lstrip(".")
+    if program.parent.name != "shims" or manager not in _VERSION_MANAGERS:
+        return program
+    tool = shutil.which(manager) or program.parent.parent / "bin" / manager
+    try:
+        answer = subprocess.run([tool, "which", program.name], capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return Path(os.fsdecode(answer.strip()))
+
+
+def _is_own_python(prefix: Path) -> bool:
+    """Recognises one such as pyenv's. A Python in `~/.local` shares its folders with other programs."""
+    is_shared = is_part_of_system(prefix) or prefix in (Path.home(), Path.home() / ".local")
+    return not is_shared and any(prefix.glob("lib/python3*/os.py"))
 
 
 def conda_prefix_named(name: str) -> Path | None:

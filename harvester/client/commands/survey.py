@@ -12,6 +12,7 @@ from typing import NamedTuple
 from harvester.client.commands import stand_ins
 from harvester.client.commands.call import UNKNOWN, Call, split_options
 from harvester.client.commands.places import (
+    behind_shim,
     conda_prefix_named,
     environment_of,
     is_conda_prefix,
@@ -22,6 +23,8 @@ from harvester.host.paths import programs_in
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _PYTHON = re.compile(r"python(3(\.\d+)?)?(\.exe)?")
+_CONSOLE_SCRIPT = re.compile(rb"#!(.*python|/bin/sh\n'''exec' )")
+"""Installers write the second form where the path of Python is too long for the first."""
 _PROBES = ("which", "type", "hash")
 _BUILT_INS = {"echo", "printf", "test", "[", "true", "false", "kill", "pwd", "exec", "command", "time"}
 """A shell has these itself, although there are programs of the same names."""
@@ -41,6 +44,8 @@ class Findings:
     """What a command would use. The lists are in the order of use, and may repeat an item."""
 
     python_runs: list[PythonRun] = field(default_factory=list)
+    console_scripts: list[PythonRun] = field(default_factory=list)
+    """These are commands that Python packages have installed. What they import names those packages."""
     named_venvs: list[Path] = field(default_factory=list)
     """The job activates these, or has their paths in it."""
     implied_venvs: list[Path] = field(default_factory=list)
@@ -84,6 +89,8 @@ class Survey:
             self._source(arguments)
         elif first in ("cd", "pushd"):
             self._folders += filter(None, map(self._find, arguments[-1:]))
+        elif first == "deactivate":
+            return  # An environment's `activate` defines this function.
         elif first in _PROBES or (first == "command" and arguments[:1] in (["-v"], ["-V"])):
             self._probed.update(arguments)
         elif stand_ins.answers(call):
@@ -207,7 +214,8 @@ class Survey:
     def _run_program(self, call: Call) -> None:
         word = call.words[0]
         self.findings.uses_pip |= call.name in ("pip", "pip3")
-        path = self._find_program(word)
+        found = self._find_program(word)
+        path = behind_shim(found) if found else None
         if path is None or not self._note_program(path, call, is_named="/" in word):
             return
         first_line = _start_of(path, 1000).partition(b"\n")[0]
@@ -230,6 +238,8 @@ class Survey:
                 findings.conda_environments.append(str(prefix))
         elif prefix:
             (findings.named_venvs if is_named else findings.implied_venvs).append(prefix)
+            if _CONSOLE_SCRIPT.match(_start_of(path, 1000)):
+                findings.console_scripts.append(PythonRun(("python", str(path)), path))
         elif is_part_of_system(path) and not path.is_relative_to(self._root):
             word = str(path) if "/" in word else word
             findings.system_programs[word] = path
