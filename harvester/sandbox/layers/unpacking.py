@@ -14,7 +14,7 @@ import stat
 import sys
 import tarfile
 from collections.abc import Sequence
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Self
 
 from . import IMAGE_IS_AT_FAULT, compression, links
 
@@ -42,6 +42,17 @@ class Limits(NamedTuple):
     unpacked_bytes: int
     reserve_bytes: int
     """This much of the disk must stay free."""
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """Raises for a damaged header, which `tarfile` would take for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
+            raise ValueError(error) from None
 
 
 class Unpacker:
@@ -90,16 +101,12 @@ class Unpacker:
         return place == self._root
 
     def _apply_archive(self, stream: IO[bytes]) -> None:
-        with tarfile.open(fileobj=stream, mode="r|", encoding="utf-8") as archive:
-            while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]
+        with tarfile.open(fileobj=stream, mode="r|", encoding="utf-8", tarinfo=_StrictHeader) as archive:
+            while member := _next_entry(archive):
                 self._count(member)
                 self._apply_entry(member, archive)
-            # `tarfile` takes a damaged header for the end. Reading on also checks the compression's checksum.
-            while rest := archive.fileobj.read(_PIECE_BYTES):
-                self._add_to_size(len(rest))
-                if rest.strip(b"\0"):
-                    raise tarfile.ReadError("a header is damaged")
+        while rest := stream.read(_PIECE_BYTES):  # The compression's checksum comes last.
+            self._add_to_size(len(rest))
 
     def _apply_entry(self, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
         place = self._locate(member.name)
@@ -185,6 +192,16 @@ class Unpacker:
             raise BadImage(
                 f"it unpacks to over {self._limits.unpacked_bytes:,} bytes, the machine's max-disk"
             )
+
+
+def _next_entry(archive: tarfile.TarFile) -> tarfile.TarInfo | None:
+    archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header in memory.
+    try:
+        return archive.next()
+    except tarfile.ReadError as error:
+        if str(error) == "unexpected end of data":  # umoci does not pad a layer's last file.
+            return None
+        raise
 
 
 def _write(content: IO[bytes], place: str) -> None:
