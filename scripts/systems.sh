@@ -109,9 +109,10 @@ need_workloads() {
     need_conda python-3.14 python=3.14
 }
 
-# A registry, a client that pushes to it, and a compiler for images that have no GNU C library.
+# A registry, a client that pushes to it, and the makings of images with musl or an old GNU C library.
 need_image_tools() {
     need_programs docker-registry=docker-registry skopeo=skopeo musl-gcc=musl-tools
+    need_conda old-system sysroot_linux-64=2.17 python=3.7
 }
 
 # QEMU, with Debian 12's kernel and a static BusyBox to boot it. Those two are unpacked, and not installed.

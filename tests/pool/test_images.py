@@ -1,5 +1,7 @@
 """Jobs in container images, in a real pool."""
 
+import contextlib
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -77,21 +79,30 @@ def busybox():
     )
 
 
+def musl_layer(lab, linking):
+    (lab.root / "job.c").write_text(C_JOB)
+    subprocess.run(["musl-gcc", linking, "-o", "job", "job.c"], cwd=lab.root, check=True)
+    loader = "lib/ld-musl-x86_64.so.1"
+    return tar(file("job", (lab.root / "job").read_bytes()), file(loader, Path("/", loader).read_bytes()))
+
+
 def save(lab, image):
     (path := lab.root / "image.tar").write_bytes(image.oci_archive())
     return path
 
 
-def move(lab, *arguments, second=None):
+def move(lab, *arguments, second=(BIN / "harvester",)):
     """Moves a job from the agent `first`, which must be running, to a new one. Returns its last line."""
     job = lab.admin.submit(*arguments)
     lab.await_output(job, "waiting")
-    lab.server("second", **({"program": second} if second else {}))
+    lab.server("second", program=second)
     lab.agents["first"].do("pause")
-    output = lab.admin.harvester("wait", job).finish().out + lab.admin.do("logs", job)
+    lab.admin.do("wait", job)
+    logs = lab.admin.harvester("logs", job).finish()
+    assert not logs.err
     assert [machine for machine, _ in lab.route(job)] == ["first", "second"]
     assert lab.admin.json("show", job)["checkpoint_method"] == "process"
-    return output.splitlines()[-1]
+    return logs.out.splitlines()[-1]
 
 
 def test_a_job_runs_in_an_image_from_an_archive_in_its_folder(lab):
@@ -145,14 +156,41 @@ def test_python_with_a_newer_c_library_moves_from_debian_13_to_debian_12(lab):
 
 
 @pytest.mark.full
+def test_an_old_python_on_an_old_c_library_moves_and_prints_no_error(lab):
+    old = SYSTEMS / "old-system"
+    system = old / "x86_64-conda-linux-gnu/sysroot"
+    libraries = images.layer_of(system, *(each.relative_to(system) for each in system.glob("lib64/*.so*")))
+    python = images.layer_of(
+        old, "bin/python3", "bin/python3.7", "lib", without=("*.a", "test", "site-packages")
+    )
+    lab.write({"job.py": PYTHON_JOB})
+    lab.server("first")
+    image = save(lab, Image(libraries, python, compress=bytes))
+    assert (
+        move(lab, "--image", image, "job.py", second=harvester_in_debian(lab))
+        == "first (3, 7) glibc 2.17 True"
+    )
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("linking", ["-static", "-pie"])
 def test_a_program_for_musl_moves_in_an_image_that_has_no_shell(lab, linking):
-    (lab.root / "job.c").write_text(C_JOB)
-    subprocess.run(["musl-gcc", linking, "-o", "job", "job.c"], cwd=lab.root, check=True)
-    loader = "lib/ld-musl-x86_64.so.1"
-    layer = tar(file("job", (lab.root / "job").read_bytes()), file(loader, Path("/", loader).read_bytes()))
     lab.server("first")
-    assert move(lab, "--image", save(lab, Image(layer)), "/job") == "from first to second"
+    assert move(lab, "--image", save(lab, Image(musl_layer(lab, linking))), "/job") == "from first to second"
+
+
+@pytest.mark.full
+def test_a_program_for_musl_that_has_a_database_open_is_refused_and_runs_on(lab):
+    with contextlib.closing(sqlite3.connect(lab.project / "results.db")) as database:
+        database.execute("create table results (value)")
+    lab.server("first")
+    image = save(lab, Image(busybox(), musl_layer(lab, "-pie")))
+    job = lab.admin.submit("--image", image, "sh", "-c", "exec /job 3<> results.db")
+    lab.await_output(job, "waiting")
+    lab.server("second")
+    refused = lab.admin.harvester("migrate", job, "--to", "second", "--wait")
+    assert refused.code != 0 and "has the SQLite database results.db open" in refused.err
+    assert lab.job(job).state == "running" and len(lab.route(job)) == 1
 
 
 @pytest.mark.full
@@ -183,8 +221,16 @@ def test_the_image_is_a_read_only_root_with_the_usual_folders_and_nothing_of_the
     expected = [str(lab.project), "image user /nowhere none", "nobody", f"CapPrm:\t{16 * '0'}", "1"]
     assert run.out.splitlines() == expected
     assert (shared / "new").exists() and (lab.project / "new").exists()
-    missing = lab.admin.remote_run(*flags, "python3", "-V").finish(127)
+    missing = lab.admin.remote_run(*flags, "python", "-V").finish(127)
     assert "python: not found in the image" in missing.err
+
+
+@pytest.mark.full
+def test_an_agent_that_cannot_save_processes_runs_images(lab):
+    lab.server("first", program=("unshare", "--user", "--map-root-user", BIN / "harvester"))
+    assert "does not let processes be saved" in lab.agents["first"].daemon.err
+    run = lab.admin.remote_run("--image", save(lab, shell_image()), "cat", "/etc/os-release").finish()
+    assert run.out == "the image\n"
 
 
 @pytest.mark.full

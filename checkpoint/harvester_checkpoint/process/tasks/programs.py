@@ -13,6 +13,7 @@ from harvester_checkpoint.process.image.records import Program
 from harvester_checkpoint.process.kernel import procfs
 from harvester_checkpoint.process.kernel.procfs import Region
 from harvester_checkpoint.process.memory import mappings
+from harvester_checkpoint.process.shims import other_libraries
 from harvester_checkpoint.process.shims.registry import ShimRegistry, is_a_shim
 from harvester_checkpoint.process.tasks import attributes, signals, threads
 from harvester_checkpoint.process.tasks.halt import HaltedProcess
@@ -69,7 +70,7 @@ def describe(
         for thread in borrowed:
             signals.check_handlers_return_outside(remote, thread, saved_signals, replaced)
         saved_threads = (threads.save(remote, thread) for thread in borrowed)
-        return Program(
+        program = Program(
             executable=catalogue.add_open(f"/proc/{first}/exe"),
             folder=catalogue.add_open(f"/proc/{first}/cwd"),
             threads=tuple(
@@ -87,3 +88,5 @@ def describe(
             childrens_cpu_time=add_earlier(threads.CHILDREN, pid, threads.cpu_time(remote, threads.CHILDREN)),
             is_stopped=False,
         )
+    other_libraries.check(first, regions)  # It opens the job's files, so a lease must have refused by now.
+    return program
