@@ -70,6 +70,8 @@ def show(job: str, as_json: bool) -> None:
     print_line(f"job {view.id}: {view.name}")
     print_line(f"submitted by {view.user} at {_submitted(view)}")
     print_line(": ".join(filter(None, (_state(view), view.reason))))
+    if view.image:
+        print_line(f"in the image {view.image}")
     if view.checkpoint_method:
         print_line(f"last saved by the {view.checkpoint_method} method")
     if progress.kind != "plain":

@@ -26,6 +26,8 @@ _SECRET_PATH = re.compile(r"(.*/)?\.cache/huggingface/(token|stored_tokens)")
 _KEY_FILE_BYTES_MAX = 32 << 10
 _PRIVATE_KEY = re.compile(rb"(^|\")-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----", re.MULTILINE)
 _PUBLIC_KEY = re.compile(rb"-----BEGIN (CERTIFICATE|[A-Z ]*PUBLIC KEY)")
+_REGISTRY_LOGIN = re.compile(rb'"auths"\s*:\s*\{.*"(auth|password|identitytoken)"\s*:\s*"[^"]', re.DOTALL)
+"""Docker and Podman keep logins in this form, in a file that may have any name."""
 
 
 def is_clutter(found: ScannedFile) -> bool:
@@ -47,5 +49,12 @@ def is_secret(found: ScannedFile) -> bool:
         return False
     with open(found.source, "rb") as file:
         content = file.read(_KEY_FILE_BYTES_MAX)
+    if _is_a_registry_login(content):
+        return True
     looks_like_a_key = found.name.endswith((".key", ".pem")) and not _PUBLIC_KEY.search(content)
     return looks_like_a_key or (b"PRIVATE KEY" in content and bool(_PRIVATE_KEY.search(content)))
+
+
+def _is_a_registry_login(content: bytes) -> bool:
+    text = content.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")  # It may be in UTF-16.
+    return text.startswith(b"{") and bool(_REGISTRY_LOGIN.search(text))

@@ -35,6 +35,8 @@ class JobView(Struct, frozen=True):
     moves: list[MigrationView] = []
     checkpoint_method: str | None = None
     """This names the method of the job's last checkpoint, or is None if it has had none."""
+    image: str | None = None
+    """This is the digest to which the job's container image was pinned."""
 
 
 class MachineView(Struct, frozen=True):

@@ -20,6 +20,7 @@ from benchmarks import (
     frames,
     htcondor_peer,
     hyperqueue_peer,
+    images,
     large,
     ours,
     placing,
@@ -52,7 +53,7 @@ class Row(NamedTuple):
 
 def in_lab(measure: Callable[..., Any], *arguments: object) -> Any:
     with tempfile.TemporaryDirectory() as root, contextlib.closing(Lab(Path(root))) as lab:
-        if measure.__module__ == ours.__name__:
+        if measure.__module__ in (ours.__name__, images.__name__):
             lab.coordinator()
         try:
             return measure(lab, *arguments)
@@ -285,6 +286,10 @@ def sandbox_rows() -> Iterator[Row]:
     yield Row("added by a sandbox and a cached environment", "ms", 30, in_lab(ours.sandbox_ms), {})
 
 
+def images_rows() -> Iterator[Row]:
+    yield Row("added by a cached image", "ms", 30, in_lab(images.cached_image_ms), {})
+
+
 def resubmit_rows() -> Iterator[Row]:
     seconds, sent = in_lab(ours.resubmit)
     yield Row(f"added by resubmitting 1 GiB, which sends {sent:.2f} MB", "s", 1, seconds, {})
@@ -313,7 +318,7 @@ GROUPS = {
     for group in (
         *(freeze_rows, wayland_rows, move_rows, submit_rows, sandbox_rows, frames_rows, saving_rows),
         *(processes_rows, engine_rows, criu_rows),
-        data_rows,
+        *(data_rows, images_rows),
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         *(scheduling_rows, simulated_rows),

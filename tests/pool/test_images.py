@@ -122,6 +122,8 @@ def test_a_job_runs_in_an_image_from_an_archive_in_its_folder(lab):
 def test_an_image_from_a_registry_is_pinned_and_moves_from_debian_12_to_debian_13(lab):
     registry = Registry(lab)
     reference = registry.push("lab/tool:1", shell_image().oci_archive(), "--format", "v2s2")
+    missing = lab.admin.remote_run("--image", f"{reference}.1", "true")
+    assert missing.code != 0 and "manifest unknown" in missing.err and not lab.admin.json("jobs")
     lab.write({"job.sh": SHELL_JOB})
     lab.server("first")
     job = lab.admin.submit("--image", reference, "sh", "job.sh")
@@ -241,6 +243,22 @@ def test_an_array_needs_neither_python_nor_a_shell_in_its_image(lab):
     assert [lab.read(f"copy-{number}") for number in range(1, 21)] == 20 * ["the image\n"]
     missing = lab.admin.remote_run("--image", image, "--array", "1-5", "nothing")
     assert missing.code != 0 and "nothing" in missing.err
+
+
+@pytest.mark.full
+def test_each_job_of_a_chain_has_its_own_image_and_each_image_is_unpacked_once(lab):
+    lab.server("first")
+    image = shell_image()
+    lab.write({"image.tar": image.oci_archive()})
+    note = ("sh", "-c", "{ cat /etc/os-release; ls -i /bin/sh; } >> notes")
+    first = lab.admin.submit("--image", "image.tar", *note)
+    assert f"in the image {image.descriptor['digest']}" in lab.admin.do("show", first)
+    other = save(lab, shell_image(tar(file("etc/os-release", "another\n"))))
+    second = lab.admin.submit("--after", first, "--image", other, *note)
+    lab.admin.remote_run("--after", second, "--image", "image.tar", *note).finish()
+    notes = lab.read("notes").splitlines()
+    assert notes[::2] == ["the image", "another", "the image"]
+    assert notes[1] == notes[5] != notes[3]
 
 
 @pytest.mark.full

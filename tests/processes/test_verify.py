@@ -32,6 +32,11 @@ def test_a_shell_script_is_moved_by_default(tmp_path):
     assert found == expected
 
 
+def test_an_image_is_refused_with_another_way_to_try_a_move(tmp_path):
+    ran = Bench(tmp_path).run("--image", "image.tar", "true")
+    assert ran.returncode != 0 and "cannot take --image" in ran.stderr and "harvester migrate" in ran.stderr
+
+
 @pytest.mark.full
 def test_the_folder_method_suits_only_a_job_that_picks_up_from_its_files(tmp_path):
     resumes = "for i in 1 2 3 4 5 6; do [ -e $i ] || { sleep 0.1; touch $i; }; done; ls"

@@ -162,6 +162,14 @@ def test_an_archive_in_the_folder_is_not_an_input_and_does_not_count(select, pro
     assert list(select("image.tar", "job.py").found) == ["job.py"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_registrys_login_in_the_folder_stays_behind(select, project, capfd, encoding):
+    (project / "logins").write_text(json.dumps({"auths": {"host": {"auth": LOGIN}}}, indent=2), encoding)
+    (project / "config.json").write_text(json.dumps({"auths": {"host": {}}, "auth": ""}), encoding)
+    assert list(select("host/tool", "true").found) == ["config.json"]
+    assert "left behind as secret: logins" in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("command", [("python", "job.py"), ("/usr/bin/python3", "-V"), ("solver",)])
 def test_a_command_names_the_images_programs_and_not_the_submitters(select, project, command):
     (project / "job.py").touch()

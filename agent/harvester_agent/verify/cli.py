@@ -26,6 +26,7 @@ _METHODS = [mode.value for mode in CheckpointMode if mode is not CheckpointMode.
 @click.option("--input", "inputs", metavar="PATH", multiple=True, help="Copy this too, as remote-run would.")
 @click.option("--checkpoint", type=click.Choice(_METHODS), default="auto", help="As for remote-run.")
 @click.option("--network", is_flag=True, help="Let it reach the network from the start.")
+@click.option("--image", hidden=True)
 @json_option
 @click.argument("command", nargs=-1, required=True, type=TEXT, metavar="SCRIPT.py|COMMAND [ARGS]...")
 def verify(
@@ -34,6 +35,7 @@ def verify(
     inputs: tuple[str, ...],
     checkpoint: str,
     network: bool,
+    image: str | None,
     as_json: bool,
 ) -> int:
     """Check that a job gives the same output, files and exit code when it is moved. Needs no pool.
@@ -41,6 +43,11 @@ def verify(
     It runs three times or more, in scratch copies of this folder, so give it a small problem. The exit code
     is 0 only if the job succeeds, no move is refused, and the runs are identical.
     """
+    if image:
+        raise HarvesterError(
+            "verify runs a job with this machine's own software, and so cannot take --image; submit it with "
+            "`remote-run -d --image`, and move it with `harvester migrate ID --wait`"
+        )
     selection = InputSelection(Path.cwd(), MemberFolder.for_commands(), command, inputs)
     mode = CheckpointMode(checkpoint)
     python = _choose_python(selection) if is_python(selection.command) else None

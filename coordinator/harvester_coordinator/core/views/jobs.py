@@ -34,6 +34,7 @@ def job_view(state: SiteState, job: Job, *, in_full: bool = False) -> JobView:
         attempts=list(islice(rules.attempt_views(), attempts_max)),
         moves=[move for task in rules.tasks for move in _moves(task)],
         checkpoint_method=_checkpoint_method(job, leading),
+        image=f"sha256:{job.spec.image.digest}" if job.spec.image else None,
     )
 
 
