@@ -162,16 +162,13 @@ def test_an_old_python_on_an_old_c_library_moves_and_prints_no_error(lab):
     old = SYSTEMS / "old-system"
     system = old / "x86_64-conda-linux-gnu/sysroot"
     libraries = images.layer_of(system, *(each.relative_to(system) for each in system.glob("lib64/*.so*")))
-    python = images.layer_of(
-        old, "bin/python3", "bin/python3.7", "lib", without=("*.a", "test", "site-packages")
-    )
+    parts = (f"old-system/{part}" for part in ("bin/python3", "bin/python3.7", "lib"))
+    python = images.layer_of(SYSTEMS, *parts, without=("*.a", "*.pyc", "test", "site-packages", "lib*san.*"))
     lab.write({"job.py": PYTHON_JOB})
     lab.server("first")
-    image = save(lab, Image(libraries, python, compress=bytes))
-    assert (
-        move(lab, "--image", image, "job.py", second=harvester_in_debian(lab))
-        == "first (3, 7) glibc 2.17 True"
-    )
+    image = save(lab, Image(libraries, python, compress=bytes, Env=["PATH=/old-system/bin"]))
+    last_line = move(lab, "--image", image, "job.py", second=harvester_in_debian(lab))
+    assert last_line == "first (3, 7) glibc 2.17 True"
 
 
 @pytest.mark.full
