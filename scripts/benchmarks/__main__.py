@@ -23,6 +23,7 @@ from benchmarks import (
     images,
     large,
     ours,
+    pinning,
     placing,
     processes,
     sweeps,
@@ -290,6 +291,11 @@ def images_rows() -> Iterator[Row]:
     yield Row("added by a cached image", "ms", 30, in_lab(images.cached_image_ms), {})
 
 
+def pinning_rows() -> Iterator[Row]:
+    what = f"added by pinning an unchanged environment of {pinning.PACKAGES} packages"
+    yield Row(what, "ms", 100, in_lab(pinning.added_ms), {})
+
+
 def resubmit_rows() -> Iterator[Row]:
     seconds, sent = in_lab(ours.resubmit)
     yield Row(f"added by resubmitting 1 GiB, which sends {sent:.2f} MB", "s", 1, seconds, {})
@@ -322,6 +328,7 @@ GROUPS = {
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         *(scheduling_rows, simulated_rows),
+        pinning_rows,
     )
 }
 parser = argparse.ArgumentParser("scripts/benchmark")
