@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 HARVESTER = "idle-harvester"
 """This package is never part of a job's environment, since the agent supplies `import harvester`."""
 
-INSTALLATION_TOOLS = ("pip", "setuptools", "wheel")
+INSTALLATION_TOOLS = ("pip", "setuptools")
 """A new virtual environment may have these without having been asked to."""
 
 SMALL_FILE_BYTES = 1 << 20

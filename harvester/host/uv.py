@@ -171,7 +171,7 @@ def _pip_settings(environment: Path | None) -> dict[str, str]:
     for section in filter(pip.has_section, ("global", "install")):
         settings.update(pip.items(section))
     for name, value in os.environ.items():
-        if name.startswith("PIP_"):
+        if name.startswith("PIP_") and value:  # pip passes over an empty one.
             settings[name.removeprefix("PIP_").lower().replace("_", "-")] = value
     return settings
 

@@ -4,6 +4,8 @@ import base64
 import functools
 import http.server
 import io
+import ssl
+import subprocess
 import tarfile
 import threading
 import zipfile
@@ -14,13 +16,28 @@ WHEELHOUSE = BIN.parent / "wheels"
 """Real packages, fetched by scripts/test."""
 
 
+def _secured(listener, certificate):
+    key = certificate.with_suffix(".key")
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=index"
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:false"
+    words = [*request.split(), *extensions.split(), "-keyout", key, "-out", certificate]
+    subprocess.run(["openssl", *words], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context.wrap_socket(listener, server_side=True)
+
+
 class Index:
-    def __init__(self, lab, name="index", login=None):
-        """With a `login`, such as "user:password", it answers only requests that carry it."""
+    def __init__(self, lab, name="index", login=None, is_secure=False):
+        """With a `login`, such as "user:password", it answers only requests that carry it.
+
+        A secure one speaks HTTPS, and no machine trusts its `certificate`.
+        """
         authorization = login and f"Basic {base64.b64encode(login.encode()).decode()}"
         self.folder = lab.root / name
         self.folder.mkdir()
         self.requests = requests = []
+        self.denied = denied = set()
         self.is_open = is_open = threading.Event()
         is_open.set()
 
@@ -29,7 +46,7 @@ class Index:
                 requests.append(self.path)
                 if self.path != "/pip/":  # An agent asks for this to learn whether the index answers.
                     is_open.wait()
-                if self.path.startswith("/forbidden"):
+                if self.path.startswith("/forbidden") or self.path in denied:
                     self.send_error(403)
                 elif authorization and self.headers["Authorization"] != authorization:
                     self.send_error(401)
@@ -42,10 +59,13 @@ class Index:
         server = http.server.ThreadingHTTPServer(
             ("127.0.0.1", 0), functools.partial(Handler, directory=self.folder)
         )
+        if is_secure:
+            self.certificate = lab.root / f"{name}.pem"
+            server.socket = _secured(server.socket, self.certificate)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         for undo in (server.server_close, server.shutdown, is_open.set):
             lab.cleanup.callback(undo)
-        self.url = f"http://127.0.0.1:{server.server_port}"
+        self.url = f"{'https' if is_secure else 'http'}://127.0.0.1:{server.server_port}"
         self.url_with_login = self.url.replace("//", f"//{login}@") if login else self.url
         self.offer(WHEELHOUSE)
 
@@ -54,10 +74,11 @@ class Index:
             if not (place := self._place(wheel.name)).exists():
                 place.symlink_to(wheel)
 
-    def wheel(self, name, version, requires=(), code="", tag="py3-none-any", more=None):
+    def wheel(self, name, version, requires=(), code="", tag="py3-none-any", more=None, extras=()):
         """`more` has other files of the wheel, by their paths."""
         info = f"{name}-{version}.dist-info"
         needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+        needs += "".join(f"Provides-Extra: {each}\n" for each in extras)
         files = {
             f"{name}/__init__.py": f"VERSION = {version!r}\n{code}",
             f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",

@@ -94,8 +94,7 @@ def test_the_sources_are_taken_in_order(lab, index):
     def versions(*command):
         return lab.admin.remote_run(*command or ["job.py"], env=active).finish().out.split()
 
-    assert versions() == ["alpha", "1.0", "gamma", "1.0"]
-    assert versions("sh", "-c", "python job.py") == []
+    assert versions() == versions("sh", "-c", "python job.py") == ["alpha", "1.0", "gamma", "1.0"]
     lab.write({"pyproject.toml": "[tool.ruff]\n", "requirements.txt": "alpha\n"})
     assert versions() == versions("sh", "-c", "python job.py") == ["alpha", "1.0", "gamma", "1.0"]
     lab.write({"pyproject.toml": PROJECT.format('"alpha>1,<3"')})

@@ -1,6 +1,7 @@
 """Decides which environment a command means, and gives the job what else the command needs."""
 
 import os
+import re
 from pathlib import Path
 
 import msgspec
@@ -35,6 +36,8 @@ _USUAL_PROGRAMS = frozenset(
 )
 """Nobody needs to be told that the job uses the desktop's copy of these."""
 _USUAL_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+_BETWEEN_REQUIREMENTS = r",(?!\s*[<>=!~]|[^\[]*\])"
+"""This is a comma, unless it stands between two bounds or among extras, as in `a[x,y]>=1,<2`."""
 _UNFOLLOWED_OPTIONS = (
     *("--all-extras", "--python", "-p", "--project", "--package", "--with-requirements", "--with-editable"),
     *("--no-project", "--isolated", "--manifest-path"),
@@ -68,7 +71,8 @@ class JobCommand:
         first, *others = findings.python_runs or [PythonRun((), None)]
         options = [option for call in findings.tools.get("uv", ()) for option in stand_ins.options_of(call)]
         extras = (name for option, value in options if option == "--extra" for name in value.split(","))
-        added = [value for option, value in options if option in ("--with", "-w") and UNKNOWN not in value]
+        lists = (value for option, value in options if option in ("--with", "-w") and UNKNOWN not in value)
+        added = [line.strip() for value in lists for line in re.split(_BETWEEN_REQUIREMENTS, value)]
         has_pip = findings.uses_pip and self._venv and (self._venv / "bin/pip").exists()
         return Usage(
             first.command,
@@ -103,7 +107,7 @@ class JobCommand:
             "virtual_environments": [] if self._is_python else self._not_created(named_venvs),
             "prefixes": self._conda_prefixes() if has_conda and not self._is_python else [],
         }
-        if not any(fields.values()):
+        if not (any(fields.values()) or findings.tools):  # A tool's stand-in has to be put on PATH.
             return None
         try:
             return msgspec.convert(fields | {"home": str(Path.home())}, Programs)

@@ -87,6 +87,8 @@ class Survey:
         first, *arguments = call.words
         if first in ("source", "."):
             self._source(arguments)
+        elif first == "deactivate":
+            pass  # An `activate` script defines this function, although pyenv has a program of that name.
         elif first in ("cd", "pushd"):
             self._folders += filter(None, map(self._find, arguments[-1:]))
         elif first == "deactivate":

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from harvester.client.dependencies import BUILD_FILES, PROJECT_FILES, declared
@@ -77,7 +77,7 @@ class PackageChooser:
         pinning.add_installed([package for package in by_pip if package.info.name not in left_out])
         versions = {name: package.version for name, package in installed.items()}
         if wanted := [line for line in requirements if not is_met(line, versions)]:
-            _resolve(pinning, self._also_needed(wanted), versions)
+            _resolve(pinning, self._also_needed(wanted), versions, installed, map(_name_in, wanted))
         return pinning.result()
 
     def for_lines(
@@ -85,7 +85,9 @@ class PackageChooser:
     ) -> PinnedPackages:
         pinning = self._start(Interpreter(sys.executable), python)
         if lines:
-            _resolve(pinning, Declaration(file, lines=tuple(lines)), provided, may_replace=may_replace)
+            _resolve(
+                pinning, Declaration(file, lines=tuple(lines)), provided, {}, provided if may_replace else ()
+            )
         return pinning.result()
 
     def _best_of(self, pythons: Sequence[Interpreter], modules: Collection[str]) -> InstalledPackages:
@@ -162,7 +164,10 @@ class PackageChooser:
     def _add_requirements(
         self, pinning: Pinning, own: InstalledPackages, requirements: Sequence[str]
     ) -> None:
-        """Adds packages that the job needs besides: the installed ones, or else any that fit its others."""
+        """Adds packages that the job needs besides: the installed ones, or else any that fit its others.
+
+        As under `uv run --with`, a package that is asked for replaces the job's other version of it.
+        """
         wanted = [line for line in requirements if not is_met(line, pinning.versions)]
         if not wanted:
             return
@@ -172,7 +177,7 @@ class PackageChooser:
             if not _differences(pinning.versions, needed):
                 pinning.add_installed([each for name, each in needed.items() if name not in pinning.versions])
                 return
-        _resolve(pinning, self._also_needed(wanted), dict(pinning.versions))
+        _resolve(pinning, self._also_needed(wanted), pinning.versions, own.by_name, map(_name_in, wanted))
 
     def _also_needed(self, lines: Sequence[str]) -> Declaration:
         names = " and ".join(map(_name_in, lines))
@@ -180,16 +185,28 @@ class PackageChooser:
 
 
 def _resolve(
-    pinning: Pinning, declaration: Declaration, provided: Mapping[str, str], *, may_replace: bool = False
+    pinning: Pinning,
+    declaration: Declaration,
+    provided: Mapping[str, str],
+    installed: Mapping[str, Package],
+    replaceable: Iterable[str],
 ) -> None:
-    """Adds a declaration's packages to those that are `provided`, whose versions are given by name."""
+    """Adds a declaration's packages to those that are `provided`, whose versions are given by name.
+
+    Only the `replaceable` ones may give way to another version. Those of them that are `installed` here are
+    known with their extras.
+    """
     from harvester.client.dependencies.locking import Placeholder
     from harvester.client.dependencies.resolving import Resolution
 
-    placeholders = {
-        packages.canonical(name): Placeholder(version, is_fixed=not may_replace)
-        for name, version in provided.items()
-    }
+    versions = {packages.canonical(name): version for name, version in provided.items()}
+    placeholders = {name: Placeholder(version, is_fixed=True) for name, version in versions.items()}
+    for name in versions.keys() & map(packages.canonical, replaceable):
+        if name in installed and installed[name].version == versions[name]:
+            placeholders[name] = Placeholder.of(installed[name], installed)
+        else:
+            has_extras = any(_name_in(line) == name and "[" in line for line in declaration.lines)
+            placeholders[name] = Placeholder(versions[name], None if has_extras else "")
     Resolution(declaration, declaration.file.parent, pinning, {}).add(provided=placeholders)
 
 

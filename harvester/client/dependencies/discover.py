@@ -38,7 +38,7 @@ def find(request: JobRequest, selection: InputSelection, member: MemberFolder) -
 
 def _find_packages(submission: Submission, *, has_project: bool) -> Environment | None:
     usage = submission.usage
-    if not (has_project or usage.runs_python or usage.interpreter or usage.extras):
+    if not (has_project or usage.runs_python or usage.interpreter or usage.extras or usage.requirements):
         return None
     from harvester.client.dependencies import python_packages
 

@@ -128,12 +128,14 @@ def best_of(pythons: Sequence[Interpreter], modules: Collection[str]) -> Install
 
 
 def is_met(line: str, versions: Mapping[str, str]) -> bool:
-    """Tells whether a line of requirements asks for one of these packages, at a version such as it has."""
+    """Tells whether one of these packages, at its version, is all that a line of requirements asks for."""
     from packaging.requirements import Requirement
 
     try:
         needed = Requirement(line)
         version = versions.get(packages.canonical(needed.name))
-        return version is not None and needed.specifier.contains(version, prereleases=True)
+        if version is None or needed.extras or needed.url:
+            return False
+        return needed.specifier.contains(version, prereleases=True)
     except ValueError:  # It may be a path or a URL.
         return False

@@ -47,13 +47,13 @@ class LocalUv(NamedTuple):
             raise UvError(self.subject, done.returncode, done.stderr)
         return done.stderr
 
-    def install(self, requirements: Iterable[str], prefix: Path) -> dict[str, Package]:
+    def install(self, requirements: Iterable[str], prefix: Path, *options: str) -> dict[str, Package]:
         """Installs exactly these requirements into an empty folder, and returns the packages by name."""
         with tempfile.TemporaryDirectory(prefix="harvester-") as private:
             # They may hold passwords, which a command line would show to this machine's other users.
             listing = Path(private, "to-send.txt")
             listing.write_text("\n".join(requirements), encoding="utf-8")
-            flags = ("--quiet", "--no-deps", "--verify-hashes", *self.python_flags)
+            flags = ("--quiet", "--no-deps", "--verify-hashes", *self.python_flags, *options)
             self.run("pip", "install", *flags, "--prefix", prefix, "-r", listing)
         patterns = ("[Ll]ib*/site-packages", "lib*/*/*-packages", "local/lib/*/*-packages")
         return packages.installed_in(str(site) for pattern in patterns for site in prefix.glob(pattern))

@@ -23,8 +23,8 @@ PLACEHOLDERS = "placeholders"
 
 class Placeholder(NamedTuple):
     version: str
-    metadata: str = ""
-    """These lines of its metadata say what it requires."""
+    metadata: str | None = ""
+    """These lines of its metadata say what it requires. With None, the index is asked for them."""
     is_fixed: bool = False
     """No other version may take its place."""
 
@@ -94,7 +94,7 @@ class Locker:
 
     def _compile(self, placeholders: Mapping[str, Placeholder], *flags: str) -> Path:
         lines = [*self._declaration.constraints]
-        lines += (f"{name} @ {self._write(name, each).as_uri()}" for name, each in placeholders.items())
+        lines += (self._constraint_for(name, each) for name, each in placeholders.items())
         (constraints := self._scratch / "constraints.txt").write_text("\n".join(lines), encoding="utf-8")
         # uv prefers the versions in its output file.
         preferred = ", ".join(
@@ -128,7 +128,9 @@ class Locker:
             flags = self._extra_flags
         return [*flags, *(word for source in sources for word in (*before_each, str(source.absolute())))]
 
-    def _write(self, name: str, placeholder: Placeholder) -> Path:
+    def _constraint_for(self, name: str, placeholder: Placeholder) -> str:
+        if placeholder.metadata is None:
+            return f"{name}=={placeholder.version}"
         stem = f"{name.replace('-', '_')}-{Version(placeholder.version)}"
         wheel = self._scratch / PLACEHOLDERS / f"{stem}-py3-none-any.whl"
         if not wheel.exists():
@@ -136,7 +138,7 @@ class Locker:
             head = f"Metadata-Version: 2.1\nName: {name}\nVersion: {placeholder.version}\n"
             with zipfile.ZipFile(wheel, "w") as archive:
                 archive.writestr(f"{stem}.dist-info/METADATA", f"{head}{placeholder.metadata}\n")
-        return wheel
+        return f"{name} @ {wheel.as_uri()}"
 
 
 def _is_valid(version: str) -> bool:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from harvester.client.dependencies import editables, scratch_cache
+from harvester.client.dependencies import editables, project_folders, scratch_cache
 from harvester.client.dependencies.default_index import Answer, DefaultIndex, Match
 from harvester.client.dependencies.local_uv import LocalUv
 from harvester.client.dependencies.remembered import Evidence, PinnedPackages
@@ -90,6 +90,15 @@ class Pinning:
             name, version = re.split("==| ; ", pin)[:2]
             self.versions[name] = version
 
+    def remove(self, name: str) -> None:
+        """Takes a package out again, since the job is to get another version of it."""
+        self.versions.pop(name, None)
+        self._contents.pop(name, None)
+        for pin in [pin for pin in self._pins if pin.partition("==")[0] == name]:
+            del self._pins[pin]
+            if wheel := self._wheels.pop(pin, None):
+                del self._result.attachments[wheel.attachment]
+
     def add_installed(self, packages: Collection[Package], markers: Mapping[str, str] | None = None) -> None:
         """Gives the job the very packages that the submitter has installed.
 
@@ -134,8 +143,8 @@ class Pinning:
         """Installs the projects in these folders as editable, so that each travels with its code as it is."""
         if folders:
             prefix = Path(tempfile.mkdtemp(dir=scratch_cache.prepare(self.scratch / "fetched")))
-            lines = (f"--editable {folder.as_uri()}" for folder in folders)
-            self.add_installed(local_uv.install(lines, prefix).values())
+            self.add_installed(project_folders.install(folders, prefix, local_uv, self.evidence))
+            self._result.has_built_projects = True
 
     def result(self) -> PinnedPackages:
         self._report()

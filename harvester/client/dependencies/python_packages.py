@@ -137,6 +137,8 @@ def _send(
         notice(each)
     for name, wheel in pinned.attachments.items():
         selection.attach(name, Path(wheel))
+    if pinned.has_built_projects:
+        selection.look_again()
     local = LocalPackages(selection)
     for package in pinned.editables:
         local.add(package)

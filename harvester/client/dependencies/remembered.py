@@ -35,6 +35,8 @@ class PinnedPackages(Struct):
     attachments: dict[str, str] = {}
     """These are the paths of the wheels that travel, by the names of their attachments."""
     editables: list[EditablePackage] = []
+    has_built_projects: bool = False
+    """Building a project may have added files to the job's folder, such as compiled modules."""
     notices: list[str] = []
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from harvester.client.dependencies import BUILD_FILES, declared, lock_files
+from harvester.client.dependencies import declared, lock_files, project_folders
 from harvester.client.dependencies.declared import Declaration
 from harvester.client.dependencies.default_index import Match
 from harvester.client.dependencies.local_uv import UvError
@@ -75,7 +75,10 @@ class Resolution:
         With `is_in_use`, the installed packages are an environment that was made for this job. If they meet
         the declaration, it may be that nothing is added, and the caller is to add all of them.
         """
-        with tempfile.TemporaryDirectory(prefix="harvester-") as scratch:
+        with (
+            tempfile.TemporaryDirectory(prefix="harvester-") as scratch,
+            project_folders.leaving_no_metadata_in([self._root]),
+        ):
             locker = Locker(self._declaration, self._uv, self._installed, Path(scratch))
             kept = [each for each in self._installed.values() if is_in_use or each.is_local]
             placeholders = self._placeholders_for(kept) | dict(provided or {})
@@ -119,8 +122,11 @@ class Resolution:
         for entry in entries:
             name = entry["name"]
             applies_here = lock_files.applies_here(entry["marker"], python)
-            if _is_placeholder(entry) and name in provided:
-                continue
+            if name in provided:
+                is_the_same = entry.get("version") == provided[name].version and not entry.keys() & _DIRECT
+                if is_the_same or _is_placeholder(entry) or not applies_here:
+                    continue
+                self._pinning.remove(name)
             if _is_placeholder(entry) or (applies_here and self._is_installed(entry)):
                 if applies_here:
                     installed[name] = entry["marker"]
@@ -140,7 +146,6 @@ class Resolution:
         ]
         if self._declaration.adds_project and self._root.resolve() not in folders:
             folders.append(self._root.resolve())
-        self._pinning.evidence.watch(folder / name for folder in folders for name in BUILD_FILES)
         self._pinning.fetch_editable(folders, self._uv)
 
     def _is_installed(self, entry: _Entry) -> bool:
