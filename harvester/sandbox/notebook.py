@@ -95,7 +95,3 @@ def main(name: str) -> None:
         sys.exit(f"{name}: {_COLOUR.sub('', str(error)).strip()}")
     except NoSuchKernel as error:
         sys.exit(f"{name} needs the kernel {error.name}, which the job's environment lacks")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

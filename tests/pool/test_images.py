@@ -158,7 +158,7 @@ def test_python_with_a_newer_c_library_moves_from_debian_13_to_debian_12(lab):
 
 
 @pytest.mark.full
-def test_an_old_python_on_an_old_c_library_moves_and_prints_no_error(lab):
+def test_an_old_python_on_an_old_c_library_moves_and_says_what_a_notebook_lacks(lab):
     old = SYSTEMS / "old-system"
     system = old / "x86_64-conda-linux-gnu/sysroot"
     libraries = images.layer_of(system, *(each.relative_to(system) for each in system.glob("lib64/*.so*")))
@@ -169,6 +169,11 @@ def test_an_old_python_on_an_old_c_library_moves_and_prints_no_error(lab):
     image = save(lab, Image(libraries, python, compress=bytes, Env=["PATH=/old-system/bin"]))
     last_line = move(lab, "--image", image, "job.py", second=harvester_in_debian(lab))
     assert last_line == "first (3, 7) glibc 2.17 True"
+
+    lab.write({"empty.ipynb": '{"cells": []}'})
+    assert (
+        "takes nbclient and ipykernel" in lab.admin.remote_run("--image", image, "empty.ipynb").finish(1).err
+    )
 
 
 @pytest.mark.full

@@ -179,6 +179,7 @@ class Job:
     def _begin_search(self) -> SafePointSearch | None:
         try:
             self.begin_saving()
+            runtime.check_python()
             with self.imports.for_ourselves():
                 from harvester_checkpoint.frames.attempts import SafePointSearch
         except RecursionError:

@@ -48,6 +48,12 @@ def safepoint() -> None:
         _session.pass_safepoint()
 
 
+def check_python() -> None:
+    """Raises under a Python that is too old to write a checkpoint, as that of a container image may be."""
+    if sys.version_info < (3, 11):  # noqa: UP036
+        raise RuntimeError("saving a script's variables takes Python 3.11 or later")
+
+
 def adapter(target: type | str, save: Callable[..., object], restore: Callable[[Any], object]) -> None:
     """Lets a script that is saved by its frames carry something that it otherwise could not.
 

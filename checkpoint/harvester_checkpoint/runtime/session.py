@@ -7,7 +7,7 @@ import threading
 import time
 from types import FrameType, SimpleNamespace
 
-from harvester_checkpoint import control
+from harvester_checkpoint import control, runtime
 from harvester_checkpoint.runtime import files, hazards, libraries, random_generators, workers
 from harvester_checkpoint.runtime.agent_channel import AgentChannel, CalledOff
 from harvester_checkpoint.runtime.aliases import Aliases
@@ -101,6 +101,7 @@ class Session:
             self._say(control.COUNTED, str(self._passed))
 
     def _dump(self, may_fork: bool) -> str:
+        runtime.check_python()
         from harvester_checkpoint.runtime import pickling
         from harvester_checkpoint.runtime.image_writer import ImageWriter
 

@@ -14,6 +14,16 @@ from harvester.client.input_files import InputSelection
 from harvester.errors import HarvesterError
 
 _MAGIC = re.compile(r"(?m)^([ \t]*)(\w+ *= *)?[%!].*(\\\n.*)*")
+_START = """
+import sys
+sys.path[:] = filter(None, sys.path)
+try:
+    from harvester.sandbox.notebook import main
+except ImportError as error:
+    sys.exit("running a notebook takes nbclient and ipykernel in the job's Python: %s" % error)
+main(sys.argv[1])
+"""
+"""This keeps the job's folder off the path, as `-P` would. An image's Python may be too old for that flag."""
 
 
 class Notebook:
@@ -36,7 +46,7 @@ class Notebook:
             ]
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise HarvesterError(f"{name} is not a notebook of format 4: {error}") from None
-        selection.command = ("python", "-P", "-m", "harvester.sandbox.notebook", name)
+        selection.command = ("python", "-c", _START, name)
 
     def add_to(self, usage: Usage) -> Usage:
         if str(self._kernel.get("language", "python")).lower() != "python":
