@@ -139,3 +139,12 @@ need_virtual_machine() {
 need_criu() {
     need_debian criu criu
 }
+
+# Real conda packages, which tests serve on loopback, and pixi to write its own files.
+need_conda_packages() {
+    local folder="$systems/conda-mirror" wanted="r-base=4.4 gsl python=3.12 six"
+    need_conda pixi pixi
+    [ "$(cat "$folder/fetched" 2>/dev/null)" != "$wanted" ] || return 0
+    python scripts/conda_mirror.py "$folder" $wanted
+    echo "$wanted" >"$folder/fetched"
+}

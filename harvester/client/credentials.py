@@ -18,6 +18,7 @@ from harvester_checkpoint.store.trees import ScannedFile
 
 _FILE_BYTES_MAX = 32 << 20
 _LIST_BYTES_MAX = 64 << 10
+_EXPLICIT_BYTES_MAX = 1 << 20
 
 _ENDINGS = (
     *(".txt", ".in", ".pip", ".py", ".toml", ".lock", ".conf", ".ini", ".cfg", ".yml", ".yaml", "rc"),
@@ -26,12 +27,15 @@ _ENDINGS = (
 """Most files are passed over by this quick test alone."""
 _PACKAGING_FILE = re.compile(
     r"(^|/)(\.?pip\.(conf|ini)|\.?(uv|pdm|poetry|pixi|hatch|pyproject|auth)\.toml|pylock\.([^/]+\.)?toml"
-    r"|(uv|poetry|pdm|pixi|Pipfile|[^/]+\.py)\.lock|Pipfile|setup\.cfg|tox\.ini|\.pypirc|\.condarc"
+    r"|(uv|poetry|pdm|pixi|Pipfile|[^/]+\.py)\.lock|Pipfile|setup\.cfg|tox\.ini|\.pypirc|\.?(conda|mamba)rc"
+    r"|\.pixi/config\.toml|conda[^/]*\.lock"
     r"|(environment|conda)[^/]*\.ya?ml|[^/]*(requirements|constraints)([^/]*|/[^/]+)\.(txt|in|pip|lock)"
     r"|[^/]+-info/(direct_url\.json|METADATA|PKG-INFO|requires\.txt))$"
 )
 # A login that only names variables, such as `${USER}:${TOKEN}`, is no secret.
 _LOGIN_IN_URL = re.compile(r"(https?://)(?!([^\s/:@]*:)?\$\{\w+\}:?@)[^\s/\"]+@")
+# conda takes a token from the start of an address's path.
+_TOKEN_IN_URL = re.compile(r"(https?://[^\s/\"]+)/t/(?!\$)[^\s/\"]+(?=/)")
 _PASSWORD_SETTING = re.compile(r"(?m)^([ \t]*password[ \t]*[=:][ \t]*)(?![ \t]|[\"']?\$\{)[^\r\n]+")
 _HAS_PASSWORD_KEYS = (
     *("pyproject.toml", "pdm.toml", ".pdm.toml", "poetry.toml", "auth.toml"),
@@ -40,7 +44,8 @@ _HAS_PASSWORD_KEYS = (
 _BYTE_ORDER_MARK = "(\ufeff|\xef\xbb\xbf)?"
 _REQUIREMENT_LINE = re.compile(
     rf"(?m)^{_BYTE_ORDER_MARK}[# \t]*"
-    r"(-[ife]|--[a-z-]+[ =]|[\w.,\[\]-]+ *@ *(?=\S+://)|(git|hg)\+|(uv )?pip[ -]|\S+\.whl\b).*"
+    r"(-[ife]|--[a-z-]+[ =]|[\w.,\[\]-]+ *@ *(?=\S+://)|(git|hg)\+|(uv )?pip[ -]|\S+\.whl\b"
+    r"|https?://\S+/(noarch|[a-z]+-\w+)/[^\s/]+\.(conda|tar\.bz2)\b).*"
 )
 _SCRIPT_BLOCK = re.compile(rf"(?m)^{_BYTE_ORDER_MARK}# /// script\s*\n(#.*\n)*?# ///")
 
@@ -61,8 +66,8 @@ _JOBS_OWN_TABLE = r"tool\.(?!(pdm|poetry|uv|hatch|pixi|rye)(\.|$))"
 
 
 def without_logins(text: str) -> str:
-    """Removes the user and password from each web address in the text."""
-    return _LOGIN_IN_URL.sub(r"\1", text)
+    """Removes the user and password, and a conda channel's token, from each web address in the text."""
+    return _TOKEN_IN_URL.sub(r"\1", _LOGIN_IN_URL.sub(r"\1", text))
 
 
 def included_by(file: Path, text: str) -> Iterator[Path]:
@@ -151,11 +156,19 @@ def _cleaner_for(found: ScannedFile) -> Callable[[str], str] | None:
         return lambda text: _PASSWORD_SETTING.sub(r'\1""', without_logins(text))
     if _PACKAGING_FILE.search(found.path):
         return without_logins
-    if found.name.endswith((".txt", ".in")) and size <= _LIST_BYTES_MAX:
+    if found.name.endswith((".txt", ".in", ".lock")) and (size <= _LIST_BYTES_MAX or _is_explicit(found)):
         return _with_clean_requirement_lines
     if found.name.endswith(".py"):
         return _with_clean_script_block
     return None
+
+
+def _is_explicit(found: ScannedFile) -> bool:
+    """Tells whether this is a list of conda packages by their addresses, which may have any name."""
+    if not (found.is_file and found.is_readable) or found.status.st_size > _EXPLICIT_BYTES_MAX:
+        return False
+    with open(found.source, "rb") as file:
+        return b"@EXPLICIT" in file.read(4096).replace(b"\0", b"")
 
 
 def _without_passwords(text: str) -> str:
@@ -175,7 +188,7 @@ def _without_passwords(text: str) -> str:
 
 
 def _with_clean_requirement_lines(text: str) -> str:
-    if not _LOGIN_IN_URL.search(text):
+    if not (_LOGIN_IN_URL.search(text) or _TOKEN_IN_URL.search(text)):
         return text
     return _REQUIREMENT_LINE.sub(lambda line: without_logins(line[0]), text)
 

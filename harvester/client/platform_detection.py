@@ -22,12 +22,15 @@ _MACH_O_CPUS = {7: "x86_64", 12: "arm64"}
 def platform_of(
     program: ScannedFile | None, others: Iterable[ScannedFile], environment: Environment | None = None
 ) -> str | None:
-    """Returns the platform of the program, or else this machine's if any other file was compiled for it.
+    """Returns the platform of the program or its conda packages, or else this machine's if need be.
 
+    That is needed if any other file was compiled for this machine.
     Files that were compiled for other platforms may be mere data, so they do not count.
     """
     if program and (needed := compiled_for(program)):
         return needed
+    if environment and environment.conda:
+        return environment.conda.platform
     if environment and environment.has_compiled_wheels:
         return _this_platform()
     return _this_platform() if any(compiled_for_this_machine(others)) else None

@@ -119,6 +119,7 @@ class AgentSettings(Struct, frozen=True):
     cache_folder: Path | None
     package_index: str | None
     python_mirror: str | None
+    conda_mirror: str | None
 
 
 def _one_of(kind: str, names: Collection[str]) -> Callable[[str], str]:
@@ -386,6 +387,7 @@ SETTINGS = {
             "Where packages come from. Default: as uv or pip is set up here.",
         ),
         Setting("python-mirror", _url, None, "URL", "Where uv gets interpreters."),
+        Setting("conda-mirror", _url, None, "URL", "Where conda's channels are. Default: as .condarc says."),
     ),
 }
 

@@ -6,6 +6,7 @@ change needs a new protocol version, and a migration in `harvester.model.migrati
 
 # ruff: noqa: F403
 
+from harvester.model.conda import *
 from harvester.model.environment import *
 from harvester.model.fields import *
 from harvester.model.identity import *

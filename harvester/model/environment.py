@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from harvester.model.conda import CondaEnvironment
 from harvester.model.fields import Hex, LongText, PathText
 from harvester.model.image import Image
 from harvester.model.programs import Programs
@@ -42,6 +43,7 @@ class Environment(Struct, frozen=True, omit_defaults=True):
     pins: Annotated[tuple[Pin, ...], Meta(max_length=5000)] = ()
     paths: Annotated[tuple[PathText, ...], Meta(max_length=IMPORT_FOLDERS_MAX)] = ()
     """The job also imports from these folders, which are inside its own."""
+    conda: CondaEnvironment | None = None
     hashes: Annotated[dict[Pin, tuple[Hex, ...]], Meta(max_length=5000)] = {}
     """This maps a pin to the SHA-256 of each file that may be installed for it."""
     contents: Annotated[dict[LongText, Hex], Meta(max_length=5000)] = {}
@@ -73,14 +75,16 @@ class Environment(Struct, frozen=True, omit_defaults=True):
     @property
     def brings_python(self) -> bool:
         """Says whether the job's `python` is the same on every machine."""
-        return self.python is not None or self.image is not None
+        has_condas = self.conda is not None and self.conda.provides_python
+        return self.python is not None or self.image is not None or has_condas
 
     @property
     def description(self) -> str:
         """Returns text that tells what has to be built from other builds. It is empty if nothing has."""
         if self.image:
             return " ".join(self.image.layers)
-        return " ".join((str(self.python), *self.pins)) if self.pins else ""
+        archives = [package.sha256 for package in self.conda.packages] if self.conda else []
+        return " ".join((str(self.python), *self.pins, *archives)) if self.pins or archives else ""
 
 
 class Login(Struct, frozen=True):

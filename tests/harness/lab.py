@@ -34,6 +34,7 @@ from harvester_checkpoint.store import disk
 
 BIN = Path(sys.executable).parent
 _NOT_INHERITED = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_", "DBUS_", "PYTHONPATH", "VIRTUAL_ENV")
+_NOT_INHERITED += ("CONDA", "MAMBA", "PIXI_")
 WITH_OWN_MOUNTS = ("unshare", "--mount", *(("--user", "--map-root-user") if os.getuid() else ()))
 """Root needs no user namespace. In one, it would have no guest account, and could save no processes."""
 
@@ -160,6 +161,7 @@ class Lab:
             # Nothing may be fetched from outside. Port 9 on loopback refuses at once.
             "UV_DEFAULT_INDEX": "http://127.0.0.1:9",
             "UV_PYTHON_INSTALL_MIRROR": "http://127.0.0.1:9",
+            "CONDA_CHANNEL_ALIAS": "http://127.0.0.1:9",
             "UV_HTTP_RETRIES": "0",
             "UV_CACHE_DIR": str(root / "uv"),
             "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={root}/none",

@@ -18,6 +18,9 @@ from harvester_checkpoint.store.blobs import Blob
 
 ENVIRONMENT = OWN_FOLDERS / "environment"
 """A guest that has a file system of its own sees its environment at this path on every machine."""
+JOB_FOLDER = "<the job's folder>"
+JOB_HOME = "<the job's home>"
+"""In an environment's variables these stand for paths that differ from job to job."""
 
 
 class SetupContext(NamedTuple):
@@ -58,12 +61,23 @@ class ProvidedEnvironment(NamedTuple):
     """Activating the environment sets these. The user's `--env` overrides them."""
     image_root: Path | None = None
     """If the job runs in a container image, this folder becomes its root."""
+    conda_prefix: Mount | None = None
+    """This is the job's conda environment. It is `prefix` too, unless that is a virtual environment."""
 
     @property
     def mounts(self) -> list[Mount]:
         """Returns all that the guest must see of the environment."""
         folders = self.host_python.folders if self.host_python else ()
-        return [*map(in_place, folders), *([self.prefix] if self.prefix else ())]
+        return [*map(in_place, folders), *dict.fromkeys(filter(None, (self.prefix, self.conda_prefix)))]
+
+    def for_job(self, folder: Path, home: Path) -> "ProvidedEnvironment":
+        """Puts one job's own paths into the variables."""
+
+        def filled(text: str) -> str:
+            return text.replace(JOB_FOLDER, str(folder)).replace(JOB_HOME, str(home))
+
+        variables = {name: filled(value) for name, value in self.variables.items()}
+        return self._replace(path=tuple(map(filled, self.path)), variables=variables)
 
     @classmethod
     def of_python(cls, python: Python, prefix: Mount | None = None) -> "ProvidedEnvironment":

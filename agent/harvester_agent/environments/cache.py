@@ -23,6 +23,7 @@ class EnvironmentCache:
         self.guest_bytes_max = settings.max_disk
         self.reserve_bytes = settings.reserve_disk
         self.managed_pythons = folder / "pythons"
+        self.conda_mirror = settings.conda_mirror
         self.conda_downloads = folder / "conda"
         self._uv_downloads = folder / "uv"
         self._built = folder / "environments"

@@ -1,6 +1,7 @@
 """Chooses an environment's provider. To add one, implement `EnvironmentProvider` and list it here."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 from harvester.model import Environment
 from harvester_agent.environments import pythons
@@ -26,5 +27,9 @@ class OwnPythonProvider(EnvironmentProvider):
 
 
 def provide(wanted: Environment | None, context: SetupContext) -> AbstractContextManager[ProvidedEnvironment]:
+    if wanted and wanted.conda:
+        from harvester_agent.environments.conda.provider import CondaProvider  # An idle agent is spared this.
+
+        return CondaProvider(context, partial(provide, context=context)).provide(wanted)
     providers = (ImageProvider(context), OwnPythonProvider(), UvProvider(context))
     return next(provider for provider in providers if provider.accepts(wanted)).provide(wanted)

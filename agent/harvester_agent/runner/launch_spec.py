@@ -85,6 +85,7 @@ class LaunchSpecBuilder:
         preferred = Path(base.folder if base else self._spec.folder)
         can_be_placed = self._isolation.can_place_folder(preferred, self._mounts, self._image)
         self.folder = preferred if can_be_placed else workspace.usual_work
+        self._environment = environment.for_job(self.folder, self._home)
         python = environment.host_python
         self.python_prefixes = self._show_python_where_it_was(python) if python and self.has_engine else ()
         self.programs = GuestPrograms(

@@ -41,7 +41,7 @@ def wanted_by(spec: JobSpec) -> Programs:
 def check_machine(spec: JobSpec, environment: ProvidedEnvironment) -> None:
     """Declines a job whose system programs or C library this machine lacks, so that another one takes it."""
     wanted = wanted_by(spec)
-    built = [str(programs_in(environment.prefix.source))] if environment.prefix else []
+    built = [str(programs_in(each.source)) for each in (environment.prefix, environment.conda_prefix) if each]
     path = os.pathsep.join((*built, *filter(_is_seen_by_guests, wanted.path), SYSTEM_PATH))
     if missing := [
         name
@@ -119,7 +119,7 @@ class GuestPrograms:
 
     def _aliases(self) -> dict[Path, Path]:
         wanted = self._wanted
-        prefix = self._environment.prefix
+        prefix = self._environment.conda_prefix
         aliases = {Path(path): self._packages / place for path, place in wanted.files.items()}
         aliases |= {Path(path): self._control / _VIRTUAL_ENVIRONMENT for path in wanted.virtual_environments}
         aliases |= {Path(path): prefix.target for path in wanted.prefixes if prefix}

@@ -93,8 +93,8 @@ class JobCommand:
         files = {str(each): sender.add_program(each, is_on_path=each in findings.on_path) for each in own}
         files |= self._add_stand_ins(sender)
         libraries, glibc = sender.add_libraries([*own, *findings.folder_programs])
-        has_conda = False
-        self._report(own, has_conda=has_conda)
+        conda = environment.conda if environment else None
+        self._report(own, has_conda=bool(conda))
         named_venvs = [*findings.named_venvs, *filter(None, [self._venv])] if environment else []
         fields = {
             "system": sorted(findings.required),
@@ -105,7 +105,7 @@ class JobCommand:
             "glibc": glibc,
             "files": files,
             "virtual_environments": [] if self._is_python else self._not_created(named_venvs),
-            "prefixes": self._conda_prefixes() if has_conda and not self._is_python else [],
+            "prefixes": [conda.prefix] if conda and conda.prefix and not self._is_python else [],
         }
         if not (any(fields.values()) or findings.tools):  # A tool's stand-in has to be put on PATH.
             return None

@@ -51,4 +51,6 @@ def _is_own_python(prefix: Path) -> bool:
 
 def conda_prefix_named(name: str) -> Path | None:
     """Returns the conda environment of this name or path."""
-    return Path(name) if name and is_conda_prefix(Path(name)) else None
+    from harvester.client.dependencies.conda import installed
+
+    return installed.named(name, Path.cwd()) if name else None

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from harvester.client.commands.job_command import JobCommand
-from harvester.client.dependencies import project_of
+from harvester.client.dependencies import conda, project_of
 from harvester.client.dependencies.usage import Submission
 from harvester.client.input_files import InputSelection
 from harvester.jobs.request import JobRequest
@@ -38,6 +38,11 @@ def find(request: JobRequest, selection: InputSelection, member: MemberFolder) -
 
 def _find_packages(submission: Submission, *, has_project: bool) -> Environment | None:
     usage = submission.usage
+    if conda.may_apply(submission.selection.root, usage):
+        from harvester.client.dependencies.conda import choosing
+
+        if found := choosing.find(submission):
+            return found
     if not (has_project or usage.runs_python or usage.interpreter or usage.extras or usage.requirements):
         return None
     from harvester.client.dependencies import python_packages

@@ -1,0 +1,1 @@
+"""Builds conda environments with py-rattler, which only the programs that the agent starts import."""
