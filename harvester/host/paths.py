@@ -91,6 +91,10 @@ def programs_in(environment: Path) -> Path:
     return python_in(environment).parent
 
 
+def is_conda_prefix(folder: Path) -> bool:
+    return os.path.isdir(folder / "conda-meta")
+
+
 def python_in(environment: Path) -> Path:
     return environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 

@@ -8,7 +8,8 @@ from harvester.model.fields import PathText
 
 CONDA_CHANNELS = "conda"
 """This is the kind of source that conda packages come from."""
-PUBLIC_CHANNELS = ("conda-forge", "bioconda", "nvidia", "pytorch")
+CONDA_FORGE = "conda-forge"
+PUBLIC_CHANNELS = (CONDA_FORGE, "bioconda", "nvidia", "pytorch")
 """Agents fetch the packages of these channels by themselves. All others travel with the job."""
 
 _SUBDIR = r"(noarch|[a-z]{3,7}-[a-z0-9]{2,10})"

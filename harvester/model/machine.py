@@ -39,6 +39,8 @@ class PackageSources(Struct, frozen=True, omit_defaults=True):
     """This is the digest of the address of its index of Python packages."""
     own_packages: ShortText = ""
     """This is the digest of the agent's own packages, which it lends to a job that needs exactly those."""
+    conda_mirrors: Annotated[tuple[ShortText, ...], Meta(max_length=16)] = ()
+    """These are the digests of the addresses that its settings give to conda's public channels."""
 
 
 class MachineInfo(Struct, frozen=True):

@@ -7,6 +7,7 @@ import http.server
 import io
 import json
 import os
+import shutil
 import tarfile
 import threading
 from pathlib import Path
@@ -55,6 +56,7 @@ class Server:
 
     def with_real_packages(self):
         assert (MIRROR / "conda-forge").is_dir(), "scripts/test --full fetches the real packages"
+        shutil.rmtree(self.folder / "conda-forge", ignore_errors=True)
         (self.folder / "conda-forge").symlink_to(MIRROR / "conda-forge")
         return self
 

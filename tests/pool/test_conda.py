@@ -1,5 +1,6 @@
 """Jobs bring their conda environments. Every install here is real, from channels on loopback."""
 
+import os
 import subprocess
 
 import pytest
@@ -19,6 +20,7 @@ def mirror(lab):
     """The site's mirror, which submitters and agents find in their settings."""
     mirror = Server(lab.root / "mirror", lab.cleanup)
     lab.env["CONDA_CHANNEL_ALIAS"] = mirror.url
+    mirror.channel("conda-forge")
     return mirror
 
 
@@ -218,9 +220,7 @@ def test_files_that_micromamba_and_pixi_have_written(lab, mirror):
         scripts = ["setup.sh"]
         env = {{ DATA = "$PIXI_PROJECT_ROOT/data", PATH = "$HOME/bin:$PATH" }}
     """
-    lab.write(
-        {"pixi.toml": manifest, "setup.sh": "export MODE=fast-$(tool)\r\n".replace("$(tool)", '"$(tool)"')}
-    )
+    lab.write({"pixi.toml": manifest, "setup.sh": 'export MODE="fast-$(tool)"\r\n'})
     lab.admin.start(PIXI, "lock", env={"HOME": str(lab.root)}).finish()
     channel.package("tool", "2.0")
     lab.server("first")

@@ -97,12 +97,12 @@ def network(settings: AgentSettings, *, is_offered: bool) -> list[Finding]:
 
 def sources(troubles: Mapping[str, str]) -> list[Finding]:
     """Reports the sources of packages that are out of reach. Jobs still run, so each is only a warning."""
-    findings = []
+    findings = [] if PYTHON_INDEX in troubles else [Finding("index", True, "packages can be fetched")]
     for kind, trouble in troubles.items():
-        name = "package index" if kind == PYTHON_INDEX else f"{kind} channel"
+        row, name = ("index", "package index") if kind == PYTHON_INDEX else (kind, f"{kind} channel")
         detail = f"it cannot reach its {name}, so jobs' packages travel through the pool: {trouble}"
-        findings.append(Finding("index", True, detail, is_warning=True))
-    return findings or [Finding("index", True, "packages can be fetched")]
+        findings.append(Finding(row, True, detail, is_warning=True))
+    return findings
 
 
 def gpus(found: Gpus) -> list[Finding]:

@@ -4,15 +4,18 @@ Submitters then send those packages with their jobs. To add a kind of source, li
 """
 
 import logging
+import os
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
 from harvester.errors import HarvesterError
 from harvester.host import package_sources, uv
-from harvester.model import PYTHON_INDEX, PackageSources
-from harvester_agent.environments import pythons
+from harvester.host.conda import condarc, without_credentials
+from harvester.model import CONDA_CHANNELS, CONDA_FORGE, PUBLIC_CHANNELS, PYTHON_INDEX, PackageSources
+from harvester_agent.environments import conda, pythons
 from harvester_agent.environments.cache import EnvironmentCache
 from harvester_agent.processes.priority import lower_this_thread
 
@@ -42,8 +45,31 @@ def _why_python_index_fails(cache: EnvironmentCache) -> str:
     return uv.why_index_failed(done.returncode, done.stderr.decode(errors="replace"))
 
 
+def _why_conda_forge_fails(cache: EnvironmentCache) -> str:
+    settings = condarc.read().with_mirror(cache.conda_mirror)
+    done = subprocess.run(
+        [sys.executable, "-I", Path(conda.__file__).with_name("probe.py"), str(_ANSWER_S)],
+        input=(settings.address_of(CONDA_FORGE) or CONDA_FORGE).encode(),
+        capture_output=True,
+        env=os.environ | settings.network_variables(),
+        timeout=_CHECK_S_MAX,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
+    return "py-rattler does not start" if done.returncode else done.stdout.decode(errors="replace").strip()
+
+
+def _conda_mirrors(cache: EnvironmentCache) -> tuple[str, ...]:
+    try:
+        settings = condarc.read().with_mirror(cache.conda_mirror)
+    except (OSError, HarvesterError):  # The check reports it.
+        return ()
+    addresses = filter(None, map(settings.address_of, PUBLIC_CHANNELS))
+    return tuple(package_sources.index_digest(without_credentials(address)) for address in addresses)
+
+
 _CHECKS: dict[str, Callable[[EnvironmentCache], str]] = {
     PYTHON_INDEX: _why_python_index_fails,
+    CONDA_CHANNELS: _why_conda_forge_fails,
 }
 """Each check says why its kind of source cannot be used, or returns nothing if it can.
 
@@ -54,17 +80,17 @@ stays small.
 
 def find_troubles(cache: EnvironmentCache) -> dict[str, str]:
     """Returns the kinds of source that cannot be used just now, each with the reason."""
-    troubles = {}
-    for kind, check in _CHECKS.items():
-        try:
-            trouble = check(cache)
-        except subprocess.TimeoutExpired:
-            trouble = "it does not answer"
-        except (OSError, HarvesterError) as error:
-            trouble = str(error)
-        if trouble:
-            troubles[kind] = trouble
-    return troubles
+    troubles = {kind: _trouble_with(kind, cache) for kind in _CHECKS}
+    return {kind: trouble for kind, trouble in troubles.items() if trouble}
+
+
+def _trouble_with(kind: str, cache: EnvironmentCache) -> str:
+    try:
+        return _CHECKS[kind](cache)
+    except subprocess.TimeoutExpired:
+        return "it does not answer"
+    except (OSError, HarvesterError) as error:
+        return str(error)
 
 
 class SourceMonitor:
@@ -88,13 +114,16 @@ class SourceMonitor:
 
     def check(self) -> dict[str, str]:
         """Checks at once, and returns what `find_troubles` does."""
-        troubles = find_troubles(self._cache)
-        for kind in troubles if not self._has_checked.is_set() else troubles.keys() - self._troubles.keys():
-            _log.info("its source of %s packages is out of reach: %s", kind, troubles[kind])
-        self._troubles = troubles
-        self._on_result(self._sources())
+        for kind in _CHECKS:
+            trouble = _trouble_with(kind, self._cache)
+            if trouble and (kind not in self._troubles or not self._has_checked.is_set()):
+                _log.info("its source of %s packages is out of reach: %s", kind, trouble)
+            # Each result is passed on by itself, so that a source that is slow to fail holds back no other.
+            troubles = self._troubles | {kind: trouble}
+            self._troubles = {each: troubles[each] for each in _CHECKS if troubles.get(each)}
+            self._on_result(self._sources())
         self._has_checked.set()
-        return troubles
+        return self._troubles
 
     def _keep_checking(self) -> None:
         while True:
@@ -107,4 +136,5 @@ class SourceMonitor:
             unreachable=tuple(self._troubles),
             python_index=package_sources.index_digest(self._cache.package_index),
             own_packages=package_sources.installed_digest(pythons.OWN.version, sys.path),
+            conda_mirrors=_conda_mirrors(self._cache),
         )

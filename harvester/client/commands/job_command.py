@@ -8,11 +8,7 @@ import msgspec
 
 from harvester.client.commands import stand_ins
 from harvester.client.commands.call import UNKNOWN, Call
-from harvester.client.commands.places import (
-    conda_prefix_named,
-    is_conda_prefix,
-    is_part_of_system,
-)
+from harvester.client.commands.places import conda_prefix_named, is_part_of_system
 from harvester.client.commands.sending import Sender
 from harvester.client.commands.survey import PythonRun, Survey
 from harvester.client.dependencies.usage import Usage
@@ -91,9 +87,10 @@ class JobCommand:
         sender = Sender(self._selection, member)
         own = list(dict.fromkeys(findings.own_programs))
         files = {str(each): sender.add_program(each, is_on_path=each in findings.on_path) for each in own}
-        files |= self._add_stand_ins(sender)
-        libraries, glibc = sender.add_libraries([*own, *findings.folder_programs])
         conda = environment.conda if environment else None
+        prefixes = [conda.prefix] if conda and conda.prefix else []
+        files |= self._add_stand_ins(sender, prefixes)
+        libraries, glibc = sender.add_libraries([*own, *findings.folder_programs])
         self._report(own, has_conda=bool(conda))
         named_venvs = [*findings.named_venvs, *filter(None, [self._venv])] if environment else []
         fields = {
@@ -105,7 +102,7 @@ class JobCommand:
             "glibc": glibc,
             "files": files,
             "virtual_environments": [] if self._is_python else self._not_created(named_venvs),
-            "prefixes": [conda.prefix] if conda and conda.prefix and not self._is_python else [],
+            "prefixes": [] if self._is_python else prefixes,
         }
         if not (any(fields.values()) or findings.tools):  # A tool's stand-in has to be put on PATH.
             return None
@@ -140,8 +137,10 @@ class JobCommand:
         from_job = self._findings.conda_environments
         if len(from_job) < 2:
             return next(iter(from_job), None)
+        from harvester.client.dependencies.conda.installed import is_base
+
         by_prefix = {str(conda_prefix_named(name) or name): name for name in from_job}
-        others = [name for prefix, name in by_prefix.items() if name != "base" and not _is_base(Path(prefix))]
+        others = [name for prefix, name in by_prefix.items() if name != "base" and not is_base(Path(prefix))]
         return _only_one(others, "conda environments") or from_job[0]
 
     def _choose_venv(self) -> Path | None:
@@ -166,14 +165,7 @@ class JobCommand:
     def _not_created(self, venvs: list[Path]) -> list[str]:
         return [str(each) for each in dict.fromkeys(venvs) if each not in self._findings.created_venvs]
 
-    def _conda_prefixes(self) -> list[str]:
-        if self._pixi_environment:
-            prefix: Path | None = self._project / ".pixi/envs" / self._pixi_environment
-        else:
-            prefix = conda_prefix_named(self._conda or os.environ.get("CONDA_PREFIX", ""))
-        return [str(prefix)] if prefix and is_conda_prefix(prefix) else []
-
-    def _add_stand_ins(self, sender: Sender) -> dict[str, str]:
+    def _add_stand_ins(self, sender: Sender, conda_prefixes: list[str]) -> dict[str, str]:
         """Returns the places of those that the job finds at paths of the submitter's, by those paths."""
         findings = self._findings
         scripts = dict(self._scripts)
@@ -181,7 +173,7 @@ class JobCommand:
             calls = (call for name in stand_ins.CONDAS for call in findings.tools.get(name, ()))
             written = {name.rstrip("/") for name in map(stand_ins.conda_environment_of, calls) if name}
             chosen = self._conda or os.environ.get("CONDA_DEFAULT_ENV") or "what was active at submission"
-            names = {name for name in (*written, chosen, *self._conda_prefixes()) if UNKNOWN not in name}
+            names = {name for name in (*written, chosen, *conda_prefixes) if UNKNOWN not in name}
             scripts |= dict.fromkeys(stand_ins.CONDAS, stand_ins.for_conda(names, chosen))
             scripts["activate"] = stand_ins.ACTIVATE
             for name in ("conda.sh", "mamba.sh"):
@@ -234,10 +226,6 @@ def _only_one(names: list[str], kind: str) -> str | None:
             "make a job of each part, and chain them with --after"
         )
     return next(iter(names), None)
-
-
-def _is_base(prefix: Path) -> bool:
-    return (prefix / "condabin").is_dir()
 
 
 def _imported_by(runs: list[PythonRun], root: Path) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harvester.host.paths import SYSTEM_FOLDERS
+from harvester.host.paths import SYSTEM_FOLDERS, is_conda_prefix
 
 _SYSTEM = (*SYSTEM_FOLDERS, Path("/snap"), Path("/System"))
 _VERSION_MANAGERS = ("pyenv", "rbenv", "nodenv", "asdf", "mise")
@@ -15,10 +15,6 @@ _VERSION_MANAGERS = ("pyenv", "rbenv", "nodenv", "asdf", "mise")
 def is_part_of_system(path: Path) -> bool:
     """On Windows no program travels from outside the folder, so all of them count."""
     return sys.platform == "win32" or any(map(path.is_relative_to, _SYSTEM))
-
-
-def is_conda_prefix(folder: Path) -> bool:
-    return os.path.isdir(folder / "conda-meta")
 
 
 def environment_of(program: Path) -> Path | None:

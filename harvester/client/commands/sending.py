@@ -11,6 +11,7 @@ from harvester.client.commands.places import is_part_of_system
 from harvester.client.input_files import InputSelection
 from harvester.client.platform_detection import compiled_for, compiled_for_this_machine
 from harvester.formatting.text import some_of
+from harvester.host.paths import is_conda_prefix
 from harvester.host.terminal import notice
 from harvester.membership.member import MemberFolder
 from harvester.model import OWN_LIBRARIES, OWN_PROGRAMS, SYSTEM_LIBRARIES, SystemLibrary
@@ -71,7 +72,7 @@ class Sender:
         of_the_system = []
         of_the_user = []
         for name, path in self._from_outside(everything.libraries):
-            if is_part_of_system(path) and not _is_in_a_conda_prefix(path):
+            if is_part_of_system(path) and not any(map(is_conda_prefix, path.parents)):
                 self._add(f"{SYSTEM_LIBRARIES}/{name}", path)
                 versions = tuple(sorted(everything.versions.get(name, ())))
                 glibc = everything.glibc.get(path, 0)
@@ -102,7 +103,3 @@ class Sender:
 
 def _is_compiled(path: Path) -> bool:
     return bool(os.access(path, os.R_OK) and compiled_for(ScannedFile(path.name, str(path), os.stat(path))))
-
-
-def _is_in_a_conda_prefix(path: Path) -> bool:
-    return any(os.path.isdir(parent / "conda-meta") for parent in path.parents)

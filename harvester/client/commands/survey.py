@@ -15,11 +15,10 @@ from harvester.client.commands.places import (
     behind_shim,
     conda_prefix_named,
     environment_of,
-    is_conda_prefix,
     is_part_of_system,
 )
 from harvester.client.input_files import InputSelection
-from harvester.host.paths import programs_in
+from harvester.host.paths import is_conda_prefix, programs_in
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _PYTHON = re.compile(r"python(3(\.\d+)?)?(\.exe)?")

@@ -76,9 +76,33 @@ class PackageChooser:
         by_pip = (each for each in installed.values() if each.is_from_wheel or each.is_local)
         pinning.add_installed([package for package in by_pip if package.info.name not in left_out])
         versions = {name: package.version for name, package in installed.items()}
+        self._add_missing(pinning, requirements, versions, installed)
+        return pinning.result()
+
+    def for_lock(
+        self,
+        lock: Path,
+        python: str,
+        origin: Path,
+        index_options: Sequence[str],
+        provided: Mapping[str, str],
+        requirements: Sequence[str],
+    ) -> PinnedPackages:
+        pinning = self._start(Interpreter(sys.executable), python)
+        subject = f"the Python packages that are locked for {origin.name}"
+        _resolve(pinning, Declaration(lock, lines=tuple(index_options), is_settled=True, subject=subject), {})
+        self._add_missing(pinning, requirements, {**provided, **pinning.versions}, {})
+        return pinning.result()
+
+    def _add_missing(
+        self,
+        pinning: Pinning,
+        requirements: Sequence[str],
+        versions: Mapping[str, str],
+        installed: Mapping[str, Package],
+    ) -> None:
         if wanted := [line for line in requirements if not is_met(line, versions)]:
             _resolve(pinning, self._also_needed(wanted), versions, installed, map(_name_in, wanted))
-        return pinning.result()
 
     def for_lines(
         self, lines: Sequence[str], python: str, file: Path, provided: Mapping[str, str], *, may_replace: bool

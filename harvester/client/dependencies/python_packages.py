@@ -86,6 +86,29 @@ def pin_requirements(
     return _send(submission.selection, pinned, _on_python_path(submission))
 
 
+def pin_lock(
+    submission: Submission,
+    lock: Path,
+    python: str,
+    origin: Path,
+    index_options: Sequence[str],
+    provided: Mapping[str, str],
+) -> Environment:
+    """Pins all of a `pylock.toml` that was made from the file `origin`, which errors name.
+
+    `index_options` are lines of a requirements file, from which logins are taken. `usage.requirements` are
+    resolved to fit both the lock and what is `provided`. The result is like that of `pin_requirements`.
+    """
+    requirements = submission.usage.requirements
+
+    def work_out(chooser: "PackageChooser") -> PinnedPackages:
+        return chooser.for_lock(lock, python, origin, index_options, provided, requirements)
+
+    question = (lock, python, index_options, provided, requirements)
+    pinned = _pin(submission.selection, submission.scratch, question, work_out)
+    return _send(submission.selection, pinned, _on_python_path(submission))
+
+
 def pin_installed(
     submission: Submission, site: Path, python: str, left_out: Collection[str] = ()
 ) -> Environment:

@@ -10,6 +10,7 @@ import msgspec
 
 from harvester.errors import HarvesterError
 from harvester.formatting.text import decode_typed
+from harvester.model import PUBLIC_CHANNELS
 
 _NAMES = (".condarc", "condarc", ".mambarc")
 _VARIABLES = {
@@ -40,6 +41,14 @@ class Condarc(msgspec.Struct, frozen=True):
             return os.path.expandvars(mirrors[0]).rstrip("/")
         server = self.custom_channels.get(channel.partition("/")[0]) or self.channel_alias
         return f"{os.path.expandvars(server).rstrip('/')}/{channel}" if server else None
+
+    def with_mirror(self, mirror: str | None) -> "Condarc":
+        """Puts every channel on one server, which is given by its own address or by a public channel's."""
+        if not mirror:
+            return self
+        server, _, last = mirror.rstrip("/").rpartition("/")
+        alias = server if last in PUBLIC_CHANNELS else mirror
+        return msgspec.structs.replace(self, channel_alias=alias, custom_channels={}, mirrored_channels={})
 
     def network_variables(self) -> dict[str, str]:
         """Returns the variables that make py-rattler use the same proxies and certificates."""
@@ -80,7 +89,7 @@ def read() -> Condarc:
 
 def files() -> list[Path]:
     """Lists the files of settings that exist, with the one that counts most last."""
-    home = Path.home()
+    home = Path(os.path.expanduser("~"))  # A service's account may have none.
     system = ("C:/ProgramData/conda",) if sys.platform == "win32" else ("/etc/conda", "/var/lib/conda")
     personal = (Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "conda"), home / ".conda")
     found = [file for folder in (*map(Path, system), *reversed(roots()), *personal) for file in _in(folder)]

@@ -11,7 +11,7 @@ import msgspec
 
 from harvester.errors import HarvesterError
 from harvester.host.conda import condarc
-from harvester.model import PUBLIC_CHANNELS, CondaPackage
+from harvester.model import CondaPackage
 
 MIRROR_VARIABLE = "HARVESTER_CONDA_MIRROR"
 """The address may hold a password, which a command line would show to this machine's other users."""
@@ -23,23 +23,13 @@ def place_of(package: CondaPackage, downloads: Path) -> Path:
     return downloads / package.sha256 / package.file
 
 
-def settings_with(mirror: str | None) -> condarc.Condarc:
-    """Returns the machine's own settings for conda, with the agent's `conda-mirror` ahead of them."""
-    settings = condarc.read()
-    if not mirror:
-        return settings
-    server, _, last = mirror.rstrip("/").rpartition("/")
-    alias = server if last in PUBLIC_CHANNELS else mirror
-    return msgspec.structs.replace(settings, channel_alias=alias, custom_channels={}, mirrored_channels={})
-
-
 def main(listing: str, folder: str) -> int:
     from rattler import Channel, Client
 
     from harvester.host.conda import archives
 
     try:
-        settings = settings_with(os.environ.get(MIRROR_VARIABLE))
+        settings = condarc.read().with_mirror(os.environ.get(MIRROR_VARIABLE))
         os.environ.update(settings.network_variables())
         downloads = []
         for package in msgspec.json.decode(Path(listing).read_bytes(), type=list[CondaPackage]):

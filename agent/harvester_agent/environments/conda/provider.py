@@ -19,6 +19,7 @@ from pathlib import Path
 import msgspec
 
 from harvester.model import CondaEnvironment, CondaPackage, EndReason, Environment
+from harvester_agent.environments import foreign_prefix
 from harvester_agent.environments.base import (
     ENVIRONMENT,
     JOB_FOLDER,
@@ -71,8 +72,10 @@ class CondaProvider(EnvironmentProvider):
             prefix = stack.enter_context(self._installed(wanted, conda, preferred))
             path, variables = self._activated(conda, prefix)
             if conda.provides_python:
-                python = prefix.target / ("python.exe" if sys.platform == "win32" else "bin/python")
-                yield ProvidedEnvironment(str(python), wanted.python, None, prefix, path, variables, prefix)
+                python = str(_python_of(prefix))
+                yield ProvidedEnvironment(
+                    python, wanted.python, None, prefix, path, variables, conda_prefix=prefix
+                )
                 return
             other = stack.enter_context(self._provide_python(msgspec.structs.replace(wanted, conda=None)))
             yield other._replace(
@@ -93,7 +96,10 @@ class CondaProvider(EnvironmentProvider):
         # The path that guests see is written into the files.
         seen_at = self._isolation.place(self._cache.folder, preferred)
         archives = sorted((package.file, package.sha256) for package in conda.packages)
-        with self._cache.pin(("conda", str(seen_at), archives), build, self._runner.check) as folder:
+        from_pip = wanted.package_identity if conda.provides_python else None
+        with self._cache.pin(
+            ("conda", str(seen_at), archives, from_pip), build, self._runner.check
+        ) as folder:
             yield mount_of(folder)
 
     def _build(self, wanted: Environment, conda: CondaEnvironment, prefix: Mount) -> None:
@@ -106,12 +112,21 @@ class CondaProvider(EnvironmentProvider):
         network = self._isolation.has_own_network
         self._run_sandboxed({"prefix": str(prefix.target), "archives": archives}, mounts, network=network)
         disk.remove(attached)
-        if conda.provides_python and sys.platform != "win32":
+        if conda.provides_python and wanted.python:
+            self._complete_python(wanted, prefix)
+        self._take_back(prefix.source)
+
+    def _complete_python(self, wanted: Environment, prefix: Mount) -> None:
+        python = _python_of(prefix)
+        if sys.platform != "win32":
             # Guests cannot write there, and would compile the modules on every start.
             modules = prefix.target / f"lib/python{wanted.python}"
-            compiling = [str(prefix.target / "bin/python"), "-I", "-S", "-m", "compileall", "-qq"]
-            self._confined([*compiling, str(modules)], [writable], self._new_folder())
-        self._take_back(prefix.source)
+            compiling = [str(python), "-I", "-S", "-m", "compileall", "-qq", str(modules)]
+            self._confined(compiling, [prefix._replace(writable=True)], self._new_folder())
+        if wanted.pins:
+            # A source package may be built with the environment's compilers, which activation names.
+            variables, _ = self._run_activation(prefix, {}, ())
+            foreign_prefix.install_pins(self._context, wanted, prefix, python, variables)
 
     def _fetch(self, packages: Sequence[CondaPackage], attached: Path) -> dict[str, str]:
         """Returns the path of each package's archive, with the hash that it must have."""
@@ -170,18 +185,24 @@ class CondaProvider(EnvironmentProvider):
         return tuple(folder for folder in path if folder and folder not in system), variables
 
     def _activate(self, conda: CondaEnvironment, prefix: Mount, folder: Path) -> None:
-        plan = {"prefix": str(prefix.target), "variables": conda.variables, "scripts": conda.scripts}
-        result, work = self._run_sandboxed(plan, [prefix])
-        try:
-            variables = msgspec.json.decode(_last_line(result), type=dict[str, str])
-        except ValueError:
-            raise AttemptAborted(
-                EndReason.ENVIRONMENT, "activating its conda environment sets over 64 KiB of variables"
-            ) from None
+        variables, work = self._run_activation(prefix, conda.variables, conda.scripts)
         for place, marker in ((work / "home", JOB_HOME), (work, JOB_FOLDER)):
             variables = {name: value.replace(str(place), marker) for name, value in variables.items()}
         folder.mkdir()
         (folder / _VARIABLES_FILE).write_bytes(msgspec.json.encode(variables))
+
+    def _run_activation(
+        self, prefix: Mount, variables: Mapping[str, str], scripts: Sequence[str]
+    ) -> tuple[dict[str, str], Path]:
+        """Returns the variables that activation sets, and the folder in which it ran."""
+        plan = {"prefix": str(prefix.target), "variables": variables, "scripts": scripts}
+        result, work = self._run_sandboxed(plan, [prefix])
+        try:
+            return msgspec.json.decode(_last_line(result), type=dict[str, str]), work
+        except ValueError:
+            raise AttemptAborted(
+                EndReason.ENVIRONMENT, "activating its conda environment sets over 64 KiB of variables"
+            ) from None
 
     def _run_sandboxed(
         self, plan: Mapping[str, object], mounts: list[Mount], *, network: bool = False
@@ -223,6 +244,10 @@ class CondaProvider(EnvironmentProvider):
         variables |= {"PATH": SYSTEM_PATH, "HOME": str(work / "home")}
         self._context.scratch.chmod(0o701)
         return self._runner.run(self._isolation.confine(sandbox, command, variables))
+
+
+def _python_of(prefix: Mount) -> Path:
+    return prefix.target / ("python.exe" if sys.platform == "win32" else "bin/python")
 
 
 def _last_line(result: CommandResult) -> str:

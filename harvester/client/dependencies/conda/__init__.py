@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from harvester.client.dependencies.usage import Usage
+from harvester.host.paths import is_conda_prefix
 
 PIXI_MANIFESTS = ("pixi.toml", "pyproject.toml")
 CONDA_LOCKS = ("conda-lock.yml", "conda-lock.yaml")
@@ -30,11 +31,7 @@ def prefix_of(interpreter: str) -> Path | None:
     if (folder.parent / "pyvenv.cfg").exists():
         return None
     folder = Path(interpreter).resolve().parent
-    return next((prefix for prefix in (folder, folder.parent) if is_prefix(prefix)), None)
-
-
-def is_prefix(folder: Path) -> bool:
-    return os.path.isdir(folder / "conda-meta")
+    return next((prefix for prefix in (folder, folder.parent) if is_conda_prefix(prefix)), None)
 
 
 def project_files(folder: Path) -> list[Path]:

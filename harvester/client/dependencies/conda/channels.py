@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harvester.client.dependencies.conda.memo import Memo
 from harvester.host.conda import condarc, without_credentials
-from harvester.model import PUBLIC_CHANNELS
+from harvester.model import CONDA_FORGE, PUBLIC_CHANNELS
 
 DEFAULTS = "defaults"
 _ANACONDAS = ("main", "r")
@@ -140,4 +140,4 @@ def _mamba_logins() -> Iterator[str]:
 def _public_server() -> str:
     from rattler import Channel
 
-    return Channel(PUBLIC_CHANNELS[0]).base_url.rstrip("/").rpartition("/")[0]
+    return Channel(CONDA_FORGE).base_url.rstrip("/").rpartition("/")[0]

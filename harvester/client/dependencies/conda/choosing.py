@@ -27,7 +27,7 @@ from harvester.client.dependencies.usage import Submission
 from harvester.errors import HarvesterError
 from harvester.formatting.text import some_of
 from harvester.formatting.units import count
-from harvester.host.paths import python_in
+from harvester.host.paths import is_conda_prefix, python_in
 from harvester.host.terminal import notice
 from harvester.model import CondaEnvironment, Environment
 
@@ -111,7 +111,7 @@ class Chooser:
         self._project = submission.project
         self._files = conda.project_files(self._folder)
         prefix = Path(os.environ.get("CONDA_PREFIX", ""))
-        is_usable = prefix.is_absolute() and conda.is_prefix(prefix) and installed.records_in(prefix)
+        is_usable = prefix.is_absolute() and is_conda_prefix(prefix) and installed.records_in(prefix)
         self._active = prefix if is_usable else None
 
     def choose(self) -> Source | None:

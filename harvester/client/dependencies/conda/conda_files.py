@@ -22,7 +22,7 @@ from harvester.client.dependencies.conda.memo import Memo
 from harvester.client.dependencies.conda.solving import Problem, Solver
 from harvester.errors import HarvesterError
 from harvester.host.conda import condarc
-from harvester.model import PUBLIC_CHANNELS
+from harvester.model import CONDA_FORGE
 
 _EXPLICIT_LINE = re.compile(
     r"(?P<url>.+\.(conda|tar\.bz2))(#((sha256:)?(?P<sha256>[0-9a-f]{64})|(md5:)?(?P<md5>[0-9a-f]{32})))?"
@@ -76,7 +76,7 @@ def read_environment(file: Path, memo: Memo, channels: Channels) -> Contents:
     for section in (each for each in written.dependencies if isinstance(each, dict)):
         for key, value in section.items():
             if key == "pip" and not isinstance(value, str):
-                requirements += value
+                requirements += (re.sub(r"^(-[rc] +)file:(?!/)", r"\1", line) for line in value)
             elif key == f"sel({own_subdir().partition('-')[0]})" or (key == "sel(unix)" and os.name != "nt"):
                 specs += [value] if isinstance(value, str) else value
             elif not key.startswith("sel(") and (key, value) != ("pip", ""):
@@ -128,7 +128,7 @@ def _problem(
     settings = channels.settings
     names = [name for name in named if name != "nodefaults"]
     names += () if "nodefaults" in named else settings.channels
-    chosen = tuple(dict.fromkeys(name for name in names if name != "nodefaults")) or PUBLIC_CHANNELS[:1]
+    chosen = tuple(dict.fromkeys(name for name in names if name != "nodefaults")) or (CONDA_FORGE,)
     priority = settings.channel_priority.lower()
     return Problem(file, tuple(specs), chosen, own_subdir(), priority, adds_pip=True, installed_at=prefix)
 

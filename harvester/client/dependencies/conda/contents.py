@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import sys
 import urllib.parse
 from collections.abc import Collection
@@ -39,6 +40,12 @@ class Archive(Struct, frozen=True, array_like=True):
     @property
     def version(self) -> str:
         return "".join(self.file.rsplit("-", 2)[1:2])
+
+    @property
+    def is_python_package(self) -> bool:
+        """Where its dependencies are not known, its build tells, such as `py312h5f1_0` or `pyhd8e_0`."""
+        has_such_a_build = re.search(r"py[\dh_][^-]*$", self.file) is not None
+        return self.name not in ("python", "python_abi") and (self.needs_python or has_such_a_build)
 
 
 class LockedWheel(Struct, frozen=True):

@@ -11,12 +11,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from harvester.client.dependencies.conda import is_prefix
 from harvester.client.dependencies.conda.contents import Archive, Contents, subdir_of
 from harvester.client.dependencies.conda.memo import Memo, stamp_of
 from harvester.errors import HarvesterError
 from harvester.formatting.text import some_of
 from harvester.host.conda import condarc
+from harvester.host.paths import is_conda_prefix
 from harvester.host.terminal import notice
 
 _USUAL_ROOTS = ("miniforge3", "mambaforge", "miniconda3", "anaconda3", "micromamba", ".local/share/mamba")
@@ -63,14 +63,14 @@ def named(name: str, folder: Path) -> Path | None:
     """Finds the environment that `conda activate` would, given a name or a path from this folder."""
     if "/" in name or os.sep in name:
         path = Path(os.path.abspath(folder / os.path.expanduser(name)))
-        return path if is_prefix(path) else None
+        return path if is_conda_prefix(path) else None
     home = Path.home()
     active = [Path(prefix)] if (prefix := os.environ.get("CONDA_PREFIX")) else []
     roots = condarc.roots()
     roots += (each.parents[1] if each.parent.name == "envs" else each for each in active if _has_root(each))
     usual = [home / root for root in _USUAL_ROOTS]
     if name in ("base", "root"):
-        return next(filter(is_prefix, (*roots, *usual)), None)
+        return next(filter(is_conda_prefix, (*roots, *usual)), None)
     variables = (os.environ.get(each, "") for each in ("CONDA_ENVS_PATH", "CONDA_ENVS_DIRS"))
     chosen = (*(each for value in variables for each in value.split(os.pathsep)), *condarc.read().envs_dirs)
     folders = [Path(os.path.expanduser(os.path.expandvars(each))) for each in chosen if each]
@@ -79,7 +79,7 @@ def named(name: str, folder: Path) -> Path | None:
     with suppress(OSError):  # All three tools list here the environments that they have made.
         made = (home / ".conda/environments.txt").read_text("utf-8", "replace").splitlines()
         candidates += (path for path in map(Path, made) if path.match(f"envs/{name}"))
-    return next(filter(is_prefix, candidates), None)
+    return next(filter(is_conda_prefix, candidates), None)
 
 
 def _has_root(prefix: Path) -> bool:

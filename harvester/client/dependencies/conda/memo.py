@@ -1,7 +1,6 @@
 """Remembers slow answers from one submission to the next, so that an unchanged environment costs little."""
 
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -9,11 +8,10 @@ from typing import TypeVar
 
 import msgspec
 
+from harvester.client.dependencies import scratch_cache
 from harvester.version import __version__
 from harvester_checkpoint.store import disk
 from harvester_checkpoint.store.blobs import digest_of
-
-_KEPT_S = 30 * 86400
 
 _Answer = TypeVar("_Answer")
 
@@ -31,16 +29,9 @@ class Memo:
             return answer
         answer = work_out()
         with suppress(OSError):
-            self.folder.mkdir(exist_ok=True)
-            self._forget_unused()
+            scratch_cache.prepare(self.folder)
             disk.write_atomically(file, msgspec.msgpack.encode(answer), durable=False)
         return answer
-
-    def _forget_unused(self) -> None:
-        """Deletes the answers and the downloaded archives that no submission has needed for a month."""
-        for path in self.folder.iterdir():
-            if path.stat().st_mtime < time.time() - _KEPT_S:
-                disk.remove(path)
 
 
 def stamp_of(path: str | Path) -> tuple[int, ...]:

@@ -15,9 +15,10 @@ from harvester.client.dependencies.conda.memo import Memo, stamp_of
 from harvester.client.dependencies.conda.solving import Solver
 from harvester.client.input_files import InputSelection
 from harvester.formatting.text import some_of
+from harvester.host.conda import without_credentials
 from harvester.host.package_sources import index_digest
 from harvester.host.terminal import notice
-from harvester.model import CONDA_CHANNELS, CondaPackage
+from harvester.model import CONDA_CHANNELS, CONDA_FORGE, CondaPackage, PackageSources
 from harvester_checkpoint.store import disk
 
 
@@ -49,13 +50,16 @@ class Pinner:
         return packages
 
     def _machines_can_fetch(self, place: str, name: str) -> bool:
-        """A mirror has all that the public channel does, but only the same mirror has all that it does."""
-        if any(CONDA_CHANNELS in machine.unreachable for machine in self._machines):
-            return False
-        if place == f"{self._channels.public_server}/{name}":
-            return True
-        digest = index_digest(place)
-        return bool(self._machines) and all(digest in machine.conda_channels for machine in self._machines)
+        """Every mirror is taken to have the public conda-forge, but no other channel that it may lack."""
+        is_public = place == f"{self._channels.public_server}/{name}"
+        digest = index_digest(without_credentials(place))
+
+        def can_fetch(machine: PackageSources) -> bool:
+            has_public = name == CONDA_FORGE or not machine.conda_mirrors
+            has_it = digest in machine.conda_mirrors or (is_public and has_public)
+            return has_it and CONDA_CHANNELS not in machine.unreachable
+
+        return all(map(can_fetch, self._machines)) if self._machines else is_public
 
     def _with_hashes(self, archives: Sequence[Archive]) -> list[Archive]:
         """Adds the SHA-256 that explicit files and old records lack."""
