@@ -6,7 +6,11 @@ import subprocess
 import pytest
 
 from harness.conda import PIXI, SUBDIR, Server, pretend_installed
+from harness.index import Index
+from harness.lab import BIN
+from harness.waiting import until
 
+BUILD_S = 200
 PROBE = """\
 #!/bin/sh
 echo "built for @PREFIX@, running in $CONDA_PREFIX"
@@ -36,7 +40,9 @@ def micromamba(lab, *words, **variables):
 
 def activated(lab, *specs):
     """Makes an environment with micromamba, and returns the variables that activate it."""
-    micromamba(lab, "create", "--yes", "--name", "work", "--channel", "conda-forge", *specs)
+    # Given only its name, micromamba would look for conda-forge on the internet.
+    source = ("--override-channels", "--channel", f"{lab.env['CONDA_CHANNEL_ALIAS']}/conda-forge")
+    micromamba(lab, "create", "--yes", "--name", "work", *source, *specs)
     prefix = lab.root / "mamba/envs/work"
     return {"CONDA_PREFIX": str(prefix), "PATH": f"{prefix}/bin:{lab.env['PATH']}"}
 
@@ -83,8 +89,9 @@ def test_it_works_at_the_weaker_levels_of_isolation(lab, mirror, level):
 R_SCRIPT = """
 set.seed(1)
 total <- 0
+machine <- function() readLines(Sys.getenv("HARVESTER_MACHINE_FILE"), warn = FALSE)
 for (step in 1:20) {
-    while (step == 11 && readLines(Sys.getenv("HARVESTER_MACHINE_FILE"), warn = FALSE) == "first") Sys.sleep(0.02)
+    while (step == 11 && machine() == "first") Sys.sleep(0.02)
     total <- total + det(matrix(runif(9), 3))
     cat("step", step, total, R.version$major, R.version$minor, "\\n")
 }
@@ -122,10 +129,11 @@ def compare_through_a_move(lab, command, active):
     expected = local.finish().out
     first = lab.server("first")
     job = lab.admin.submit(*command, env=active)
-    lab.await_output(job, "step 10", timeout_s=200)
+    until(lambda: lab.job(job).attempts or lab.job(job).state == "failed", "the build", timeout_s=BUILD_S)
+    lab.await_output(job, "step 10")
     lab.server("second")
     first.do("pause")
-    lab.await_output(job, "step 20", timeout_s=200)
+    lab.await_output(job, "step 20", timeout_s=BUILD_S)
     lab.admin.harvester("wait", job).finish()
     assert lab.admin.do("logs", job) == expected
     assert lab.route(job) == [("first", "owner"), ("second", "exit")]
@@ -179,7 +187,7 @@ def test_what_cannot_be_had_fails_the_job_once_with_the_reason(lab, mirror):
     def failure(record):
         record["url"] = f"{mirror.url}/conda-forge/{SUBDIR}/{record['fn']}"
         ran = lab.admin.remote_run("true", env=pretend_installed(lab.root / record["name"], record))
-        assert ran.code and [ended_by for _, ended_by in lab.route()] == ["environment"]
+        assert ran.code and lab.transcript().count(f"job {lab.job().id}.0.") == 1
         return ran.err
 
     gone = channel.package("gone")
@@ -231,3 +239,100 @@ def test_files_that_micromamba_and_pixi_have_written(lab, mirror):
         (folder := lab.root / name.partition(".")[0]).mkdir()
         (folder / name).write_text(text)
         assert lab.admin.remote_run("tool", cwd=folder).finish().out == "tool 1.0\n"
+
+
+@pytest.mark.full
+def test_packages_travel_to_a_machine_that_cannot_reach_the_channel(lab, mirror):
+    mirror.channel("conda-forge").package("tool")
+    lab.write({"environment.yml": environment_file("tool")})
+    agent = lab.server("offline", "--conda-mirror", "http://127.0.0.1:9")
+    assert "it cannot reach its conda channel" in agent.do("doctor")
+    ran = lab.admin.remote_run("tool").finish()
+    assert ran.out == "tool 1.0\n" and "sent with the job" in ran.err
+
+
+@pytest.mark.full
+def test_wrappers_activate_a_named_environment_or_run_pixi_tasks(lab, mirror):
+    mirror.channel("conda-forge").package("tool")
+    activated(lab, "tool")
+    lab.server("first")
+    lab.write({"job.sh": 'set -e\neval "$(conda shell.bash hook)"\nconda activate work\ntool'})
+    ran = lab.admin.remote_run("bash", "job.sh", env={"MAMBA_ROOT_PREFIX": str(lab.root / "mamba")})
+    assert ran.finish().out == "tool 1.0\n"
+    assert "environment work, which this machine lacks" in lab.admin.remote_run("bash", "job.sh").refusal()
+
+    workspace = f'[workspace]\nchannels = ["conda-forge"]\nplatforms = ["{SUBDIR}"]\n'
+    lab.write({"pixi.toml": workspace + '[dependencies]\ntool = "*"\n[tasks]\ngo = "tool"'})
+    assert lab.admin.remote_run("pixi", "run", "go").finish().out == "tool 1.0\n"
+
+
+VERSIONS = """
+import alpha, six, sys
+from importlib.metadata import distribution
+print(sys.version_info[:2], alpha.VERSION, distribution("six").read_text("INSTALLER").strip())
+"""
+
+
+@pytest.fixture
+def index(lab, mirror):
+    """It has `alpha`, which needs conda's `six`. Real packages are on the mirror."""
+    mirror.with_real_packages()
+    index = Index(lab)
+    index.alpha = index.wheel("alpha", "1.0", requires=["six"])
+    lab.env["UV_DEFAULT_INDEX"] = index.url
+    lab.write({"versions.py": VERSIONS})
+    return index
+
+
+def output_after_a_build(lab, *command, **options):
+    ran = lab.admin.remote_run(*command, **options)
+    until(lambda: ran.process.poll() is not None, "the build and the job", timeout_s=BUILD_S)
+    return ran.finish().out
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+def test_pip_adds_to_an_environment_file_and_to_a_lock_file(lab, mirror, index):
+    lab.server("first")
+    lab.write({"environment.yml": environment_file("python=3.12", "six", {"pip": ["alpha"]})})
+    assert output_after_a_build(lab, "versions.py") == "(3, 12) 1.0 conda\n"
+
+    (lab.project / "environment.yml").unlink()
+    lab.write(
+        {
+            "pixi.toml": f"""
+                [workspace]
+                channels = ["{mirror.url}/conda-forge"]
+                platforms = ["{SUBDIR}"]
+                conda-pypi-map = {{ "{mirror.url}/conda-forge" = "names.json" }}
+                [dependencies]
+                python = "3.12.*"
+                six = "*"
+                [pypi-options]
+                index-url = "{index.url}"
+                [pypi-dependencies]
+                alpha = "*"
+            """,
+            "names.json": '{"six": "six"}',
+        }
+    )
+    lab.admin.start(PIXI, "lock", env={"HOME": str(lab.root)}).finish()
+    index.wheel("alpha", "2.0")
+    assert output_after_a_build(lab, "python", "versions.py") == "(3, 12) 1.0 conda\n"
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+def test_the_active_environment_has_what_pip_put_in_it_and_passes_verify(lab, index):
+    active = activated(lab, "python=3.12", "six")
+    python = f"{active['CONDA_PREFIX']}/bin/python"
+    lab.admin.start(BIN / "uv", "pip", "install", "--python", python, "alpha").finish()
+    index.wheel("alpha", "2.0")
+    lab.server("first")
+    assert output_after_a_build(lab, "python", "versions.py", env=active) == "(3, 12) 1.0 conda\n"
+
+    loop = "import time\nfor step in range(30):\n    time.sleep(0.1)\n    print(step)"
+    lab.write({"steps.py": VERSIONS + loop})
+    verify = lab.admin.harvester("verify", "--moves", "1", "steps.py", env=active)
+    until(lambda: verify.process.poll() is not None, "the verdict", timeout_s=BUILD_S)
+    verify.finish()
