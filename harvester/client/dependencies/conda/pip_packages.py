@@ -46,7 +46,7 @@ def find(submission: Submission, contents: Contents, source: Path) -> Environmen
         )
     provided = _python_packages_in(contents)
     if contents.locked_wheels:
-        lock = _as_pylock(contents.locked_wheels, source.parent, submission.scratch)
+        lock = as_pylock(contents.locked_wheels, source.parent, submission.scratch)
         return python_packages.pin_lock(submission, lock, python, source, contents.index_options, provided)
     wanted = (*contents.requirements, *submission.usage.requirements)
     lines = (*contents.index_options, *wanted) if wanted else ()
@@ -70,7 +70,7 @@ def _python_packages_in(contents: Contents) -> dict[str, str]:
     return {_NAMES_ON_THE_INDEX.get(archive.name, archive.name): archive.version for archive in archives}
 
 
-def _as_pylock(wheels: tuple[LockedWheel, ...], base: Path, scratch: Path) -> Path:
+def as_pylock(wheels: tuple[LockedWheel, ...], base: Path, scratch: Path) -> Path:
     """Writes the packages in the standard form of a lock file, once for each distinct list."""
     entries = ", ".join(_toml({"name": wheel.name} | _source_of(wheel, base)) for wheel in wheels)
     text = f'lock-version = "1.0"\npackages = [{entries}]\n'.encode()
