@@ -14,6 +14,7 @@ from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 from benchmarks import (
+    conda,
     crowds,
     dask_peer,
     data,
@@ -308,6 +309,11 @@ def data_rows() -> Iterator[Row]:
     yield Row(what, "%", 10, second.start_percent, {})
 
 
+def conda_rows() -> Iterator[Row]:
+    yield Row("added by a sandbox and 200 cached conda packages", "ms", 30, in_lab(conda.cached_ms), {})
+    yield Row("finding and pinning them, unchanged", "ms", 100, in_lab(conda.pinning_ms), {})
+
+
 def slowdown_rows() -> Iterator[Row]:
     yield Row("owner's work beside guests", "times", 1.05, in_lab(ours.slowdown), {})
 
@@ -328,7 +334,7 @@ GROUPS = {
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         *(scheduling_rows, simulated_rows),
-        pinning_rows,
+        *(pinning_rows, conda_rows),
     )
 }
 parser = argparse.ArgumentParser("scripts/benchmark")

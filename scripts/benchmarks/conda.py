@@ -13,9 +13,10 @@ PACKAGES = 200
 
 
 def _publish(lab: Lab) -> list[dict[str, str]]:
-    """Serves the packages on a mirror that every member uses, and returns their records."""
+    """Starts a pool whose members use a mirror with the packages, and returns their records."""
     mirror = Server(lab.root / "mirror", lab.cleanup)
     lab.env["CONDA_CHANNEL_ALIAS"] = mirror.url
+    lab.coordinator()
     channel = mirror.channel("conda-forge")
     records = [channel.package(f"tool{number}") for number in range(PACKAGES)]
     return [each | {"url": f"{mirror.url}/conda-forge/{SUBDIR}/{each['fn']}"} for each in records]

@@ -107,10 +107,15 @@ def sandbox_ms(lab: Lab) -> float:
     """What a sandbox and a cached environment add to a job, from its submission to its result."""
     index = Index(lab)
     index.wheel("alpha", "1.0")
-    lab.server("walled", "--package-index", index.url)
+    environment = Environment(f"3.{sys.version_info.minor}", ("alpha==1.0",))
+    return added_on_the_agent_ms(lab, environment, "--package-index", index.url)
+
+
+def added_on_the_agent_ms(lab: Lab, environment: Environment, *flags: str, rounds: int = 100) -> float:
+    """Compares a job in this environment, on an agent with these flags, with one that has no sandbox."""
+    lab.server("walled", *flags)
     lab.server("bare", "--isolation", "none")
     assert lab.machine("walled").isolation == "bubblewrap"
-    environment = Environment(f"3.{sys.version_info.minor}", ("alpha==1.0",))
     with connect(lab.admin.folder.membership().endpoint) as channel:
         inputs = InputSelection(lab.project, lab.admin.folder, ["true"], [])
 
@@ -121,7 +126,7 @@ def sandbox_ms(lab: Lab) -> float:
             assert end.job.exit_code == 0
             return (time.perf_counter() - began) * 1000
 
-        return median(job_ms(on="walled", environment=environment) - job_ms(on="bare") for _ in range(100))
+        return median(job_ms(on="walled", environment=environment) - job_ms(on="bare") for _ in range(rounds))
 
 
 def resubmit(lab: Lab) -> tuple[float, float]:

@@ -57,7 +57,7 @@ def desk(tmp_path, monkeypatch):
 
 
 FILES = {
-    "environment.yml": "name: trial  # größer\nchannels:\n  - conda-forge\ndependencies:\n  - tool=1.10\n",
+    "environment.yml": "name: trial  # größer\ndependencies:\n  - conda-forge::tool=1.10\n",
     "spec-file.txt": "# platform: {subdir}\n@EXPLICIT\n{url}#{md5}\n",
     "requirements.txt": "# $ conda create --name <env> --file <this file>\ntool=1.10=0\n",
     "conda-lock.yml": """\
@@ -97,7 +97,9 @@ def test_each_file_is_read_as_windows_saves_it(desk, name):
     text = textwrap.dedent(FILES[name]).format_map(desk.old | {"url": desk.url})
     for encoding in ("utf-8-sig", "utf-16"):
         (desk.project / name).write_bytes(text.replace("\n", "\r\n").encode(encoding))
-        assert [(each.file, each.sha256) for each in desk.packages()] == [(desk.old["fn"], desk.old["sha256"])]
+        assert [(each.file, each.sha256) for each in desk.packages()] == [
+            (desk.old["fn"], desk.old["sha256"])
+        ]
 
 
 @pytest.mark.parametrize(
@@ -115,12 +117,12 @@ def test_a_file_that_cannot_be_met_is_refused_with_the_reason(desk, text, reason
         desk.packages()
 
 
-def test_an_active_environment_goes_before_a_file_unless_it_is_base(desk, monkeypatch, capsys):
+def test_an_active_environment_goes_before_a_file_unless_it_is_base(desk, monkeypatch, capfd):
     (desk.project / "environment.yml").write_text("dependencies: [tool]")
     for name, value in pretend_installed(desk.home / "work", desk.old).items():
         monkeypatch.setenv(name, value)
     assert desk.files() == [desk.old["fn"]]
-    assert "not used for this job: environment.yml" in capsys.readouterr().err
+    assert "not used for this job: environment.yml" in capfd.readouterr().err
     monkeypatch.setenv("CONDA_DEFAULT_ENV", "base")
     assert desk.files() == [desk.new["fn"]]
 

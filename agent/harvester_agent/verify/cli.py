@@ -1,13 +1,14 @@
 """The command `harvester verify`."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
 import click
 
 from harvester.cli.options import TEXT, json_option
-from harvester.client.dependencies import imports, installed, interpreters, project_of
+from harvester.client.dependencies import conda, imports, installed, interpreters, project_of
 from harvester.client.input_files import InputSelection
 from harvester.errors import HarvesterError
 from harvester.formatting.units import count
@@ -73,9 +74,19 @@ def verify(
     return int(found.verdict != "identical")
 
 
+def _active_conda_python() -> str | None:
+    """As in a job, an active conda environment goes before the project's virtual one, unless it is `base`."""
+    first = shutil.which("python")
+    if not first or os.environ.get("CONDA_DEFAULT_ENV") == "base":
+        return None
+    prefix = conda.prefix_of(first)
+    return first if prefix and prefix == Path(os.environ.get("CONDA_PREFIX", "")).resolve() else None
+
+
 def _choose_python(selection: InputSelection) -> str:
     is_a_script = selection.command[0].endswith(".py")
     script = Path(selection.program.source) if selection.program and is_a_script else None
     needed = imports.of_command(selection.root, script, selection.command).third_party
-    pythons = interpreters.candidates(selection.interpreter, project_of(selection.root) or selection.root)
+    named = selection.interpreter or _active_conda_python()
+    pythons = interpreters.candidates(named, project_of(selection.root) or selection.root)
     return os.path.abspath(installed.best_of(pythons, needed).interpreter.executable)

@@ -91,7 +91,8 @@ class Solver:
             with self.client() as client:
                 solving = rattler.solve(
                     problem.channels,
-                    problem.specs,
+                    # Strict parsing refuses `name=version=build`, which is what conda itself exports.
+                    [rattler.MatchSpec(spec, strict=False) for spec in problem.specs],
                     rattler.Gateway(self._memo.folder / "repodata", client=client),
                     [rattler.Subdir(problem.subdir), rattler.Subdir("noarch")],
                     locked_packages=[rattler.PrefixRecord.from_path(Path(each)) for each in records],
