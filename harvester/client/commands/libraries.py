@@ -15,6 +15,8 @@ _OF_THE_MACHINE = re.compile(
 _FOUND = re.compile(r"\t([^\s/]+) => (/.*) \(0x\w+\)")
 _USER = re.compile(r"\t(/.*):")
 _VERSION = re.compile(r"\t\t(\S+) \((\S+)\) (?!\[WEAK\]).*")
+_SEARCH = re.compile(r"find library=([^\s/]+) .*\n(?:.+\S\n)*?.*trying file=(.*)\n[ \d]*:\t\n")
+"""The linker logs the files that it tries for a name, and an empty line after the one that it takes."""
 _GLIBC = re.compile(r"GLIBC_2\.(\d+)(\.\d+)?")
 
 
@@ -25,17 +27,20 @@ class Linkage(NamedTuple):
     """Each library must define these versions of its symbols."""
     glibc: dict[Path, int]
     """Each program and library needs at least glibc 2 with this minor version."""
+    aliases: dict[str, Path]
+    """One of the libraries is loaded under each of these names too, as conda's OpenBLAS is as `libcblas`."""
 
 
 def of(programs: Collection[Path]) -> Linkage:
-    linkage = Linkage({}, {}, {})
+    linkage = Linkage({}, {}, {}, {})
     if not (programs and shutil.which("ldd")):
         return linkage
     command = ["ldd", "-v", *map(str, programs)]
-    variables = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"} | {"LC_ALL": "C"}
-    listing = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True).stdout
+    variables = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    variables |= {"LC_ALL": "C", "LD_DEBUG": "libs"}
+    done = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
     user = Path()
-    for line in os.fsdecode(listing).splitlines():
+    for line in os.fsdecode(done.stdout).splitlines():
         if (found := _FOUND.fullmatch(line)) and not _OF_THE_MACHINE.fullmatch(found[1]):
             linkage.libraries.setdefault(found[1], Path(os.path.realpath(found[2])))
         elif found := _USER.fullmatch(line):
@@ -44,4 +49,8 @@ def of(programs: Collection[Path]) -> Linkage:
             linkage.versions.setdefault(found[1], set()).add(found[2])
             if glibc := _GLIBC.fullmatch(found[2]):
                 linkage.glibc[user] = max(linkage.glibc.get(user, 0), int(glibc[1]))
+    # ldd lists each file once, under the first name that it was asked for.
+    for name, file in _SEARCH.findall(os.fsdecode(done.stdout + done.stderr)):
+        if name not in linkage.libraries and (path := Path(file).resolve()) in linkage.libraries.values():
+            linkage.aliases[name] = path
     return linkage

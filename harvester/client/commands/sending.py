@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -80,6 +81,8 @@ class Sender:
             else:
                 self._add(f"{OWN_LIBRARIES}/{name}", path)
                 of_the_user.append(name)
+                for alias in (alias for alias, file in everything.aliases.items() if file == path):
+                    self._add_link(f"{OWN_LIBRARIES}/{alias}", name)
         if of_the_user:
             notice(f"sent with the programs that load them: {some_of(of_the_user)}")
         always_loaded = (*programs, *(everything.libraries[name] for name in of_the_user))
@@ -91,6 +94,12 @@ class Sender:
         for name, path in libraries.items():
             if str(path) not in travelling and "site-packages" not in path.parts:
                 yield name, path
+
+    def _add_link(self, place: str, target: str) -> None:
+        link = self._member.make("scripts") / f"{target}.link"
+        with suppress(FileExistsError):
+            link.symlink_to(target)
+        self._selection.packages[place] = ScannedFile(place, str(link), link.lstat())
 
     def _add(self, place: str, file: Path) -> None:
         packages = self._selection.packages
