@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.conda import Server
+from harness.index import Index
 from harness.lab import Member
 from harvester.membership import enrolment
 from harvester.model import Role
@@ -40,7 +42,9 @@ def test_doctor_never_calls_a_weak_sandbox_ok(lab, level):
 
 
 def test_doctor_does_not_call_a_machine_ok_that_lends_nothing(lab):
-    agent = lab.server("a")
+    mirror = Server(lab.root / "mirror", lab.cleanup)
+    mirror.channel("conda-forge")
+    agent = lab.server("a", "--package-index", Index(lab).url, "--conda-mirror", mirror.url)
     assert "warn" not in agent.do("doctor")
     lab.admin.do("drain", "a")
     lab.await_machine("a", "draining")
