@@ -90,7 +90,8 @@ class PackageChooser:
     ) -> PinnedPackages:
         pinning = self._start(Interpreter(sys.executable), python)
         subject = f"the Python packages that are locked for {origin.name}"
-        _resolve(pinning, Declaration(lock, lines=tuple(index_options), is_settled=True, subject=subject), {})
+        declaration = Declaration(lock, lines=tuple(index_options), is_settled=True, subject=subject)
+        _resolve(pinning, declaration, provided={}, installed={}, replaceable=())
         self._add_missing(pinning, requirements, {**provided, **pinning.versions}, {})
         return pinning.result()
 
