@@ -9,8 +9,11 @@ from harness.index import Index
 from harness.lab import BIN, Lab
 
 PACKAGES = 200
-FILES_EACH = 100
-"""Every file is checked for edits, so their number decides the cost."""
+FILES_EACH = 64
+"""Files are checked for edits, so their number decides the cost.
+
+This is the mean of the files checked in an environment of JupyterLab, pandas, Flask, SQLAlchemy and pytest.
+"""
 
 
 def added_ms(lab: Lab, rounds: int = 10) -> float:
