@@ -118,6 +118,18 @@ def test_a_lab_in_which_no_machine_reaches_an_index(lab, index):
 
 
 @pytest.mark.full
+def test_a_lock_file_is_enough_when_only_the_submitter_cannot_reach_the_index(lab, index):
+    sha256 = hashlib.sha256(next(index.folder.glob("alpha/*.whl")).read_bytes()).hexdigest()
+    wheel = f'{{url = "{NOWHERE}/alpha-1.0-py3-none-any.whl", hashes = {{sha256 = "{sha256}"}}}}'
+    lock = f'lock-version = "1.0"\n[[packages]]\nname = "alpha"\nversion = "1.0"\nwheels = [{wheel}]\n'
+    lab.write({"pylock.toml": lock, "job.py": SHOWS_VERSIONS})
+    job = lab.admin.submit("job.py", env={"UV_DEFAULT_INDEX": NOWHERE})
+    lab.server("a")
+    lab.await_job(job, "done")
+    assert lab.admin.do("logs", job) == "alpha 1.0\n"
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("how", ["declared", "locked", "installed", "installed and listed"])
 def test_a_large_local_version_from_an_index_whose_files_lie_on_another_host(lab, index, how):
     index.wheel("torch", "2.0", requires=["nvidia-cublas"], code="VERSION = 'cuda'")

@@ -20,7 +20,7 @@ import msgspec
 
 from harvester.client.dependencies import editables, project_folders, scratch_cache
 from harvester.client.dependencies.default_index import Answer, DefaultIndex, Match
-from harvester.client.dependencies.local_uv import LocalUv
+from harvester.client.dependencies.local_uv import LocalUv, UvError
 from harvester.client.dependencies.remembered import Evidence, PinnedPackages
 from harvester.client.dependencies.wheel_store import StoredWheel, WheelStore
 from harvester.errors import HarvesterError
@@ -129,15 +129,14 @@ class Pinning:
 
     def fetch(self, downloads: Collection[Download], local_uv: LocalUv) -> None:
         """Gets packages that are not installed, and has them travel as wheels."""
-        origins = {each: (each.requirement, self.python) if each.is_immutable else None for each in downloads}
-        wheels = {each: self._store.find(origin) if origin else None for each, origin in origins.items()}
-        if missing := [each for each in downloads if not wheels[each]]:
-            with tempfile.TemporaryDirectory(dir=scratch_cache.prepare(self.scratch / "fetched")) as prefix:
-                fetched = local_uv.install((each.requirement for each in missing), Path(prefix))
-                wheels |= {each: self._store.add(fetched[each.name], origins[each]) for each in missing}
-        for download, wheel in wheels.items():
-            assert wheel is not None
-            self._attach(download.pin or wheel.pin, wheel, is_required=download.pin is None)
+        self._fetch([each for each in downloads if not each.pin], local_uv)
+        try:
+            self._fetch([each for each in downloads if each.pin], local_uv)
+        except UvError as error:
+            if self.sends_everything or not error.is_the_networks:
+                raise
+            # These are pinned by their hashes, and every machine has an index to try.
+            self.evidence.expire_after(_UNANSWERED_LASTS_S)
 
     def fetch_editable(self, folders: Collection[Path], local_uv: LocalUv) -> None:
         """Installs the projects in these folders as editable, so that each travels with its code as it is."""
@@ -162,6 +161,17 @@ class Pinning:
         except ValueError as error:
             raise HarvesterError(f"the job's packages cannot be pinned: {error}") from None
         return self._result
+
+    def _fetch(self, downloads: Collection[Download], local_uv: LocalUv) -> None:
+        origins = {each: (each.requirement, self.python) if each.is_immutable else None for each in downloads}
+        wheels = {each: self._store.find(origin) if origin else None for each, origin in origins.items()}
+        if missing := [each for each in downloads if not wheels[each]]:
+            with tempfile.TemporaryDirectory(dir=scratch_cache.prepare(self.scratch / "fetched")) as prefix:
+                fetched = local_uv.install((each.requirement for each in missing), Path(prefix))
+                wheels |= {each: self._store.add(fetched[each.name], origins[each]) for each in missing}
+        for download, wheel in wheels.items():
+            assert wheel is not None
+            self._attach(download.pin or wheel.pin, wheel, is_required=download.pin is None)
 
     def _look_up(self, package: Package) -> Answer:
         if not package.is_from_wheel:
