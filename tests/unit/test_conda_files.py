@@ -8,7 +8,7 @@ import pytest
 
 from harness.conda import SUBDIR, Server, pretend_installed
 from harvester.client.commands.places import conda_prefix_named
-from harvester.client.dependencies import discover, pool_sources
+from harvester.client.dependencies import conda, discover, pool_sources
 from harvester.client.dependencies.conda import pip_packages
 from harvester.client.dependencies.conda.contents import LockedWheel
 from harvester.client.dependencies.declared import read
@@ -108,6 +108,7 @@ def test_each_file_is_read_as_windows_saves_it(desk, name):
         ("dependencies: [tool=3]", "environment.yml cannot be had: .*tool"),
         ("channels: [absent]\ndependencies: [tool]", "environment.yml cannot be had: .*absent"),
         ("dependencies:\n\t- tool", "environment.yml, line 2"),
+        ("channels: [conda-forge]\ndependancies: [tool]", "lists no packages"),
         ("dependencies: tool", "environment.yml: Expected `array`"),
     ],
 )
@@ -115,6 +116,11 @@ def test_a_file_that_cannot_be_met_is_refused_with_the_reason(desk, text, reason
     (desk.project / "environment.yml").write_text(text)
     with pytest.raises(HarvesterError, match=reason):
         desk.packages()
+
+
+def test_a_programs_own_environment_file_is_left_alone(desk):
+    (desk.project / "environment.yml").write_text("- gravity: 9.81")
+    assert conda.project_files(desk.project) == []
 
 
 def test_an_active_environment_goes_before_a_file_unless_it_is_base(desk, monkeypatch, capfd):

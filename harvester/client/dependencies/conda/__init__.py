@@ -65,10 +65,15 @@ def _conda_files_in(folder: Path) -> list[Path]:
     best_first = (
         *(name for name in CONDA_LOCKS if name in names),
         *(name for name, head in heads.items() if re.search(r"(?m)^\s*@EXPLICIT\s*$", head)),
-        *(name for name in ENVIRONMENT_FILES if name in names),
+        *(name for name in ENVIRONMENT_FILES if name in names and _is_condas(folder / name)),
         *(name for name, head in heads.items() if "$ conda create --name" in head),
     )
     return [folder / name for name in dict.fromkeys(best_first)]
+
+
+def _is_condas(file: Path) -> bool:
+    """An `environment.yml` may be a program's own settings, such as those of a simulation."""
+    return re.search(r"""\b(dependencies|channels)["']? *:""", _ascii_of(file, 1 << 20)) is not None
 
 
 def _ascii_of(file: Path, length: int) -> str:

@@ -81,6 +81,8 @@ def read_environment(file: Path, memo: Memo, channels: Channels) -> Contents:
                 specs += [value] if isinstance(value, str) else value
             elif not key.startswith("sel(") and (key, value) != ("pip", ""):
                 raise HarvesterError(f"{file.name}: `{key}:` is neither a package nor a list under `pip:`")
+    if not (specs or requirements):
+        raise HarvesterError(f"{file.name} lists no packages; put them under `dependencies:`")
     if requirements and not any(re.match(r"(.*::)?(python|pip)(?![\w.-])", spec) for spec in specs):
         specs.append("pip")
     prefix = installed.named(written.name, file.parent) if written.name not in ("", "base") else None

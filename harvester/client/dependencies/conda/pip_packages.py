@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from harvester.client.dependencies import python_packages, scratch_cache
+from harvester.client.dependencies.conda import ENVIRONMENT_FILES
 from harvester.client.dependencies.conda.contents import Contents, LockedWheel
 from harvester.client.dependencies.usage import Submission
 from harvester.host.terminal import notice
@@ -44,6 +45,7 @@ def find(submission: Submission, contents: Contents, source: Path) -> Environmen
         return python_packages.pin_installed(
             submission, _site_of(source, python), python, contents.conda_made
         )
+    _report_unread_requirements(source, contents)
     provided = _python_packages_in(contents)
     if contents.locked_wheels:
         lock = as_pylock(contents.locked_wheels, source.parent, submission.scratch)
@@ -55,6 +57,16 @@ def find(submission: Submission, contents: Contents, source: Path) -> Environmen
     return python_packages.pin_requirements(
         submission, lines, python, source, provided, may_replace=may_replace
     )
+
+
+def _report_unread_requirements(source: Path, contents: Contents) -> None:
+    """Many projects expect `pip install -r` to be run by hand, once the environment has been made."""
+    beside = source.with_name("requirements.txt")
+    is_read = any(beside.name in line for line in contents.requirements)
+    if source.name in ENVIRONMENT_FILES and beside.is_file() and not is_read:
+        notice(
+            f"{beside.name} is not used; to use it, add `- -r {beside.name}` under `pip:` in {source.name}"
+        )
 
 
 def _site_of(prefix: Path, python: str) -> Path:
