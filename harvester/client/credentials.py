@@ -34,8 +34,8 @@ _PACKAGING_FILE = re.compile(
 )
 # A login that only names variables, such as `${USER}:${TOKEN}`, is no secret.
 _LOGIN_IN_URL = re.compile(r"(https?://)(?!([^\s/:@]*:)?\$\{\w+\}:?@)[^\s/\"]+@")
-# conda takes a token from the start of an address's path.
-_TOKEN_IN_URL = re.compile(r"(https?://[^\s/\"]+)/t/(?!\$)[^\s/\"]+(?=/)")
+# conda takes a token from the start of an address's path. A forum's `/t/TITLE/NUMBER` is none.
+_TOKEN_IN_URL = re.compile(r"(https?://[^\s/\"]+)/t/(?!\$)[^\s/\"]+(?=/(?!\d+\b))")
 _PASSWORD_SETTING = re.compile(r"(?m)^([ \t]*password[ \t]*[=:][ \t]*)(?![ \t]|[\"']?\$\{)[^\r\n]+")
 _HAS_PASSWORD_KEYS = (
     *("pyproject.toml", "pdm.toml", ".pdm.toml", "poetry.toml", "auth.toml"),

@@ -272,6 +272,14 @@ from importlib.metadata import distribution
 print(sys.version_info[:2], alpha.VERSION, distribution("six").read_text("INSTALLER").strip())
 """
 
+PYTHON_STEPS = """
+import os, pathlib, time
+for step in range(1, 21):
+    while step == 11 and pathlib.Path(os.environ["HARVESTER_MACHINE_FILE"]).read_text() == "first":
+        time.sleep(0.02)
+    print("step", step, flush=True)
+"""
+
 
 @pytest.fixture
 def index(lab, mirror):
@@ -323,13 +331,13 @@ def test_pip_adds_to_an_environment_file_and_to_a_lock_file(lab, mirror, index):
 
 @pytest.mark.full
 @pytest.mark.timeout(600)
-def test_the_active_environment_has_what_pip_put_in_it_and_passes_verify(lab, index):
+def test_the_active_environment_has_what_pip_put_in_it_and_moves_and_passes_verify(lab, index):
     active = activated(lab, "python=3.12", "six")
     python = f"{active['CONDA_PREFIX']}/bin/python"
     lab.admin.start(BIN / "uv", "pip", "install", "--python", python, "alpha").finish()
     index.wheel("alpha", "2.0")
-    lab.server("first")
-    assert output_after_a_build(lab, "python", "versions.py", env=active) == "(3, 12) 1.0 conda\n"
+    lab.write({"moving.py": VERSIONS + PYTHON_STEPS})
+    assert compare_through_a_move(lab, ["python", "moving.py"], active).startswith("(3, 12) 1.0 conda\n")
 
     loop = "import time\nfor step in range(30):\n    time.sleep(0.1)\n    print(step)"
     lab.write({"steps.py": VERSIONS + loop})

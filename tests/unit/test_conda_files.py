@@ -8,6 +8,7 @@ import pytest
 
 from harness.conda import SUBDIR, Server, pretend_installed
 from harvester.client.commands.places import conda_prefix_named
+from harvester.client.credentials import without_logins
 from harvester.client.dependencies import conda, discover, pool_sources
 from harvester.client.dependencies.conda import pip_packages
 from harvester.client.dependencies.conda.contents import LockedWheel
@@ -160,6 +161,11 @@ def test_a_package_travels_unless_every_machine_has_its_channel(desk, monkeypatc
     assert folder_for(same) == f"conda-forge/{SUBDIR}" and not desk.mirror.downloads
     assert folder_for(same, cut_off) == folder_for(same, PackageSources()) == ""
     assert desk.mirror.downloads == [desk.new["fn"]]
+
+
+def test_a_channels_token_is_removed_and_a_forums_address_is_not():
+    assert without_logins("https://host.test/t/s3cret/lab") == "https://host.test/lab"
+    assert without_logins(topic := "https://host.test/t/some-title/123") == topic
 
 
 def test_an_agent_checks_its_mirror_with_its_login(tmp_path):

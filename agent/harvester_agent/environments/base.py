@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from types import MappingProxyType
@@ -12,8 +12,17 @@ from harvester.host.paths import python_in
 from harvester.model import Environment
 from harvester_agent.environments.cache import EnvironmentCache
 from harvester_agent.environments.pythons import Python
-from harvester_agent.environments.setup_commands import SetupRunner
-from harvester_agent.isolation.sandbox import OWN_FOLDERS, Isolation, Mount, in_place
+from harvester_agent.environments.setup_commands import CommandResult, SetupRunner
+from harvester_agent.isolation.sandbox import (
+    OWN_FOLDERS,
+    SYSTEM_PATH,
+    Isolation,
+    Mount,
+    SandboxSpec,
+    in_place,
+    inherited_variables,
+    scratch_variables,
+)
 from harvester_checkpoint.store.blobs import Blob
 
 ENVIRONMENT = OWN_FOLDERS / "environment"
@@ -39,6 +48,28 @@ class SetupContext(NamedTuple):
     def mount_of(self, built: Path) -> Mount:
         """Says where the guest will see a built environment."""
         return Mount(built, self.isolation.place(built, ENVIRONMENT), is_its_own=True)
+
+    def run_in_sandbox(
+        self,
+        command: Sequence[str],
+        work: Path,
+        mounts: Sequence[Mount],
+        variables: Mapping[str, str],
+        *,
+        has_network: bool,
+    ) -> CommandResult:
+        """Runs a step of a build as a guest, in the folder `work`. Its temporary files lie beside that."""
+        (temporary := work.with_name("tmp")).mkdir(exist_ok=True)
+        scratch = Mount(
+            temporary, self.isolation.place(temporary, Path("/tmp")), writable=True, is_its_own=True
+        )
+        sandbox = SandboxSpec(
+            [scratch, *mounts], Mount(work, work, writable=True, is_its_own=True), has_network
+        )
+        usual = inherited_variables(1) | {"PATH": SYSTEM_PATH} | scratch_variables(scratch.target)
+        chosen = {**usual, **variables}
+        self.scratch.chmod(0o701)
+        return self.setup_runner.run(self.isolation.confine(sandbox, list(command), chosen))
 
 
 class ProvidedEnvironment(NamedTuple):

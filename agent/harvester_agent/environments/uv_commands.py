@@ -12,13 +12,9 @@ from harvester_agent.environments.base import SetupContext
 from harvester_agent.environments.setup_commands import CommandResult
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.isolation.sandbox import (
-    SYSTEM_PATH,
     LaunchCommand,
     Mount,
-    SandboxSpec,
     in_place,
-    inherited_variables,
-    scratch_variables,
 )
 
 HASH_MISMATCH = re.compile("Hash mismatch for `([^`]+)`")
@@ -44,19 +40,13 @@ class UvCommands:
 
     def run_in_sandbox(self, python: SandboxedPython, work: Path, *words: str | Path) -> CommandResult:
         """Runs uv in the folder `work`, with no index and none of the agent's settings."""
-        isolation = self._context.isolation
-        (temporary := work.with_name("tmp")).mkdir(exist_ok=True)
-        scratch = Mount(temporary, isolation.place(temporary, Path("/tmp")), writable=True, is_its_own=True)
-        mounts = [scratch, *python.mounts, in_place(Path(uv.program()))]
-        folder = Mount(work, work, writable=True, is_its_own=True)
-        variables = inherited_variables(1) | {"PATH": SYSTEM_PATH} | dict(python.variables)
-        variables |= scratch_variables(scratch.target)
-        variables["UV_COMPILE_BYTECODE_TIMEOUT"] = "0"  # The sandbox may be frozen for any length of time.
+        mounts = [*python.mounts, in_place(Path(uv.program()))]
+        # The sandbox may be frozen for any length of time.
+        variables = {**python.variables, "UV_COMPILE_BYTECODE_TIMEOUT": "0"}
         flags = ("--no-index", "--offline", "--no-cache", "--no-config", "--python", python.executable)
         command = [uv.program(), *map(str, (*words, *flags))]
-        self._context.scratch.chmod(0o701)
-        sandbox = SandboxSpec(mounts, folder, isolation.has_own_network)
-        return self._context.setup_runner.run(isolation.confine(sandbox, command, variables))
+        has_network = self._context.isolation.has_own_network
+        return self._context.run_in_sandbox(command, work, mounts, variables, has_network=has_network)
 
     def new_work_folder(self) -> Path:
         """Makes an empty folder for `run_in_sandbox`. Its parent holds all that such a run leaves behind."""

@@ -37,10 +37,7 @@ from harvester_agent.isolation.sandbox import (
     SYSTEM_PATH,
     LaunchCommand,
     Mount,
-    SandboxSpec,
     in_place,
-    inherited_variables,
-    scratch_variables,
 )
 from harvester_checkpoint.store import disk
 
@@ -228,22 +225,14 @@ class CondaProvider(EnvironmentProvider):
     def _new_folder(self) -> Path:
         work = Path(tempfile.mkdtemp(prefix="conda-", dir=self._context.scratch)) / "work"
         (work / "home").mkdir(parents=True)
-        work.with_name("tmp").mkdir()
         work.parent.chmod(0o701)
         return work
 
     def _confined(
         self, command: list[str], mounts: list[Mount], work: Path, *, network: bool = False
     ) -> CommandResult:
-        temporary = work.with_name("tmp")
-        scratch = Mount(
-            temporary, self._isolation.place(temporary, Path("/tmp")), writable=True, is_its_own=True
-        )
-        sandbox = SandboxSpec([scratch, *mounts], Mount(work, work, writable=True, is_its_own=True), network)
-        variables = inherited_variables(1) | scratch_variables(scratch.target)
-        variables |= {"PATH": SYSTEM_PATH, "HOME": str(work / "home")}
-        self._context.scratch.chmod(0o701)
-        return self._runner.run(self._isolation.confine(sandbox, command, variables))
+        variables = {"HOME": str(work / "home")}
+        return self._context.run_in_sandbox(command, work, mounts, variables, has_network=network)
 
 
 def _python_of(prefix: Mount) -> Path:
