@@ -293,8 +293,9 @@ def images_rows() -> Iterator[Row]:
 
 
 def pinning_rows() -> Iterator[Row]:
-    what = f"added by pinning an unchanged environment of {pinning.PACKAGES} packages"
-    yield Row(what, "ms", 100, in_lab(pinning.added_ms), {})
+    for files_each in pinning.FILES_EACH:
+        what = f"pinning {pinning.PACKAGES} unchanged Python packages of {files_each} files each"
+        yield Row(what, "ms", 100, in_lab(pinning.added_ms, files_each), {})
 
 
 def resubmit_rows() -> Iterator[Row]:
@@ -330,11 +331,10 @@ GROUPS = {
     for group in (
         *(freeze_rows, wayland_rows, move_rows, submit_rows, sandbox_rows, frames_rows, saving_rows),
         *(processes_rows, engine_rows, criu_rows),
-        *(data_rows, images_rows),
+        *(images_rows, conda_rows, pinning_rows, data_rows),
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         *(scheduling_rows, simulated_rows),
-        *(pinning_rows, conda_rows),
     )
 }
 parser = argparse.ArgumentParser("scripts/benchmark")

@@ -9,20 +9,20 @@ from harness.index import Index
 from harness.lab import BIN, Lab
 
 PACKAGES = 200
-FILES_EACH = 64
+FILES_EACH = (64, 128)
 """Files are checked for edits, so their number decides the cost.
 
-This is the mean of the files checked in an environment of JupyterLab, pandas, Flask, SQLAlchemy and pytest.
+The first is the mean in an environment of JupyterLab, pandas, Flask, SQLAlchemy and pytest.
 """
 
 
-def added_ms(lab: Lab, rounds: int = 10) -> float:
+def added_ms(lab: Lab, files_each: int, rounds: int = 10) -> float:
     """Compares a submission from an active environment with one that `--python` spares all of it."""
     index = Index(lab)
     lab.env["UV_DEFAULT_INDEX"] = index.url
     names = [f"package{number}" for number in range(PACKAGES)]
     for name in names:
-        modules = {f"{name}/part{each % 10}/module{each}.py": "" for each in range(FILES_EACH)}
+        modules = {f"{name}/part{each % 10}/module{each}.py": "" for each in range(files_each)}
         index.wheel(name, "1.0", more=modules)
     venv = lab.root / "venv"
     lab.admin.start(BIN / "uv", "venv", "--python", sys.executable, venv).finish()

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from harvester.errors import HarvesterError
+from harvester.host.paths import SYSTEM_FOLDERS
 from harvester_agent.isolation.sandbox import (
     LOCAL_SOFTWARE,
     OWN_FOLDERS,
-    SYSTEM,
     LaunchCommand,
     Mount,
     SandboxSpec,
@@ -50,7 +50,7 @@ class Bubblewrap(LinuxIsolation):
         super().__init__(account, slirp4netns)
         self._program = program
         self._private = [path.resolve() for path in (*private, *_secrets_in(Path("/etc")))]
-        self._system = [path for path in SYSTEM if path.exists()]
+        self._system = [path for path in SYSTEM_FOLDERS if path.exists()]
         self._user = account.user if account else os.getuid()
         self._group = account.group if account else os.getgid()
         self._passwd = system_files.passwd_of_machine(self._user, self._group)
@@ -65,7 +65,7 @@ class Bubblewrap(LinuxIsolation):
             or any(map(preferred.is_relative_to, _KERNEL_FOLDERS))
         ):
             return False
-        system = SYSTEM if image else self._system
+        system = SYSTEM_FOLDERS if image else self._system
         if any(path.is_relative_to(preferred) for path in (*system, *(mount.target for mount in mounts))):
             return False
         if any(
@@ -77,7 +77,7 @@ class Bubblewrap(LinuxIsolation):
         hosts = [mount.target for mount in mounts if not mount.is_its_own]
         if not image:
             hosts += self._system
-        elif any(map(preferred.is_relative_to, SYSTEM)) and image_mounts.has_a_link_on_the_way(
+        elif any(map(preferred.is_relative_to, SYSTEM_FOLDERS)) and image_mounts.has_a_link_on_the_way(
             image, preferred
         ):
             return False  # The image cannot do without a link such as /lib, which would be replaced.

@@ -4,8 +4,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from harvester.host.paths import SYSTEM_FOLDERS
 from harvester_agent.isolation import network
-from harvester_agent.isolation.sandbox import SYSTEM, LaunchCommand, SandboxSpec
+from harvester_agent.isolation.sandbox import LaunchCommand, SandboxSpec
 from harvester_agent.supervisor import restrictions
 
 assert sys.platform == "linux"
@@ -54,7 +55,7 @@ class Landlock(LinuxIsolation):
         return launch_command
 
     def _rights(self, sandbox: SandboxSpec) -> list[tuple[str, int]]:
-        granted = [(path, restrictions.READ) for path in (*SYSTEM, Path("/proc"))]
+        granted = [(path, restrictions.READ) for path in (*SYSTEM_FOLDERS, Path("/proc"))]
         granted += ((path, restrictions.WRITE) for path in (*map(Path, _DEVICES), *sandbox.devices))
         for mount in (*sandbox.mounts, sandbox.folder):
             granted.append((mount.source, restrictions.WRITE if mount.writable else restrictions.READ))

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from harvester.errors import HarvesterError
-from harvester_agent.isolation.sandbox import SYSTEM, Isolation, home_folders
+from harvester.host.paths import SYSTEM_FOLDERS
+from harvester_agent.isolation.sandbox import Isolation, home_folders
 from harvester_agent.supervisor import restrictions
 
 assert sys.platform == "linux"
@@ -23,7 +24,7 @@ class Levels:
 
     def __init__(self, account: GuestAccount | None, agents_folders: Sequence[Path]) -> None:
         """If there is no `account`, guests run as the agent does."""
-        systems_prefix = {Path(sys.prefix)}.intersection(SYSTEM)
+        systems_prefix = {Path(sys.prefix)}.intersection(SYSTEM_FOLDERS)
         homes = home_folders() - {Path("/"), *systems_prefix}
         self._private = [path.resolve() for path in (*homes, *agents_folders)]
         self._account = account

@@ -8,9 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from harvester.host.paths import SYSTEM_FOLDERS
-
-SYSTEM = SYSTEM_FOLDERS
 LOCAL_SOFTWARE = (Path("/opt"), Path("/usr/local"))
 """A link for a guest may take the place of what the machine has inside these."""
 OWN_FOLDERS = Path("/harvester")

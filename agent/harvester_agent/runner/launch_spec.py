@@ -11,6 +11,7 @@ from harvester.model import PREFIXES_MAX, Calls, is_python
 from harvester.protocol.messages import Assignment
 from harvester.sandbox import bundle
 from harvester_agent import supervisor
+from harvester.host.paths import SYSTEM_FOLDERS
 from harvester_agent.checkpointing import engine, methods
 from harvester_agent.environments.base import ProvidedEnvironment
 from harvester_agent.environments.image_provider import has_program
@@ -18,7 +19,6 @@ from harvester_agent.environments.pythons import OWN, Python
 from harvester_agent.isolation.sandbox import (
     LOCAL_SOFTWARE,
     OWN_FOLDERS,
-    SYSTEM,
     ImageRoot,
     LaunchCommand,
     Mount,
@@ -211,7 +211,7 @@ class LaunchSpecBuilder:
 
     def _may_mount_at(self, target: Path) -> bool:
         """Another agent has named the path, and the job's folder may hold links that lead anywhere."""
-        is_taken = any(map(target.is_relative_to, (*SYSTEM, self.folder))) or self.folder.is_relative_to(
+        is_taken = any(map(target.is_relative_to, (*SYSTEM_FOLDERS, self.folder))) or self.folder.is_relative_to(
             target
         )
         return not is_taken and self._isolation.can_place_folder(target, self._mounts)

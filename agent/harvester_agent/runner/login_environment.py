@@ -7,7 +7,8 @@ from pathlib import Path
 
 from harvester.model import LOCALE_VARIABLES
 from harvester.protocol.messages import Assignment
-from harvester_agent.isolation.sandbox import SYSTEM, inherited_variables
+from harvester.host.paths import SYSTEM_FOLDERS
+from harvester_agent.isolation.sandbox import inherited_variables
 
 _DEFAULT_UMASK = 0o022
 _GROUP_AND_OTHERS = 0o077
@@ -44,5 +45,5 @@ def umask(assignment: Assignment) -> int:
 
 
 def _is_a_system_program(path: str) -> bool:
-    is_visible = any(Path(os.path.normpath(path)).is_relative_to(folder) for folder in SYSTEM)
+    is_visible = any(Path(os.path.normpath(path)).is_relative_to(folder) for folder in SYSTEM_FOLDERS)
     return is_visible and os.access(path, os.X_OK)
