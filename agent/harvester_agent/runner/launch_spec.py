@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from harvester.host.paths import SYSTEM_FOLDERS
 from harvester.jobs.item_command import ItemCommand
 from harvester.model import PREFIXES_MAX, Calls, is_python
 from harvester.protocol.messages import Assignment
 from harvester.sandbox import bundle
 from harvester_agent import supervisor
-from harvester.host.paths import SYSTEM_FOLDERS
 from harvester_agent.checkpointing import engine, methods
 from harvester_agent.environments.base import ProvidedEnvironment
 from harvester_agent.environments.image_provider import has_program
@@ -211,9 +211,9 @@ class LaunchSpecBuilder:
 
     def _may_mount_at(self, target: Path) -> bool:
         """Another agent has named the path, and the job's folder may hold links that lead anywhere."""
-        is_taken = any(map(target.is_relative_to, (*SYSTEM_FOLDERS, self.folder))) or self.folder.is_relative_to(
-            target
-        )
+        is_taken = any(
+            map(target.is_relative_to, (*SYSTEM_FOLDERS, self.folder))
+        ) or self.folder.is_relative_to(target)
         return not is_taken and self._isolation.can_place_folder(target, self._mounts)
 
     def _may_link_at(self, path: Path) -> bool:

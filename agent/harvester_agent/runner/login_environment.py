@@ -5,9 +5,9 @@ import socket
 import sys
 from pathlib import Path
 
+from harvester.host.paths import SYSTEM_FOLDERS
 from harvester.model import LOCALE_VARIABLES
 from harvester.protocol.messages import Assignment
-from harvester.host.paths import SYSTEM_FOLDERS
 from harvester_agent.isolation.sandbox import inherited_variables
 
 _DEFAULT_UMASK = 0o022
