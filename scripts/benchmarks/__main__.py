@@ -285,7 +285,8 @@ def submit_rows() -> Iterator[Row]:
 
 
 def sandbox_rows() -> Iterator[Row]:
-    yield Row("added by a sandbox and a cached environment", "ms", 30, in_lab(ours.sandbox_ms), {})
+    yield Row("added by a sandbox and its engine", "ms", 30, in_lab(ours.sandbox_ms), {})
+    yield Row("added by a cached Python environment", "ms", 30, in_lab(ours.cached_packages_ms), {})
 
 
 def images_rows() -> Iterator[Row]:
@@ -311,7 +312,7 @@ def data_rows() -> Iterator[Row]:
 
 
 def conda_rows() -> Iterator[Row]:
-    yield Row("added by a sandbox and 200 cached conda packages", "ms", 30, in_lab(conda.cached_ms), {})
+    yield Row("added by 200 cached conda packages", "ms", 30, in_lab(conda.cached_ms), {})
     yield Row("finding and pinning them, unchanged", "ms", 100, in_lab(conda.pinning_ms), {})
 
 

@@ -4,7 +4,7 @@ import subprocess
 import time
 from statistics import median
 
-from benchmarks.ours import added_on_the_agent_ms
+from benchmarks.ours import added_ms
 from harness.conda import SUBDIR, Server, pretend_installed
 from harness.lab import BIN, Lab
 from harvester.model import CondaEnvironment, CondaPackage, Environment
@@ -23,10 +23,11 @@ def _publish(lab: Lab) -> list[dict[str, str]]:
 
 
 def cached_ms(lab: Lab, rounds: int = 100) -> float:
-    """Returns what a sandbox and the cached environment add to a job."""
+    """Returns what the cached environment adds to a job."""
     packages = (CondaPackage(each["fn"], each["sha256"], f"conda-forge/{SUBDIR}") for each in _publish(lab))
     environment = Environment(conda=CondaEnvironment(SUBDIR, tuple(packages)))
-    return added_on_the_agent_ms(lab, environment, rounds=rounds)
+    lab.server("walled")
+    return added_ms(lab, {"environment": environment}, {}, rounds)
 
 
 def pinning_ms(lab: Lab, rounds: int = 30) -> float:

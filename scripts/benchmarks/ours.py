@@ -103,30 +103,35 @@ def submit_s(lab: Lab) -> float:
     return seconds_to_run([BIN / "remote-run", "true"], 20, cwd=lab.project, env=os.environ | lab.admin.env)
 
 
-def sandbox_ms(lab: Lab) -> float:
-    """What a sandbox and a cached environment add to a job, from its submission to its result."""
+def cached_packages_ms(lab: Lab) -> float:
+    """Returns what a cached Python environment adds to a job."""
     index = Index(lab)
     index.wheel("alpha", "1.0")
-    environment = Environment(f"3.{sys.version_info.minor}", ("alpha==1.0",))
-    return added_on_the_agent_ms(lab, environment, "--package-index", index.url)
+    lab.server("walled", "--package-index", index.url)
+    return added_ms(lab, {"environment": Environment(f"3.{sys.version_info.minor}", ("alpha==1.0",))}, {})
 
 
-def added_on_the_agent_ms(lab: Lab, environment: Environment, *flags: str, rounds: int = 100) -> float:
-    """Compares a job in this environment, on an agent with these flags, with one that has no sandbox."""
-    lab.server("walled", *flags)
+def sandbox_ms(lab: Lab) -> float:
+    """Returns what a sandbox adds to a job, with the engine that is its init."""
+    lab.server("walled")
     lab.server("bare", "--isolation", "none")
+    return added_ms(lab, {"on": "walled"}, {"on": "bare"})
+
+
+def added_ms(lab: Lab, these: dict[str, Any], those: dict[str, Any], rounds: int = 100) -> float:
+    """Returns how much longer `true` takes, from submission to result, with these fields than with those."""
     assert lab.machine("walled").isolation == "bubblewrap"
     with connect(lab.admin.folder.membership().endpoint) as channel:
         inputs = InputSelection(lab.project, lab.admin.folder, ["true"], [])
 
-        def job_ms(**options: Any) -> float:
-            spec = JobSpec(("true",), Blob(0, ()), folder=str(lab.project), **options)
+        def job_ms(fields: dict[str, Any]) -> float:
+            spec = JobSpec(("true",), Blob(0, ()), folder=str(lab.project), **fields)
             began = time.perf_counter()
             *_, end = follow(channel, submit(channel, spec, inputs, None).job)
             assert end.job.exit_code == 0
             return (time.perf_counter() - began) * 1000
 
-        return median(job_ms(on="walled", environment=environment) - job_ms(on="bare") for _ in range(rounds))
+        return median(job_ms(these) - job_ms(those) for _ in range(rounds))
 
 
 def resubmit(lab: Lab) -> tuple[float, float]:
