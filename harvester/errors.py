@@ -18,6 +18,8 @@ class ErrorCode(StrEnum):
     """Ask again shortly."""
     TOO_EARLY = "too_early"
     """The job may not have got far enough yet."""
+    ENDED = "ended"
+    """The job will not run again."""
     NO_ROOM = "no_room"
     INCOMPLETE = "incomplete"
     """Some of an upload is not there; send it again."""

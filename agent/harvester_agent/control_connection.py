@@ -9,7 +9,7 @@ from contextlib import closing
 from harvester.errors import ErrorCode, HarvesterError, RequestError, Unreachable
 from harvester.host.inbox import Inbox
 from harvester.protocol import codec
-from harvester.protocol.messages import Failure, Orders, Reply, Report, ReportRequest
+from harvester.protocol.messages import Failure, Orders, Reply, Report, ReportRequest, StreamOffer
 from harvester.protocol.transport import Connection, Endpoint
 from harvester_agent import clock
 from harvester_agent.core import events
@@ -31,6 +31,7 @@ class ControlConnection:
         endpoint: Endpoint,
         post: Callable[[Event], None],
         on_refusal: Callable[[str, RequestError], bool],
+        on_offer: Callable[[str, StreamOffer], None],
     ) -> None:
         """`on_refusal` returns whether to go on trying."""
         self.is_connected = False
@@ -39,6 +40,7 @@ class ControlConnection:
         self._endpoint = endpoint
         self._tell = post
         self._on_refusal = on_refusal
+        self._on_offer = on_offer
         self._reports: Inbox[Report | None] = Inbox()
         self._is_closed = False
         self._pause_s = _RETRY_FIRST_S
@@ -100,6 +102,8 @@ class ControlConnection:
                 raise Unreachable(message)  # Guests run on, and results wait, until one side is upgraded.
             case ReportRequest():
                 self._post(events.Connected(self._home))
+            case StreamOffer():
+                self._on_offer(self._home, reply)
             case Failure(cause, message):
                 raise RequestError(message, cause)
 

@@ -17,6 +17,7 @@ from harvester.membership import address_book
 from harvester.membership.member import MemberFolder
 from harvester.model import AttemptKey, EndReason, MachineInfo, Site, home_id
 from harvester.model.views import Finding, GuestView, StatusView
+from harvester.protocol.messages import StreamOffer
 from harvester_agent import clock, power
 from harvester_agent.control_connection import ControlConnection
 from harvester_agent.core import actions, events
@@ -115,9 +116,7 @@ class Daemon:
         server.open(paths.socket_of(folder.path), for_everyone=False)
         if settings.socket:
             server.open(settings.socket, for_everyone=True)
-        self._connections = {
-            self._home: ControlConnection(self._home, membership.endpoint, self.post, self._refused)
-        }
+        self._connections = {self._home: self._connect(self._home)}
 
     def post(self, event: Event) -> None:
         """Hands an event to the core. Any thread or a signal handler may call it."""
@@ -183,11 +182,24 @@ class Daemon:
 
         Its address is stored, so that results which outlive this agent can reach it.
         """
-        endpoint = self._context.homes[site.id] = self._membership.endpoint_at(site)
+        self._context.homes[site.id] = self._membership.endpoint_at(site)
         if old := self._connections.get(site.id):
             old.close()
-        self._connections[site.id] = ControlConnection(site.id, endpoint, self.post, self._refused)
+        self._connections[site.id] = self._connect(site.id)
         self._sites[site.id] = site
+
+    def _connect(self, home: str) -> ControlConnection:
+        return ControlConnection(
+            home, self._context.homes[home], self.post, self._refused, self._serve_stream
+        )
+
+    def _serve_stream(self, home: str, offer: StreamOffer) -> None:
+        """Serves a stream on a thread of its own. A home reaches only the attempts of its own jobs."""
+        from harvester_agent.streams.server import serve
+
+        runner = self._runners.get(offer.attempt) if offer.attempt.home == home else None
+        arguments = offer, self._context.homes[home], runner
+        threading.Thread(target=serve, args=arguments, name="stream", daemon=True).start()
 
     def _keep_addresses(self) -> None:
         if (sites := list(self._sites.values())) != self._written_sites:

@@ -22,13 +22,14 @@ from harvester.membership.member import MemberFolder, Membership
 from harvester.model import Role, Site, home_id
 from harvester.protocol import codec, name_resolution
 from harvester.protocol.address import DEFAULT_PORT, EVERY_INTERFACE, Address
-from harvester.protocol.messages import Failure, Reply, Report, ReportRequest, Request
+from harvester.protocol.messages import Failure, Reply, Report, ReportRequest, Request, StreamRequest
 from harvester.protocol.transport import Listener, Peer
 from harvester_checkpoint.store.blobs import StoreError
 from harvester_coordinator.api import disk_errors, router
 from harvester_coordinator.api.admin import revocation_of
 from harvester_coordinator.api.context import Api
 from harvester_coordinator.api.replies import Answer, Caller, Deferred, LongPoll, LongPolls
+from harvester_coordinator.api.streams import StreamRelay
 from harvester_coordinator.bootstrap import open_pool
 from harvester_coordinator.config import policy_loader
 from harvester_coordinator.config.reload import LiveConfig
@@ -141,6 +142,7 @@ class Daemon:
                 self._apply(events.Tick(time.time()))
                 self._peering.review(self._now)
                 self._long_polls.note_time(self._now)
+                self._streams.close_silent_ones()
             if not self._commit_and_send():
                 continue
             self._merger.merge_what_is_due()
@@ -182,11 +184,14 @@ class Daemon:
         self._collector = GarbageCollector(views, storage, self._workers, self._post)
         self._merger = OutputMerger(views, storage, self._workers, self._inbox.put, self._apply)
         self._api = Api(views, storage, self._registry, self._apply, self._long_polls.notice, self._reload)
-        self._agents = AgentConnections(
-            lambda peer: self._listener.send(peer, codec.encode(codec.UNASKED, ReportRequest()))
-        )
+        self._agents = AgentConnections(lambda peer: self._send_at_once(peer, ReportRequest()))
+        self._streams = StreamRelay(self._api, self._send_at_once, self._agents.find)
         self._is_commit_failing = False
         self._stopping = False
+
+    def _send_at_once(self, peer: Peer, message: Reply) -> bool:
+        """Sends a message that tells of no change, and so need not wait for a commit."""
+        return self._listener.send(peer, codec.encode(codec.UNASKED, message))
 
     def _reload(self) -> str:
         note = self._live_config.reload()
@@ -221,6 +226,8 @@ class Daemon:
             self._peering.note_packet(peer.key, request)
             self._apply(events.GossipReceived(home_id(bytes.fromhex(peer.key)), request))
             return None
+        if isinstance(request, StreamRequest):
+            return self._streams.answer(peer, request)
         if isinstance(request, Report):
             self._agents.admit(peer, request, self._now)
         return router.answer(self._api, peer.key, peer.host, request)

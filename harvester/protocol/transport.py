@@ -182,6 +182,16 @@ class Connection:
                 raise Unreachable(f"the connection to the coordinator at {self._address} broke")
         return None
 
+    def wait(self, timeout_s: float, descriptor: int, *, to_read: bool, to_write: bool) -> None:
+        """Waits until there is something to receive, or the descriptor is ready for what is asked."""
+        watched: list[tuple[zmq.Socket[bytes] | int, int]] = [
+            (self._socket, zmq.POLLIN),
+            (self._monitor, zmq.POLLIN),
+        ]
+        if wanted := (zmq.POLLIN if to_read else 0) | (zmq.POLLOUT if to_write else 0):
+            watched.append((descriptor, wanted))
+        zmq.zmq_poll(watched, math.ceil(timeout_s * 1000))
+
     def close(self) -> None:
         self._socket.disable_monitor()
         self._monitor.close(linger=0)

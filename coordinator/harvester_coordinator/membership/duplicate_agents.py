@@ -32,6 +32,9 @@ class AgentConnections:
     def peer(self, key: str) -> Peer:
         return self._holders[key].peer
 
+    def find(self, key: str) -> Peer | None:
+        return holder.peer if (holder := self._holders.get(key)) else None
+
     def dismiss(self, key: str) -> Peer | None:
         return holder.peer if (holder := self._holders.pop(key, None)) else None
 

@@ -15,3 +15,4 @@ from harvester.protocol.messages.items import *
 from harvester.protocol.messages.jobs import *
 from harvester.protocol.messages.members import *
 from harvester.protocol.messages.site import *
+from harvester.protocol.messages.streams import *

@@ -1,0 +1,149 @@
+"""Relays streams between jobs' users and the agents that run those jobs.
+
+Nothing of a stream is stored, and the core never hears of it. The right to a stream is checked again at
+every segment, so it ends when its attempt does, or when either member is revoked.
+"""
+
+import secrets
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from harvester.errors import ErrorCode, RequestError
+from harvester.jobs.arrays import Labels
+from harvester.model import AttemptKey
+from harvester.protocol import messages
+from harvester.protocol.messages import Failure, Reply
+from harvester.protocol.stream import SILENCE_S
+from harvester.protocol.transport import Peer
+from harvester_coordinator.api import access
+from harvester_coordinator.api.context import Api
+from harvester_coordinator.core.state.records import Job, Task
+from harvester_coordinator.membership.member_record import Member
+
+STREAMS_PER_USER_MAX = 128
+"""With the ends' windows, this bounds the memory that one user's streams can take."""
+
+
+@dataclass
+class _Stream:
+    offer: messages.StreamOffer
+    pending: messages.StreamPending
+    machine: str
+    user: Peer
+    heard_at: float
+    agent: Peer | None = None
+
+    def other_end(self, peer: Peer) -> Peer | None:
+        return self.agent if peer == self.user else self.user
+
+
+class StreamRelay:
+    def __init__(
+        self, api: Api, send: Callable[[Peer, Reply], bool], control_connection: Callable[[str], Peer | None]
+    ) -> None:
+        """`send` returns False if the peer has gone. `control_connection` finds that of a machine."""
+        self._api = api
+        self._send = send
+        self._control_connection = control_connection
+        self._by_id: dict[str, _Stream] = {}
+        self._by_peer: dict[Peer, _Stream] = {}
+        self._counts = Counter[str]()
+
+    def answer(self, peer: Peer, request: messages.StreamRequest) -> Reply | None:
+        member = self._api.registry.member(peer.key)
+        match request:
+            case messages.OpenStream():
+                return self._open(peer, member, request)
+            case messages.JoinStream(stream_id):
+                return self._join(peer, stream_id)
+            case messages.SendSegment(segment):
+                return self._relay(peer, segment)
+            case messages.CloseStream(failure):
+                if stream := self._by_peer.get(peer):
+                    self._close(stream, failure, by=peer)
+                return messages.Done()
+
+    def close_silent_ones(self) -> None:
+        silent_since = self._api.views.now - SILENCE_S
+        for stream in [each for each in self._by_id.values() if each.heard_at < silent_since]:
+            self._close(stream, Failure(ErrorCode.TOO_EARLY, "the stream has fallen silent"))
+
+    def _open(self, peer: Peer, member: Member, request: messages.OpenStream) -> Reply:
+        access.require_role(member, access.USERS)
+        stream = self._by_peer.get(peer) or self._add(peer, member, request)
+        if stream.agent is None and (control := self._control_connection(stream.machine)):
+            self._send(control, stream.offer)
+        return stream.pending
+
+    def _add(self, peer: Peer, member: Member, request: messages.OpenStream) -> _Stream:
+        views = self._api.views
+        job = access.find_job(self._api, member, request.job)
+        task = self._task_of(job, request)
+        if not (task and (attempt := task.live) and attempt.started):
+            state = task.state if task else views.leading_task(job).state
+            cause = ErrorCode.ENDED if state.is_final else ErrorCode.TOO_EARLY
+            raise RequestError(f"job {job.id} is on no machine: it is {state}", cause)
+        if self._counts[peer.key] >= STREAMS_PER_USER_MAX:
+            raise RequestError(
+                f"you have {STREAMS_PER_USER_MAX} connections to jobs, which is the most; close some",
+                ErrorCode.BUSY,
+            )
+        key = AttemptKey(views.site.id, job.id, task.index, attempt.number)
+        offer = messages.StreamOffer(secrets.token_hex(16), key, request.target)
+        stream = _Stream(
+            offer, messages.StreamPending(key, attempt.machine_name), attempt.machine, peer, views.now
+        )
+        self._by_id[offer.stream] = stream
+        self._by_peer[peer] = stream
+        self._counts[peer.key] += 1
+        return stream
+
+    def _task_of(self, job: Job, request: messages.OpenStream) -> Task | None:
+        views = self._api.views
+        if request.label is not None:
+            item = Labels(job.spec.sweep).item_with(request.label) if job.spec.sweep else None
+            if item is None:
+                raise RequestError(f"job {job.id} has no task {request.label}")
+            return next(iter(views.tasks_of_item(job.id, item)), None)
+        if job.spec.sweep:
+            raise RequestError(f"job {job.id} is an array; choose one of its tasks with --task")
+        if job.id in views.ledgers:
+            return next((task for task in views.tasks_of(job.id).values() if task.live), None)
+        if request.task not in views.tasks_of(job.id):
+            raise RequestError(f"job {job.id} has no rank {request.task}")
+        return views.tasks_of(job.id)[request.task]
+
+    def _join(self, peer: Peer, stream_id: str) -> Reply:
+        stream = self._by_id.get(stream_id)
+        if not stream or stream.machine != peer.key or stream.agent or peer in self._by_peer:
+            raise RequestError("no such stream is waiting for this machine", ErrorCode.DENIED)
+        stream.agent = peer
+        self._by_peer[peer] = stream
+        return messages.Done()
+
+    def _relay(self, peer: Peer, segment: messages.Segment) -> Reply | None:
+        stream = self._by_peer.get(peer)
+        if not (stream and (other := stream.other_end(peer))):
+            return messages.StreamClosed(Failure(ErrorCode.TOO_EARLY, "the stream is not open"))
+        stream.heard_at = self._api.views.now
+        if not self._api.views.live_task(stream.offer.attempt, stream.machine):
+            self._close(stream, Failure(ErrorCode.TOO_EARLY, f"the job has left {stream.pending.machine}"))
+        elif not (self._is_a_member(other) and self._send(other, messages.RelayedSegment(segment))):
+            self._close(stream, Failure(ErrorCode.TOO_EARLY, "the other end of the stream has gone"))
+        return None
+
+    def _is_a_member(self, peer: Peer) -> bool:
+        try:
+            self._api.registry.member(peer.key)
+        except RequestError:
+            return False
+        return True
+
+    def _close(self, stream: _Stream, failure: Failure | None, by: Peer | None = None) -> None:
+        del self._by_id[stream.offer.stream]
+        self._counts -= Counter([stream.user.key])
+        for peer in filter(None, (stream.user, stream.agent)):
+            del self._by_peer[peer]
+            if peer != by:
+                self._send(peer, messages.StreamClosed(failure))

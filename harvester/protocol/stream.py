@@ -1,0 +1,154 @@
+"""Carries the bytes of a socket over a stream, so that both ends of a stream work with plain sockets.
+
+An end sends only a few segments ahead of what the other has passed on. So a reader that stalls holds up its
+own stream, and the home keeps almost nothing for it.
+"""
+
+import contextlib
+import socket
+import struct
+import sys
+import time
+from collections import deque
+
+from harvester.errors import ErrorCode, HarvesterError, RequestError, Unreachable
+from harvester.protocol import codec
+from harvester.protocol.messages import (
+    SEGMENT_BYTES_MAX,
+    CloseStream,
+    Done,
+    Failure,
+    RelayedSegment,
+    Reply,
+    Request,
+    Segment,
+    SendSegment,
+    StreamClosed,
+)
+from harvester.protocol.transport import Connection, Endpoint
+
+SILENCE_S = 30.0
+"""A stream is broken if one end has not been heard for this long."""
+_KEEPALIVE_S = 1.0
+_WINDOW = 6
+"""This many segments and as many acknowledgements fit in ZeroMQ's queue, which drops what does not fit."""
+_CLOSING_S = 2.0
+_LINGER_FOR_NO_TIME = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+
+
+class StreamBroken(HarvesterError):
+    """A stream has ended before all of its data had come."""
+
+
+class StreamEnd:
+    """One end of a stream. Only one thread at a time may use it."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._connection = Connection(endpoint)
+        self._arrived: deque[memoryview] = deque()
+        self._sent = 0
+        self._taken_there = 0
+        self._received = 0
+        self._taken = 0
+        self._has_sent_all = False
+        self._has_received_all = False
+        self._closure: StreamClosed | None = None
+        self._heard_at = time.monotonic()
+        self._keepalive_at = 0.0
+
+    def send(self, request: Request) -> None:
+        self._connection.send(codec.encode(codec.UNASKED, request))
+
+    def receive(self, timeout_s: float) -> Reply | None:
+        """Returns the next message, or None after the timeout. A refusal is raised."""
+        frame = self._connection.receive(timeout_s)
+        reply = codec.decode(frame, Reply) if frame else None
+        match reply:
+            case Failure(cause, message):
+                raise RequestError(message, cause)
+            case RelayedSegment(segment):
+                self._accept(segment)
+            case StreamClosed():
+                self._closure = reply
+        return reply
+
+    def carry(self, local: socket.socket) -> None:
+        """Passes bytes both ways until the stream ends, and then closes it and the socket.
+
+        If the stream breaks, the socket is reset, so that its peer does not take the data to be whole.
+        """
+        local.setblocking(False)
+        self._heard_at = time.monotonic()
+        try:
+            self._pump(local)
+        except (HarvesterError, OSError) as error:
+            with contextlib.suppress(OSError):
+                local.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER_FOR_NO_TIME)
+            self.close(Failure(ErrorCode.INVALID, "the other end of the stream has gone"))
+            raise StreamBroken(str(error)) from error
+        else:
+            self.close()
+        finally:
+            local.close()
+
+    def close(self, failure: Failure | None = None) -> None:
+        """Waits for the home's answer, because closing the connection drops whatever has not left yet."""
+        with contextlib.closing(self._connection), contextlib.suppress(HarvesterError):
+            if self._closure is None:
+                self.send(CloseStream(failure))
+                while not isinstance(self.receive(_CLOSING_S), Done | StreamClosed | None):
+                    pass
+
+    def _pump(self, local: socket.socket) -> None:
+        while self._arrived or not (self._closure or (self._has_sent_all and self._has_received_all)):
+            self._keep_alive()
+            may_send = not (self._has_sent_all or self._closure) and self._sent - self._taken_there < _WINDOW
+            self._connection.wait(
+                _KEEPALIVE_S, local.fileno(), to_read=may_send, to_write=bool(self._arrived)
+            )
+            while self.receive(0):
+                pass
+            with contextlib.suppress(BlockingIOError):
+                self._pass_on(local)
+            with contextlib.suppress(BlockingIOError):
+                if may_send and not self._closure:
+                    self._send_segment(local.recv(SEGMENT_BYTES_MAX))
+        if not self._has_received_all:
+            failure = self._closure.failure if self._closure else None
+            raise StreamBroken(failure.message if failure else "the stream was closed")
+
+    def _accept(self, segment: Segment) -> None:
+        self._heard_at = time.monotonic()
+        self._taken_there = segment.taken
+        if segment.data is not None:
+            self._received += 1
+            self._arrived.append(memoryview(segment.data))
+            self._has_received_all = not segment.data
+        if segment.sent != self._received or len(self._arrived) > _WINDOW:
+            raise StreamBroken("a part of the stream was lost")
+
+    def _pass_on(self, local: socket.socket) -> None:
+        while self._arrived:
+            if data := self._arrived[0]:
+                self._arrived[0] = data[local.send(data) :]
+            else:
+                local.shutdown(socket.SHUT_WR)
+            if not self._arrived[0]:
+                self._arrived.popleft()
+                self._taken += 1
+                self._send_segment(None)
+
+    def _send_segment(self, data: bytes | None) -> None:
+        if data is not None:
+            self._sent += 1
+            self._has_sent_all = not data
+        if not self._closure:
+            self.send(SendSegment(Segment(self._sent, self._taken, data)))
+        self._keepalive_at = time.monotonic() + _KEEPALIVE_S
+
+    def _keep_alive(self) -> None:
+        now = time.monotonic()
+        if now >= self._keepalive_at:
+            self._send_segment(None)
+        if now - self._heard_at > SILENCE_S and not self._closure:
+            raise Unreachable("the other end of the stream has stopped answering")
