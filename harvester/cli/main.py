@@ -20,10 +20,11 @@ _BUILT_IN = {
     **dict.fromkeys(("jobs", "show", "why", "logs", "wait", "fetch"), "harvester.cli.jobs"),
     **dict.fromkeys(("cancel", "migrate", "hold", "release", "retry", "forget"), "harvester.cli.jobs"),
     **dict.fromkeys(("users", "reserve", "reservations", "reload"), "harvester.cli.sharing"),
+    "tasks": "harvester.cli.tasks",
     "top": "harvester.cli.top",
 }
 _SECTIONS = {
-    "For researchers: following jobs": "join jobs show why logs wait fetch top",
+    "For researchers: following jobs": "join jobs show tasks why logs wait fetch top",
     "For researchers: steering jobs": "cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
     "For admins: machines": "install uninstall doctor agent watch coordinator backup machines drain sites",

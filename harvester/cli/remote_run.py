@@ -48,11 +48,23 @@ from harvester.protocol.transport import Endpoint
     metavar="FILE|-",
     help="Run a task for each line, which replaces {}; or for each row, whose cells replace {column}.",
 )
+@click.option(
+    "--grid",
+    type=TEXT,
+    multiple=True,
+    metavar="NAME=A,B,C",
+    help="Run a task for each combination of these values, which replace {NAME}. Repeat it for each name.",
+)
 @job_options.job_options
 @click.argument("command", nargs=-1, required=True, type=TEXT, metavar="SCRIPT.py|COMMAND [ARGS]...")
 @click.version_option(__version__)
 def remote_run(
-    command: tuple[str, ...], detach: bool, stdin: IO[bytes] | None, each: IO[bytes] | None, **flags: Any
+    command: tuple[str, ...],
+    detach: bool,
+    stdin: IO[bytes] | None,
+    each: IO[bytes] | None,
+    grid: tuple[str, ...],
+    **flags: Any,
 ) -> int:
     """Run a script or a command on an idle machine, in a copy of this folder, and bring back its files.
 
@@ -63,6 +75,8 @@ def remote_run(
         raise click.UsageError(
             "give --array or --each, not both; with --each, HARVESTER_TASK counts the rows"
         )
+    if grid and (each or request.sweep):
+        raise click.UsageError("--grid cannot go with --array or --each; give those values as another --grid")
     if each and each is stdin:
         raise click.UsageError("--each and --stdin cannot both read the standard input")
     check_command(command, request.env)
@@ -71,6 +85,11 @@ def remote_run(
         from harvester.client.array_input import read_each
 
         sweep, pages = read_each(each, command, request.env)
+        request = job_options.request_from(flags | {"sweep": sweep})
+    elif grid:
+        from harvester.client.grid import read_grid
+
+        sweep, pages = read_grid(grid, command, request.env)
         request = job_options.request_from(flags | {"sweep": sweep})
     folder = MemberFolder.for_commands()
     if detach and not folder.has_joined:

@@ -28,21 +28,25 @@ def read_each(file: IO[bytes], command: Sequence[str], env: Mapping[str, str]) -
     """Reads the rows. A `{}` in the command or a variable makes the file a list, and a `{column}` a table."""
     source = str(getattr(file, "name", "-"))
     variables = variables_to_fill(env)
-    templates = [env[name] for name in variables]
-    named = list(_placeholders([*command, *templates]))
+    named = list(placeholders([*command, *(env[name] for name in variables)]))
     try:
         columns, rows = _read_rows(source, _text_of(file), named)
         if len(rows) > ITEMS_MAX:
             raise HarvesterError(TOO_MANY)
         longest = dict(zip(columns, max(rows, key=lambda row: sum(map(len, row))), strict=True))
-        filled = dict(zip(variables, arrays.fill(templates, longest), strict=True))
-        check_command(arrays.fill(command, longest), {**env, **filled})
+        check_filled(command, env, longest)
     except HarvesterError as error:
         raise HarvesterError(f"--each {source}: {error}") from None
     return ParsedArray(Sweep(((1, len(rows), 1),), tuple(columns), variables), arrays.pages_of(rows))
 
 
-def _placeholders(command: Sequence[str]) -> Iterator[tuple[str, bool]]:
+def check_filled(command: Sequence[str], env: Mapping[str, str], row: Mapping[str, str]) -> None:
+    """Refuses a row with which no process could be started."""
+    filled = {name: arrays.fill([env[name]], row)[0] for name in variables_to_fill(env)}
+    check_command(arrays.fill(command, row), {**env, **filled})
+
+
+def placeholders(command: Sequence[str]) -> Iterator[tuple[str, bool]]:
     """Yields each placeholder's name, with whether it is surely one and not part of a script."""
     for word in command:
         for found in PLACEHOLDER.finditer(word):

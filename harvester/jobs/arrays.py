@@ -1,13 +1,14 @@
 """Works out what each item of an array runs.
 
 Items are numbered from 0. Users know them by their *labels*: the numbers of `--array`, or the rows of
-`--each` from 1. Rows travel in pages, as attachments of the job's inputs, so a home never reads them.
+`--each` or `--grid` from 1. Rows travel in pages, as attachments of the job's inputs, so a home never reads
+them.
 """
 
 import re
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, islice, pairwise
 
 import msgspec
 
@@ -64,9 +65,12 @@ def page_with(item: int) -> str:
     return f"rows/{item // ROWS_A_PAGE}"
 
 
-def pages_of(rows: Sequence[Sequence[str]]) -> dict[str, bytes]:
-    starts = range(0, len(rows), ROWS_A_PAGE)
-    return {page_with(start): msgspec.msgpack.encode(rows[start : start + ROWS_A_PAGE]) for start in starts}
+def pages_of(rows: Iterable[Sequence[str]]) -> dict[str, bytes]:
+    remaining = iter(rows)
+    pages: dict[str, bytes] = {}
+    while page := list(islice(remaining, ROWS_A_PAGE)):
+        pages[page_with(len(pages) * ROWS_A_PAGE)] = msgspec.msgpack.encode(page)
+    return pages
 
 
 _SPAN = re.compile(r"([0-9]{1,18})(?: *- *([0-9]{1,18})(?: *: *([0-9]{1,18}))?)?")

@@ -151,7 +151,7 @@ class JobRequest:
         if self.nodes > 1 and is_precopied:
             yield "a parallel job can be saved only with --checkpoint files"
         if self.nodes > 1 and (self.sweep or self.replicas > 1):
-            yield "--nodes cannot go with --array, --each or --replicas"
+            yield "--nodes cannot go with --array, --each, --grid or --replicas"
         env = self.env
         for name, value in self.variables:
             if env[name] != value:

@@ -39,6 +39,21 @@ class JobView(Struct, frozen=True):
     """This is the digest to which the job's container image was pinned."""
 
 
+class TaskView(Struct, frozen=True):
+    """One task of an array. Its exit code and what it used are None until it has ended."""
+
+    task: int
+    parameters: dict[str, str]
+    """These are its values from `--grid` or `--each`, as they were typed."""
+    state: State
+    exit_code: int | None = None
+    run_s: float | None = None
+    cpu_s: float | None = None
+    peak_memory_bytes: int | None = None
+    machine: str | None = None
+    reason: str = ""
+
+
 class MachineView(Struct, frozen=True):
     name: str
     state: Availability

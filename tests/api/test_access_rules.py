@@ -32,6 +32,7 @@ def requests_about(job):
         messages.Received(job),
         messages.Forget(job),
         messages.ListItemResults(job),
+        messages.ListTasks(job),
         messages.MergeOutputs(job),
         messages.SubmitCalls(job, 0, [], 0),
         messages.GetResults(job, [], 0, 0),
@@ -49,6 +50,7 @@ ADMIN_ONLY = [
 FOR_USERS = [
     messages.Submit(KEY, JobSpec(("job",), NOTHING)),
     messages.ListJobs(),
+    messages.AskSources(),
     messages.AskOverview(),
     messages.ListMachines(),
     messages.ListMembers(),

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from harvester.errors import RequestError
 from harvester.jobs.arrays import Labels
-from harvester.model import Calls
+from harvester.model import Array, Calls
 from harvester.protocol import messages
 from harvester.protocol.messages import Done, Reply
 from harvester_checkpoint.store.blobs import Blob
@@ -95,6 +95,21 @@ def list_item_results(api: Api, member: Member, request: messages.ListItemResult
         results = [result for item, result in enumerate(results, request.first) if result.item == item]
     labels = Labels(job.spec.sweep)
     return messages.ItemResults(results, [labels.of(each.item) for each in results])
+
+
+@routes.add(messages.ListTasks, USERS)
+def list_tasks(api: Api, member: Member, request: messages.ListTasks) -> Answer:
+    job = access.find_job(api, member, request.job)
+    if not isinstance(job.spec.kind, Array):
+        raise RequestError(f"job {job.id} is no array; `harvester show {job.id}` describes it")
+    size = api.views.ledgers[job.id].size
+    stop = min(size, request.first + request.limit)
+    results = api.storage.items.results(job.id, request.first, limit=request.limit)
+    if results:  # The page may have ended early, so nothing is known of the items after its last.
+        stop = min(stop, results[-1].item + 1)
+    tasks = api.views.task_views(job, range(request.first, stop), results)
+    columns = job.spec.sweep.columns if job.spec.sweep else ()
+    return messages.Tasks(job.id, size, columns, job.spec.inputs, tasks)
 
 
 @routes.add(messages.MergeOutputs, USERS)

@@ -59,10 +59,12 @@ class ItemTable:
         ).fetchone()
         return _read_result(row[0]) if row else None
 
-    def results(self, job: str, first: int, *, only_undone: bool = False) -> list[ItemResult]:
+    def results(
+        self, job: str, first: int, *, only_undone: bool = False, limit: int = _PAGE_ROWS
+    ) -> list[ItemResult]:
         table = "outcomes INDEXED BY undone WHERE NOT is_done AND" if only_undone else "outcomes WHERE"
-        query = f"SELECT body FROM {table} job = ? AND item >= ? ORDER BY item"
-        with closing(self._database.read(query, job, first)) as rows:
+        query = f"SELECT body FROM {table} job = ? AND item >= ? ORDER BY item LIMIT ?"
+        with closing(self._database.read(query, job, first, limit)) as rows:
             return [*map(_read_result, _page(rows))]
 
     def undone(self, job: str) -> list[int]:

@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from harvester.model import Amount, AttemptKey, Call, ItemResult, MergedOutput, ShortText, State
+from harvester.model.views import TaskView
 from harvester.protocol.messages.base import Reply, Request
 from harvester_checkpoint.store.blobs import Blob
 
 BATCH_MAX = 4096
+TASKS_A_PAGE_MAX = 2048
 PART = "part"
 """A call's large argument is the attachment with this name, in a manifest of its own."""
 
@@ -47,6 +49,24 @@ class ListItemResults(Request, frozen=True):
 class ItemResults(Reply, frozen=True):
     results: list[ItemResult]
     labels: list[int]
+
+
+class ListTasks(Request, frozen=True):
+    """Asks for a page of an array's tasks, whether they have ended or not. The reply is `Tasks`."""
+
+    job: ShortText
+    first: Amount = 0
+    limit: Annotated[int, Meta(ge=0, le=TASKS_A_PAGE_MAX)] = TASKS_A_PAGE_MAX
+
+
+class Tasks(Reply, frozen=True):
+    job: str
+    size: int
+    """The array has this many tasks in all."""
+    columns: tuple[str, ...]
+    inputs: Blob
+    tasks: list[TaskView]
+    """There may be fewer than were asked for. They lack their parameters, which are among the inputs."""
 
 
 class MergeOutputs(Request, frozen=True):

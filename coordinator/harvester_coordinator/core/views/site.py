@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from harvester.model import AttemptKey, JobSpec, PackageSources, State
+from harvester.model import AttemptKey, ItemResult, JobSpec, PackageSources, State
 from harvester.model.views import (
     JobView,
     MachineView,
     OverviewView,
     ReservationView,
     SiteView,
+    TaskView,
     UserView,
     WhyView,
 )
@@ -22,7 +23,7 @@ from harvester_coordinator.core.placement.planner import Planner
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Deletion, Job, Machine, Task, Verdict
 from harvester_coordinator.core.state.site_state import SiteState
-from harvester_coordinator.core.views import explain, jobs, machines, moves, users
+from harvester_coordinator.core.views import explain, jobs, machines, moves, tasks, users
 from harvester_coordinator.scheduling.config import SchedulingConfig
 
 
@@ -151,6 +152,9 @@ class SiteViews:
 
     def why(self, job: Job) -> WhyView:
         return explain.why(self._state, job)
+
+    def task_views(self, job: Job, items: range, results: Iterable[ItemResult]) -> list[TaskView]:
+        return tasks.task_views(self._state, job, items, results)
 
     def move_progress(self, job: Job, attempt: int, after_event: int) -> MoveProgress:
         return moves.move_progress(self.leading_task(job), attempt, after_event)
