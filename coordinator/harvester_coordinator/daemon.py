@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from harvester_checkpoint.store.blobs import StoreError
 from harvester_coordinator.api import disk_errors, router
 from harvester_coordinator.api.admin import revocation_of
 from harvester_coordinator.api.context import Api
-from harvester_coordinator.api.replies import Answer, Caller, Deferred, LongPoll, LongPolls
+from harvester_coordinator.api.replies import ANY_CHANGE, Answer, Caller, Deferred, LongPoll, LongPolls
 from harvester_coordinator.api.streams import StreamRelay
 from harvester_coordinator.bootstrap import open_pool
 from harvester_coordinator.config import policy_loader
@@ -140,6 +141,7 @@ class Daemon:
             if self._now >= min(ticked_at + tick_s, gossiper.due_at):
                 ticked_at = self._now
                 self._apply(events.Tick(time.time()))
+                self._storage.use_history.measure(self._core.views, time.time())
                 self._peering.review(self._now)
                 self._long_polls.note_time(self._now)
                 self._streams.close_silent_ones()
@@ -156,6 +158,9 @@ class Daemon:
         self._listener.close()
         self._peering.close()
         self._live_config.close()
+        self._storage.use_history.store_all()
+        with suppress(sqlite3.Error):  # A full disk costs the charts their last minute.
+            self._storage.commit(self._now)
         self._storage.close()
         _log.info("stopped")
 
@@ -260,6 +265,7 @@ class Daemon:
         decided = self._core.handle(event, self._now)
         if isinstance(event, events.Forgotten | events.RoomNeeded):
             self._has_garbage = True
+        self._long_polls.notice(ANY_CHANGE)
         for action in decided:
             self._storage.apply(action)
             match action:

@@ -17,7 +17,8 @@ _BUILT_IN = {
     **dict.fromkeys(
         ("invite", "join", "members", "revoke", "machines", "sites", "drain"), "harvester.cli.pool"
     ),
-    **dict.fromkeys(("jobs", "show", "why", "logs", "wait", "fetch"), "harvester.cli.jobs"),
+    **dict.fromkeys(("jobs", "show", "why"), "harvester.cli.job_info"),
+    **dict.fromkeys(("logs", "wait", "fetch"), "harvester.cli.jobs"),
     **dict.fromkeys(("cancel", "migrate", "hold", "release", "retry", "forget"), "harvester.cli.jobs"),
     **dict.fromkeys(("users", "reserve", "reservations", "reload"), "harvester.cli.sharing"),
     "tasks": "harvester.cli.tasks",

@@ -1,8 +1,11 @@
 """Turns the events of a job's history into the sentences that users read."""
 
+import re
+
 from harvester.formatting.units import format_size
 from harvester.model import history
-from harvester.model.history import HistoryEvent, NextStep
+from harvester.model.history import HistoryEntry, HistoryEvent, NextStep
+from harvester.model.views import EventView
 
 _NEXT_STEPS = {
     NextStep.RESUME: "it goes on from its last good checkpoint",
@@ -10,6 +13,11 @@ _NEXT_STEPS = {
     NextStep.HOLD: "it is held",
     NextStep.OTHER_MACHINE: "it waits for another machine",
 }
+
+
+def event_view(entry: HistoryEntry, prefix: str = "") -> EventView:
+    kind = re.sub(r"\B(?=[A-Z])", "_", type(entry.event).__name__).lower()
+    return EventView(entry.at, kind, prefix + describe(entry.event))
 
 
 def describe(event: HistoryEvent) -> str:  # noqa: C901  (It has one flat case for each event.)

@@ -15,3 +15,4 @@ from harvester.model.job import *
 from harvester.model.machine import *
 from harvester.model.programs import *
 from harvester.model.results import *
+from harvester.model.usage import *

@@ -144,6 +144,12 @@ class ItemResult(Struct, frozen=True, omit_defaults=True):
     task: Amount = 0
     segments: tuple[OutputSegment, ...] = ()
     """If the item ran as a task of its own, these locate its output."""
+    cpu_s: Seconds | None = None
+    """This and the peak are None if they were not measured, as for an executor's calls."""
+    peak_memory_bytes: Amount | None = None
+    started_at: float | None = None
+    """The item's home sets this and `ended_at`, by its wall clock."""
+    ended_at: float | None = None
 
     @property
     def state(self) -> State:

@@ -9,6 +9,19 @@ class AttemptView(Struct, frozen=True):
     machine: str
     ended_by: EndReason | None
     checkpoints: int
+    started_at: float | None = None
+    ended_at: float | None = None
+    run_s: float | None = None
+    cpu_s: float | None = None
+    peak_memory_bytes: int | None = None
+
+
+class EventView(Struct, frozen=True):
+    at: float | None
+    """This is None for what was stored before events had times."""
+    kind: str
+    """This is `submitted`, `ended`, or the name of a class of `harvester.model.history` in snake case."""
+    text: str
 
 
 class MigrationView(Struct, frozen=True):
@@ -37,6 +50,46 @@ class JobView(Struct, frozen=True):
     """This names the method of the job's last checkpoint, or is None if it has had none."""
     image: str | None = None
     """This is the digest to which the job's container image was pinned."""
+    command: tuple[str, ...] = ()
+    folder: str | None = None
+    """The job was submitted from this folder."""
+    cpus: int = 1
+    """Each task has asked for this many."""
+    memory_bytes: int | None = None
+    """Each task has asked for this much, if the job says."""
+    started_at: float | None = None
+    ended_at: float | None = None
+    run_s: float | None = None
+    """This and `cpu_s` are sums over all attempts of all tasks, and None until one has been measured."""
+    cpu_s: float | None = None
+    peak_memory_bytes: int | None = None
+    """This is the most that any one task has used."""
+    hint: str = ""
+    """If the job is done, and had asked for far more memory or cpus than it used, this says so."""
+    events: list[EventView] | None = None
+    """These run from the job's submission to its end. A listing of many jobs has None here."""
+
+
+class JobSample(Struct, frozen=True):
+    """What all of a job's running tasks used together, in the period that begins with `at`."""
+
+    at: float
+    cpus: float
+    """On average, this many were kept busy."""
+    memory_bytes: int
+    """This is the most that was seen."""
+
+
+class PoolSample(Struct, frozen=True):
+    """The averages of the site's own machines and jobs, in the period that begins with `at`."""
+
+    at: float
+    machines: dict[Availability, float]
+    cpus: float
+    """This counts the cpus of the machines that take guests."""
+    busy_cpus: float
+    running_jobs: float
+    waiting_jobs: float
 
 
 class TaskView(Struct, frozen=True):
@@ -110,6 +163,9 @@ class WhyView(Struct, frozen=True):
     place: int | None = None
     """This is the job's place among those that wait, counted from 1."""
     starts_in_s: float | None = None
+    answer: str = ""
+    """This says in one sentence why the job is in its state."""
+    events: list[EventView] = []
 
 
 class UserView(Struct, frozen=True):

@@ -22,6 +22,7 @@ def requests_about(job):
     return [
         messages.Watch(job),
         messages.AskWhy(job),
+        messages.AskJobUse(job),
         messages.ReadOutput(job, 0, 1, "stdout", 0, 5),
         messages.Cancel(job),
         messages.Hold(job),
@@ -52,6 +53,8 @@ FOR_USERS = [
     messages.ListJobs(),
     messages.AskSources(),
     messages.AskOverview(),
+    messages.AskPoolUse(),
+    messages.WatchChanges(),
     messages.ListMachines(),
     messages.ListMembers(),
     messages.ListReservations(),

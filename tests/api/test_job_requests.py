@@ -71,9 +71,9 @@ def test_a_long_list_of_jobs_comes_in_pages(ada):
     spec = JobSpec(("job",), ada.upload({}))
     submitted = [ada.ask(messages.Submit(f"{number:08x}", spec)).job for number in range(201)]
     first = ada.ask(messages.ListJobs())
-    second = ada.ask(messages.ListJobs(first.more_after))
-    assert [job.id for job in (*first.jobs, *second.jobs)] == submitted
-    assert second.jobs and second.more_after is None
+    second = ada.ask(messages.ListJobs(before=first.more_before))
+    assert [job.id for job in (*first.jobs, *second.jobs)] == submitted[::-1]
+    assert second.jobs and second.more_before is None
 
 
 def test_output_that_is_sent_twice_is_kept_once_and_comes_with_the_result(site, ada, agent):

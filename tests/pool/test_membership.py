@@ -160,7 +160,7 @@ def test_malformed_and_oversized_messages_harm_no_one_else(pool):
     until(lambda: "step 9" in run.out)
     endpoint = pool.enrol("ada").folder.membership().endpoint
     header = codec.encode(1, messages.ListJobs())[:6]
-    wrong_field = header + msgspec.msgpack.encode({"type": "ListJobs", "after": -1})
+    wrong_field = header + msgspec.msgpack.encode({"type": "ListJobs", "before": -1})
     rubbish = [b"", b"\0", header, header + os.urandom(999), header + b"\x91" * 100_000, wrong_field]
 
     with contextlib.closing(transport.Connection(endpoint)) as connection:

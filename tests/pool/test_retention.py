@@ -18,7 +18,7 @@ def make_result(lab, user, size=0):
 
 
 def listed(user):
-    return [job.id for job in user.ask(messages.ListJobs(), messages.Jobs).jobs]
+    return [job.id for job in user.ask(messages.ListJobs(), messages.Jobs).jobs[::-1]]
 
 
 def outlast_keep_for(lab):

@@ -57,7 +57,12 @@ def scope_of(api: Api, member: Member, key: AttemptKey | None, task: Task | None
 
 
 def may_see(member: Member, job: Job | Deletion) -> bool:
-    return job.user == member.key or member.role is Role.ADMIN
+    return viewer(member) in (None, job.user)
+
+
+def viewer(member: Member) -> str | None:
+    """Returns the user whose jobs the member may see, or None if that is everyone."""
+    return None if member.role is Role.ADMIN else member.key
 
 
 def admin_name(member: Member, job: Job) -> str:

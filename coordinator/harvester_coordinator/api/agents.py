@@ -31,6 +31,9 @@ def report(api: Api, member: Member, request: messages.Report, host: str) -> Non
             )
         api.registry.rename(member, name, as_machine=True)
     api.apply(events.Reported(member.key, request, host))
+    for attempt in request.attempts:
+        if attempt.usage and api.views.live_task(attempt.key, member.key):
+            api.storage.use_history.note_report(attempt.key.job)
 
 
 @routes.add(messages.Append, AGENTS)

@@ -13,13 +13,16 @@ from harvester.protocol.messages import Failure, Reply
 from harvester_checkpoint.store import disk
 
 _PROMISING_NOTHING = (
+    messages.Changes,
     messages.Chunks,
     messages.Failure,
     messages.Jobs,
+    messages.JobUse,
     messages.Machines,
     messages.Members,
     messages.Output,
     messages.Overview,
+    messages.PoolUse,
     messages.Sites,
     messages.Time,
     messages.Users,
@@ -42,7 +45,8 @@ def reply_without_commit(reply: Reply, failure: Failure, has_changes_to: Callabl
     """Returns what may be sent after a failed commit. Nobody may be promised what is not yet durable."""
     if isinstance(reply, messages.Why):
         reason = "; ".join(filter(None, (reply.why.reason, failure.message)))
-        return messages.Why(replace(reply.why, reason=reason))
+        answer = f"{reply.why.answer}; {failure.message}"
+        return messages.Why(replace(reply.why, reason=reason, answer=answer))
     if isinstance(reply, messages.Progress) and not has_changes_to(reply.job.id):
         return reply
     return reply if isinstance(reply, _PROMISING_NOTHING) else failure

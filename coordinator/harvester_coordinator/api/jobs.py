@@ -1,8 +1,6 @@
 """Answers a user's requests about jobs."""
 
 import time
-from functools import partial
-from itertools import islice
 
 from msgspec.structs import replace
 
@@ -18,7 +16,6 @@ from harvester_coordinator.api.watching import progress_of
 from harvester_coordinator.core import events
 from harvester_coordinator.membership.member_record import Member
 
-_JOBS_PER_PAGE = 200
 _WATCH_S = 5.0
 
 routes = Routes()
@@ -52,21 +49,6 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
 @routes.add(messages.AskSources, USERS)
 def sources(api: Api, member: Member, request: messages.AskSources) -> Answer:
     return messages.Sources(api.views.package_sources())
-
-
-@routes.add(messages.ListJobs, USERS)
-def list_jobs(api: Api, member: Member, request: messages.ListJobs) -> Answer:
-    later = (
-        job for job in api.views.jobs.values() if job.number > request.after and access.may_see(member, job)
-    )
-    page = list(islice(later, _JOBS_PER_PAGE))
-    more_after = page[-1].number if len(page) == _JOBS_PER_PAGE else None
-    return messages.Jobs([api.views.job_view(job) for job in page], more_after)
-
-
-@routes.add(messages.AskOverview, USERS)
-def overview(api: Api, member: Member, request: messages.AskOverview) -> Answer:
-    return messages.Overview(api.views.overview(partial(access.may_see, member)))
 
 
 @routes.add(messages.AskWhy, USERS)

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from harvester.protocol.messages import Reply
 from harvester.protocol.transport import Peer
 
+ANY_CHANGE = "*"
+"""A long poll that names this in place of a job is looked at after every event."""
+
 
 class Caller(NamedTuple):
     """Identifies the connection and the request to which an answer goes."""

@@ -2,16 +2,20 @@
 
 from collections import Counter
 
-from harvester.model import State
+from harvester.model import RunUsage, State
 from harvester_coordinator.core.state.records import Attempt, Rank, Task, Usage
 from harvester_coordinator.core.state.remote_sites import UserUsage
 from harvester_coordinator.core.state.site_state import SiteState
+from harvester_coordinator.core.state.transient import Reading
 from harvester_coordinator.scheduling.fair_share import NOTHING, plus
 from harvester_coordinator.scheduling.model import Amounts
 
 _ADVERTISED_MAX = 12
 """A site tells the others only of this many accounts, which are its largest."""
 _GIB = 1 << 30
+_FIRST_STORED_S = 60.0
+_RATE_OVER_S = 0.5
+"""A rate of cpu use is not taken from two readings that are closer than this."""
 
 
 def charge(state: SiteState, task: Task, attempt: Attempt) -> Usage:
@@ -29,6 +33,28 @@ def charge(state: SiteState, task: Task, attempt: Attempt) -> Usage:
 def uncharged_s(state: SiteState, attempt: Attempt) -> float:
     is_running = attempt.started and attempt.state is State.RUNNING
     return max(0.0, state.now - attempt.charged_at) if is_running else 0.0
+
+
+def note_reading(state: SiteState, task: Task, usage: RunUsage, memory_bytes: int) -> None:
+    """Keeps what an agent has measured of a task's live attempt.
+
+    Each report repeats the totals, so a restart loses nothing. In case the machine is lost at the same time,
+    they are stored whenever the attempt's running time has doubled.
+    """
+    attempt = task.live
+    assert attempt is not None
+    readings = state.readings.setdefault(task.job, {})
+    last = readings.get(task.index)
+    if last is None:
+        cpus = usage.cpu_s / max(usage.run_s, _RATE_OVER_S)
+    elif state.now - last.at < _RATE_OVER_S:
+        cpus = last.cpus
+    else:
+        cpus = max(0.0, usage.cpu_s - last.usage.cpu_s) / (state.now - last.at)
+    readings[task.index] = Reading(usage, state.now, cpus, memory_bytes)
+    if usage.run_s >= (2 * attempt.usage.run_s if attempt.usage else 0.0) + _FIRST_STORED_S:
+        state.edit(task)
+        attempt.usage = usage
 
 
 def note_end(state: SiteState, task: Task, attempt: Attempt, *, lost_work: bool, ran_s: float | None) -> None:

@@ -12,6 +12,7 @@ from harvester_coordinator.core.events import Event
 from harvester_coordinator.core.federation.negotiation import LoanNegotiator
 from harvester_coordinator.core.state.remote_sites import RemoteSites
 from harvester_coordinator.core.state.site_state import SiteState
+from harvester_coordinator.core.views.job_index import JobIndex
 from harvester_coordinator.core.views.site import SiteViews
 from harvester_coordinator.gossip import packets
 from harvester_coordinator.gossip.gossiper import Gossiper
@@ -34,7 +35,9 @@ class Coordinator:
         self.state = SiteState(site, records, now, config, policies, RemoteSites(gossiper.peers))
         self._dispatcher = EventDispatcher(self.state)
         self._negotiator = LoanNegotiator(self.state, gossiper)
-        self.views = SiteViews(self.state, self._dispatcher.planner)
+        self._silent_sites: set[str] = set()
+        self._index = JobIndex(self.state)
+        self.views = SiteViews(self.state, self._dispatcher.planner, self._index)
 
     def set_time(self, now: float) -> None:
         """Sets the time as of which `views` answers, until the next event."""
@@ -55,8 +58,11 @@ class Coordinator:
             self._negotiator.review(now)
         if isinstance(event, events.Tick):
             self._gossip_if_due(now)
+            self._note_silent_sites(now)
         gossip = [SendGossip(site, packet) for site, packet in self.gossiper.take_outgoing()]
-        return [*self._dispatcher.take_actions(), *new_members, *gossip]
+        actions = self._dispatcher.take_actions()
+        self._index.note_changes(actions)
+        return [*actions, *new_members, *gossip]
 
     def _apply(self, event: Event) -> None:
         match event:
@@ -78,6 +84,7 @@ class Coordinator:
     def _expel(self, site: str) -> None:
         self.gossiper.peers.expel(site)
         self.state.remote_sites.forget(site)
+        self.state.machine_changes += 1
         accounting.count_other_sites(self.state)
         for machine in self.state.own_machines():
             self.state.notify_agent(machine.id)
@@ -99,9 +106,17 @@ class Coordinator:
         for fact in facts:
             self.state.remote_sites.learn(fact, self.state.now)
         self.state.remote_sites.add_up_load()
+        self.state.machine_changes += 1
         accounting.count_other_sites(self.state)
         self.state.request_placement()
         return [StoreMember(fact) for fact in facts if fact.author == packets.NO_AUTHOR]
+
+    def _note_silent_sites(self, now: float) -> None:
+        """The machines of a site that has gone silent are listed as lost, although no event says so."""
+        silent = {site for site in self.gossiper.peers.sites if self.state.remote_sites.why_silent(site, now)}
+        if silent != self._silent_sites:
+            self._silent_sites = silent
+            self.state.machine_changes += 1
 
     def _gossip_if_due(self, now: float) -> None:
         if now >= self.gossiper.due_at:

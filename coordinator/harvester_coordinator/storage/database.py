@@ -2,8 +2,9 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +16,7 @@ from harvester_coordinator.core.state.records import Deletion, Job, Machine, Res
 from harvester_coordinator.membership.member_record import Member
 from harvester_coordinator.membership.registry import OpenInvitation
 from harvester_coordinator.storage import migrations
+from harvester_coordinator.storage.series import Series
 
 DATABASE = "pool.db"
 _SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
@@ -29,7 +31,17 @@ class SiteRecord(Struct):
 
 
 Row = (
-    SiteRecord | Member | OpenInvitation | Machine | Job | Task | ItemLedger | Usage | Reservation | Deletion
+    SiteRecord
+    | Member
+    | OpenInvitation
+    | Machine
+    | Job
+    | Task
+    | ItemLedger
+    | Usage
+    | Reservation
+    | Deletion
+    | Series
 )
 
 _TABLES: dict[type[Row], str] = {
@@ -43,6 +55,7 @@ _TABLES: dict[type[Row], str] = {
     Usage: "usage",
     Reservation: "reservations",
     Deletion: "deletions",
+    Series: "series",
 }
 
 _SCHEMA = """
@@ -109,6 +122,7 @@ class Database:
             rows: list[Row] = [
                 msgspec.json.decode(body, type=kind)
                 for kind, table in _TABLES.items()
+                if kind is not Series
                 for (body,) in self._connection.execute(f"SELECT body FROM {table}")
             ]
         except sqlite3.DatabaseError as error:
@@ -122,6 +136,16 @@ class Database:
         if not rows or not isinstance(rows[0], SiteRecord) or jobs != set(parts):
             raise self._damaged("records are missing")
         return rows
+
+    def read_series(self, series_id: str) -> Series | None:
+        """Series are too many to be loaded at the start. One that is damaged counts as missing."""
+        key = _TABLES[Series], series_id
+        if key in self._pending:
+            return cast(Series | None, self._pending[key])
+        for (body,) in self._connection.execute("SELECT body FROM series WHERE id = ?", (series_id,)):
+            with suppress(msgspec.DecodeError):
+                return msgspec.json.decode(body, type=Series)
+        return None
 
     def store(self, row: Row) -> None:
         self._pending[_TABLES[type(row)], _id_of(row)] = row
@@ -236,7 +260,7 @@ def _id_of(row: Row) -> str:
             return ""
         case Member() | OpenInvitation():
             return row.key
-        case Machine() | Job() | ItemLedger() | Usage() | Reservation() | Deletion():
+        case Machine() | Job() | ItemLedger() | Usage() | Reservation() | Deletion() | Series():
             return row.id
         case Task():
             return f"{row.job}.{row.index}"

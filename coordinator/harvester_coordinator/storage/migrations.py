@@ -23,7 +23,8 @@ def upgrade(connection: sqlite3.Connection, version: int) -> None:
 
 def _from_format_3(connection: sqlite3.Connection) -> None:
     """Turns what format 3 implied by flags and sentences into tagged fields."""
-    connection.execute("CREATE TABLE deletions (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
+    for table in ("deletions", "series"):
+        connection.execute(f"CREATE TABLE {table} (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
     tables = {
         table: {key: json.loads(body) for key, body in connection.execute(f"SELECT id, body FROM {table}")}
         for table in ("jobs", "tasks", "tallies", "machines")

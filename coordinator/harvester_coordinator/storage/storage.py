@@ -5,10 +5,12 @@ from pathlib import Path
 
 from harvester_coordinator.core import actions
 from harvester_coordinator.core.state.item_ledger import ItemLedger
+from harvester_coordinator.core.state.records import Job
 from harvester_coordinator.storage.chunks import ChunkRepository
 from harvester_coordinator.storage.database import DATABASE, Database, Row, SiteRecord
 from harvester_coordinator.storage.item_table import ItemTable, ItemTableReader
 from harvester_coordinator.storage.output import OutputFiles
+from harvester_coordinator.storage.use_history import UseHistory
 
 
 class Storage:
@@ -24,6 +26,7 @@ class Storage:
         self.output = OutputFiles(folder / "output")
         self.items = ItemTable(database)
         self.committed_items = ItemTableReader(folder / DATABASE)
+        self.use_history = UseHistory(database)
         self._database = database
 
     def store(self, row: Row) -> None:
@@ -34,10 +37,14 @@ class Storage:
         match action:
             case actions.Store(record):
                 self._database.store(record)
+                if isinstance(record, Job) and record.finished_at is not None:
+                    self.use_history.finish_job(record.id)
             case actions.Erase(record):
                 self._database.erase(record)
                 if isinstance(record, ItemLedger):
                     self.items.forget_job(record.id)
+                elif isinstance(record, Job):
+                    self.use_history.forget_job(record.id)
             case actions.StoreResults(job, results):
                 self.items.add_results(job, results)
 

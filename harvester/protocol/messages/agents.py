@@ -7,6 +7,7 @@ depends on an earlier message having arrived.
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from harvester.model import (
     DATA_HINTS_MAX,
@@ -19,6 +20,7 @@ from harvester.model import (
     LongText,
     MachineInfo,
     MigrationMode,
+    RunUsage,
     ShortText,
     Site,
     Snapshot,
@@ -64,10 +66,17 @@ class AttemptReport(Struct, frozen=True):
     """A rank's peers can reach it on this port."""
     would_restart: bool = False
     """The attempt is frozen, cannot be saved, and has waited as long as the work that it would lose."""
+    usage: RunUsage | None = None
+    """This counts from the attempt's start. It changes all the time, so alone it seldom causes a report."""
+    memory_bytes: Amount = 0
+    """The attempt uses this much now."""
 
     @property
     def wants_another_machine(self) -> bool:
         return self.saved_and_frozen or self.wants_destination or self.would_restart
+
+    def without_usage(self) -> "AttemptReport":
+        return replace(self, usage=None, memory_bytes=0) if self.usage else self
 
 
 class Report(Request, frozen=True):
@@ -92,6 +101,11 @@ class Report(Request, frozen=True):
     """A home that has borrowed the machine is told here which coordinator lends it."""
     foreign_attempts: tuple[tuple[Hex, Amount], ...] = ()
     """The machine's own coordinator is told the home and the cpus of each attempt of another site."""
+
+    def without_usage(self) -> "Report":
+        if not self.attempts:
+            return self
+        return replace(self, attempts=tuple(attempt.without_usage() for attempt in self.attempts))
 
 
 class Loan(Struct, frozen=True):

@@ -1,23 +1,30 @@
 """The messages about jobs and machines. A field `job` holds an id, a submission's key, or "last"."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
 
 from harvester.model import (
     Amount,
     Hex,
     ItemResult,
     JobSpec,
+    LongText,
     MergedOutput,
     MigrationMode,
     OutputSegment,
     PackageSources,
+    Seconds,
     ShortText,
+    State,
 )
 from harvester.model.history import HistoryEntry
-from harvester.model.views import JobView, MachineView, OverviewView, WhyView
+from harvester.model.views import JobSample, JobView, MachineView, OverviewView, PoolSample, WhyView
 from harvester.protocol.messages.base import Reply, Request
 from harvester_checkpoint.store.blobs import Blob
+
+JOBS_PER_PAGE_MAX = 200
 
 
 class Submit(Request, frozen=True):
@@ -70,14 +77,71 @@ class Progress(Reply, frozen=True):
 
 
 class ListJobs(Request, frozen=True):
-    """Asks for a page of the jobs whose numbers are above `after`. The reply is `Jobs`."""
+    """Asks for a page of the jobs that match all of these filters, newest first. The reply is `Jobs`."""
 
-    after: Amount = 0
+    states: tuple[State, ...] = ()
+    user: ShortText | None = None
+    within_s: Seconds | None = None
+    """The job was submitted at most this long ago."""
+    search: LongText = ""
+    """Each word of this occurs in the job's id, its name or the start of its command, in any case."""
+    before: Amount | None = None
+    """This is the `more_before` of the previous page."""
+    limit: Annotated[int, Meta(ge=0, le=JOBS_PER_PAGE_MAX)] = JOBS_PER_PAGE_MAX
+    """A page may be shorter than this although more follow, if its jobs are very large."""
 
 
 class Jobs(Reply, frozen=True):
     jobs: list[JobView]
-    more_after: int | None
+    more_before: int | None
+    """This is None on the last page."""
+    counts: dict[State, int]
+    """This counts by state the jobs of all pages."""
+
+
+class AskJobUse(Request, frozen=True):
+    """Asks for a job's cpu and memory over time. The reply is `JobUse`."""
+
+    job: ShortText
+
+
+class JobUse(Reply, frozen=True):
+    step_s: float
+    """Each sample covers this long, which grows with the job. A period with no report has no sample."""
+    samples: list[JobSample]
+
+
+class AskPoolUse(Request, frozen=True):
+    """Asks for the site's use over the last `span_s`, up to 30 days. The reply is `PoolUse`."""
+
+    span_s: Seconds = 3600.0
+
+
+class PoolUse(Reply, frozen=True):
+    step_s: float
+    """Each sample covers this long. There is none for a time when the coordinator was not running."""
+    samples: list[PoolSample]
+
+
+class Revisions(Struct, frozen=True):
+    """Each of these changes when what it stands for does. They are only to be compared for equality."""
+
+    jobs: int
+    """This stands for the jobs that the member may see, but not for their output, cpu or memory."""
+    machines: int
+
+
+class WatchChanges(Request, frozen=True):
+    """Asks for `Changes`, which comes once its revisions differ from `seen`, or after a few seconds.
+
+    A busy pool changes all the time, so a caller should pause for a moment before it asks again.
+    """
+
+    seen: Revisions | None = None
+
+
+class Changes(Reply, frozen=True):
+    revisions: Revisions
 
 
 class ListMachines(Request, frozen=True):

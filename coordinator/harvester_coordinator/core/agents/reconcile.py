@@ -54,6 +54,8 @@ def _update_session(state: SiteState, machine: str, report: Report, host: str) -
         session.grant.kept_until = state.now
     if was_polled or last is None or _matters_to_placement(last, report):
         state.request_placement()
+    if last is None or _as_listed(last) != _as_listed(report):
+        state.machine_changes += 1
     session.heard_at = state.now
     session.report = report
     session.attempts = {reported.key: reported for reported in report.attempts}
@@ -64,7 +66,13 @@ def _update_session(state: SiteState, machine: str, report: Report, host: str) -
 
 
 def _matters_to_placement(last: Report, report: Report) -> bool:
-    return last != replace(report, sequence=last.sequence, reason=last.reason, forecast=last.forecast)
+    alike = replace(report, sequence=last.sequence, reason=last.reason, forecast=last.forecast)
+    return last.without_usage() != alike.without_usage()
+
+
+def _as_listed(report: Report) -> tuple[object, ...]:
+    """Returns the parts of a report that the list of machines shows."""
+    return report.availability, report.reason, report.machine, report.foreign_attempts
 
 
 def _note_missing(state: SiteState, task: Task, attempt: Attempt, report: Report) -> None:
@@ -91,6 +99,7 @@ def _adopt_if_possible(state: SiteState, machine: str, key: AttemptKey) -> None:
         rules_of(state, task.job).end_attempt(task, AttemptEnd(EndReason.WITHDRAWN))
     del task.attempts[position + 1 :]
     attempt.ended_by = None
+    attempt.wall_ended_at = None
     attempt.adoptable = False
     attempt.charged_at = state.now
     attempt.move = None
@@ -104,7 +113,9 @@ def _follow(state: SiteState, task: Task, reported: AttemptReport, report: Repor
     assert attempt is not None
     rules = rules_of(state, task.job)
     if reported.started and not attempt.started:
-        _note_start(state, task, attempt, report)
+        _note_start(state, task, reported, report)
+    if reported.usage and attempt.started:
+        accounting.note_reading(state, task, reported.usage, reported.memory_bytes)
     if reported.bulk_bytes and reported.bulk_bytes != task.bulk_bytes:
         state.edit(task).bulk_bytes = reported.bulk_bytes
     if reported.failed_saves > attempt.failed_saves:
@@ -126,17 +137,25 @@ def _follow(state: SiteState, task: Task, reported: AttemptReport, report: Repor
         rules.end_attempt(task, reported.ending, lost_work=not reported.saved_and_frozen)
 
 
-def _note_start(state: SiteState, task: Task, attempt: Attempt, report: Report) -> None:
+def _note_start(state: SiteState, task: Task, reported: AttemptReport, report: Report) -> None:
+    attempt = state.edit_attempt(task)
     job = state.jobs[task.job]
     last = next((earlier for earlier in reversed(task.attempts) if earlier.started), None)
     if last and last.ended_by and last.machine != attempt.machine:
         route = last.machine_name, attempt.machine_name
         state.recent_moves.append(PastMove(job, *route, last.ended_by, bool(attempt.base), state.now))
-    state.edit_attempt(task).started = True
+    attempt.started = True
+    # A short job may have ended by the time that its home hears of its start.
+    ago_s = reported.usage.run_s if reported.usage else 0.0
+    earliest = (last.wall_ended_at if last else None) or job.submitted_at
+    attempt.wall_started_at = max(earliest, state.wall_time - ago_s)
+    if job.wall_started_at is None and last is None:
+        state.edit(job).wall_started_at = attempt.wall_started_at
     attempt.state = State.RUNNING
     attempt.charged_at = state.now
     task.platform = report.machine.platform
-    state.log(task, history.Started(attempt.machine_name, from_checkpoint=attempt.base is not None))
+    started = history.Started(attempt.machine_name, from_checkpoint=attempt.base is not None)
+    state.log(task, started, attempt.wall_started_at)
     machine = state.machines[attempt.machine]
     environment = environment_hash(job.spec.environment)
     if environment is not None and environment not in machine.environments:

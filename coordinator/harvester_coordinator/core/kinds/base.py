@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from harvester.errors import ErrorCode, RequestError
-from harvester.jobs.history_text import describe
-from harvester.model import AttemptEnd, JobSpec, State, history
-from harvester.model.views import AttemptView
+from harvester.jobs.history_text import event_view
+from harvester.model import AttemptEnd, JobSpec, RunUsage, State, history, total_usage
+from harvester.model.views import AttemptView, EventView
 from harvester.protocol.messages import AttemptReport
 from harvester_coordinator.core.state.records import CANCELLED, Attempt, Job, Rank, Task, WholeJob
 from harvester_coordinator.core.state.site_state import SiteState
@@ -128,10 +128,26 @@ class JobRules(ABC):
 
     def attempt_views(self) -> Iterator[AttemptView]:
         for task in self.tasks:
-            yield from views_of(task.attempts)
+            yield from self._views_of(task, task.attempts)
 
-    def describe_history(self) -> list[str]:
-        return [describe(entry.event) for entry in self.tasks[0].history]
+    def usage(self) -> RunUsage | None:
+        """Returns what all of the job's attempts have used so far."""
+        return total_usage(self.state.usage_of(task, each) for task in self.tasks for each in task.attempts)
+
+    def history_views(self) -> list[EventView]:
+        return [event_view(entry) for entry in self.tasks[0].history]
+
+    def _views_of(self, task: Task, attempts: list[Attempt]) -> Iterator[AttemptView]:
+        for attempt in attempts:
+            if attempt.started:
+                yield AttemptView(
+                    attempt.machine_name,
+                    attempt.ended_by,
+                    attempt.checkpoints,
+                    attempt.wall_started_at,
+                    attempt.wall_ended_at,
+                    *figures_of(self.state.usage_of(task, attempt)),
+                )
 
     def _lift_failed_hold(self, task: Task) -> None:
         """Releases a task that was to be saved and held, and could not be saved."""
@@ -153,10 +169,11 @@ def precedence_of(task: Task) -> tuple[int, bool]:
     return STATE_PRECEDENCE.index(task.state), not task.live
 
 
-def views_of(attempts: list[Attempt]) -> Iterator[AttemptView]:
-    return (
-        AttemptView(each.machine_name, each.ended_by, each.checkpoints) for each in attempts if each.started
-    )
+def figures_of(usage: RunUsage | None) -> tuple[float | None, float | None, int | None]:
+    """Returns the running time, the cpu time and the peak memory as views show them."""
+    if usage is None:
+        return None, None, None
+    return round(usage.run_s, 3), round(usage.cpu_s, 3), usage.peak_memory_bytes
 
 
 def cannot_be_retried(job: Job) -> RequestError:

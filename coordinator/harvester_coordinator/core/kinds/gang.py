@@ -8,8 +8,9 @@ if every rank made one in the same attempt.
 from msgspec.structs import replace
 
 from harvester.errors import RequestError
-from harvester.jobs.history_text import describe
+from harvester.jobs.history_text import event_view
 from harvester.model import AttemptEnd, CheckpointMode, EndReason, JobSpec, State, history
+from harvester.model.views import EventView
 from harvester.protocol.messages import AttemptReport
 from harvester_coordinator.core.jobs import attempt_end
 from harvester_coordinator.core.kinds.base import JobRules
@@ -113,11 +114,14 @@ class GangJob(JobRules):
             for rank in ranks:
                 self.state.evict(rank, "all ranks stop for a checkpoint", by_force=True, comes_back=True)
 
-    def describe_history(self) -> list[str]:
+    def history_views(self) -> list[EventView]:
         """Returns rank 0's history, followed by what has happened only to other ranks."""
-        first = super().describe_history()
-        others = ((rank.index, describe(entry.event)) for rank in self.tasks for entry in rank.history)
-        return first + [f"rank {index}: {line}" for index, line in others if line not in first]
+        views = super().history_views()
+        shared = [entry.event for entry in self.tasks[0].history]
+        for rank in self.tasks[1:]:
+            own = (entry for entry in rank.history if entry.event not in shared)
+            views += (event_view(entry, f"rank {rank.index}: ") for entry in own)
+        return views
 
     def _start_if_all_are_ready(self, machines: list[str], reports: list[AttemptReport | None]) -> None:
         ports = [report.port for report in reports if report and report.caught_up]

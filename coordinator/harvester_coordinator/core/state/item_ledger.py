@@ -4,7 +4,15 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from harvester.model import BATCHED_RUN_S_MAX, EndReason, ItemResult, MergedOutput, State
+from harvester.model import (
+    BATCHED_RUN_S_MAX,
+    EndReason,
+    ItemResult,
+    MergedOutput,
+    RunUsage,
+    State,
+    total_usage,
+)
 from harvester.model.history import HistoryEntry
 from harvester_coordinator.core.state.records import Hold, Verdict
 
@@ -86,6 +94,8 @@ class ItemLedger(Struct):
     round: int = 0
     """This counts how often the job has been retried, so that an outdated merge can be recognised."""
     history: list[HistoryEntry] = []
+    usage: RunUsage | None = None
+    """This is the total of all the work that no longer has a task."""
 
     @property
     def unended(self) -> int:
@@ -117,6 +127,9 @@ class ItemLedger(Struct):
     def note_attempt(self, machine: str, by: EndReason) -> None:
         counts = self.attempts.setdefault(machine, {})
         counts[by] = counts.get(by, 0) + 1
+
+    def add_usage(self, parts: Iterable[RunUsage | None]) -> None:
+        self.usage = total_usage((self.usage, *parts))
 
     def note_run_time(self, ran_s: float) -> None:
         """Learns from an item's running time whether batch workers suit the job."""

@@ -14,6 +14,7 @@ from harvester.model import (
     MigrationMode,
     MigrationStats,
     OutputSegment,
+    RunUsage,
     Snapshot,
     State,
 )
@@ -154,6 +155,10 @@ class Attempt(Struct):
     is_before_a_retry: bool = False
     lost_work: bool = False
     """The attempt has ended with work that was in no checkpoint."""
+    wall_started_at: float | None = None
+    wall_ended_at: float | None = None
+    usage: RunUsage | None = None
+    """While the attempt is live this is seldom brought up to date, and its `Reading` is newer."""
 
 
 class WholeJob(Struct, tag="whole"):
@@ -320,6 +325,9 @@ class Job(Struct):
     """This names the admin who held or cancelled it. While it is set, the user cannot restart the job."""
     checkpoint_method: str = ""
     """This names the method of the last checkpoint that any of its tasks has made."""
+    wall_started_at: float | None = None
+    """Its first attempt started at this time. This and the next are only ever shown."""
+    wall_ended_at: float | None = None
 
     @property
     def ordered_parent_outputs(self) -> tuple[DependencyOutput, ...]:

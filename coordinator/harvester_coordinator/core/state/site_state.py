@@ -18,6 +18,7 @@ from harvester.model import (
     ItemResult,
     JobSpec,
     MachineInfo,
+    RunUsage,
     Site,
     Snapshot,
     State,
@@ -56,6 +57,7 @@ from harvester_coordinator.core.state.transient import (
     ItemDispatch,
     MachineBackoff,
     PastMove,
+    Reading,
 )
 from harvester_coordinator.policies.policy_set import PolicySet
 from harvester_coordinator.scheduling.config import SchedulingConfig
@@ -136,6 +138,10 @@ class SiteState:
         self.committed: dict[AttemptKey, list[SnapshotCommitted]] = {}
         self.backoffs: dict[TaskId, dict[str, MachineBackoff]] = {}
         self.recent_moves: deque[PastMove] = deque(maxlen=_RECENT_MOVES_MAX)
+        self.readings: dict[str, dict[int, Reading]] = {}
+        """These are by job and task, for the live attempts that have been measured."""
+        self.machine_changes = 0
+        """This grows whenever the list of machines may have come to look different."""
         self.poll = Poll(policies.information)
         self.demand = Demand()
         self.fits_its_own_system: dict[Hashable, bool] = {}
@@ -224,6 +230,10 @@ class SiteState:
         """Returns what the attempt's agent last said of it, or None if the agent has not mentioned it."""
         return self.sessions[attempt.machine].attempts.get(self.key_of(task, attempt))
 
+    def usage_of(self, task: Task, attempt: Attempt) -> RunUsage | None:
+        reading = self.readings.get(task.job, {}).get(task.index) if attempt is task.live else None
+        return reading.usage if reading else attempt.usage
+
     def committed_snapshot(self, key: AttemptKey, snapshot: Snapshot | None) -> SnapshotCommitted | None:
         return next((each for each in self.committed.get(key, ()) if each.snapshot == snapshot), None)
 
@@ -259,11 +269,11 @@ class SiteState:
         self.notify_agent(attempt.machine)
         return attempt
 
-    def log(self, record: Task | ItemLedger, event: HistoryEvent) -> None:
+    def log(self, record: Task | ItemLedger, event: HistoryEvent, at: float | None = None) -> None:
         """Adds an event to the history that the submitter sees, unless it repeats the last one."""
         last = record.history[-1] if record.history else None
         if last is None or last.event != event:
-            entry = HistoryEntry(last.number + 1 if last else 1, self.wall_time, event)
+            entry = HistoryEntry(last.number + 1 if last else 1, self.wall_time if at is None else at, event)
             self.edit(record).history = [*record.history[1 - HISTORY_ENTRIES_MAX :], entry]
 
     def notify_agent(self, machine: str) -> None:
@@ -274,6 +284,7 @@ class SiteState:
 
     def mark_machine_dirty(self, machine: str) -> None:
         self.pending.dirty_machines[machine] = None
+        self.machine_changes += 1
         self.request_placement()
 
     def mark_job_dirty(self, job: str) -> None:
@@ -292,6 +303,7 @@ class SiteState:
     def reopen_job(self, job: Job) -> None:
         """Makes a finished job unfinished again, so that it can be retried."""
         self.edit(job).finished_at = None
+        job.wall_ended_at = None
         job.received_at = None
         job.queued_at = self.now
         self.retention.discard(job)
@@ -300,6 +312,7 @@ class SiteState:
 
     def finish_job(self, job: Job) -> None:
         self.edit(job).finished_at = self.now
+        job.wall_ended_at = max(self.wall_time, job.wall_started_at or job.submitted_at)
         self.finished[job.id] = job
         self._retain(job)
         self.dispatches.pop(job.id, None)
@@ -452,8 +465,11 @@ class SiteState:
     def end_attempt(self, task: Task, attempt: Attempt, by: EndReason) -> None:
         """Marks a live attempt as ended, and frees its room."""
         self.edit(task)
+        attempt.usage = self.usage_of(task, attempt)
         attempt.ended_by = by
         attempt.ended_at = self.now
+        attempt.wall_ended_at = max(self.wall_time, attempt.wall_started_at or 0.0)
+        self._drop_reading(task)
         del self.sessions[attempt.machine].tasks[task.id]
         self.scheduler.release(task.id, self.now)
         self.committed.pop(self.key_of(task, attempt), None)
@@ -616,6 +632,11 @@ class SiteState:
             if move.successor:
                 self.sessions[move.destination].prepared[self.successor_of(task, move)] = task
                 self.notify_agent(move.destination)
+
+    def _drop_reading(self, task: Task) -> None:
+        readings = self.readings.get(task.job, {})
+        if readings.pop(task.index, None) and not readings:
+            del self.readings[task.job]
 
     def _index_machine(self, machine: Machine) -> None:
         if SAVES_PROCESSES in machine.info.capabilities:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from harvester.model import AttemptKey, EndReason, Site
+from harvester.model import AttemptKey, EndReason, RunUsage, Site
 from harvester.protocol.messages import AttemptReport, Report
 from harvester_coordinator.core.state.records import Job, Task, TaskId
 from harvester_coordinator.policies import Load
@@ -57,6 +57,16 @@ class AgentSession:
     offered_at: float = 0.0
     """The machine last answered a poll, or gained room, at this time."""
     grant: LoanGrant | None = None
+
+
+class Reading(NamedTuple):
+    """The newest measurement of a live attempt."""
+
+    usage: RunUsage
+    at: float
+    cpus: float
+    """The attempt has kept this many busy since the reading before."""
+    memory_bytes: int
 
 
 class IdleWorker(NamedTuple):

@@ -25,6 +25,7 @@ from harvester_coordinator.core.state.records import (
 )
 from harvester_coordinator.core.state.remote_sites import RemoteMachine, RemoteMachineId
 from harvester_coordinator.core.state.site_state import SiteState
+from harvester_coordinator.core.views.timeline import events_of
 from harvester_coordinator.scheduling import start_estimate
 from harvester_coordinator.scheduling.model import PendingRequest
 
@@ -32,7 +33,16 @@ from harvester_coordinator.scheduling.model import PendingRequest
 def why(state: SiteState, job: Job) -> WhyView:
     rules = rules_of(state, job.id)
     task = rules.leading_task()
-    view = WhyView(job.id, task.state, reason_for_state(state, job, task), {}, rules.describe_history())
+    reason = reason_for_state(state, job, task)
+    view = WhyView(
+        job.id,
+        task.state,
+        reason,
+        {},
+        [event.text for event in rules.history_views()],
+        answer=_answer(job, task, reason),
+        events=events_of(state, job),
+    )
     request = state.scheduler.waiting.requests.get(task.id)
     if request is None:
         return view
@@ -102,6 +112,21 @@ def saving_warning(state: SiteState, job: Job, submitted: JobSpec) -> str:
                 if _saves_processes(machine):
                     break
     return why_unsavable(submitted, fitting)
+
+
+def _answer(job: Job, leading: Task, reason: str) -> str:
+    match leading.state:
+        case State.FAILED if leading.exit_code:
+            start = f"job {job.id} failed with exit code {leading.exit_code}"
+        case State.FAILED:
+            start = f"job {job.id} failed"
+        case State.CANCELLED:
+            start = f"job {job.id} was cancelled"
+        case State.RUNNING if reason.startswith("on "):
+            return f"job {job.id} is running {reason}"
+        case _:
+            start = f"job {job.id} is {leading.state}"
+    return start if reason in ("", leading.state) else f"{start}: {reason}"
 
 
 def _describe_hold(job: Job, hold: Hold) -> str:

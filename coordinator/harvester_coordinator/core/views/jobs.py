@@ -1,27 +1,36 @@
 """Describes jobs, for `harvester jobs`, `show` and `top`."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import chain, islice, pairwise
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
 
 from harvester.formatting.text import clip
-from harvester.model import MigrationMode
+from harvester.model import MigrationMode, State
 from harvester.model.views import JobView, MigrationView, OverviewView, RecentMoveView
+from harvester.protocol.messages import Jobs, ListJobs
 from harvester_coordinator.core.kinds import rules_of
+from harvester_coordinator.core.kinds.base import STATE_PRECEDENCE, figures_of
 from harvester_coordinator.core.state.records import Job, Task
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.views import explain
+from harvester_coordinator.core.views.job_index import JobIndex
 from harvester_coordinator.core.views.machines import machine_views
+from harvester_coordinator.core.views.request_hint import request_hint
+from harvester_coordinator.core.views.timeline import events_of
 
 _JOBS_IN_AN_OVERVIEW = 200
 _ATTEMPTS_MAX = 100_000
 _ITEM_ATTEMPTS_IN_BRIEF = 100
+_COMMAND_CHARACTERS_MAX = 1 << 20
 
 
 def job_view(state: SiteState, job: Job, *, in_full: bool = False) -> JobView:
     rules = rules_of(state, job.id)
     leading = rules.leading_task()
     attempts_max = _ITEM_ATTEMPTS_IN_BRIEF if job.id in state.ledgers and not in_full else _ATTEMPTS_MAX
+    tasks = rules.count_tasks()
+    usage = rules.usage()
+    run_s, cpu_s, peak_memory_bytes = figures_of(usage)
+    is_done = leading.state is State.DONE
     return JobView(
         id=job.id,
         name=clip(job.spec.name, 200),
@@ -30,31 +39,55 @@ def job_view(state: SiteState, job: Job, *, in_full: bool = False) -> JobView:
         reason=explain.reason_for_state(state, job, leading),
         exit_code=leading.exit_code,
         submitted_at=job.submitted_at,
-        tasks=rules.count_tasks(),
+        tasks=tasks,
         attempts=list(islice(rules.attempt_views(), attempts_max)),
         moves=[move for task in rules.tasks for move in _moves(task)],
         checkpoint_method=_checkpoint_method(job, leading),
         image=f"sha256:{job.spec.image.digest}" if job.spec.image else None,
+        command=job.spec.command,
+        folder=job.spec.folder or None,
+        cpus=job.spec.cpus,
+        memory_bytes=job.spec.memory_bytes or None,
+        started_at=job.wall_started_at,
+        ended_at=job.wall_ended_at,
+        run_s=run_s,
+        cpu_s=cpu_s,
+        peak_memory_bytes=peak_memory_bytes,
+        hint=request_hint(job.spec, usage, sum(tasks.values())) if usage and is_done else "",
+        events=events_of(state, job) if in_full else None,
     )
 
 
-def overview(state: SiteState, may_see: Callable[[Job], bool]) -> OverviewView:
-    placed = [task for session in state.sessions.values() for task in session.tasks.values()]
-    unfinished = dict.fromkeys(
-        task.job for task in chain(placed, state.queue.values()) if may_see(state.jobs[task.job])
-    )
-    counts = Counter(
-        rules_of(state, job.id).leading_task().state for job in state.jobs.values() if may_see(job)
-    )
-    jobs = [job_view(state, state.jobs[job]) for job in islice(unfinished, _JOBS_IN_AN_OVERVIEW)]
+def job_page(state: SiteState, index: JobIndex, viewer: str | None, request: ListJobs) -> Jobs:
+    matches = index.find(viewer, request)
+    views = _brief_views(state, matches.newest[: request.limit])
+    has_more = 0 < len(views) < len(matches.newest)
+    return Jobs(views, state.jobs[views[-1].id].number if has_more else None, matches.counts)
+
+
+def overview(state: SiteState, index: JobIndex, viewer: str | None) -> OverviewView:
+    unfinished = index.oldest(viewer, (each for each in STATE_PRECEDENCE if not each.is_final))
+    jobs = _brief_views(state, islice(unfinished, _JOBS_IN_AN_OVERVIEW))
     moves = [
         RecentMoveView(
             move.job.id, move.source, move.destination, move.cause, move.resumed, state.now - move.at
         )
         for move in reversed(state.recent_moves)
-        if may_see(move.job)
+        if viewer in (None, move.job.user)
     ]
-    return OverviewView(machine_views(state), dict(counts), jobs, moves)
+    return OverviewView(machine_views(state), index.counts(viewer), jobs, moves)
+
+
+def _brief_views(state: SiteState, jobs: Iterable[str]) -> list[JobView]:
+    """Describes the jobs, or the first of them if their commands would make too large a reply."""
+    views = []
+    characters = 0
+    for job in jobs:
+        views.append(job_view(state, state.jobs[job]))
+        characters += sum(map(len, views[-1].command)) + len(views[-1].command)
+        if characters > _COMMAND_CHARACTERS_MAX:
+            break
+    return views
 
 
 def _checkpoint_method(job: Job, leading: Task) -> str | None:

@@ -1,9 +1,11 @@
 """Describes the whole pool's machines and sites, as this coordinator knows them."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
-from harvester.model import Availability, Health, PackageSources, Site
-from harvester.model.views import MachineView, ReservationView, SiteView
+from harvester.model import Availability, Health, PackageSources, Site, State
+from harvester.model.views import MachineView, PoolSample, ReservationView, SiteView
 from harvester_coordinator.core.federation.lending import Lender, advertise_site
 from harvester_coordinator.core.placement.known_machines import known_machines
 from harvester_coordinator.core.state.records import Machine
@@ -27,6 +29,23 @@ def machine_views(state: SiteState) -> list[MachineView]:
             view = replace(view, state=Availability.LOST, reason=silence)
         views.append(view)
     return sorted(views, key=lambda view: (view.name, view.site))
+
+
+def use_of_site(state: SiteState, jobs: dict[State, int]) -> PoolSample:
+    """Sums up the site's own machines as they are now, given how many jobs are in each state."""
+    machines = Counter[Availability]()
+    cpus = 0
+    busy_cpus = 0
+    for machine in state.own_machines():
+        availability = state.status_of(machine).availability
+        machines[availability] += 1
+        session = state.sessions[machine.id]
+        if availability is Availability.AVAILABLE and session.report:
+            cpus += machine.info.cpus
+            busy_cpus += sum(state.jobs[job].spec.cpus for job, _ in session.tasks)
+            busy_cpus += sum(lent for _, lent in session.report.foreign_attempts)
+    running_jobs = jobs.get(State.RUNNING, 0)
+    return PoolSample(state.wall_time, {**machines}, cpus, busy_cpus, running_jobs, jobs.get(State.QUEUED, 0))
 
 
 def package_sources(state: SiteState) -> tuple[PackageSources, ...]:

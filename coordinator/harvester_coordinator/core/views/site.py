@@ -1,19 +1,20 @@
 """The one way in which the coordinator's shell reads its core."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from harvester.model import AttemptKey, ItemResult, JobSpec, PackageSources, State
 from harvester.model.views import (
     JobView,
     MachineView,
     OverviewView,
+    PoolSample,
     ReservationView,
     SiteView,
     TaskView,
     UserView,
     WhyView,
 )
-from harvester.protocol.messages import Batch, GetBatch, MoveProgress
+from harvester.protocol.messages import Batch, GetBatch, Jobs, ListJobs, MoveProgress
 from harvester_checkpoint.store.blobs import Blob
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.kinds.items import batches
@@ -24,16 +25,18 @@ from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Deletion, Job, Machine, Task, Verdict
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.views import explain, jobs, machines, moves, tasks, users
+from harvester_coordinator.core.views.job_index import JobIndex
 from harvester_coordinator.scheduling.config import SchedulingConfig
 
 
 class SiteViews:
     """Answers questions about the site. The records that it returns must not be changed."""
 
-    def __init__(self, state: SiteState, planner: Planner) -> None:
+    def __init__(self, state: SiteState, planner: Planner, index: JobIndex) -> None:
         self.site = state.site
         self._state = state
         self._planner = planner
+        self._index = index
 
     @property
     def now(self) -> float:
@@ -147,8 +150,27 @@ class SiteViews:
     def job_view(self, job: Job, *, in_full: bool = False) -> JobView:
         return jobs.job_view(self._state, job, in_full=in_full)
 
-    def overview(self, may_see: Callable[[Job], bool]) -> OverviewView:
-        return jobs.overview(self._state, may_see)
+    def job_page(self, viewer: str | None, request: ListJobs) -> Jobs:
+        """The viewer is a user's key, or None for the admin, who sees every job."""
+        return jobs.job_page(self._state, self._index, viewer, request)
+
+    def overview(self, viewer: str | None) -> OverviewView:
+        return jobs.overview(self._state, self._index, viewer)
+
+    def jobs_revision(self, viewer: str | None) -> int:
+        return self._index.revision(viewer)
+
+    def machines_revision(self) -> int:
+        return self._state.machine_changes
+
+    def use_of_job(self, job: str) -> tuple[float, int] | None:
+        """Returns the cpus and the memory that a job uses now, or None if none of it is being measured."""
+        if not (readings := self._state.readings.get(job, {}).values()):
+            return None
+        return sum(each.cpus for each in readings), sum(each.memory_bytes for each in readings)
+
+    def use_of_site(self) -> PoolSample:
+        return machines.use_of_site(self._state, self._index.counts(None))
 
     def why(self, job: Job) -> WhyView:
         return explain.why(self._state, job)

@@ -14,12 +14,12 @@ from msgspec.structs import replace
 
 from harvester.errors import RequestError
 from harvester.jobs.arrays import Labels
-from harvester.jobs.history_text import describe
-from harvester.model import KILLED, AttemptEnd, Calls, EndReason, State
-from harvester.model.views import AttemptView
+from harvester.jobs.history_text import event_view
+from harvester.model import KILLED, AttemptEnd, Calls, EndReason, RunUsage, State, total_usage
+from harvester.model.views import AttemptView, EventView
 from harvester.protocol.messages import AttemptReport
 from harvester_coordinator.core.jobs import attempt_end
-from harvester_coordinator.core.kinds.base import STATE_PRECEDENCE, JobRules, precedence_of, views_of
+from harvester_coordinator.core.kinds.base import STATE_PRECEDENCE, JobRules, precedence_of
 from harvester_coordinator.core.kinds.items import batches, replicas, supply
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Attempt, BatchWorker, Item, Task, Verdict
@@ -124,17 +124,27 @@ class ItemJob(JobRules):
                 yield from repeat(AttemptView(machine, by, 0), times)
         for task in self.tasks:
             if isinstance(task.role, Item):
-                yield from views_of(task.attempts)
+                yield from self._views_of(task, task.attempts)
             elif task.batch:
-                yield from views_of(task.attempts[-1:])
+                yield from self._views_of(task, task.attempts[-1:])
 
-    def describe_history(self) -> list[str]:
+    def usage(self) -> RunUsage | None:
+        """The ledger counts an array's batches by their results, and an executor's workers once they end."""
+        parts = [self.ledger.usage]
+        for task in self.tasks:
+            if isinstance(task.role, Item):
+                parts += (self.state.usage_of(task, attempt) for attempt in task.attempts)
+            elif task.live and isinstance(self.job.spec.kind, Calls):
+                parts.append(self.state.usage_of(task, task.live))
+        return total_usage(parts)
+
+    def history_views(self) -> list[EventView]:
         labels = Labels(self.job.spec.sweep)
-        lines = [describe(entry.event) for entry in self.ledger.history]
+        views = [event_view(entry) for entry in self.ledger.history]
         alone = ((task.item, task) for task in self.tasks if task.item is not None)
         for item, task in islice(alone, _TASKS_WITH_A_HISTORY):
-            lines += (f"task {labels.of(item)}: {describe(entry.event)}" for entry in task.history)
-        return lines
+            views += (event_view(entry, f"task {labels.of(item)}: ") for entry in task.history)
+        return views
 
     @abstractmethod
     def _leaves_soon(self, worker: Task) -> bool:

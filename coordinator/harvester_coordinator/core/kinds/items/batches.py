@@ -9,7 +9,17 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from harvester.model import AttemptEnd, AttemptKey, Availability, Calls, EndReason, ItemResult, State, history
+from harvester.model import (
+    AttemptEnd,
+    AttemptKey,
+    Availability,
+    Calls,
+    EndReason,
+    ItemResult,
+    RunUsage,
+    State,
+    history,
+)
 from harvester.protocol.messages import BATCH_MAX, Batch, GetBatch
 from harvester_coordinator.core.jobs import attempt_end, retry_rules
 from harvester_coordinator.core.jobs.attempt_end import ClosedAttempt
@@ -100,7 +110,9 @@ def record_results(state: SiteState, task: Task, request: GetBatch) -> None:
         if result.item in unfinished:
             unfinished.remove(result.item)
             state.edit(ledger).note_attempt(machine, result.by)
-            if not _judge(state, ledger, replace(result, machine=machine, task=task.index, segments=())):
+            if result.cpu_s is not None and not _runs_calls(state, task.job):
+                ledger.add_usage([RunUsage(result.ran_s, result.cpu_s, result.peak_memory_bytes or 0)])
+            if not _judge(state, ledger, _complete(state, task, result)):
                 to_repeat.append(result.item)
     kept = [item for item in unfinished if item == request.keeps]
     returned = [*to_repeat, *unfinished.difference(kept)]
@@ -138,6 +150,8 @@ def end_worker(state: SiteState, task: Task, ending: AttemptEnd) -> None:
     """Ends a worker's attempt. A new worker takes its place, unless it stays to remember a faulty machine."""
     closed = attempt_end.close(state, task, ending, lost_work=False)
     ledger = state.edit(state.ledgers[task.job])
+    if _runs_calls(state, task.job):  # Calls share a process, so only their workers can be measured.
+        ledger.add_usage([closed.attempt.usage])
     _requeue_batch(state, ledger, closed)
     if ending.by is EndReason.UNSHARED:
         ledger.may_be_batched = False
@@ -152,6 +166,20 @@ def end_worker(state: SiteState, task: Task, ending: AttemptEnd) -> None:
         state.log(ledger, history.Declined(closed.attempt.machine_name, ending.detail))
         verdict = CANCELLED if task.cancelling else None
     attempt_end.conclude(state, closed, verdict)
+
+
+def _complete(state: SiteState, worker: Task, result: ItemResult) -> ItemResult:
+    """Adds what the home knows to a worker's result. Its times are late by as much as a batch takes."""
+    assert worker.live is not None
+    started_at = max(state.wall_time - result.ran_s, state.jobs[worker.job].submitted_at)
+    return replace(
+        result,
+        machine=worker.live.machine_name,
+        task=worker.index,
+        segments=(),
+        started_at=started_at,
+        ended_at=max(started_at, state.wall_time),
+    )
 
 
 def _role_of(task: Task) -> BatchWorker:

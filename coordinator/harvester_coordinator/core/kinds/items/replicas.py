@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from harvester.formatting.text import some_of
 from harvester.jobs.arrays import Labels
-from harvester.model import AttemptEnd, EndReason, ItemResult, State, history
+from harvester.model import AttemptEnd, EndReason, ItemResult, State, history, total_usage
 from harvester_coordinator.core.placement.filters import why_infeasible
 from harvester_coordinator.core.placement.known_machines import known_machines
 from harvester_coordinator.core.state.item_ledger import ItemLedger
@@ -26,6 +26,7 @@ def result_of(task: Task) -> ItemResult:
         by = last.ended_by
     else:
         by = EndReason.FAULT
+    usage = total_usage(attempt.usage for attempt in task.attempts)
     return ItemResult(
         task.item,
         by,
@@ -36,6 +37,10 @@ def result_of(task: Task) -> ItemResult:
         machine=last.machine_name if last else "",
         task=task.index,
         segments=tuple(task.output_up_to(left)),
+        cpu_s=usage.cpu_s if usage else None,
+        peak_memory_bytes=usage.peak_memory_bytes if usage else None,
+        started_at=next((each.wall_started_at for each in task.attempts if each.started), None),
+        ended_at=last.wall_ended_at if last else None,
     )
 
 

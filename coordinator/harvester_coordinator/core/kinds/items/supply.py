@@ -70,6 +70,7 @@ def _retire_item(state: SiteState, ledger: ItemLedger, tasks: list[Task], result
         for attempt in task.attempts:
             if attempt.started and attempt.ended_by:
                 state.edit(ledger).note_attempt(attempt.machine_name, attempt.ended_by)
+        state.edit(ledger).add_usage(attempt.usage for attempt in task.attempts)
         state.remove_item_task(task)
     state.edit(ledger).note_run_time(result.ran_s)
     state.record_item_result(ledger, result)

@@ -1,0 +1,28 @@
+"""What running has taken: time, cpu and memory."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from harvester.model.fields import SECONDS_MAX, Amount, Seconds
+
+
+class RunUsage(Struct, frozen=True, array_like=True):
+    """What one attempt has used so far, or what several have used together."""
+
+    run_s: Seconds = 0.0
+    """This leaves out the time for which it was frozen, or was getting its files and packages ready."""
+    cpu_s: Seconds = 0.0
+    peak_memory_bytes: Amount = 0
+
+
+def total_usage(parts: Iterable[RunUsage | None]) -> RunUsage | None:
+    """Adds up the times, and keeps the highest peak. Returns None if no part was measured."""
+    known = [part for part in parts if part]
+    if not known:
+        return None
+    return RunUsage(
+        min(SECONDS_MAX, sum(part.run_s for part in known)),
+        min(SECONDS_MAX, sum(part.cpu_s for part in known)),
+        max(part.peak_memory_bytes for part in known),
+    )
