@@ -195,11 +195,10 @@ class Daemon:
 
     def _serve_stream(self, home: str, offer: StreamOffer) -> None:
         """Serves a stream on a thread of its own. A home reaches only the attempts of its own jobs."""
-        from harvester_agent.streams.server import serve
+        from harvester_agent.streams.server import SERVER
 
         runner = self._runners.get(offer.attempt) if offer.attempt.home == home else None
-        arguments = offer, self._context.homes[home], runner
-        threading.Thread(target=serve, args=arguments, name="stream", daemon=True).start()
+        SERVER.take_up(offer, self._context.homes[home], runner)
 
     def _keep_addresses(self) -> None:
         if (sites := list(self._sites.values())) != self._written_sites:

@@ -144,7 +144,7 @@ class Daemon:
                 self._storage.use_history.measure(self._core.views, time.time())
                 self._peering.review(self._now)
                 self._long_polls.note_time(self._now)
-                self._streams.close_silent_ones()
+                self._streams.review()
             if not self._commit_and_send():
                 continue
             self._merger.merge_what_is_due()

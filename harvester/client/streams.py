@@ -6,11 +6,11 @@ import time
 from typing import NamedTuple, Self
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError
-from harvester.protocol.messages import OpenStream, RelayedSegment, StreamClosed, StreamPending
+from harvester.protocol.messages import Failure, OpenStream, RelayedSegment, StreamClosed, StreamPending
 from harvester.protocol.stream import StreamBroken, StreamEnd
 from harvester.protocol.transport import Endpoint
 
-_ASK_AGAIN_S = 1.0
+_CLOSING_S = 1.0
 _JOINING_S = 15.0
 
 
@@ -51,7 +51,7 @@ class JobSocket:
     def why_it_ended(self) -> HarvesterError:
         """Closes the socket, and returns the error for a stream that has ended too soon."""
         self.socket.close()
-        self._thread.join(_ASK_AGAIN_S)
+        self._thread.join(_CLOSING_S)
         return self._failure or StreamBroken(f"{self.place.machine} has closed the stream")
 
     def _carry(self, end: StreamEnd, far: socket.socket) -> None:
@@ -65,15 +65,14 @@ def _await_machine(end: StreamEnd, request: OpenStream) -> StreamPending:
     deadline = time.monotonic() + _JOINING_S
     pending = None
     end.send(request)
-    while time.monotonic() < deadline:
-        match reply := end.receive(_ASK_AGAIN_S):
+    while (left_s := deadline - time.monotonic()) > 0:
+        match reply := end.receive(left_s):
             case StreamPending():
                 pending = reply
             case RelayedSegment() if pending:
                 return pending
-            case StreamClosed(failure) if failure:
+            case StreamClosed(failure):
+                failure = failure or Failure(ErrorCode.TOO_EARLY, "the stream was closed")
                 raise RequestError(failure.message, failure.cause)
-            case None:
-                end.send(request)
     who = pending.machine if pending else "the coordinator"
     raise RequestError(f"{who} does not answer; try again later", ErrorCode.TOO_EARLY)

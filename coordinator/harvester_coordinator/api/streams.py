@@ -1,7 +1,7 @@
 """Relays streams between jobs' users and the agents that run those jobs.
 
 Nothing of a stream is stored, and the core never hears of it. The right to a stream is checked again at
-every segment, so it ends when its attempt does, or when either member is revoked.
+every segment and every tick, so it ends when its attempt does, or when either member is revoked.
 """
 
 import secrets
@@ -23,6 +23,7 @@ from harvester_coordinator.membership.member_record import Member
 
 STREAMS_PER_USER_MAX = 128
 """With the ends' windows, this bounds the memory that one user's streams can take."""
+_OFFER_AGAIN_S = 0.5
 
 
 @dataclass
@@ -32,6 +33,7 @@ class _Stream:
     machine: str
     user: Peer
     heard_at: float
+    offered_at: float = 0.0
     agent: Peer | None = None
 
     def other_end(self, peer: Peer) -> Peer | None:
@@ -64,19 +66,34 @@ class StreamRelay:
                     self._close(stream, failure, by=peer)
                 return messages.Done()
 
-    def close_silent_ones(self) -> None:
-        silent_since = self._api.views.now - SILENCE_S
-        for stream in [each for each in self._by_id.values() if each.heard_at < silent_since]:
-            self._close(stream, Failure(ErrorCode.TOO_EARLY, "the stream has fallen silent"))
+    def review(self) -> None:
+        """Closes the streams that may not go on, and repeats the offers that have not been taken up."""
+        now = self._api.views.now
+        for stream in list(self._by_id.values()):
+            if objection := self._objection_to(stream):
+                self._close(stream, Failure(ErrorCode.TOO_EARLY, objection))
+            elif stream.agent is None and now - stream.offered_at >= _OFFER_AGAIN_S:
+                self._offer(stream)
+
+    def _objection_to(self, stream: _Stream) -> str:
+        views = self._api.views
+        if not all(self._is_a_member(peer) for peer in (stream.user, stream.agent) if peer):
+            return "one end of the stream was revoked by the pool's admin"
+        if not views.live_task(stream.offer.attempt, stream.machine):
+            return f"the job has left {stream.pending.machine}"
+        if views.now - stream.heard_at > SILENCE_S:
+            return "the stream has fallen silent"
+        return ""
+
+    def _offer(self, stream: _Stream) -> None:
+        stream.offered_at = self._api.views.now
+        if control := self._control_connection(stream.machine):
+            self._send(control, stream.offer)
 
     def _open(self, peer: Peer, member: Member, request: messages.OpenStream) -> Reply:
         access.require_role(member, access.USERS)
-        stream = self._by_peer.get(peer) or self._add(peer, member, request)
-        if stream.agent is None and (control := self._control_connection(stream.machine)):
-            self._send(control, stream.offer)
-        return stream.pending
-
-    def _add(self, peer: Peer, member: Member, request: messages.OpenStream) -> _Stream:
+        if peer in self._by_peer:
+            raise RequestError("this connection already carries a stream")
         views = self._api.views
         job = access.find_job(self._api, member, request.job)
         task = self._task_of(job, request)
@@ -97,15 +114,13 @@ class StreamRelay:
         self._by_id[offer.stream] = stream
         self._by_peer[peer] = stream
         self._counts[peer.key] += 1
-        return stream
+        self._offer(stream)
+        return stream.pending
 
     def _task_of(self, job: Job, request: messages.OpenStream) -> Task | None:
         views = self._api.views
         if request.label is not None:
-            item = Labels(job.spec.sweep).item_with(request.label) if job.spec.sweep else None
-            if item is None:
-                raise RequestError(f"job {job.id} has no task {request.label}")
-            return next(iter(views.tasks_of_item(job.id, item)), None)
+            return self._task_with_label(job, request.label)
         if job.spec.sweep:
             raise RequestError(f"job {job.id} is an array; choose one of its tasks with --task")
         if job.id in views.ledgers:
@@ -113,6 +128,17 @@ class StreamRelay:
         if request.task not in views.tasks_of(job.id):
             raise RequestError(f"job {job.id} has no rank {request.task}")
         return views.tasks_of(job.id)[request.task]
+
+    def _task_with_label(self, job: Job, label: int) -> Task:
+        if not job.spec.sweep:
+            raise RequestError(f"job {job.id} is no array; leave out --task")
+        if (item := Labels(job.spec.sweep).item_with(label)) is None:
+            raise RequestError(f"job {job.id} has no task {label}")
+        if task := next((each for each in self._api.views.tasks_of_item(job.id, item) if each.live), None):
+            return task
+        if self._api.storage.items.result(job.id, item) or self._api.views.leading_task(job).state.is_final:
+            raise RequestError(f"task {label} of job {job.id} has ended", ErrorCode.ENDED)
+        raise RequestError(f"task {label} of job {job.id} is on no machine just now", ErrorCode.TOO_EARLY)
 
     def _join(self, peer: Peer, stream_id: str) -> Reply:
         stream = self._by_id.get(stream_id)
@@ -127,9 +153,9 @@ class StreamRelay:
         if not (stream and (other := stream.other_end(peer))):
             return messages.StreamClosed(Failure(ErrorCode.TOO_EARLY, "the stream is not open"))
         stream.heard_at = self._api.views.now
-        if not self._api.views.live_task(stream.offer.attempt, stream.machine):
-            self._close(stream, Failure(ErrorCode.TOO_EARLY, f"the job has left {stream.pending.machine}"))
-        elif not (self._is_a_member(other) and self._send(other, messages.RelayedSegment(segment))):
+        if objection := self._objection_to(stream):
+            self._close(stream, Failure(ErrorCode.TOO_EARLY, objection))
+        elif not self._send(other, messages.RelayedSegment(segment)):
             self._close(stream, Failure(ErrorCode.TOO_EARLY, "the other end of the stream has gone"))
         return None
 

@@ -15,7 +15,7 @@ SEGMENT_BYTES_MAX = 128 << 10
 
 
 class OpenStream(Request, frozen=True):
-    """Has the job's machine asked to join a stream, once more each time. The reply is `StreamPending`."""
+    """Makes this connection the user's end of a new stream. The reply is `StreamPending`."""
 
     job: ShortText
     target: StreamTarget
