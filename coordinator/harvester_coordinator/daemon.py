@@ -45,6 +45,7 @@ from harvester_coordinator.membership.duplicate_agents import AgentConnections
 from harvester_coordinator.membership.member_record import Member, fact_of
 from harvester_coordinator.membership.peering import Peering
 from harvester_coordinator.membership.registry import MemberRegistry, OpenInvitation
+from harvester_coordinator.notices.notifier import Notifier
 from harvester_coordinator.storage.chunks import QuotaExceeded
 from harvester_coordinator.storage.database import SiteRecord
 from harvester_coordinator.storage.gc import GarbageCollector
@@ -136,6 +137,7 @@ class Daemon:
                 self._receive(peer, frame)
             for call in self._inbox.take_all():
                 call()
+            self._notifier.record_what_has_ended()
             while self._new_members:
                 self._apply(events.MemberAdded(fact_of(self._new_members.pop()), is_new=True))
             if self._now >= min(ticked_at + tick_s, gossiper.due_at):
@@ -147,6 +149,7 @@ class Daemon:
                 self._streams.review()
             if not self._commit_and_send():
                 continue
+            self._notifier.send_what_is_due()
             self._merger.merge_what_is_due()
             is_due = self._has_garbage or self._collector.is_room_wanted or self._now - swept_at >= sweep_s
             if is_due and self._collector.sweep():
@@ -154,6 +157,8 @@ class Daemon:
                 self._has_garbage = False
                 # The record holds the clock, which must outlive a restart even if nothing else has changed.
                 self._storage.store(self._storage.site_record)
+        self._notifier.close()
+        self._commit_and_send()
         self._workers.shutdown(cancel_futures=True)
         self._listener.close()
         self._peering.close()
@@ -188,7 +193,19 @@ class Daemon:
         self._long_polls = LongPolls()
         self._collector = GarbageCollector(views, storage, self._workers, self._post)
         self._merger = OutputMerger(views, storage, self._workers, self._inbox.put, self._apply)
-        self._api = Api(views, storage, self._registry, self._apply, self._long_polls.notice, self._reload)
+        find_destination = self._live_config.find_destination
+        self._notifier = Notifier(
+            views, find_destination, self._apply, partial(self._inbox.put, lambda: None)
+        )
+        self._api = Api(
+            views,
+            storage,
+            self._registry,
+            self._apply,
+            self._long_polls.notice,
+            self._reload,
+            find_destination,
+        )
         self._agents = AgentConnections(lambda peer: self._send_at_once(peer, ReportRequest()))
         self._streams = StreamRelay(self._api, self._send_at_once, self._agents.find)
         self._is_commit_failing = False

@@ -96,6 +96,8 @@ def remote_run(
         raise HarvesterError(f"-d needs a pool that outlives this command; {HOW_TO_GET_A_POOL}")
     if not folder.has_joined and (request.after or request.nodes > 1 or request.replicas > 1):
         raise HarvesterError(f"--after, --nodes and --replicas need a pool; {HOW_TO_GET_A_POOL}")
+    if not folder.has_joined and request.notify:
+        raise HarvesterError(f"--notify needs a pool whose admin has allowed it; {HOW_TO_GET_A_POOL}")
 
     clear_up(Path.cwd(), folder)
     selection = InputSelection(Path.cwd(), folder, command, request.inputs, request.image)
@@ -108,11 +110,11 @@ def remote_run(
     _on_hangup(sys.exit)  # Exiting this way lets us clear up.
     if not folder.has_joined:
         notice(f"no pool is joined, so this runs here, in a private pool; for more, {HOW_TO_GET_A_POOL}")
-    is_private = not folder.has_joined or (request.on == "auto" and _stays_here(spec, detach))
+    is_private = not folder.has_joined or (request.on == "auto" and _stays_here(spec, detach, request.notify))
     if not detach:
-        return _run_attached(folder, spec, selection, stdin, is_private)
+        return _run_attached(folder, spec, selection, stdin, is_private, request.notify)
     with connect(folder.membership().endpoint) as channel:
-        submitted = submit(channel, spec, selection, stdin)
+        submitted = submit(channel, spec, selection, stdin, notify=request.notify)
     print_line(submitted.job)
     _warn_if_unsavable(submitted)
     if submitted.obstacle:
@@ -128,16 +130,24 @@ def _warn_if_unsavable(submitted: messages.Submitted) -> None:
         )
 
 
-def _stays_here(spec: JobSpec, detach: bool) -> bool:
+def _stays_here(spec: JobSpec, detach: bool, notify: tuple[str, ...]) -> bool:
     from harvester.client.own_machine import why_not_here
 
-    reason = "a job that runs here ends with this command" if detach else why_not_here(spec)
+    if notify:
+        reason: str | None = "only the pool's coordinator sends notices"
+    else:
+        reason = "a job that runs here ends with this command" if detach else why_not_here(spec)
     notice(f"it goes to the pool, since {reason}" if reason else "this machine is quiet, so it runs here")
     return not reason
 
 
 def _run_attached(
-    folder: MemberFolder, spec: JobSpec, selection: InputSelection, stdin: IO[bytes] | None, is_private: bool
+    folder: MemberFolder,
+    spec: JobSpec,
+    selection: InputSelection,
+    stdin: IO[bytes] | None,
+    is_private: bool,
+    notify: tuple[str, ...],
 ) -> int:
     with ExitStack() as stack:
         private = None
@@ -148,7 +158,7 @@ def _run_attached(
         endpoint = (private.folder if private else folder).membership().endpoint
         channel = stack.enter_context(connect(endpoint, persistent=private is None))
         interrupt = _CancelOnInterrupt(endpoint)
-        submitted = submit(channel, spec, selection, stdin, before_submitting=interrupt.listen)
+        submitted = submit(channel, spec, selection, stdin, before_submitting=interrupt.listen, notify=notify)
         interrupt.attach(submitted.job)
         _on_hangup(interrupt.cancel if private else partial(_leave_running, submitted.job))
         if not private:  # A private pool has no other machine to move to.

@@ -53,12 +53,13 @@ def submit(
     selection: InputSelection,
     stdin: IO[bytes] | None,
     before_submitting: Callable[[], None] = lambda: None,
+    notify: tuple[str, ...] = (),
 ) -> Submitted:
     with progress_bar("reading") as on_progress:
         upload, listed = _list_inputs(selection, stdin, on_progress)
     inputs = manifest.dump(listed, upload.keep)
     key = os.urandom(16).hex()  # With it, a repeat makes no second job.
-    request = Submit(key, replace(spec, inputs=inputs))
+    request = Submit(key, replace(spec, inputs=inputs), notify)
     tries = 0
 
     def upload_and_submit() -> Submitted:

@@ -66,6 +66,8 @@ class CoordinatorSettings(Struct, frozen=True):
     keep_for: float
     restart_limit: float
     quota: int
+    notify_allow: tuple[str, ...] | None
+    mail_server: str | None
     transfer: str
     selection: str
     information: str
@@ -153,6 +155,10 @@ def _percentage(text: str) -> float:
 
 def names_in(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(check_name, filter(None, map(str.strip, text.split(","))))))
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
 
 
 def _folder(text: str) -> Path:
@@ -282,6 +288,16 @@ SCHEDULING = (
     ),
     Setting("no-preemption", switch, "false", None, "Stop no job for another user's share."),
 )
+NOTICES = (
+    Setting(
+        "notify-allow",
+        _words,
+        None,
+        "LIST",
+        "Where --notify may send: https://hooks.lab.org,mailto:*@lab.org. Default: nowhere.",
+    ),
+    Setting("mail-server", str.strip, None, "URL", "Mail goes by this: mailtos://HOST?from=ADDRESS."),
+)
 TABLES = ("groups", "users", "queues", "resources")
 """The coordinator reads these tables of `config.toml` itself."""
 
@@ -313,6 +329,7 @@ SETTINGS = {
             "The most work to redo after a bad checkpoint, without asking the job's user.",
         ),
         Setting("quota", parse_size, "100G", "SIZE", "How much each user may store."),
+        *NOTICES,
         *SHARING,
         *SCHEDULING,
     ),

@@ -92,6 +92,11 @@ def describe(event: HistoryEvent) -> str:  # noqa: C901  (It has one flat case f
                 f"{_task_prefix(label)}{machine} disagreed with the majority, "
                 f"as it has in {times} of its {votes} votes"
             )
+        case history.NoticeFailed(destination, reason, is_given_up):
+            sequel = "it is given up" if is_given_up else "it will be tried again"
+            return f"the notice to {destination} was not sent: {reason}; {sequel}"
+        case history.NoticeSent(destination):
+            return f"the notice to {destination} was sent"
         case history.Note(text):
             return text
 

@@ -71,6 +71,13 @@ def _interpreter(text: str) -> str:
     return check_text(path)
 
 
+def _notice_url(text: str) -> str:
+    """Leaves all other checks to the coordinator, and does not quote the URL, which may hold a secret."""
+    if not (text.isascii() and 0 < len(text) <= LONG_TEXT_MAX):
+        raise HarvesterError(f"a URL has 1 to {LONG_TEXT_MAX} ASCII characters, such as mailto:ada@lab.org")
+    return text
+
+
 def _resource(text: str) -> tuple[str, int]:
     name, has_count, count = (part.strip() for part in text.partition("="))
     return check_name(name), _whole_number(1, 999_999)(count) if has_count else 1
@@ -148,6 +155,14 @@ OPTIONS = (
         _resource,
         "NAME[=N]",
         "Take a counted resource, such as a licence.",
+        repeats=True,
+    ),
+    Option(
+        "notify",
+        "notify",
+        _notice_url,
+        "URL",
+        "Report its end, failure or hold to mailto:ADDRESS, a webhook or a chat that the admin has allowed.",
         repeats=True,
     ),
     Option("stay", "stay", None, None, "If it cannot be saved, wait frozen for the owner to leave."),

@@ -13,6 +13,7 @@ from harvester.jobs.arrays import PLACEHOLDER
 from harvester.jobs.options import OPTIONS, Option
 from harvester.model import (
     LONG_TEXT_MAX,
+    NOTIFY_MAX,
     PARENTS_MAX,
     RESOURCES_MAX,
     Array,
@@ -63,6 +64,7 @@ class JobRequest:
     after: tuple[str, ...] = ()
     resources: tuple[tuple[str, int], ...] = ()
     stay: bool = False
+    notify: tuple[str, ...] = ()
     nodes: int = 1
     sweep: Sweep | None = None
     replicas: int = 1
@@ -146,6 +148,8 @@ class JobRequest:
             yield "--time must be more than 0; leave it out for no limit"
         if len(self.after) > PARENTS_MAX or len(self.resources) > RESOURCES_MAX:
             yield f"a job takes up to {PARENTS_MAX} of --after, and {RESOURCES_MAX} of --resource"
+        if len(self.notify) > NOTIFY_MAX:
+            yield f"a job takes up to {NOTIFY_MAX} of --notify"
         if len(dict(self.resources)) < len(self.resources):
             yield "--resource names one twice; write NAME=2 for two of it"
         if self.nodes > 1 and is_precopied:

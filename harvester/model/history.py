@@ -173,6 +173,20 @@ class Outvoted(_Event, frozen=True):
     votes: int
 
 
+class NoticeFailed(_Event, frozen=True):
+    """A notice of `--notify` could not be sent. Its destination is named without the URL's secrets."""
+
+    destination: str
+    reason: str
+    is_given_up: bool
+
+
+class NoticeSent(_Event, frozen=True):
+    """A notice that had failed before has been sent."""
+
+    destination: str
+
+
 class Note(_Event, frozen=True):
     """A line of a history that was stored as text, in database format 3."""
 
@@ -210,6 +224,8 @@ HistoryEvent = (
     | GangRestarted
     | VoteTied
     | Outvoted
+    | NoticeFailed
+    | NoticeSent
     | Note
 )
 

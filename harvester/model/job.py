@@ -18,6 +18,7 @@ BATCHED_RUN_S_MAX = 20.0
 """A command that runs longer than this in a batch worker starts again alone, where it can be saved."""
 COMMAND_BYTES_MAX = 128 << 10
 NODES_MAX = 256
+NOTIFY_MAX = 8
 PARENTS_MAX = 1000
 RESOURCES_MAX = 16
 REPLICAS_MAX = 9

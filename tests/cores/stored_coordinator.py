@@ -51,10 +51,10 @@ class StoredCoordinator:
         self.now += seconds
         self.handle(events.Tick())
 
-    def submit(self, user="ada", **options):
+    def submit(self, user="ada", notify=(), **options):
         self._submitted += 1
         job = f"{self._submitted:08x}"
-        self.handle(events.Submitted(user, user, job, JobSpec(("job",), NOTHING, **options), 0))
+        self.handle(events.Submitted(user, user, job, JobSpec(("job",), NOTHING, **options), 0, notify))
         return job
 
     def report(self, *runs):

@@ -28,6 +28,7 @@ from harvester_coordinator.api.replies import Deferred, LongPoll
 from harvester_coordinator.bootstrap import open_pool
 from harvester_coordinator.core import actions
 from harvester_coordinator.membership.registry import MemberRegistry
+from harvester_coordinator.notices.destinations import NoticePolicy
 from harvester_coordinator.storage.storage import Storage
 
 QUOTA_BYTES = 1 << 20
@@ -47,7 +48,13 @@ class InProcessSite:
         self._core = coordinator(site=Site(self._own.public_key, "admin", "127.0.0.1:0"))
         registry = MemberRegistry(self._own, rows, self.storage.store)
         self._api = Api(
-            self._core.views, self.storage, registry, self._apply, lambda _: None, lambda: "reloaded"
+            self._core.views,
+            self.storage,
+            registry,
+            self._apply,
+            lambda _: None,
+            lambda: "reloaded",
+            NoticePolicy().destination,
         )
         self.views = self._core.views
         self.orders = {}

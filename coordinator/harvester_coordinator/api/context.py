@@ -25,6 +25,8 @@ class Api(NamedTuple):
     notice: Callable[[str], None]
     """This wakes the long polls that wait for news of a job."""
     reload: Callable[[], str]
+    check_destination: Callable[[str], object]
+    """This raises `HarvesterError` for a URL of `--notify` that the admin has not allowed."""
 
 
 Handler = Callable[[Api, Member, _Request], Answer]

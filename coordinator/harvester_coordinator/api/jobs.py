@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from harvester.errors import HarvesterError, RequestError
 from harvester.jobs import data_hints
 from harvester.model import AttemptKey, DataSample
 from harvester.protocol import messages
@@ -24,6 +25,12 @@ routes = Routes()
 @routes.add(messages.Submit, USERS)
 def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
     scope = access.scope_of(api, member, None)
+    notify = tuple(dict.fromkeys(request.notify))
+    try:
+        for url in notify:
+            api.check_destination(url)
+    except HarvesterError as error:
+        raise RequestError(f"--notify: {error}") from None
 
     def commit() -> DataSample | None:
         api.storage.chunks.commit(scope, request.spec.inputs)
@@ -35,7 +42,7 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
         if api.views.job_by_key(member.key, request.key) is None:
             parents = tuple(access.find_job(api, member, each).id for each in request.spec.after)
             spec = replace(request.spec, after=parents, data=data)
-            api.apply(events.Submitted(member.key, member.name, request.key, spec, time.time()))
+            api.apply(events.Submitted(member.key, member.name, request.key, spec, time.time(), notify))
         api.storage.chunks.note_recorded(member.key, request.spec.inputs)
         job = api.views.job_by_key(member.key, request.key)
         assert job is not None

@@ -1,4 +1,4 @@
-"""Holds a running coordinator's settings. Those about scheduling can be read again without a restart."""
+"""Holds a running coordinator's settings. Those about scheduling and notices can be read again as it runs."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,6 +10,7 @@ from harvester.errors import HarvesterError, RequestError
 from harvester_coordinator.config import scheduling
 from harvester_coordinator.config.resource_probes import ResourceProber
 from harvester_coordinator.core.events import ResourceCounted
+from harvester_coordinator.notices.destinations import Destination, NoticePolicy
 from harvester_coordinator.scheduling.config import SchedulingConfig
 
 
@@ -17,7 +18,7 @@ class LiveConfig:
     def __init__(self, flags: Mapping[str, object], path: Path) -> None:
         self._flags = flags
         self._path = path
-        self.settings, self.scheduling_config = self._read()
+        self.settings, self.scheduling_config, self._notice_policy = self._read()
         self._prober: ResourceProber | None = None
 
     def probe_resources(self, post: Callable[[ResourceCounted], None]) -> None:
@@ -25,14 +26,18 @@ class LiveConfig:
         self.close()
         self._prober = ResourceProber(self.scheduling_config.resources, post)
 
+    def find_destination(self, url: str) -> Destination:
+        """Returns where a URL of `--notify` leads, and raises unless the present settings allow it."""
+        return self._notice_policy.destination(url)
+
     def reload(self) -> str:
         """Returns what the admin should know."""
         try:
-            new, self.scheduling_config = self._read()
+            new, self.scheduling_config, self._notice_policy = self._read()
         except (HarvesterError, OSError) as error:
             raise RequestError(f"{error}; the old settings stay") from None
         names = {each.name for each in settings.SETTINGS["coordinator"]} - {
-            each.name for each in settings.SCHEDULING
+            each.name for each in (*settings.SCHEDULING, *settings.NOTICES)
         }
         stale = sorted(
             name
@@ -47,8 +52,12 @@ class LiveConfig:
         if self._prober:
             self._prober.close()
 
-    def _read(self) -> tuple[CoordinatorSettings, SchedulingConfig]:
+    def _read(self) -> tuple[CoordinatorSettings, SchedulingConfig, NoticePolicy]:
         chosen = CoordinatorSettings(
             **settings.resolve_in("coordinator", self._flags, file := ConfigFile(self._path))
         )
-        return chosen, scheduling.read(file, chosen)
+        return (
+            chosen,
+            scheduling.read(file, chosen),
+            NoticePolicy(chosen.notify_allow or (), chosen.mail_server),
+        )

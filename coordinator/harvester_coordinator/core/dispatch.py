@@ -6,7 +6,7 @@ from harvester_coordinator.core.actions import Action, Send
 from harvester_coordinator.core.agents import reconcile, sessions
 from harvester_coordinator.core.agents.orders import orders_for
 from harvester_coordinator.core.events import Event
-from harvester_coordinator.core.jobs import dependencies
+from harvester_coordinator.core.jobs import dependencies, notices
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.kinds.items import batches
 from harvester_coordinator.core.kinds.items.array import ArrayJob
@@ -31,6 +31,8 @@ class EventDispatcher:
                 reconcile.apply_report(self._state, machine, report, host)
             case events.SnapshotCommitted():
                 self._state.note_committed(event)
+            case events.NoticeTried():
+                notices.record_try(self._state, event)
             case events.Tick(wall_time):
                 self._tick(wall_time)
             case _ if isinstance(event, events.JobEvent):
@@ -54,11 +56,18 @@ class EventDispatcher:
 
     def take_actions(self) -> list[Action]:
         """Returns the writes to the disk, followed by the orders that depend on them."""
+        self._make_notices()
         actions = self._state.pending.take_writes()
         for machine in self._state.pending.take_agents_to_notify():
             if orders := orders_for(self._state, machine):
                 actions.append(Send(machine, orders))
         return actions
+
+    def _make_notices(self) -> None:
+        state = self._state
+        for job_id in state.pending.take_jobs_with_news():
+            if job := state.jobs.get(job_id):
+                notices.review(state, job, rules_of(state, job_id).leading_task())
 
     def _review_jobs(self) -> None:
         state = self._state

@@ -19,6 +19,7 @@ class Submitted(Struct, frozen=True):
     key: str
     spec: JobSpec
     wall_time: float
+    notify: tuple[str, ...] = ()
 
 
 class Cancelled(Struct, frozen=True):
@@ -69,6 +70,17 @@ class RoomNeeded(Struct, frozen=True):
 
     user: str
     jobs: list[str]
+
+
+class NoticeTried(Struct, frozen=True):
+    """The shell has tried to send one of a job's notices."""
+
+    job: str
+    number: int
+    origin: str
+    """This names the destination, without its URL's secrets."""
+    failure: str = ""
+    is_hopeless: bool = False
 
 
 # These come from agents.
@@ -185,4 +197,14 @@ class MemberAdded(Struct, frozen=True):
 JobEvent = Submitted | Cancelled | Held | Released | Retried | MoveAsked | Received | Forgotten | RoomNeeded
 ItemEvent = BatchReturned | BatchRequested | CallsSubmitted | OutputsMerged
 SiteEvent = Drained | Revoked | Reserved | Unreserved | ResourceCounted | ConfigReloaded
-Event = JobEvent | ItemEvent | SiteEvent | Reported | SnapshotCommitted | Tick | GossipReceived | MemberAdded
+Event = (
+    JobEvent
+    | NoticeTried
+    | ItemEvent
+    | SiteEvent
+    | Reported
+    | SnapshotCommitted
+    | Tick
+    | GossipReceived
+    | MemberAdded
+)

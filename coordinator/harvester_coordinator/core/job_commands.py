@@ -45,6 +45,7 @@ def submit(state: SiteState, event: events.Submitted) -> None:
         submitted_at=event.wall_time,
         queued_at=state.now,
         awaited_parents=list(spec.after),
+        notify=event.notify,
     )
     rules(state, job).submit(event.spec)
     dependencies.link_to_parents(state, job)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from harvester.model import (
+    NOTIFY_MAX,
     Amount,
     Hex,
     ItemResult,
@@ -32,6 +33,8 @@ class Submit(Request, frozen=True):
 
     key: Hex
     spec: JobSpec
+    notify: Annotated[tuple[LongText, ...], Meta(max_length=NOTIFY_MAX)] = ()
+    """These URLs may hold secrets. They are not part of the specification, since agents are given that."""
 
 
 class Submitted(Reply, frozen=True):

@@ -24,6 +24,8 @@ class PendingWork:
         self.agents_to_notify: dict[str, None] = {}
         self.finished_jobs: list[Job] = []
         """The children of these jobs have not yet been told that they have finished."""
+        self.jobs_with_news: dict[str, None] = {}
+        """These jobs have `--notify`, and may have ended, been held, or gone on again."""
         self.bound_tasks: list[tuple[Task, list[str]]] = []
         """These tasks have just been queued, each with the machines that were kept for it."""
         self._writes: dict[int, Action] = {}
@@ -49,6 +51,9 @@ class PendingWork:
 
     def take_agents_to_notify(self) -> list[str]:
         return _take_keys(self.agents_to_notify)
+
+    def take_jobs_with_news(self) -> list[str]:
+        return _take_keys(self.jobs_with_news)
 
     def take_bound_tasks(self) -> list[tuple[Task, list[str]]]:
         bound = self.bound_tasks

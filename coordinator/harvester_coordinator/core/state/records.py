@@ -298,6 +298,19 @@ class Task(Struct):
         return segments[::-1]
 
 
+class Notice(Struct, frozen=True):
+    """The news that a job has ended or is held, which one destination of its `--notify` has yet to get."""
+
+    number: int
+    destination: int
+    """This is the place of the URL among the job's."""
+    state: State
+    exit_code: int | None
+    reason: str
+    due_at: float
+    failures: int = 0
+
+
 class Job(Struct):
     """What one submission made. Its progress is in its tasks and, if it has items, in its ledger."""
 
@@ -325,6 +338,12 @@ class Job(Struct):
     """This names the admin who held or cancelled it. While it is set, the user cannot restart the job."""
     checkpoint_method: str = ""
     """This names the method of the last checkpoint that any of its tasks has made."""
+    notify: tuple[str, ...] = ()
+    """These are the URLs of `--notify`. They may hold secrets, so no view shows them."""
+    notified_of: State | None = None
+    """The job is in this state, and notices of that have been made."""
+    notices: list[Notice] = []
+    notices_made: int = 0
     wall_started_at: float | None = None
     """Its first attempt started at this time. This and the next are only ever shown."""
     wall_ended_at: float | None = None

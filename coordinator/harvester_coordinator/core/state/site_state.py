@@ -41,6 +41,7 @@ from harvester_coordinator.core.state.records import (
     Job,
     Machine,
     Move,
+    Notice,
     Rank,
     Reservation,
     Task,
@@ -130,6 +131,8 @@ class SiteState:
         self.dispatches: dict[str, ItemDispatch] = {}
         self.unmerged: dict[str, int] = {}
         """These jobs lack only their merged output. Each is given with its ledger's round."""
+        self.notifying: dict[str, Job] = {}
+        """These jobs have notices that have not been sent."""
         self._awaited_at: dict[TaskId, str] = {}
         self._machines_that_save_processes: set[str] = set()
 
@@ -291,6 +294,10 @@ class SiteState:
         if job in self.dispatches:
             self.pending.dirty_jobs[job] = None
 
+    def _note_news(self, job: str) -> None:
+        if self.jobs[job].notify:
+            self.pending.jobs_with_news[job] = None
+
     # Changing jobs
 
     def add_job(self, job: Job, tasks: list[Task], ledger: ItemLedger | None) -> None:
@@ -309,6 +316,7 @@ class SiteState:
         self.retention.discard(job)
         del self.finished[job.id]
         self._index_unfinished(job)
+        self._note_news(job.id)
 
     def finish_job(self, job: Job) -> None:
         self.edit(job).finished_at = self.now
@@ -319,6 +327,14 @@ class SiteState:
         for parent in job.awaited_parents:
             self.children.get(parent, {}).pop(job.id, None)
         self.pending.finished_jobs.append(job)
+        self._note_news(job.id)
+
+    def set_notices(self, job: Job, notices: list[Notice]) -> None:
+        self.edit(job).notices = notices
+        if notices:
+            self.notifying[job.id] = job
+        else:
+            self.notifying.pop(job.id, None)
 
     def stop_awaiting_parent(self, job: Job, parent: str) -> None:
         self.edit(job).awaited_parents.remove(parent)
@@ -340,10 +356,12 @@ class SiteState:
         del self.by_key[job.user, job.key]
         self.ledgers.pop(job.id, None)
         self.children.pop(job.id, None)
+        self.notifying.pop(job.id, None)
 
     def set_hold(self, record: Task | ItemLedger, hold: Hold | None) -> None:
         """Holds a task or a ledger, or releases it. A released task is queued by `enqueue`."""
         self.edit(record).hold = hold
+        self._note_news(record.id if isinstance(record, ItemLedger) else record.job)
         if isinstance(record, ItemLedger):
             self.mark_job_dirty(record.id)
         elif hold:
@@ -477,6 +495,7 @@ class SiteState:
         if task.job in self.running_gangs and not any(rank.live for rank in self.tasks_of(task.job)):
             del self.running_gangs[task.job]
         self.mark_job_dirty(task.job)
+        self._note_news(task.job)
         self.free_kept_room(task)
         self.mark_machine_dirty(attempt.machine)
 
@@ -587,6 +606,8 @@ class SiteState:
         self.by_key[job.user, job.key] = job
         self.tasks[job.id] = {task.index: task for task in tasks}
         self.jobs_numbered = job.number
+        if job.notices:
+            self.notifying[job.id] = job
         if ledger:
             self.ledgers[job.id] = ledger
         if job.finished_at is None:

@@ -1,6 +1,7 @@
 """The one way in which the coordinator's shell reads its core."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
 from harvester.model import AttemptKey, ItemResult, JobSpec, PackageSources, State
 from harvester.model.views import (
@@ -22,7 +23,7 @@ from harvester_coordinator.core.kinds.items.executor import ABANDONED
 from harvester_coordinator.core.placement.known_machines import machine_named
 from harvester_coordinator.core.placement.planner import Planner
 from harvester_coordinator.core.state.item_ledger import ItemLedger
-from harvester_coordinator.core.state.records import Deletion, Job, Machine, Task, Verdict
+from harvester_coordinator.core.state.records import Deletion, Job, Machine, Notice, Task, Verdict
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.views import explain, jobs, machines, moves, tasks, users
 from harvester_coordinator.core.views.job_index import JobIndex
@@ -87,6 +88,11 @@ class SiteViews:
 
     def overdue_jobs(self, user: str) -> Iterator[str]:
         return self._state.retention.overdue(user, self.now)
+
+    def due_notices(self, limit: int) -> list[tuple[Job, Notice]]:
+        unsent = ((job, notice) for job in self._state.notifying.values() for notice in job.notices)
+        now = self.now
+        return list(islice(((job, notice) for job, notice in unsent if notice.due_at <= now), limit))
 
     def tasks_of(self, job: str) -> Mapping[int, Task]:
         return self._state.tasks[job]

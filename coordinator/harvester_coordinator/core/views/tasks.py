@@ -51,6 +51,8 @@ def _view_of_result(label: int, result: ItemResult) -> TaskView:
         state=result.state,
         exit_code=result.exit_code,
         run_s=round(result.ran_s, 3) if has_run else None,
+        cpu_s=None if result.cpu_s is None else round(result.cpu_s, 3),
+        peak_memory_bytes=result.peak_memory_bytes,
         machine=result.machine or None,
         reason=result.detail,
     )
