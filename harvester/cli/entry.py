@@ -19,6 +19,10 @@ FAILURES = (HarvesterError, StoreError, OSError)
 
 
 def run(command: click.Command, name: str, *, failure_code: int, usage_code: int) -> int:
+    if instruction := os.environ.get(completion_variable(name)):
+        from harvester.cli import completion
+
+        return completion.answer_shell(command, name, instruction)
     try:
         if not isinstance(command, click.Group):  # A group checks the subcommand that it has chosen.
             repeated_options.refuse(command, sys.argv[1:])
@@ -41,6 +45,11 @@ def run(command: click.Command, name: str, *, failure_code: int, usage_code: int
         complain(error)
         code = failure_code
     return code
+
+
+def completion_variable(name: str) -> str:
+    """Names the variable that a shell sets when it runs a command only to complete a word."""
+    return f"_{name.upper().replace('-', '_')}_COMPLETE"
 
 
 def complain(error: Exception) -> None:

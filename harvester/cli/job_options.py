@@ -5,9 +5,15 @@ from typing import Any, TypeVar
 
 import click
 
-from harvester.cli.options import Parsed
+from harvester.cli.options import Parsed, Suggest
 from harvester.jobs.options import OPTIONS
 from harvester.jobs.request import InvalidRequest, JobRequest
+
+_SUGGESTIONS = {
+    "on": Suggest.MACHINES,
+    "after": Suggest.JOBS,
+    **dict.fromkeys(("input", "python", "image"), Suggest.FILES),
+}
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -17,7 +23,7 @@ def job_options(command: _Command) -> _Command:
         command = click.option(
             f"--{option.name}",
             option.field,
-            type=Parsed(option.name, option.parse) if option.parse else None,
+            type=Parsed(option.name, option.parse, _SUGGESTIONS.get(option.name)) if option.parse else None,
             is_flag=option.parse is None,
             multiple=option.repeats,
             metavar=option.metavar,

@@ -12,11 +12,11 @@ from typing import TypeVar
 import click
 
 from harvester.cli import entry
-from harvester.cli.options import NAME, job_argument
+from harvester.cli.options import MACHINE, job_argument
 from harvester.client.delivery import bring_back
 from harvester.client.delivery.leftovers import clear_up
 from harvester.client.logs import JobLog, OutputPrinter
-from harvester.client.watch import EventPrinter, current, follow
+from harvester.client.watch import current, follow
 from harvester.errors import ErrorCode, HarvesterError
 from harvester.host.terminal import notice, print_line
 from harvester.membership.connect import ask, connect, connect_home
@@ -28,7 +28,6 @@ from harvester.protocol.retry import until_accepted
 from harvester.protocol.rpc import RpcClient
 from harvester_checkpoint.store import disk
 
-_CANCEL_S = 10.0
 _TOO_EARLY_S = 3.0
 
 _Reply = TypeVar("_Reply", bound=messages.Reply)
@@ -43,7 +42,7 @@ _Reply = TypeVar("_Reply", bound=messages.Reply)
 @click.option("--task", type=click.IntRange(0, 1 << 60), metavar="N", help="Only this task of an array.")
 def logs(job: str, following: bool, rank: int | None, task: int | None) -> int:
     """Print a job's stdout on stdout, and its stderr on stderr."""
-    with _connect_for(job, persistent=following) as channel:
+    with connect_for(job, persistent=following) as channel:
         printer = JobLog(channel) if rank is None and task is None else OutputPrinter(channel)
         for progress in islice(follow(channel, job, rank or 0, task), None if following else 1):
             if isinstance(printer, JobLog):
@@ -58,29 +57,6 @@ def logs(job: str, following: bool, rank: int | None, task: int | None) -> int:
 
 @click.command()
 @job_argument
-def wait(job: str) -> int:
-    """Wait for a job, bring its files into this folder, and exit as it did."""
-    try:
-        folder = MemberFolder.for_commands()
-        clear_up(Path.cwd(), folder)
-        with _connect_for(job, persistent=True) as channel:
-            narrator = EventPrinter(channel, from_start=False)
-            for progress in follow(channel, job):
-                narrator.tell(progress)
-            is_applied = bring_back(channel, progress, Path.cwd(), folder)
-        if is_applied:
-            _remove_kept_pool(progress.job.id)
-    except KeyboardInterrupt:
-        notice(f"no longer waiting; the job goes on, and `harvester cancel {job}` would end it")
-        raise
-    except entry.FAILURES as error:
-        entry.complain(error)
-        return entry.OWN_FAILURE
-    return exit_code_of(progress.job)
-
-
-@click.command()
-@job_argument
 @click.option(
     "--to",
     type=click.Path(file_okay=False, path_type=Path),
@@ -91,7 +67,7 @@ def fetch(job: str, to: Path) -> None:
     """Bring back a job's files, as of its end or its last checkpoint."""
     folder = MemberFolder.for_commands()
     clear_up(to, folder)
-    with _connect_for(job) as channel:
+    with connect_for(job) as channel:
         progress = current(channel, job)
         if progress.files is None and progress.kind in ("plain", "calls"):
             raise HarvesterError(
@@ -100,28 +76,12 @@ def fetch(job: str, to: Path) -> None:
         to.mkdir(parents=True, exist_ok=True)
         is_applied = bring_back(channel, progress, to, folder, unchanged_too=True)
     if is_applied:
-        _remove_kept_pool(progress.job.id)
+        remove_kept_pool(progress.job.id)
 
 
 @click.command()
 @job_argument
-def cancel(job: str) -> None:
-    """End a job. `harvester fetch` still brings back its files."""
-    deadline = time.monotonic() + _CANCEL_S
-    with connect_home() as channel:
-        view = current(channel, job).job
-        job = view.id
-        channel.call(messages.Cancel(job), messages.Done)
-        for progress in follow(channel, job):
-            view = progress.job
-            if time.monotonic() > deadline:
-                break
-    notice(f"job {job} is {view.state if view.state.is_final else view.reason}")
-
-
-@click.command()
-@job_argument
-@click.option("--to", type=NAME, help="The machine to move to. Default: the best that is free.")
+@click.option("--to", type=MACHINE, help="The machine to move to. Default: the best that is free.")
 @click.option(
     "--migrate",
     "way",
@@ -206,11 +166,11 @@ def retry(job: str) -> None:
 @job_argument
 def forget(job: str) -> None:
     """Delete a finished job, to free your quota. Its record, output and files go."""
-    if not _remove_kept_pool(job):
+    if not remove_kept_pool(job):
         ask(messages.Forget(job), messages.Done)
 
 
-def _remove_kept_pool(job: str) -> bool:
+def remove_kept_pool(job: str) -> bool:
     """Removes the private pool that was kept for a job's result, and tells whether there was one."""
     from harvester.client import private_pool
 
@@ -220,7 +180,7 @@ def _remove_kept_pool(job: str) -> bool:
 
 
 @contextmanager
-def _connect_for(job: str, *, persistent: bool = False) -> Iterator[RpcClient]:
+def connect_for(job: str, *, persistent: bool = False) -> Iterator[RpcClient]:
     """Connects to the pool that has a job: the joined one, or a private one that was kept for its result."""
     from harvester.client import private_pool  # `remote-run` imports this module, and must start quickly.
 

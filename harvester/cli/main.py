@@ -18,14 +18,16 @@ _BUILT_IN = {
         ("invite", "join", "members", "revoke", "machines", "sites", "drain"), "harvester.cli.pool"
     ),
     **dict.fromkeys(("jobs", "show", "why"), "harvester.cli.job_info"),
-    **dict.fromkeys(("logs", "wait", "fetch"), "harvester.cli.jobs"),
-    **dict.fromkeys(("cancel", "migrate", "hold", "release", "retry", "forget"), "harvester.cli.jobs"),
+    **dict.fromkeys(("logs", "fetch"), "harvester.cli.jobs"),
+    **dict.fromkeys(("migrate", "hold", "release", "retry", "forget"), "harvester.cli.jobs"),
     **dict.fromkeys(("users", "reserve", "reservations", "reload"), "harvester.cli.sharing"),
+    **dict.fromkeys(("wait", "cancel"), "harvester.cli.wait_and_cancel"),
+    "completion": "harvester.cli.completion",
     "tasks": "harvester.cli.tasks",
     "top": "harvester.cli.top",
 }
 _SECTIONS = {
-    "For researchers: following jobs": "join jobs show tasks why logs wait fetch top",
+    "For researchers: following jobs": "join completion jobs show tasks why logs wait fetch top",
     "For researchers: steering jobs": "cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
     "For admins: machines": "install uninstall doctor agent watch coordinator backup machines drain sites",

@@ -1,7 +1,8 @@
 """Defines the flags and types of value that several commands share."""
 
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -9,15 +10,37 @@ from harvester.errors import HarvesterError
 from harvester.formatting.text import check_name, check_text
 from harvester.formatting.units import parse_duration, parse_size
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+class Suggest(Enum):
+    """Says what a shell offers for a value when Tab is pressed."""
+
+    JOBS = auto()
+    MACHINES = auto()
+    FILES = auto()
 
 
 class Parsed(click.ParamType[Any]):
     """A value that one of our own parsers reads."""
 
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+    def __init__(self, name: str, parse: Callable[[str], object], suggests: Suggest | None = None) -> None:
         self.name = name
         self._parse = parse
+        self._suggests = suggests
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list["CompletionItem"]:
+        from harvester.cli import completion
+
+        if self._suggests:
+            return completion.suggestions(self._suggests, incomplete)
+        choices = param.metavar.split("|") if param.metavar and "|" in param.metavar else ()
+        return click.Choice(choices).shell_complete(ctx, param, incomplete)
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -30,9 +53,12 @@ DURATION = Parsed("duration", parse_duration)
 SIZE = Parsed("size", parse_size)
 NAME = Parsed("name", check_name)
 TEXT = Parsed("text", check_text)
+JOB = Parsed("id", check_name, Suggest.JOBS)
+MACHINE = Parsed("name", check_name, Suggest.MACHINES)
+ARGUMENT = Parsed("text", check_text, Suggest.FILES)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-job_argument = click.argument("job", type=NAME, metavar="ID")
+job_argument = click.argument("job", type=JOB, metavar="ID")
 
 
 def daemon_options(*daemons: str, without: Collection[str] = ()) -> Callable[[_Command], _Command]:

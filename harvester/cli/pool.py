@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from harvester.cli.options import DURATION, NAME, json_option
+from harvester.cli.options import DURATION, MACHINE, NAME, json_option
 from harvester.formatting.units import format_duration, format_size
 from harvester.host.terminal import notice, print_json, print_line, print_table
 from harvester.membership import enrolment, tokens
@@ -129,7 +129,7 @@ def _age(seconds: float | None) -> str:
 
 
 @click.command()
-@click.argument("name", type=NAME)
+@click.argument("name", type=MACHINE)
 @click.option("--undo", is_flag=True, help="End the drain. An owner's pause is not affected.")
 def drain(name: str, undo: bool) -> None:
     """Move a machine's guests away, and send it no more."""

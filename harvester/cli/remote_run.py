@@ -15,7 +15,7 @@ import click
 from harvester import __version__
 from harvester.cli import entry, job_options
 from harvester.cli.jobs import exit_code_of, stale_output_error
-from harvester.cli.options import TEXT
+from harvester.cli.options import ARGUMENT, TEXT
 from harvester.client.delivery import bring_back
 from harvester.client.delivery.leftovers import clear_up
 from harvester.client.dependencies import discover
@@ -56,7 +56,7 @@ from harvester.protocol.transport import Endpoint
     help="Run a task for each combination of these values, which replace {NAME}. Repeat it for each name.",
 )
 @job_options.job_options
-@click.argument("command", nargs=-1, required=True, type=TEXT, metavar="SCRIPT.py|COMMAND [ARGS]...")
+@click.argument("command", nargs=-1, required=True, type=ARGUMENT, metavar="SCRIPT.py|COMMAND [ARGS]...")
 @click.version_option(__version__)
 def remote_run(
     command: tuple[str, ...],

@@ -130,6 +130,8 @@ class MachineView(Struct, frozen=True):
     votes: int = 0
     """The machine has had a part in this many results of this site's replicas."""
     outvoted: int = 0
+    busy_cpus: int = 0
+    """This many of its cpus are set aside for guests."""
 
 
 class SiteView(Struct, frozen=True):

@@ -11,9 +11,10 @@ from harvester.client.delivery.receipts import Receipts
 from harvester.client.watch import of_other_ranks
 from harvester.host.terminal import notice
 from harvester.membership.member import MemberFolder
-from harvester.model import State
+from harvester.model import MergedOutput, State
 from harvester.protocol.messages import Done, Merged, MergeOutputs, Progress, Received
 from harvester.protocol.rpc import RpcClient
+from harvester_checkpoint.store.blobs import Blob
 
 
 def bring_back(
@@ -26,12 +27,7 @@ def bring_back(
     job = progress.job
     if progress.kind == "calls":
         return True
-    if progress.kind == "plain":
-        merged_output = None
-        manifests = [each.files for each in (progress, *of_other_ranks(channel, progress)) if each.files]
-    else:
-        merged_output = progress.merged_output or channel.call(MergeOutputs(job.id), Merged).merged_output
-        manifests = list(merged_output.manifests)
+    manifests, merged_output = result_manifests(channel, progress)
     receipts = Receipts(root, member.path / "fetched" / job.id)
     is_unchanged = set(manifests) <= {progress.inputs} and not receipts.paths
     is_applied = True
@@ -56,3 +52,15 @@ def bring_back(
     if job.state.is_final:
         channel.call(Received(job.id, progress.retry_key), Done)
     return is_applied
+
+
+def result_manifests(channel: RpcClient, progress: Progress) -> tuple[list[Blob], MergedOutput | None]:
+    """Returns the manifests that make up a job's files, and the merged output if it is an array."""
+    if progress.kind == "calls":
+        return [], None
+    if progress.kind == "plain":
+        return [each.files for each in (progress, *of_other_ranks(channel, progress)) if each.files], None
+    merged_output = (
+        progress.merged_output or channel.call(MergeOutputs(progress.job.id), Merged).merged_output
+    )
+    return list(merged_output.manifests), merged_output

@@ -48,7 +48,10 @@ class Lender:
     def advertise(self, machine: Machine) -> MachineAd:
         session = self._state.sessions[machine.id]
         guests = len(session.tasks) + sum(1 for _, cpus in _foreign_attempts(session) if cpus > 0)
-        ad = MachineAd(machine.info, *self._state.status_of(machine), guests, self._why_withheld(machine))
+        busy_cpus = sum(self._state.jobs[job].spec.cpus for job, _ in session.tasks) + _foreign_cpus(session)
+        ad = MachineAd(
+            machine.info, *self._state.status_of(machine), guests, busy_cpus, self._why_withheld(machine)
+        )
         if ad.withheld or session.report is None:
             return ad
         return replace(

@@ -54,6 +54,7 @@ class MachineAd(Struct, frozen=True, array_like=True):
     state: Availability
     reason: LongText
     guests: Amount
+    busy_cpus: Amount
     withheld: LongText
     """This says why the site would not lend it now. If it is empty, the rest is the site's offer."""
     free_cpus: Amount = 0

@@ -96,7 +96,7 @@ def _machine_view(ad: MachineAd, site: Site, age_s: float) -> MachineView:
     return MachineView(
         name=info.name,
         state=ad.state,
-        reason=ad.reason,
+        reason=_reason(ad),
         guests=ad.guests,
         cpus=info.cpus,
         memory_bytes=info.memory_bytes,
@@ -111,7 +111,17 @@ def _machine_view(ad: MachineAd, site: Site, age_s: float) -> MachineView:
         version=info.version,
         site=site.name,
         age_s=round(age_s, 1),
+        busy_cpus=ad.busy_cpus,
     )
+
+
+def _reason(ad: MachineAd) -> str:
+    """An agent calls its machine idle when the owner is away, which would mislead once it has guests."""
+    if ad.state is not Availability.AVAILABLE or not ad.busy_cpus:
+        return ad.reason
+    if ad.busy_cpus >= ad.info.cpus:
+        return "full: guests have every cpu"
+    return f"guests have {ad.busy_cpus} of {ad.info.cpus} cpus"
 
 
 def _site_view(site: Site, health: Health, ad: SiteAd, age_s: float | None) -> SiteView:
