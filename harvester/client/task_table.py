@@ -29,11 +29,14 @@ class TaskTable:
     def pages(self, first: int = 0, limit: int | None = None) -> Iterator[list[TaskView]]:
         """Yields up to `limit` tasks in their order, from the place `first`, which counts from 0."""
         stop = self.size if limit is None else min(self.size, first + limit)
-        while first < stop:
-            asked = ListTasks(self.job, first, min(stop - first, TASKS_A_PAGE_MAX))
-            tasks = self._channel.call(asked, Tasks).tasks
-            yield [self._with_parameters(task, item) for item, task in enumerate(tasks, first)]
-            first += len(tasks)
+        for start in range(first, stop, TASKS_A_PAGE_MAX):
+            yield self._page(start, min(stop - start, TASKS_A_PAGE_MAX))
+
+    def _page(self, first: int, size: int) -> list[TaskView]:
+        tasks: list[TaskView] = []
+        while len(tasks) < size:  # The home may answer with fewer than were asked for.
+            tasks += self._channel.call(ListTasks(self.job, first + len(tasks), size - len(tasks)), Tasks).tasks
+        return [self._with_parameters(task, item) for item, task in enumerate(tasks, first)]
 
     def _with_parameters(self, task: TaskView, item: int) -> TaskView:
         if self._rows is None:
