@@ -35,7 +35,9 @@ class TaskTable:
     def _page(self, first: int, size: int) -> list[TaskView]:
         tasks: list[TaskView] = []
         while len(tasks) < size:  # The home may answer with fewer than were asked for.
-            tasks += self._channel.call(ListTasks(self.job, first + len(tasks), size - len(tasks)), Tasks).tasks
+            tasks += self._channel.call(
+                ListTasks(self.job, first + len(tasks), size - len(tasks)), Tasks
+            ).tasks
         return [self._with_parameters(task, item) for item, task in enumerate(tasks, first)]
 
     def _with_parameters(self, task: TaskView, item: int) -> TaskView:

@@ -54,6 +54,7 @@ def test_an_allowed_url_is_named_without_its_secrets_and_by_default_is_refused(u
         "mailto:ada@lab.test?smtp=else.test",
         "mailto://ada:secret@lab.test",
         "mailto:*@lab.test",
+        "mailto:o'neil@lab.test",  # Apprise would send this to neil.
         "syslog://",
         "secret",
     ],
@@ -84,3 +85,15 @@ def test_a_mail_server_needs_its_scheme_and_a_sender(url):
     with pytest.raises(HarvesterError, match="mail-server") as refusal:
         NoticePolicy([], url)
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("scheme", ["http", "https", "json", "forms", "ntfys", "gotify", "mmosts", "mailtos"])
+def test_apprise_reads_the_host_and_port_that_were_checked(scheme):
+    import apprise
+
+    destination = NoticePolicy([f"{scheme}://lab.test:81"]).destination(
+        f"{scheme}://ada:pw@lab.test:81/token"
+    )
+    service = apprise.Apprise.instantiate(destination.url)
+    assert (service.host, service.port, service.secure) == ("lab.test", 81, scheme.endswith("s"))

@@ -51,7 +51,7 @@ _AT_A_HOST = re.compile(
 )
 _AT_A_SERVICE = re.compile(r"[\w/@#%:.-]+", _FLAGS)
 _MAILBOX = re.compile(
-    rf"mailto:(?://)?(?P<address>(?:\w[\w.+'-]{{0,63}}|\*)@(?P<domain>{_DOMAIN}|\*))", _FLAGS
+    rf"mailto:(?://)?(?P<address>(?:\w[\w.+-]{{0,63}}|\*)@(?P<domain>{_DOMAIN}|\*))", _FLAGS
 )
 
 
@@ -128,7 +128,7 @@ def _read_url(url: str) -> Destination:
         parameters["smtp"] = parts["host"]
     elif name.startswith("ntfy"):
         parameters["mode"] = "private"
-    rebuilt = f"{name}://{server}{parts['path'] or ''}?{_query(parameters)}"
+    rebuilt = f"{name}://{server}{parts['path'] or ''}" + (f"?{_query(parameters)}" if parameters else "")
     return Destination(origin, rebuilt, is_chat=scheme.is_chat)
 
 
