@@ -12,7 +12,7 @@ from typing import TypeVar
 import click
 
 from harvester.cli import entry
-from harvester.cli.options import MACHINE, job_argument
+from harvester.cli.options import MACHINE, job_argument, task_options
 from harvester.client.delivery import bring_back
 from harvester.client.delivery.leftovers import clear_up
 from harvester.client.logs import JobLog, OutputPrinter
@@ -21,7 +21,7 @@ from harvester.errors import ErrorCode, HarvesterError
 from harvester.host.terminal import notice, print_line
 from harvester.membership.connect import ask, connect, connect_home
 from harvester.membership.member import MemberFolder
-from harvester.model import NODES_MAX, MigrationMode, State
+from harvester.model import MigrationMode, State
 from harvester.model.views import JobView
 from harvester.protocol import messages
 from harvester.protocol.retry import until_accepted
@@ -36,10 +36,7 @@ _Reply = TypeVar("_Reply", bound=messages.Reply)
 @click.command()
 @job_argument
 @click.option("-f", "--follow", "following", is_flag=True, help="Keep printing until the job ends.")
-@click.option(
-    "--rank", type=click.IntRange(0, NODES_MAX), metavar="N", help="Only this rank of a parallel job."
-)
-@click.option("--task", type=click.IntRange(0, 1 << 60), metavar="N", help="Only this task of an array.")
+@task_options
 def logs(job: str, following: bool, rank: int | None, task: int | None) -> int:
     """Print a job's stdout on stdout, and its stderr on stderr."""
     with connect_for(job, persistent=following) as channel:
@@ -63,11 +60,20 @@ def logs(job: str, following: bool, rank: int | None, task: int | None) -> int:
     default=".",
     help="Where to put them. Default: this folder.",
 )
-def fetch(job: str, to: Path) -> None:
-    """Bring back a job's files, as of its end or its last checkpoint."""
+@click.option("--live", is_flag=True, help="Take them from its machine, as they are now.")
+@task_options
+def fetch(job: str, to: Path, live: bool, task: int | None, rank: int | None) -> None:
+    """Bring back a job's files, as of its end or its last checkpoint, or with --live as they are now."""
+    if not live and (task, rank) != (None, None):
+        raise click.UsageError("--task and --rank go only with --live")
     folder = MemberFolder.for_commands()
     clear_up(to, folder)
     with connect_for(job) as channel:
+        if live:
+            from harvester.client.delivery.live import bring_live_files
+
+            if bring_live_files(channel, job, to, folder, task=task, rank=rank):
+                return
         progress = current(channel, job)
         if progress.files is None and progress.kind in ("plain", "calls"):
             raise HarvesterError(

@@ -24,10 +24,11 @@ _BUILT_IN = {
     **dict.fromkeys(("wait", "cancel"), "harvester.cli.wait_and_cancel"),
     "completion": "harvester.cli.completion",
     "tasks": "harvester.cli.tasks",
+    **dict.fromkeys(("ls", "tail"), "harvester.cli.files"),
     "top": "harvester.cli.top",
 }
 _SECTIONS = {
-    "For researchers: following jobs": "join completion jobs show tasks why logs wait fetch top",
+    "For researchers: following jobs": "join completion jobs show tasks why logs ls tail wait fetch top",
     "For researchers: steering jobs": "cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
     "For admins: machines": "install uninstall doctor agent watch coordinator backup machines drain sites",

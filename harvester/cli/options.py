@@ -9,6 +9,7 @@ import click
 from harvester.errors import HarvesterError
 from harvester.formatting.text import check_name, check_text
 from harvester.formatting.units import parse_duration, parse_size
+from harvester.model import NODES_MAX
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -59,6 +60,17 @@ ARGUMENT = Parsed("text", check_text, Suggest.FILES)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 job_argument = click.argument("job", type=JOB, metavar="ID")
+
+
+def task_options(command: _Command) -> _Command:
+    """Gives a command the flags that choose one task of a job."""
+    task = click.option(
+        "--task", type=click.IntRange(0, 1 << 60), metavar="N", help="Only this task of an array."
+    )
+    rank = click.option(
+        "--rank", type=click.IntRange(0, NODES_MAX), metavar="N", help="Only this rank of a parallel job."
+    )
+    return rank(task(command))
 
 
 def daemon_options(*daemons: str, without: Collection[str] = ()) -> Callable[[_Command], _Command]:

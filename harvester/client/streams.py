@@ -14,6 +14,10 @@ _CLOSING_S = 1.0
 _JOINING_S = 15.0
 
 
+class NotOnAMachine(RequestError):
+    """The home has refused a stream, because the job has not started, is between machines or has ended."""
+
+
 class Opened(NamedTuple):
     end: StreamEnd
     place: StreamPending
@@ -46,6 +50,9 @@ class JobSocket:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.socket.close()
 
     def why_it_ended(self) -> HarvesterError:
@@ -66,7 +73,13 @@ def _await_machine(end: StreamEnd, request: OpenStream) -> StreamPending:
     pending = None
     end.send(request)
     while (left_s := deadline - time.monotonic()) > 0:
-        match reply := end.receive(left_s):
+        try:
+            reply = end.receive(left_s)
+        except RequestError as refusal:
+            if refusal.cause in (ErrorCode.TOO_EARLY, ErrorCode.ENDED):
+                raise NotOnAMachine(str(refusal), refusal.cause) from None
+            raise
+        match reply:
             case StreamPending():
                 pending = reply
             case RelayedSegment() if pending:

@@ -32,7 +32,7 @@ class RpcClient:
     def __init__(self, endpoint: Endpoint, on_trouble: OnTrouble) -> None:
         self.replies = 0
         self._on_trouble = on_trouble
-        self._endpoint = endpoint
+        self.endpoint = endpoint
         self._connection: Connection | None = None
         self._numbers = itertools.count(1)
         self._silence_s = _SILENCE_S
@@ -95,7 +95,7 @@ class RpcClient:
 
     def _exchange(self, waiting: dict[int, bytes], unsent: set[int]) -> tuple[int, Reply]:
         if self._connection is None:
-            self._connection = Connection(self._endpoint)
+            self._connection = Connection(self.endpoint)
         for number in sorted(unsent):
             self._connection.send(waiting[number])
         unsent.clear()
@@ -104,4 +104,4 @@ class RpcClient:
             if (frame := self._connection.receive(left_s)) and (number := codec.header(frame)[1]) in waiting:
                 return number, codec.decode(frame, Reply)
         self._silence_s = min(2 * self._silence_s, 8 * _SILENCE_S)  # The link may just be slow.
-        raise Unreachable(f"the coordinator at {self._endpoint.address} has stopped answering")
+        raise Unreachable(f"the coordinator at {self.endpoint.address} has stopped answering")

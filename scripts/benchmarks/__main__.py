@@ -27,6 +27,7 @@ from benchmarks import (
     pinning,
     placing,
     processes,
+    streams,
     sweeps,
 )
 from harness import logins, studies
@@ -316,6 +317,14 @@ def conda_rows() -> Iterator[Row]:
     yield Row("finding and pinning them, unchanged", "ms", 100, in_lab(conda.pinning_ms), {})
 
 
+def streams_rows() -> Iterator[Row]:
+    for what, measure in (
+        ("`remote-run true`", streams.submit_ratio),
+        ("an eviction", streams.eviction_ratio),
+    ):
+        yield Row(f"{what} beside a stalled stream", "times", 1.1, in_lab(measure), {})
+
+
 def slowdown_rows() -> Iterator[Row]:
     yield Row("owner's work beside guests", "times", 1.05, in_lab(ours.slowdown), {})
 
@@ -336,6 +345,7 @@ GROUPS = {
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         *(scheduling_rows, simulated_rows),
+        streams_rows,
     )
 }
 parser = argparse.ArgumentParser("scripts/benchmark")

@@ -39,6 +39,9 @@ class Aliases:
             not self._covers(found.path.removeprefix(self._prefix), found.source) and wanted(found)
         )
 
+    def is_alias(self, root: Path, place: str) -> bool:
+        return self._covers(place, f"{root}/{place}")
+
     def _covers(self, place: str, source: str) -> bool:
         with suppress(OSError):
             if place in self._targets:

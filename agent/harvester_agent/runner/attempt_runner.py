@@ -27,7 +27,7 @@ from harvester_agent.isolation.sandbox import SYSTEM_PATH, inherited_variables
 from harvester_agent.metrics.disk_space import FolderMeter
 from harvester_agent.metrics.full_disk import FullDiskWatch
 from harvester_agent.processes import cpu_affinity, new_tree, priority
-from harvester_agent.processes.tree import ResourceLimits, TreeFault
+from harvester_agent.processes.tree import ProcessTree, ResourceLimits, TreeFault
 from harvester_agent.runner import locales, login_environment, programs
 from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.batch.runner import BatchRunner
@@ -89,9 +89,25 @@ class AttemptRunner:
             self._cache, self._workspace, assignment, context.host_config.disk_bytes_max
         )
         self._stager: Stager | None = None
+        self._has_its_files: Callable[[], bool] = lambda: False
+        self.folder_as_seen = ""
+        """Once its files are unpacked, the job sees its folder at this path."""
         self._locales = locales.Locales()
         self._umask = login_environment.umask(assignment)
         self._thread = threading.Thread(target=self._run, name=f"guest-{self._key}", daemon=True)
+
+    @property
+    def tree(self) -> ProcessTree:
+        return self._tree
+
+    @property
+    def workspace(self) -> Workspace:
+        return self._workspace
+
+    @property
+    def has_its_files(self) -> bool:
+        """Says whether the workspace holds the job's present files. A script resumes among its inputs."""
+        return self._has_its_files()
 
     def fetch(self) -> None:
         self._full_disk.start_thread()
@@ -166,6 +182,7 @@ class AttemptRunner:
         except Exception as error:  # The core must hear of the end, or the slot would never be free again.
             _log.exception("job %s met a fault in the agent", self._key)
             ending = AttemptEnd(EndReason.FAULT, detail=f"a fault in the agent: {error!r}")
+        self._has_its_files = lambda: False
         self._pinning.free()
         self._full_disk.stop()
         if ending.by.has_result and self._locales.note:
@@ -215,6 +232,7 @@ class AttemptRunner:
             with contextlib.closing(
                 early or self._make_process_runner(stager, environment, assignment)
             ) as runner:
+                self._has_its_files = lambda: not runner.is_resuming
                 self._context.post(events.Fetched(self._key))
                 return runner.run()
 
@@ -258,6 +276,7 @@ class AttemptRunner:
         version = known or _ask_version(launch_spec, self._setup_runner())
         stager.unpack(str(launch_spec.folder), version, launch_spec.python_prefixes)
         launch_spec.programs.link()
+        self.folder_as_seen = launch_spec.folder.as_posix()
         if assignment.checkpoint is None:  # A job that resumes must find exactly the files that it had.
             self._downloads.provide()
         return launch_spec
@@ -292,6 +311,7 @@ class AttemptRunner:
             self._check_disk,
             self._prepare_launch,
         )
+        self._has_its_files = lambda: True
         self._context.post(events.Fetched(self._key))
         return worker.run()
 

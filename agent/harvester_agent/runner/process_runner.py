@@ -105,6 +105,10 @@ class ProcessRunner:
     def is_warm(self) -> bool:
         return self._awaits_files and self._is_running and not readable([self._tree], 0)
 
+    @property
+    def is_resuming(self) -> bool:
+        return self._resuming
+
     def warm_up(self) -> bool:
         """Lets a resuming process get as far as asking for its files.
 

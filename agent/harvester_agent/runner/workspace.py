@@ -179,7 +179,7 @@ class Workspace:
         yield from trees.walk_real_path(self._real_work, self._work_aliases.hiding(wanted), "", on_other)
         if not os.listdir(self._real_home):
             return
-        name = self._home_name.decode()
+        name = self.home_name
         at_home = trees.walk_real_path(
             self._real_home, self._home_aliases.hiding(wanted), f"{name}/", on_other
         )
@@ -187,6 +187,20 @@ class Workspace:
             if number == 0:
                 yield trees.ScannedFile(name, str(self.home), os.stat(self.home))
             yield found
+
+    @property
+    def home_name(self) -> str:
+        return self._home_name.decode()
+
+    def place_of(self, path: str) -> tuple[Path, str]:
+        """Returns the folder that holds what has this path in a manifest, and the path from there."""
+        top, _, inner = path.partition("/")
+        return (self.home, inner or ".") if top == self.home_name else (self.work, path or ".")
+
+    def is_alias(self, path: str) -> bool:
+        """Tells whether `walk` leaves out this path, because `add_alias` has made it."""
+        root, inner = self.place_of(path)
+        return (self._work_aliases if root == self.work else self._home_aliases).is_alias(root, inner)
 
     def is_a_cache(self, found: trees.ScannedFile) -> bool:
         """Tells whether this is a folder of caches or settings, which is no part of a job's result."""
@@ -196,7 +210,7 @@ class Workspace:
     def delete(self, path: str) -> None:
         """Deletes what `walk` has yielded under this path, except for the folders of downloads."""
         top, _, inner = path.partition("/")
-        if top != self._home_name.decode():
+        if top != self.home_name:
             trees.delete(self.work, path)
         else:
             for each in [inner] if inner else os.listdir(self.home):

@@ -6,12 +6,13 @@ import threading
 from functools import partial
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError
-from harvester.model.streams import StreamTarget
+from harvester.model.streams import Files, StreamTarget
 from harvester.protocol.messages import Done, Failure, JoinStream, StreamOffer
 from harvester.protocol.stream import SILENCE_S, StreamEnd
 from harvester.protocol.transport import Endpoint
 from harvester_agent.processes import priority
 from harvester_agent.runner.attempt_runner import AttemptRunner
+from harvester_agent.streams import files
 
 STREAMS_MAX = 100
 """Each stream takes a thread and about six descriptors, and the agent must never run out of those."""
@@ -63,4 +64,7 @@ def _serve(offer: StreamOffer, home: Endpoint, runner: AttemptRunner | None, *, 
 
 def _connect(target: StreamTarget, runner: AttemptRunner) -> socket.socket:
     """Returns a socket that leads to the target, or raises with the reason for the user."""
+    match target:
+        case Files():
+            return files.connect(runner)
     raise NotImplementedError

@@ -67,4 +67,11 @@ def _with_task(api: Api, progress: Progress, task: Task) -> Progress:
         output = [*task.output_up_to(last.base), OutputSegment(last.number, lengths)]
     newest = task.result or task.checkpoint
     files = newest.snapshot.manifest if newest else None
-    return replace(progress, output=output, history=task.history, files=files, task=task.index)
+    return replace(
+        progress,
+        output=output,
+        history=task.history,
+        files=files,
+        task=task.index,
+        has_result=task.result is not None,
+    )

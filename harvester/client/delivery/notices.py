@@ -23,7 +23,9 @@ def report_written(plan: Plan) -> None:
 def report_surprises(plan: Plan, job: str) -> None:
     """Tells of all that was deleted, kept, or put in another place than the job put it."""
     if plan.trash:
-        notice(f"deleted by the job: {_listed(plan.deleted)}; kept for {KEPT_DAYS} days in {plan.trash}")
+        placed = {entry.path for entry in plan.placed}
+        verb = "replaced" if placed.issuperset(plan.deleted) else "deleted"
+        notice(f"{verb} by the job: {_listed(plan.deleted)}; kept for {KEPT_DAYS} days in {plan.trash}")
     if plan.kept:
         notice(
             f"deleted by the job, and kept for the files in it that the job never had: {_listed(plan.kept)}"

@@ -37,6 +37,8 @@ class Result(NamedTuple):
     """Earlier fetches have changed these. With any, `made` must be the whole tree."""
     unchanged_too: bool = False
     """If true, files that the job left alone are brought as well, where they are missing."""
+    may_be_half_written: bool = False
+    """If true, the user's originals of the files that the job has changed go to the trash."""
 
 
 class Attributes(NamedTuple):
@@ -268,6 +270,8 @@ class _Planner:
             and not self._has_the_jobs_mode(present)
         ):
             entry = replace(entry, mode=changes.mode_of(present))  # A local `chmod` stands.
+        if self._result.may_be_half_written and has_same_content(present, before):
+            self._gone.add(entry.path)
         self._plan.placed.append(entry)
 
     def _update(self, entry: Entry, before: Entry | None, present: Entry) -> None:

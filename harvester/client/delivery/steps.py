@@ -32,7 +32,7 @@ def read_result(channel: RpcClient, progress: Progress, manifests: Sequence[Blob
         made = _merge_ranks(parts, given, obsolete)
     else:
         made = by_path(entry for part in parts for entry in part.entries)
-    return Result(job, given, _without_settings(made, job), obsolete)
+    return Result(job, given, without_settings(made, job), obsolete)
 
 
 def deliver(
@@ -42,10 +42,13 @@ def deliver(
     member: MemberFolder,
     fetched: Collection[bytes] = (),
     of_other_workers: Collection[bytes] = (),
+    *,
+    fetch: write_results.FetchChunks | None = None,
 ) -> Plan:
     """Applies a result to a folder, and returns the plan that was carried out.
 
     The plan is made again after each download, since the user or another job may change a file meanwhile.
+    The chunks come from the coordinator, unless there is a `fetch`.
     """
     local = LocalTree(root)
     plan = make_plan(result, local, fetched, of_other_workers)
@@ -54,7 +57,9 @@ def deliver(
     with write_results.Staging(root, result.job) as area:
         while True:
             with progress_bar("receiving") as on_progress:
-                area.download(area.missing(plan), Transfer(channel, on_progress, job=result.job))
+                area.download(
+                    area.missing(plan), fetch or Transfer(channel, on_progress, job=result.job).fetch
+                )
             with locks.once_free(member.make() / "delivery.lock"):
                 local.forget()
                 plan = make_plan(result, local, fetched, of_other_workers)
@@ -73,7 +78,7 @@ def _merge_ranks(results: list[Manifest], given: Tree, obsolete: Sequence[Obsole
     return merged.entries
 
 
-def _without_settings(made: Tree, job: str) -> dict[bytes, Entry]:
+def without_settings(made: Tree, job: str) -> dict[bytes, Entry]:
     """Leaves out the caches and settings under `$HOME`, which a checkpoint holds and nobody wants back."""
     home = changes.home_folder_of(job)
     tree: dict[bytes, Entry] = {}

@@ -11,7 +11,7 @@ import signal
 import stat
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -23,10 +23,12 @@ from harvester.client.delivery.plan import Attributes, Plan
 from harvester.client.delivery.trash import Trash
 from harvester.host import locks
 from harvester.jobs import changes
-from harvester.protocol.transfer import Transfer
 from harvester_checkpoint.store import disk, sparse, trees
 from harvester_checkpoint.store.blobs import StoreError
 from harvester_checkpoint.store.manifest import File, Folder, Link
+
+FetchChunks = Callable[[Mapping[bytes, int]], Iterator[tuple[bytes, bytes]]]
+"""Works as `Transfer.fetch` does."""
 
 
 class Staging:
@@ -58,7 +60,7 @@ class Staging:
     def missing(self, plan: Plan) -> list[File]:
         return [entry for entry in plan.placed if isinstance(entry, File) and entry not in self._staged]
 
-    def download(self, files: list[File], transfer: Transfer) -> None:
+    def download(self, files: list[File], fetch: FetchChunks) -> None:
         """Writes each chunk straight to its places, so that a result needs its room only once."""
         targets = {file: self._area / str(number) for number, file in enumerate(files, len(self._staged))}
         firsts = [
@@ -73,7 +75,7 @@ class Staging:
             for digest, offset, length in file.blob.spans():
                 if not (file.is_sparse and digest == sparse.ZEROS_DIGEST):
                     places.setdefault(digest, []).append((file, offset, length))
-        for digest, data in transfer.fetch({digest: spans[0][2] for digest, spans in places.items()}):
+        for digest, data in fetch({digest: spans[0][2] for digest, spans in places.items()}):
             for file, offset, length in places[digest]:
                 if len(data) != length:
                     raise StoreError(f"a chunk of {os.fsdecode(file.path)} has the wrong length")

@@ -77,6 +77,8 @@ class Progress(Reply, frozen=True):
     merged_output: MergedOutput | None = None
     retry_key: str = ""
     """This changes each time that the job is retried, so it tells one result from the next."""
+    has_result: bool = False
+    """The manifest in `files` is a result, and no checkpoint."""
 
 
 class ListJobs(Request, frozen=True):
