@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from harvester.client import credentials, exclusions
+from harvester.client.commands.places import environment_of
 from harvester.client.dependencies import project_of
 from harvester.client.dependencies.images.names import archive_named_by
 from harvester.client.hashes import KnownHashes
@@ -65,6 +66,7 @@ class InputSelection:
         archive = archive_named_by(image) if image else None
         self._image_archive = os.path.realpath(archive) if archive else None
         """This travels as the job's image, and so not as one of its files."""
+        command = command if image else (*_python_on_first_line(command[0]), *command)
         self.interpreter = None if image else _interpreter_named_by(command[0])
         """This is the submitter's Python, if the command names a particular one.
 
@@ -236,6 +238,17 @@ class InputSelection:
             link.path for link in links if not Path(os.path.realpath(link.source)).is_relative_to(self.root)
         ]:
             notice(f"links that lead out of this folder: {some_of(strays)}; --input sends what is behind one")
+
+
+def _python_on_first_line(word: str) -> list[str]:
+    """Returns the Python on the `#!` line of a command such as `./train.py`, if it is an environment's."""
+    is_script = "/" in word and word.endswith(".py") and os.path.isfile(word)
+    if not (is_script and os.access(word, os.R_OK | os.X_OK)):
+        return []
+    with open(word, "rb") as file:
+        found = re.match(rb"#! *(/\S+)", file.readline(_SHEBANG_BYTES_MAX))
+    python = _interpreter_named_by(os.fsdecode(found[1])) if found else None
+    return [python] if python and environment_of(Path(python)) else []
 
 
 def _interpreter_named_by(word: str) -> str | None:

@@ -12,6 +12,11 @@ SYSTEM_LIBRARIES = ".own/system-libraries"
 STAND_INS = ".own/stand-ins/bin"
 """These four are places in a job's folder of packages."""
 
+PATH_VARIABLE = "HARVESTER_PATH"
+"""In a job, this holds the folders that its environment and its own programs put first on PATH."""
+RESTORE_PATH = f'export PATH="${{{PATH_VARIABLE}:+${PATH_VARIABLE}:}}$PATH"'
+"""This shell command puts them first again, since a login shell or the job's script may have changed PATH."""
+
 _Paths = Annotated[tuple[PathText, ...], Meta(max_length=200)]
 _MinorVersion = Annotated[int, Meta(ge=0, le=1000)]
 

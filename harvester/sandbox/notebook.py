@@ -84,7 +84,13 @@ class _Execution:
             self._write()
 
     def _write(self) -> None:
-        self._file.write_text(nbformat.writes(self._notebook) + "\n", encoding="utf-8")
+        """Replaces the file in one step, since one that is cut short would come back over the user's own."""
+        # Output may hold half of a surrogate pair, for which this writes JSON's own escape.
+        content = f"{nbformat.writes(self._notebook)}\n".encode(errors="backslashreplace")
+        scratch = self._file.with_name(".harvester-notebook.part")
+        scratch.write_bytes(content)
+        scratch.chmod(self._file.stat().st_mode)
+        scratch.replace(self._file)
         self._written_at = time.monotonic()
 
 

@@ -86,6 +86,36 @@ def test_it_works_at_the_weaker_levels_of_isolation(lab, mirror, level):
     assert access == "read-only" or (level == "none" and os.getuid())
 
 
+@pytest.mark.full
+def test_wrappers_get_condas_program_although_the_machine_has_one_of_that_name(lab, mirror):
+    mirror.channel("conda-forge").package("perl")
+    activated(lab, "perl")
+    hook = lab.root / "mamba/etc/profile.d/conda.sh"
+    hook.parent.mkdir(parents=True)
+    hook.touch()
+    user = {"HOME": str(lab.root), "MAMBA_ROOT_PREFIX": str(lab.root / "mamba")}
+    lab.server("first")
+    for start in (
+        "source ~/mamba/etc/profile.d/conda.sh; PATH=/usr/bin:$PATH; conda activate work",
+        'eval "$(conda shell.bash hook)"; conda --version >&2; conda env list >&2; conda activate work',
+        "export PATH=~/mamba/envs/work/bin:$PATH",
+    ):
+        script = (
+            f'#!/bin/bash -l\nset -euo pipefail\ncd "$(dirname "$0")"\n{start}\nperl; echo $CONDA_DEFAULT_ENV'
+        )
+        lab.write({"scripts/job.sh": script})
+        assert lab.admin.remote_run("scripts/job.sh", env=user).finish().out == "perl 1.0\nwork\n"
+
+
+@pytest.mark.full
+def test_a_wrapper_gets_an_active_base_for_its_programs_beside_declared_packages(lab, mirror):
+    mirror.channel("conda-forge").package("perl")
+    base = activated(lab, "perl") | {"CONDA_DEFAULT_ENV": "base"}
+    lab.write({"requirements.txt": "", "job.sh": "perl"})
+    lab.server("first")
+    assert lab.admin.remote_run("bash", "job.sh", env=base).finish().out == "perl 1.0\n"
+
+
 R_SCRIPT = """
 set.seed(1)
 total <- 0

@@ -81,8 +81,21 @@ def test_every_form_of_command_gets_the_venv(lab, home, isolation):
     assert run("wheel", "version", env=active).startswith("wheel")
     assert run(venv / "bin/wheel", "version", env=user).startswith("wheel")
     assert run("sh", "-c", in_home, env=user) == "2.0\n"
+    assert run("sh", "-c", f"PATH=/usr/bin:/bin; {in_home}", env=user) == "2.0\n"
+    assert run("bash", "-lc", "python job.py", env=active) == "2.0\n"
     assert os.listdir(lab.project) == ["job.py"]
     assert run("--array", "1-40", "sh", "-c", f"{in_home}; touch ~/{{}}", env=user) == "2.0\n" * 40
+
+
+def test_a_wrapper_that_makes_its_venv_anew_returns_its_results_and_leaves_the_users_alone(lab):
+    make_venv(lab, venv := lab.project / ".venv")
+    before = (sorted(venv.glob("*/*")), (venv / "pyvenv.cfg").read_text())
+    lab.server("only")
+    lab.admin.remote_run(
+        "sh", "-ec", "python -m venv --without-pip .venv; echo 1 | tee result .venv/log"
+    ).finish()
+    assert lab.read("result") == lab.read(".venv/log") == "1\n"
+    assert (sorted(venv.glob("*/*")), (venv / "pyvenv.cfg").read_text()) == before
 
 
 def test_a_venv_is_found_at_its_full_path_even_among_the_machines_software(lab):
@@ -136,6 +149,16 @@ def test_a_program_from_the_users_bin_moves_with_its_own_library_and_one_of_the_
     assert os.listdir(lab.project) == []
 
 
+def test_a_library_that_a_wrapper_puts_on_the_library_path_travels(lab, home):
+    compile_c("int answer(void) { return 42; }", home / "lib/libanswer.so", "-shared", "-fPIC")
+    compile_c(
+        "int answer(void); int main() { return answer(); }", home / "bin/solver", f"-L{home}/lib", "-lanswer"
+    )
+    lab.server("only")
+    for script in ("export LD_LIBRARY_PATH=~/lib; ~/bin/solver", "LD_LIBRARY_PATH=$HOME/lib ~/bin/solver"):
+        lab.admin.remote_run("bash", "-euc", script, env={"HOME": str(home)}).finish(42)
+
+
 def test_a_machine_that_lacks_a_system_program_leaves_the_job_to_another(lab):
     lab.write({"job.sh": "perl -e 'print 6 * 7'"})
     lab.server("bare", program=without(lab, shutil.which("perl")))
@@ -176,6 +199,10 @@ def test_a_notebook_comes_back_executed_after_a_move_and_after_a_failing_cell(la
     lab.write({"work/analysis.ipynb": notebook("print(1)", "1 / 0", "print(3)")})
     assert "ZeroDivisionError" in lab.admin.remote_run("work/analysis.ipynb", env=active).finish(1).err
     assert outputs(lab) == [["stream"], ["error"], []]
+
+    lab.write({"work/analysis.ipynb": notebook("# half an emoji: \ud83d", "1")})
+    lab.admin.remote_run("work/analysis.ipynb", env=active).finish(1)
+    assert outputs(lab) == [[], []] and sorted(os.listdir(lab.project / "work")) == ["analysis.ipynb", "data"]
 
     lab.write({"work/analysis.ipynb": "{"})
     assert "is not a notebook" in lab.admin.remote_run("work/analysis.ipynb", env=active).refusal()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import site
 import textwrap
 
 import pytest
@@ -140,6 +141,26 @@ def test_a_change_to_the_active_environment_is_noticed(desk, monkeypatch):
     (desk.home / "work/conda-meta/tool-1.10-0.json").unlink()
     pretend_installed(desk.home / "work", desk.new)
     assert desk.files() == [desk.new["fn"]]
+
+
+def test_uv_run_takes_its_projects_python_and_not_the_active_environments(desk, monkeypatch):
+    python = desk.mirror.channel("conda-forge").package("python", "3.12.1")
+    monkeypatch.setenv("CONDA_PREFIX", pretend_installed(desk.home / "work", python)["CONDA_PREFIX"])
+    (desk.project / "pyproject.toml").write_text("[project]\nname = 'trial'\nversion = '1'\n")
+    member = MemberFolder(desk.home / "member")
+    for command, is_condas in ((("python", "-V"), True), (("uv", "run", "python", "-V"), False)):
+        selection = InputSelection(desk.project, member, command, ())
+        assert discover.find(JobRequest(), selection, member).conda.provides_python == is_condas
+
+
+def test_packages_that_condas_python_takes_from_the_users_home_are_named(desk, monkeypatch, capfd):
+    python = desk.mirror.channel("conda-forge").package("python", "3.12.1")
+    monkeypatch.setenv("CONDA_PREFIX", pretend_installed(desk.home / "work", python)["CONDA_PREFIX"])
+    monkeypatch.delenv("PYTHONNOUSERSITE", raising=False)
+    monkeypatch.setattr(site, "USER_BASE", str(desk.home / ".local"))
+    (desk.home / ".local/lib/python3.12/site-packages/numpy-1.26.4.dist-info").mkdir(parents=True)
+    desk.packages()
+    assert f"has put in {desk.home}/.local (numpy-1.26.4)" in capfd.readouterr().err
 
 
 def test_names_and_base_are_found_without_conda(desk):

@@ -79,6 +79,11 @@ def desk(tmp_path, monkeypatch):
         "run() { env/bin/tool; }\nrun",
         "./inner.sh",
         "source inner.sh",
+        "bash -xeuo pipefail inner.sh",
+        "bash <<EOF\nsource env/bin/activate\nEOF\n",
+        "eval 'source env/bin/activate'",
+        "PATH=$PWD/env/bin:$PATH python x.py",
+        "env PATH=$PWD/env/bin${PATH:+:$PATH} python x.py",
         "cat <<EOF\nsource other/bin/activate\nEOF\nbash -ec 'env/bin/tool'",
     ],
 )
@@ -113,6 +118,119 @@ def test_a_command_behind_a_shim_brings_its_python_and_its_package(desk, monkeyp
     usage, programs = desk.read_script("mill; deactivate")
     assert (usage.interpreter, usage.modules) == (str(python), ("mill",))
     assert not programs.files
+
+
+def with_pyenv(desk, monkeypatch):
+    """Makes a pyenv whose default is 3.11, and returns its Python 3.12."""
+    for version in ("3.11", "3.12"):
+        desk.write(f"../.pyenv/versions/{version}/lib/python{version}/os.py")
+        for name in ("python", f"python{version}"):
+            desk.write(f"../.pyenv/versions/{version}/bin/{name}")
+            desk.write(f"../.pyenv/shims/{name}")
+    pyenv = """\
+        #!/bin/sh
+        [ "$2" != python3.12 ] || PYENV_VERSION=3.12
+        ls -d ~/.pyenv/versions/${PYENV_VERSION:-3.11}${2:+/bin/$2}
+    """
+    desk.write("../.pyenv/bin/pyenv", pyenv)
+    monkeypatch.setenv("PATH", f"{desk.home}/.pyenv/shims:{desk.home}/.pyenv/bin:/usr/bin:/bin")
+    monkeypatch.delenv("PYENV_VERSION", raising=False)
+    return f"{desk.home}/.pyenv/versions/3.12/bin/python"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "python3.12 x.py",
+        "PYENV_VERSION=3.12 python x.py",
+        "export PYENV_VERSION=3.12\npyenv exec python x.py",
+        'eval "$(pyenv init -)"\npyenv shell 3.12\npython x.py',
+    ],
+)
+def test_a_wrapper_gets_the_python_that_it_asks_pyenv_for(desk, monkeypatch, capfd, script):
+    python = with_pyenv(desk, monkeypatch)
+    usage, programs = desk.read_script(script)
+    assert (usage.interpreter, programs.files, capfd.readouterr().err) == (python, {}, "")
+
+
+def test_the_stand_in_for_pyenv_selects_only_what_the_job_has(desk, monkeypatch):
+    with_pyenv(desk, monkeypatch)
+    desk.read_script("pyenv shell 3.12\npyenv shell 2.7")
+    with open(desk.selection.packages[".own/stand-ins/bin/pyenv"].source) as file:
+        text = file.read()
+    assert [run_stand_in(desk, "pyenv", text, "shell", each).returncode for each in ("3.12", "2.7")] == [0, 1]
+
+
+def test_a_script_that_starts_itself_gets_the_python_on_its_first_line(desk, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", str(desk.venv("other")))
+    python = f"{desk.venv('env')}/bin/python"
+    desk.write("train.py", f"#!{python}\n")
+    assert desk.read("./train.py", "x")[0].interpreter == python
+    assert desk.selection.command == ("train.py", "x")
+    assert desk.read("python", "./train.py")[0].interpreter != python
+
+
+def activate(monkeypatch, variable, prefix):
+    monkeypatch.setenv(variable, str(prefix))
+    monkeypatch.setenv("PATH", f"{prefix}/bin:{os.environ['PATH']}")
+
+
+def with_base(desk, monkeypatch):
+    desk.write("../conda/condabin/conda")
+    activate(monkeypatch, "CONDA_PREFIX", base := desk.conda("../conda"))
+    return base
+
+
+def test_a_conda_environment_that_a_wrapper_puts_on_path_wins_over_base(desk, monkeypatch):
+    with_base(desk, monkeypatch)
+    stats = desk.conda("../conda/envs/stats")
+    assert desk.read_script(f"export PATH={stats}/bin:$PATH\nRscript x.R")[0].conda_environment == str(stats)
+
+
+def test_a_program_of_a_conda_environment_that_stays_behind_is_named(desk, monkeypatch, capfd):
+    base = with_base(desk, monkeypatch)
+    tool = desk.write("../conda/bin/samtools")
+    activate(monkeypatch, "CONDA_PREFIX", desk.conda(base / "envs/stats"))
+    assert desk.read_script("samtools view")[0].conda_environment is None
+    assert f"the job does not get {tool}" in capfd.readouterr().err
+
+
+def test_a_wrapper_that_takes_only_a_tool_from_conda_keeps_the_active_venv(desk, monkeypatch):
+    stats = desk.conda("../stats")
+    desk.write("../stats/bin/python")
+    activate(monkeypatch, "VIRTUAL_ENV", venv := desk.venv("env"))
+    usage, _ = desk.read_script(f"conda run -p {stats} Rscript x.R\npython y.py")
+    assert (usage.conda_environment, usage.interpreter) == (str(stats), f"{venv}/bin/python")
+    assert desk.read_script(f"conda activate {stats}\npython y.py")[0].interpreter is None
+
+
+def test_a_python_that_another_environment_displaces_is_named(desk, monkeypatch, capfd):
+    activate(monkeypatch, "VIRTUAL_ENV", venv := desk.venv("env"))
+    other = desk.venv("other")
+    desk.read_script("source other/bin/activate\npython x.py")
+    assert capfd.readouterr().err == ""
+    desk.read_script("other/bin/tool\npython x.py")
+    assert f"that of {other} runs in place of {venv}/bin/python" in capfd.readouterr().err
+
+
+def test_syncing_a_project_goes_to_a_stand_in_unless_the_job_makes_its_own_environment(desk):
+    uv = desk.write("../bin/uv")
+    usage, programs = desk.read_script("uv sync --extra gpu\nsource .venv/bin/activate")
+    assert (usage.extras, programs.files) == (("gpu",), {})
+    assert str(uv) in desk.read_script("uv venv\nuv sync")[1].files
+
+
+def test_windows_line_endings_in_a_wrapper_are_named(desk, capfd):
+    (desk.root / "job.sh").write_bytes(b"set -e\r\necho hi\r\n")
+    desk.read("bash", "job.sh")
+    assert "save job.sh with LF" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("value", "is_told"), [("src", True), ("src${PYTHONPATH:+:$PYTHONPATH}", False)])
+def test_a_wrapper_that_would_hide_editable_packages_is_told(desk, capfd, value, is_told):
+    selection = InputSelection(desk.root, desk.member, ("sh", "-c", f"PYTHONPATH={value} python x.py"), ())
+    JobCommand(JobRequest(), selection, desk.root).programs(Environment("3.11", paths=("lib",)), desk.member)
+    assert ("replaces PYTHONPATH" in capfd.readouterr().err) == is_told
 
 
 def test_two_environments_are_refused(desk):

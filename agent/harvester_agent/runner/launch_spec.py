@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harvester.host.paths import SYSTEM_FOLDERS
 from harvester.jobs.item_command import ItemCommand
-from harvester.model import PREFIXES_MAX, Calls, is_python
+from harvester.model import PATH_VARIABLE, PREFIXES_MAX, Calls, is_python
 from harvester.protocol.messages import Assignment
 from harvester.sandbox import bundle
 from harvester_agent import supervisor
@@ -19,6 +19,7 @@ from harvester_agent.environments.pythons import OWN, Python
 from harvester_agent.isolation.sandbox import (
     LOCAL_SOFTWARE,
     OWN_FOLDERS,
+    SYSTEM_PATH,
     ImageRoot,
     LaunchCommand,
     Mount,
@@ -266,6 +267,9 @@ class LaunchSpecBuilder:
             "HARVESTER_MACHINE": self._machine,
             "HARVESTER_MACHINE_FILE": str(self._control / _MACHINE_FILE),
         }
+        if programs.first_on_path:
+            own = (folder for folder in first_on_path if folder not in SYSTEM_PATH.split(os.pathsep))
+            variables[PATH_VARIABLE] = _joined(*programs.first_on_path, *own)
         if programs.library_path:
             variables["LD_LIBRARY_PATH"] = _joined(*programs.library_path, variables.get("LD_LIBRARY_PATH"))
         if self._image:

@@ -14,6 +14,7 @@ from harvester.host.paths import SYSTEM_FOLDERS, programs_in
 from harvester.model import (
     OWN_LIBRARIES,
     OWN_PROGRAMS,
+    RESTORE_PATH,
     STAND_INS,
     SYSTEM_LIBRARIES,
     EndReason,
@@ -30,8 +31,8 @@ from harvester_checkpoint.store import disk
 _LINKERS_CACHE = Path("/etc/ld.so.cache")
 _LIBRARIES = "libraries"
 _VIRTUAL_ENVIRONMENT = "venv"
-_ACTIVATE = "deactivate() { :; }\n"
-"""The environment is active before the job starts."""
+_ACTIVATE = f"{RESTORE_PATH}\ndeactivate() {{ :; }}\n"
+"""The environment's other variables are set before the job starts."""
 
 
 def wanted_by(spec: JobSpec) -> Programs:

@@ -37,6 +37,8 @@ class Call(NamedTuple):
     is_conditional: bool = False
     stdin: str = ""
     """This is its here-document."""
+    variables: tuple[tuple[str, str], ...] = ()
+    """These are set for this command alone, as in `NAME=VALUE COMMAND`."""
 
     @property
     def name(self) -> str:
@@ -47,11 +49,15 @@ class Call(NamedTuple):
         if self.name not in _LAUNCHERS:
             return None
         words = self.words[1:]
-        while (words := split_options(words, _LAUNCHERS[self.name])[1]) and _NOT_A_PROGRAM.fullmatch(
-            words[0]
-        ):
+        variables = list(self.variables)
+        while words := split_options(words, _LAUNCHERS[self.name])[1]:
+            if not _NOT_A_PROGRAM.fullmatch(words[0]):
+                return self._replace(words=words, variables=tuple(variables))
+            name, is_assignment, value = words[0].partition("=")
+            if is_assignment:
+                variables.append((name, value))
             words = words[1:]
-        return self._replace(words=words) if words else None
+        return None
 
 
 def split_options(

@@ -8,14 +8,19 @@ import msgspec
 
 from harvester.client.commands import stand_ins
 from harvester.client.commands.call import UNKNOWN, Call
-from harvester.client.commands.places import conda_prefix_named, is_part_of_system
+from harvester.client.commands.places import (
+    behind_shim,
+    conda_prefix_named,
+    environment_of,
+    is_part_of_system,
+)
 from harvester.client.commands.sending import Sender
 from harvester.client.commands.survey import PythonRun, Survey
 from harvester.client.dependencies.usage import Usage
 from harvester.client.input_files import InputSelection
 from harvester.errors import HarvesterError
 from harvester.formatting.text import some_of
-from harvester.host.paths import python_in
+from harvester.host.paths import is_conda_prefix, python_in
 from harvester.host.terminal import notice
 from harvester.jobs.request import JobRequest
 from harvester.membership.member import MemberFolder
@@ -36,7 +41,7 @@ _BETWEEN_REQUIREMENTS = r",(?!\s*[<>=!~]|[^\[]*\])"
 """This is a comma, unless it stands between two bounds or among extras, as in `a[x,y]>=1,<2`."""
 _UNFOLLOWED_OPTIONS = (
     *("--all-extras", "--python", "-p", "--project", "--package", "--with-requirements", "--with-editable"),
-    *("--no-project", "--isolated", "--manifest-path"),
+    *("--no-project", "--isolated", "--manifest-path", "--group", "--only-group", "--all-groups"),
 )
 
 
@@ -79,7 +84,13 @@ class JobCommand:
             tuple(dict.fromkeys((*self._request.extras, *extras))),
             (*added, *(["pip"] if has_pip else [])),
             _imported_by([*others, *findings.console_scripts], self._selection.root),
+            tuple(self._conda_programs),
+            "uv" in findings.tools and (self._project / "pyproject.toml").exists(),
         )
+
+    @property
+    def _conda_programs(self) -> list[Path]:
+        return [path for path in self._findings.conda_programs if path.name not in _USUAL_PROGRAMS]
 
     def programs(self, environment: Environment | None, member: MemberFolder) -> Programs | None:
         """Sends the user's own programs and the stand-ins, and says what the job needs of its machine."""
@@ -90,8 +101,11 @@ class JobCommand:
         conda = environment.conda if environment else None
         prefixes = [conda.prefix] if conda and conda.prefix else []
         files |= self._add_stand_ins(sender, prefixes)
-        libraries, glibc = sender.add_libraries([*own, *findings.folder_programs])
+        libraries, glibc = sender.add_libraries([*own, *findings.folder_programs], findings.library_folders)
+        files |= sender.libraries_in(filter(self._is_absent_from_job, findings.library_folders))
         self._report(own, has_conda=bool(conda))
+        self._report_other_environments(prefixes)
+        self._report_scripts(environment)
         named_venvs = [*findings.named_venvs, *filter(None, [self._venv])] if environment else []
         fields = {
             "system": sorted(findings.required),
@@ -114,11 +128,13 @@ class JobCommand:
     def _read_runners(self) -> None:
         """Follows `pixi run` into its tasks, and chooses a stand-in for it and for each tool like it."""
         tools = self._findings.tools
-        for name in tools.keys() - set(stand_ins.CONDAS):
+        if "pyenv" in tools:
+            self._scripts["pyenv"] = stand_ins.for_pyenv(tools["pyenv"])
+        for name in tools.keys() - {*stand_ins.CONDAS, "pyenv"}:
             self._scripts[name] = stand_ins.for_runner()
             options = (option for call in tools[name] for option, _ in stand_ins.options_of(call))
             if unfollowed := sorted(set(options).intersection(_UNFOLLOWED_OPTIONS)):
-                notice(f"{some_of(unfollowed)} of `{name} run` has no effect in a job")
+                notice(f"{some_of(unfollowed)} of {name} has no effect in a job")
         if not (calls := list(tools.get("pixi", ()))):
             return
         from harvester.client.commands.pixi_tasks import PixiTasks
@@ -136,12 +152,26 @@ class JobCommand:
         """Scripts often activate `base` only in order to activate another environment."""
         from_job = self._findings.conda_environments
         if len(from_job) < 2:
-            return next(iter(from_job), None)
+            return next(iter(from_job), None) or self._conda_on_path()
         from harvester.client.dependencies.conda.installed import is_base
 
-        by_prefix = {str(conda_prefix_named(name) or name): name for name in from_job}
+        by_prefix = {str(conda_prefix_named(name) or name): name for name in reversed(from_job)}
         others = [name for prefix, name in by_prefix.items() if name != "base" and not is_base(Path(prefix))]
         return _only_one(others, "conda environments") or from_job[0]
+
+    def _conda_on_path(self) -> str | None:
+        """Returns an environment that is not active, but in which PATH finds one of the job's programs."""
+        active = os.environ.get("CONDA_PREFIX")
+        used = [environment_of(path) for path in (*self._conda_programs, *self._findings.pythons)]
+        others = [path.parents[1] for path in self._conda_programs if str(path.parents[1]) != active]
+        if not others:
+            return None
+        from harvester.client.dependencies.conda.installed import is_base
+
+        chosen = min(others, key=is_base)
+        if active and (is_base(chosen) or (Path(active) in used and not is_base(Path(active)))):
+            return None
+        return str(chosen)
 
     def _choose_venv(self) -> Path | None:
         findings = self._findings
@@ -153,8 +183,13 @@ class JobCommand:
         by_real_path = {os.path.realpath(prefix): prefix for prefix in named}
         if chosen := _only_one(list(by_real_path), "virtual environments"):
             return by_real_path[chosen]
-        if self._conda or self._pixi_environment:
+        if self._pixi_environment:
             return None
+        if self._conda and findings.conda_environments:
+            # A job may take only tools from conda, and its Python from the active virtual environment.
+            used = {*map(environment_of, findings.pythons), *findings.implied_venvs}
+            active = Path(os.environ.get("VIRTUAL_ENV", ""))
+            return active if used == {active} and conda_prefix_named(self._conda) else None
         candidates = (
             [self._project / ".venv"] if self._scripts.keys() & {"uv", "poetry", "pdm", "pipenv"} else []
         )
@@ -191,6 +226,10 @@ class JobCommand:
             is_used and is_part_of_system(folder) and str(folder) not in _USUAL_PATH
         )
 
+    def _is_absent_from_job(self, folder: Path) -> bool:
+        is_provided = is_part_of_system(folder) or folder.is_relative_to(self._selection.root)
+        return not (is_provided or any(map(is_conda_prefix, folder.parents)))
+
     def _is_in_folder(self, path: Path) -> bool:
         root = self._selection.root
         return path == root or (
@@ -203,14 +242,43 @@ class JobCommand:
             notice(f"sent without the files that lie beside them: {some_of(list(map(str, own)))}")
         if unsent := list(dict.fromkeys(map(str, findings.unsent_files))):
             notice(f"the job cannot read {some_of(unsent)}; pass the variables that it needs with --env")
-        if others := sorted(map(str, set(findings.implied_venvs) - {self._venv})):
-            notice(f"a job has one environment, so it lacks the programs of {some_of(others)}")
         unusual = sorted({path.name for path in findings.system_programs.values()} - _USUAL_PROGRAMS)
         if unusual:
             where = "its conda environment or else the desktop" if has_conda else "the desktop"
             notice(
                 f"the job takes {some_of(unusual)} from {where}, perhaps at another version than yours; "
                 "a conda environment or --image fixes versions"
+            )
+
+    def _report_other_environments(self, conda_prefixes: list[str]) -> None:
+        """Names each program that would come from another environment here than in the job."""
+        findings = self._findings
+        if others := sorted(map(str, set(findings.implied_venvs) - {self._venv})):
+            notice(f"a job has one environment, so it lacks the programs of {some_of(others)}")
+        provided = set(map(os.path.realpath, conda_prefixes))
+        left = {
+            str(path) for path in self._conda_programs if os.path.realpath(path.parents[1]) not in provided
+        }
+        if left:
+            notice(f"the job does not get {some_of(sorted(left))}; it may find other versions, or none")
+        with_python = (Path(each) for each in conda_prefixes if python_in(Path(each)).exists())
+        if chosen := self._venv or next(with_python, None):
+            pythons = {behind_shim(path) or path for path in set(findings.pythons)}
+            others = sorted(str(path) for path in pythons if path.parents[1].resolve() != chosen.resolve())
+            if others:
+                notice(f"a job has one Python, so that of {chosen} runs in place of {some_of(others)}")
+
+    def _report_scripts(self, environment: Environment | None) -> None:
+        findings = self._findings
+        if scripts := sorted(set(map(os.path.relpath, findings.windows_scripts))):
+            notice(
+                f"a shell takes Windows line endings for part of each line; save {some_of(scripts)} with LF"
+            )
+        has_modules = any(not place.startswith(".") for place in self._selection.packages)
+        if findings.replaces_python_path and (has_modules or (environment and environment.paths)):
+            notice(
+                "the job replaces PYTHONPATH, through which it finds your editable packages; "
+                "add to it instead, as in PYTHONPATH=src:$PYTHONPATH"
             )
 
 

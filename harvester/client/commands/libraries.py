@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,13 +31,19 @@ class Linkage(NamedTuple):
     """One of the libraries is loaded under each of these names too, as conda's OpenBLAS is as `libcblas`."""
 
 
-def of(programs: Collection[Path]) -> Linkage:
+def of(programs: Collection[Path], folders: Sequence[Path]) -> Linkage:
+    """Finds what the programs load when these folders come first on LD_LIBRARY_PATH."""
     linkage = Linkage({}, {}, {}, {})
-    if not (programs and shutil.which("ldd")):
+    if not (programs and (ldd := shutil.which("ldd"))):
         return linkage
-    command = ["ldd", "-v", *map(str, programs)]
+    command = [ldd, "-v", *map(str, programs)]
     variables = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     variables |= {"LC_ALL": "C", "LD_DEBUG": "libs"}
+    if folders and shutil.which("bash"):
+        # ldd is a script. Its shell starts before the folders are added, so that it runs none of their code.
+        searched = (*map(str, dict.fromkeys(folders)), variables.get("LD_LIBRARY_PATH"))
+        library_path = os.pathsep.join(filter(None, searched))
+        command = ["bash", "-c", 'export LD_LIBRARY_PATH=$0; source "$@"', library_path, *command]
     done = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
     user = Path()
     for line in os.fsdecode(done.stdout).splitlines():

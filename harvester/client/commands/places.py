@@ -26,15 +26,25 @@ def environment_of(program: Path) -> Path | None:
     return prefix if has_marks else None
 
 
-def behind_shim(program: Path) -> Path | None:
+def behind_shim(program: Path, pyenv_version: str | None = None) -> Path | None:
     """Returns the program that a version manager's shim would run here, or else this program itself."""
     manager = program.parent.parent.name.lstrip(".")
     if program.parent.name != "shims" or manager not in _VERSION_MANAGERS:
         return program
     tool = shutil.which(manager) or program.parent.parent / "bin" / manager
+    return _path_told_by([tool, "which", program.name], pyenv_version)
+
+
+def pyenv_prefix_named(pyenv: Path, version: str) -> Path | None:
+    """Returns the folder of one of pyenv's Pythons or virtual environments."""
+    return _path_told_by([pyenv, "prefix"], version)
+
+
+def _path_told_by(command: list[str | Path], pyenv_version: str | None) -> Path | None:
+    variables = os.environ | ({"PYENV_VERSION": pyenv_version} if pyenv_version else {})
     try:
-        answer = subprocess.run([tool, "which", program.name], capture_output=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
+        answer = subprocess.run(command, env=variables, capture_output=True, check=True).stdout
+    except (OSError, ValueError, subprocess.CalledProcessError):
         return None
     return Path(os.fsdecode(answer.strip()))
 

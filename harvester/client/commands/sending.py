@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -54,9 +54,18 @@ class Sender:
             file.chmod(0o755)
         self._add(place, file)
 
-    def add_libraries(self, named: Collection[Path]) -> tuple[tuple[SystemLibrary, ...], int]:
+    def libraries_in(self, folders: Iterable[Path]) -> dict[str, str]:
+        """Returns the places of the user's libraries that travel, by their paths in these folders."""
+        places = [place for place in self._selection.packages if place.startswith(f"{OWN_LIBRARIES}/")]
+        paths = {folder / os.path.basename(place): place for folder in folders for place in places}
+        return {str(path): place for path, place in paths.items() if path.exists()}
+
+    def add_libraries(
+        self, named: Collection[Path], folders: Sequence[Path]
+    ) -> tuple[tuple[SystemLibrary, ...], int]:
         """Sends what the named programs load, and what other compiled files in the folder do.
 
+        Libraries are looked for in `folders` first.
         It returns the system's libraries among those, and the glibc that the named programs need.
         """
         if sys.platform != "linux":
@@ -68,8 +77,8 @@ class Sender:
             return (), 0
         from harvester.client.commands import libraries
 
-        required = libraries.of(sorted(programs))
-        everything = libraries.of([*sorted(programs), *unnamed]) if unnamed else required
+        required = libraries.of(sorted(programs), folders)
+        everything = libraries.of([*sorted(programs), *unnamed], folders) if unnamed else required
         of_the_system = []
         of_the_user = []
         for name, path in self._from_outside(everything.libraries):

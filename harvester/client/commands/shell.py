@@ -10,7 +10,7 @@ from tree_sitter import Language, Node, Parser
 
 from harvester.client.commands.call import UNKNOWN, Call
 
-_EXPANSION = re.compile(r"\$\{?(\w+|@)(?::?[-=](.*))?\}?", re.DOTALL)
+_EXPANSION = re.compile(r"\$\{?(\w+|@)(?::?([-=+])(.*))?\}?", re.DOTALL)
 _EXPANSIONS = ("simple_expansion", "expansion")
 _WORD_LENGTH_MAX = 1 << 16
 _BRANCHING = ("if_statement", "case_statement", "list")
@@ -42,17 +42,17 @@ class Script:
             node = position.node
             if node.type == "function_definition":
                 self._functions.add(_text(node.child_by_field_name("name")))
-            elif node.type == "variable_assignment":
-                self._assign(node)
+            elif node.type == "variable_assignment" and not (node.parent and node.parent.type == "command"):
+                self._variables.update([self._assignment(node)])
             elif node.type == "command" and (call := self._call_at(position)):
                 yield call
             pending += reversed(list(_inside(position)))
 
-    def _assign(self, node: Node) -> None:
+    def _assignment(self, node: Node) -> tuple[str, str]:
         value = node.child_by_field_name("value")
         text = self._value(value) if value else ""
         name = _text(node.child_by_field_name("name"))
-        self._variables[name] = text if len(text) <= _WORD_LENGTH_MAX else UNKNOWN
+        return name, text if len(text) <= _WORD_LENGTH_MAX else UNKNOWN
 
     def _call_at(self, position: _Position) -> Call | None:
         node = position.node
@@ -61,7 +61,9 @@ class Script:
         words = tuple(word for part in parts for word in self._words(part))
         if not words or words[0] in self._functions:
             return None
-        return Call(words, position.may_fail, position.is_conditional, _here_document(node))
+        assignments = (child for child in node.children if child.type == "variable_assignment")
+        variables = tuple(map(self._assignment, assignments))
+        return Call(words, position.may_fail, position.is_conditional, _here_document(node), variables)
 
     def _words(self, node: Node) -> list[str]:
         if _text(node).strip('"') in ("$@", "${@}", "$*"):
@@ -73,7 +75,7 @@ class Script:
         match node.type:
             case "word" | "number":
                 text = re.sub(r"\\(.)", r"\1", text)
-                return re.sub(r"(?:^|(?<=:))~(?=/|$)", lambda _: self._variable("HOME", None), text)
+                return re.sub(r"(?:^|(?<=:))~(?=/|$)", lambda _: self._variable("HOME"), text)
             case "raw_string":
                 return text[1:-1]
             case "concatenation":
@@ -81,7 +83,7 @@ class Script:
             case "string":
                 return self._value_in_quotes(node)
             case kind if kind in _EXPANSIONS and (found := _EXPANSION.fullmatch(text.removesuffix("}"))):
-                return self._variable(found[1], found[2])
+                return self._expanded(found[1], found[2], found[3])
         return UNKNOWN
 
     def _value_in_quotes(self, node: Node) -> str:
@@ -93,13 +95,19 @@ class Script:
             offset = child.end_byte - node.start_byte
         return value + _unescaped(source[offset:-1])
 
-    def _variable(self, name: str, default: str | None) -> str:
-        numbered = {str(number): value for number, value in enumerate(self._arguments)}
-        if value := numbered.get(name) or self._variables.get(name):
+    def _expanded(self, name: str, operator: str | None, other: str | None) -> str:
+        """Returns the value of `$NAME`, of `${NAME:-OTHER}` or of `${NAME:+OTHER}`."""
+        value = self._variable(name)
+        is_set = value != UNKNOWN
+        if other is None or (is_set and operator != "+"):
             return value
-        if default is None:
-            return UNKNOWN
-        return re.sub(r"\$\{?(\w+)\}?", lambda inner: self._variable(inner[1], None), default.strip("\"'"))
+        if operator == "+" and not is_set:
+            return ""
+        return re.sub(r"\$\{?(\w+)\}?", lambda inner: self._variable(inner[1]), other.strip("\"'"))
+
+    def _variable(self, name: str) -> str:
+        numbered = {str(number): value for number, value in enumerate(self._arguments)}
+        return numbered.get(name) or self._variables.get(name) or UNKNOWN
 
 
 def _inside(position: _Position) -> Iterator[_Position]:

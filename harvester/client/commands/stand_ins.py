@@ -8,9 +8,11 @@ import shlex
 from collections.abc import Collection
 
 from harvester.client.commands.call import Call, split_options
+from harvester.model import RESTORE_PATH
 
 CONDAS = ("conda", "mamba", "micromamba")
 _RUNNERS = ("uv", "pixi", "poetry", "pdm", "pipenv")
+_RUNNER_ACTIONS = ("run", "sync", "install", "shell-hook")
 _CONDA_OPTIONS = ("-n", "--name", "-p", "--prefix", "--cwd", "-r", "--root-prefix")
 _RUN_OPTIONS = (
     *("--extra", "--no-extra", "--group", "--no-group", "--only-group", "--with", "-w", "--python", "-p"),
@@ -20,14 +22,36 @@ _RUN_OPTIONS = (
 )
 """These options of `run` take a value."""
 
-ACTIVATE = "# The job's environment is active already.\n"
+_CONDA_FUNCTION = """\
+{name}() {{
+    command {name} "$@" || return
+    [ "${{1-}}" != activate ] || {restore}
+}}
+"""
+ACTIVATE = f"{RESTORE_PATH}\n" + "".join(
+    _CONDA_FUNCTION.format(name=name, restore=RESTORE_PATH) for name in CONDAS
+)
+"""A job sources this in place of `conda.sh` or `.bashrc`. Only a function can change the shell's PATH."""
 
-_START = """\
+_START = f"""\
 #!/bin/sh
-refuse() {
-    echo "harvester: ${0##*/} $*" >&2
+{RESTORE_PATH}
+refuse() {{
+    echo "harvester: ${{0##*/}} $*" >&2
     exit 1
-}
+}}
+"""
+_PYENV = """\
+action=$1
+[ $# = 0 ] || shift
+case $action:$1 in
+    {selections}) ;;
+    init:* | virtualenv-init:* | deactivate:* | rehash:*) ;;
+    exec:*) exec "$@" ;;
+    --version:* | version:* | versions:* | version-name:*) python --version ;;
+    which:*) command -v "$1" ;;
+    *) refuse "$action $1 does not work in a job, whose environment is fixed at submission" ;;
+esac
 """
 _CONDA = """\
 check() {{
@@ -44,9 +68,15 @@ case $action in
         for word; do
             case $word in -*) ;; *) check "$word" ;; esac
         done ;;
-    deactivate | init | shell | shell.*) ;;
+    shell | shell.bash | shell.posix | shell.zsh) printf %s {activate} ;;
+    deactivate | init | shell.*) ;;
+    -V | --version) echo "${{0##*/}} (Harvester's stand-in)" ;;
+    env)
+        [ "$1" = list ] || refuse "env $1 does not work in a job, whose environment is fixed at submission"
+        echo {chosen}" * $CONDA_PREFIX" ;;
     info)
         [ "$1" != --base ] || exec dirname "$(dirname "$(command -v conda)")"
+        case $1 in -e | --envs) exec "$0" env list ;; esac
         echo "active env location : $CONDA_PREFIX" ;;
     list) ls "$CONDA_PREFIX/conda-meta" | sed -n 's/[.]json$//p' ;;
     run)
@@ -97,8 +127,10 @@ exec "$@"
 
 
 def answers(call: Call) -> bool:
-    """Says whether a stand-in takes this call. Without `run`, uv and its like are programs as any other."""
-    return call.name in CONDAS or (call.name in _RUNNERS and _action_of(call)[0] == "run")
+    """Says whether a stand-in takes this call. Away from a project, as in `uv pip`, uv is a usual program."""
+    return call.name in (*CONDAS, "pyenv") or (
+        call.name in _RUNNERS and _action_of(call)[0] in _RUNNER_ACTIONS
+    )
 
 
 def options_of(call: Call) -> list[tuple[str, str]]:
@@ -109,7 +141,7 @@ def command_of(call: Call) -> tuple[str, ...]:
     """Returns the command that follows `run`, if there is one."""
     action, rest = _action_of(call)
     options, command = split_options(rest, _CONDA_OPTIONS if call.name in CONDAS else _RUN_OPTIONS)
-    if action != "run":
+    if action != ("exec" if call.name == "pyenv" else "run"):
         return ()
     return ("python", "-m", *command) if {"-m", "--module"} & dict(options).keys() else command
 
@@ -124,10 +156,23 @@ def conda_environment_of(call: Call) -> str | None:
     return next(iter(named if action == "run" else (*named, *operands, "base")), None)
 
 
+def pyenv_version_of(call: Call) -> str | None:
+    """Returns the Python or the virtual environment that a call of pyenv selects."""
+    action, rest = _action_of(call)
+    selects = call.name == "pyenv" and action in ("activate", "shell", "local", "global")
+    return rest[0] if selects and rest and not rest[0].startswith("-") else None
+
+
+def for_pyenv(calls: Collection[Call]) -> str:
+    """Returns a script that lets these calls select a version, since the job has that one, and no others."""
+    selections = {f"{_action_of(call)[0]}:{version}" for call in calls if (version := pyenv_version_of(call))}
+    return _START + _PYENV.format(selections=" | ".join(map(shlex.quote, sorted({"activate:", *selections}))))
+
+
 def for_conda(names: Collection[str], chosen: str) -> str:
     """`names` are all the ways in which the job may write the name of its environment."""
     patterns = " | ".join(map(shlex.quote, sorted({"base", *names})))
-    return _START + _CONDA.format(names=patterns, chosen=shlex.quote(chosen))
+    return _START + _CONDA.format(names=patterns, chosen=shlex.quote(chosen), activate=shlex.quote(ACTIVATE))
 
 
 def for_runner(functions: str = "", cases: str = "") -> str:

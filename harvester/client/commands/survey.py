@@ -3,8 +3,8 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from harvester.client.commands.places import (
     conda_prefix_named,
     environment_of,
     is_part_of_system,
+    pyenv_prefix_named,
 )
 from harvester.client.input_files import InputSelection
 from harvester.host.paths import is_conda_prefix, programs_in
@@ -27,7 +28,11 @@ _CONSOLE_SCRIPT = re.compile(rb"#!(.*python|/bin/sh\n'''exec' )")
 _PROBES = ("which", "type", "hash")
 _BUILT_INS = {"echo", "printf", "test", "[", "true", "false", "kill", "pwd", "exec", "command", "time"}
 """A shell has these itself, although there are programs of the same names."""
-_KNOWN_VARIABLES = ("HOME", "USER", "PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
+_KNOWN_VARIABLES = ("HOME", "USER", "PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH", "PYENV_ROOT")
+_JOBS_PYTHON_PATH = f"{UNKNOWN}PYTHONPATH"
+"""This stands for the PYTHONPATH with which the job starts."""
+_UNKNOWN_ENVIRONMENT = f"{UNKNOWN}environment"
+"""On PATH, this stands for an environment that a tool would choose, or that has yet to be made."""
 _STARTUP_FILES = (".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv")
 _SCRIPT_BYTES_MAX = 256 << 10
 _SCRIPTS_MAX = 100
@@ -43,6 +48,10 @@ class Findings:
     """What a command would use. The lists are in the order of use, and may repeat an item."""
 
     python_runs: list[PythonRun] = field(default_factory=list)
+    pythons: list[Path] = field(default_factory=list)
+    """Those runs would use these interpreters here. None is listed where a tool such as uv would choose."""
+    replaces_python_path: bool = False
+    """One of those runs has a PYTHONPATH from which the job's own has been dropped."""
     console_scripts: list[PythonRun] = field(default_factory=list)
     """These are commands that Python packages have installed. What they import names those packages."""
     named_venvs: list[Path] = field(default_factory=list)
@@ -52,6 +61,8 @@ class Findings:
     created_venvs: list[Path] = field(default_factory=list)
     conda_environments: list[str] = field(default_factory=list)
     """These are names or paths."""
+    conda_programs: list[Path] = field(default_factory=list)
+    """The job runs these programs of conda environments by their bare names."""
     tools: dict[str, list[Call]] = field(default_factory=dict)
     """These calls go to stand-ins, such as the one for `conda`."""
     replaced_files: dict[Path, str] = field(default_factory=dict)
@@ -59,6 +70,8 @@ class Findings:
     uses_pip: bool = False
     folder_programs: list[Path] = field(default_factory=list)
     own_programs: list[Path] = field(default_factory=list)
+    library_folders: list[Path] = field(default_factory=list)
+    """Those programs run with these on LD_LIBRARY_PATH, if the job sets that itself."""
     on_path: set[Path] = field(default_factory=set)
     """The job runs these programs by their bare names."""
     system_programs: dict[str, Path] = field(default_factory=dict)
@@ -67,6 +80,8 @@ class Findings:
     """These are the words among those without which the job would fail."""
     unsent_files: list[Path] = field(default_factory=list)
     """The job reads these with `source`. They often hold secrets, so they do not travel."""
+    windows_scripts: list[Path] = field(default_factory=list)
+    """These shell scripts have Windows line endings."""
 
 
 class Survey:
@@ -78,11 +93,22 @@ class Survey:
         self._folders = [selection.root]
         """A relative path may start from any of these."""
         self._variables = {name: os.environ[name] for name in _KNOWN_VARIABLES if name in os.environ}
-        self._variables |= {"PWD": str(selection.root), **variables}
+        self._variables |= {"PWD": str(selection.root), **variables, "PYTHONPATH": _JOBS_PYTHON_PATH}
         self._probed: set[str] = set()
         self._read: set[object] = set()
 
     def follow(self, call: Call) -> None:
+        with self._restoring(*dict(call.variables)):
+            self._variables.update(call.variables)
+            self._follow(call)
+
+    @contextmanager
+    def _restoring(self, *names: str) -> Iterator[None]:
+        before = {name: self._variables.get(name, "") for name in names}
+        yield
+        self._variables.update(before)
+
+    def _follow(self, call: Call) -> None:
         first, *arguments = call.words
         if first in ("source", "."):
             self._source(arguments)
@@ -90,11 +116,11 @@ class Survey:
             pass  # An `activate` script defines this function, although pyenv has a program of that name.
         elif first in ("cd", "pushd"):
             self._folders += filter(None, map(self._find, arguments[-1:]))
-        elif first == "deactivate":
-            return  # An environment's `activate` defines this function.
+        elif first == "eval":
+            self.follow_script(os.fsencode(" ".join(arguments)), ())
         elif first in _PROBES or (first == "command" and arguments[:1] in (["-v"], ["-V"])):
             self._probed.update(arguments)
-        elif stand_ins.answers(call):
+        elif stand_ins.answers(call) and not self._fills_its_own_venv(call):
             self._use_tool(call)
         elif _PYTHON.fullmatch(call.name):
             self._run_python(call)
@@ -119,20 +145,33 @@ class Survey:
 
     def _follow_arguments(self, call: Call) -> None:
         if call.name in _SHELLS:
-            options, rest = split_options(call.words[1:], ("-o", "-O", "-eo", "-euo", "-euxo"))
-            if rest and any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option, _ in options):
-                self.follow_script(os.fsencode(rest[0]), rest[1:])
-            elif rest and (script := self._find(rest[0])):
-                self._note_file(script)
-                self._follow_file(script, rest)
+            self._run_shell(call)
         elif call.name == "virtualenv" or call.words[:2] == ("uv", "venv"):
             self._create_venv(call, call.words[2:] if call.name == "uv" else call.words[1:])
         elif call.name == "make":
             self._read_makefile()
 
+    def _run_shell(self, call: Call) -> None:
+        with_values = [word for word in call.words if re.fullmatch(r"-[a-z]*[oO]", word)]
+        options, rest = split_options(call.words[1:], with_values)
+        letters = "".join(option for option, _ in options if not option.startswith("--"))
+        if "l" in letters or "--login" in dict(options):
+            # A login shell reads the machine's /etc/profile, which may set PATH afresh, and then this file.
+            self._replace(Path.home() / (".zprofile" if call.name == "zsh" else ".profile"), "activate")
+        if rest and "c" in letters:
+            self.follow_script(os.fsencode(rest[0]), rest[1:])
+        elif not rest or "s" in letters:
+            self.follow_script(os.fsencode(call.stdin), (call.name, *rest))
+        elif script := self._find(rest[0]):
+            self._note_file(script)
+            self._follow_file(script, rest)
+
     def _follow_file(self, script: Path, arguments: tuple[str, ...]) -> None:
         self._folders += {script.parent} - set(self._folders)
-        self.follow_script(_start_of(script, _SCRIPT_BYTES_MAX), arguments)
+        source = _start_of(script, _SCRIPT_BYTES_MAX)
+        if source.partition(b"\n")[0].endswith(b"\r"):
+            self.findings.windows_scripts.append(script)
+        self.follow_script(source, arguments)
 
     def _source(self, arguments: list[str]) -> None:
         word, *rest = arguments or [""]
@@ -164,24 +203,46 @@ class Survey:
         self.findings.tools.setdefault(call.name, []).append(call)
         if os.path.dirname(call.words[0]):
             self._replace(self._find(call.words[0]), call.name)
-        if name := stand_ins.conda_environment_of(call):
-            self._activate_conda(name)
-        if words := stand_ins.command_of(call):
-            is_script = words[0].endswith(".py")
-            self.follow(call._replace(words=("python", *words) if is_script else words))
+        words = stand_ins.command_of(call)
+        # `conda run` activates an environment for one command alone.
+        with self._restoring(*(("PATH", "CONDA_PREFIX") if words else ())):
+            if name := stand_ins.conda_environment_of(call):
+                self._activate_conda(name)
+            elif version := stand_ins.pyenv_version_of(call):
+                self._select_with_pyenv(call, version)
+            elif call.name not in (*stand_ins.CONDAS, "pyenv"):
+                self._put_first_on_path(None)
+            if words:
+                is_script = words[0].endswith(".py")
+                self.follow(call._replace(words=("python", *words) if is_script else words))
+
+    def _fills_its_own_venv(self, call: Call) -> bool:
+        """Tells whether this is `uv sync` or its like, after the job has made an empty environment."""
+        is_project_tool = call.name not in (*stand_ins.CONDAS, "pyenv")
+        return is_project_tool and bool(self.findings.created_venvs) and not stand_ins.command_of(call)
+
+    def _select_with_pyenv(self, call: Call, version: str) -> None:
+        pyenv = self._find_program(call.words[0])
+        if not (pyenv and (prefix := pyenv_prefix_named(pyenv, version))):
+            self.findings.tools["pyenv"].remove(call)  # The stand-in refuses it, as pyenv does here.
+        elif is_conda_prefix(prefix):
+            self._activate_conda(str(prefix))
+        else:
+            self._name_venv(prefix)
 
     def _activate_conda(self, name: str) -> None:
         if UNKNOWN in name and not self._find(name):
             return  # The stand-in refuses any name but that of the environment which the job has.
         prefix = self._find(name) if "/" in name else conda_prefix_named(name)
         self.findings.conda_environments.append(str(prefix) if prefix and "/" in name else name)
-        if prefix:
-            self._put_first_on_path(prefix)
+        self._variables["CONDA_PREFIX"] = str(prefix or UNKNOWN)
+        self._put_first_on_path(prefix)
 
     def _name_venv(self, prefix: Path) -> None:
         if UNKNOWN not in str(prefix):
             self.findings.named_venvs.append(prefix)
-            self._put_first_on_path(prefix)
+            self._variables["VIRTUAL_ENV"] = str(prefix)
+            self._put_first_on_path(prefix if prefix.exists() else None)
 
     def _create_venv(self, call: Call, arguments: tuple[str, ...]) -> None:
         """A job that always makes its own environment must find nothing in that place."""
@@ -202,21 +263,34 @@ class Survey:
             self._create_venv(call, tuple(arguments[2:]))
             return
         self.findings.uses_pip |= arguments[:2] == ["-m", "pip"]
-        path = self._find_program(word)
-        is_on_usual_path = word == call.name and (not path or str(path.parent) in os.get_exec_path())
-        if path and not is_on_usual_path:
-            self._note_program(path, call, is_named=True)
+        self.findings.replaces_python_path |= _JOBS_PYTHON_PATH not in self._variables["PYTHONPATH"]
+        if path := self._find_program(word):
+            self._note_python(path, call)
         operands = split_options(arguments, ("-W", "-X", "-m", "-c"))[1]
         runs_a_file = operands and not {"-m", "-c"}.intersection(arguments[: -len(operands)])
         script = self._find(operands[0]) if runs_a_file else None
         command = ("python", "-c", call.stdin) if call.stdin and not script else ("python", *arguments)
         self.findings.python_runs.append(PythonRun(command, script if script and script.is_file() else None))
 
+    def _note_python(self, path: Path, call: Call) -> None:
+        """The `python` that the user's shell finds is left to the usual rules. Any other is a program."""
+        word = call.words[0]
+        is_bare = word == call.name
+        if is_bare and _UNKNOWN_ENVIRONMENT in self._variables.get("PATH", ""):
+            return
+        version = self._variables.get("PYENV_VERSION")
+        is_named = not is_bare or str(path) != shutil.which(word) or bool(version)
+        if is_named or word not in ("python", "python3", "python.exe"):
+            path = behind_shim(path, version) or path
+            self._note_program(path, call, is_named=is_named)
+        if is_bare or environment_of(path):
+            self.findings.pythons.append(path)
+
     def _run_program(self, call: Call) -> None:
         word = call.words[0]
         self.findings.uses_pip |= call.name in ("pip", "pip3")
         found = self._find_program(word)
-        path = behind_shim(found) if found else None
+        path = behind_shim(found, self._variables.get("PYENV_VERSION")) if found else None
         if path is None or not self._note_program(path, call, is_named="/" in word):
             return
         first_line = _start_of(path, 1000).partition(b"\n")[0]
@@ -235,8 +309,10 @@ class Survey:
         if not os.path.dirname(word):
             findings.on_path.add(path)
         if prefix and is_conda_prefix(prefix):
-            if is_named or not (findings.conda_environments or os.environ.get("CONDA_PREFIX")):
+            if is_named:
                 findings.conda_environments.append(str(prefix))
+            else:
+                findings.conda_programs.append(path)
         elif prefix:
             (findings.named_venvs if is_named else findings.implied_venvs).append(prefix)
             if _CONSOLE_SCRIPT.match(_start_of(path, 1000)):
@@ -252,13 +328,17 @@ class Survey:
         return False
 
     def _note_file(self, path: Path) -> None:
+        library_path = self._variables.get("LD_LIBRARY_PATH", "")
+        if library_path != os.environ.get("LD_LIBRARY_PATH", ""):
+            self.findings.library_folders += filter(None, map(self._find, library_path.split(os.pathsep)))
         if path.is_relative_to(self._root):
             self.findings.folder_programs.append(path)
         elif path.is_file() and not is_part_of_system(path):
             self.findings.own_programs.append(path)
 
-    def _put_first_on_path(self, prefix: Path) -> None:
-        self._variables["PATH"] = os.pathsep.join((str(programs_in(prefix)), self._variables.get("PATH", "")))
+    def _put_first_on_path(self, prefix: Path | None) -> None:
+        folder = str(programs_in(prefix)) if prefix else _UNKNOWN_ENVIRONMENT
+        self._variables["PATH"] = os.pathsep.join((folder, self._variables.get("PATH", "")))
 
     def _find_program(self, word: str) -> Path | None:
         if os.path.dirname(word) or UNKNOWN in word:

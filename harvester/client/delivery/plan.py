@@ -23,6 +23,9 @@ from harvester.jobs.changes import Tree, has_same_content, is_within, parent_of
 from harvester_checkpoint.store.manifest import Entry, File, Folder, Link, Obsolete
 
 _SIDE_FOLDER = b"results"
+_VENV_MARK = b"pyvenv.cfg"
+_VENV_PARTS = (_VENV_MARK, b"bin", b"etc", b"include", b"lib", b"lib64", b"share", b"Lib", b"Scripts")
+_VENV_LITTER = (b".gitignore", b".lock", b"CACHEDIR.TAG")
 
 
 class Result(NamedTuple):
@@ -156,7 +159,7 @@ class _Planner:
         blocked: set[bytes] = set()
         folded: set[str] = set()
         for entry in self._due:
-            if parent_of(entry.path) in blocked or self._is_second_cache(entry.path):
+            if parent_of(entry.path) in blocked or self._is_made_anew(entry.path):
                 blocked.add(entry.path)
                 continue
             obstacles = len(self._plan.conflicts) + len(self._displaced)
@@ -169,10 +172,17 @@ class _Planner:
             if len(self._plan.conflicts) + len(self._displaced) > obstacles:
                 blocked.add(entry.path)
 
-    def _is_second_cache(self, path: bytes) -> bool:
-        """Tells whether the job has made a tool's cache anew, because the one that is here did not travel."""
-        is_new = path not in self._result.given and path not in self._result.fetched_paths
-        return is_new and exclusions.is_cache(os.fsdecode(path)) and self._local.exists(path)
+    def _is_made_anew(self, path: bytes) -> bool:
+        """Tells whether the job has made its own copy of a tool's cache or a venv that did not travel."""
+        result = self._result
+        if path in result.given or path in result.fetched_paths:
+            return False
+        folder, _, name = path.rpartition(b"/")
+        if folder and name in (*_VENV_PARTS, *_VENV_LITTER):
+            mark = folder + b"/" + _VENV_MARK
+            is_new = mark not in result.given and mark not in result.fetched_paths
+            return is_new and mark in result.made and self._local.exists(mark)
+        return exclusions.is_cache(os.fsdecode(path)) and self._local.exists(path)
 
     def _is_known(self, present: Entry) -> bool:
         """Tells whether a local entry holds a version that the job knew, so that nothing is lost with it."""

@@ -25,6 +25,10 @@ class Usage(NamedTuple):
     """The job needs these Python packages besides, as it does those that execute a notebook."""
     modules: tuple[str, ...] = ()
     """Its other scripts, or its notebook, import these modules of other people's."""
+    conda_programs: tuple[Path, ...] = ()
+    """PATH leads the job to these programs of conda environments."""
+    is_uv_project: bool = False
+    """The job runs its project through uv, which pays no heed to conda's Python."""
 
     @property
     def runs_python(self) -> bool:

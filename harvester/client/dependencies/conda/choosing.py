@@ -23,7 +23,7 @@ from harvester.client.dependencies.conda.contents import Contents, own_subdir
 from harvester.client.dependencies.conda.memo import Memo
 from harvester.client.dependencies.conda.pinning import Pinner
 from harvester.client.dependencies.conda.pixi_manifest import DEFAULT
-from harvester.client.dependencies.usage import Submission
+from harvester.client.dependencies.usage import Submission, Usage
 from harvester.errors import HarvesterError
 from harvester.formatting.text import some_of
 from harvester.formatting.units import count
@@ -76,7 +76,7 @@ def find(submission: Submission) -> Environment | None:
         tuple(packages),
         provides_python,
         contents.prefix,
-        contents.variables,
+        {"CONDA_DEFAULT_ENV": _name_of(source, submission.usage), **contents.variables},
         contents.scripts,
     )
     try:  # Its limits are checked only when it is decoded.
@@ -84,6 +84,13 @@ def find(submission: Submission) -> Environment | None:
     except ValueError as error:
         raise HarvesterError(f"the conda environment of {shown} cannot be pinned: {error}") from None
     return msgspec.structs.replace(environment, conda=pinned)
+
+
+def _name_of(source: Source, usage: Usage) -> str:
+    """Returns what scripts expect to find in CONDA_DEFAULT_ENV."""
+    if source.path.is_dir():
+        return "base" if installed.is_base(source.path) else source.path.name
+    return usage.conda_environment or source.pixi_environment
 
 
 def _read(source: Source, job_folder: Path, memo: Memo, channels: Channels) -> Contents:
@@ -106,7 +113,6 @@ class Chooser:
         self._memo = memo
         self._usage = submission.usage
         self._folder = submission.selection.root
-        self._program = submission.selection.command[0]
         self._names_python = bool(submission.selection.interpreter)
         self._project = submission.project
         self._files = conda.project_files(self._folder)
@@ -126,14 +132,14 @@ class Chooser:
             return None
         if not (self._has_own_python or self._python_project):
             return Source(active)
-        found = shutil.which(self._program, path=active / "bin") if os.sep not in self._program else None
-        is_needed = found and found == shutil.which(self._program) and not self._is_python_script(found)
+        of_base = (each for each in self._usage.conda_programs if each.is_relative_to(active))
+        is_needed = not all(map(self._is_python_script, of_base))
         return Source(active, may_provide_python=False) if is_needed else None
 
     def _named(self) -> Source | None:
         usage = self._usage
         of_python = conda.prefix_of(usage.interpreter) if usage.interpreter else None
-        may_provide_python = not usage.interpreter or bool(of_python)
+        may_provide_python = not (usage.interpreter or usage.is_uv_project) or bool(of_python)
         if usage.pixi_environment:
             manifests = [file for file in self._files if file.name in (*conda.PIXI_MANIFESTS, pixi.LOCK)]
             if not manifests:
@@ -164,7 +170,7 @@ class Chooser:
     def _has_own_python(self) -> bool:
         """Tells whether the job names a Python or lists its packages, or a virtual environment is active."""
         script = self._usage.script
-        if self._names_python or (script and declared.inline_metadata(script)):
+        if self._names_python or self._usage.is_uv_project or (script and declared.inline_metadata(script)):
             return True
         if not self._usage.interpreter:
             return False
@@ -191,10 +197,10 @@ class Chooser:
         return self._usage.runs_python and self._files[0].name not in conda.PIXI_MANIFESTS and any(is_kept)
 
     @staticmethod
-    def _is_python_script(program: str) -> bool:
+    def _is_python_script(program: Path) -> bool:
         with open(program, "rb") as file:
             first = file.readline(200)
-        return os.path.basename(program).startswith("python") or (first[:2] == b"#!" and b"python" in first)
+        return program.name.startswith("python") or (first[:2] == b"#!" and b"python" in first)
 
     def report_passed_over(self, source: Source | None) -> None:
         """Names the files and environments that the user might have expected the job to get."""

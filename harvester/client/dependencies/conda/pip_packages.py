@@ -2,6 +2,7 @@
 
 import os
 import re
+import site
 import urllib.parse
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from harvester.client.dependencies import python_packages, scratch_cache
 from harvester.client.dependencies.conda import ENVIRONMENT_FILES
 from harvester.client.dependencies.conda.contents import Contents, LockedWheel
 from harvester.client.dependencies.usage import Submission
+from harvester.formatting.text import some_of
 from harvester.host.terminal import notice
 from harvester.model import Environment
 from harvester_checkpoint.store import disk
@@ -42,6 +44,7 @@ def find(submission: Submission, contents: Contents, source: Path) -> Environmen
         notice(f"with Python {python}, the job gets none of the packages that pip installs")
         return Environment()
     if contents.conda_made is not None:
+        _report_user_packages(python)
         return python_packages.pin_installed(
             submission, _site_of(source, python), python, contents.conda_made
         )
@@ -57,6 +60,20 @@ def find(submission: Submission, contents: Contents, source: Path) -> Environmen
     return python_packages.pin_requirements(
         submission, lines, python, source, provided, may_replace=may_replace
     )
+
+
+def _report_user_packages(python: str) -> None:
+    """Unlike a virtual environment, conda's Python imports what `pip install --user` has installed, first."""
+    if os.environ.get("PYTHONNOUSERSITE"):
+        return
+    base = Path(site.getuserbase())
+    folders = (f"lib/python{python}", f"Python{python.replace('.', '')}")
+    found = (info.stem for folder in folders for info in base.glob(f"{folder}/site-packages/*.dist-info"))
+    if names := sorted(found):
+        notice(
+            f"the job lacks what `pip install --user` has put in {base} ({some_of(names)}), which your "
+            "Python prefers to the environment's own; install what the job needs into the environment"
+        )
 
 
 def _report_unread_requirements(source: Path, contents: Contents) -> None:
