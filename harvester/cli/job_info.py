@@ -1,65 +1,99 @@
 """Defines the commands that say what has become of jobs: `jobs`, `show` and `why`."""
 
+import shlex
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 import click
 
-from harvester.cli.options import job_argument, json_option
+from harvester.cli.options import DURATION, NAME, TEXT, job_argument, json_option
 from harvester.client.job_list import list_jobs
-from harvester.formatting.text import clip
-from harvester.formatting.units import format_duration, format_size
-from harvester.host.terminal import print_json, print_line, print_table
+from harvester.formatting.text import clip, some_of
+from harvester.formatting.units import count, format_duration, format_size
+from harvester.host.terminal import notice, print_json, print_line, print_table
 from harvester.membership.connect import ask, connect_home
-from harvester.model import State
-from harvester.model.views import JobView, MigrationView
+from harvester.model import LONG_TEXT_MAX, State
+from harvester.model.views import AttemptView, EventView, JobView, MigrationView
 from harvester.protocol import messages
+
+_JOBS_IN_A_TABLE = 50
+_MACHINES_ONE_BY_ONE = 10
+_COMMAND_LENGTH_MAX = 1000
 
 
 @click.command()
+@click.option(
+    "--state",
+    "states",
+    type=click.Choice(State, case_sensitive=False),
+    multiple=True,
+    help="Only jobs in this state. Repeat it for several.",
+)
+@click.option("--user", type=NAME, help="Only this user's jobs.")
+@click.option("--since", "within_s", type=DURATION, help="Only jobs submitted within this time, such as 2h.")
+@click.option(
+    "--search", type=TEXT, default="", help="Only jobs with these words in their id, name or command."
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"Only the newest N, or all with 0. Default: {_JOBS_IN_A_TABLE}, and all with --json.",
+)
 @json_option
-def jobs(as_json: bool) -> None:
+def jobs(
+    states: tuple[State, ...],
+    user: str | None,
+    within_s: float | None,
+    search: str,
+    limit: int | None,
+    as_json: bool,
+) -> None:
     """List your jobs, or everyone's if you are the admin."""
+    if len(search) > LONG_TEXT_MAX:
+        raise click.BadParameter(f"use at most {LONG_TEXT_MAX} characters", param_hint="--search")
+    if limit is None and not as_json:  # A program that reads the JSON would not see a notice.
+        limit = _JOBS_IN_A_TABLE
+    request = messages.ListJobs(states, user, within_s, search)
     with connect_home() as channel:
-        views = list_jobs(channel, messages.ListJobs()).jobs[::-1]
+        found = list_jobs(channel, request, limit or None)
+    views = found.jobs[::-1]
     if as_json:
         print_json(views)
-        return
-    rows = (
-        (job.id, job.user, _state(job), _machine(job), _submitted(job), clip(job.name, 60)) for job in views
-    )
-    print_table(("id", "user", "state", "machine", "submitted", "name"), rows)
+    else:
+        headers = "id", "user", "state", "machine", "submitted", "ran", "name"
+        print_table(headers, map(_job_row, views))
+    if found.more_before is not None:
+        notice(_describe_left_out(found))
+    elif not (views or as_json) and request != messages.ListJobs():
+        notice("no job that you may see matches")
 
 
 @click.command()
 @job_argument
 @json_option
 def show(job: str, as_json: bool) -> None:
-    """Show a job, where it has run, and how it has moved."""
+    """Show a job, what it has used, where it has run, and how it has moved."""
     progress = ask(messages.Watch(job, in_full=True), messages.Progress)
     view = progress.job
     if as_json:
         print_json(view)
         return
-    print_line(f"job {view.id}: {view.name}")
-    print_line(f"submitted by {view.user} at {_submitted(view)}")
-    print_line(": ".join(filter(None, (_state(view), view.reason))))
-    if view.image:
-        print_line(f"in the image {view.image}")
-    if view.checkpoint_method:
-        print_line(f"last saved by the {view.checkpoint_method} method")
+    _print_summary(view)
     if progress.kind != "plain":
         print_line("tasks: " + ", ".join(f"{number:,} {state}" for state, number in view.tasks.items()))
         counts = Counter((each.machine, each.ended_by or "-") for each in view.attempts)
-        print_table(
-            ("machine", "ended by", "attempts"), ((*both, number) for both, number in sorted(counts.items()))
+        rows = [(*both, number) for both, number in sorted(counts.items())]
+        _print_section(("machine", "ended by", "attempts"), rows)
+    else:
+        _print_section(
+            ("attempt", "machine", "started", "ran", "cpu", "peak", "saves", "ended by"),
+            [(number, *_attempt_row(each)) for number, each in enumerate(view.attempts, 1)],
         )
-    elif view.attempts:
-        attempts = enumerate(view.attempts, 1)
-        rows = ((number, each.machine, each.checkpoints, each.ended_by or "-") for number, each in attempts)
-        print_table(("attempt", "machine", "checkpoints", "ended by"), rows)
-    if view.moves:
-        print_table(("from", "to", "way", "rounds", "sent", "downtime"), map(_move_row, view.moves))
+    _print_section(("from", "to", "way", "rounds", "sent", "downtime"), list(map(_move_row, view.moves)))
+    print_line("")
+    _print_events(view.events or ())
 
 
 @click.command()
@@ -71,7 +105,7 @@ def why(job: str, as_json: bool) -> None:
     if as_json:
         print_json(view)
         return
-    print_line(": ".join(filter(None, (f"job {view.id} is {view.state}", view.reason))))
+    print_line(view.answer)
     if view.place:
         start = (
             "its start cannot be foreseen"
@@ -79,23 +113,94 @@ def why(job: str, as_json: bool) -> None:
             else f"it may start in {format_duration(round(view.starts_in_s))}"
         )
         print_line(f"it is number {view.place} in line, and {start}")
-    for machine, refusal in view.machines.items():
-        print_line(f"  {machine}: {refusal}")
-    if view.history:
-        print_line("so far:")
-    for line in view.history:
-        print_line(f"  {line}")
+    _print_refusals(view.machines)
+    _print_events(view.events)
+
+
+def _describe_left_out(found: messages.Jobs) -> str:
+    left_out = Counter(found.counts) - Counter(job.state for job in found.jobs)
+    unfinished = sum(number for state, number in left_out.items() if not state.is_final)
+    among_them = f" ({unfinished:,} unfinished)" if unfinished else ""
+    return f"{count(left_out.total(), 'older job')}{among_them} not shown; `--limit 0` lists all"
+
+
+def _print_summary(job: JobView) -> None:
+    print_line(f"job {job.id}: {job.name}")
+    print_line(": ".join(filter(None, (_state(job), job.reason))))
+    print_line(f"command: {clip(shlex.join(job.command), _COMMAND_LENGTH_MAX)}")
+    if job.folder:
+        print_line(f"folder: {job.folder}")
+    if job.image:
+        print_line(f"in the image {job.image}")
+    print_line(f"submitted by {job.user} at {_date(job.submitted_at)}")
+    if job.started_at is not None:
+        waited = format_duration(job.started_at - job.submitted_at)
+        print_line(f"started at {_date(job.started_at)}, after waiting {waited}")
+    if job.ended_at is not None:
+        print_line(f"ended at {_date(job.ended_at)}")
+    if job.run_s is not None:
+        in_all = " over all tasks" if sum(job.tasks.values()) > 1 else ""
+        print_line(f"ran for {_duration(job.run_s)}{in_all}, and used {_duration(job.cpu_s)} of cpu time")
+    if job.peak_memory_bytes is not None:
+        asked = f" of the {format_size(job.memory_bytes)} that it asked for" if job.memory_bytes else ""
+        print_line(f"peak memory: {format_size(job.peak_memory_bytes)}{asked}")
+    if job.checkpoint_method:
+        print_line(f"last saved by the {job.checkpoint_method} method")
+    if job.hint:
+        print_line(f"hint: {job.hint}")
+
+
+def _print_section(headers: tuple[str, ...], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        print_line("")
+        print_table(headers, rows)
+
+
+def _print_refusals(refusals: dict[str, str]) -> None:
+    """In a large pool, machines that give the same reason share a line."""
+    if len(refusals) <= _MACHINES_ONE_BY_ONE:
+        for machine, refusal in refusals.items():
+            print_line(f"  {machine}: {refusal}")
+        return
+    by_refusal = defaultdict[str, list[str]](list)
+    for machine, refusal in refusals.items():
+        by_refusal[refusal].append(machine)
+    for refusal, machines in by_refusal.items():
+        print_line(f"  {some_of(machines)}: {refusal}")
+
+
+def _print_events(events: Iterable[EventView]) -> None:
+    print_line("history:")
+    for event in events:
+        print_line(f"  {_date(event.at):19}  {event.text}")
+
+
+def _job_row(job: JobView) -> tuple[str, ...]:
+    submitted = _date(job.submitted_at, "%Y-%m-%d %H:%M")
+    return job.id, job.user, _state(job), _machine(job), submitted, _duration(job.run_s), clip(job.name, 60)
+
+
+def _attempt_row(attempt: AttemptView) -> tuple[object, ...]:
+    return (
+        attempt.machine,
+        _date(attempt.started_at, "%m-%d %H:%M:%S"),
+        _duration(attempt.run_s),
+        _duration(attempt.cpu_s),
+        "-" if attempt.peak_memory_bytes is None else format_size(attempt.peak_memory_bytes),
+        attempt.checkpoints,
+        attempt.ended_by or "-",
+    )
+
+
+def _move_row(move: MigrationView) -> tuple[object, ...]:
+    downtime = "-" if move.downtime_s is None else f"{move.downtime_s:.2f}s"
+    return move.source, move.destination, move.way, move.rounds, format_size(move.bytes), downtime
 
 
 def _state(job: JobView) -> str:
     if (total := sum(job.tasks.values())) > 1 and job.state is not State.DONE:
         return f"{job.state} ({job.tasks.get(State.DONE, 0):,} of {total:,} done)"
     return f"{job.state} (exit {job.exit_code})" if job.exit_code else job.state
-
-
-def _move_row(move: MigrationView) -> tuple[object, ...]:
-    downtime = "-" if move.downtime_s is None else f"{move.downtime_s:.2f}s"
-    return move.source, move.destination, move.way, move.rounds, format_size(move.bytes), downtime
 
 
 def _machine(job: JobView) -> str:
@@ -105,5 +210,9 @@ def _machine(job: JobView) -> str:
     return last.machine if last and (last.ended_by is None or job.state.is_final) else "-"
 
 
-def _submitted(job: JobView) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(job.submitted_at))
+def _date(at: float | None, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return "-" if at is None else time.strftime(layout, time.localtime(at))
+
+
+def _duration(seconds: float | None) -> str:
+    return "-" if seconds is None else format_duration(seconds)

@@ -63,5 +63,7 @@ class EventPrinter:
             items.sum_up(self._channel, progress, is_kept=self._is_kept)
         elif progress.kind == "array":
             self._meter.show(job)
+        if job.hint:
+            notice(f"job {job.id}: {job.hint}")
         if job.state.is_final:
             git_hint.give(self._channel, progress)

@@ -14,6 +14,7 @@ class RunUsage(Struct, frozen=True, array_like=True):
     """This leaves out the time for which it was frozen, or was getting its files and packages ready."""
     cpu_s: Seconds = 0.0
     peak_memory_bytes: Amount = 0
+    """This is 0 if it is not known."""
 
 
 def total_usage(parts: Iterable[RunUsage | None]) -> RunUsage | None:

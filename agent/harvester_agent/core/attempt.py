@@ -16,6 +16,7 @@ from harvester.model import (
     Gang,
     JobSpec,
     MigrationMode,
+    RunUsage,
     Snapshot,
     State,
 )
@@ -131,6 +132,7 @@ class AttemptState:
     """The attempt has broken a limit, and must end in this way."""
     termination: Termination | None = None
     ending: AttemptEnd | None = None
+    final_usage: RunUsage | None = None
 
     @classmethod
     def assigned(cls, assignment: Assignment) -> "AttemptState":
@@ -147,6 +149,7 @@ class AttemptState:
             lossless=recovery_record.lossless,
             snapshot=recovery_record.snapshot,
             ending=recovery_record.ending,
+            final_usage=recovery_record.usage,
         )
 
     @property
@@ -287,7 +290,8 @@ class AttemptState:
             case events.SaveFailed(why=why):
                 self.save_asked = False
                 self.fail_save(why)
-            case events.Ended(ending=ending):
+            case events.Ended(ending=ending, measured=measured):
+                self.final_usage = self._usage_with(measured)
                 return self._end(ending)
             case events.Uploaded(number=number, sent_bytes=sent_bytes):
                 self.uploaded |= bool(self.snapshot and self.snapshot.number == number)
@@ -314,7 +318,8 @@ class AttemptState:
 
     def persist(self) -> Persist:
         ending = self.ending if self.ending and self.phase is Phase.ENDED else _AGENT_DIED
-        return Persist(self.key, RecoveryRecord(self.assignment, ending, self.snapshot, self.lossless))
+        record = RecoveryRecord(self.assignment, ending, self.snapshot, self.lossless, self.final_usage)
+        return Persist(self.key, record)
 
     def report(self) -> AttemptReport:
         """Describes the attempt.
@@ -322,6 +327,7 @@ class AttemptState:
         A snapshot is mentioned only once it is uploaded, and an ending once its snapshot is.
         """
         is_prepared = self.assignment.prepared
+        usage = self.final_usage or self._usage_with(self.usage.measured)
         return AttemptReport(
             self.key,
             self.state,
@@ -342,6 +348,8 @@ class AttemptState:
             frozen_by_owner=isinstance(self.spec.kind, Gang) and self.is_active and self.frozen_at < math.inf,
             port=self.port,
             would_restart=self.would_restart,
+            usage=usage,
+            memory_bytes=self.usage.used_bytes if usage else 0,
         )
 
     def fail_save(self, why: str) -> None:
@@ -362,6 +370,12 @@ class AttemptState:
     @property
     def _ending_to_report(self) -> AttemptEnd | None:
         return self.ending if self.phase is Phase.ENDED and (self.uploaded or not self.snapshot) else None
+
+    def _usage_with(self, measured: events.Measured | None) -> RunUsage | None:
+        if not (measured and self.started):
+            return None
+        base = self.assignment.checkpoint
+        return RunUsage(max(0.0, self.ran_s - (base.ran_s if base else 0.0)), *measured)
 
     def _end_saving(self) -> None:
         self.saving_since_s = None

@@ -1,8 +1,10 @@
 """All that can happen to an agent's core."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
-from harvester.model import AttemptEnd, AttemptKey, PackageSources, Site, Snapshot
+from harvester.model import AttemptEnd, AttemptKey, PackageSources, RunUsage, Site, Snapshot
 from harvester.protocol.messages import Assignment, Orders
 from harvester_agent.core.reasons import LendingStatus
 from harvester_agent.core.sensor_events import Input as Input
@@ -19,9 +21,18 @@ class RecoveryRecord(Struct, frozen=True):
     ending: AttemptEnd
     snapshot: Snapshot | None = None
     lossless: bool = False
+    usage: RunUsage | None = None
+    """This is set once the attempt has ended."""
 
 
 # The desktop
+
+
+class Measured(NamedTuple):
+    """What a job's own processes have used so far."""
+
+    cpu_s: float = 0.0
+    peak_memory_bytes: int = 0
 
 
 class ResourceUsage(Struct, frozen=True):
@@ -32,6 +43,9 @@ class ResourceUsage(Struct, frozen=True):
     """While the job is being saved or loaded, it holds this much more than `memory_bytes`."""
     disk_was_full: bool = False
     """The disk has been full at some moment when the guest could have been writing to it."""
+    used_bytes: int = 0
+    """The user is shown this. Unlike `memory_bytes`, it never counts a shared page for each process."""
+    measured: Measured | None = None
 
 
 class Sampled(Struct, frozen=True):
@@ -187,6 +201,7 @@ class Ended(AttemptEvent, frozen=True):
     """None of the attempt's processes is left."""
 
     ending: AttemptEnd
+    measured: Measured | None = None
 
 
 class Uploaded(AttemptEvent, frozen=True):

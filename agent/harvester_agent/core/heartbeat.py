@@ -8,6 +8,9 @@ from harvester.model import Availability
 from harvester.protocol.messages import Orders, Report
 
 _REPEAT_S = 2.0
+_USAGE_EVERY_S_MIN = 1.0
+_USAGE_EVERY_SHARE = 0.1
+"""New figures of usage wait for this share of the time that their attempt has run, or for a heartbeat."""
 
 
 class ReportSender:
@@ -52,16 +55,19 @@ class ReportSender:
         return True
 
     def to_send(self, report: Report, now: float) -> Report | None:
-        if not self.connected or (now < self.due_at and not self._is_news(report)):
+        if not self.connected or (now < self.due_at and not self._is_news(report, now)):
             return None
         self._sent = report
         self._sent_at = now
         self.sequence += 1
         return replace(report, sequence=self.sequence)
 
-    def _is_news(self, report: Report) -> bool:
+    def _is_news(self, report: Report, now: float) -> bool:
         if (sent := self._sent) is None:
             return True
+        if now - self._sent_at < _usage_every_s(report):
+            report = report.without_usage()
+            sent = sent.without_usage()
         if self._tells_changes or Availability.LOST in (sent.availability, report.availability):
             return report != sent
         return (report.attempts, report.foreign_attempts, report.machine) != (
@@ -69,3 +75,9 @@ class ReportSender:
             sent.foreign_attempts,
             sent.machine,
         )
+
+
+def _usage_every_s(report: Report) -> float:
+    """Young attempts are reported often, so that their figures are never far from the truth."""
+    youngest_s = min((each.usage.run_s for each in report.attempts if each.usage), default=0.0)
+    return max(_USAGE_EVERY_S_MIN, _USAGE_EVERY_SHARE * youngest_s)

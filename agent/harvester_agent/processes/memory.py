@@ -1,7 +1,9 @@
 """Measures a guest's memory, and tells what is the job's own from what saving it takes."""
 
 import contextlib
+import math
 import threading
+import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -9,11 +11,26 @@ import psutil
 
 Processes = Collection[psutil.Process]
 
+_SHARED_BYTES_MIN = 32 << 20
+"""If a job's processes could share no more than this, it is not worth finding out whether they do."""
+_SHARING_STALE_S = 5.0
+_SHARING_STALE_GROWTH = 1.1
+
 
 class Reading(NamedTuple):
     own_bytes: int
     saving_bytes: int = 0
     """While the job is being saved or loaded, it holds this much more."""
+    used_bytes: int = 0
+    """This is `own_bytes` with the pages that processes share counted about once, even within the share."""
+
+
+class _Sharing(NamedTuple):
+    """Says by how much the sum of the processes' resident sizes was too large, when that was last checked."""
+
+    at: float
+    resident_bytes: int
+    repeated_bytes: int
 
 
 class MemoryMeter:
@@ -32,9 +49,11 @@ class MemoryMeter:
         self.residue_bytes = 0
         self._lock = threading.Lock()
         self._share_bytes = 0
+        self._used_bytes = 0
         self._before_saving: tuple[int, set[int]] | None = None
         """While it is being saved, this holds the resident size and the pids that it had before."""
         self._copies: set[int] = set()
+        self._sharing = _Sharing(-math.inf, 0, 0)
 
     @property
     def is_saving(self) -> bool:
@@ -47,18 +66,23 @@ class MemoryMeter:
         """
         with self._lock:
             self._share_bytes = share_bytes
-            total_bytes = self._measure(processes)
+            sizes = self._resident_sizes(processes)
+            total_bytes = self._measure(processes, sum(sizes))
             if self.is_saving:
-                return Reading(self.own_bytes, max(0, total_bytes - self.own_bytes))
+                return Reading(self.own_bytes, max(0, total_bytes - self.own_bytes), self._used_bytes)
             self.own_bytes = max(0, total_bytes - self.residue_bytes)
-            return Reading(self.own_bytes)
+            is_precise = total_bytes != sum(sizes)
+            repeated_bytes = 0 if is_precise else self._counted_repeatedly(processes, sizes)
+            self._used_bytes = max(0, self.own_bytes - repeated_bytes)
+            return Reading(self.own_bytes, used_bytes=self._used_bytes)
 
     def begin_saving(self, processes: Processes) -> None:
         with self._lock:
             if not self.is_saving:
                 self._copies &= {process.pid for process in processes}
-                self.own_bytes = max(0, self._measure(processes) - self.residue_bytes)
-                self._before_saving = self._resident_size(processes), {process.pid for process in processes}
+                size = sum(self._resident_sizes(processes))
+                self.own_bytes = max(0, self._measure(processes, size) - self.residue_bytes)
+                self._before_saving = size, {process.pid for process in processes}
 
     def begin_loading(self, saved_bytes: int) -> None:
         """Stops counting new memory against the job while its checkpoint loads, until `end_saving`.
@@ -79,21 +103,33 @@ class MemoryMeter:
             if has_forked:
                 self._copies |= {process.pid for process in processes} - pids_before
             if size_before:
-                growth_bytes = self._resident_size(processes) - size_before
+                growth_bytes = sum(self._resident_sizes(processes)) - size_before
                 self.residue_bytes = max(0, self.residue_bytes + growth_bytes)
 
-    def _measure(self, processes: Processes) -> int:
-        size = self._resident_size(processes)
-        if size > self._share_bytes + self.residue_bytes:
+    def _measure(self, processes: Processes, resident_bytes: int) -> int:
+        if resident_bytes > self._share_bytes + self.residue_bytes:
             return sum(map(_proportional_size, self._without_copies(processes)))
-        return size
+        return resident_bytes
 
-    def _resident_size(self, processes: Processes) -> int:
-        size = 0
+    def _counted_repeatedly(self, processes: Processes, sizes: list[int]) -> int:
+        """Estimates what forked workers share with their parent. That is slow to find, so it is kept."""
+        resident_bytes = sum(sizes)
+        could_share_bytes = resident_bytes - max(sizes, default=0)
+        if could_share_bytes < _SHARED_BYTES_MIN:
+            return 0
+        last = self._sharing
+        has_grown = resident_bytes > _SHARING_STALE_GROWTH * last.resident_bytes
+        if has_grown or time.monotonic() > last.at + _SHARING_STALE_S:
+            precise_bytes = sum(map(_proportional_size, self._without_copies(processes)))
+            self._sharing = _Sharing(time.monotonic(), resident_bytes, max(0, resident_bytes - precise_bytes))
+        return min(self._sharing.repeated_bytes, could_share_bytes)
+
+    def _resident_sizes(self, processes: Processes) -> list[int]:
+        sizes = []
         for process in self._without_copies(processes):
             with contextlib.suppress(psutil.Error, OSError):
-                size += process.memory_info().rss
-        return size
+                sizes.append(process.memory_info().rss)
+        return sizes
 
     def _without_copies(self, processes: Processes) -> Iterable[psutil.Process]:
         return (process for process in processes if process.pid not in self._copies)

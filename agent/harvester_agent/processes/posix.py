@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -177,8 +178,8 @@ class SupervisedTree(ProcessTree):
     def _await_supervisor(self) -> Exit | None:
         if not (self._supervisor and self._end_socket):
             return None
-        reported = _read_numbers(self._end_socket)
-        _read_numbers(self._end_socket)  # The socket closes when the supervisor ends, which is reaped below.
+        # The supervisor says how the guest ended, unless it was killed, and then what it has used.
+        lines = list(iter(partial(_read_numbers, self._end_socket), []))
         with self._lock:
             died = self._supervisor.wait() != 0
             if died:
@@ -191,7 +192,10 @@ class SupervisedTree(ProcessTree):
             self._seen = []
         if died:
             raise TreeFault("the process that watched over it was killed")
-        return Exit(*reported) if reported else None
+        cpu_us, largest_bytes = lines.pop() if lines else (0, 0)
+        ended = Exit(*lines[0]) if lines else None
+        self._note_gone(cpu_us / 1e6, largest_bytes, ended)
+        return ended
 
     def _engines_pids(self) -> Sequence[int]:
         return [process.pid for process in self._find_engine() or ()]

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import psutil
 
-from harvester_agent.core.events import ResourceUsage
+from harvester_agent.core.events import Measured, ResourceUsage
 from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.processes.memory import MemoryMeter
+from harvester_agent.processes.usage_meter import UsageMeter
 
 _EXIT_CODE_MAX = 255
 _ENGINE_BYTES_MAX = 1 << 30
@@ -75,6 +76,9 @@ class ProcessTree(ABC):
 
     def __init__(self) -> None:
         self.memory = MemoryMeter()
+        self.usage = UsageMeter()
+        self._has_saved_in_place = False
+        """Since the launch, the job's own processes have taken memory in order to save or load it."""
         self._limits = ResourceLimits(0, 0, {})
         self._has_a_copy = False
         self._lock = threading.Lock()
@@ -141,6 +145,7 @@ class ProcessTree(ABC):
         with self._lock:
             if self._frozen_by and not self._thawed_to_save_from:
                 self._stop_all()
+        period = self.usage.period
         cpu_s, processes = self._list_processes()
         self._seen = processes
         for process in processes:
@@ -148,15 +153,28 @@ class ProcessTree(ABC):
                 cpu_s += self._inspect(process, cores)
         counted = self._without_engine(processes)
         memory = self.memory.read(counted, memory_limit_bytes)
-        return cpu_s, ResourceUsage(memory.own_bytes, len(counted), saving_bytes=memory.saving_bytes)
+        self.usage.note_sample(period, cpu_s, memory.used_bytes)
+        return cpu_s, ResourceUsage(
+            memory.own_bytes,
+            len(counted),
+            saving_bytes=memory.saving_bytes,
+            used_bytes=memory.used_bytes,
+            measured=self.usage.total,
+        )
+
+    def exact_cpu_s(self) -> float | None:
+        """Returns the cpu time since the launch, on a system that keeps a running total of it."""
+        return None
 
     def begin_saving(self) -> None:
         """Until `end_saving`, what the processes take does not count against the job."""
+        self._has_saved_in_place |= not self.engine_saves_alone
         self.memory.begin_saving(self._without_engine(self._list_processes()[1]))
         self._update_memory_bound()
 
     def begin_loading(self, saved_bytes: int) -> None:
         """This is `begin_saving` for a job that resumes, and that used this much when it was saved."""
+        self._has_saved_in_place = True
         self.memory.begin_loading(saved_bytes)
         self._update_memory_bound()
 
@@ -177,6 +195,12 @@ class ProcessTree(ABC):
         self.memory = MemoryMeter()
         self._limits = limits
         self._has_a_copy = False
+        self._has_saved_in_place = False
+
+    def _note_gone(self, cpu_s: float, largest_bytes: int, ended: Exit | None) -> None:
+        """Takes the kernel's account of the cpu time, and of the most that any one process has held."""
+        own_bytes = 0 if self._has_saved_in_place else largest_bytes
+        self.usage.end_launch(Measured(cpu_s, max(own_bytes, ended.stopped_at_bytes if ended else 0)))
 
     def _update_memory_bound(self) -> None:
         extra_bytes = self._limits.saving_bytes if self.memory.is_saving or self._has_a_copy else 0

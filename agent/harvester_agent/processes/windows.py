@@ -81,6 +81,10 @@ class JobTree(ProcessTree):
     def wants_to_run(self) -> bool:
         return not self.is_frozen  # Windows does not say.
 
+    def exact_cpu_s(self) -> float | None:
+        with self._lock:
+            return self._job.cpu_seconds() if self._job else None
+
     def signal_main(self, name: str) -> bool:
         return False
 
@@ -97,6 +101,7 @@ class JobTree(ProcessTree):
         if not (self._job and self._end_socket):
             return None
         self._end_socket.recv(1)
+        self._note_gone(self._job.cpu_seconds(), 0, self._exit)
         with self._lock:
             self._job.close()
             self._end_socket.close()

@@ -196,7 +196,7 @@ class AttemptRunner:
             self._workspace.remove()
         except OSError as error:
             _log.warning("could not remove %s: %s", self._workspace.path, error)
-        self._context.post(events.Ended(self._key, ending))
+        self._context.post(events.Ended(self._key, ending, self._tree.usage.total))
 
     def _prepare_and_run(self) -> AttemptEnd:
         host_config = self._host_config
@@ -284,6 +284,7 @@ class AttemptRunner:
     def _prepare_launch(self) -> ResourceLimits:
         """This is called just before each start of the job's own processes."""
         self._full_disk.begin()
+        self._tree.usage.begin_launch()
         limits = self._host_config.limits(self._memory_limit_bytes or self._context.machine.memory_bytes)
         return limits._replace(
             cores=self._pinning.take(self._spec.cpus),

@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import resource
 import select
 import sys
 import time
@@ -76,9 +77,20 @@ def main(inherited_socket: int) -> None:
     finally:
         try:
             _kill_all(guest)
+            _send_account(agent_socket)
             cgroup.remove(cgroups)
         finally:
             os._exit(0)
+
+
+def _send_account(agent_socket: int) -> None:
+    """Sends the last line: the guest's cpu time in microseconds, and its largest process's peak in bytes."""
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    try:  # noqa: SIM105  (Importing contextlib would slow the supervisor's start.)
+        os.write(agent_socket, b"%d %d\n" % (1e6 * (used.ru_utime + used.ru_stime), peak_bytes))
+    except OSError:  # The agent has died.
+        pass
 
 
 def _leave_the_deadline_to_the_agent(*_: object) -> None:

@@ -14,8 +14,11 @@ STDIN_FILE = "stdin"
 PARTS_FOLDER = "parts"
 MARSHAL_VERSION = 4
 LENGTH = struct.Struct(">I")
-REPLY = struct.Struct(">q?Q")
-"""A reply holds the exit status, whether the worker now exits, and the value's length."""
+REPLY = struct.Struct(">q?QQQ")
+"""A reply holds the exit status, whether the worker now exits, and the value's length.
+
+Then come a command's cpu time in microseconds and its largest process's peak in bytes, or 0 if not known.
+"""
 RAISED = 1
 """This is the status of a call that has raised an exception."""
 NOT_INITIALIZED = 2

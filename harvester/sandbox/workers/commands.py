@@ -25,25 +25,34 @@ def main() -> None:
     while True:
         command, variables = pipe.receive()
         with open(os.path.join(pipe.folder, STDIN_FILE), "rb", buffering=0) as stdin:
-            status = _run(command, variables | place, stdin.fileno())
+            status, used = _run(command, variables | place, stdin.fileno())
         # What is left running is the supervisor's to wait for and to kill, which it does once we have gone.
         is_last = _may_have_left_processes()
-        pipe.reply(status, is_last=is_last)
+        pipe.reply(status, is_last=is_last, used=used)
         if is_last:
             return
 
 
-def _run(command: list[str], variables: dict[str, str], stdin: int) -> int:
+def _run(command: list[str], variables: dict[str, str], stdin: int) -> tuple[int, tuple[int, int]]:
     try:
-        return subprocess.call(command, env=variables, stdin=stdin)
+        return _wait_for(subprocess.Popen(command, env=variables, stdin=stdin))
     except OSError as error:
         # A shell runs a script that has no `#!`, and knows the usual exit codes. An image may have none.
         if sys.platform != "win32" and os.path.exists("/bin/sh"):
-            return subprocess.call(
-                ["/bin/sh", "-c", 'exec "$@"', "harvester", *command], env=variables, stdin=stdin
-            )
+            in_a_shell = ["/bin/sh", "-c", 'exec "$@"', "harvester", *command]
+            return _wait_for(subprocess.Popen(in_a_shell, env=variables, stdin=stdin))
         print(f"harvester: cannot run {command[0]!r}: {error.strerror}", file=sys.stderr, flush=True)
-        return _CANNOT_START
+        return _CANNOT_START, (0, 0)
+
+
+def _wait_for(process: "subprocess.Popen[bytes]") -> tuple[int, tuple[int, int]]:
+    """Returns a command's exit status, and what it has used in the form that a reply takes."""
+    if sys.platform == "win32":
+        return process.wait(), (0, 0)
+    _, status, used = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    peak_bytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return process.returncode, (round(1e6 * (used.ru_utime + used.ru_stime)), peak_bytes)
 
 
 def _may_have_left_processes() -> bool:

@@ -33,6 +33,7 @@ from harvester.protocol.transfer import Transfer
 from harvester.protocol.transport import Endpoint
 from harvester.sandbox import workers
 from harvester_agent.core.actions import AttemptAction, Kill, Terminate
+from harvester_agent.core.events import Measured
 from harvester_agent.core.limits import out_of_memory, out_of_time
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.processes.pipes import readable
@@ -103,6 +104,8 @@ class BatchRunner:
         )
         self._update: FolderUpdate | None = None
         self._item: int | None = None
+        self._measured: Measured | None = None
+        """The last command has used this. Calls share a process, so they are not measured one by one."""
         self._kill: AttemptEnd | None = None
         self._cancellation: AttemptEnd | None = None
         self._termination: AttemptEnd | None = None
@@ -210,6 +213,7 @@ class BatchRunner:
         reply = worker.await_reply(is_worth_waiting, self._value_bytes_max)
         if reply and reply.is_last:
             worker.await_end(is_within_any_grace)
+        self._measured = None if self._runs_calls else worker.measure_item(reply)
         ended = worker.stop() if reply is None or reply.is_last or self._termination else None
         if reply is None:
             self._check()
@@ -254,6 +258,10 @@ class BatchRunner:
         code = KILLED if ending.exit_code is None else ending.exit_code
         detail = clip(ending.detail, LONG_TEXT_MAX)
         result = ItemResult(item, ending.by, code, detail, self._worker.ran_s, inline, tuple(enclosed))
+        if measured := self._measured:
+            result = replace(
+                result, cpu_s=measured.cpu_s, peak_memory_bytes=measured.peak_memory_bytes or None
+            )
         return PendingResult(result, attachments=dict(enclosed.items()))
 
     def _attach_changed_files(self, pending_results: list[PendingResult]) -> None:

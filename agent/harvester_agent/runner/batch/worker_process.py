@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from harvester.model import INLINE_BYTES_MAX, STREAMS
 from harvester.sandbox import workers
+from harvester_agent.core.events import Measured
 from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.processes.pipes import Pipe, as_inherited, readable
 from harvester_agent.processes.tree import Exit, ProcessIO, ProcessTree, ResourceLimits
@@ -16,12 +17,16 @@ from harvester_agent.runner.workspace import Workspace
 
 _LOOK_S = 0.1
 _READ_BYTES = 1 << 20
+_CLAIM_MAX = 1 << 50
+"""A guest can write anything into a reply, and its home would refuse figures that are far larger."""
 
 
 class WorkerReply(NamedTuple):
     status: int
     is_last: bool
     value_bytes: int
+    cpu_us: int
+    largest_bytes: int
 
 
 class WorkerProcess:
@@ -46,6 +51,7 @@ class WorkerProcess:
         self._prepare = prepare
         self._orders = open(workspace.control / workers.REQUEST_FILE, "wb", buffering=0)  # noqa: SIM115
         self._pipes: tuple[Pipe, Pipe] | None = None
+        self._exact_cpu_s_before: float | None = None
 
     @property
     def is_running(self) -> bool:
@@ -65,6 +71,8 @@ class WorkerProcess:
 
     def give(self, order: object) -> None:
         assert self._pipes is not None
+        self._tree.usage.begin_item()
+        self._exact_cpu_s_before = self._tree.exact_cpu_s()
         self._orders.seek(0)
         length = self._orders.write(marshal.dumps(order, workers.MARSHAL_VERSION))  # type: ignore[arg-type]
         self._pipes[0].write(workers.LENGTH.pack(length))
@@ -86,6 +94,16 @@ class WorkerProcess:
             elif (reply and reply.value_bytes > value_bytes_max) or self._tree in ready or not meanwhile():
                 return None
         return reply
+
+    def measure_item(self, reply: WorkerReply | None) -> Measured:
+        """Returns what was used since the last order. The worker and the samples can each miss some of it."""
+        cpu_s, peak_bytes = self._tree.usage.of_item
+        if reply:
+            cpu_s = max(cpu_s, min(reply.cpu_us, _CLAIM_MAX) / 1e6)
+            peak_bytes = max(peak_bytes, min(reply.largest_bytes, _CLAIM_MAX))
+        if self._exact_cpu_s_before is not None and (exact_cpu_s := self._tree.exact_cpu_s()):
+            cpu_s = exact_cpu_s - self._exact_cpu_s_before
+        return Measured(cpu_s, peak_bytes)
 
     def await_end(self, meanwhile: Callable[[], bool]) -> None:
         """Waits until no process is left, or `meanwhile` says not to wait on."""

@@ -173,7 +173,7 @@ def figures_of(usage: RunUsage | None) -> tuple[float | None, float | None, int 
     """Returns the running time, the cpu time and the peak memory as views show them."""
     if usage is None:
         return None, None, None
-    return round(usage.run_s, 3), round(usage.cpu_s, 3), usage.peak_memory_bytes
+    return round(usage.run_s, 3), round(usage.cpu_s, 3), usage.peak_memory_bytes or None
 
 
 def cannot_be_retried(job: Job) -> RequestError:

@@ -1,5 +1,6 @@
 """Explains why a job is in its present state, and why each machine does not take it."""
 
+from collections import defaultdict
 from itertools import islice
 
 from msgspec.structs import replace
@@ -28,6 +29,10 @@ from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.views.timeline import events_of
 from harvester_coordinator.scheduling import start_estimate
 from harvester_coordinator.scheduling.model import PendingRequest
+
+_NONE_FITS = "no machine fits"
+_NONE_NOW = "no machine can take it now"
+_REFUSALS_IN_AN_ANSWER = 2
 
 
 def why(state: SiteState, job: Job) -> WhyView:
@@ -58,8 +63,19 @@ def why(state: SiteState, job: Job) -> WhyView:
     starts_in_s = None
     if estimate.wait_s is not None and not state.scheduler.why_blocked(request.needs):
         starts_in_s = round(estimate.wait_s, 1)
+    answer = view.answer
+    if reason in (
+        f"waiting for {_wanted(job)}",
+        _refer_to_why(job, _NONE_NOW),
+        _refer_to_why(job, _NONE_FITS),
+    ):
+        answer = f"{_answer(job, task, reason.partition(';')[0])}{_commonest(refusals)}"
     return replace(
-        view, machines=dict(sorted(refusals.items())), place=estimate.place, starts_in_s=starts_in_s
+        view,
+        machines=dict(sorted(refusals.items())),
+        place=estimate.place,
+        starts_in_s=starts_in_s,
+        answer=answer,
     )
 
 
@@ -83,7 +99,7 @@ def obstacle(state: SiteState, job: Job) -> str:
     if not machines:
         return "no machine has joined the pool yet; start `harvester agent` on one"
     if all(why_infeasible(spec, task, machine) for machine in machines):
-        return _plain_obstacle(spec, machines) or f"no machine fits; `harvester why {job.id}` says why not"
+        return _plain_obstacle(spec, machines) or _refer_to_why(job, _NONE_FITS)
     if spec.replicas > 1:
         fitting = sum(1 for machine in machines if not why_infeasible(spec, Task(job.id, -1), machine))
         if fitting < spec.replicas:
@@ -127,6 +143,30 @@ def _answer(job: Job, leading: Task, reason: str) -> str:
         case _:
             start = f"job {job.id} is {leading.state}"
     return start if reason in ("", leading.state) else f"{start}: {reason}"
+
+
+def _commonest(refusals: dict[str, str]) -> str:
+    """Returns the end of an answer, with the refusals that most machines give."""
+    by_refusal = defaultdict[str, list[str]](list)
+    for machine, refusal in sorted(refusals.items()):
+        if refusal:
+            by_refusal[refusal].append(machine)
+    commonest = sorted(by_refusal.items(), key=lambda each: -len(each[1]))[:_REFUSALS_IN_AN_ANSWER]
+    parts = [
+        f"{names[0] if len(names) == 1 else count(len(names), 'machine')}: {refusal}"
+        for refusal, names in commonest
+    ]
+    if len(by_refusal) > len(commonest):
+        parts.append("others for other reasons")
+    return f" ({'; '.join(parts)})" if parts else ""
+
+
+def _wanted(job: Job) -> str:
+    return "a free machine" if job.spec.nodes == 1 else f"{job.spec.nodes} free machines"
+
+
+def _refer_to_why(job: Job, finding: str) -> str:
+    return f"{finding}; `harvester why {job.id}` says why not"
 
 
 def _describe_hold(job: Job, hold: Hold) -> str:
@@ -177,12 +217,12 @@ def _why_waiting(state: SiteState, job: Job, task: Task) -> str:
         return "waiting for its other ranks to stop"
     backoffs = state.backoffs.get(task.id)
     if backoffs and backoffs.keys() >= known_machines(state).keys():
-        return f"no machine can take it now; `harvester why {job.id}` says why not"
+        return _refer_to_why(job, _NONE_NOW)
     if cause := obstacle(state, job) or scheduler.why_blocked(request.needs):
         return cause
     if request.key in scheduler.preemptions:
         return "other jobs are making way for it"
-    wanted = "a free machine" if job.spec.nodes == 1 else f"{job.spec.nodes} free machines"
+    wanted = _wanted(job)
     is_starving = state.now > job.queued_at + scheduler.config.queue(job.spec.queue).starve_after
     if is_starving and scheduler.backfill and scheduler.backfill.request.key == request.key:
         return f"waiting for {wanted}; it is starving, and machines are held for it"

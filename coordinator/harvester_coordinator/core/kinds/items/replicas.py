@@ -38,7 +38,7 @@ def result_of(task: Task) -> ItemResult:
         task=task.index,
         segments=tuple(task.output_up_to(left)),
         cpu_s=usage.cpu_s if usage else None,
-        peak_memory_bytes=usage.peak_memory_bytes if usage else None,
+        peak_memory_bytes=(usage.peak_memory_bytes or None) if usage else None,
         started_at=next((each.wall_started_at for each in task.attempts if each.started), None),
         ended_at=last.wall_ended_at if last else None,
     )
