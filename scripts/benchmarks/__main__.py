@@ -23,6 +23,7 @@ from benchmarks import (
     hyperqueue_peer,
     images,
     large,
+    listings,
     ours,
     pinning,
     placing,
@@ -235,6 +236,11 @@ def queued_rows() -> Iterator[Row]:
         yield Row(f"{what}: `harvester jobs`", "s", 1, queued.listed_s, {})
 
 
+def listings_rows() -> Iterator[Row]:
+    for what, took_ms in listings.answer_times_ms().items():
+        yield Row(f"100,000 jobs, 1,000 machines: the coordinator lists {what}", "ms", 50, took_ms, {})
+
+
 def idle_rows() -> Iterator[Row]:
     costs = {"HyperQueue": in_lab(hyperqueue_peer.idle), "Dask": in_lab(dask_peer.idle)}
     (memory, cpu) = in_lab(ours.idle)
@@ -345,7 +351,7 @@ GROUPS = {
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         *(scheduling_rows, simulated_rows),
-        streams_rows,
+        *(streams_rows, listings_rows),
     )
 }
 parser = argparse.ArgumentParser("scripts/benchmark")

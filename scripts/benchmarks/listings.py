@@ -35,7 +35,7 @@ def answer_times_ms() -> dict[str, float]:
     answers: dict[str, Callable[[], messages.Reply]] = {
         "the newest jobs": lambda: views.job_page(None, messages.ListJobs()),
         "jobs by state and time": lambda: views.job_page(None, messages.ListJobs((State.DONE,), None, 3600)),
-        "a search for one job": lambda: views.job_page(None, messages.ListJobs(search="train 00042.csv")),
+        "the matches of a search": lambda: views.job_page(None, messages.ListJobs(search="train 00042.csv")),
         "the overview": lambda: messages.Overview(views.overview(None)),
         "the machines": lambda: messages.Machines(views.machine_views()),
     }

@@ -381,3 +381,20 @@ def test_a_folder_moves_by_disk_whatever_is_asked():
     agent = hosting(ONE, savable=False, saving=CheckpointMode.FOLDER)
     assert move_by_precopy(agent, 1) == [AskToSave(ONE, runs_on=False)]
     assert not agent.attempts[ONE].report().wants_destination
+
+
+def test_usage_alone_causes_fewer_reports_as_a_job_gets_older():
+    agent = hosting(ONE, savable=False)
+    agent.handle(events.Connected(HOME), 0)
+    agent.handle(events.Ordered(HOME, Orders(BOOT, 1, 30)), 0)
+    reported_at = []
+    for quarter in range(1, 4 * 300):
+        now = quarter / 4
+        usage = events.ResourceUsage(measured=events.Measured(now, 1 << 20))
+        for action in agent.handle(events.Sampled(usage={ONE: usage}), now):
+            if isinstance(action, actions.Send):
+                assert action.report.attempts[0].usage.cpu_s == now
+                reported_at.append(now)
+                agent.handle(events.Ordered(HOME, Orders(BOOT, action.report.sequence, 30)), now)
+    assert reported_at[0] <= 1 and 20 < len(reported_at) < 50
+    assert reported_at[-1] - reported_at[-2] > 20

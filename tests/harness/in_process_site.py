@@ -26,7 +26,7 @@ from harvester_coordinator.api import router
 from harvester_coordinator.api.context import Api
 from harvester_coordinator.api.replies import Deferred, LongPoll
 from harvester_coordinator.bootstrap import open_pool
-from harvester_coordinator.core import actions
+from harvester_coordinator.core import actions, events
 from harvester_coordinator.membership.registry import MemberRegistry
 from harvester_coordinator.notices.destinations import NoticePolicy
 from harvester_coordinator.storage.storage import Storage
@@ -57,6 +57,7 @@ class InProcessSite:
             NoticePolicy().destination,
         )
         self.views = self._core.views
+        self.now = 0
         self.orders = {}
         """This holds the latest orders for each machine, by its key."""
         self.admin = Caller(self, self._own.public_key, "admin")
@@ -92,8 +93,14 @@ class InProcessSite:
         self.storage.commit(0)
         return answer
 
+    def tick(self, wall_time):
+        """Lets a second pass, and sets the wall clock."""
+        self.now += 1
+        self._apply(events.Tick(wall_time))
+        self.storage.use_history.measure(self.views, wall_time)
+
     def _apply(self, event):
-        for action in self._core.handle(event, 0):
+        for action in self._core.handle(event, self.now):
             self.storage.apply(action)
             if isinstance(action, actions.Send):
                 self.orders[action.machine] = action.orders

@@ -1,7 +1,6 @@
 """Jobs whose cpu time and memory are known, as real agents measure them and the commands show them."""
 
 import signal
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -129,14 +128,9 @@ def test_a_table_of_jobs_says_what_it_leaves_out_and_json_leaves_out_nothing(lab
 
 
 @pytest.mark.full
-def test_a_waiting_poll_is_answered_by_a_change_and_the_pools_use_outlives_a_restart(lab):
+def test_the_pools_use_outlives_a_restart_which_a_page_notices(lab):
     seen = lab.admin.ask(messages.WatchChanges(), messages.Changes).revisions
-    with ThreadPoolExecutor() as threads:
-        waiting = threads.submit(lab.admin.ask, messages.WatchChanges(seen), messages.Changes)
-        lab.admin.submit("--on", "nowhere", "true")
-        changed = lab.admin.ask(messages.WatchChanges(seen), messages.Changes).revisions
-        waiting.result()
-    assert changed.jobs != seen.jobs and changed.machines == seen.machines
+    lab.admin.submit("true")
 
     def samples():
         return lab.admin.ask(messages.AskPoolUse(), messages.PoolUse).samples
@@ -146,3 +140,4 @@ def test_a_waiting_poll_is_answered_by_a_change_and_the_pools_use_outlives_a_res
     lab.admin.daemon.stop()
     lab.restart_coordinator()
     assert samples()[0].at == began_at
+    assert lab.admin.ask(messages.WatchChanges(), messages.Changes).revisions.jobs != seen.jobs

@@ -104,6 +104,11 @@ def test_a_released_pool_keeps_its_settings_and_finishes_every_job(upgraded):
     ada = Member(lab, "ada")
     jobs = json.loads((lab.root / "homes/jobs.json").read_text())
     assert lab.job(jobs["held"]).state == "held"
+    old = ada.json("show", jobs["undelivered"])
+    unknown = ("started_at", "ended_at", "run_s", "cpu_s", "peak_memory_bytes")
+    assert {each[field] for each in (old, *old["attempts"]) for field in unknown} == {None}
+    assert [event["kind"] for event in old["events"]] == ["submitted", "note", "ended"]
+    assert "running on second" in ada.do("show", old["id"])
     ada.do("release", jobs["held"])
 
     expected = expected_results()
@@ -118,6 +123,8 @@ def test_a_released_pool_keeps_its_settings_and_finishes_every_job(upgraded):
     assert lab.route(jobs["undelivered"]) == [("second", "exit")]
     for name in ("frames", "state", "files"):
         assert lab.route(jobs[name]) == [("first", "owner"), ("second", "exit")], name
+        half_known = lab.job(jobs[name])
+        assert half_known.cpu_s is None and half_known.attempts[1].cpu_s > 0, name
 
     lab.await_machine("first", "paused")
     second = lab.agents["second"].json("status")

@@ -47,6 +47,7 @@ class Coordinator:
         """Raises `RequestError`, having changed no record, for a request that cannot be met."""
         self.state.now = now
         self.state.fits_its_own_system.clear()
+        self.state.obstacles.clear()
         self._apply(event)
         new_members = self._learn_from_gossip()
         may_change_loans = self.state.pending.needs_placing or isinstance(event, events.Tick)

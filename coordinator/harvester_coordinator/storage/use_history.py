@@ -1,10 +1,11 @@
 """Records the use of each job and of the site over time, for charts.
 
 These series decide nothing, so they stay outside the core. Only those of running jobs are in memory. They are
-stored once a minute, when their job ends, and when the coordinator stops.
+stored about once a minute, when their job ends, and when the coordinator stops.
 """
 
 import math
+from itertools import islice
 
 from harvester.model import Availability
 from harvester.model.views import JobSample, PoolSample
@@ -18,19 +19,24 @@ _JOB_STEP_S = 1.0
 _SITE_SPANS_S = {10.0: 3600.0, 300.0: 86400.0, 3600.0: 30 * 86400.0}
 """The site has a series for each of these steps, which reaches back for so long."""
 _SITE_EVERY_S = 2.0
-_STORE_EVERY_S = 60.0
+_JOB_QUANTITIES = 2
+_SITE_QUANTITIES = 4 + len(Availability)
+_STORE_AFTER_S = 60.0
+_STORED_AT_ONCE_MAX = 200
+"""More would make a commit slow enough to delay the placing of jobs."""
 
 
 class UseHistory:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._site = [self._read(f"site:{step_s:g}", step_s) for step_s in _SITE_SPANS_S]
+        self._site = [
+            self._read(Series(f"site:{step_s:g}", step_s, _SITE_QUANTITIES)) for step_s in _SITE_SPANS_S
+        ]
         self._jobs: dict[str, Series] = {}
         self._reported: set[str] = set()
-        self._unstored: dict[str, Series] = {}
-        """These have begun a new period since they were last stored."""
+        self._unstored: dict[str, tuple[Series, float]] = {}
+        """Each of these has begun a new period since it was last stored, and comes with the time of that."""
         self._site_measured_at = -math.inf
-        self._stored_at: float | None = None
 
     def note_report(self, job: str) -> None:
         self._reported.add(job)
@@ -40,18 +46,14 @@ class UseHistory:
         for job in self._reported:
             if use := views.use_of_job(job):
                 series = self._jobs[job] = self._of_job(job)
-                if series.add(wall_time, (round(use[0], 2), use[1])):
+                if series.add(wall_time, use):
                     series.coarsen(JOB_PERIODS_MAX)
-                    self._unstored[series.id] = series
+                    self._unstored.setdefault(series.id, (series, views.now))
         self._reported.clear()
         if views.now >= self._site_measured_at + _SITE_EVERY_S:
             self._site_measured_at = views.now
-            self._measure_site(views.use_of_site(), wall_time)
-        if self._stored_at is None:
-            self._stored_at = views.now
-        elif views.now >= self._stored_at + _STORE_EVERY_S:
-            self._stored_at = views.now
-            self._store_new_periods()
+            self._measure_site(views, wall_time)
+        self._store_if_due(views.now)
 
     def job_use(self, job: str) -> JobUse:
         series = self._of_job(job)
@@ -75,31 +77,35 @@ class UseHistory:
 
     def forget_job(self, job: str) -> None:
         self.finish_job(job)
-        self._database.erase(Series(_id_of_job(job), _JOB_STEP_S))
+        self._database.erase(_empty_series_of(job))
 
     def store_all(self) -> None:
         for series in (*self._site, *self._jobs.values()):
             self._database.store(series)
 
-    def _measure_site(self, now: PoolSample, wall_time: float) -> None:
+    def _measure_site(self, views: SiteViews, wall_time: float) -> None:
+        now = views.use_of_site()
         machines = (now.machines.get(availability, 0) for availability in Availability)
         values = (now.cpus, now.busy_cpus, now.running_jobs, now.waiting_jobs, *machines)
         for series in self._site:
             if series.add(wall_time, values):
-                del series.periods[: -round(_SITE_SPANS_S[series.step_s] / series.step_s)]
-                self._unstored[series.id] = series
+                series.keep_newest(round(_SITE_SPANS_S[series.step_s] / series.step_s))
+                self._unstored.setdefault(series.id, (series, views.now))
 
-    def _store_new_periods(self) -> None:
-        for series in self._unstored.values():
-            self._database.store(series)
-        self._unstored.clear()
+    def _store_if_due(self, now: float) -> None:
+        """Once the oldest change has waited long enough, younger ones share its commit."""
+        oldest = list(islice(self._unstored.values(), _STORED_AT_ONCE_MAX))
+        if oldest and now >= oldest[0][1] + _STORE_AFTER_S:
+            for series, _ in oldest:
+                self._database.store(series)
+                del self._unstored[series.id]
 
     def _of_job(self, job: str) -> Series:
-        return self._jobs.get(job) or self._read(_id_of_job(job), _JOB_STEP_S)
+        return self._jobs.get(job) or self._read(_empty_series_of(job))
 
-    def _read(self, series_id: str, step_s: float) -> Series:
-        return self._database.read_series(series_id) or Series(series_id, step_s)
+    def _read(self, empty: Series) -> Series:
+        return self._database.read_series(empty.id) or empty
 
 
-def _id_of_job(job: str) -> str:
-    return f"job:{job}"
+def _empty_series_of(job: str) -> Series:
+    return Series(f"job:{job}", _JOB_STEP_S, _JOB_QUANTITIES)

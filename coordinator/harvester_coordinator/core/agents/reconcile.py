@@ -144,12 +144,13 @@ def _note_start(state: SiteState, task: Task, reported: AttemptReport, report: R
     if last and last.ended_by and last.machine != attempt.machine:
         route = last.machine_name, attempt.machine_name
         state.recent_moves.append(PastMove(job, *route, last.ended_by, bool(attempt.base), state.now))
+    is_the_first = job.wall_started_at is None and not _has_run_before(state, job.id)
     attempt.started = True
     # A short job may have ended by the time that its home hears of its start.
     ago_s = reported.usage.run_s if reported.usage else 0.0
     earliest = (last.wall_ended_at if last else None) or job.submitted_at
     attempt.wall_started_at = max(earliest, state.wall_time - ago_s)
-    if job.wall_started_at is None and last is None:
+    if is_the_first:
         state.edit(job).wall_started_at = attempt.wall_started_at
     attempt.state = State.RUNNING
     attempt.charged_at = state.now
@@ -160,6 +161,12 @@ def _note_start(state: SiteState, task: Task, reported: AttemptReport, report: R
     environment = environment_hash(job.spec.environment)
     if environment is not None and environment not in machine.environments:
         state.edit(machine).note_environment(environment)
+
+
+def _has_run_before(state: SiteState, job: str) -> bool:
+    """A job that began under an earlier release has run, although it has no time for that."""
+    has_retired_attempts = job in state.ledgers and bool(state.ledgers[job].attempts)
+    return has_retired_attempts or any(each.started for task in state.tasks_of(job) for each in task.attempts)
 
 
 def _note_new_state(state: SiteState, task: Task, reported: AttemptReport, report: Report) -> None:

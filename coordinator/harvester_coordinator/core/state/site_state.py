@@ -149,6 +149,8 @@ class SiteState:
         self.demand = Demand()
         self.fits_its_own_system: dict[Hashable, bool] = {}
         """This caches one of the placement filters by a task's shape, for the length of one event."""
+        self.obstacles: dict[Hashable, str] = {}
+        """Between two events, this caches for listings why no machine could run a task of each shape."""
         self._load(list(records))
 
     # Reading

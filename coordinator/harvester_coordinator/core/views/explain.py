@@ -25,6 +25,7 @@ from harvester_coordinator.core.state.records import (
     UserHold,
 )
 from harvester_coordinator.core.state.remote_sites import RemoteMachine, RemoteMachineId
+from harvester_coordinator.core.state.resource_request import shape_of
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.views.timeline import events_of
 from harvester_coordinator.scheduling import start_estimate
@@ -33,6 +34,7 @@ from harvester_coordinator.scheduling.model import PendingRequest
 _NONE_FITS = "no machine fits"
 _NONE_NOW = "no machine can take it now"
 _REFUSALS_IN_AN_ANSWER = 2
+_MACHINES_TRIED_FIRST = 10
 
 
 def why(state: SiteState, job: Job) -> WhyView:
@@ -93,20 +95,35 @@ def reason_for_state(state: SiteState, job: Job, task: Task) -> str:
 
 def obstacle(state: SiteState, job: Job) -> str:
     """Says why the known machines could never run a job. It is empty if they could."""
-    spec = job.spec
     task = rules_of(state, job.id).leading_task()
+    shape = shape_of(job.spec, task)
+    if shape not in state.obstacles:
+        state.obstacles[shape] = _find_obstacle(state, job, task)
+    found = state.obstacles[shape]
+    return _refer_to_why(job, found) if found == _NONE_FITS else found
+
+
+def _find_obstacle(state: SiteState, job: Job, task: Task) -> str:
+    spec = job.spec
+    own = (each.info for each in islice(state.machines.values(), _MACHINES_TRIED_FIRST) if not each.lender)
+    if spec.replicas == spec.nodes == 1 and not all(why_infeasible(spec, task, info) for info in own):
+        return ""  # This is the usual case, and it needs no list of all machines.
     machines = list(known_machines(state).values())
     if not machines:
         return "no machine has joined the pool yet; start `harvester agent` on one"
+    if plain := _plain_obstacle(spec, machines):
+        return plain
     if all(why_infeasible(spec, task, machine) for machine in machines):
-        return _plain_obstacle(spec, machines) or _refer_to_why(job, _NONE_FITS)
+        if spec.require is not None:
+            return f"no machine that fits meets --require {spec.require}; see `harvester machines`"
+        return _NONE_FITS
     if spec.replicas > 1:
         fitting = sum(1 for machine in machines if not why_infeasible(spec, Task(job.id, -1), machine))
         if fitting < spec.replicas:
             return f"its replicas need {spec.replicas} machines, and the pool has {fitting} that fit"
     if isinstance(spec.kind, Gang):
-        own = (machine for machine in state.own_machines() if not why_infeasible(spec, task, machine.info))
-        fitting = len(list(islice(own, spec.nodes)))
+        able = (machine for machine in state.own_machines() if not why_infeasible(spec, task, machine.info))
+        fitting = len(list(islice(able, spec.nodes)))
         if fitting < spec.nodes:
             return f"its ranks need {spec.nodes} machines of this site, and it has {fitting} that would do"
     return ""
@@ -283,8 +300,6 @@ def _plain_obstacle(spec: JobSpec, machines: list[MachineInfo]) -> str | None:
         return "no machine can save processes (that needs bubblewrap on x86-64); drop --checkpoint process"
     if spec.platform is not None and all(machine.platform != spec.platform for machine in machines):
         return f"it holds code compiled for {spec.platform}, and no machine is one"
-    if spec.require is not None:
-        return f"no machine that fits meets --require {spec.require}; see `harvester machines`"
     return None
 
 

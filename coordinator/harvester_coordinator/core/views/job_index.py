@@ -17,6 +17,8 @@ from harvester_coordinator.core.state.site_state import SiteState
 
 _SEARCHED_MAX = 500
 """A search looks at this many characters of a job's name, and as many of its command."""
+_WORDS_MAX = 8
+"""Each word may take a pass over all jobs, so a search uses only this many."""
 
 
 class _Group(NamedTuple):
@@ -29,6 +31,8 @@ class _Entry(NamedTuple):
     number: int
     id: str
     submitted_at: float
+    latest_at: float
+    """No job up to this one was submitted later. It never falls, even if the wall clock is set back."""
     text: str
 
 
@@ -50,6 +54,7 @@ class JobIndex:
         self._groups: dict[_Group, list[_Entry]] = {}
         self._places: dict[str, tuple[_Group, _Entry]] = {}
         self._changed = dict.fromkeys(state.jobs)
+        self._latest_at = 0.0
         self._revisions = Counter[str | None]()
 
     def note_changes(self, actions: Iterable[Action]) -> None:
@@ -88,9 +93,11 @@ class JobIndex:
     def _filter(self, entries: list[_Entry], request: ListJobs) -> list[_Entry]:
         if request.within_s is not None:
             earliest = self._state.wall_time - request.within_s
-            entries = entries[bisect_left(entries, earliest, key=lambda entry: entry.submitted_at) :]
+            first = bisect_left(entries, earliest, key=lambda entry: entry.latest_at)
+            entries = [entry for entry in entries[first:] if entry.submitted_at >= earliest]
         # The longest word is likely to leave the fewest jobs for the others.
-        for word in sorted(set(request.search.casefold().split()), key=len, reverse=True):
+        words = sorted(dict.fromkeys(request.search.casefold().split()), key=len, reverse=True)
+        for word in words[:_WORDS_MAX]:
             entries = [entry for entry in entries if word in entry.text]
         return entries
 
@@ -115,17 +122,18 @@ class JobIndex:
                 del self._groups[group]
         if job := self._state.jobs.get(job_id):
             if entry is None or entry.number != job.number:  # A deleted job's id may be given out again.
-                entry = _entry_of(job)
+                self._latest_at = max(self._latest_at, job.submitted_at)
+                entry = _Entry(job.number, job.id, job.submitted_at, self._latest_at, _text_of(job))
             group = _Group(job.user, job.user_name, rules_of(self._state, job_id).leading_task().state)
             insort(self._groups.setdefault(group, []), entry)
             self._places[job_id] = group, entry
 
 
-def _entry_of(job: Job) -> _Entry:
+def _text_of(job: Job) -> str:
     name = job.spec.name[:_SEARCHED_MAX]
     command = " ".join(job.spec.command[:_SEARCHED_MAX])[:_SEARCHED_MAX]
     text = f"{job.id} {command}" if name in command else f"{job.id} {name} {command}"
-    return _Entry(job.number, job.id, job.submitted_at, text.casefold())
+    return text.casefold()
 
 
 def _backwards(entries: list[_Entry], before: int | None) -> Iterator[_Entry]:

@@ -28,7 +28,8 @@ def job_view(state: SiteState, job: Job, *, in_full: bool = False) -> JobView:
     leading = rules.leading_task()
     attempts_max = _ITEM_ATTEMPTS_IN_BRIEF if job.id in state.ledgers and not in_full else _ATTEMPTS_MAX
     tasks = rules.count_tasks()
-    usage = rules.usage()
+    # If the job began under an earlier release, a sum would silently leave out its first attempts.
+    usage = None if job.wall_started_at is None else rules.usage()
     run_s, cpu_s, peak_memory_bytes = figures_of(usage)
     is_done = leading.state is State.DONE
     return JobView(

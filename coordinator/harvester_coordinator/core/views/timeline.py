@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from harvester.model import State
+from harvester.model import Single, State
 from harvester.model.views import EventView
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.state.records import Job, Task
@@ -14,7 +14,8 @@ def events_of(state: SiteState, job: Job) -> list[EventView]:
     history = rules.history_views()
     if job.id in state.ledgers and job.wall_started_at is not None:
         history.insert(0, EventView(job.wall_started_at, "started", "its first task started"))
-    history.sort(key=lambda event: event.at or 0.0)  # Those with no time are the oldest.
+    if not isinstance(job.spec.kind, Single):  # Its history is that of several tasks, one after another.
+        history.sort(key=lambda event: event.at or 0.0)
     events = [EventView(job.submitted_at, "submitted", f"submitted by {job.user_name}"), *history]
     if job.id in state.finished:
         events.append(EventView(job.wall_ended_at, "ended", _describe_end(rules.leading_task())))
