@@ -104,11 +104,11 @@ def test_a_released_pool_keeps_its_settings_and_finishes_every_job(upgraded):
     ada = Member(lab, "ada")
     jobs = json.loads((lab.root / "homes/jobs.json").read_text())
     assert lab.job(jobs["held"]).state == "held"
-    old = ada.json("show", jobs["undelivered"])
+    old = ada.json("show", jobs["finished"])
     unknown = ("started_at", "ended_at", "run_s", "cpu_s", "peak_memory_bytes")
     assert {each[field] for each in (old, *old["attempts"]) for field in unknown} == {None}
     assert [event["kind"] for event in old["events"]] == ["submitted", "note", "ended"]
-    assert "running on second" in ada.do("show", old["id"])
+    assert "running on first" in ada.do("show", old["id"])
     ada.do("release", jobs["held"])
 
     expected = expected_results()

@@ -27,18 +27,18 @@ def request_hint(spec: JobSpec, usage: RunUsage, tasks: int) -> str:
     is_much_unused = spec.memory_bytes - peak_bytes >= _UNUSED_BYTES_MIN
     if is_much_unused and 0 < peak_bytes <= _USED_SHARE_MAX * spec.memory_bytes:
         findings.append(
-            f"used at most {format_size(peak_bytes)} of the {format_size(spec.memory_bytes)} of memory"
+            f"at most {format_size(peak_bytes)} of the {format_size(spec.memory_bytes)} of memory"
         )
         flags.append(f"--memory {_enough_memory(peak_bytes)}")
 
     busy_cpus = usage.cpu_s / usage.run_s
     if spec.cpus > 1 and mean_run_s >= _CPUS_TRIVIAL_S and busy_cpus <= _USED_SHARE_MAX * spec.cpus:
-        findings.append(f"used {busy_cpus:.1f} of the {spec.cpus} cpus")
+        findings.append(f"{busy_cpus:.1f} of the {spec.cpus} cpus")
         flags.append(f"--cpus {max(1, math.ceil(round(busy_cpus, 1)))}")
 
     if not findings:
         return ""
-    return f"it {' and '.join(findings)} that it asked for; with {' '.join(flags)} it may start sooner"
+    return f"it used {' and '.join(findings)} that it asked for; with {' '.join(flags)} it may start sooner"
 
 
 def _enough_memory(peak_bytes: int) -> str:
