@@ -16,6 +16,7 @@ def test_a_grid_runs_every_combination_and_its_table_has_them_all(pool):
         (3, {"state": "=A1", "code": "0"}, 0),
     ]
     assert all(each["run_s"] is not None and each["machine"] == "a" for each in tasks)
+    assert all(each["cpu_s"] is not None and each["peak_memory_bytes"] for each in tasks)
     rows = list(csv.DictReader(io.StringIO(pool.admin.do("tasks", "last", "--csv"))))
     assert [(row["{state}"], row["state"]) for row in rows[1:3]] == [("-0.50", "failed"), ("'=A1", "done")]
     assert pool.admin.do("tasks", "last").splitlines()[4].split()[:5] == ["4", "=A1", "3", "failed", "3"]
