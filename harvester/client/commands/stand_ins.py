@@ -24,7 +24,7 @@ _RUN_OPTIONS = (
 
 _CONDA_FUNCTION = """\
 {name}() {{
-    command {name} "$@" || return
+    ({restore}; exec {name} "$@") || return
     [ "${{1-}}" != activate ] || {restore}
 }}
 """
