@@ -27,6 +27,19 @@ def main(command_file: str) -> None:
     with open(command_file, "rb") as file:
         command, variables = marshal.load(file)
     enter_for_good()
+    _become(command, variables)
+
+
+def run_beside_job(descriptor: int) -> None:
+    """Starts a command of `harvester exec`, which has joined the user namespace that the job is in."""
+    with open(descriptor, "rb") as file:
+        command, variables = marshal.load(file)
+    enter()
+    _drop_capabilities()
+    _become(command, variables)
+
+
+def _become(command: list[str], variables: dict[str, str]) -> None:
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these.
         _signal.signal(number, _signal.SIG_DFL)
     os._exit(execute(command, variables))
@@ -50,8 +63,12 @@ def enter_for_good() -> None:
             with open(f"/proc/self/{name}", "wb", buffering=0) as file:
                 file.write(text.encode())
     enter()
+    _drop_capabilities()
+
+
+def _drop_capabilities() -> None:
     header = ctypes.create_string_buffer(_CAPABILITY_VERSION_3.to_bytes(4, sys.byteorder), 8)
-    if libc.capset(header, bytes(24)):
+    if ctypes.CDLL(None, use_errno=True).capset(header, bytes(24)):
         raise OSError(ctypes.get_errno(), "cannot drop capabilities")
 
 

@@ -25,11 +25,12 @@ _BUILT_IN = {
     "completion": "harvester.cli.completion",
     "tasks": "harvester.cli.tasks",
     **dict.fromkeys(("ls", "tail"), "harvester.cli.files"),
+    "exec": "harvester.cli.exec",
     "top": "harvester.cli.top",
 }
 _SECTIONS = {
     "For researchers: following jobs": "join completion jobs show tasks why logs ls tail wait fetch top",
-    "For researchers: steering jobs": "cancel hold release retry migrate forget verify",
+    "For researchers: steering jobs": "exec cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
     "For admins: machines": "install uninstall doctor agent watch coordinator backup machines drain sites",
     "For admins: people and sharing": "invite members revoke users reserve reservations reload simulate",

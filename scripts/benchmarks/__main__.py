@@ -18,6 +18,7 @@ from benchmarks import (
     crowds,
     dask_peer,
     data,
+    entering,
     frames,
     htcondor_peer,
     hyperqueue_peer,
@@ -291,6 +292,10 @@ def submit_rows() -> Iterator[Row]:
     yield Row("`remote-run true`", "s", 0.3, in_lab(ours.submit_s), peers | htcondor(htcondor_peer.submit_s))
 
 
+def exec_rows() -> Iterator[Row]:
+    yield Row("`harvester exec ID -- true`", "s", 0.3, in_lab(entering.exec_s), {})
+
+
 def sandbox_rows() -> Iterator[Row]:
     yield Row("added by a sandbox and its engine", "ms", 30, in_lab(ours.sandbox_ms), {})
     yield Row("added by a cached Python environment", "ms", 30, in_lab(ours.cached_packages_ms), {})
@@ -350,6 +355,7 @@ GROUPS = {
         *(images_rows, conda_rows, pinning_rows, data_rows),
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
+        exec_rows,
         *(scheduling_rows, simulated_rows),
         *(streams_rows, listings_rows),
     )

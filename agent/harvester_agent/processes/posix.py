@@ -11,6 +11,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
@@ -22,10 +23,14 @@ from harvester_checkpoint import control
 
 assert sys.platform != "win32"
 
+if TYPE_CHECKING:
+    from harvester_agent.processes.exec_process import ExecProcess
+
 SUPERVISOR = (
     "import sys; sys.path.append(sys.argv[1]); from supervisor.main import main; main(int(sys.argv[2]))"
 )
 _FIND_MAIN_TRIES = 200
+_PF_FORKNOEXEC = 0x40
 
 
 class SupervisedTree(ProcessTree):
@@ -40,12 +45,15 @@ class SupervisedTree(ProcessTree):
         self._first: psutil.Process | None = None
         self._engine: tuple[psutil.Process, psutil.Process] | None = None
         self._lowered_sessions: set[int] = set()
+        self._exec_socket: socket.socket | None = None
 
     def launch(self, launch_command: LaunchCommand, process_io: ProcessIO, limits: ResourceLimits) -> None:
         end_socket, far_end = socket.socketpair()
+        exec_socket, execs_end = socket.socketpair()
+        exec_descriptor = execs_end.fileno()
         self._start = launch_command
         self._note_launch(limits)
-        with far_end, open(process_io.stdin, "rb") as stdin:
+        with far_end, execs_end, open(process_io.stdin, "rb") as stdin:
             process = subprocess.Popen(
                 [
                     sys.executable,
@@ -60,12 +68,18 @@ class SupervisedTree(ProcessTree):
                 stdin=stdin,
                 stdout=process_io.stdout,
                 stderr=process_io.stderr,
-                pass_fds=(far_end.fileno(), *process_io.inherited, *launch_command.descriptors),
+                pass_fds=(
+                    far_end.fileno(),
+                    exec_descriptor,
+                    *process_io.inherited,
+                    *launch_command.descriptors,
+                ),
                 start_new_session=True,
             )
         with self._lock:
             self._supervisor = process
             self._end_socket = end_socket
+            self._exec_socket = exec_socket
         if sys.platform == "linux" and limits.cores:
             with contextlib.suppress(OSError):  # A core may have been taken offline.
                 _pin(process.pid, limits.cores)  # The supervisor forks the guest only once it has the plan.
@@ -73,6 +87,7 @@ class SupervisedTree(ProcessTree):
         plan |= {
             "command": list(launch_command.command),
             "control": control.VARIABLE,
+            "exec_socket": exec_descriptor,
             "takeover_pipe": str(process_io.takeover_pipe),
         }
         end_socket.sendall(marshal.dumps(plan | limits._asdict()))
@@ -111,7 +126,28 @@ class SupervisedTree(ProcessTree):
             time.sleep(0.005)  # Its sandbox is still being built.
         return True
 
+    def start_exec(self, process: "ExecProcess") -> bool:
+        if (guest := self._open_process_to_join()) is None:
+            return False
+        try:
+            with self._lock:
+                if self._frozen_by or self._are_execs_held or not (self.exec_setting and self._exec_socket):
+                    return False
+                process.request(self._exec_socket, guest)
+                self._execs.append(process)
+        except ConnectionError:
+            return False  # The job has just ended.
+        finally:
+            os.close(guest)
+        entrant = process.read_entrant()
+        with self._lock:
+            process.entrant = entrant
+            self._settle_execs()
+        process.let_start()
+        return True
+
     def terminate(self) -> None:
+        self.end_execs("the job is being ended")
         # While they stand still none is born unseen, and none that a handler starts gets the signal.
         self.freeze("terminating")
         try:
@@ -156,14 +192,23 @@ class SupervisedTree(ProcessTree):
 
     def _stop_all(self) -> None:
         self._signal_all(signal.SIGSTOP)
+        self._settle_execs()
 
     def _continue_all(self) -> None:
         self._signal_all(signal.SIGCONT)
+        self._settle_execs()
 
     def _list_processes(self) -> tuple[float, list[psutil.Process]]:
         if supervisor := self._supervisor:
             with contextlib.suppress(psutil.Error):
-                return cpu_seconds(psutil.Process(supervisor.pid)), list(_descendants(supervisor.pid))
+                cpu_s = cpu_seconds(psutil.Process(supervisor.pid))
+                processes = list(_descendants(supervisor.pid))
+                # These are our own, and hidden even from the agent. Their time includes their children's.
+                helpers = {pid for process in list(self._execs) for pid in process.helpers()}
+                for helper in (process for process in processes if process.pid in helpers):
+                    with contextlib.suppress(psutil.Error):
+                        cpu_s += cpu_seconds(helper)
+                return cpu_s, [process for process in processes if process.pid not in helpers]
         return 0.0, []
 
     def _inspect(self, process: psutil.Process, cores: Collection[int]) -> float:
@@ -176,7 +221,7 @@ class SupervisedTree(ProcessTree):
         return cpu_s
 
     def _await_supervisor(self) -> Exit | None:
-        if not (self._supervisor and self._end_socket):
+        if not (self._supervisor and self._end_socket and self._exec_socket):
             return None
         # The supervisor says how the guest ended, unless it was killed, and then what it has used.
         lines = list(iter(partial(_read_numbers, self._end_socket), []))
@@ -185,6 +230,10 @@ class SupervisedTree(ProcessTree):
             if died:
                 self._kill_orphans()
             self._end_socket.close()
+            self._exec_socket.close()
+            self._exec_socket = None
+            self.exec_setting = None
+            self._are_execs_held = False
             self._supervisor = None
             self._end_socket = None
             self._first = None
@@ -229,6 +278,24 @@ class SupervisedTree(ProcessTree):
                     return psutil.Process(pid)
         return None
 
+    def _open_process_to_join(self) -> int | None:
+        """Opens the folder in /proc of a process whose sandbox is complete, or else returns None.
+
+        A sandbox that is still being built shows the machine's own files.
+        """
+        start = self._start
+        with contextlib.suppress(psutil.Error, OSError):
+            if start and (process := self._find_main_or_engine()):
+                if start.has_engine:
+                    is_ready = bool(descendants.children(process.pid))
+                else:
+                    is_ready = _has_become_the_job(process.pid, has_own_pids=bool(start.pid_inside))
+                folder = os.open(f"/proc/{process.pid}", os.O_RDONLY | os.O_DIRECTORY)
+                if is_ready and process.is_running():  # So the pid had not gone to another process.
+                    return folder
+                os.close(folder)
+        return None
+
     def _list_the_jobs_own(self) -> list[int]:
         """Lists the job's pids, without the processes that keep its sandbox up: those outside it, and its
         init.
@@ -241,9 +308,9 @@ class SupervisedTree(ProcessTree):
 
     def _signal_all(self, number: int) -> None:
         if self._supervisor:
-            descendants.signal_descendants(
-                self._supervisor.pid, number, self._first.pid if self._first else 0
-            )
+            first = self._first.pid if self._first else 0
+            entrants = tuple(process.entrant for process in self._execs if process.entrant)
+            descendants.signal_descendants(self._supervisor.pid, number, first, entrants)
 
     def _lower_session(self, pid: int) -> None:
         session = os.getsid(pid)
@@ -283,6 +350,13 @@ def _pid_inside(pid: int) -> int | None:
     own_depth = len(_read_status(os.getpid())["NSpid"].split())
     inner = _read_status(pid).get("NSpid", "").split()[own_depth:]
     return int(inner[0]) if inner else None
+
+
+def _has_become_the_job(pid: int, *, has_own_pids: bool) -> bool:
+    """Says whether a main process has run its first program, and has entered its image if it has one."""
+    flags = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[6])
+    has_capabilities = int(_read_status(pid).get("CapPrm", "1"), 16) != 0
+    return not flags & _PF_FORKNOEXEC and not (has_own_pids and has_capabilities)
 
 
 def _would_notice_sigterm(pid: int) -> bool:

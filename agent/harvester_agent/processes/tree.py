@@ -4,17 +4,23 @@ import contextlib
 import socket
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import psutil
 
 from harvester_agent.core.events import Measured, ResourceUsage
 from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.processes.memory import MemoryMeter
+from harvester_agent.processes.pipes import readable
 from harvester_agent.processes.usage_meter import UsageMeter
 
+if TYPE_CHECKING:
+    from harvester_agent.processes.exec_process import ExecProcess
+
+LEAVING = "the job is being saved in order to leave its machine"
+_EXEC_ENDS_S = 5.0
 _EXIT_CODE_MAX = 255
 _ENGINE_BYTES_MAX = 1 << 30
 
@@ -61,6 +67,15 @@ class ProcessIO(NamedTuple):
     inherited: Sequence[int] = ()
 
 
+class ExecSetting(NamedTuple):
+    """What a command of `harvester exec` is given of the job."""
+
+    folder: Path
+    variables: Mapping[str, str]
+    enter_image: Sequence[str] = ()
+    """If the job has a container image, this command enters it. A descriptor's number is added to it."""
+
+
 class Exit(NamedTuple):
     status: int
     """This is the main process's exit code, or minus its signal."""
@@ -72,6 +87,8 @@ class ProcessTree(ABC):
     """All of one guest's processes. They stay frozen until every reason for freezing them has been thawed.
 
     One thread launches and reaps them, and any thread may do the rest.
+
+    The commands of `harvester exec` are among them, so they are frozen, measured and killed with the job.
     """
 
     def __init__(self) -> None:
@@ -91,10 +108,18 @@ class ProcessTree(ABC):
         """While this is set, the engine runs although the job is frozen for this reason."""
         self._end_socket: socket.socket | None = None
         self._seen: list[psutil.Process] = []
+        self.exec_setting: ExecSetting | None = None
+        """Commands of `harvester exec` may start only while this is set."""
+        self._execs: list[ExecProcess] = []
+        self._are_execs_held = False
 
     @property
     def is_frozen(self) -> bool:
         return bool(self._frozen_by)
+
+    @property
+    def is_frozen_for_owner(self) -> bool:
+        return "owner" in self._frozen_by
 
     def fileno(self) -> int:
         """Returns a descriptor that becomes readable once the main process has ended."""
@@ -116,6 +141,7 @@ class ProcessTree(ABC):
     def thaw_to_save(self, reason: str) -> None:
         """Thaws only the engine if that can save the job by itself, and otherwise all processes."""
         with self._lock:
+            self._kill_execs(LEAVING)
             if self.engine_saves_alone and self._continue_engine():
                 self._thawed_to_save_from = reason
             else:
@@ -139,6 +165,46 @@ class ProcessTree(ABC):
             self._thawed_to_save_from = None
             if not self._frozen_by:
                 self._continue_all()
+
+    def start_exec(self, process: "ExecProcess") -> bool:
+        """Starts a command in the sandbox. Returns False if the job is not ready for that just now."""
+        return False
+
+    def hold_execs(self, are_held: bool) -> None:
+        """Freezes or thaws only the commands. The engine halts the job itself, and knows nothing of them."""
+        with self._lock:
+            self._are_execs_held = are_held
+            self._settle_execs()
+            self._settle_execs()  # This catches a child that was being born during the first pass.
+
+    def end_execs(self, why: str) -> None:
+        """Kills all commands, waits for them, and lets none start until `exec_setting` is set again."""
+        with self._lock:
+            self.exec_setting = None
+            self._kill_execs(why)
+            lifelines = [process.lifeline.dup() for process in self._execs]
+        for lifeline in lifelines:
+            with lifeline:
+                readable([lifeline], _EXEC_ENDS_S)
+
+    def end_exec(self, process: "ExecProcess") -> None:
+        """Kills one command, waits for it, and forgets it."""
+        if process in self._execs:
+            process.kill("")
+            readable([process.lifeline], _EXEC_ENDS_S)
+            with self._lock:
+                self._execs.remove(process)
+
+    def _kill_execs(self, why: str) -> None:
+        for process in self._execs:
+            process.kill(why)
+
+    def _settle_execs(self) -> None:
+        for process in self._execs:
+            if self._frozen_by or self._are_execs_held:
+                process.freeze()
+            else:
+                process.thaw()
 
     def sample(self, memory_limit_bytes: int, cores: Collection[int]) -> tuple[float, ResourceUsage]:
         """Returns cpu seconds and usage. It also freezes or confines any process that has escaped that."""

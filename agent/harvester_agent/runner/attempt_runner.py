@@ -68,6 +68,7 @@ class AttemptRunner:
 
     def __init__(self, assignment: Assignment, context: AgentContext, gpus: tuple[int, ...] = ()) -> None:
         self.gpus = gpus
+        self.is_batch_worker = assignment.is_batch_worker
         self._spec = assignment.spec
         self._context = context
         self._host_config = context.host_config
@@ -108,6 +109,9 @@ class AttemptRunner:
     def has_its_files(self) -> bool:
         """Says whether the workspace holds the job's present files. A script resumes among its inputs."""
         return self._has_its_files()
+
+    def is_over(self) -> bool:
+        return self._killed.is_set() or not self._thread.is_alive()
 
     def fetch(self) -> None:
         self._full_disk.start_thread()
@@ -335,6 +339,7 @@ class AttemptRunner:
             self._check_disk,
             lambda control_pipes: (launch_spec.start(item_command, control_pipes), self._prepare_launch()),
             has_engine=launch_spec.has_engine,
+            exec_setting=launch_spec.exec_setting(item_command),
         )
 
     def _output_limit(self, assignment: Assignment) -> OutputLimit:

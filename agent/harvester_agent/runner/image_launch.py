@@ -37,29 +37,34 @@ def start(command: Sequence[str], variables: dict[str, str], control: Mount, run
     The job's variables go through a file, since its `LD_LIBRARY_PATH` could break the agent's Python.
     """
     (control.source / _COMMAND_FILE).write_bytes(marshal.dumps((list(command), variables)))
-    return _running("image_root.main(sys.argv[1])", str(control.target / _COMMAND_FILE), runtime)
+    return _running("image_root.main(sys.argv[1])", runtime, str(control.target / _COMMAND_FILE))
+
+
+def start_exec(runtime: Path) -> list[str]:
+    """Returns the command that takes one of `harvester exec` into the image. It lacks its last argument."""
+    return _running("image_root.run_beside_job(int(sys.argv[1]))", runtime)
 
 
 def start_worker(channel: str, runtime: Path) -> list[str]:
     """Returns the command of an array's batch worker, which thus needs no Python in the image."""
     code = "from harvester.sandbox.workers import commands; image_root.enter_for_good(); commands.main()"
-    return _running(code, channel, runtime)
+    return _running(code, runtime, channel)
 
 
 def self_check(runtime: Path) -> list[str]:
-    return _running("image_root.enter_for_good()", "", runtime)
+    return _running("image_root.enter_for_good()", runtime)
 
 
-def _running(code: str, argument: str, runtime: Path) -> list[str]:
-    imports = "import sys; sys.path.append(sys.argv.pop()); from harvester_checkpoint import image_root"
+def _running(code: str, runtime: Path, *arguments: str) -> list[str]:
+    imports = "import sys; sys.path.append(sys.argv.pop(1)); from harvester_checkpoint import image_root"
     flags = ("-I", "-S", "-X", "utf8")
     return [
         str(OWN.executable),
         *flags,
         "-c",
         f"{imports}; {code}",
-        argument,
         str(runtime / bundle.IMPORTABLE),
+        *arguments,
     ]
 
 

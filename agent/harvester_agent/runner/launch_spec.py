@@ -31,6 +31,7 @@ from harvester_agent.isolation.sandbox import (
 )
 from harvester_agent.metrics.gpus import Gpu, devices_for
 from harvester_agent.processes import cpu_affinity
+from harvester_agent.processes.tree import ExecSetting
 from harvester_agent.runner import image_launch, login_environment, ranks
 from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.locales import Locales
@@ -153,6 +154,12 @@ class LaunchSpecBuilder:
         if self.has_engine:
             return self._start_engine(command, variables, control_pipes)
         return self.confine(command, variables)
+
+    def exec_setting(self, item_command: ItemCommand) -> ExecSetting:
+        variables = item_command.environment(self._variables)
+        return ExecSetting(
+            self.folder, variables, image_launch.start_exec(self._runtime) if self._image else ()
+        )
 
     def start_worker(self, pipes: str) -> LaunchCommand:
         self._workspace.clear_temporary()

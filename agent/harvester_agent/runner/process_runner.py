@@ -15,6 +15,7 @@ from harvester.model import (
     LONG_TEXT_MAX,
     STREAMS,
     AttemptEnd,
+    CheckpointMode,
     EndReason,
     Seconds,
     Stream,
@@ -30,7 +31,15 @@ from harvester_agent.core.limits import out_of_memory
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.processes.pipes import Pipe, as_inherited, readable
-from harvester_agent.processes.tree import ProcessIO, ProcessTree, ResourceLimits, TreeFault, exit_code
+from harvester_agent.processes.tree import (
+    LEAVING,
+    ExecSetting,
+    ProcessIO,
+    ProcessTree,
+    ResourceLimits,
+    TreeFault,
+    exit_code,
+)
 from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.checkpointer import Checkpointer, CheckpointMark
 from harvester_agent.runner.output_spool import OUTPUT_PAUSE_S, OutputLimit, Spool
@@ -44,6 +53,7 @@ _SALVAGE_BYTES = 16 << 20
 
 The limit may have been the one on disk.
 """
+_RESTARTING = "the job exits in order to save itself, as `--checkpoint files` asks"
 
 
 class ProcessRunner:
@@ -64,6 +74,7 @@ class ProcessRunner:
         prepare: Callable[[str], tuple[LaunchCommand, ResourceLimits]],
         *,
         has_engine: bool,
+        exec_setting: ExecSetting | None = None,
     ) -> None:
         self._key = assignment.key
         self._spec = assignment.spec
@@ -74,6 +85,7 @@ class ProcessRunner:
         self._post = post
         self._on_output = on_output
         self._prepare = prepare
+        self._exec_setting = exec_setting
         self._assignment = assignment
         self._resuming = assignment.checkpoint is not None and assignment.checkpoint.has_memory
         self._saved_bytes = assignment.checkpoint.memory_bytes if assignment.checkpoint else 0
@@ -144,12 +156,19 @@ class ProcessRunner:
         self._tree.launch(start, process_io, limits)
         self._is_running = True
         self._signalled_at = None
+        self._allow_execs()
         if self._resuming:
             self._tree.begin_loading(self._saved_bytes)
         elif self._checkpointer.method.is_run_by_init:
             self._announce_ready()
         elif not self._checkpointer.method.saves_memory:
             self.on_started()
+
+    def _allow_execs(self) -> None:
+        """A job that is resuming is not entered, since its processes must get the ids that they had."""
+        self._tree.hold_execs(False)
+        if not (self._resuming or self._termination):
+            self._tree.exec_setting = self._exec_setting
 
     def _step(self) -> AttemptEnd | None:
         outputs = [spool.pipe for spool in self._spools.values()]
@@ -198,6 +217,10 @@ class ProcessRunner:
 
     def _ask_to_save(self, order: AskToSave) -> None:
         method = self._checkpointer.method
+        if not order.runs_on:
+            # A command could keep the job from being saved, as by a connection to it or with a debugger.
+            saves_by_exiting = self._spec.saving is CheckpointMode.FILES
+            self._tree.end_execs(_RESTARTING if saves_by_exiting else LEAVING)
         if method.saves_memory:
             self._checkpointer.ask_runtime(runs_on=order.runs_on, is_a_round=order.is_a_round)
         elif signal := method.signal_for(self._spec):
@@ -236,6 +259,7 @@ class ProcessRunner:
         """Answers a job that has said that it is saved."""
         self._awaits_proceed = False
         self._tree.thaw("saving")
+        self._allow_execs()
         if self._spec.saving.has_runtime:
             self._answer()
 
@@ -310,6 +334,7 @@ class ProcessRunner:
 
     def _note_ready(self) -> None:
         self._stop_resuming()
+        self._allow_execs()
         self._checkpointer.end()
         self._answer()
         self._announce_ready()
@@ -323,6 +348,7 @@ class ProcessRunner:
         match kind:
             case control.SAVING:
                 self._check_disk()  # A file that was cut short must not get into a checkpoint.
+                self._tree.hold_execs(self._checkpointer.method.is_run_by_init)
                 self._checkpointer.begin()
                 self._answer()
             case control.IS_FROZEN:
@@ -332,7 +358,9 @@ class ProcessRunner:
                 self._post(events.SavingEnded(self._key))
                 if kind == control.REFUSED:
                     self._checkpointer.note_refusal(why)
+                    self._allow_execs()
                 else:
+                    self._tree.hold_execs(False)
                     self._tree.thaw_job_too()
                 self._answer()
             case control.SAVED | control.FORKED:

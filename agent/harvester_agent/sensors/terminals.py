@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import stat
 import sys
 import time
 
@@ -36,7 +37,9 @@ def _access_times() -> dict[str, float]:
     times = {}
     for path in _terminals():
         with contextlib.suppress(FileNotFoundError):
-            times[path] = os.stat(path).st_atime
+            status = os.stat(path)
+            if not status.st_mode & stat.S_ISVTX:  # That bit marks a terminal of `harvester exec`.
+                times[path] = status.st_atime
     return times
 
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import socket
+import sys
 import threading
 from functools import partial
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError
-from harvester.model.streams import Files, StreamTarget
+from harvester.model.streams import Exec, Files, StreamTarget
 from harvester.protocol.messages import Done, Failure, JoinStream, StreamOffer
 from harvester.protocol.stream import SILENCE_S, StreamEnd
 from harvester.protocol.transport import Endpoint
@@ -67,4 +68,16 @@ def _connect(target: StreamTarget, runner: AttemptRunner) -> socket.socket:
     match target:
         case Files():
             return files.connect(runner)
+        case Exec():
+            return _connect_to_command(target, runner)
     raise NotImplementedError
+
+
+def _connect_to_command(target: Exec, runner: AttemptRunner) -> socket.socket:
+    if runner.is_batch_worker:
+        raise RequestError("exec cannot enter a worker that many calls share; run one of them as a job")
+    if sys.platform == "linux":
+        from harvester_agent.streams import exec
+
+        return exec.connect(target, runner.tree, runner.is_over)
+    raise RequestError("exec enters jobs only on Linux; `harvester ls` and `tail` work on any machine")

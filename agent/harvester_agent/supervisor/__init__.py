@@ -10,7 +10,12 @@ folder, by writing to the takeover pipe.
 
 The agent sends a plan through the socket. The supervisor answers with the guest's pid. If the guest ends by
 itself, the supervisor then sends its status, and the memory at which the kernel stopped it, or 0.
+
+Through a second socket, the agent can have more commands started in the guest's sandbox. See `execs.py`.
 """
 
 OWN_PID = "{pid}"
 """The control variable may start with this, which becomes the guest's pid."""
+
+EXEC_STARTED = b"started"
+"""A command of `harvester exec` is inside the sandbox once this has been sent."""

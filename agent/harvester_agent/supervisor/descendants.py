@@ -40,9 +40,12 @@ else:
         return found
 
 
-def signal_descendants(root: int, number: int, first: int) -> None:
-    """Signals parents first, so that a stopped or killed parent has no time to add to its children."""
-    pending = children(root)
+def signal_descendants(root: int, number: int, first: int, spared: tuple[int, ...] = ()) -> None:
+    """Signals parents first, so that a stopped or killed parent has no time to add to its children.
+
+    Those of the root's children that are `spared` are left out, with their descendants.
+    """
+    pending = [pid for pid in children(root) if pid not in spared]
     if sys.platform == "darwin" and first:
         pending.append(-first)  # Its whole process group.
     while pending:

@@ -26,12 +26,16 @@ def lower_session() -> None:
         time.sleep(0.02)
 
 
-def confine(plan: "dict[str, Any]", relay_socket: int | None) -> None:
+def set_limits(plan: "dict[str, Any]") -> None:
     write("/proc/self/oom_score_adj", "1000")  # If memory runs out, a guest goes and not the owner's program.
     if plan["has_low_priority"]:
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))  # This lowers its disk priority too.
     _limit_threads(plan["threads_max"])
     _raise_stack_limit(plan["stack_bytes"])
+
+
+def confine(plan: "dict[str, Any]", relay_socket: int | None) -> None:
+    set_limits(plan)
     if relay_socket is not None:
         from . import network
 

@@ -9,6 +9,7 @@ import time
 
 from . import OWN_PID, cgroup
 from .descendants import LOWEST_PRIORITY, signal, signal_descendants
+from .execs import Execs
 
 assert sys.platform != "win32"
 if sys.platform == "darwin":
@@ -52,6 +53,7 @@ def main(inherited_socket: int) -> None:
     with open(agent_socket, "rb", closefd=False) as file:
         plan = marshal.load(file)
     takeover_pipe = os.open(plan["takeover_pipe"], os.O_RDWR)
+    execs = Execs(plan)
     system.adopt_orphans()
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -64,7 +66,9 @@ def main(inherited_socket: int) -> None:
     if (guest := os.fork()) == 0:
         _become_guest(agent_socket, plan, cgroups, relay.far_end.fileno() if relay else None)
     try:
-        status = _await_end(guest, agent_socket, takeover_pipe, signals)
+        status = _await_end(guest, agent_socket, takeover_pipe, signals, execs)
+        if status is not None:
+            execs.close()
         if (
             status is not None
             and (relay is None or relay.finish(agent_socket, takeover_pipe))
@@ -106,7 +110,7 @@ def _become_guest(
     environment = plan["environment"]
     code = 126
     try:
-        _detach(agent_socket, plan["has_low_priority"])
+        detach(agent_socket, plan["has_low_priority"])
         cgroup.join(cgroups)
         system.confine(plan, relay_socket)
         os.umask(plan["umask"])  # The folders that the sandbox is made of must not get the job's umask.
@@ -122,7 +126,8 @@ def _become_guest(
         os._exit(code)
 
 
-def _detach(agent_socket: int, has_low_priority: bool) -> None:
+def detach(agent_socket: int, has_low_priority: bool) -> None:
+    """Gives a fork of the supervisor a session and the usual signals, and tells the agent its pid."""
     os.setsid()
     if has_low_priority:
         system.lower_session()
@@ -133,15 +138,22 @@ def _detach(agent_socket: int, has_low_priority: bool) -> None:
         signal.signal(number, signal.SIG_DFL)
 
 
-def _await_end(guest: int, agent_socket: int, takeover_pipe: int, signals: int) -> int | None:
+def _await_end(guest: int, agent_socket: int, takeover_pipe: int, signals: int, execs: Execs) -> int | None:
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == guest:
             return status
-        if pid == 0:
-            if signals not in select.select([agent_socket, takeover_pipe, signals], [], [])[0]:
-                return None
+        if pid:
+            execs.note_end(pid)
+            continue
+        sources = [agent_socket, takeover_pipe, signals, *execs.descriptors]
+        readable = select.select(sources, [], [], execs.timeout_s)[0]
+        if signals in readable:
             os.read(signals, 4096)
+        elif agent_socket in readable or takeover_pipe in readable:
+            return None
+        else:
+            execs.attend(readable)
 
 
 def _linger(agent_socket: int, takeover_pipe: int) -> bool:

@@ -73,6 +73,17 @@ def enter_empty_network() -> None:
     netlink.bring_up("lo")
 
 
+def enter_new_ipc() -> None:
+    restrictions.checked(restrictions.libc.unshare(_NEW_IPC))
+
+
+def mount_own_terminals() -> None:
+    """Enters a copy of the mount namespace, with pseudo-terminals that no other process can open."""
+    restrictions.checked(restrictions.libc.unshare(_NEW_MOUNTS))
+    _mount("none", "/", None, _MS_REC | _MS_SLAVE)
+    _mount("devpts", "/dev/pts", b"devpts", 0, b"newinstance,ptmxmode=666")
+
+
 def close_all_but(*kept: int) -> None:
     """Closes other descriptors.
 

@@ -56,8 +56,12 @@ def file_in_memory(data: bytes) -> int:
     return descriptor
 
 
-def become(user: int, group: int) -> None:
+def forbid_new_privileges() -> None:
     checked(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+
+
+def become(user: int, group: int) -> None:
+    forbid_new_privileges()
     for stream in (1, 2):
         os.fchown(stream, user, group)  # Opening /dev/stdout checks who owns the pipe.
     os.setgroups([])
@@ -87,7 +91,7 @@ def landlock(rights: list[tuple[str, int]], allows_network: bool) -> None:
             granted = access if os.path.isdir(path) else access & _FILE_ACCESS
             rule = struct.pack("=Qi", granted, os.open(path, os.O_PATH))
             checked(libc.syscall(_ADD_RULE, ruleset, 1, rule, 0))
-    checked(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    forbid_new_privileges()
     checked(libc.syscall(_RESTRICT_SELF, ruleset, 0))
 
 
@@ -96,7 +100,11 @@ def drop_capabilities() -> None:
 
     Since new privileges are forbidden, not even root gets them back by an `exec`.
     """
-    checked(libc.capset(struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24)))
+    checked(libc.capset(capability_header(), bytes(24)))
+
+
+def capability_header() -> bytes:
+    return struct.pack("Ii", _CAPABILITY_VERSION, 0)
 
 
 def checked(result: int) -> int:

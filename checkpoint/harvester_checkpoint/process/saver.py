@@ -119,7 +119,7 @@ class Saver:
         return self._save(request, writer, began)
 
     def _send_in_advance(self, writer: ImageWriter) -> None:
-        pids = [int(name) for name in os.listdir("/proc") if name.isdecimal() and int(name) != halt.INIT]
+        pids = procfs.descendants(halt.INIT)  # The commands of `harvester exec` are not among them.
         mapped: set[str] = set()
         for pid in pids:
             with contextlib.suppress(OSError):

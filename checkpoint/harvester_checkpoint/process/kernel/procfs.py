@@ -1,5 +1,6 @@
 """Reads what /proc says about processes."""
 
+import contextlib
 import os
 import re
 import sys
@@ -88,6 +89,15 @@ def threads(pid: int) -> list[int]:
 
 def children(pid: int, tid: int) -> list[int]:
     return list(map(int, read_bytes(f"/proc/{pid}/task/{tid}/children").split()))
+
+
+def descendants(root: int) -> list[int]:
+    """Lists the descendants of a process. Unless they are halted, some may be missed."""
+    found = [root]
+    for pid in found:
+        with contextlib.suppress(OSError):
+            found += [child for tid in threads(pid) for child in children(pid, tid)]
+    return found[1:]
 
 
 def regions(pid: int) -> list[Region]:
