@@ -109,6 +109,10 @@ need_workloads() {
     need_conda python-3.14 python=3.14
 }
 
+need_tensorboard() {
+    need_venv tensorboard tensorboard
+}
+
 # A registry, a client that pushes to it, and the makings of images with musl or an old GNU C library.
 need_image_tools() {
     need_programs docker-registry=docker-registry skopeo=skopeo musl-gcc=musl-tools

@@ -14,7 +14,7 @@ from harvester.formatting.units import count, format_duration, format_size
 from harvester.host.terminal import notice, print_json, print_line, print_table
 from harvester.membership.connect import ask, connect_home
 from harvester.model import LONG_TEXT_MAX, State
-from harvester.model.views import AttemptView, EventView, JobView, MigrationView
+from harvester.model.views import AttemptView, CopyView, EventView, JobView, MigrationView
 from harvester.protocol import messages
 
 _JOBS_IN_A_TABLE = 50
@@ -81,6 +81,8 @@ def show(job: str, as_json: bool) -> None:
         print_json(view)
         return
     _print_summary(view)
+    headers = "copy", "state", "machine", "healthy", "restarts", "last failure"
+    _print_section(headers, [_copy_row(copy) for copy in view.copies])
     if progress.kind != "plain":
         print_line("tasks: " + ", ".join(f"{number:,} {state}" for state, number in view.tasks.items()))
         counts = Counter((each.machine, each.ended_by or "-") for each in view.attempts)
@@ -197,7 +199,16 @@ def _move_row(move: MigrationView) -> tuple[object, ...]:
     return move.source, move.destination, move.way, move.rounds, format_size(move.bytes), downtime
 
 
+def _copy_row(copy: CopyView) -> tuple[object, ...]:
+    healthy = "yes" if copy.healthy else "no"
+    return copy.copy, copy.state, copy.machine or "-", healthy, copy.restarts, copy.last_failure or "-"
+
+
 def _state(job: JobView) -> str:
+    if job.copies and job.state.is_final:
+        return job.state
+    if job.copies:
+        return f"{job.state} ({sum(each.healthy for each in job.copies)} of {len(job.copies)} healthy)"
     if (total := sum(job.tasks.values())) > 1 and job.state is not State.DONE:
         return f"{job.state} ({job.tasks.get(State.DONE, 0):,} of {total:,} done)"
     return f"{job.state} (exit {job.exit_code})" if job.exit_code else job.state

@@ -15,7 +15,7 @@ from harvester.cli import entry
 from harvester.cli.options import MACHINE, job_argument, task_options
 from harvester.client.delivery import bring_back
 from harvester.client.delivery.leftovers import clear_up
-from harvester.client.logs import JobLog, OutputPrinter
+from harvester.client.logs import JobLog
 from harvester.client.watch import current, follow
 from harvester.errors import ErrorCode, HarvesterError
 from harvester.host.terminal import notice, print_line
@@ -40,12 +40,9 @@ _Reply = TypeVar("_Reply", bound=messages.Reply)
 def logs(job: str, following: bool, rank: int | None, task: int | None) -> int:
     """Print a job's stdout on stdout, and its stderr on stderr."""
     with connect_for(job, persistent=following) as channel:
-        printer = JobLog(channel) if rank is None and task is None else OutputPrinter(channel)
+        printer = JobLog(channel, only_one=rank is not None or task is not None)
         for progress in islice(follow(channel, job, rank or 0, task), None if following else 1):
-            if isinstance(printer, JobLog):
-                printer.catch_up(progress, is_last=not following)
-            else:
-                printer.catch_up(progress)
+            printer.catch_up(progress, is_last=not following)
     if printer.is_wrong:
         entry.complain(stale_output_error(job))
         return entry.OWN_FAILURE

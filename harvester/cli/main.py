@@ -23,6 +23,7 @@ _BUILT_IN = {
     **dict.fromkeys(("users", "reserve", "reservations", "reload"), "harvester.cli.sharing"),
     **dict.fromkeys(("wait", "cancel"), "harvester.cli.wait_and_cancel"),
     "completion": "harvester.cli.completion",
+    "forward": "harvester.cli.forward",
     "tasks": "harvester.cli.tasks",
     **dict.fromkeys(("ls", "tail"), "harvester.cli.files"),
     "exec": "harvester.cli.exec",
@@ -30,7 +31,7 @@ _BUILT_IN = {
 }
 _SECTIONS = {
     "For researchers: following jobs": "join completion jobs show tasks why logs ls tail wait fetch top",
-    "For researchers: steering jobs": "exec cancel hold release retry migrate forget verify",
+    "For researchers: steering jobs": "exec forward cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
     "For admins: machines": "install uninstall doctor agent watch coordinator backup machines drain sites",
     "For admins: people and sharing": "invite members revoke users reserve reservations reload simulate",

@@ -68,7 +68,11 @@ def task_options(command: _Command) -> _Command:
         "--task", type=click.IntRange(0, 1 << 60), metavar="N", help="Only this task of an array."
     )
     rank = click.option(
-        "--rank", type=click.IntRange(0, NODES_MAX), metavar="N", help="Only this rank of a parallel job."
+        "--rank",
+        "--copy",
+        type=click.IntRange(0, NODES_MAX),
+        metavar="N",
+        help="Only this rank of a parallel job, or this copy of a service.",
     )
     return rank(task(command))
 

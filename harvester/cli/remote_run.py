@@ -98,6 +98,8 @@ def remote_run(
         raise HarvesterError(f"--after, --nodes and --replicas need a pool; {HOW_TO_GET_A_POOL}")
     if not folder.has_joined and request.notify:
         raise HarvesterError(f"--notify needs a pool whose admin has allowed it; {HOW_TO_GET_A_POOL}")
+    if not folder.has_joined and request.service:
+        raise HarvesterError(f"--service needs a pool; {HOW_TO_GET_A_POOL}")
 
     clear_up(Path.cwd(), folder)
     selection = InputSelection(Path.cwd(), folder, command, request.inputs, request.image)
@@ -118,7 +120,8 @@ def remote_run(
     print_line(submitted.job)
     _warn_if_unsavable(submitted)
     if submitted.obstacle:
-        notice(f"job {submitted.job} stays queued: {submitted.obstacle}")
+        waiting = f"a copy of job {submitted.job}" if spec.copies > 1 else f"job {submitted.job}"
+        notice(f"{waiting} stays queued: {submitted.obstacle}")
     return 0
 
 

@@ -124,6 +124,8 @@ def _usage(job: JobView) -> tuple[str, str, str]:
 
 
 def _where(job: JobView) -> str:
+    if len(job.copies) > 1 and job.state is State.RUNNING:
+        return f"{sum(each.healthy for each in job.copies)}/{len(job.copies)} up"
     if (total := sum(job.tasks.values())) > 1 and job.state is State.RUNNING:
         return f"{job.tasks.get(State.DONE, 0):,}/{total:,} done"
     return job.reason.removeprefix(f"{job.state} ")

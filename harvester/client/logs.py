@@ -7,7 +7,8 @@ so there the user is told and printing goes on, and after a pipe the command fai
 
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from harvester.client.items import ItemPrinter, print_outcome
 from harvester.client.output_file import Stdout
@@ -19,6 +20,9 @@ from harvester.protocol.messages import Output, Progress, ReadOutput
 from harvester.protocol.rpc import RpcClient
 from harvester_checkpoint.store.blobs import CHUNK_BYTES
 
+if TYPE_CHECKING:
+    from harvester.client.service_log import ServiceLog
+
 Pieces = list[tuple[int, int]]
 """A stream is described by the attempts that wrote it, each with the length of its piece."""
 Read = Callable[[int, int, int], bytes]
@@ -29,8 +33,10 @@ _LINE_BYTES_MAX = 64 << 10
 class JobLog:
     """Prints all of a job's output: that of its one task, of its ranks one after another, or of its items."""
 
-    def __init__(self, channel: RpcClient) -> None:
+    def __init__(self, channel: RpcClient, *, only_one: bool = False) -> None:
+        """With `only_one`, it prints only the rank, copy or item whose progress it is given."""
         self._channel = channel
+        self._only_one = only_one
         self._is_muted = False
         self._first = OutputPrinter(channel)
         self._items = ItemPrinter(channel)
@@ -46,12 +52,24 @@ class JobLog:
         is_last |= progress.job.state.is_final
         if self._is_muted:
             return
+        if progress.job.copies:
+            self._copies.catch_up(progress, is_last=is_last)
+            return
+        if self._only_one:
+            self._first.catch_up(progress)
+            return
         if progress.kind != "plain":
             self._items.catch_up(progress.job, with_gaps=is_last)
             return
         self._first.catch_up(progress)
         for theirs in of_other_ranks(self._channel, progress) if is_last else ():
             OutputPrinter(self._channel).catch_up(theirs)
+
+    @cached_property
+    def _copies(self) -> "ServiceLog":
+        from harvester.client.service_log import ServiceLog  # `remote-run` must start quickly.
+
+        return ServiceLog(self._channel, only_one=self._only_one)
 
 
 class OutputPrinter:

@@ -2,7 +2,7 @@
 
 import re
 
-from harvester.formatting.units import format_size
+from harvester.formatting.units import format_duration, format_size
 from harvester.model import history
 from harvester.model.history import HistoryEntry, HistoryEvent, NextStep
 from harvester.model.views import EventView
@@ -63,6 +63,8 @@ def describe(event: HistoryEvent) -> str:  # noqa: C901  (It has one flat case f
         case history.Retrying(machine, exit_code, detail, number, allowed):
             how = f" ({detail})" if detail else ""
             return f"exited with {exit_code}{how} on {machine}; retry {number} of {allowed}"
+        case history.Restarting(machine, cause, pause_s):
+            return f"on {machine} it {cause}; it starts again in {format_duration(pause_s)}"
         case history.PrecopyBegan(destination):
             return f"copying to {destination} while it runs"
         case history.PrecopyFailed(destination, reason):

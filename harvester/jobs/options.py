@@ -10,7 +10,17 @@ from harvester.errors import HarvesterError
 from harvester.formatting.text import check_name, check_text
 from harvester.formatting.units import parse_duration, parse_size
 from harvester.jobs.arrays import parse_sweep
-from harvester.model import LONG_TEXT_MAX, NODES_MAX, REPLICAS_MAX, CheckpointMode, MigrationMode
+from harvester.model import (
+    COPIES_MAX,
+    LONG_TEXT_MAX,
+    NODES_MAX,
+    PORT_MAX,
+    PROBE_PATH,
+    REPLICAS_MAX,
+    CheckpointMode,
+    MigrationMode,
+    Probe,
+)
 
 _SIGNAL = re.compile("SIG(HUP|INT|QUIT|ABRT|USR1|USR2|ALRM|TERM|TSTP|URG|XCPU|WINCH)")
 
@@ -90,6 +100,15 @@ def _signal_name(text: str) -> str:
     return name
 
 
+def _probe(text: str) -> Probe:
+    port, slash, rest = text.strip().partition("/")
+    if not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) <= PORT_MAX):
+        raise HarvesterError(f"{text!r} does not start with a port; write it like 8000 or 8000/health")
+    if not re.match(PROBE_PATH, slash + rest):
+        raise HarvesterError(f"{text!r} has a path that HTTP does not allow; write a space as %20, and so on")
+    return Probe(int(port), slash + rest)
+
+
 OPTIONS = (
     Option("name", "name", check_text, "TEXT", "Call the job this in listings. Default: its command."),
     Option(
@@ -149,6 +168,17 @@ OPTIONS = (
     Option("at-once", "at_once", _whole_number(1, 1_000_000), "N", "Run at most this many tasks together."),
     Option("replicas", "replicas", _whole_number(1, REPLICAS_MAX), "N", "Run it on N machines, and compare."),
     Option("nodes", "nodes", _whole_number(1, NODES_MAX), "N", "Run one rank on each of N machines."),
+    Option(
+        "service", "service", None, None, "Keep it up until it is cancelled: restart it whenever it ends."
+    ),
+    Option("copies", "copies", _whole_number(1, COPIES_MAX), "N", "Run a service on N machines. Default: 1."),
+    Option(
+        "probe",
+        "probe",
+        _probe,
+        "PORT[/PATH]",
+        "Restart a service whose port takes no connection, or that fails an HTTP GET of this path.",
+    ),
     Option(
         "resource",
         "resources",

@@ -23,6 +23,8 @@ from harvester.model import (
     JobKind,
     JobSpec,
     MigrationMode,
+    Probe,
+    Service,
     Single,
     Sweep,
 )
@@ -71,6 +73,9 @@ class JobRequest:
     takes_calls: bool = False
     """The job's work is an executor's calls."""
     at_once: int = 0
+    service: bool = False
+    copies: int | None = None
+    probe: Probe | None = None
 
     def __post_init__(self) -> None:
         if problem := next(self._problems(), None):
@@ -96,6 +101,8 @@ class JobRequest:
 
     @property
     def kind(self) -> JobKind:
+        if self.service:
+            return Service(self.copies or 1, self.probe)
         if self.takes_calls:
             return Calls(self.at_once)
         if self.sweep:
@@ -156,10 +163,29 @@ class JobRequest:
             yield "a parallel job can be saved only with --checkpoint files"
         if self.nodes > 1 and (self.sweep or self.replicas > 1):
             yield "--nodes cannot go with --array, --each, --grid or --replicas"
+        yield from self._problems_of_a_service()
         env = self.env
         for name, value in self.variables:
             if env[name] != value:
                 yield f"--env sets {name} twice, to different values; keep one of them"
+
+    def _problems_of_a_service(self) -> Iterator[str]:
+        if not self.service:
+            if self.copies or self.probe:
+                yield f"--{'copies' if self.copies else 'probe'} needs --service"
+            return
+        if self.sweep or self.replicas > 1 or self.nodes > 1 or self.at_once or self.takes_calls:
+            yield (
+                "--service cannot go with --array, --each, --grid, --at-once, --replicas or --nodes; "
+                "--copies runs it on several machines"
+            )
+        if self.time_s or self.retries:
+            flag = "--time" if self.time_s else "--retries"
+            yield f"{flag} cannot go with --service, which is restarted until it is cancelled"
+        if self.stay:
+            yield "--stay cannot go with --service, whose frozen copies are replaced"
+        if self.on == "auto":
+            yield "--on auto cannot go with --service, which runs in the pool"
 
 
 def _read_keyword(option: Option, value: object) -> object:

@@ -119,6 +119,14 @@ class Retrying(_Event, frozen=True):
     allowed: int
 
 
+class Restarting(_Event, frozen=True):
+    """A copy of a service has ended, and starts again after a pause."""
+
+    machine: str
+    cause: str
+    pause_s: float
+
+
 class PrecopyBegan(_Event, frozen=True):
     destination: str
 
@@ -212,6 +220,7 @@ HistoryEvent = (
     | CheckpointDidNotLoad
     | RaisedAfterResume
     | Retrying
+    | Restarting
     | PrecopyBegan
     | PrecopyFailed
     | MoveCalledOff

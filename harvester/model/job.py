@@ -19,6 +19,11 @@ BATCHED_RUN_S_MAX = 20.0
 COMMAND_BYTES_MAX = 128 << 10
 NODES_MAX = 256
 NOTIFY_MAX = 8
+COPIES_MAX = 64
+PORT_MAX = 65535
+PROBE_PATH = r"^(/[!-~]{0,1000})?\Z"
+STARTUP_S = 60.0
+"""A copy of a service has this much running time to pass its probe, until that has proved too little."""
 PARENTS_MAX = 1000
 RESOURCES_MAX = 16
 REPLICAS_MAX = 9
@@ -127,7 +132,24 @@ class Calls(Struct, frozen=True, tag="calls"):
     """At most this many workers run together. Zero means no limit."""
 
 
-JobKind = Single | Gang | Array | Calls
+class Probe(Struct, frozen=True):
+    """The check that says whether a copy of a service is healthy."""
+
+    port: Annotated[int, Meta(ge=1, le=PORT_MAX)]
+    path: Annotated[str, Meta(pattern=PROBE_PATH)] = ""
+    """An HTTP GET of this must succeed. With no path, it is enough that the port takes a connection."""
+    startup_s: Seconds = STARTUP_S
+    """A copy must first pass within this much running time. The job's home sets it for each attempt."""
+
+
+class Service(Struct, frozen=True, tag="service"):
+    """A job whose copies run on different machines, and start again whenever they end."""
+
+    copies: Annotated[int, Meta(ge=1, le=COPIES_MAX)] = 1
+    probe: Probe | None = None
+
+
+JobKind = Single | Gang | Array | Calls | Service
 
 
 class DataSample(Struct, frozen=True):
@@ -183,6 +205,15 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     @property
     def nodes(self) -> int:
         return self.kind.nodes if isinstance(self.kind, Gang) else 1
+
+    @property
+    def copies(self) -> int:
+        """Returns the number of a service's copies, or 0 for any other job."""
+        return self.kind.copies if isinstance(self.kind, Service) else 0
+
+    @property
+    def probe(self) -> Probe | None:
+        return self.kind.probe if isinstance(self.kind, Service) else None
 
     @property
     def sweep(self) -> Sweep | None:

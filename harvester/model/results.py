@@ -28,6 +28,8 @@ class EndReason(StrEnum):
     MEMORY = "memory"
     LIMIT = "limit"
     """The job had too many processes, too much on disk, or too much output."""
+    UNHEALTHY = "unhealthy"
+    """A copy of a service has failed its probe."""
     OUTGREW = "outgrew"
     """The job stated no memory, and needs more than it could have on that machine."""
     ENVIRONMENT = "environment"
@@ -55,7 +57,14 @@ class EndReason(StrEnum):
     @property
     def has_result(self) -> bool:
         """Says whether the attempt's files and output are what the submitter gets."""
-        return self in (EndReason.EXIT, EndReason.CANCEL, EndReason.TIME, EndReason.MEMORY, EndReason.LIMIT)
+        return self in (
+            EndReason.EXIT,
+            EndReason.CANCEL,
+            EndReason.TIME,
+            EndReason.MEMORY,
+            EndReason.LIMIT,
+            EndReason.UNHEALTHY,
+        )
 
 
 class Snapshot(Struct, frozen=True):

@@ -35,6 +35,16 @@ class MigrationView(Struct, frozen=True):
     """This is None until the job is at work again, or if its source could not say when it stopped."""
 
 
+class CopyView(Struct, frozen=True):
+    copy: int
+    state: State
+    machine: str | None
+    healthy: bool
+    """The copy is at work, and has passed its latest probe if it has any."""
+    restarts: int
+    last_failure: str | None
+
+
 class JobView(Struct, frozen=True):
     id: str
     name: str
@@ -68,6 +78,8 @@ class JobView(Struct, frozen=True):
     """If the job is done, and had asked for far more memory or cpus than it used, this says so."""
     events: list[EventView] | None = None
     """These run from the job's submission to its end. A listing of many jobs has None here."""
+    copies: list[CopyView] = []
+    """This is empty unless the job is a service."""
 
 
 class JobSample(Struct, frozen=True):

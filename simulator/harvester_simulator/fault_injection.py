@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from harvester.config import settings
 from harvester.errors import RequestError
-from harvester.model import Array, Calls, CheckpointMode, Gang, JobSpec, MigrationMode, Single, Sweep
+from harvester.model import Array, Calls, CheckpointMode, Gang, JobSpec, MigrationMode, Service, Single, Sweep
 from harvester_agent.core.policy import AgentPolicy
 from harvester_coordinator.core import events
 from harvester_coordinator.core.views import explain
@@ -138,6 +138,7 @@ class FaultScenario:
             {"queue": "urgent"},
             {"saving": CheckpointMode.FOLDER},
             {"resources": {"licence": 1}},
+            {"kind": Service(rng.randint(1, 3))},
             {"after": tuple(each.id for each in jobs if each.user == user)[-2:]},
             {
                 "kind": Gang(2) if has_two else Single(),
@@ -146,7 +147,7 @@ class FaultScenario:
         ]
         spec = replace(spec, **rng.choice(oddities)) if rng.random() < 0.6 else spec
         spec = replace(spec, checkpoint_every_s=5.0, migrate=rng.choice(list(MigrationMode)))
-        if spec.nodes == 1 and rng.random() < _SHARE_WITH_ITEMS:
+        if spec.kind == Single() and rng.random() < _SHARE_WITH_ITEMS:
             spec = self._with_items(spec, may_be_replicated=has_two and not spec.on and spec.cpus == 1)
         name = self.world.submit(site, spec, 2, user)
         if name and isinstance(spec.kind, Calls):
@@ -196,10 +197,13 @@ class FaultScenario:
 
     def _cancel(self) -> None:
         if name := self._a_live_job():
-            self.world.checker.jobs[name].may_be_cancelled = True
-            self._ask(name, events.Cancelled(name))
+            self._cancel_job(name)
             if self._rng.random() < 0.5:
                 self._ask(name, events.Forgotten(name))
+
+    def _cancel_job(self, name: str) -> None:
+        self.world.checker.jobs[name].may_be_cancelled = True
+        self._ask(name, events.Cancelled(name))
 
     def _revoke(self) -> None:
         if not self.world.revoked:
@@ -245,6 +249,9 @@ class FaultScenario:
         world.clock.run(15)
         for desktop in (each for each in self._desktops if each.key not in world.revoked):
             world.sites[desktop.home].handle(events.Drained(desktop.name, False))
+        for name, truth in world.checker.jobs.items():
+            if truth.spec.copies and not truth.has_ended:
+                self._cancel_job(name)
         while self._a_live_job() and world.clock.now < _SETTLING_S_MAX:
             self._release()
             world.clock.run(10)

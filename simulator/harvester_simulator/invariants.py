@@ -11,6 +11,7 @@ from harvester.model import EndReason, ItemResult, JobSpec, State
 from harvester_agent.core import actions, events
 from harvester_coordinator.core.actions import Record
 from harvester_coordinator.core.jobs.retry_rules import LOSSES_MAX
+from harvester_coordinator.core.kinds.service import ATTEMPTS_KEPT
 from harvester_coordinator.core.state.invariants import find_inconsistencies
 from harvester_coordinator.core.state.records import Checkpoint, Job, Task
 from harvester_coordinator.core.state.site_state import SiteState
@@ -214,6 +215,7 @@ class InvariantChecker:
                 state.queue,
                 state.committed,
                 state.running_gangs,
+                state.services,
                 state.migrating,
                 state.dispatches,
                 state.unmerged,
@@ -251,9 +253,16 @@ class InvariantChecker:
         for kept in filter(None, (*task.checkpoints, task.result)):
             stamp = Stamp.of(kept.snapshot)
             self._require(stamp.attempt == kept.attempt, f"{job} took a snapshot from a fenced-off attempt")
+            if job_truth.spec.copies:  # A service forgets the output of its older attempts.
+                continue
             printed = sum(part.output_bytes["stdout"] for part in task.output_up_to(kept))
             self._require(printed == stamp.done_ms, f"{job} has output that is missing or repeated")
         self._require(not task.retries_used, f"{job} used up a retry without failing")
+        if job_truth.spec.copies:
+            self._require(
+                task.outcome in (None, State.CANCELLED), f"{job} is a service, and is {task.outcome}"
+            )
+            self._require(len(task.attempts) <= ATTEMPTS_KEPT + 1, f"{job} keeps too many attempts")
         verdict = (task.outcome, task.result) if task.outcome else None
         self._require(truth.verdict in (None, verdict), f"{job} had a second result")
         truth.verdict = verdict

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from collections import Counter
 from xml.etree import ElementTree
@@ -44,6 +45,14 @@ def test_the_promises_hold_for_ten_thousand_seeds(first):
     survive(range(first, first + SLOW.step), checks_every_step=first < 2000)
 
 
+def violations(seeds):
+    for seed in seeds:
+        try:
+            FaultScenario(seed, checks_every_step=False).run()
+        except InvariantViolation as violation:
+            yield str(violation)
+
+
 def unfenced(pool, run, machine=None):
     return task if (task := pool.task_of(run)) and task.live else None
 
@@ -64,8 +73,8 @@ def store_all_but_machines(pool, record, store=PendingWork.store):
 )
 def test_a_broken_promise_is_found(monkeypatch, where, name, fault, found):
     monkeypatch.setattr(where, name, fault)
-    with pytest.raises(InvariantViolation, match=found):
-        survive(range(40), checks_every_step=False)
+    # With some seeds, another check is the first to notice what the fault has done.
+    assert any(re.search(found, violation) for violation in violations(range(40)))
 
 
 @pytest.mark.parametrize(
@@ -75,6 +84,7 @@ def test_a_broken_promise_is_found(monkeypatch, where, name, fault, found):
         (SiteState, "dequeue", lambda *_, **__: None, "is queued, and must not be"),
         (RangeQueue, "put_back", lambda *_: None, "in no place, or in two"),
         (filters, "_why_kept_for_another_replica", lambda *_: None, "a part in two replicas"),
+        (filters, "_has_another_copy", lambda *_: False, "has two copies"),
     ],
 )
 def test_a_slip_in_the_bookkeeping_is_found(monkeypatch, where, name, fault, found):

@@ -4,7 +4,7 @@ import pytest
 
 from harvester.jobs.options import OPTIONS
 from harvester.jobs.request import InvalidRequest, JobRequest
-from harvester.model import Array, Calls, CheckpointMode, Gang, MigrationMode, Single, Sweep
+from harvester.model import Array, Calls, CheckpointMode, Gang, MigrationMode, Probe, Service, Single, Sweep
 
 ALL = [option.name for option in OPTIONS]
 SWEEP = Sweep(((1, 3, 1),))
@@ -18,6 +18,8 @@ SWEEP = Sweep(((1, 3, 1),))
         ({"sweep": SWEEP, "at_once": 2}, Array(SWEEP, 1, 2)),
         ({"replicas": 3}, Array(None, 3)),
         ({"takes_calls": True}, Calls()),
+        ({"service": True}, Service()),
+        ({"service": True, "copies": 2, "probe": Probe(80)}, Service(2, Probe(80))),
     ],
 )
 def test_the_options_decide_the_kind_of_job(fields, kind):
@@ -39,6 +41,13 @@ def test_the_options_decide_the_kind_of_job(fields, kind):
         ({"nodes": 2, "saving": CheckpointMode.FORCE}, "only with --checkpoint files"),
         ({"nodes": 2, "sweep": SWEEP}, "cannot go with --array"),
         ({"variables": (("A", "1"), ("A", "2"))}, "sets A twice"),
+        ({"copies": 2}, "--copies needs --service"),
+        ({"probe": Probe(80)}, "--probe needs --service"),
+        ({"service": True, "sweep": SWEEP}, "--service cannot go with --array"),
+        ({"service": True, "nodes": 2}, "--copies runs it on several machines"),
+        ({"service": True, "retries": 1}, "--retries cannot go with --service"),
+        ({"service": True, "time_s": 60}, "--time cannot go with --service"),
+        ({"service": True, "stay": True}, "--stay cannot go with --service"),
     ],
 )
 def test_options_that_contradict_each_other_are_refused(fields, complaint):
@@ -50,6 +59,20 @@ def test_keywords_mean_what_the_flags_do():
     as_text = JobRequest.from_keywords({"memory": "2G", "time": "90s", "env": ["A=1"]}, ALL)
     as_values = JobRequest.from_keywords({"memory": 2 << 30, "time": 90, "env": {"A": 1}}, ALL)
     assert as_text == as_values == JobRequest(memory_bytes=2 << 30, time_s=90, variables=(("A", "1"),))
+
+
+def test_a_probe_is_a_port_with_perhaps_a_path():
+    def probe(text):
+        return JobRequest.from_keywords({"service": True, "probe": text}, ALL).probe
+
+    assert [probe(text) for text in ("80", "80/", "80/a?b=c")] == [
+        Probe(80),
+        Probe(80, "/"),
+        Probe(80, "/a?b=c"),
+    ]
+    for text in ("", "0", "65536", "/health", "http://localhost:80", "80/a b", "80/a\r\nHost: x", "80/é"):
+        with pytest.raises(ValueError, match="invalid value for probe"):
+            probe(text)
 
 
 def test_bad_keywords_raise_as_a_python_function_would():

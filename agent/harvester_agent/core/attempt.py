@@ -33,6 +33,7 @@ from harvester_agent.core.attempt_phases import (
 )
 from harvester_agent.core.checkpoint_cost import CheckpointCostModel
 from harvester_agent.core.events import AttemptEvent, RecoveryRecord
+from harvester_agent.core.health import HealthRecord
 from harvester_agent.core.migration import Migration
 
 _AGENT_DIED = AttemptEnd(EndReason.LOST, detail="its agent died")
@@ -83,6 +84,7 @@ class AttemptState:
     """This counts how often it has been thawed since the owner came."""
     is_stalled: bool = False
     """Its home has said that another rank is frozen."""
+    health: HealthRecord = field(default_factory=HealthRecord)
 
     # These describe saving.
     savable: bool = False
@@ -254,6 +256,8 @@ class AttemptState:
         self.saving_since_s = self.ran_s if self.lossless else None
 
     def note(self, event: AttemptEvent, now: float) -> list[Action]:
+        if isinstance(event, events.Probed):
+            self._note_probe(event.failure)
         actions = self._note(event, now)
         if (
             self.lossless
@@ -350,6 +354,7 @@ class AttemptState:
             would_restart=self.would_restart,
             usage=usage,
             memory_bytes=self.usage.used_bytes if usage else 0,
+            is_healthy=self._is_healthy,
         )
 
     def fail_save(self, why: str) -> None:
@@ -376,6 +381,17 @@ class AttemptState:
             return None
         base = self.assignment.checkpoint
         return RunUsage(max(0.0, self.ran_s - (base.ran_s if base else 0.0)), *measured)
+
+    @property
+    def _is_healthy(self) -> bool:
+        is_up = self.spec.copies > 0 and self.restored and self.is_active and not self.termination
+        return is_up and (self.spec.probe is None or self.health.is_healthy)
+
+    def _note_probe(self, failure: str) -> None:
+        if self.spec.probe and self.phase is Phase.RUNNING and not (self.is_saving or self.termination):
+            base = self.assignment.checkpoint
+            worked_s = self.ran_s - self.saving_s - (base.ran_s - base.saving_s if base else 0.0)
+            self.breach = self.breach or self.health.note(self.spec.probe, failure, worked_s)
 
     def _end_saving(self) -> None:
         self.saving_since_s = None

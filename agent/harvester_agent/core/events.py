@@ -164,6 +164,13 @@ class RuntimeReady(AttemptEvent, frozen=True):
     """The job can be saved only at certain places in its code, so a request may go unanswered."""
 
 
+class Probed(AttemptEvent, frozen=True):
+    """A service's probe has been tried, and the job was at work throughout."""
+
+    failure: str
+    """This is empty if the probe has passed."""
+
+
 class CheckpointStats(Struct, frozen=True):
     """Describes the size and the cost of one checkpoint."""
 

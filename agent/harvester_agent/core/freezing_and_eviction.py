@@ -230,14 +230,16 @@ class GuestControl:
     def _would_restart_at(self, attempt: AttemptState) -> float:
         """Returns when a frozen attempt that cannot be saved has waited as long as its unsaved work took.
 
-        A rank always waits, because its whole gang would have to start again.
+        A rank always waits, because its whole gang would have to start again. A copy of a service does not
+        wait, because being up matters more to it than its past work.
         """
         is_stuck = attempt.phase is Phase.FROZEN and not (
             attempt.lossless or attempt.termination or self._wants_turn(attempt)
         )
         if not is_stuck or attempt.spec.stay or isinstance(attempt.spec.kind, Gang):
             return math.inf
-        return attempt.frozen_at + max(self._policy.save_after_s, attempt.ran_s - attempt.recorded_after_s)
+        unsaved_s = 0.0 if attempt.spec.copies else attempt.ran_s - attempt.recorded_after_s
+        return attempt.frozen_at + max(self._policy.save_after_s, unsaved_s)
 
     def _must_leave_at(self, attempt: AttemptState) -> float:
         """Returns when an attempt that was asked to leave goes, saved or not.

@@ -2,14 +2,15 @@
 
 import contextlib
 import logging
+import socket
 import threading
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from harvester.errors import HarvesterError
+from harvester.errors import ErrorCode, HarvesterError, RequestError
 from harvester.host.inbox import Inbox
 from harvester.model import AttemptEnd, EndReason, MachineInfo
 from harvester.protocol.messages import Assignment
@@ -43,6 +44,9 @@ from harvester_agent.runner.staging import Stager
 from harvester_agent.runner.uploader import Uploader
 from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint.store.blobs import StoreError
+
+if TYPE_CHECKING:
+    from harvester_agent.processes.guest_ports import GuestPorts
 
 _FROZEN_LOOK_S = 0.05
 _UNWANTED = AttemptEnd(EndReason.WITHDRAWN)
@@ -93,6 +97,8 @@ class AttemptRunner:
         self._has_its_files: Callable[[], bool] = lambda: False
         self.folder_as_seen = ""
         """Once its files are unpacked, the job sees its folder at this path."""
+        self._process_runner: ProcessRunner | None = None
+        self._ports: GuestPorts | None = None
         self._locales = locales.Locales()
         self._umask = login_environment.umask(assignment)
         self._thread = threading.Thread(target=self._run, name=f"guest-{self._key}", daemon=True)
@@ -157,6 +163,15 @@ class AttemptRunner:
         disk_bytes = self._disk.read(self._tree.pids(), exactly=disk_is_short)
         return cpu_s, replace(usage, disk_bytes=disk_bytes, disk_was_full=self._full_disk.was_full)
 
+    def connect(self, port: int) -> socket.socket:
+        """Returns a connection to a port in the job, or raises with the reason. Any thread may call it."""
+        from harvester_agent.processes.guest_ports import GuestPorts  # An idle agent has no need of it.
+
+        if self._working_spell() is None:
+            raise RequestError("the job is not at work just now", ErrorCode.TOO_EARLY)
+        self._ports = self._ports or GuestPorts(self._tree)
+        return self._ports.connect(port)
+
     def discard(self, *, but_its_chunks: bool) -> Callable[[], None]:
         """Kills the attempt, and returns a function that does the slow part of clearing it away."""
 
@@ -166,6 +181,8 @@ class AttemptRunner:
                 self._thread.join()
             self._uploader.dismiss()
             self._orders.close()
+            if self._ports:
+                self._ports.close()
             if but_its_chunks:
                 with contextlib.suppress(OSError):
                     self._cache.keep_checkpoint(self._attempt_store.open_store())
@@ -237,8 +254,21 @@ class AttemptRunner:
                 early or self._make_process_runner(stager, environment, assignment)
             ) as runner:
                 self._has_its_files = lambda: not runner.is_resuming
-                self._context.post(events.Fetched(self._key))
-                return runner.run()
+                return self._run_processes(runner)
+
+    def _run_processes(self, runner: ProcessRunner) -> AttemptEnd:
+        self._process_runner = runner
+        self._context.post(events.Fetched(self._key))
+        if self._spec.probe is None:
+            return runner.run()
+        from harvester_agent.runner.prober import Prober
+
+        prober = Prober(self._key, self._spec.probe, self.connect, self._working_spell, self._context.post)
+        with contextlib.closing(prober):
+            return runner.run()
+
+    def _working_spell(self) -> object | None:
+        return self._process_runner.working_spell() if self._process_runner else None
 
     def _start_early(
         self, stager: Stager, environment: ProvidedEnvironment, assignment: Assignment

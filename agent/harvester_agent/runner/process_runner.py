@@ -112,6 +112,17 @@ class ProcessRunner:
         """`harvester verify` sets this, to hear when a job that has no safe points is at work."""
         self._awaits_proceed = False
         """The job has been saved, and stands still until it is answered."""
+        self._saves = 0
+        self._is_being_saved = False
+
+    def working_spell(self) -> tuple[int, int] | None:
+        """Returns a value that stays the same until the job next stands still, or None while it does.
+
+        Unlike the other methods, this may be called on any thread.
+        """
+        is_at_work = self._is_running and not (self._resuming or self._is_being_saved)
+        mark = self._tree.freezing_mark()
+        return (mark, self._saves) if is_at_work and mark is not None else None
 
     @property
     def is_warm(self) -> bool:
@@ -257,6 +268,7 @@ class ProcessRunner:
 
     def _let_go_on(self) -> None:
         """Answers a job that has said that it is saved."""
+        self._is_being_saved = False
         self._awaits_proceed = False
         self._tree.thaw("saving")
         self._allow_execs()
@@ -349,6 +361,8 @@ class ProcessRunner:
             case control.SAVING:
                 self._check_disk()  # A file that was cut short must not get into a checkpoint.
                 self._tree.hold_execs(self._checkpointer.method.is_run_by_init)
+                self._saves += 1
+                self._is_being_saved = True
                 self._checkpointer.begin()
                 self._answer()
             case control.IS_FROZEN:
@@ -356,6 +370,7 @@ class ProcessRunner:
             case control.POSTPONED | control.REFUSED:
                 self._checkpointer.end()
                 self._post(events.SavingEnded(self._key))
+                self._is_being_saved = False
                 if kind == control.REFUSED:
                     self._checkpointer.note_refusal(why)
                     self._allow_execs()

@@ -7,7 +7,7 @@ import threading
 from functools import partial
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError
-from harvester.model.streams import Exec, Files, StreamTarget
+from harvester.model.streams import Exec, Files, Port, StreamTarget
 from harvester.protocol.messages import Done, Failure, JoinStream, StreamOffer
 from harvester.protocol.stream import SILENCE_S, StreamEnd
 from harvester.protocol.transport import Endpoint
@@ -70,7 +70,8 @@ def _connect(target: StreamTarget, runner: AttemptRunner) -> socket.socket:
             return files.connect(runner)
         case Exec():
             return _connect_to_command(target, runner)
-    raise NotImplementedError
+        case Port(number):
+            return runner.connect(number)
 
 
 def _connect_to_command(target: Exec, runner: AttemptRunner) -> socket.socket:

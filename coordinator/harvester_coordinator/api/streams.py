@@ -126,7 +126,7 @@ class StreamRelay:
         if job.id in views.ledgers:
             return next((task for task in views.tasks_of(job.id).values() if task.live), None)
         if request.task not in views.tasks_of(job.id):
-            raise RequestError(f"job {job.id} has no rank {request.task}")
+            raise RequestError(f"job {job.id} has no {'copy' if job.spec.copies else 'rank'} {request.task}")
         return views.tasks_of(job.id)[request.task]
 
     def _task_with_label(self, job: Job, label: int) -> Task:

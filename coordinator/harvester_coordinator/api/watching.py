@@ -25,9 +25,12 @@ def progress_of(api: Api, job: Job, watch: Watch) -> Progress:
             progress = _with_item(api, progress, job, watch.label)
     elif watch.label is None and (task := tasks.get(watch.task)):
         progress = replace(_with_task(api, progress, task), is_held_back=task.hold is not None)
+        if job.spec.copies:
+            progress = _with_copies(api, progress, job, task)
     else:
+        role = "copy" if job.spec.copies else "rank"
         raise RequestError(
-            f"job {job.id} has no rank {watch.task}" if watch.task else f"job {job.id} is no array"
+            f"job {job.id} has no {role} {watch.task}" if watch.task else f"job {job.id} is no array"
         )
     return replace(progress, revision=zlib.crc32(msgspec.msgpack.encode(progress)))
 
@@ -57,14 +60,32 @@ def _with_item(api: Api, progress: Progress, job: Job, label: int) -> Progress:
     return _with_task(api, progress, tasks[0]) if tasks and job.spec.replicas == 1 else progress
 
 
+def _with_copies(api: Api, progress: Progress, job: Job, watched: Task) -> Progress:
+    """A service has no one result, so all that its attempts have printed counts, as do its newest files."""
+    output = [
+        [_all_output(api, task, attempt.number) for attempt in task.attempts if attempt.started]
+        for task in api.views.tasks_of(job.id).values()
+    ]
+    snapshots = filter(None, (watched.result, watched.checkpoint))
+    newest = max(snapshots, key=lambda each: each.attempt, default=None)
+    files = newest.snapshot.manifest if newest else None
+    return replace(
+        progress, output_of_copies=output, files=files, has_result=bool(newest) and newest is watched.result
+    )
+
+
+def _all_output(api: Api, task: Task, attempt: int) -> OutputSegment:
+    key = AttemptKey(api.views.site.id, task.job, task.index, attempt)
+    return OutputSegment(attempt, api.storage.output.lengths(key))
+
+
 def _with_task(api: Api, progress: Progress, task: Task) -> Progress:
     started = [attempt for attempt in task.attempts if attempt.started]
     if task.result or not started:
         output = task.output_up_to(task.result)
     else:  # Until another attempt starts, all that the last one printed is worth seeing.
         last = started[-1]
-        lengths = api.storage.output.lengths(AttemptKey(api.views.site.id, task.job, task.index, last.number))
-        output = [*task.output_up_to(last.base), OutputSegment(last.number, lengths)]
+        output = [*task.output_up_to(last.base), _all_output(api, task, last.number)]
     newest = task.result or task.checkpoint
     files = newest.snapshot.manifest if newest else None
     return replace(

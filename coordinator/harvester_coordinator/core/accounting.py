@@ -61,7 +61,7 @@ def note_end(state: SiteState, task: Task, attempt: Attempt, *, lost_work: bool,
     """Makes an attempt's last charge. `ran_s` is given if the task ended by itself."""
     job = state.jobs[task.job]
     is_a_later_rank = isinstance(task.role, Rank) and task.index > 0
-    if ran_s is not None and not is_a_later_rank:
+    if ran_s is not None and not (is_a_later_rank or job.spec.copies):
         state.scheduler.note_run(job.user_name, ran_s)
     usage = charge(state, task, attempt)
     if lost_work:

@@ -151,6 +151,6 @@ class EventDispatcher:
             job_commands.delete(state, job, DeletionCause.EXPIRED)
         for job in state.retention.surplus(state.now):
             job_commands.delete(state, job, DeletionCause.TOO_MANY)
-        for job in [*state.running_gangs, *state.dispatches]:
+        for job in [*state.running_gangs, *state.dispatches, *state.services]:
             rules_of(state, job).tick()
         self.planner.review()

@@ -74,7 +74,9 @@ class GarbageCollector:
             manifests.setdefault(job.user, {})[job.id] = views.all_manifests(job)
         users = {job: views.jobs[job].user for job in views.ledgers}
         overdue = {user: list(views.overdue_jobs(user)) for user in manifests}
-        self._sweeping = self._workers.submit(self._sweep, manifests, users, overdue, self._wanted_bytes)
+        self._sweeping = self._workers.submit(
+            self._sweep, manifests, users, overdue, self._wanted_bytes, views.oldest_attempts_kept()
+        )
         self._wanted_bytes = {}
         self._unmet_bytes = {}
         return True
@@ -85,6 +87,7 @@ class GarbageCollector:
         users: dict[str, str],
         overdue: dict[str, list[str]],
         wanted_bytes: dict[str, int],
+        oldest_attempts: dict[tuple[str, int], int],
     ) -> None:
         """Runs on another thread. `manifests` is by user and then by job, and `users` is by job."""
         try:
@@ -93,7 +96,7 @@ class GarbageCollector:
                     return
                 for job, blob in (each for each in self._items.manifests() if each[0] in users):
                     manifests[users[job]][job].append(blob)
-                self._output.sweep(self._views.jobs)
+                self._output.sweep(self._views.jobs, oldest_attempts)
                 printed = self._recount_output()
                 self._repository.sweep({user: chain(*jobs.values()) for user, jobs in manifests.items()})
             for user, jobs in overdue.items():

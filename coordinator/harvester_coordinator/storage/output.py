@@ -59,9 +59,11 @@ class OutputFiles:
             sizes[_job_of(path)] += path.stat().st_size
         return sizes
 
-    def sweep(self, kept_jobs: Container[str]) -> None:
+    def sweep(self, kept_jobs: Container[str], oldest_attempts: Mapping[tuple[str, int], int]) -> None:
+        """Deletes the output of other jobs, and that of a task's attempts before its oldest one."""
         for path in self._folder.iterdir():
-            if _job_of(path) not in kept_jobs:
+            job, task, attempt, _ = path.name.split(".")
+            if job not in kept_jobs or int(attempt) < oldest_attempts.get((job, int(task)), 0):
                 path.unlink()
 
     def _path(self, key: AttemptKey, stream: Stream) -> Path:

@@ -29,7 +29,7 @@ def read_result(channel: RpcClient, progress: Progress, manifests: Sequence[Blob
     parts = [transfer.read_manifest(each) for each in manifests]
     obsolete = tuple(dict.fromkeys(old for part in parts for old in part.obsolete))
     if progress.kind == "plain" and len(parts) > 1:
-        made = _merge_ranks(parts, given, obsolete)
+        made = _merge_tasks("copy" if progress.job.copies else "rank", parts, given, obsolete)
     else:
         made = by_path(entry for part in parts for entry in part.entries)
     return Result(job, given, without_settings(made, job), obsolete)
@@ -68,13 +68,13 @@ def deliver(
                     return plan
 
 
-def _merge_ranks(results: list[Manifest], given: Tree, obsolete: Sequence[Obsolete]) -> Tree:
+def _merge_tasks(role: str, results: list[Manifest], given: Tree, obsolete: Sequence[Obsolete]) -> Tree:
     merged = MergedTree(given, obsolete)
-    for rank, result in enumerate(results):
-        merged.add(f"rank-{rank}", given, result)
+    for index, result in enumerate(results):
+        merged.add(f"{role}-{index}", given, result)
     if merged.clashes:
         clashes = [(os.fsdecode(path), os.fsdecode(beside)) for path, beside in merged.clashes]
-        notices.report_clashes("ranks", clashes, len(clashes))
+        notices.report_clashes("copies" if role == "copy" else "ranks", clashes, len(clashes))
     return merged.entries
 
 

@@ -70,6 +70,8 @@ class AttemptReport(Struct, frozen=True):
     """This counts from the attempt's start. It changes all the time, so alone it seldom causes a report."""
     memory_bytes: Amount = 0
     """The attempt uses this much now."""
+    is_healthy: bool = False
+    """A copy of a service has started, and has passed its latest probe if it has any."""
 
     @property
     def wants_another_machine(self) -> bool:

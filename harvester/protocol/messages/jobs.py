@@ -79,6 +79,8 @@ class Progress(Reply, frozen=True):
     """This changes each time that the job is retried, so it tells one result from the next."""
     has_result: bool = False
     """The manifest in `files` is a result, and no checkpoint."""
+    output_of_copies: list[list[OutputSegment]] = []
+    """For a service, this takes the place of `output`. It lists the attempts that each copy keeps."""
 
 
 class ListJobs(Request, frozen=True):

@@ -17,6 +17,7 @@ assert sys.platform == "linux"
 from harvester_checkpoint.process import namespaces
 from harvester_checkpoint.process.descriptors import socket_options
 from harvester_checkpoint.process.descriptors.pipes import count_of, events_of
+from harvester_checkpoint.process.descriptors.visitors import Visitors
 from harvester_checkpoint.process.errors import Postponed, Refused
 from harvester_checkpoint.process.image.records import Address, InternetSocket
 from harvester_checkpoint.process.kernel import procfs
@@ -43,6 +44,7 @@ _SETTLING_S = 0.25
 _SEND_BUFFERS = "/proc/sys/net/ipv4/tcp_wmem"
 _FITS_ANY_CONNECTION_BYTES = 64 << 10
 _MAPPED_PREFIX = "::ffff:"
+_LINGER_FOR_NO_TIME = struct.pack("ii", 1, 0)
 
 
 def is_known(sock: socket.socket) -> bool:
@@ -58,7 +60,9 @@ def ends_of(sock: socket.socket) -> tuple[Address, Address] | None:
     return _plain(sock.getsockname()[:2]), _plain(remote)
 
 
-def save(sock: socket.socket, peer: tuple[int, socket.socket] | None, *, has_network: bool) -> InternetSocket:
+def save(
+    sock: socket.socket, peer: tuple[int, socket.socket] | None, visitors: Visitors, *, has_network: bool
+) -> InternetSocket:
     """`peer` is the description and the socket at the other end, if the job has that."""
     local = sock.getsockname()[:2]
     remote = _remote_address(sock)
@@ -67,9 +71,12 @@ def save(sock: socket.socket, peer: tuple[int, socket.socket] | None, *, has_net
     if not (_is_loopback(local) or local[0] in ("0.0.0.0", "::")):
         raise Refused(f"has a socket on {local[0]}, which is an address of this machine")
     events = events_of(sock.fileno())
+    saved = InternetSocket(int(sock.family), int(sock.type), socket_options.save(sock), local, remote)
+    is_incoming = sock.type == socket.SOCK_STREAM and remote and visitors.may_come_to(local[1])
+    if is_incoming and peer is None and events & select.POLLERR:  # The job may never look at it again.
+        return saved._replace(is_reset=True, unread=_unread(sock, None, has_network))
     if events & (select.POLLERR | select.POLLPRI):
         raise Postponed("has a socket with urgent data or an error waiting")
-    saved = InternetSocket(int(sock.family), int(sock.type), socket_options.save(sock), local, remote)
     if sock.type == socket.SOCK_DGRAM:
         if events & select.POLLIN:
             raise Postponed("has a UDP socket in which messages wait")
@@ -78,11 +85,13 @@ def save(sock: socket.socket, peer: tuple[int, socket.socket] | None, *, has_net
         return saved
     state, waiting, backlog = _tcp_info(sock)
     if state == _LISTENING:
-        if waiting:
+        if waiting and not visitors.are_all_that_wait(local[1], waiting):
             raise Postponed("has a connection that waits to be accepted")
         return saved._replace(backlog=backlog)
     if not remote:
         return saved
+    if peer is None and visitors.has_made(_plain(local), _plain(remote)):
+        return saved._replace(is_reset=True)
     if peer is None and state not in (_CLOSE_WAIT, _CLOSED):
         raise Postponed(f"has a connection to port {remote[1]} whose other end is not in the job")
     return saved._replace(
@@ -129,6 +138,8 @@ def _reconnect(position: int, saved: InternetSocket, peer: InternetSocket | None
             sock.shutdown(socket.SHUT_WR)
         if each.has_shut_reading:
             sock.shutdown(socket.SHUT_RD)
+    if saved.is_reset:
+        accepted.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER_FOR_NO_TIME)
     if saved.peer is None:
         accepted.close()
         return {position: connecting}

@@ -181,6 +181,8 @@ class InternetSocket(NamedTuple):
     """This includes what the peer has written and not yet sent."""
     has_shut_writing: bool = False
     has_shut_reading: bool = False
+    is_reset: bool = False
+    """The connection has been reset, or was made from outside the job. A resume finds it reset."""
 
 
 class EventCounter(NamedTuple):

@@ -22,6 +22,7 @@ from harvester_coordinator.core.state.records import (
     Attempt,
     Checkpoint,
     CheckpointHold,
+    Copy,
     Move,
     PostResumeFailure,
     Task,
@@ -288,7 +289,8 @@ def _go_back(
     older = kept.index(attempt.base) if attempt.base in kept else 0
     task.checkpoints = kept
     task.passed_over = len(kept) - older if older else 0
-    if not older and kept and kept[-1].snapshot.ran_s > state.config.restart_limit_s:
+    may_be_held = not isinstance(task.role, Copy)  # Being up matters more to a service than its past work.
+    if may_be_held and not older and kept and kept[-1].snapshot.ran_s > state.config.restart_limit_s:
         state.set_hold(task, CheckpointHold(describe_failed_resume(trouble), kept[-1].snapshot.ran_s))
         state.log(task, replace(trouble, then=NextStep.HOLD))
         return

@@ -1,10 +1,11 @@
 """The rules that differ between the kinds of job. Each kind has a class behind the interface `JobRules`."""
 
-from harvester.model import Array, Calls, Gang, JobKind, Single
+from harvester.model import Array, Calls, Gang, JobKind, Service, Single
 from harvester_coordinator.core.kinds.base import JobRules
 from harvester_coordinator.core.kinds.gang import GangJob
 from harvester_coordinator.core.kinds.items.array import ArrayJob
 from harvester_coordinator.core.kinds.items.executor import ExecutorJob
+from harvester_coordinator.core.kinds.service import ServiceJob
 from harvester_coordinator.core.kinds.single import SingleJob
 from harvester_coordinator.core.state.site_state import SiteState
 
@@ -13,6 +14,7 @@ RULES: dict[type[JobKind], type[JobRules]] = {
     Gang: GangJob,
     Array: ArrayJob,
     Calls: ExecutorJob,
+    Service: ServiceJob,
 }
 
 

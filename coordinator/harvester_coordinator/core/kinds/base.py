@@ -11,7 +11,16 @@ from harvester.jobs.history_text import event_view
 from harvester.model import AttemptEnd, JobSpec, RunUsage, State, history, total_usage
 from harvester.model.views import AttemptView, EventView
 from harvester.protocol.messages import AttemptReport
-from harvester_coordinator.core.state.records import CANCELLED, Attempt, Job, Rank, Task, WholeJob
+from harvester_coordinator.core.state.records import (
+    CANCELLED,
+    Attempt,
+    Copy,
+    Job,
+    Rank,
+    Task,
+    TaskRole,
+    WholeJob,
+)
 from harvester_coordinator.core.state.site_state import SiteState
 
 STATE_PRECEDENCE = (
@@ -81,7 +90,7 @@ class JobRules(ABC):
         self._require_a_failure(has_failed_items=False)
         for old in self.tasks:
             attempts = [replace(each, adoptable=False, is_before_a_retry=True) for each in old.attempts]
-            role = Rank() if isinstance(old.role, Rank) else WholeJob()
+            role = _fresh_role(old.role)
             task = Task(old.job, old.index, role, attempts, old.attempts_issued, history=old.history)
             self.state.replace_task(task)
             self.state.log(task, history.Retried())
@@ -115,7 +124,7 @@ class JobRules(ABC):
         """Lets a gang keep its ranks in step, after each report from a machine that runs one of them."""
 
     def tick(self) -> None:  # noqa: B027
-        """Does the job's timed work, about once a second. Only gangs and jobs with items have any."""
+        """Does the job's timed work, about once a second. A single job has none."""
 
     # Views
 
@@ -163,6 +172,12 @@ class JobRules(ABC):
             raise cannot_be_retried(self.job)
         if self.state.outcome_of(job) is State.DONE or not (has_ended or has_failed_items):
             raise RequestError(f"nothing of job {job} has failed{'' if has_ended else ' so far'}")
+
+
+def _fresh_role(old: TaskRole) -> TaskRole:
+    if isinstance(old, Copy):
+        return Copy(earlier_usage=old.earlier_usage)
+    return Rank() if isinstance(old, Rank) else WholeJob()
 
 
 def precedence_of(task: Task) -> tuple[int, bool]:

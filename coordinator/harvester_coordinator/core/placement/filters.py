@@ -86,6 +86,8 @@ def why_ineligible(
     is_a_replica = isinstance(task.role, Item) and spec.replicas > 1
     if is_a_replica and (reason := _why_kept_for_another_replica(state, task, machine)):
         return reason
+    if spec.copies > 1 and _has_another_copy(state, task, machine):
+        return "it has another copy of the service"
     for index in range(spec.nodes) if isinstance(task.role, Rank) else (task.index,):
         if backoff := state.backoffs.get((task.job, index), {}).get(machine):
             return backoff.reason
@@ -121,6 +123,11 @@ def _why_kept_for_another_replica(state: SiteState, replica: Task, machine: str)
     if own and machine not in own and not all(each.machines_trusted or each.outcome for each in others):
         return "it is kept for a replica that has not started"
     return None
+
+
+def _has_another_copy(state: SiteState, copy: Task, machine: str) -> bool:
+    others = (each.live for each in state.tasks_of(copy.job) if each is not copy and each.live)
+    return any(machine in (each.machine, each.move and each.move.destination) for each in others)
 
 
 def _fits_its_own_system(state: SiteState, spec: JobSpec, task: Task) -> bool:

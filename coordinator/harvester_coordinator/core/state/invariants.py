@@ -15,6 +15,8 @@ def find_inconsistencies(state: SiteState) -> Iterator[str]:
     yield from _check_attempts(state, tasks)
     for job in state.ledgers:
         yield from _check_items(state, job)
+    for job in state.services:
+        yield from _check_copies(state, job)
 
 
 def _check_jobs(state: SiteState) -> Iterator[str]:
@@ -27,6 +29,8 @@ def _check_jobs(state: SiteState) -> Iterator[str]:
         yield "the index of finished jobs is wrong"
     if state.dispatches.keys() != state.ledgers.keys() - finished:
         yield "items are dispatched for other jobs than the unfinished ones"
+    if state.services.keys() != {job.id for job in state.jobs.values() if job.spec.copies} - finished:
+        yield "the index of services is wrong"
     indexed = {(parent, child) for parent, children in state.children.items() for child in children}
     unfinished = (job for job in state.jobs.values() if job.id not in finished)
     waiting = {
@@ -70,6 +74,15 @@ def _check_attempts(state: SiteState, tasks: dict[TaskId, Task]) -> Iterator[str
     }
     if prepared != {key: machine for machine, session in state.sessions.items() for key in session.prepared}:
         yield "the index of prepared attempts is wrong"
+
+
+def _check_copies(state: SiteState, job: str) -> Iterator[str]:
+    copies = state.tasks_of(job)
+    machines = [copy.live.machine for copy in copies if copy.live]
+    if len(machines) != len(set(machines)):
+        yield f"one machine has two copies of job {job}"
+    if any(task.copy.healthy_since is not None and not task.live for task in copies):
+        yield f"a copy of job {job} counts as healthy, and is on no machine"
 
 
 def _check_items(state: SiteState, job: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from harvester.model import (
+    STARTUP_S,
     EndReason,
     Environment,
     JobSpec,
@@ -159,6 +160,8 @@ class Attempt(Struct):
     wall_ended_at: float | None = None
     usage: RunUsage | None = None
     """While the attempt is live this is seldom brought up to date, and its `Reading` is newer."""
+    has_been_healthy: bool = False
+    """This copy of a service has been healthy at some time."""
 
 
 class WholeJob(Struct, tag="whole"):
@@ -192,7 +195,23 @@ class BatchWorker(Struct, tag="batch_worker"):
     is_dismissed: bool = False
 
 
-TaskRole = WholeJob | Rank | Item | BatchWorker
+class Copy(Struct, tag="copy"):
+    """The role of one of a service's tasks. Its number is the task's index."""
+
+    restarts: int = 0
+    last_failure: str = ""
+    pause_s: float = 0.0
+    """The last restart came after a pause this long. A good run resets it."""
+    restart_at: float | None = None
+    """While this is set, the copy is not queued."""
+    healthy_since: float | None = None
+    startup_s: float = STARTUP_S
+    """The copy has this much running time to pass its probe. It doubles whenever it proves too little."""
+    earlier_usage: RunUsage | None = None
+    """This is the total of the attempts that are no longer kept."""
+
+
+TaskRole = WholeJob | Rank | Item | BatchWorker | Copy
 
 
 class Task(Struct):
@@ -234,6 +253,12 @@ class Task(Struct):
     @property
     def item(self) -> int | None:
         return self.role.number if isinstance(self.role, Item) else None
+
+    @property
+    def copy(self) -> Copy:
+        """Returns the role of a task that is known to be a service's."""
+        assert isinstance(self.role, Copy)
+        return self.role
 
     @property
     def batch(self) -> list[int]:

@@ -27,7 +27,7 @@ def request_for(user: str, spec: JobSpec, task: Task, *, pool_saves_processes: b
 
 def shape_of(spec: JobSpec, task: Task) -> Hashable:
     """Returns a value that is equal only for tasks which the same machines would refuse."""
-    if task.attempts_issued or task.memory_bytes or spec.replicas > 1:
+    if task.attempts_issued or task.memory_bytes or spec.replicas > 1 or spec.copies > 1:
         return task.id
     return (
         spec.on,

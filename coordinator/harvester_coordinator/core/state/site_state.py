@@ -19,6 +19,7 @@ from harvester.model import (
     JobSpec,
     MachineInfo,
     RunUsage,
+    Service,
     Site,
     Snapshot,
     State,
@@ -34,6 +35,7 @@ from harvester_coordinator.core.state.poll import Poll
 from harvester_coordinator.core.state.records import (
     Attempt,
     BatchWorker,
+    Copy,
     Deletion,
     Eviction,
     Hold,
@@ -128,6 +130,8 @@ class SiteState:
         self.migrating: dict[TaskId, Task] = {}
         """These tasks have a live attempt that is moving, or would like to."""
         self.running_gangs: dict[str, None] = {}
+        self.services: dict[str, None] = {}
+        """These are the unfinished services."""
         self.dispatches: dict[str, ItemDispatch] = {}
         self.unmerged: dict[str, int] = {}
         """These jobs lack only their merged output. Each is given with its ledger's round."""
@@ -203,6 +207,10 @@ class SiteState:
         spec = self.jobs[task.job].spec
         if task.memory_bytes:
             spec = replace(spec, memory_bytes=task.memory_bytes)
+        if spec.probe:
+            spec = replace(
+                spec, kind=Service(spec.copies, replace(spec.probe, startup_s=task.copy.startup_s))
+            )
         if isinstance(task.role, BatchWorker):
             return replace(spec, saving=CheckpointMode.OFF)
         if isinstance(task.role, Rank) or not task.saves_periodically:  # The home times a gang's checkpoints.
@@ -223,7 +231,7 @@ class SiteState:
             return False
         if isinstance(task.role, Rank):
             return task.index == 0 and not any(rank.live for rank in self.tasks_of(task.job))
-        return True
+        return not isinstance(task.role, Copy) or task.role.restart_at is None
 
     def key_of(self, task: Task, attempt: Attempt) -> AttemptKey:
         return AttemptKey(self.home, task.job, task.index, attempt.number)
@@ -326,6 +334,7 @@ class SiteState:
         self.finished[job.id] = job
         self._retain(job)
         self.dispatches.pop(job.id, None)
+        self.services.pop(job.id, None)
         for parent in job.awaited_parents:
             self.children.get(parent, {}).pop(job.id, None)
         self.pending.finished_jobs.append(job)
@@ -618,6 +627,8 @@ class SiteState:
     def _index_unfinished(self, job: Job) -> None:
         for parent in job.awaited_parents:
             self.children.setdefault(parent, {})[job.id] = None
+        if job.spec.copies:
+            self.services[job.id] = None
         if job.id in self.ledgers:
             self.dispatches[job.id] = ItemDispatch(heard_at=self.now)
             self.mark_job_dirty(job.id)

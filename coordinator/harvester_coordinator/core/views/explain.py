@@ -27,6 +27,7 @@ from harvester_coordinator.core.state.records import (
 from harvester_coordinator.core.state.remote_sites import RemoteMachine, RemoteMachineId
 from harvester_coordinator.core.state.resource_request import shape_of
 from harvester_coordinator.core.state.site_state import SiteState
+from harvester_coordinator.core.views import services
 from harvester_coordinator.core.views.timeline import events_of
 from harvester_coordinator.scheduling import start_estimate
 from harvester_coordinator.scheduling.model import PendingRequest
@@ -50,6 +51,8 @@ def why(state: SiteState, job: Job) -> WhyView:
         answer=_answer(job, task, reason),
         events=events_of(state, job),
     )
+    if job.spec.copies:
+        task = services.least_well(state, job)
     request = state.scheduler.waiting.requests.get(task.id)
     if request is None:
         return view
@@ -88,6 +91,13 @@ def reason_for_state(state: SiteState, job: Job, task: Task) -> str:
         return stop if task.outcome is State.CANCELLED else "; ".join(filter(None, (task.reason, stop)))
     if task.outcome:
         return task.reason
+    if job.spec.copies and not (task.hold or task.cancelling):
+        copy = services.least_well(state, job)
+        return services.sum_up(state, job, copy, _describe_unfinished(state, job, copy))
+    return _describe_unfinished(state, job, task)
+
+
+def _describe_unfinished(state: SiteState, job: Job, task: Task) -> str:
     if attempt := task.live:
         return _describe_attempt(state, task, attempt)
     return _describe_hold(job, task.hold) if task.hold else _why_waiting(state, job, task)
@@ -117,10 +127,11 @@ def _find_obstacle(state: SiteState, job: Job, task: Task) -> str:
         if spec.require is not None:
             return f"no machine that fits meets --require {spec.require}; see `harvester machines`"
         return _NONE_FITS
-    if spec.replicas > 1:
+    if (needed := max(spec.replicas, spec.copies)) > 1:
         fitting = sum(1 for machine in machines if not why_infeasible(spec, Task(job.id, -1), machine))
-        if fitting < spec.replicas:
-            return f"its replicas need {spec.replicas} machines, and the pool has {fitting} that fit"
+        if fitting < needed:
+            tasks = "copies" if spec.copies else "replicas"
+            return f"its {tasks} need {needed} machines, and the pool has {fitting} that fit"
     if isinstance(spec.kind, Gang):
         able = (machine for machine in state.own_machines() if not why_infeasible(spec, task, machine.info))
         fitting = len(list(islice(able, spec.nodes)))
@@ -219,7 +230,10 @@ def _describe_attempt(state: SiteState, task: Task, attempt: Attempt) -> str:
     report = state.sessions[attempt.machine].report
     if attempt.state is State.SUSPENDED and report:
         return f"frozen on {machine}: {report.reason}"
-    return f"leaving {machine}" if attempt.state is State.MOVING else f"on {machine}"
+    if attempt.state is State.MOVING:
+        return f"leaving {machine}"
+    is_unhealthy = state.jobs[task.job].spec.probe and task.copy.healthy_since is None
+    return f"on {machine}, and has yet to pass its probe" if is_unhealthy else f"on {machine}"
 
 
 def _why_waiting(state: SiteState, job: Job, task: Task) -> str:
@@ -231,7 +245,7 @@ def _why_waiting(state: SiteState, job: Job, task: Task) -> str:
         return "waiting for its program's next call" if is_an_executors else "its files are being gathered"
     request = scheduler.waiting.requests.get(task.id)
     if request is None:
-        return "waiting for its other ranks to stop"
+        return services.why_paused(task) if job.spec.copies else "waiting for its other ranks to stop"
     backoffs = state.backoffs.get(task.id)
     if backoffs and backoffs.keys() >= known_machines(state).keys():
         return _refer_to_why(job, _NONE_NOW)

@@ -11,7 +11,7 @@ from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.kinds.base import STATE_PRECEDENCE, figures_of
 from harvester_coordinator.core.state.records import Job, Task
 from harvester_coordinator.core.state.site_state import SiteState
-from harvester_coordinator.core.views import explain
+from harvester_coordinator.core.views import explain, services
 from harvester_coordinator.core.views.job_index import JobIndex
 from harvester_coordinator.core.views.machines import machine_views
 from harvester_coordinator.core.views.request_hint import request_hint
@@ -56,6 +56,7 @@ def job_view(state: SiteState, job: Job, *, in_full: bool = False) -> JobView:
         peak_memory_bytes=peak_memory_bytes,
         hint=request_hint(job.spec, usage, sum(tasks.values())) if usage and is_done else "",
         events=events_of(state, job) if in_full else None,
+        copies=services.copy_views(state, job),
     )
 
 

@@ -23,7 +23,7 @@ from harvester_coordinator.core.kinds.items.executor import ABANDONED
 from harvester_coordinator.core.placement.known_machines import machine_named
 from harvester_coordinator.core.placement.planner import Planner
 from harvester_coordinator.core.state.item_ledger import ItemLedger
-from harvester_coordinator.core.state.records import Deletion, Job, Machine, Notice, Task, Verdict
+from harvester_coordinator.core.state.records import Deletion, Job, Machine, Notice, Task, TaskId, Verdict
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.views import explain, jobs, machines, moves, tasks, users
 from harvester_coordinator.core.views.job_index import JobIndex
@@ -100,6 +100,12 @@ class SiteViews:
     def tasks_of_item(self, job: str, item: int) -> list[Task]:
         dispatch = self._state.dispatches.get(job)
         return dispatch.by_item.get(item, []) if dispatch else []
+
+    def oldest_attempts_kept(self) -> dict[TaskId, int]:
+        """Returns, for each copy of a service, the number of the oldest attempt whose output is kept."""
+        services = (job for job in self._state.jobs.values() if job.spec.copies)
+        copies = (task for job in services for task in self._state.tasks_of(job.id))
+        return {task.id: task.attempts[0].number for task in copies if task.attempts}
 
     def leading_task(self, job: Job) -> Task:
         return rules_of(self._state, job.id).leading_task()
