@@ -11,6 +11,8 @@ class ErrorCode(StrEnum):
     """Says why a coordinator has turned a request down, for callers that act on that."""
 
     INVALID = "invalid"
+    NOT_FOUND = "not_found"
+    """There is no such job, or it is another user's."""
     DENIED = "denied"
     REVOKED = "revoked"
     VERSION = "version"

@@ -152,3 +152,19 @@ need_conda_packages() {
     python scripts/conda_mirror.py "$folder" $wanted
     echo "$wanted" >"$folder/fetched"
 }
+
+need_browser() {
+    need_programs chromium=chromium
+}
+
+# promtool is unpacked from Prometheus's package. Installing that would start a service.
+need_web_tools() {
+    local folder="$systems/prometheus"
+    need_browser
+    need_programs openssl=openssl
+    need_venv schemathesis "schemathesis>=4,<5"
+    [ ! -x "$folder/usr/bin/promtool" ] || return 0
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq prometheus && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+}

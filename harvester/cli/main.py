@@ -28,9 +28,10 @@ _BUILT_IN = {
     **dict.fromkeys(("ls", "tail"), "harvester.cli.files"),
     "exec": "harvester.cli.exec",
     "top": "harvester.cli.top",
+    "web": "harvester.cli.web",
 }
 _SECTIONS = {
-    "For researchers: following jobs": "join completion jobs show tasks why logs ls tail wait fetch top",
+    "For researchers: following jobs": "join completion jobs show tasks why logs ls tail wait fetch top web",
     "For researchers: steering jobs": "exec forward cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
     "For admins: machines": "install uninstall doctor agent watch coordinator backup machines drain sites",

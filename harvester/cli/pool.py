@@ -5,17 +5,17 @@ from functools import partial
 import click
 
 from harvester.cli.options import DURATION, MACHINE, NAME, json_option
+from harvester.client import draining
 from harvester.formatting.units import format_duration, format_size
 from harvester.host.terminal import notice, print_json, print_line, print_table
 from harvester.membership import enrolment, tokens
 from harvester.membership import other_sites as reach
-from harvester.membership.connect import ask, connect
+from harvester.membership.connect import ask
 from harvester.membership.member import MemberFolder
 from harvester.membership.tokens import Token
 from harvester.model import Role
 from harvester.model.views import MachineView
 from harvester.protocol import messages
-from harvester.protocol.transport import Endpoint
 
 _NEXT_STEPS = {
     Role.AGENT: "`harvester agent` lends this machine",
@@ -133,15 +133,4 @@ def _age(seconds: float | None) -> str:
 @click.option("--undo", is_flag=True, help="End the drain. An owner's pause is not affected.")
 def drain(name: str, undo: bool) -> None:
     """Move a machine's guests away, and send it no more."""
-
-    def tell(endpoint: Endpoint) -> str:
-        with connect(endpoint) as channel:
-            return channel.call(messages.Drain(name, draining=not undo), messages.Done).note
-
-    folder = MemberFolder.for_commands()
-    member = folder.membership()
-    theirs = [
-        view.site for view in ask(messages.ListMachines(), messages.Machines).machines if view.name == name
-    ]
-    is_elsewhere = member.role is Role.ADMIN and theirs and member.name not in theirs
-    notice(reach.at(folder, theirs[0] if is_elsewhere else member.name, tell))
+    notice(draining.drain(MemberFolder.for_commands(), name, undo=undo))

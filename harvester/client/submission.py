@@ -21,7 +21,7 @@ from harvester.protocol.messages import Submit, Submitted
 from harvester.protocol.rpc import RpcClient
 from harvester.protocol.transfer import OnProgress, Transfer, lengths
 from harvester_checkpoint.store import manifest, trees
-from harvester_checkpoint.store.blobs import Blob, digest_of, split, split_bytes
+from harvester_checkpoint.store.blobs import Blob, ReadChunk, digest_of, split, split_bytes
 from harvester_checkpoint.store.manifest import Manifest
 
 STDIN_BYTES_MAX = 256 << 20
@@ -57,23 +57,35 @@ def submit(
 ) -> Submitted:
     with progress_bar("reading") as on_progress:
         upload, listed = _list_inputs(selection, stdin, on_progress)
-    inputs = manifest.dump(listed, upload.keep)
+    spec = replace(spec, inputs=manifest.dump(listed, upload.keep))
+    return upload_and_submit(channel, spec, listed, upload.read, before_submitting, notify)
+
+
+def upload_and_submit(
+    channel: RpcClient,
+    spec: JobSpec,
+    listed: Manifest,
+    read: ReadChunk,
+    before_submitting: Callable[[], None] = lambda: None,
+    notify: tuple[str, ...] = (),
+) -> Submitted:
+    """Submits a job whose inputs are `listed`, after sending the chunks that the coordinator lacks."""
     key = os.urandom(16).hex()  # With it, a repeat makes no second job.
-    request = Submit(key, replace(spec, inputs=inputs), notify)
+    request = Submit(key, spec, notify)
     tries = 0
 
-    def upload_and_submit() -> Submitted:
+    def try_once() -> Submitted:
         nonlocal tries
         tries += 1
         with progress_bar("sending") as on_progress:
-            Transfer(channel, on_progress).upload(lengths(inputs) | listed.chunks(), upload.read)
+            Transfer(channel, on_progress).upload(lengths(spec.inputs) | listed.chunks(), read)
         before_submitting()
         return channel.call(request, Submitted)
 
     def was_swept_meanwhile(error: RequestError) -> bool:
         return error.cause is ErrorCode.INCOMPLETE and tries < _TRIES
 
-    return retry.until_accepted(upload_and_submit, was_swept_meanwhile, wait=lambda: None)
+    return retry.until_accepted(try_once, was_swept_meanwhile, wait=lambda: None)
 
 
 def _list_inputs(

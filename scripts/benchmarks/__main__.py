@@ -31,6 +31,7 @@ from benchmarks import (
     processes,
     streams,
     sweeps,
+    web,
 )
 from harness import logins, studies
 from harness.lab import BIN, Lab
@@ -336,6 +337,18 @@ def streams_rows() -> Iterator[Row]:
         yield Row(f"{what} beside a stalled stream", "times", 1.1, in_lab(measure), {})
 
 
+def web_rows() -> Iterator[Row]:
+    yield Row("a change shows on the web page, at worst", "s", 1, in_lab(web.change_s), {})
+    for address, seconds in in_lab(web.load_s).items():
+        yield Row(
+            f"loading `{address}` with {web.MACHINES:,} machines and {web.JOBS:,} jobs", "s", 1, seconds, {}
+        )
+    for what, measure in (("`remote-run true`", ours.submit_s), ("an eviction's downtime", ours.move_s)):
+        alone_s = in_lab(measure)
+        what += f" beside {web.OPEN_PAGES} open pages, against {alone_s:.2f} s with none"
+        yield Row(what, "times", 1.1, in_lab(web.beside_pages, measure) / alone_s, {})
+
+
 def slowdown_rows() -> Iterator[Row]:
     yield Row("owner's work beside guests", "times", 1.05, in_lab(ours.slowdown), {})
 
@@ -357,7 +370,7 @@ GROUPS = {
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         exec_rows,
         *(scheduling_rows, simulated_rows),
-        *(streams_rows, listings_rows),
+        *(streams_rows, listings_rows, web_rows),
     )
 }
 parser = argparse.ArgumentParser("scripts/benchmark")

@@ -5,7 +5,9 @@ import re
 import resource
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,14 +107,14 @@ class ScriptedAgent:
             self._socket.send(codec.encode(codec.UNASKED, report))
 
 
-def quiet(lab: Lab) -> Quiet:
-    """They all connect at once, as after a restart. The watch is longer than a lease."""
+@contextmanager
+def scripted_agents(lab: Lab, count: int) -> Iterator[None]:
+    """They all connect at once, as after a restart, and report until the block ends."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    lab.coordinator()
     token = enrolment.invite(lab.admin.folder.membership(), Role.AGENT, None, 3600)
     with ThreadPoolExecutor(8) as threads:
-        members = list(threads.map(lambda number: enrolment.enrol(token, f"desk{number}"), range(SCRIPTED)))
-    (context := zmq.Context()).set(zmq.MAX_SOCKETS, 2 * SCRIPTED)
+        members = list(threads.map(lambda number: enrolment.enrol(token, f"desk{number}"), range(count)))
+    (context := zmq.Context()).set(zmq.MAX_SOCKETS, 2 * count)
     agents = [ScriptedAgent(context, member) for member in members]
     is_over = threading.Event()
 
@@ -124,18 +126,25 @@ def quiet(lab: Lab) -> Quiet:
 
     with ThreadPoolExecutor(1) as thread:
         reporting = thread.submit(keep_reporting)
-        process = psutil.Process(lab.admin.daemon.process.pid)
         try:
-            until(lambda: time.sleep(2) or _available(lab.admin) == SCRIPTED, "them all")
-            process.cpu_percent()
-            lost = set()
-            for _ in range(WATCH_S // 10):
-                time.sleep(10)
-                lost.update(each.name for each in _machines(lab.admin) if each.state is Availability.LOST)
-            return Quiet(process.cpu_percent(), len(lost), _peak_mb(process.pid))
+            until(lambda: time.sleep(2) or _available(lab.admin) == count, "them all")
+            yield
         finally:
             is_over.set()
             reporting.result()
+
+
+def quiet(lab: Lab) -> Quiet:
+    """The watch is longer than a lease."""
+    lab.coordinator()
+    process = psutil.Process(lab.admin.daemon.process.pid)
+    with scripted_agents(lab, SCRIPTED):
+        process.cpu_percent()
+        lost = set()
+        for _ in range(WATCH_S // 10):
+            time.sleep(10)
+            lost.update(each.name for each in _machines(lab.admin) if each.state is Availability.LOST)
+        return Quiet(process.cpu_percent(), len(lost), _peak_mb(process.pid))
 
 
 def queued(lab: Lab, option: str) -> Queued:

@@ -25,9 +25,9 @@ def find_job(api: Api, member: Member, name: str) -> Job:
     else:
         job = views.jobs.get(name) or views.job_by_key(member.key, name) or views.deletion_of(name)
     if job is None or not may_see(member, job):
-        raise RequestError(f"you have no job {name!r}; `harvester jobs` lists them")
+        raise RequestError(f"you have no job {name!r}; `harvester jobs` lists them", ErrorCode.NOT_FOUND)
     if isinstance(job, Deletion):
-        raise RequestError(_describe(job, views.keep_for_s))
+        raise RequestError(_describe(job, views.keep_for_s), ErrorCode.NOT_FOUND)
     return job
 
 
