@@ -22,7 +22,8 @@ from harvester.protocol.stream import StreamBroken
 
 _LOOK_S = 0.2
 _WAIT_S = 0.5
-_STEP_BYTES = 64 << 10
+_FIRST_STEP_BYTES = 64 << 10
+_STEP_BYTES_MAX = 8 << 20
 _OVERLAP_BYTES = 1024
 """Each look reads this much again, to notice a file that was written anew."""
 _FIRST_REMEMBERED_BYTES = 1 << 20
@@ -34,13 +35,15 @@ def start_of_last_lines(files: JobFiles, path: str, size: int, lines: int) -> in
     if lines == 0:
         return size
     stop = size - 1  # A newline at the very end begins no further line.
+    step_bytes = _FIRST_STEP_BYTES
     while stop > 0:
-        start = max(0, stop - _STEP_BYTES)
+        start = max(0, stop - step_bytes)
         data = b"".join(files.read(path, start, stop - start))
         if (found := data.count(b"\n")) >= lines:
             return start + len(data.rsplit(b"\n", lines)[0]) + 1
         lines -= found
         stop = start
+        step_bytes = min(2 * step_bytes, _STEP_BYTES_MAX)
     return 0
 
 

@@ -8,8 +8,10 @@ from statistics import median
 
 from harness.lab import Lab
 from harness.waiting import until
+from harvester.client.job_files import Source, open_job_files
 from harvester.client.streams import JobSocket
 from harvester.ipc import messages as local
+from harvester.membership.connect import connect
 from harvester.model.streams import Files
 from harvester.protocol import file_messages
 from harvester.protocol.messages import OpenStream
@@ -66,12 +68,18 @@ def _ratio(lab: Lab, job: str, measure: Callable[[], float], rounds: int) -> flo
     without = []
     beside = []
     for _ in range(rounds):
+        until(lambda: _is_at_work(lab, job), "the job to resume")
         time.sleep(_FILLING_S)
         without.append(measure())
-        time.sleep(_FILLING_S)
+        until(lambda: _is_at_work(lab, job), "the job to resume")
         with _stalled_stream(lab, job):
             beside.append(measure())
     return median(beside) / median(without)
+
+
+def _is_at_work(lab: Lab, job: str) -> bool:
+    with connect(lab.admin.folder.membership().endpoint) as channel, open_job_files(channel, job) as files:
+        return files.source is Source.MACHINE
 
 
 @contextlib.contextmanager

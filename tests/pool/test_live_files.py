@@ -125,6 +125,27 @@ def test_tail_follows_a_job_from_the_queue_through_a_restart_and_a_move(lab, met
 
 
 @pytest.mark.full
+def test_tail_misses_nothing_of_a_file_that_grows_through_several_moves(lab):
+    agents = {name: lab.server(name) for name in "ab"}
+    counting = 'n=0; until [ -e "$TMPDIR/go" ]; do echo $n >> log; n=$((n + 1)); sleep 0.02; done'
+    job = lab.admin.submit("sh", "-c", counting)
+    following = lab.admin.harvester("tail", "-f", "-n", "1000000", job, "log")
+
+    def await_more_lines():
+        printed = len(following.out)
+        until(lambda: len(following.out) > printed + 50, "more lines")
+
+    for way in ("disk", "precopy", "disk"):
+        await_more_lines()
+        lab.admin.do("migrate", job, "--migrate", way, "--wait")
+    await_more_lines()
+    lab.open_gate(agents[lab.route(job)[-1][0]])
+    lab.admin.do("wait", job)
+    assert following.finish().out == lab.read("log")
+    assert len(lab.route(job)) == 4 and "shrunk" not in following.err
+
+
+@pytest.mark.full
 def test_tail_says_when_a_job_has_gone_back_to_its_checkpoint(bare_lab):
     lab = bare_lab
     lab.coordinator("--lost-after", "3s")

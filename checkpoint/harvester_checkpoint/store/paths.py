@@ -26,7 +26,7 @@ if sys.platform == "win32":
     @contextlib.contextmanager
     def inside(root: Path, path: str) -> Iterator[tuple[str, int | None]]:
         """Yields the name and the `dir_fd` with which to reach a path below a root."""
-        if any(legal_name(name) != name for name in path.split("/")):
+        if path != "." and any(legal_name(name) != name for name in path.split("/")):
             raise OSError(errno.EINVAL, "Windows allows no such name", path)
         yield str(root / path), None
 

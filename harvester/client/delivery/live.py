@@ -184,7 +184,7 @@ class _TreeReader:
         given = self._given.get(path)
         if isinstance(given, File) and (given.blob.size, given.mtime_ns) == (info.size, info.mtime_ns):
             return replace(given, mode=info.mode)
-        blob = self._as_fetched_before(path, info) or self._download(path)
+        blob = (self._as_fetched_before(path, info) or self._download(path)) if info.size else Blob(0, ())
         return File(path, blob, info.mode, info.mtime_ns or 0, info.is_sparse)
 
     def _as_fetched_before(self, path: bytes, info: FileInfo) -> Blob | None:
