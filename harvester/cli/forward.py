@@ -55,6 +55,7 @@ def forward(job: str, port: int, local_port: int, rank: int | None, task: int | 
         for progress in changes:
             forwarder.job = progress.job
             narrator.tell(progress)
+    forwarder.finish()
     ending = progress.item_result.state if progress.item_result else progress.job.state
     notice(f"job {view.id}: port {port} is no longer forwarded, since it has ended ({ending})")
 

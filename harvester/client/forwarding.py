@@ -28,6 +28,9 @@ _REFUSALS_S = 10.0
 """A connection is closed once the job has refused it for this long. Its server may just be starting."""
 _REFUSALS_AFTER_A_WAIT_S = 60.0
 """A job that has only just got a machine may need this long before it listens."""
+_AVOIDED_S = 30.0
+"""A copy that has not taken a connection is tried last for this long. Its machine may have gone silent."""
+_LAST_BYTES_S = 2.0
 _PASSING = (ErrorCode.TOO_EARLY, ErrorCode.BUSY)
 
 
@@ -61,10 +64,17 @@ class Forwarder:
         self._open = Counter[int]()
         """This counts the connections that each task has, or is being offered."""
         self._chosen_at: dict[int, float] = {}
+        self._avoided_until: dict[int, float] = {}
         self._last_complaint = ""
 
     def start(self, listener: socket.socket) -> None:
         threading.Thread(target=self._accept, args=(listener,), name="accepting", daemon=True).start()
+
+    def finish(self) -> None:
+        """Waits briefly for the open connections, which may still hold the last bytes that the job sent."""
+        deadline = time.monotonic() + _LAST_BYTES_S
+        while time.monotonic() < deadline and any(list(self._open.values())):
+            time.sleep(_TRY_AGAIN_S)
 
     def _accept(self, listener: socket.socket) -> None:
         while self._room.acquire():
@@ -108,6 +118,7 @@ class Forwarder:
                     return task, open_stream(self._endpoint, replace(self._request, task=task)).end
                 except (RequestError, Unreachable, StreamBroken) as error:
                     self._give_back(task)
+                    self._avoided_until[task] = time.monotonic() + _AVOIDED_S
                     if isinstance(error, RequestError) and error.cause not in _PASSING:
                         refusal = error
             if refusal is None:
@@ -124,13 +135,15 @@ class Forwarder:
         else:
             running = {self._request.task} if State.RUNNING in job.tasks else set()
         with self._lock:
-            task = min(
-                running - but, key=lambda each: (self._open[each], self._chosen_at.get(each, 0)), default=None
-            )
+            task = min(running - but, key=self._order_of, default=None)
             if task is not None:
                 self._open[task] += 1
                 self._chosen_at[task] = time.perf_counter()
             return task
+
+    def _order_of(self, task: int) -> tuple[bool, int, float]:
+        is_avoided = time.monotonic() < self._avoided_until.get(task, 0)
+        return is_avoided, self._open[task], self._chosen_at.get(task, 0)
 
     def _give_back(self, task: int) -> None:
         with self._lock:

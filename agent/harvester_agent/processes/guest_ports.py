@@ -86,14 +86,15 @@ class GuestPorts:
             yield None, host
 
     def _socket_beside(self, pid: int, family: int) -> socket.socket:
-        with self._lock, open(f"/proc/{pid}/ns/net", "rb") as namespace:
-            identity = os.fstat(namespace.fileno()).st_ino
-            if identity == _network_of(os.getpid()):
-                raise OSError("its process has gone")
-            spares = self._spares.setdefault((identity, family), [])
-            if not spares:
-                spares += _make_sockets(namespace.fileno(), family)
-            return spares.pop()
+        guest = os.open(f"/proc/{pid}", os.O_RDONLY)
+        try:
+            with self._lock:
+                spares = self._spares.setdefault((os.stat("ns/net", dir_fd=guest).st_ino, family), [])
+                if not spares:
+                    spares += _make_sockets(guest, family)
+                return spares.pop()
+        finally:
+            os.close(guest)
 
 
 def _network_of(pid: int) -> int | None:
@@ -108,13 +109,13 @@ def _one_in_each_own_network(pids: list[int]) -> list[int]:
     return [pid for network, pid in by_network.items() if network not in (None, machines)]
 
 
-def _make_sockets(namespace: int, family: int) -> list[socket.socket]:
+def _make_sockets(guest: int, family: int) -> list[socket.socket]:
     if sys.platform != "linux":
         raise OSError("only Linux has network namespaces")
     own_end, helpers_end = socket.socketpair()
     with own_end:
         with helpers_end:
-            inherited = helpers_end.fileno(), namespace
+            inherited = helpers_end.fileno(), guest
             numbers = map(str, (*inherited, int(family), _SOCKETS_PER_HELPER))
             command = [sys.executable, "-I", "-S", "-c", _SOCKET_MAKER, str(Path(__file__).parents[1])]
             helper = subprocess.run(

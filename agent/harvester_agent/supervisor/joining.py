@@ -46,6 +46,16 @@ def join(guest: int, account: tuple[int, int] | None, *, needs_terminals: bool) 
     return has_own_users
 
 
+def join_network(guest: int) -> None:
+    """Joins only the network namespace of a process, given its folder in /proc. It must not be our own."""
+    network = _open_if_other(guest, "net")
+    if network is None:
+        raise OSError("the process has no network of its own")
+    if not _is_privileged() and (users := _user_namespaces(guest)):
+        _enter(users[-1])
+    _enter(network)
+
+
 def drop_capabilities(*, but_for_an_image: bool) -> None:
     """Drops all capabilities for good. The next program needs one if it is to enter a container image."""
     libc = restrictions.libc

@@ -116,7 +116,8 @@ def obstacle(state: SiteState, job: Job) -> str:
 def _find_obstacle(state: SiteState, job: Job, task: Task) -> str:
     spec = job.spec
     own = (each.info for each in islice(state.machines.values(), _MACHINES_TRIED_FIRST) if not each.lender)
-    if spec.replicas == spec.nodes == 1 and not all(why_infeasible(spec, task, info) for info in own):
+    needs_one_machine = max(spec.replicas, spec.nodes, spec.copies) == 1
+    if needs_one_machine and not all(why_infeasible(spec, task, info) for info in own):
         return ""  # This is the usual case, and it needs no list of all machines.
     machines = list(known_machines(state).values())
     if not machines:
