@@ -22,7 +22,9 @@ def test_only_the_output_of_the_latest_runs_is_listed_and_stays_on_the_disk(site
 
     with ThreadPoolExecutor(1) as workers:
         assert GarbageCollector(site.views, site.storage, workers, lambda _: None).sweep()
-    (segments,) = ada.ask(messages.Watch(job)).output_of_copies
+    progress = ada.ask(messages.Watch(job))
+    (segments,) = progress.output_of_copies
+    assert progress.output == segments
     printed = [
         int(ada.ask(messages.ReadOutput(job, 0, each.attempt, "stdout", 0, 3)).data) for each in segments
     ]

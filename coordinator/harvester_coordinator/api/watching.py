@@ -70,7 +70,11 @@ def _with_copies(api: Api, progress: Progress, job: Job, watched: Task) -> Progr
     newest = max(snapshots, key=lambda each: each.attempt, default=None)
     files = newest.snapshot.manifest if newest else None
     return replace(
-        progress, output_of_copies=output, files=files, has_result=bool(newest) and newest is watched.result
+        progress,
+        output=output[watched.index],
+        output_of_copies=output,
+        files=files,
+        has_result=bool(newest) and newest is watched.result,
     )
 
 

@@ -80,7 +80,7 @@ class Progress(Reply, frozen=True):
     has_result: bool = False
     """The manifest in `files` is a result, and no checkpoint."""
     output_of_copies: list[list[OutputSegment]] = []
-    """For a service, this takes the place of `output`. It lists the attempts that each copy keeps."""
+    """For a service, this lists the attempts that each copy keeps. `output` is one of these lists."""
 
 
 class ListJobs(Request, frozen=True):
