@@ -42,7 +42,7 @@ def create_app(pool: Pool, token: str, hostnames: Collection[str]) -> ASGIApp:
             raise NotFoundException
         return Response(assets[name].read_bytes(), media_type=_MEDIA_TYPES[assets[name].suffix])
 
-    handlers = [each for module in (jobs, submission, actions, logs, files, site) for each in module.HANDLERS]
+    handlers = [each for module in (submission, jobs, actions, logs, files, site) for each in module.HANDLERS]
     app = Litestar(
         [index, asset, metrics.metrics, Router("/api/v1", route_handlers=handlers)],
         dependencies={"pool": Provide(lambda: pool, sync_to_thread=False)},

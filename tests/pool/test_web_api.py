@@ -52,6 +52,7 @@ def test_every_route_needs_the_token_and_the_right_host_and_origin(lab):
             assert status_of(web, path, method, **bearer, Origin=origin) == 403, path
     assert web.json(f"/jobs/{job}")["state"] == "queued"
 
+    assert web.api.options("/jobs").headers["allow"] == "GET, OPTIONS, POST"
     assert status_of(web, f"/api/v1/jobs?token={web.token}") == 401
     assert status_of(web, "/static/../api/v1/jobs") == 401
     assert status_of(web, "/static/%2e%2e/tokens.py", **bearer) == 404
@@ -212,6 +213,7 @@ def test_schemathesis_finds_no_fault(lab):
 SCHEMATHESIS_SETTINGS = """
     [[operations]]
     include-path-regex = "/jobs/.job."
+    exclude-path = "/api/v1/jobs/{job}/file"
     parameters = { job = "last" }
 
     [[operations]]

@@ -99,7 +99,7 @@ def submit_job(pool: MembersPool, data: JSONBody[NewJob]) -> JobView:
 
 @route("/jobs", http_method="OPTIONS", status_code=HTTPStatus.NO_CONTENT, include_in_schema=False)
 async def allowed_methods() -> Response[None]:
-    """Litestar's own answer would name only the first of this path's handlers."""
+    """This is registered first, since Litestar's own answer would name only one of the path's methods."""
     return Response(None, headers={"Allow": "GET, OPTIONS, POST"})
 
 
@@ -141,4 +141,4 @@ def _checked_path(name: str) -> PurePosixPath:
     return PurePosixPath(name)
 
 
-HANDLERS = (submit_job, allowed_methods)
+HANDLERS = (allowed_methods, submit_job)
