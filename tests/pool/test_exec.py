@@ -276,6 +276,21 @@ def test_a_command_outlives_a_checkpoint_of_the_folder_but_not_a_job_that_exits_
 
 
 @pytest.mark.full
+def test_a_commands_connection_to_the_job_does_not_prevent_checkpoints(pool):
+    pool.write({"job.py": SERVER})
+    job = start(pool, "--checkpoint-every", "1s", "job.py")
+    visit = (
+        "import socket; line = socket.create_connection(('localhost', 8123)); print(line.recv(99)); input()"
+    )
+    command = pool.admin.harvester("exec", job, "--", "python", "-c", visit)
+    until(lambda: command.out)
+    pool.await_checkpoints(job, pool.job(job).attempts[-1].checkpoints + 2)
+    command.process.communicate(b"\n")
+    command.finish()
+    assert "could not be saved" not in pool.transcript()
+
+
+@pytest.mark.full
 def test_a_command_counts_against_the_jobs_memory(pool):
     job = start(pool, "--memory", "100M", *IDLE)
     greedy = "import time; held = b'x' * (120 << 20); time.sleep(600)"

@@ -7,18 +7,18 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import psutil
 
+from harvester_agent.processes.pipes import readable
 from harvester_agent.supervisor import EXEC_STARTED, descendants, restrictions
 
 assert sys.platform == "linux"
 
 _MESSAGE_BYTES = 32
-_SHELL_STOPS_S = 0.01
-"""Freezing waits at most this long for a shell to stop before it stops the shell's children."""
-_SHELL_LOOK_S = 0.0003
+_SHELL_STOPS_S = 2.0
+"""A shell that gets no core for this long has its children stopped all the same."""
 
 
 class ExecProcess:
@@ -31,9 +31,11 @@ class ExecProcess:
         self.entrant: int | None = None
         self.why_killed = ""
         self.terminal: int | None = None
+        self.is_freezing = False
         self._has_terminal = order["window"] is not None
-        self._stopped_by_user: set[int] | None = None
-        """This is None unless the processes are frozen."""
+        self._was_stopped: dict[int, bool] = {}
+        """For each frozen process, this says whether it had been stopped already."""
+        self._waits_until = 0.0
         self._far_ends = contextlib.ExitStack()
         self._own_ends = contextlib.ExitStack()
         with contextlib.ExitStack() as on_failure:
@@ -84,45 +86,48 @@ class ExecProcess:
         return [self.entrant, *descendants.children(self.entrant)] if self.entrant else []
 
     def freeze(self) -> None:
-        """Stops parents first. A shell that saw its child stop would put that in the background."""
-        is_first_pass = self._stopped_by_user is None
-        stopped_by_user = self._stopped_by_user or set()
-        self._stopped_by_user = stopped_by_user
-        deadline = time.monotonic() + _SHELL_STOPS_S
-        for pid, depth in self._walk():
+        """Stops parents first. If that leaves `is_freezing` set, it must soon be called again.
+
+        A shell that saw its child stop would put that in the background. So its children are stopped only
+        once it has had a core to stop on, which usually takes a moment.
+        """
+        if not self._was_stopped:
+            self._waits_until = time.monotonic() + _SHELL_STOPS_S
+        may_wait = self._has_terminal and time.monotonic() < self._waits_until
+        self.is_freezing = False
+        pending = self._entrant_if_alive()
+        while pending:
+            pid = pending.pop()
             with contextlib.suppress(OSError, psutil.Error):
-                is_the_users = is_first_pass and depth >= 2
-                if is_the_users and _is_stopped(pid):
-                    stopped_by_user.add(pid)
+                process = psutil.Process(pid)
+                if pid not in self._was_stopped:
+                    self._was_stopped[pid] = pid != self.entrant and process.status() == psutil.STATUS_STOPPED
                 os.kill(pid, signal.SIGSTOP)
-                if is_the_users and self._has_terminal and _controls_jobs(pid):
-                    while not _is_stopped(pid) and time.monotonic() < deadline:
-                        time.sleep(_SHELL_LOOK_S)
+                is_a_shell = may_wait and pid not in self.helpers() and _controls_jobs(pid)
+                if is_a_shell and process.status() == psutil.STATUS_RUNNING:
+                    self.is_freezing = True
+                    continue
+            pending += descendants.children(pid)
 
     def thaw(self) -> None:
         """Continues children first, except for those that were stopped before, as by Ctrl-Z."""
-        if self._stopped_by_user is None or self.why_killed:
-            return
-        for pid, _ in reversed(list(self._walk())):
-            if pid not in self._stopped_by_user:
+        pids = self._entrant_if_alive() if self._was_stopped and not self.why_killed else []
+        for pid in pids:
+            pids += descendants.children(pid)
+        for pid in reversed(pids):
+            if self._was_stopped.get(pid) is False:
                 with contextlib.suppress(OSError):
                     os.kill(pid, signal.SIGCONT)
-        self._stopped_by_user = None
+        self._was_stopped = {}
+        self.is_freezing = False
 
     def close(self) -> None:
         self._far_ends.close()
         self._own_ends.close()
 
-    def _walk(self) -> Iterator[tuple[int, int]]:
-        """Yields each process with its depth, and only afterwards looks for its children."""
-        with contextlib.suppress(BlockingIOError):
-            if not self.lifeline.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
-                return  # The entrant has gone, and another process may have its pid.
-        pending = [(self.entrant, 0)] if self.entrant else []
-        while pending:
-            pid, depth = pending.pop()
-            yield pid, depth
-            pending += ((child, depth + 1) for child in descendants.children(pid))
+    def _entrant_if_alive(self) -> list[int]:
+        """Once the entrant has gone, another process may have its pid."""
+        return [self.entrant] if self.entrant and not readable([self.lifeline], 0) else []
 
     def _receive(self) -> tuple[bytes, list[int]]:
         try:
@@ -147,10 +152,6 @@ class ExecProcess:
     def _sent(self, descriptor: int) -> int:
         self._far_ends.callback(os.close, descriptor)
         return descriptor
-
-
-def _is_stopped(pid: int) -> bool:
-    return bool(psutil.Process(pid).status() == psutil.STATUS_STOPPED)
 
 
 def _controls_jobs(pid: int) -> bool:

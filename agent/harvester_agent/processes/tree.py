@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 LEAVING = "the job is being saved in order to leave its machine"
 _EXEC_ENDS_S = 5.0
+_FREEZE_AGAIN_S = 0.001
 _EXIT_CODE_MAX = 255
 _ENGINE_BYTES_MAX = 1 << 30
 
@@ -133,6 +135,11 @@ class ProcessTree(ABC):
             self._stop_all()  # This catches a child that was being born during the first pass.
             self._changes += 1
             self._thawed_to_save_from = None
+            is_unfinished = any(process.is_freezing for process in self._execs)
+        if is_unfinished and reason == "owner":  # The agent's main thread has other guests to freeze.
+            threading.Thread(target=self._finish_freezing_execs, name="freezing", daemon=True).start()
+        elif is_unfinished:
+            self._finish_freezing_execs()
 
     def thaw(self, reason: str) -> None:
         with self._lock:
@@ -175,7 +182,7 @@ class ProcessTree(ABC):
         with self._lock:
             self._are_execs_held = are_held
             self._settle_execs()
-            self._settle_execs()  # This catches a child that was being born during the first pass.
+        self._finish_freezing_execs()
 
     def end_execs(self, why: str) -> None:
         """Kills all commands, waits for them, and lets none start until `exec_setting` is set again."""
@@ -198,6 +205,14 @@ class ProcessTree(ABC):
     def _kill_execs(self, why: str) -> None:
         for process in self._execs:
             process.kill(why)
+
+    def _finish_freezing_execs(self) -> None:
+        while True:
+            with self._lock:
+                self._settle_execs()  # This also catches a child that was being born during the last pass.
+                if not any(process.is_freezing for process in self._execs):
+                    return
+            time.sleep(_FREEZE_AGAIN_S)
 
     def _settle_execs(self) -> None:
         for process in self._execs:
