@@ -32,7 +32,10 @@ def create_app(pool: Pool, token: str, hostnames: Collection[str]) -> ASGIApp:
         if path.suffix in _MEDIA_TYPES
     }
 
-    @get("/", media_type=MediaType.HTML, include_in_schema=False)
+    # Otherwise the browser would find the modules one level of imports at a time.
+    preloads = ", ".join(f"<{STATIC}{name}>; rel=modulepreload" for name in assets if name.endswith(".js"))
+
+    @get("/", media_type=MediaType.HTML, response_headers={"Link": preloads}, include_in_schema=False)
     async def index() -> bytes:
         return page
 

@@ -1,9 +1,10 @@
 // Writes numbers and times for people.
 
+const NUMBERS = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 
 export function count(number) {
-  return number.toLocaleString("en", { maximumFractionDigits: 2 });
+  return NUMBERS.format(number);
 }
 
 export function plural(number, noun) {

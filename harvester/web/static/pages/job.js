@@ -23,7 +23,9 @@ function describe(progress, settings) {
   const { job, kind } = progress;
   const isService = job.copies.length > 0;
   const hasOneTask = kind === "plain" && taskCount(job) === 1 && !isService;
-  const why = watch(`/jobs/${job.id}/why`, { on: ["jobs"], everyMs: 5000 }).data;
+  // Finding a job's place in a long queue is costly, so other jobs' changes do not refresh this.
+  const version = `${job.state} ${job.attempts.length}`;
+  const why = watch(`/jobs/${job.id}/why`, { version, everyMs: 3000 }).data;
   const tasks = ["array", "replicated"].includes(kind) ? watchTasks(job, settings) : null;
   let part = {};
   if (tasks) part = { task: settings.task ?? tasks.data?.[0]?.task };

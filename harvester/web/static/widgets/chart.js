@@ -6,6 +6,7 @@ import { count, moment } from "../format.js";
 const WIDTH = 1000;
 const HEIGHT = 100;
 const GAP_STEPS = 3;
+const GAP_S_MIN = 60; // Agents report less often than a young job is sampled.
 const DAY_S = 86_400;
 
 /**
@@ -82,7 +83,7 @@ function unbrokenRuns(samples, step) {
   const runs = [];
   for (const sample of samples) {
     const run = runs.at(-1);
-    if (run && sample.at - run.at(-1).at <= GAP_STEPS * step) run.push(sample);
+    if (run && sample.at - run.at(-1).at <= Math.max(GAP_STEPS * step, GAP_S_MIN)) run.push(sample);
     else runs.push([sample]);
   }
   return runs;
