@@ -17,7 +17,7 @@ from pathlib import Path
 from harvester.host import paths
 from harvester_agent.runner.cache.claims import Claims
 from harvester_agent.runner.cache.eviction import space_for
-from harvester_checkpoint.store import disk
+from harvester_checkpoint.store import disk, sparse
 from harvester_checkpoint.store.blobs import Blob, ReadChunk, digest_of, join
 from harvester_checkpoint.store.trees import ScannedFile
 
@@ -77,7 +77,8 @@ class WholeFiles:
         It is refused if its job has left some other mark on it, which the next job would find.
         """
         has_usual_group = found.status.st_gid == os.stat(os.path.dirname(found.source)).st_gid
-        if found.status.st_nlink > 1 or not has_usual_group or _has_attributes(found.source):
+        is_plain = found.status.st_nlink == 1 and has_usual_group and not sparse.has_holes(found.status)
+        if not is_plain or _has_attributes(found.source):
             return 0
         with self._folder_for(user, blob) as folder:
             if not os.path.samestat(os.lstat(found.source), found.status):
