@@ -343,10 +343,13 @@ def web_rows() -> Iterator[Row]:
         yield Row(
             f"loading `{address}` with {web.MACHINES:,} machines and {web.JOBS:,} jobs", "s", 1, seconds, {}
         )
+
+
+def pages_rows() -> Iterator[Row]:
     for what, measure in (("`remote-run true`", ours.submit_s), ("an eviction's downtime", ours.move_s)):
-        alone_s = in_lab(measure)
+        alone_s = in_lab(web.beside_pages, measure, 0)
         what += f" beside {web.OPEN_PAGES} open pages, against {alone_s:.2f} s with none"
-        yield Row(what, "times", 1.1, in_lab(web.beside_pages, measure) / alone_s, {})
+        yield Row(what, "times", 1.1, in_lab(web.beside_pages, measure, web.OPEN_PAGES) / alone_s, {})
 
 
 def slowdown_rows() -> Iterator[Row]:
@@ -370,7 +373,7 @@ GROUPS = {
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         exec_rows,
         *(scheduling_rows, simulated_rows),
-        *(streams_rows, listings_rows, web_rows),
+        *(streams_rows, listings_rows, web_rows, pages_rows),
     )
 }
 parser = argparse.ArgumentParser("scripts/benchmark")

@@ -90,6 +90,7 @@ def move_s(lab: Lab) -> float:
     desks = {name: lab.desktop(name, "--idle-after", "1s", "--save-after", "0") for name in ("one", "two")}
     lab.write({"job.py": STAMPING})
     run = lab.admin.remote_run("job.py")
+    lab.await_job("last", "running")
     for moves in range(1, 16):
         time.sleep(1.5)
         desks[lab.route()[-1][0]].screen.press_key()

@@ -1,6 +1,7 @@
 """What a stream whose reader has stalled costs other work, as a ratio of the times with and without it."""
 
 import contextlib
+import itertools
 import select
 import time
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ _FILLING_S = 1.0
 _JOB = f"head -c {2 * _PAGES_ASKED_FOR}M /dev/urandom > large; echo ready; exec sleep 3600"
 
 
-def submit_ratio(lab: Lab, rounds: int = 15) -> float:
+def submit_ratio(lab: Lab, rounds: int = 16) -> float:
     lab.coordinator()
     lab.server("server", "--cpus", "2")
     job = _start_job(lab)
@@ -36,7 +37,7 @@ def submit_ratio(lab: Lab, rounds: int = 15) -> float:
     return _ratio(lab, job, submit_s, rounds)
 
 
-def eviction_ratio(lab: Lab, rounds: int = 15) -> float:
+def eviction_ratio(lab: Lab, rounds: int = 16) -> float:
     """Times a job from its owner's return until it runs elsewhere. The stream is to that job."""
     lab.coordinator()
     agents = {name: lab.server(name) for name in ("one", "two")}
@@ -65,16 +66,14 @@ def _start_job(lab: Lab) -> str:
 
 def _ratio(lab: Lab, job: str, measure: Callable[[], float], rounds: int) -> float:
     measure()  # This warms the caches.
-    without = []
-    beside = []
-    for _ in range(rounds):
+    samples: dict[bool, list[float]] = {False: [], True: []}
+    # Evictions go back and forth between two machines, and in this order each kind gets both directions.
+    for is_stalled in itertools.islice(itertools.cycle((False, True, True, False)), 2 * rounds):
         until(lambda: _is_at_work(lab, job), "the job to resume")
-        time.sleep(_FILLING_S)
-        without.append(measure())
-        until(lambda: _is_at_work(lab, job), "the job to resume")
-        with _stalled_stream(lab, job):
-            beside.append(measure())
-    return median(beside) / median(without)
+        with _stalled_stream(lab, job) if is_stalled else contextlib.nullcontext():
+            time.sleep(_FILLING_S)
+            samples[is_stalled].append(measure())
+    return median(samples[True]) / median(samples[False])
 
 
 def _is_at_work(lab: Lab, job: str) -> bool:
@@ -92,5 +91,4 @@ def _stalled_stream(lab: Lab, job: str) -> Iterator[None]:
         ]
         stream.socket.sendall(b"".join(map(file_messages.encode, questions)))
         until(lambda: select.select([stream.socket], [], [], 0)[0], "the file to come")
-        time.sleep(_FILLING_S)
         yield

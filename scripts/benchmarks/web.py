@@ -1,5 +1,7 @@
 """The web page in a real Chromium: how soon it shows things, and what it costs the pool."""
 
+import contextlib
+import os
 import random
 import time
 from collections.abc import Callable
@@ -67,13 +69,21 @@ def load_s(lab: Lab) -> dict[str, float]:
         return {each[0]: median(once(*each) for _ in range(5)) for each in last_to_appear.items()}
 
 
-def beside_pages(lab: Lab, measure: Callable[[Lab], float]) -> float:
-    """Takes a measurement while twenty pages are open and live. Their browser shares the pool's cores."""
-    lab.coordinator()
-    web = Web(lab.admin)
-    web.submit("true", gpus=1)
-    with chromium() as browser:
-        for number in range(OPEN_PAGES):
+def beside_pages(lab: Lab, measure: Callable[[Lab], float], pages: int) -> float:
+    """Takes a measurement while this many pages are open and live.
+
+    A browser is on its user's own machine, so here it has one core and the pool has the others.
+    """
+    with contextlib.ExitStack() as stack:
+        cores = os.sched_getaffinity(0)
+        stack.callback(os.sched_setaffinity, 0, cores)
+        os.sched_setaffinity(0, {max(cores)})
+        browser = stack.enter_context(chromium())
+        os.sched_setaffinity(0, cores - {max(cores)})
+        lab.coordinator()
+        web = Web(lab.admin)
+        web.submit("true", gpus=1)
+        for number in range(pages):
             page = browser.new_page()
             page.goto(web.url + _ADDRESSES[number % len(_ADDRESSES)])
             page.wait_for_selector("main .card")
