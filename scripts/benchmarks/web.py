@@ -72,16 +72,19 @@ def load_s(lab: Lab) -> dict[str, float]:
 def beside_pages(lab: Lab, measure: Callable[[Lab], float], pages: int) -> float:
     """Takes a measurement while this many pages are open and live.
 
-    A browser is on its user's own machine, so here it has one core and the pool has the others.
+    A browser and its server are on their user's own machine, so here they have one core between them, and
+    the pool has the others.
     """
     with contextlib.ExitStack() as stack:
         cores = os.sched_getaffinity(0)
         stack.callback(os.sched_setaffinity, 0, cores)
-        os.sched_setaffinity(0, {max(cores)})
-        browser = stack.enter_context(chromium())
-        os.sched_setaffinity(0, cores - {max(cores)})
+        pools_cores = cores - {max(cores)}
+        os.sched_setaffinity(0, pools_cores)
         lab.coordinator()
+        os.sched_setaffinity(0, cores - pools_cores)
+        browser = stack.enter_context(chromium())
         web = Web(lab.admin)
+        os.sched_setaffinity(0, pools_cores)
         web.submit("true", gpus=1)
         for number in range(pages):
             page = browser.new_page()

@@ -70,6 +70,7 @@ FINAL_STATES = {
     EndReason.LIMIT: State.FAILED,
     EndReason.ENVIRONMENT: State.FAILED,
     EndReason.BAD_INPUT: State.FAILED,
+    EndReason.UNHEALTHY: State.FAILED,
 }
 
 

@@ -117,6 +117,7 @@ def test_a_module_of_the_jobs_may_have_the_name_of_one_of_pythons(bench):
     bench.moves_rightly("job.py")
 
 
+@pytest.mark.full
 def test_compiled_code_refuses_until_it_has_an_adapter(bench):
     script = "import blake3, harvester\n{}\nfor i in range(99):\n    print(i)\n"
     bench.write({"job.py": script.format("")})

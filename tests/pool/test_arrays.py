@@ -110,6 +110,7 @@ def test_failures_are_summed_up_and_only_they_are_retried_and_then_a_child_gets_
     assert "nothing of job" in lab.admin.harvester("retry", job).refusal()
 
 
+@pytest.mark.full
 def test_a_long_task_moves_from_where_it_was_and_can_be_followed(lab):
     first = lab.server("a")
     programs.install(lab, programs.SAVABLE)
@@ -124,6 +125,7 @@ def test_a_long_task_moves_from_where_it_was_and_can_be_followed(lab):
     assert lab.route(job) == [("a", "owner"), ("b", "exit")]
 
 
+@pytest.mark.full
 def test_a_million_tasks_wait_in_little_room_give_way_to_others_and_can_be_stopped_and_go_on(pool):
     assert "at most 10,000,000 tasks" in pool.admin.remote_run("--array", "1-10000001", "true").refusal()
     run = pool.admin.remote_run("--array", "1-1000000", "echo", "{}")
@@ -141,6 +143,7 @@ def test_a_million_tasks_wait_in_little_room_give_way_to_others_and_can_be_stopp
     assert set(pool.job().tasks) == {"done", "held"}
 
 
+@pytest.mark.full
 def test_a_corrupt_machine_is_outvoted_and_reported_and_a_tie_is_broken(lab):
     lab.server("bad", program=(sys.executable, "-c", CORRUPTING))
     lab.server("a")

@@ -35,6 +35,7 @@ def findings(member, **options):
     return {check: each["detail"] for check, each in found.items() if not each["ok"]}
 
 
+@pytest.mark.full
 def test_a_pool_is_restored_from_a_backup_of_its_live_coordinator(lab):
     programs.install(lab, programs.SAVABLE)
     first = lab.server("first")
@@ -129,6 +130,7 @@ def test_an_agent_of_another_protocol_names_the_side_and_waits(lab):
         assert f"upgrade {side}" in agent.status().connection and not agent.status().connected
 
 
+@pytest.mark.full
 def test_doctor_finds_each_fault_and_gives_a_cure(lab):
     assert set(findings(Member(lab, "stranger"))) == {"agent", "connection"}
     assert findings(user := lab.enrol("ada")) == {}
@@ -155,6 +157,7 @@ open("/var/tmp/ballast", "wb").write(bytes(62 << 20))
     assert set(findings(agent, program=program)) == {"agent", "isolation", "disk"}
 
 
+@pytest.mark.full
 def test_top_follows_a_move_and_shows_each_user_their_own(lab):
     programs.install(lab, programs.SAVABLE)
     first = lab.server("first")

@@ -57,6 +57,7 @@ def probe_files(outside):
     }
 
 
+@pytest.mark.full
 def test_an_environment_file_is_built_once_and_its_scripts_run_in_the_sandbox(lab, mirror):
     mirror.channel("conda-forge").package("probe", files=probe_files(lab.root))
     lab.write({"environment.yml": environment_file("probe", rest="variables: {FROM_FILE: 1.10}")})

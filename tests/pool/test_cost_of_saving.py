@@ -94,6 +94,7 @@ def test_a_job_that_goes_over_its_memory_after_a_checkpoint_still_fails(lab, pro
     assert "asked for 44 MiB of memory" in run.finish(137).err
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("behaviour", "code"), [("saves", 0), pytest.param("hangs", 137, marks=pytest.mark.full)]
 )

@@ -155,6 +155,7 @@ def test_of_a_system_python_only_what_the_code_imports_travels(lab, index):
     assert lab.admin.remote_run("job.py", env=system).finish().out == "beta 1.0\ngamma 1.0\n"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("declared", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_editable_and_local_packages_travel_as_files(lab, index, declared):
     wheel = shutil.move(index.wheel("gamma", "9.0"), lab.root)

@@ -185,6 +185,7 @@ def test_no_file_is_lost_to_a_retry_or_to_another_worker(lab):
     assert sorted(path.read_text() for path in lab.project.glob("*.txt")) == ["", "x", "y"]
 
 
+@pytest.mark.full
 def test_calls_outlast_an_owner_and_a_coordinator_and_end_with_their_program(lab):
     share = ("--share", f"{(shared := lab.shared_folder())}:rw")
     first = lab.server("a", *share)

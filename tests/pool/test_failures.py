@@ -86,6 +86,7 @@ def test_a_dropped_connection_loses_and_doubles_no_line(pool):
     assert run.finish().out == "".join(f"{n}\n" for n in range(3000))
 
 
+@pytest.mark.full
 def test_an_outage_stops_nothing_and_the_result_waits_on_the_agents_disk(hasty):
     agent = hasty.server("a")
     programs.install(hasty, programs.SAVABLE)
@@ -124,6 +125,7 @@ def test_a_coordinator_that_was_away_past_the_lease_adopts_what_runs(hasty, faul
     assert hasty.route(job) == [("a", "exit")]
 
 
+@pytest.mark.full
 def test_a_silent_machine_is_adopted_if_nothing_else_has_started(hasty):
     agent, relay = behind_relay(hasty, "a")
     job = held_job(hasty, agent)
@@ -171,6 +173,7 @@ def test_a_desktop_that_sleeps_past_its_lease_rejoins_and_takes_work(hasty):
     assert hasty.route(job) == [("a", "lost"), ("b", "exit")]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("frozen", [pytest.param(False, marks=pytest.mark.full), True])
 def test_no_guest_outlives_a_killed_agent_and_the_job_is_queued_once(pool, frozen):
     agent = pool.agents["a"]
@@ -190,6 +193,7 @@ def test_no_guest_outlives_a_killed_agent_and_the_job_is_queued_once(pool, froze
     assert pool.route(job) == [("a", "lost"), ("b", "exit")] and not pool.guests()
 
 
+@pytest.mark.full
 def test_a_job_that_keeps_killing_its_agent_is_given_up(pool):
     agent = pool.agents["a"]
     job = pool.admin.submit("sleep", "600")
@@ -229,6 +233,7 @@ def test_a_checkpoint_that_takes_longer_than_the_lease_starts_no_second_attempt(
     assert hasty.route(job) == [("a", "exit")] and "lost" not in hasty.admin.do("why", job)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("days", [30, pytest.param(-30, marks=pytest.mark.full)])
 def test_a_jump_of_the_wall_clock_changes_nothing(bare_lab, days):
     lab, jumped = bare_lab, bare_lab.root / "jumped"

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from harness import programs
 from harness.waiting import until
 
@@ -17,6 +19,7 @@ command = ["cat", "{free}"]
 """
 
 
+@pytest.mark.full
 def test_a_newcomer_gets_in_and_the_job_that_makes_way_loses_nothing(pool):
     lab, ada, bob = pool, pool.enrol("ada"), pool.enrol("bob")
     programs.install(lab, programs.SAVABLE)
@@ -38,6 +41,7 @@ def test_a_newcomer_gets_in_and_the_job_that_makes_way_loses_nothing(pool):
     assert users["ada"]["cpu_hours"] > users["bob"]["cpu_hours"] >= 0 == users["ada"]["lost_cpu_hours"]
 
 
+@pytest.mark.full
 def test_settings_reload_and_resources_and_reservations_hold_jobs_back(pool):
     lab, admin, ada = pool, pool.admin, pool.enrol("ada")
     (free := lab.root / "free").write_text("0\n")

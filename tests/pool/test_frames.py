@@ -106,6 +106,7 @@ def test_force_moves_it_anyway_and_says_what_was_dropped(lab):
     assert "which dropped this: `link` holds an open socket" in run.err and "resuming on second" in run.err
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "failure", ["raise OSError('no licence')", pytest.param("os.abort()", marks=pytest.mark.full)]
 )
@@ -131,6 +132,7 @@ def test_a_checkpoint_that_does_not_load_holds_the_job_if_a_restart_costs_too_mu
     assert (run.code, run.out) == programs.undisturbed(lab, script)[:2]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("fault", "code"), [("moved", 0), pytest.param("True", 1, marks=pytest.mark.full)])
 def test_an_exception_soon_after_a_resume_is_tried_once_more(lab, fault, code):
     top = "import os\nbegan_on = os.environ['HARVESTER_MACHINE']"
@@ -146,6 +148,7 @@ def test_an_exception_soon_after_a_resume_is_tried_once_more(lab, fault, code):
     assert "resume_script" not in run.err
 
 
+@pytest.mark.full
 def test_unmoved_a_script_sees_what_it_sees_under_plain_python_even_after_checkpoints(lab):
     script = """
 import gc, inspect, pickle, sys, threading, traceback, weakref

@@ -107,6 +107,7 @@ def test_one_owner_freezes_every_rank(lab):
     )
 
 
+@pytest.mark.full
 def test_ranks_on_two_machines_listen_on_any_port_and_lose_no_last_bytes(tmp_path):
     namespaces.in_own_network(__file__, tmp_path)
 

@@ -79,6 +79,7 @@ def test_nor_does_any_with_the_network(lab):
     assert reached(lab, "--allow-network", job_flags=["--network"]) == ("bubblewrap", set())
 
 
+@pytest.mark.full
 def test_nor_does_any_from_a_rank(lab):
     program = (*AS_AN_ORDINARY_ACCOUNT, BIN / "harvester")
     assert reached(lab, "--allow-network", job_flags=["--nodes", "2"], program=program) == (

@@ -66,8 +66,9 @@ def test_listings_have_the_promised_fields(pool):
 
     shown = pool.admin.json("show", job)
     assert shown.items() >= {"id": job, "state": "failed", "exit_code": 3, "tasks": {"failed": 1}}.items()
-    assert shown["attempts"] == [{"machine": "a", "ended_by": "exit", "checkpoints": 0}]
-    assert pool.admin.json("jobs") == [shown] == [pool.admin.json("show", "last")]
+    (attempt,) = shown["attempts"]
+    assert attempt.items() >= {"machine": "a", "ended_by": "exit", "checkpoints": 0}.items()
+    assert pool.admin.json("jobs") == [shown | {"events": None}] and pool.admin.json("show", "last") == shown
     assert (
         pool.admin.json("machines")[0].items()
         >= {"name": "a", "state": "available", "reason": "dedicated"}.items()
@@ -87,6 +88,7 @@ def test_logs_follows_until_the_end(pool):
     assert logs.finish().out == programs.STEPS
 
 
+@pytest.mark.full
 def test_the_oldest_job_that_fits_is_placed_at_once(pool):
     pool.server("big", "--cpus", "4")
     programs.install(pool, programs.UNSAVABLE)

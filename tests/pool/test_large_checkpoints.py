@@ -135,6 +135,7 @@ print(set(job.data.tolist()) == {job.turns} == {int(open("turns").read())}, job.
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("way", "array"),
     [
@@ -224,6 +225,7 @@ def bytes_read(agent):
         return int(counts.readline().split()[1])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("way", [*in_full("process"), "state"])
 def test_an_unchanged_file_is_not_read_again_but_one_that_changes_unseen_is(lab, way):
     top = """

@@ -54,12 +54,14 @@ def test_a_job_that_stated_no_memory_is_queued_again_with_more_up_to_the_largest
     assert is_unharmed()
 
 
+@pytest.mark.full
 def test_a_process_spawner_fails(lab):
     is_unharmed = beside_a_modest_guest(lab, "--max-processes", "20")
     assert "over the limit of 20" in lab.admin.remote_run("sh", "-c", SPAWNER).finish(137).err
     assert is_unharmed()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("folder", [".", "/tmp", pytest.param("/dev/shm", marks=pytest.mark.full)])
 def test_a_disk_filler_fails_and_its_small_files_come_back(lab, folder):
     is_unharmed = beside_a_modest_guest(
@@ -76,6 +78,7 @@ def test_deleted_files_that_are_held_open_count_as_disk(lab):
     assert "over the limit of 30 MiB" in run.finish(137).err
 
 
+@pytest.mark.full
 def test_the_owners_reserve_of_disk_is_kept(lab):
     is_unharmed = beside_a_modest_guest(lab, program=with_own_disk(workspace.ROOT, "100m"))
     run = lab.admin.remote_run("sh", "-c", FILLER.format("."))
@@ -83,6 +86,7 @@ def test_the_owners_reserve_of_disk_is_kept(lab):
     assert is_unharmed()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("count", [1, 60])
 def test_what_ends_on_a_full_disk_is_done_again_though_it_exits_with_0(lab, count):
     """The last task fills the disk and ends between two samples. Of many, it runs in a batch worker."""
@@ -97,6 +101,7 @@ def test_what_ends_on_a_full_disk_is_done_again_though_it_exits_with_0(lab, coun
     assert [lab.read(str(n)) for n in range(1, count + 1)] == [f"{n}\n" for n in range(1, count + 1)]
 
 
+@pytest.mark.full
 def test_a_user_over_their_quota_is_refused_at_once_and_can_free_it(bare_lab):
     lab = bare_lab
     lab.coordinator("--quota", "5M")

@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from harness.lab import BIN
 from harness.namespaces import AS_AN_ORDINARY_ACCOUNT
 from harness.waiting import until
@@ -83,6 +85,7 @@ def test_only_the_login_at_the_screen_or_root_pauses_and_clears(lab):
     assert "available" in desk.run(0, "resume").finish().out
 
 
+@pytest.mark.full
 def test_only_the_login_at_the_screen_or_root_learns_who_is_there_and_what_they_run(lab):
     desk = Desktop(lab, "--sensors", "logins", "--max-load", "1000", state=None)
     desk.log_in(ADA, "lovelace", seat="seat0", kind="x11")

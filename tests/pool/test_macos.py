@@ -50,6 +50,7 @@ def mac(lab):
     return folder
 
 
+@pytest.mark.full
 def test_a_watcher_sees_input_and_a_film_and_a_job_moves(lab, mac):
     programs.install(lab, programs.SAVABLE)
     desk = lab.enrol("desk", Role.AGENT)

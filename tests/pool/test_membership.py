@@ -57,6 +57,7 @@ def test_expired_revoked_and_mistyped_tokens_are_told_apart(lab):
     assert not newcomer.folder.has_joined
 
 
+@pytest.mark.full
 def test_wrong_unknown_revoked_and_missing_keys_and_an_absent_coordinator_are_told_apart(lab):
     ada = lab.enrol("ada")
     good, stranger = ada.folder.membership(), certificates.connection_keys(certificates.new_seed())
@@ -79,6 +80,7 @@ def test_wrong_unknown_revoked_and_missing_keys_and_an_absent_coordinator_are_to
     assert "no pool is joined" in ada.harvester("jobs").refusal()
 
 
+@pytest.mark.full
 def test_a_revoked_agent_gives_up_its_job_and_stays_out_after_a_restart(pool):
     agent = pool.agents["a"]
     programs.install(pool, programs.UNSAVABLE)

@@ -76,6 +76,7 @@ def test_guests_run_at_idle_priority_even_in_sessions_of_their_own(lab):
             until(lambda path=autogroup: open(path).read().endswith("nice 19\n"))  # noqa: SIM115
 
 
+@pytest.mark.full
 def test_a_job_that_cannot_be_saved_restarts_elsewhere_after_the_grace_and_uses_no_retry(lab):
     programs.install(lab, programs.UNSAVABLE)
     first = lab.server("first", "--grace", "500ms")
@@ -147,6 +148,7 @@ def test_a_timed_pause_ends_by_itself(pool):
     pool.admin.remote_run("true").finish()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "fault", [signal.SIGTERM, pytest.param(signal.SIGSTOP, marks=pytest.mark.full)], ids=["dead", "hung"]
 )

@@ -217,6 +217,7 @@ def _faults_at_steps():
         yield pytest.param(fault, step, ("frames", "state")[(row + column) % 2], marks=pytest.mark.full)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("fault", "step", "way"), [*_faults_at_steps()])
 def test_a_fault_at_any_step_changes_no_result_and_leaks_nothing(lab, fault, step, way):
     move = Move(lab, way)
@@ -275,6 +276,7 @@ def test_a_chunk_that_is_damaged_on_its_way_is_sent_again(lab, way):
     move.check_nothing_leaks()
 
 
+@pytest.mark.full
 @process_and("frames")
 def test_a_destination_whose_disk_fills_calls_the_move_off(lab, way):
     move = Move(
@@ -314,6 +316,7 @@ def test_a_drain_chooses_by_size(lab, method, ballast, way):
     assert lab.job(move.job).moves[0].way == way
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("flags", "moved_by", "rounds"),
     [

@@ -26,6 +26,7 @@ main()
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("preset", "way"),
     [

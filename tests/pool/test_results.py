@@ -99,6 +99,7 @@ def test_every_tasks_copy_survives_a_later_array(pool):
     assert kept >= {b"first 1\n", b"first 2\n", b"first 3\n", b"third 2\n", b"third 3\n"}
 
 
+@pytest.mark.full
 def test_long_output_comes_back_whole_and_fills_no_daemons_memory(pool):
     run = pool.admin.remote_run("seq", "12000000").finish()
     assert run.out.count("\n") == 12_000_000 and run.out.endswith("\n12000000\n")

@@ -55,6 +55,7 @@ def test_a_result_waits_for_its_own_user_and_a_deleted_job_says_when_and_why(bar
     assert "you have no job" in lab.enrol("eve").harvester("why", job).refusal()
 
 
+@pytest.mark.full
 def test_a_full_quota_costs_the_oldest_overdue_result_and_only_if_that_helps(bare_lab):
     lab = bare_lab
     lab.coordinator("--keep-for", "1s", "--quota", "5M")

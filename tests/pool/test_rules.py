@@ -132,6 +132,7 @@ def test_lending_fewer_cores_moves_the_newest_guest_and_confines_the_rest(lab):
     assert lab.machine("desk").cpus == 1
 
 
+@pytest.mark.full
 def test_the_menu_names_the_guests_clears_them_and_sets_rules(lab):
     """Over a real bus, with no panel."""
     programs.install(lab, programs.SAVABLE)
@@ -162,6 +163,7 @@ def test_hours_given_outlive_a_restart(lab):
     assert agent.json("status")["hours_given"] == given
 
 
+@pytest.mark.full
 def test_sleep_sends_the_guests_on_and_waking_rejoins(lab):
     """A private bus stands in for the system's, and this test for logind."""
     programs.install(lab, programs.SAVABLE)

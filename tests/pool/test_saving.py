@@ -58,6 +58,7 @@ while state.stage < 3:
 """
 
 
+@pytest.mark.full
 def test_open_and_closed_files_match_an_undisturbed_run_after_two_moves(lab):
     script = staged(
         top="log = open('top.txt', 'w'); log.write('header\\n')",
@@ -223,6 +224,7 @@ state = harvester.state(picky=Picky(), """
     assert pool.route() == [("a", "owner"), ("b", "unloadable"), ("c", "exit")]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("method", PROCESS_AND_STATE)
 def test_a_requested_move_is_called_off_if_the_checkpoint_cannot_be_stored(bare_lab, method):
     lab = bare_lab
@@ -245,6 +247,7 @@ def test_a_requested_move_is_called_off_if_the_checkpoint_cannot_be_stored(bare_
     assert run.code == 7 and lab.route() == [("first", "exit")]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "flags",
     [(), pytest.param(("--checkpoint-signal", "usr1"), marks=pytest.mark.full)],
@@ -327,6 +330,7 @@ print(state.began_on, state.grown_on, file=open("machines", "w"))
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("method", PROCESS_AND_STATE)
 @pytest.mark.parametrize(
     "full", [pytest.param("admin/coordinator/chunks", marks=pytest.mark.full), "first/agent/runs"]
@@ -351,6 +355,7 @@ def test_when_a_disk_fills_the_job_goes_on_from_the_checkpoint_before(bare_lab, 
     assert lab.read("machines") == "first second\n"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("method", PROCESS_AND_STATE)
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(lab, method):
     def evict_and_list_chunks(printed):
@@ -421,6 +426,7 @@ def test_a_power_cut_costs_only_the_work_since_the_last_checkpoint(bare_lab, met
     assert "resuming on second" in run.err
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("how", ["drain", "shutdown"])
 def test_a_drained_or_stopped_agent_hands_its_job_on(lab, how):
     programs.install(lab, programs.SAVABLE)
@@ -447,6 +453,7 @@ def test_a_drained_machine_takes_nothing_until_that_is_undone(pool):
     pool.await_job(job, "done")
 
 
+@pytest.mark.full
 def test_a_move_that_would_lose_work_or_has_no_destination_is_refused(pool):
     programs.install(pool, programs.SAVABLE)
     savable = pool.admin.submit("--env", "HOLD_ON=a", "job.py")
@@ -462,6 +469,7 @@ def test_a_move_that_would_lose_work_or_has_no_destination_is_refused(pool):
     assert "cannot be saved" in pool.admin.remote_run("-d", "--gpus", "1", "true").finish().err
 
 
+@pytest.mark.full
 def test_fetch_gives_the_last_checkpoint_and_wait_then_replaces_it(pool):
     programs.install(pool, programs.SAVABLE)
     job = pool.admin.submit("--checkpoint-every", "1s", "--env", "HOLD_ON=a", "job.py")

@@ -41,6 +41,7 @@ def is_revoked(site, name):
     return any(member.revoked for member in members if member.name == name)
 
 
+@pytest.mark.full
 def test_a_job_uses_its_own_site_first_and_can_go_anywhere(founded):
     lab, admin = founded, founded.admin
     physics = lab.site("physics", *QUICK)

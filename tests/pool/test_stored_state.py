@@ -19,6 +19,7 @@ from harvester_agent.owner.pause import PauseFile
 from harvester_agent.owner.rules import OwnerRules
 
 
+@pytest.mark.full
 def test_a_coordinator_that_starts_on_a_full_disk_says_so_answers_and_recovers(bare_lab):
     lab = bare_lab
     disk = SmallDisk(lab, lab.admin.folder.make("coordinator"), "16m")
@@ -46,7 +47,7 @@ def test_a_database_that_cannot_be_upgraded_on_a_full_disk_is_not_called_damaged
     lab.admin.daemon.stop()
     (copy := lab.root / "pool.db").write_bytes((disk.path / "pool.db").read_bytes())
     with closing(sqlite3.connect(copy)) as database:
-        database.executescript("DROP TABLE deletions; PRAGMA user_version = 3;")
+        database.executescript("DROP TABLE deletions; DROP TABLE series; PRAGMA user_version = 3;")
     (disk.path / "pool.db").write_bytes(copy.read_bytes())
 
     with disk.full():

@@ -48,6 +48,7 @@ def start_as_systemd_would(lab, home):
     return daemon
 
 
+@pytest.mark.full
 def test_installing_twice_keeps_all_state_and_uninstalling_leaves_nothing(lab, home):
     install = (BIN / "harvester", "install", "--user")
     assert "HARVESTER_HOME" in lab.start("plan", *install, token(lab), "--dry-run").finish().out

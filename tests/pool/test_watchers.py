@@ -83,6 +83,7 @@ def test_a_named_sensor_needs_a_live_watcher_and_a_watcher_outlives_its_agent(la
     until(lambda: "no watcher has a working x11 sensor" in reason(desk))
 
 
+@pytest.mark.full
 def test_either_of_two_logins_is_the_owner(lab):
     one, other = logins.X11(lab), logins.X11(lab)
     desk = lab.watched("desk", one)
@@ -121,6 +122,7 @@ def test_a_film_that_starts_on_an_idle_wayland_desktop_is_the_owner(lab, kind, _
     lab.await_machine("desk", "available")
 
 
+@pytest.mark.full
 def test_a_watcher_takes_up_the_sensor_that_a_restarted_agent_names(lab):
     desk = lab.watched("desk", logins.X11(lab), sensors="x11")
     desk.daemon.stop()
