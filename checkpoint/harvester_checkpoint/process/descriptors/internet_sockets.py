@@ -16,8 +16,8 @@ assert sys.platform == "linux"
 
 from harvester_checkpoint.process import namespaces
 from harvester_checkpoint.process.descriptors import socket_options
+from harvester_checkpoint.process.descriptors.outside_connections import OutsideConnections
 from harvester_checkpoint.process.descriptors.pipes import count_of, events_of
-from harvester_checkpoint.process.descriptors.visitors import Visitors
 from harvester_checkpoint.process.errors import Postponed, Refused
 from harvester_checkpoint.process.image.records import Address, InternetSocket
 from harvester_checkpoint.process.kernel import procfs
@@ -61,7 +61,11 @@ def ends_of(sock: socket.socket) -> tuple[Address, Address] | None:
 
 
 def save(
-    sock: socket.socket, peer: tuple[int, socket.socket] | None, visitors: Visitors, *, has_network: bool
+    sock: socket.socket,
+    peer: tuple[int, socket.socket] | None,
+    outside: OutsideConnections,
+    *,
+    has_network: bool,
 ) -> InternetSocket:
     """`peer` is the description and the socket at the other end, if the job has that."""
     local = sock.getsockname()[:2]
@@ -72,7 +76,7 @@ def save(
         raise Refused(f"has a socket on {local[0]}, which is an address of this machine")
     events = events_of(sock.fileno())
     saved = InternetSocket(int(sock.family), int(sock.type), socket_options.save(sock), local, remote)
-    is_incoming = sock.type == socket.SOCK_STREAM and remote and visitors.may_come_to(local[1])
+    is_incoming = sock.type == socket.SOCK_STREAM and remote and outside.is_listening_on(local[1])
     if is_incoming and peer is None and events & select.POLLERR:  # The job may never look at it again.
         return saved._replace(is_reset=True, unread=_unread(sock, None, has_network))
     if events & (select.POLLERR | select.POLLPRI):
@@ -85,12 +89,12 @@ def save(
         return saved
     state, waiting, backlog = _tcp_info(sock)
     if state == _LISTENING:
-        if waiting and not visitors.are_all_that_wait(local[1], waiting):
+        if waiting and not outside.are_all_unaccepted_at(local[1], waiting):
             raise Postponed("has a connection that waits to be accepted")
         return saved._replace(backlog=backlog)
     if not remote:
         return saved
-    if peer is None and visitors.has_made(_plain(local), _plain(remote)):
+    if peer is None and outside.includes(_plain(local), _plain(remote)):
         return saved._replace(is_reset=True)
     if peer is None and state not in (_CLOSE_WAIT, _CLOSED):
         raise Postponed(f"has a connection to port {remote[1]} whose other end is not in the job")

@@ -23,7 +23,7 @@ from harvester_checkpoint.process.descriptors import (
     unix_sockets,
 )
 from harvester_checkpoint.process.descriptors.fetching import fetch
-from harvester_checkpoint.process.descriptors.visitors import Visitors
+from harvester_checkpoint.process.descriptors.outside_connections import OutsideConnections
 from harvester_checkpoint.process.errors import Postponed, Refused, blaming
 from harvester_checkpoint.process.files.catalogue import Catalogue, kind_of
 from harvester_checkpoint.process.files.folders import OwnFolders
@@ -161,14 +161,14 @@ class TableSaver:
             if found.socket and internet_sockets.is_known(found.socket)
         }
         by_ends = {internet_sockets.ends_of(sock): (position, sock) for position, sock in sockets.items()}
-        visitors = Visitors(sockets.values())
+        outside = OutsideConnections(sockets.values())
         described: dict[int, Target] = {}
         for position, sock in sockets.items():
             ends = internet_sockets.ends_of(sock)
             peer = by_ends.get((ends[1], ends[0])) if ends else None
             with blaming(self._found[position].pid):
                 described[position] = internet_sockets.save(
-                    sock, peer, visitors, has_network=self._has_network
+                    sock, peer, outside, has_network=self._has_network
                 )
         return described
 

@@ -13,7 +13,9 @@ from harvester_checkpoint import tcp_table
 from harvester_checkpoint.process.image.records import Address
 
 
-class Visitors:
+class OutsideConnections:
+    """Finds them in the kernel's table of sockets, as those whose other end the job does not hold."""
+
     def __init__(self, sockets: Collection[socket.socket]) -> None:
         """`sockets` are all of the job's TCP and UDP sockets."""
         self._inodes = {os.fstat(each.fileno()).st_ino for each in sockets}
@@ -23,21 +25,21 @@ class Visitors:
             if each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
         }
 
-    def may_come_to(self, port: int) -> bool:
+    def is_listening_on(self, port: int) -> bool:
         """Says whether the job listens on this port."""
         return port in self._listening_ports
 
-    def has_made(self, local: Address, remote: Address) -> bool:
+    def includes(self, local: Address, remote: Address) -> bool:
         """Says whether a connection leads to one of the job's listeners, from a process outside the job."""
-        return self.may_come_to(local[1]) and any(
+        return self.is_listening_on(local[1]) and any(
             (each.local, each.remote) == (remote, local) and each.inode and each.inode not in self._inodes
             for each in self._table
         )
 
-    def are_all_that_wait(self, port: int, waiting: int) -> bool:
-        """Says whether visitors have made all of the connections that a listener has yet to accept."""
+    def are_all_unaccepted_at(self, port: int, waiting: int) -> bool:
+        """Says whether all of the connections that a listener has yet to accept come from outside."""
         unheld = (each for each in self._table if each.local[1] == port and not each.inode)
-        return sum(self.has_made(each.local, each.remote) for each in unheld) >= waiting
+        return sum(self.includes(each.local, each.remote) for each in unheld) >= waiting
 
     @functools.cached_property
     def _table(self) -> list[tcp_table.TcpSocket]:
