@@ -8,8 +8,8 @@ command.
 The guest may have arranged its own mounts. So once those are joined, nothing is imported, and no file is
 opened until the rights are gone.
 
-The channel to the agent keeps messages apart. The entrant sends its pid, awaits a byte, and sends `STARTED`
-with the terminal's master if there is one. The reaper later sends the command's exit code.
+The channel to the agent keeps messages apart. The entrant sends its pid, awaits a byte, and sends
+`EXEC_STARTED` with the terminal's master if there is one. The reaper later sends the command's exit code.
 """
 
 import contextlib
@@ -115,7 +115,9 @@ def _confine(plan: "dict[str, Any]", order: "dict[str, Any]", guest: int) -> lis
     if plan["landlock"]:
         rights, allows_network = plan["landlock"]
         terminals = ("/dev/tty", os.ttyname(0)) if masters else ()
-        restrictions.landlock([*rights, *((path, restrictions.WRITE) for path in terminals)], allows_network)
+        rights = [*rights, *((path, restrictions.WRITE) for path in terminals)]
+        # The paths had no links when the job started. It may have put one in place of a share since.
+        restrictions.landlock(rights, allows_network, follows_links=False)
     if has_joined_users:
         joining.drop_capabilities(but_for_an_image=bool(order["root"]))
     elif plan["landlock"]:

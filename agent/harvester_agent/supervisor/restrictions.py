@@ -17,6 +17,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION = 0x20080522
 _MFD_CLOEXEC = 1
+_OPENAT2 = 437
+_AT_FDCWD = -100
+_RESOLVE_NO_SYMLINKS = 4
 _CREATE_RULESET = 444
 _ADD_RULE = 445
 _RESTRICT_SELF = 446
@@ -73,8 +76,8 @@ def landlock_abi() -> int:
     return max(0, int(libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), 1)))
 
 
-def landlock(rights: list[tuple[str, int]], allows_network: bool) -> None:
-    """Leaves only these rights on these paths.
+def landlock(rights: list[tuple[str, int]], allows_network: bool, *, follows_links: bool = True) -> None:
+    """Leaves only these rights on these paths. A path that cannot be opened gets none.
 
     Newer kernels also stop TCP (ABI 4), signals and abstract sockets (6), sockets by path (9) and UDP (10).
     """
@@ -87,12 +90,18 @@ def landlock(rights: list[tuple[str, int]], allows_network: bool) -> None:
     handled = struct.pack("QQQ", files, network, scopes)
     ruleset = checked(libc.syscall(_CREATE_RULESET, handled, ctypes.c_size_t(len(handled)), 0))
     for path, access in rights:
-        if os.path.exists(path):
-            granted = access if os.path.isdir(path) else access & _FILE_ACCESS
-            rule = struct.pack("=Qi", granted, os.open(path, os.O_PATH))
-            checked(libc.syscall(_ADD_RULE, ruleset, 1, rule, 0))
+        if (descriptor := _open_path(path, follows_links)) >= 0:
+            granted = access if os.path.isdir(descriptor) else access & _FILE_ACCESS
+            checked(libc.syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", granted, descriptor), 0))
+            os.close(descriptor)
     forbid_new_privileges()
     checked(libc.syscall(_RESTRICT_SELF, ruleset, 0))
+
+
+def _open_path(path: str, follows_links: bool) -> int:
+    """Returns a descriptor that only names the file, or -1."""
+    how = struct.pack("QQQ", os.O_PATH, 0, 0 if follows_links else _RESOLVE_NO_SYMLINKS)
+    return int(libc.syscall(_OPENAT2, _AT_FDCWD, os.fsencode(path), how, ctypes.c_size_t(len(how))))
 
 
 def drop_capabilities() -> None:
