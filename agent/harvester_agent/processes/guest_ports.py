@@ -45,8 +45,10 @@ class GuestPorts:
     def __init__(self, tree: ProcessTree) -> None:
         self._tree = tree
         self._lock = threading.Lock()
-        self._spares: dict[tuple[int, int], list[socket.socket]] = {}
-        """Starting a helper is slow, so its sockets are kept here, by their namespace and family."""
+        self._spares: dict[int, list[socket.socket]] = {}
+        """Starting a helper is slow, so its sockets are kept here, by their family."""
+        self._network = 0
+        """The spare sockets are in this namespace. A job gets a new one whenever it is launched again."""
 
     def connect(self, port: int) -> socket.socket:
         """Returns a new connection, or raises with the reason for the job's user."""
@@ -70,9 +72,12 @@ class GuestPorts:
 
     def close(self) -> None:
         with self._lock:
-            while self._spares:
-                for spare in self._spares.popitem()[1]:
-                    spare.close()
+            self._close_spares()
+
+    def _close_spares(self) -> None:
+        while self._spares:
+            for spare in self._spares.popitem()[1]:
+                spare.close()
 
     def _ways_to(self, port: int) -> Iterator[tuple[int | None, str]]:
         """Yields the addresses to try, each with a process in its namespace unless that is the machine's."""
@@ -89,7 +94,10 @@ class GuestPorts:
         guest = os.open(f"/proc/{pid}", os.O_RDONLY)
         try:
             with self._lock:
-                spares = self._spares.setdefault((os.stat("ns/net", dir_fd=guest).st_ino, family), [])
+                if (network := os.stat("ns/net", dir_fd=guest).st_ino) != self._network:
+                    self._close_spares()
+                    self._network = network
+                spares = self._spares.setdefault(family, [])
                 if not spares:
                     spares += _make_sockets(guest, family)
                 return spares.pop()
