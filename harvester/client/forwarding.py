@@ -24,6 +24,8 @@ from harvester_checkpoint import tcp_table
 _CONNECTIONS_MAX = 100
 """More than these wait in the kernel's queue. The home allows a user only a few more streams."""
 _TRY_AGAIN_S = 0.25
+_TRY_AGAIN_S_MAX = 1.0
+"""Each try takes a new connection to the home, so the pause between tries grows to this."""
 _REFUSALS_S = 10.0
 """A connection is closed once the job has refused it for this long. Its server may just be starting."""
 _REFUSALS_AFTER_A_WAIT_S = 60.0
@@ -109,6 +111,7 @@ class Forwarder:
     def _reach(self) -> tuple[int, StreamEnd]:
         """Tries each task that runs, again and again, until one takes the connection."""
         patience = _Patience()
+        pause_s = _TRY_AGAIN_S
         while True:
             refusal = None
             tried: set[int] = set()
@@ -125,7 +128,8 @@ class Forwarder:
                 patience.note_wait()
             elif patience.has_run_out():
                 raise refusal
-            time.sleep(_TRY_AGAIN_S)
+            time.sleep(pause_s)
+            pause_s = min(1.2 * pause_s, _TRY_AGAIN_S_MAX) if tried else _TRY_AGAIN_S
 
     def _choose(self, but: set[int]) -> int | None:
         """Takes the running task with the fewest connections. Those that tie take turns."""

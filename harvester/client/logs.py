@@ -119,7 +119,7 @@ class Screen:
     def show(self, pieces: Pieces, read: Read, *, is_final: bool) -> None:
         self._position = min(self._position, _common_length(self._pieces, pieces))
         self._pieces = pieces
-        for span in spans_from(pieces, self._position):
+        for span in _spans_from(pieces, self._position):
             data = read(*span)
             old = self._read_shown(read, self._position, len(data))
             same = (
@@ -141,7 +141,7 @@ class Screen:
         data = b""
         length = min(length, self._shown_bytes - start)
         try:
-            for attempt, offset, size in spans_from(self._shown, start) if length > 0 else ():
+            for attempt, offset, size in _spans_from(self._shown, start) if length > 0 else ():
                 data += read(attempt, offset, min(size, length - len(data)))
                 if len(data) == length:
                     break
@@ -183,7 +183,7 @@ def _common_length(before: Pieces, after: Pieces) -> int:
     return common
 
 
-def spans_from(pieces: Pieces, start: int) -> Iterator[tuple[int, int, int]]:
+def _spans_from(pieces: Pieces, start: int) -> Iterator[tuple[int, int, int]]:
     """Yields the attempt, offset and length of each read that it takes to get from `start` to the end."""
     for attempt, length in pieces:
         for offset in range(start, length, CHUNK_BYTES):

@@ -1,6 +1,7 @@
 """Prints a service's output, which is all that the latest runs of its copies have printed."""
 
 from harvester.errors import ErrorCode, RequestError
+from harvester.formatting.units import format_size
 from harvester.host import terminal
 from harvester.model import OutputSegment, Stream
 from harvester.protocol.messages import Output, Progress, ReadOutput
@@ -41,11 +42,19 @@ class ServiceLog:
             length = min(CHUNK_BYTES, end - offset)
             request = ReadOutput(progress.job.id, copy, segment.attempt, stream, offset, length)
             try:
-                data = self._channel.call(request, Output).data
+                output = self._channel.call(request, Output)
             except RequestError as refusal:
                 if refusal.cause is not ErrorCode.DAMAGED:
                     raise
                 return end  # The attempt has meanwhile become too old to be kept.
+            if output.kept_from > offset:
+                dropped = format_size(output.kept_from - offset)
+                terminal.notice(
+                    f"{dropped} of copy {copy}'s {stream} is left out here, as too old to be kept"
+                )
+                offset = output.kept_from
+                continue
+            data = output.data
             if is_labelled:
                 whole_lines = data[: data.rfind(b"\n") + 1]
                 if not (whole_lines or is_complete or length == CHUNK_BYTES):

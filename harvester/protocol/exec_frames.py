@@ -41,6 +41,8 @@ _KINDS = {kind.value: kind for kind in Kind}
 
 
 class FrameSocket:
+    """Sends and receives frames on a socket. One thread may do each."""
+
     def __init__(self, stream: socket.socket) -> None:
         self._stream = stream
         self._unread = bytearray()

@@ -10,6 +10,7 @@ import struct
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError, Unreachable
 from harvester.protocol import codec
@@ -78,20 +79,21 @@ class StreamEnd:
                 self._closure = reply
         return reply
 
-    def carry(self, local: socket.socket) -> None:
+    def carry(self, local: socket.socket, is_cut_off: Callable[[], bool] = lambda: False) -> None:
         """Passes bytes both ways until the stream ends, and then closes it and the socket.
 
         If the stream breaks, a TCP socket is reset, so that its peer does not take the data to be whole. A
         Unix socket cannot be reset, so a protocol that runs over one must mark the end of its own data.
+
+        `is_cut_off` is asked when the socket's data ends. If its peer was killed, that breaks the stream.
         """
         local.setblocking(False)
         self._heard_at = time.monotonic()
         try:
-            self._send_segment(
-                None
-            )  # The user's end takes the first segment to mean that the stream is open.
+            # The user's end takes the first segment to mean that the stream is open.
+            self._send_segment(None)
             while not (self._closure or self._is_finished):
-                self._take_turn(local)
+                self._take_turn(local, is_cut_off)
             if self._closure:
                 self._pass_on_the_rest(local, self._closure)
         except (HarvesterError, OSError) as error:
@@ -117,7 +119,7 @@ class StreamEnd:
         has_passed_all_on = self._has_received_all and not self._arrived
         return self._has_sent_all and (has_passed_all_on or not self._is_local_reading)
 
-    def _take_turn(self, local: socket.socket) -> None:
+    def _take_turn(self, local: socket.socket, is_cut_off: Callable[[], bool]) -> None:
         may_send = not self._has_sent_all and self._sent - self._taken_there < _WINDOW
         self._connection.wait(_KEEPALIVE_S, local.fileno(), to_read=may_send, to_write=bool(self._arrived))
         while self.receive(0):
@@ -125,7 +127,10 @@ class StreamEnd:
                 return
         with contextlib.suppress(BlockingIOError):
             if may_send:
-                self._send_segment(local.recv(SEGMENT_BYTES_MAX))
+                data = local.recv(SEGMENT_BYTES_MAX)
+                if not data and is_cut_off():
+                    raise StreamBroken("the stream was cut off")
+                self._send_segment(data)
         taken_before = self._taken
         with contextlib.suppress(BlockingIOError):
             self._pass_on(local)

@@ -71,10 +71,10 @@ def wake(agent):
 def test_all_freeze_at_once_and_then_take_turns_to_save_within_the_limit():
     agent = hosting(ONE, TWO)
     assert touch(agent, 1) == [Freeze(ONE), Freeze(TWO)]
-    assert wake(agent) == (2, [Thaw(ONE, only_to_save=True), AskToSave(ONE)])
-    assert wake(agent) == (3.5, [Freeze(ONE), Thaw(TWO, only_to_save=True), AskToSave(TWO)])
+    assert wake(agent) == (2, [Thaw(ONE, only_to_save=True, for_a_turn=True), AskToSave(ONE)])
+    assert wake(agent) == (3.5, [Freeze(ONE), Thaw(TWO, only_to_save=True, for_a_turn=True), AskToSave(TWO)])
     assert touch(agent, 4) == []
-    assert wake(agent) == (4.5, [Freeze(TWO), Thaw(ONE, only_to_save=True)])
+    assert wake(agent) == (4.5, [Freeze(TWO), Thaw(ONE, only_to_save=True, for_a_turn=True)])
     assert wake(agent) == (2 + RULES.save_limit_s, [Freeze(ONE)])
     assert wake(agent) == (1 + RULES.grace_s, [Kill(key, AttemptEnd(EndReason.OWNER)) for key in (ONE, TWO)])
 
@@ -203,7 +203,10 @@ def test_a_failed_sensor_and_a_stalled_sampler_each_freeze_the_guests():
 def test_saving_before_sleep_does_not_wait_and_a_lost_waking_is_made_up_for():
     agent = hosting(ONE)
     touch(agent, 1)
-    assert agent.handle(events.Sleeping(), 1.1) == [Thaw(ONE, only_to_save=True), AskToSave(ONE)]
+    assert agent.handle(events.Sleeping(), 1.1) == [
+        Thaw(ONE, only_to_save=True, for_a_turn=True),
+        AskToSave(ONE),
+    ]
     agent.handle(events.Sampled(), 200)
     assert agent.availability()[0] == "owner"
 
@@ -239,22 +242,22 @@ def test_a_job_without_safe_points_is_not_blamed_for_a_slow_save():
 def test_beside_its_owner_a_job_computes_only_if_it_is_being_copied(way, only_to_save):
     agent = hosting(ONE, migrate=way)
     touch(agent, 1)
-    assert wake(agent)[1][0] == Thaw(ONE, only_to_save)
+    assert wake(agent)[1][0] == Thaw(ONE, only_to_save, for_a_turn=True)
 
 
 def test_a_job_that_was_thawed_only_to_save_is_thawed_wholly_when_the_owner_leaves():
     agent = hosting(ONE, rules=replace(RULES, save_limit_s=30))
     touch(agent, 1)
-    assert Thaw(ONE, only_to_save=True) in wake(agent)[1]
+    assert Thaw(ONE, only_to_save=True, for_a_turn=True) in wake(agent)[1]
     assert agent.handle(events.Tick(), 1 + RULES.idle_after_s) == [Thaw(ONE, only_to_save=False)]
 
 
 def test_a_job_that_is_cancelled_in_its_turn_to_save_is_thawed_to_act_on_the_signal():
     agent = hosting(ONE)
     touch(agent, 1)
-    assert Thaw(ONE, only_to_save=True) in wake(agent)[1]
+    assert Thaw(ONE, only_to_save=True, for_a_turn=True) in wake(agent)[1]
     decided = agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1, cancel=(ONE,))), 2.1)
-    assert decided == [actions.Terminate(ONE, AttemptEnd(EndReason.CANCEL)), Thaw(ONE, only_to_save=False)]
+    assert decided == [actions.Terminate(ONE, AttemptEnd(EndReason.CANCEL)), Thaw(ONE, for_a_turn=True)]
 
 
 @pytest.mark.parametrize(
@@ -284,7 +287,10 @@ def test_rounds_go_on_until_the_difference_is_small_or_stops_shrinking(rounds_mi
 def test_beside_its_owner_a_job_is_copied_under_a_cap_and_for_half_of_the_limit():
     agent = hosting(ONE, migrate=MigrationMode.PRECOPY)
     touch(agent, 1)
-    assert wake(agent) == (2, [Thaw(ONE), actions.SetUploadRate(ONE, RULES.precopy_bytes_per_s)])
+    assert wake(agent) == (
+        2,
+        [Thaw(ONE, for_a_turn=True), actions.SetUploadRate(ONE, RULES.precopy_bytes_per_s)],
+    )
     assert wake(agent) == (2 + RULES.save_limit_s / 2, [AskToSave(ONE), actions.SetUploadRate(ONE, 0)])
 
 

@@ -40,7 +40,7 @@ def test_the_owners_return_freezes_it_and_it_then_has_only_the_time_that_saving_
     assert cancel(agent, 1) == [Terminate(ONE, CANCELLED)]
     assert steps(touch(agent, 2)) == [Freeze(ONE)]
     thawed_at = 2 + RULES.save_after_s
-    assert sample_until_a_step(agent, 2) == (thawed_at, [Thaw(ONE)])
+    assert sample_until_a_step(agent, 2) == (thawed_at, [Thaw(ONE, for_a_turn=True)])
     assert RULES.save_limit_s < TERMINATION_GRACE_S - 1
     now, decided = sample_until_a_step(agent, int(thawed_at))
     assert (now, decided[-1]) == (thawed_at + RULES.save_limit_s, Kill(ONE, CANCELLED))

@@ -181,6 +181,35 @@ def test_a_command_is_confined_as_the_job_is_at_every_level(lab, level, account,
 
 
 @pytest.mark.full
+def test_a_link_in_place_of_a_share_gives_a_command_no_rights(lab):
+    outer = lab.shared_folder()
+    (inner := outer / "inner").mkdir()
+    (closed := lab.root / "closed").mkdir()
+    (closed / "secret").write_text("the owner's")
+    settings = ("--dedicated", "--isolation", "landlock", "--share", f"{outer}:rw", "--share", inner)
+    lab.run_agent(lab.enrol("a", "agent"), *settings, program=(*AS_AN_ORDINARY_ACCOUNT, BIN / "harvester"))
+    job = start(lab, *IDLE)
+    enter(lab, job, f"rmdir {inner} && ln -s {closed} {inner}").finish()
+    assert "Permission denied" in enter(lab, job, f"cat {closed}/secret").finish(1).err
+
+
+@pytest.mark.full
+def test_a_command_stays_frozen_while_its_job_is_thawed_for_a_turn(lab):
+    agent = lab.server("a")
+    stubborn = "trap 'echo asked' TERM; echo ready; while :; do sleep 0.1; done"
+    job = start(lab, "--checkpoint", "files", "sh", "-c", stubborn)
+    lab.server("b")
+    agent.do("pause")
+    lab.await_job(job, "suspended", "moving")
+    late = enter(lab, job, "echo at last")
+    lab.await_output(job, "asked")
+    until(lambda: "frozen for its machine's owner" in late.err, "the notice")
+    assert not late.out
+    agent.do("resume")
+    assert late.finish().out == "at last\n"  # The job has never answered the request to save itself.
+
+
+@pytest.mark.full
 def test_a_shell_has_a_real_terminal_and_does_not_notice_being_frozen(lab):
     desktop = lab.desktop("a", "--save-after", "10m")
     job = start(lab, *IDLE)
@@ -254,6 +283,19 @@ def test_a_job_is_saved_and_moved_without_its_commands(lab, method, way):
     lab.admin.harvester("wait", job).finish(7)
     assert lab.admin.do("logs", job) == programs.undisturbed(lab, programs.SAVABLE)[1]
     assert lab.job(job).checkpoint_method == method
+
+
+@pytest.mark.full
+def test_a_job_leaves_for_the_owner_without_its_frozen_commands(lab):
+    agent = lab.server("a")
+    job = start(lab, *IDLE)
+    command = enter(lab, job, WRITER)
+    until(lambda: command.out)
+    lab.server("b")
+    agent.do("pause")
+    assert "saved in order to leave" in command.finish(125).err
+    until(lambda: lab.route(job) == [("a", "owner"), ("b", None)], "the move")
+    assert enter(lab, job, "test -e log && pgrep -c sleep").finish().out == "1\n"
 
 
 @pytest.mark.full

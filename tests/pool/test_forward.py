@@ -7,14 +7,18 @@ import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
-from harness.forwarding import Forward, get, serve
+from harness.forwarding import SERVER, Forward, get, serve
 from harness.lab import BIN
 from harness.logins import AS_NOBODY
 from harness.namespaces import as_a_real_ordinary_account
 from harness.systems import SYSTEMS
 from harness.waiting import until
+from harvester.client.streams import JobSocket, NotOnAMachine
+from harvester.model.streams import Port
+from harvester.protocol.messages import OpenStream
 
 
 def free_port():
@@ -36,8 +40,8 @@ def test_a_port_keeps_its_address_through_a_move_that_finds_connections_open(lab
         lab.server("b")
         lab.admin.do("migrate", "--wait", job)
         assert forward.get() == "b 2"
-        with pytest.raises(ConnectionError):
-            get(held)
+        with pytest.raises(ConnectionResetError):  # A plain end would pass for that of the job's data.
+            held.sock.recv(1)
 
     lab.admin.do("cancel", job)
     forward.command.finish()
@@ -100,6 +104,38 @@ def test_a_connection_waits_while_the_job_is_queued_or_frozen(lab):
         waiting.request("GET", "/")
         lab.server("b")
         assert waiting.getresponse().read() == b"b 2"
+
+
+@pytest.mark.full
+def test_the_home_itself_turns_away_a_connection_to_a_frozen_job(lab):
+    agent = lab.server("a", "--save-after", "1h")
+    job = serve(lab.admin, "--stay")
+    lab.await_output(job, "listening")
+    agent.do("pause")
+    lab.await_job(job, "suspended")
+    with pytest.raises(NotOnAMachine, match="is suspended"):
+        JobSocket(lab.admin.folder.membership().endpoint, OpenStream(job, Port(8000)))
+
+
+@pytest.mark.full
+def test_the_agent_keeps_no_sockets_of_a_jobs_earlier_launches(pool):
+    pool.write({"server.py": SERVER})
+    script = "trap 'kill $!; exit 85' TERM; python server.py 127.0.0.1 8000 & wait"
+    flags = ("--checkpoint", "files", "--checkpoint-every", "3s", "--python", sys.executable)
+    forward = Forward(pool.admin, job := pool.admin.submit(*flags, "sh", "-c", script), 8000)
+
+    def descriptors_after_a_new_launch():
+        pool.await_checkpoints(job, pool.job(job).attempts[0].checkpoints + 1)
+        until(is_served, "an answer")
+        return psutil.Process(pool.agents["a"].daemon.process.pid).num_fds()
+
+    def is_served():
+        with contextlib.suppress(ConnectionError):
+            return forward.get()
+
+    pool.await_output(job, "listening")
+    counts = [descriptors_after_a_new_launch() for _ in range(4)]
+    assert counts[-1] < counts[0] + 64  # Each launch has been given 32 sockets.
 
 
 @pytest.mark.full

@@ -8,6 +8,7 @@ import pytest
 
 from harness.forwarding import SERVER, Forward, serve
 from harness.waiting import until
+from harness.web import Web
 
 pytestmark = pytest.mark.full
 
@@ -87,3 +88,39 @@ def test_a_connection_that_one_copy_refuses_goes_to_another(lab):
     with contextlib.closing(forward.connect()):
         lab.admin.do("cancel", job)
     forward.command.finish()
+
+
+def test_a_services_output_is_rotated_at_both_ends_and_breaks_no_limit(lab):
+    agent = lab.server("a", "--max-disk", "30M")
+    job = lab.admin.submit("--service", "sh", "-c", "seq 8000000; exec sleep 600")
+    until(lambda: lab.admin.do("logs", job).endswith("\n8000000\n"), "all of the output")
+    logs = lab.admin.harvester("logs", job).finish()
+    numbers = list(map(int, logs.out.split()))
+    assert len(numbers) > 10**6 and numbers == list(range(numbers[0], 8000001))
+    assert "MiB of copy 0's stdout is left out" in logs.err
+    assert Web(lab.admin).api.get(f"/jobs/{job}/logs/stdout").text == logs.out
+    for member in (agent, lab.admin):
+        assert 8 << 20 < sum(file.stat().st_size for file in member.folder.path.rglob("*stdout*")) < 17 << 20
+    lab.admin.do("cancel", job)
+    waiting = lab.admin.harvester("wait", job)
+    assert waiting.code != 0 and waiting.err.endswith("was cancelled\n")
+    assert lab.job(job).copies[0].restarts == 0
+
+
+def test_a_probe_passes_although_its_answer_never_ends(pool):
+    script = """
+        import socket, threading, time
+
+        def drip(connection):
+            connection.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\n")
+            while True:
+                connection.sendall(b"event\\n")
+                time.sleep(0.1)
+
+        listener = socket.create_server(("127.0.0.1", 8000))
+        while True:
+            threading.Thread(target=drip, args=listener.accept()[:1]).start()
+    """
+    pool.write({"events.py": script})
+    job = pool.admin.submit("--python", sys.executable, "--service", "--probe", "8000/events", "events.py")
+    await_healthy(pool, job, "a")

@@ -48,7 +48,7 @@ def runner(tmp_path):
     workspace = Workspace(KEY, root=tmp_path)
     workspace.create()
     (workspace.path / "secret").write_text("secret")
-    tree = SimpleNamespace(is_frozen=False)
+    tree = SimpleNamespace(is_owner_there=False)
     return SimpleNamespace(workspace=workspace, folder_as_seen=SEEN_AS, has_its_files=True, tree=tree)
 
 

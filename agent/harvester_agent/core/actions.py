@@ -44,6 +44,8 @@ class Freeze(AttemptAction, frozen=True):
 class Thaw(AttemptAction, frozen=True):
     only_to_save: bool = False
     """The job's own processes stay frozen, if its checkpoint method can save them so."""
+    for_a_turn: bool = False
+    """The owner is still there, and the job has only a short turn in which to be saved or to end."""
 
 
 class AskToSave(AttemptAction, frozen=True):

@@ -352,12 +352,12 @@ class GuestControl:
             self._save_budget_s, max(_TURN_S_MIN, self._save_budget_s / len(wanting))
         )
         if attempt.termination:
-            return [Thaw(attempt.key)]
+            return [Thaw(attempt.key, for_a_turn=True)]
         # A job that awaits leave to proceed has a checkpoint that never reached the home, and needs another.
         proceed: list[Action] = [Proceed(attempt.key)] if attempt.awaits_proceed else []
         attempt.awaits_proceed = False
         saving = self._save_to_leave(attempt, now)
-        return [Thaw(attempt.key, only_to_save=not attempt.is_copying), *proceed, *saving]
+        return [Thaw(attempt.key, only_to_save=not attempt.is_copying, for_a_turn=True), *proceed, *saving]
 
 
 def _stop_saving_if_due(attempt: AttemptState) -> list[Action]:
@@ -376,7 +376,7 @@ def _terminate_if_due(attempt: AttemptState) -> list[Action]:
     attempt.termination = Termination(ending, attempt.ran_s + grace_s)
     attempt.migration = None
     # If it was thawed only to be saved, its processes must now run to act on the signal.
-    thaw: list[Action] = [Thaw(attempt.key)] if attempt.phase is Phase.THAWED else []
+    thaw: list[Action] = [Thaw(attempt.key, for_a_turn=True)] if attempt.phase is Phase.THAWED else []
     return [Terminate(attempt.key, ending), *thaw]
 
 

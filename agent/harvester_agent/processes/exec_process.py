@@ -3,39 +3,34 @@
 import contextlib
 import marshal
 import os
-import signal
 import socket
 import sys
-import time
 from collections.abc import Mapping
 
-import psutil
-
+from harvester_agent.processes.exec_freezer import ExecFreezer
 from harvester_agent.processes.pipes import readable
 from harvester_agent.supervisor import EXEC_STARTED, descendants, restrictions
 
 assert sys.platform == "linux"
 
 _MESSAGE_BYTES = 32
-_SHELL_STOPS_S = 2.0
-"""A shell that gets no core for this long has its children stopped all the same."""
 
 
 class ExecProcess:
-    """Holds the command's streams, and freezes its processes so that a shell among them notices nothing.
+    """Holds the command's streams, and its two sockets to the supervisor's side.
+
+    `channel` carries the messages that `supervisor/exec_start.py` describes. Shutting `lifeline` down has the
+    command killed, and it becomes readable when no process is left.
 
     One thread starts and closes it. The guest's `ProcessTree` does the rest, under its lock.
     """
 
     def __init__(self, order: Mapping[str, object]) -> None:
         self.entrant: int | None = None
+        """This is the pid of the supervisor's child from which all of the command's processes descend."""
         self.why_killed = ""
         self.terminal: int | None = None
-        self.is_freezing = False
-        self._has_terminal = order["window"] is not None
-        self._was_stopped: dict[int, bool] = {}
-        """For each frozen process, this says whether it had been stopped already."""
-        self._waits_until = 0.0
+        self._freezer = ExecFreezer(has_terminal=order["window"] is not None)
         self._far_ends = contextlib.ExitStack()
         self._own_ends = contextlib.ExitStack()
         with contextlib.ExitStack() as on_failure:
@@ -85,49 +80,24 @@ class ExecProcess:
         """Returns the entrant and the reaper."""
         return [self.entrant, *descendants.children(self.entrant)] if self.entrant else []
 
-    def freeze(self) -> None:
-        """Stops parents first. If that leaves `is_freezing` set, it must soon be called again.
+    @property
+    def is_freezing(self) -> bool:
+        """Says whether `freeze` has left something undone, and must soon be called again."""
+        return self._freezer.is_unfinished
 
-        A shell that saw its child stop would put that in the background. So its children are stopped only
-        once it has had a core to stop on, which usually takes a moment.
-        """
-        if not self._was_stopped:
-            self._waits_until = time.monotonic() + _SHELL_STOPS_S
-        may_wait = self._has_terminal and time.monotonic() < self._waits_until
-        self.is_freezing = False
-        pending = self._entrant_if_alive()
-        while pending:
-            pid = pending.pop()
-            with contextlib.suppress(OSError, psutil.Error):
-                process = psutil.Process(pid)
-                if pid not in self._was_stopped:
-                    self._was_stopped[pid] = pid != self.entrant and process.status() == psutil.STATUS_STOPPED
-                os.kill(pid, signal.SIGSTOP)
-                is_a_shell = may_wait and pid not in self.helpers() and _controls_jobs(pid)
-                if is_a_shell and process.status() == psutil.STATUS_RUNNING:
-                    self.is_freezing = True
-                    continue
-            pending += descendants.children(pid)
+    def freeze(self) -> None:
+        self._freezer.freeze(self._entrant_if_alive())
 
     def thaw(self) -> None:
-        """Continues children first, except for those that were stopped before, as by Ctrl-Z."""
-        pids = self._entrant_if_alive() if self._was_stopped and not self.why_killed else []
-        for pid in pids:
-            pids += descendants.children(pid)
-        for pid in reversed(pids):
-            if self._was_stopped.get(pid) is False:
-                with contextlib.suppress(OSError):
-                    os.kill(pid, signal.SIGCONT)
-        self._was_stopped = {}
-        self.is_freezing = False
+        self._freezer.thaw(None if self.why_killed else self._entrant_if_alive())
 
     def close(self) -> None:
         self._far_ends.close()
         self._own_ends.close()
 
-    def _entrant_if_alive(self) -> list[int]:
+    def _entrant_if_alive(self) -> int | None:
         """Once the entrant has gone, another process may have its pid."""
-        return [self.entrant] if self.entrant and not readable([self.lifeline], 0) else []
+        return None if readable([self.lifeline], 0) else self.entrant
 
     def _receive(self) -> tuple[bytes, list[int]]:
         try:
@@ -152,7 +122,3 @@ class ExecProcess:
     def _sent(self, descriptor: int) -> int:
         self._far_ends.callback(os.close, descriptor)
         return descriptor
-
-
-def _controls_jobs(pid: int) -> bool:
-    return any(os.getpgid(child) != os.getpgid(pid) for child in descendants.children(pid))

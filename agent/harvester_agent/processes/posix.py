@@ -131,7 +131,7 @@ class SupervisedTree(ProcessTree):
             return False
         try:
             with self._lock:
-                if self._frozen_by or self._are_execs_held or not (self.exec_setting and self._exec_socket):
+                if self.are_execs_frozen or not (self.exec_setting and self._exec_socket):
                     return False
                 process.request(self._exec_socket, guest)
                 self._execs.append(process)
@@ -196,7 +196,6 @@ class SupervisedTree(ProcessTree):
 
     def _continue_all(self) -> None:
         self._signal_all(signal.SIGCONT)
-        self._settle_execs()
 
     def _list_processes(self) -> tuple[float, list[psutil.Process]]:
         if supervisor := self._supervisor:

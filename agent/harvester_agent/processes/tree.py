@@ -20,7 +20,6 @@ from harvester_agent.processes.usage_meter import UsageMeter
 if TYPE_CHECKING:
     from harvester_agent.processes.exec_process import ExecProcess
 
-LEAVING = "the job is being saved in order to leave its machine"
 _EXEC_ENDS_S = 5.0
 _FREEZE_AGAIN_S = 0.001
 _EXIT_CODE_MAX = 255
@@ -114,14 +113,16 @@ class ProcessTree(ABC):
         """Commands of `harvester exec` may start only while this is set."""
         self._execs: list[ExecProcess] = []
         self._are_execs_held = False
+        self.is_owner_there = False
+        """This stays set while the job is thawed for its turn to be saved. The commands get no such turn."""
 
     @property
     def is_frozen(self) -> bool:
         return bool(self._frozen_by)
 
     @property
-    def is_frozen_for_owner(self) -> bool:
-        return "owner" in self._frozen_by
+    def are_execs_frozen(self) -> bool:
+        return self.is_frozen or self.is_owner_there or self._are_execs_held
 
     def fileno(self) -> int:
         """Returns a descriptor that becomes readable once the main process has ended."""
@@ -131,6 +132,7 @@ class ProcessTree(ABC):
     def freeze(self, reason: str) -> None:
         with self._lock:
             self._frozen_by.add(reason)
+            self.is_owner_there |= reason == "owner"
             self._stop_all()
             self._stop_all()  # This catches a child that was being born during the first pass.
             self._changes += 1
@@ -141,14 +143,16 @@ class ProcessTree(ABC):
         elif is_unfinished:
             self._finish_freezing_execs()
 
-    def thaw(self, reason: str) -> None:
+    def thaw(self, reason: str, *, for_a_turn: bool = False) -> None:
         with self._lock:
+            if reason == "owner" and not for_a_turn:
+                self.is_owner_there = False
             self._thaw(reason)
+            self._settle_execs()
 
     def thaw_to_save(self, reason: str) -> None:
         """Thaws only the engine if that can save the job by itself, and otherwise all processes."""
         with self._lock:
-            self._kill_execs(LEAVING)
             if self.engine_saves_alone and self._continue_engine():
                 self._thawed_to_save_from = reason
             else:
@@ -188,7 +192,8 @@ class ProcessTree(ABC):
         """Kills all commands, waits for them, and lets none start until `exec_setting` is set again."""
         with self._lock:
             self.exec_setting = None
-            self._kill_execs(why)
+            for process in self._execs:
+                process.kill(why)
             lifelines = [process.lifeline.dup() for process in self._execs]
         for lifeline in lifelines:
             with lifeline:
@@ -202,10 +207,6 @@ class ProcessTree(ABC):
             with self._lock:
                 self._execs.remove(process)
 
-    def _kill_execs(self, why: str) -> None:
-        for process in self._execs:
-            process.kill(why)
-
     def _finish_freezing_execs(self) -> None:
         while True:
             with self._lock:
@@ -216,7 +217,7 @@ class ProcessTree(ABC):
 
     def _settle_execs(self) -> None:
         for process in self._execs:
-            if self._frozen_by or self._are_execs_held:
+            if self.are_execs_frozen:
                 process.freeze()
             else:
                 process.thaw()

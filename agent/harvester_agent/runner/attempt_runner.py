@@ -116,8 +116,12 @@ class AttemptRunner:
         """Says whether the workspace holds the job's present files. A script resumes among its inputs."""
         return self._has_its_files()
 
+    @property
+    def is_killed(self) -> bool:
+        return self._killed.is_set()
+
     def is_over(self) -> bool:
-        return self._killed.is_set() or not self._thread.is_alive()
+        return self.is_killed or not self._thread.is_alive()
 
     def fetch(self) -> None:
         self._full_disk.start_thread()
@@ -129,8 +133,8 @@ class AttemptRunner:
                 self._tree.freeze("owner")
             case actions.Thaw(only_to_save=True):
                 self._tree.thaw_to_save("owner")
-            case actions.Thaw():
-                self._tree.thaw("owner")
+            case actions.Thaw(for_a_turn=for_a_turn):
+                self._tree.thaw("owner", for_a_turn=for_a_turn)
             case actions.UpdateAssignment(assignment=assignment):
                 self._prefetcher.follow(assignment)
             case actions.SetUploadRate(bytes_per_s=bytes_per_s):
@@ -167,7 +171,7 @@ class AttemptRunner:
         """Returns a connection to a port in the job, or raises with the reason. Any thread may call it."""
         from harvester_agent.processes.guest_ports import GuestPorts  # An idle agent has no need of it.
 
-        if self._working_spell() is None:
+        if self._running_mark() is None:
             raise RequestError("the job is not at work just now", ErrorCode.TOO_EARLY)
         self._ports = self._ports or GuestPorts(self._tree)
         return self._ports.connect(port)
@@ -263,12 +267,12 @@ class AttemptRunner:
             return runner.run()
         from harvester_agent.runner.prober import Prober
 
-        prober = Prober(self._key, self._spec.probe, self.connect, self._working_spell, self._context.post)
+        prober = Prober(self._key, self._spec.probe, self.connect, self._running_mark, self._context.post)
         with contextlib.closing(prober):
             return runner.run()
 
-    def _working_spell(self) -> object | None:
-        return self._process_runner.working_spell() if self._process_runner else None
+    def _running_mark(self) -> object | None:
+        return self._process_runner.running_mark() if self._process_runner else None
 
     def _start_early(
         self, stager: Stager, environment: ProvidedEnvironment, assignment: Assignment

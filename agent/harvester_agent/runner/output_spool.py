@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from harvester.formatting.units import format_size
+from harvester.host import log_file
 from harvester.model import AttemptEnd, EndReason, ResultStream
 from harvester.protocol.messages import Assignment
 from harvester_agent.processes.pipes import Pipe
@@ -17,6 +18,7 @@ _READS_PER_DRAIN = 17
 """This is enough for a pipe of the largest size, and few enough that a job cannot keep the agent reading."""
 _READ_BYTES = 1 << 16
 _WITHHELD_BYTES_MAX = 64 << 10
+_LINE_BYTES_MAX = 64 << 10
 
 
 class OutputLimit:
@@ -46,6 +48,11 @@ class OutputLimit:
         self._used_bytes += len(data)
         return data[:room_bytes]
 
+    def release(self, dropped_bytes: int) -> None:
+        """Stops counting output that is no longer stored, unless the limit has been broken already."""
+        if not self.breach:
+            self._used_bytes -= dropped_bytes
+
     def reset(self) -> None:
         """Starts the count again, for a batch worker's next item."""
         self._used_bytes = 0
@@ -54,7 +61,7 @@ class OutputLimit:
 class Spool:
     """Holds one stream. While `withholding`, its last part stays in memory, because it may yet be dropped.
 
-    So do its first `memory_bytes`, for as long as no more come.
+    So do its first `memory_bytes`, for as long as no more come. If it `rotates`, older parts are dropped.
     """
 
     def __init__(
@@ -65,11 +72,15 @@ class Spool:
         *,
         withholding: bool = False,
         memory_bytes: int = 0,
+        rotates: bool = False,
     ) -> None:
         self.name = name
         self.length = 0
         self.pipe = Pipe()
         self._path = folder / name
+        self._log = log_file.LogFile(self._path)
+        self._rotates = rotates
+        self._kept_from = 0
         self._limit = limit
         self._withholding = withholding
         self._memory_bytes = memory_bytes
@@ -102,8 +113,9 @@ class Spool:
         if self.length + len(data) <= self._memory_bytes:
             self._head += data
         elif data:
-            with open(self._path, "ab") as file:
-                file.write(self._head + data)
+            if self._rotates and self.length - self._kept_from >= log_file.ROTATE_AT_BYTES:
+                self._drop_older_half()
+            self._log.append(self._head + data)
             self._head = b""
         self.length += len(data)
 
@@ -124,6 +136,13 @@ class Spool:
             yield file
         self._path.unlink()
         self._restart()
+
+    def _drop_older_half(self) -> None:
+        with suppress(PermissionError):  # On Windows it must wait until the uploader has closed the file.
+            middle = self.length - log_file.ROTATE_AT_BYTES // 2
+            line_start = middle + self._log.read(middle, _LINE_BYTES_MAX).data.find(b"\n") + 1
+            self._limit.release(self._log.drop_before(line_start, durable=False))
+            self._kept_from = line_start
 
     def _restart(self) -> None:
         self.length = 0

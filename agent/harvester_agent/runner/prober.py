@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import socket
 import threading
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 
@@ -16,7 +17,10 @@ _EVERY_S = 2.0
 _WHILE_STARTING_S = 0.25
 _ANSWER_S = 10.0
 """A guest runs at idle priority, so it has far longer to answer than a server of its own would."""
-_BODY_BYTES_MAX = 1 << 20
+_BODY_S = 1.0
+"""An answer's body is given up after this long, since it may be a stream that never ends."""
+_READ_BYTES = 64 << 10
+_BODY_READS_MAX = 64
 
 
 class Prober:
@@ -27,14 +31,14 @@ class Prober:
         key: AttemptKey,
         probe: Probe,
         connect: Callable[[int], socket.socket],
-        working_spell: Callable[[], object | None],
+        running_mark: Callable[[], object | None],
         post: Callable[[events.Event], None],
     ) -> None:
-        """`working_spell` returns a value that stays the same until the job next stands still, or None."""
+        """`running_mark` returns a value that stays the same until the job next stands still, or None."""
         self._key = key
         self._probe = probe
         self._connect = connect
-        self._working_spell = working_spell
+        self._running_mark = running_mark
         self._post = post
         self._closed = threading.Event()
         threading.Thread(target=self._run, name=f"prober-{key}", daemon=True).start()
@@ -46,10 +50,10 @@ class Prober:
         priority.lower_this_thread()
         pause_s = _WHILE_STARTING_S
         while not self._closed.wait(pause_s):
-            if (spell := self._working_spell()) is None:
+            if (mark := self._running_mark()) is None:
                 continue
             failure = self._try()
-            if spell == self._working_spell():  # A job that stood still meanwhile is not to blame.
+            if mark == self._running_mark():  # A job that stood still meanwhile is not to blame.
                 self._post(events.Probed(self._key, failure))
             if not failure:
                 pause_s = _EVERY_S
@@ -74,8 +78,15 @@ class Prober:
             "GET", self._probe.path, headers={"User-Agent": "harvester-probe", "Connection": "close"}
         )
         with client.getresponse() as response:
-            # A server logs an error if its answer is not read.
-            with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
-                response.read(_BODY_BYTES_MAX)
+            _skip_body(response)
             is_good = HTTPStatus.OK <= response.status < HTTPStatus.BAD_REQUEST
             return "" if is_good else f"GET {self._probe.path} was answered with {response.status}"
+
+
+def _skip_body(response: http.client.HTTPResponse) -> None:
+    """Reads what the server sends, because it would log an error if nobody did."""
+    deadline = time.monotonic() + _BODY_S
+    with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+        for _ in range(_BODY_READS_MAX):
+            if time.monotonic() > deadline or not response.read1(_READ_BYTES):
+                return

@@ -32,7 +32,6 @@ from harvester_agent.errors import AttemptAborted
 from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.processes.pipes import Pipe, as_inherited, readable
 from harvester_agent.processes.tree import (
-    LEAVING,
     ExecSetting,
     ProcessIO,
     ProcessTree,
@@ -53,6 +52,7 @@ _SALVAGE_BYTES = 16 << 20
 
 The limit may have been the one on disk.
 """
+_LEAVING = "the job is being saved in order to leave its machine"
 _RESTARTING = "the job exits in order to save itself, as `--checkpoint files` asks"
 
 
@@ -93,8 +93,11 @@ class ProcessRunner:
         self._raised = ""
         self._checkpointer = Checkpointer(assignment, workspace, stager, tree, post, has_engine=has_engine)
         self._output_limit = output_limit
+        is_a_service = self._spec.copies > 0
         self._spools = {
-            stream: Spool(attempt_store.path, stream, output_limit, withholding=self._resuming)
+            stream: Spool(
+                attempt_store.path, stream, output_limit, withholding=self._resuming, rotates=is_a_service
+            )
             for stream in STREAMS
         }
         self._answers = Pipe(to_guest=True)
@@ -115,7 +118,7 @@ class ProcessRunner:
         self._saves = 0
         self._is_being_saved = False
 
-    def working_spell(self) -> tuple[int, int] | None:
+    def running_mark(self) -> tuple[int, int] | None:
         """Returns a value that stays the same until the job next stands still, or None while it does.
 
         Unlike the other methods, this may be called on any thread.
@@ -231,7 +234,9 @@ class ProcessRunner:
         if not order.runs_on:
             # A command could keep the job from being saved, as by a connection to it or with a debugger.
             saves_by_exiting = self._spec.saving is CheckpointMode.FILES
-            self._tree.end_execs(_RESTARTING if saves_by_exiting else LEAVING)
+            self._tree.end_execs(_RESTARTING if saves_by_exiting else _LEAVING)
+            if not method.is_run_by_init:  # Only the engine is sure to answer, so others bar no new command.
+                self._allow_execs()
         if method.saves_memory:
             self._checkpointer.ask_runtime(runs_on=order.runs_on, is_a_round=order.is_a_round)
         elif signal := method.signal_for(self._spec):

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError
+from harvester.host.log_file import LogFile
 from harvester.model import STREAMS, Snapshot, Stream
 from harvester.protocol import retry
 from harvester.protocol.messages import Append, Appended, CommitSnapshot, Done
@@ -126,12 +127,12 @@ class Uploader:
     def _forward_output(self, channel: RpcClient) -> None:
         self._check_wanted()
         for stream in STREAMS:
-            path = self._attempt_store.path / stream
-            size = path.stat().st_size if path.exists() else 0
-            while self._sent[stream] < size:
-                with open(path, "rb") as file:
-                    file.seek(self._sent[stream])
-                    request = Append(self._attempt_store.key, stream, file.tell(), file.read(CHUNK_BYTES))
+            log = LogFile(self._attempt_store.path / stream)
+            length = log.kept().stop
+            while self._sent[stream] < length:
+                data, kept_from = log.read(self._sent[stream], CHUNK_BYTES)
+                offset = max(self._sent[stream], kept_from)
+                request = Append(self._attempt_store.key, stream, offset, data, kept_from)
                 self._sent[stream] = channel.call(request, Appended).length
 
     def _check_wanted(self) -> None:

@@ -105,7 +105,7 @@ class _Session:
         while not self._is_over():
             if process := self._try_to_start():
                 return process
-            if self._tree.is_frozen_for_owner:
+            if self._tree.is_owner_there:
                 self._tell(_FROZEN)
             elif time.monotonic() > tell_at:
                 self._tell(_NOT_READY)
@@ -113,7 +113,7 @@ class _Session:
         raise HarvesterError(f"the command did not run, because {_GONE}")
 
     def _try_to_start(self) -> ExecProcess | None:
-        if not (setting := self._tree.exec_setting) or self._tree.is_frozen:
+        if not (setting := self._tree.exec_setting) or self._tree.are_execs_frozen:
             return None
         process = ExecProcess(exec_launch.order(self._target, self._window, setting))
         with contextlib.ExitStack() as unless_started:
@@ -136,7 +136,7 @@ class _Session:
             if self._has_all_input and not self._input and self._input_to not in (None, self._terminal):
                 self._input_to = None
                 process.stdin.close()
-            if self._tree.is_frozen_for_owner:
+            if self._tree.is_owner_there:
                 self._tell(_FROZEN)
             elif has_started:
                 self._tell("")

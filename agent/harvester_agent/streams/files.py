@@ -41,7 +41,7 @@ from harvester_checkpoint.store.manifest import Link
 from harvester_checkpoint.store.trees import ScannedFile
 
 _FROZEN_BYTES_PER_S = 8 << 20
-"""While the job is frozen its machine has an owner, whose disk and network must stay free."""
+"""While the machine's owner is there, their disk and network must stay free."""
 _LOOK_COST_BYTES = 4096
 """Against that rate, each answer and each entry of a listing count as this much."""
 
@@ -70,7 +70,7 @@ def _serve(user: socket.socket, runner: AttemptRunner) -> None:
             answer = reader.answer(file_messages.receive_question(questions))
             if not runner.has_its_files:
                 return  # The folder is being removed, so the answer may be wrong.
-            if runner.tree.is_frozen:
+            if runner.tree.is_owner_there:
                 time.sleep(_cost_bytes(answer) / _FROZEN_BYTES_PER_S)
             user.sendall(file_messages.encode(answer))
 

@@ -60,7 +60,8 @@ def _serve(offer: StreamOffer, home: Endpoint, runner: AttemptRunner | None, *, 
             cause = error.cause if isinstance(error, RequestError) else ErrorCode.INVALID
             end.close(Failure(cause, str(error)))
         else:
-            end.carry(local)
+            # The kernel closes a killed job's connections as if it had sent all that it meant to.
+            end.carry(local, lambda: isinstance(offer.target, Port) and runner.is_killed)
 
 
 def _connect(target: StreamTarget, runner: AttemptRunner) -> socket.socket:

@@ -39,8 +39,12 @@ def report(api: Api, member: Member, request: messages.Report, host: str) -> Non
 @routes.add(messages.Append, AGENTS)
 def append_output(api: Api, member: Member, request: messages.Append) -> Answer:
     scope = access.scope_of(api, member, request.attempt)
+    is_a_service = api.views.jobs[request.attempt.job].spec.copies > 0
 
     def append() -> int:
+        if is_a_service and request.kept_from:
+            freed_bytes = api.storage.output.drop_before(request.attempt, request.stream, request.kept_from)
+            api.storage.chunks.uncount_output(scope, freed_bytes)
         api.storage.chunks.count_output(scope, len(request.data))
         return api.storage.output.append(request.attempt, request.stream, request.offset, request.data)
 

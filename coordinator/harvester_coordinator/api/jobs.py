@@ -79,7 +79,8 @@ def read_output(api: Api, member: Member, request: messages.ReadOutput) -> Answe
     job = access.find_job(api, member, request.job)
     key = AttemptKey(api.views.site.id, job.id, request.task, request.attempt)
     return Deferred(
-        lambda: api.storage.output.read(key, request.stream, request.offset, request.length), messages.Output
+        lambda: api.storage.output.read(key, request.stream, request.offset, request.length),
+        lambda excerpt: messages.Output(*excerpt),
     )
 
 

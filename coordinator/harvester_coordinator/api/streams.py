@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.jobs.arrays import Labels
-from harvester.model import AttemptKey
+from harvester.model import AttemptKey, State
+from harvester.model.streams import Port
 from harvester.protocol import messages
 from harvester.protocol.messages import Failure, Reply
 from harvester.protocol.stream import SILENCE_S
@@ -41,6 +42,8 @@ class _Stream:
 
 
 class StreamRelay:
+    """Pairs a user's connection with an agent's for each stream, and passes segments between the two."""
+
     def __init__(
         self, api: Api, send: Callable[[Peer, Reply], bool], control_connection: Callable[[str], Peer | None]
     ) -> None:
@@ -101,6 +104,9 @@ class StreamRelay:
             state = task.state if task else views.leading_task(job).state
             cause = ErrorCode.ENDED if state.is_final else ErrorCode.TOO_EARLY
             raise RequestError(f"job {job.id} is on no machine: it is {state}", cause)
+        if isinstance(request.target, Port) and attempt.state is not State.RUNNING:
+            # A waiting connection is tried again and again, which must not trouble an owner's machine.
+            raise RequestError(f"job {job.id} is {attempt.state} just now", ErrorCode.TOO_EARLY)
         if self._counts[peer.key] >= STREAMS_PER_USER_MAX:
             raise RequestError(
                 f"you have {STREAMS_PER_USER_MAX} connections to jobs, which is the most; close some",

@@ -1,7 +1,8 @@
 """Makes a consistent copy of a coordinator, running or not. The copy is itself a member's folder.
 
 The records are copied first, at one instant. Chunks and output are only ever added to, except by the sweep,
-which is held off meanwhile. So the files copied afterwards hold all that those records name.
+which is held off meanwhile. So the files copied afterwards hold all that those records name, but for output
+that a service has rotated away.
 """
 
 import os

@@ -99,6 +99,10 @@ class ChunkRepository:
             self._require_room(scope, size)
             self._output_bytes[scope.user] += size
 
+    def uncount_output(self, scope: Scope, size: int) -> None:
+        with self._lock:
+            self._output_bytes[scope.user] -= size
+
     def recount_output(self, bytes_by_user: Counter[str]) -> None:
         with self._lock:
             self._output_bytes = bytes_by_user

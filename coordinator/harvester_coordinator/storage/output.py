@@ -1,12 +1,13 @@
 """Stores what attempts have printed, in one append-only file for each stream of each attempt."""
 
-import os
+import contextlib
 import threading
 from collections import Counter
 from collections.abc import Container, Mapping
 from pathlib import Path
 
 from harvester.errors import ErrorCode, RequestError
+from harvester.host.log_file import ROTATE_AT_BYTES, Excerpt, LogFile
 from harvester.model import STREAMS, AttemptKey, Stream
 from harvester_checkpoint.store import disk
 
@@ -22,26 +23,31 @@ class OutputFiles:
 
         Data that would leave a gap is ignored, and nothing is overwritten.
         """
-        with (
-            self._lock,
-            open(os.open(self._path(key, stream), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file,
-        ):
-            if offset <= (length := file.seek(0, os.SEEK_END)):
-                file.write(data[length - offset :])
-            return file.seek(0, os.SEEK_END)
+        log = self._log(key, stream)
+        with self._lock:
+            length = log.kept().stop
+            if offset > length:
+                return length
+            log.append(new := data[length - offset :])
+            return length + len(new)
+
+    def drop_before(self, key: AttemptKey, stream: Stream, offset: int) -> int:
+        """Drops the older part of a service's stream, and returns how many bytes that has freed."""
+        log = self._log(key, stream)
+        with self._lock:
+            # The rest is copied, so it must be short whatever the agent says.
+            return log.drop_before(max(offset, log.kept().stop - 2 * ROTATE_AT_BYTES), durable=True)
 
     def lengths(self, key: AttemptKey) -> dict[Stream, int]:
-        paths = {stream: self._path(key, stream) for stream in STREAMS}
-        return {stream: path.stat().st_size if path.exists() else 0 for stream, path in paths.items()}
+        return {stream: self._log(key, stream).kept().stop for stream in STREAMS}
 
-    def read(self, key: AttemptKey, stream: Stream, offset: int, length: int) -> bytes:
-        if self.lengths(key)[stream] < offset + length:
+    def read(self, key: AttemptKey, stream: Stream, offset: int, length: int) -> Excerpt:
+        log = self._log(key, stream)
+        if log.kept().stop < offset + length:
             raise RequestError(
                 f"some of job {key.job}'s output is missing at the coordinator", ErrorCode.DAMAGED
             )
-        with open(self._path(key, stream), "rb") as file:
-            file.seek(offset)
-            return file.read(length)
+        return log.read(offset, length)
 
     def commit(self, key: AttemptKey, lengths: Mapping[Stream, int]) -> None:
         present = self.lengths(key)
@@ -49,25 +55,28 @@ class OutputFiles:
         for stream in written:
             if present[stream] < lengths[stream]:
                 raise RequestError("some of the output is not at the coordinator", ErrorCode.INCOMPLETE)
-            disk.sync(self._path(key, stream))
+            with contextlib.suppress(FileNotFoundError):  # What has just replaced it is durable.
+                self._log(key, stream).sync()
         if written:
             disk.sync(self._folder)
 
     def bytes_by_job(self) -> Counter[str]:
         sizes: Counter[str] = Counter()
         for path in self._folder.iterdir():
-            sizes[_job_of(path)] += path.stat().st_size
+            with contextlib.suppress(FileNotFoundError):
+                sizes[_job_of(path)] += path.stat().st_size
         return sizes
 
     def sweep(self, kept_jobs: Container[str], oldest_attempts: Mapping[tuple[str, int], int]) -> None:
         """Deletes the output of other jobs, and that of a task's attempts before its oldest one."""
         for path in self._folder.iterdir():
-            job, task, attempt, _ = path.name.split(".")
+            job, task, attempt, *_ = path.name.split(".")
             if job not in kept_jobs or int(attempt) < oldest_attempts.get((job, int(task)), 0):
-                path.unlink()
+                with self._lock:  # It may be the scratch file of `drop_before`.
+                    path.unlink(missing_ok=True)
 
-    def _path(self, key: AttemptKey, stream: Stream) -> Path:
-        return self._folder / f"{key}.{stream}"
+    def _log(self, key: AttemptKey, stream: Stream) -> LogFile:
+        return LogFile(self._folder / f"{key}.{stream}")
 
 
 def _job_of(path: Path) -> str:

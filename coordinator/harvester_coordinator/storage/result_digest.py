@@ -19,5 +19,5 @@ def digest_result(output: OutputFiles, stdout: Iterable[tuple[AttemptKey, int]],
     digest = blake3(msgspec.msgpack.encode((listed, deleted)))
     for key, length in stdout:
         for offset in range(0, length, CHUNK_BYTES):
-            digest.update(output.read(key, "stdout", offset, min(CHUNK_BYTES, length - offset)))
+            digest.update(output.read(key, "stdout", offset, min(CHUNK_BYTES, length - offset)).data)
     return digest.hexdigest()

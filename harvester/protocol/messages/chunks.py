@@ -73,6 +73,8 @@ class Append(Request, frozen=True):
     stream: Stream
     offset: Amount
     data: Chunk
+    kept_from: Amount = 0
+    """The agent has dropped a service's output before this offset, and the home is to do the same."""
 
 
 class Appended(Reply, frozen=True):
@@ -92,3 +94,5 @@ class ReadOutput(Request, frozen=True):
 
 class Output(Reply, frozen=True):
     data: bytes
+    kept_from: int = 0
+    """A service's output before this offset has been dropped, and is left out of `data`."""

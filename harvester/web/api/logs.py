@@ -9,12 +9,12 @@ from litestar.response import Stream
 
 from harvester import model
 from harvester.client import items
-from harvester.client.logs import spans_from
 from harvester.errors import HarvesterError
 from harvester.protocol.messages import Output, Progress, ReadOutput, Watch
 from harvester.protocol.rpc import RpcClient
 from harvester.web.api import CALLS_THE_POOL, JobId, MembersPool, Rank, Task
 from harvester.web.api.downloads import download
+from harvester_checkpoint.store.blobs import CHUNK_BYTES
 
 _TAIL_BYTES_MAX = 16 << 20
 
@@ -50,8 +50,14 @@ def _read(channel: RpcClient, progress: Progress, stream: model.Stream, tail: in
         return
     lengths = [(part.attempt, part.output_bytes.get(stream, 0)) for part in progress.output]
     start = 0 if tail is None else max(0, sum(length for _, length in lengths) - tail)
-    for attempt, offset, length in spans_from(lengths, start):
-        yield channel.call(ReadOutput(job, progress.task, attempt, stream, offset, length), Output).data
+    for attempt, length in lengths:
+        offset = min(start, length)
+        start -= offset
+        while offset < length:
+            size = min(CHUNK_BYTES, length - offset)
+            output = channel.call(ReadOutput(job, progress.task, attempt, stream, offset, size), Output)
+            yield output.data
+            offset = max(offset + size, output.kept_from)
 
 
 def _last(length: int, pieces: Iterator[bytes]) -> bytes:

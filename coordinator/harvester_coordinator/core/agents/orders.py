@@ -96,7 +96,7 @@ def _assignment(
     state: SiteState, machine: Machine, key: AttemptKey, task: Task, base: Checkpoint | None
 ) -> Assignment:
     job = state.jobs[task.job]
-    earlier = task.output_up_to(base)
+    earlier = [] if job.spec.copies else task.output_up_to(base)  # A service's output is rotated.
     return Assignment(
         key=key,
         spec=state.effective_spec(task),
