@@ -7,11 +7,12 @@ import socket
 import sys
 from collections.abc import Mapping
 
-from harvester_agent.processes.exec_freezer import ExecFreezer
 from harvester_agent.processes.pipes import readable
 from harvester_agent.supervisor import EXEC_STARTED, descendants, restrictions
 
 assert sys.platform == "linux"
+
+from harvester_agent.processes.exec_freezer import ExecFreezer
 
 _MESSAGE_BYTES = 32
 

@@ -136,10 +136,10 @@ class MemoryMeter:
 
 
 def _proportional_size(process: psutil.Process) -> int:
-    with contextlib.suppress(psutil.Error):
-        try:
-            memory = process.memory_full_info()
-            return int(getattr(memory, "pss", memory.uss))
-        except psutil.AccessDenied:
-            return int(process.memory_info().rss)
+    """Falls back to the resident size where the system will not say which pages are shared."""
+    with contextlib.suppress(psutil.Error, OSError):
+        memory = process.memory_full_info()
+        return int(getattr(memory, "pss", memory.uss))
+    with contextlib.suppress(psutil.Error, OSError):
+        return int(process.memory_info().rss)
     return 0

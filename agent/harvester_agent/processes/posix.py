@@ -11,20 +11,23 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import psutil
 
 from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.metrics.load import cpu_seconds
-from harvester_agent.processes.tree import Exit, ProcessIO, ProcessTree, ResourceLimits, TreeFault
+from harvester_agent.processes.tree import (
+    ExecProcess,
+    Exit,
+    ProcessIO,
+    ProcessTree,
+    ResourceLimits,
+    TreeFault,
+)
 from harvester_agent.supervisor import cgroup, descendants
 from harvester_checkpoint import control
 
 assert sys.platform != "win32"
-
-if TYPE_CHECKING:
-    from harvester_agent.processes.exec_process import ExecProcess
 
 SUPERVISOR = (
     "import sys; sys.path.append(sys.argv[1]); from supervisor.main import main; main(int(sys.argv[2]))"
@@ -126,7 +129,7 @@ class SupervisedTree(ProcessTree):
             time.sleep(0.005)  # Its sandbox is still being built.
         return True
 
-    def start_exec(self, process: "ExecProcess") -> bool:
+    def start_exec(self, process: ExecProcess) -> bool:
         if (guest := self._open_process_to_join()) is None:
             return False
         try:

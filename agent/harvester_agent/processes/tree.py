@@ -2,12 +2,13 @@
 
 import contextlib
 import socket
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 
@@ -17,8 +18,10 @@ from harvester_agent.processes.memory import MemoryMeter
 from harvester_agent.processes.pipes import readable
 from harvester_agent.processes.usage_meter import UsageMeter
 
-if TYPE_CHECKING:
-    from harvester_agent.processes.exec_process import ExecProcess
+if TYPE_CHECKING and sys.platform == "linux":
+    from harvester_agent.processes.exec_process import ExecProcess as ExecProcess
+else:
+    ExecProcess = Any  # Only Linux has that class, and only its annotations are needed here.
 
 _EXEC_ENDS_S = 5.0
 _FREEZE_AGAIN_S = 0.001
@@ -177,7 +180,7 @@ class ProcessTree(ABC):
             if not self._frozen_by:
                 self._continue_all()
 
-    def start_exec(self, process: "ExecProcess") -> bool:
+    def start_exec(self, process: ExecProcess) -> bool:
         """Starts a command in the sandbox. Returns False if the job is not ready for that just now."""
         return False
 
@@ -199,7 +202,7 @@ class ProcessTree(ABC):
             with lifeline:
                 readable([lifeline], _EXEC_ENDS_S)
 
-    def end_exec(self, process: "ExecProcess") -> None:
+    def end_exec(self, process: ExecProcess) -> None:
         """Kills one command, waits for it, and forgets it."""
         if process in self._execs:
             process.kill("")

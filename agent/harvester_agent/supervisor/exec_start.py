@@ -24,10 +24,10 @@ import termios
 
 from . import EXEC_STARTED, cgroup, joining, linux, namespaces, restrictions
 from .descendants import signal
-from .execs import KILLING
-from .main import detach
 
 assert sys.platform == "linux"
+from .execs import KILLING
+from .main import detach
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,9 +9,10 @@ import time
 
 from . import OWN_PID, cgroup
 from .descendants import LOWEST_PRIORITY, signal, signal_descendants
-from .execs import Execs
 
 assert sys.platform != "win32"
+from .execs import Execs
+
 if sys.platform == "darwin":
     from . import darwin as system
 else:

@@ -4,8 +4,11 @@ This runs as a program of its own, because a process with threads cannot enter a
 """
 
 import socket
+import sys
 
 from . import joining
+
+assert sys.platform == "linux"
 
 
 def main(agent_socket: int, guest: int, family: int, count: int) -> None:

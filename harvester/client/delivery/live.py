@@ -10,7 +10,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from msgspec.structs import replace
 
@@ -92,7 +92,7 @@ class _Spool:
     def __init__(self, root: Path, transfer: Transfer) -> None:
         self._root = root
         self._transfer = transfer
-        self._file: BinaryIO = io.BytesIO()
+        self._file: IO[bytes] = io.BytesIO()
         self._offsets: dict[bytes, int] = {}
 
     def keep(self, data: Data) -> bytes:

@@ -183,15 +183,18 @@ def _boot() -> str:
 
 def _has_attributes(path: str) -> bool:
     """Says whether a file has an ACL or another extended attribute that a job could have set."""
-    assert sys.platform == "linux"
-    try:
-        return any(name != "security.selinux" for name in os.listxattr(path))
-    except OSError as error:
-        return error.errno != errno.ENOTSUP
+    if sys.platform == "linux":
+        try:
+            return any(name != "security.selinux" for name in os.listxattr(path))
+        except OSError as error:
+            return error.errno != errno.ENOTSUP
+    return True
 
 
 def _clone(source: int, target: int) -> None:
-    assert sys.platform == "linux"
-    import fcntl
+    if sys.platform == "linux":
+        import fcntl
 
-    fcntl.ioctl(target, _FICLONE, source)
+        fcntl.ioctl(target, _FICLONE, source)
+    else:
+        raise OSError("only Linux clones files")
