@@ -1,6 +1,5 @@
 """Defines `harvester wait` and `harvester cancel`. Each takes many jobs, and goes on past one that fails."""
 
-import shlex
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -31,12 +30,13 @@ _CANCEL_S = 10.0
 
 @click.command()
 @click.argument("jobs", nargs=-1, required=True, type=JOB, metavar="ID...")
-@click.option("--here", is_flag=True, help="Change this folder even if the job came from another.")
+@click.option(
+    "--here", is_flag=True, help="Replace and delete files here even if the job came from elsewhere."
+)
 def wait(jobs: tuple[str, ...], here: bool) -> int:
     """Wait for jobs, bring their files into this folder, and exit as they did.
 
-    The exit code is the first that is not 0, in the order given. A job that cannot be found, or whose files
-    belong in another folder, counts as 125.
+    The exit code is the first that is not 0, in the order given. A job that cannot be found counts as 125.
     """
     codes = []
     with ExitStack() as stack:
@@ -58,7 +58,7 @@ def wait(jobs: tuple[str, ...], here: bool) -> int:
 
 
 class _Waiter:
-    """Waits for one job after another, and applies each one's changes if they belong in this folder."""
+    """Waits for one job after another, and brings each one's files into this folder."""
 
     def __init__(self, stack: ExitStack, *, takes_any_job: bool) -> None:
         self._stack = stack
@@ -83,10 +83,8 @@ class _Waiter:
             narrator = EventPrinter(channel, from_start=False)
             for progress in follow(channel, progress.job.id):  # noqa: B020
                 narrator.tell(progress)
-            if not belongs_here and origin.has_changes(channel, progress):
-                raise HarvesterError(_advice(progress.job))
-            is_applied = belongs_here and bring_back(channel, progress, root, member)
-        if is_applied:
+            is_applied = bring_back(channel, progress, root, member, only_adds=not belongs_here)
+        if is_applied and belongs_here:
             remove_kept_pool(progress.job.id)
         return progress.job
 
@@ -101,16 +99,11 @@ class _Waiter:
         if origin.is_moved_origin(channel, root, progress):
             notice(f"{whence}, which is not here; this folder has the same files, so it takes its place")
             return True
-        notice(f"{whence}, so it will change nothing in this folder")
+        notice(
+            f"{whence}, not from this folder, so its files are only added here, and none is replaced or "
+            "deleted; to apply all of its changes, run this there or add --here"
+        )
         return False
-
-
-def _advice(job: JobView) -> str:
-    folder = shlex.quote(job.folder or "")
-    return (
-        f"the files of job {job.id} are kept: run `harvester wait {job.id}` in {folder}, "
-        f"add --here to apply them to this folder, or run `harvester fetch {job.id} --to DIR`"
-    )
 
 
 @click.command()

@@ -15,24 +15,24 @@ def test_wait_goes_on_past_a_bad_id_and_exits_as_the_first_that_failed(pool):
     pool.admin.harvester("wait", jobs[0], "nosuch", jobs[1]).finish(125)
 
 
-def test_wait_changes_no_folder_but_the_jobs_own_unless_it_is_told_to(pool):
+def test_wait_only_adds_files_to_another_folder_unless_it_is_told_otherwise(pool):
     pool.write({"doomed": "data", "kept": "data"})
-    job = pool.admin.submit("sh", "-c", "rm doomed; touch made")
-    quiet = pool.admin.submit("true")
+    job = pool.admin.submit("sh", "-c", "rm doomed; touch made; exit 3")
+    editor = pool.admin.submit("sh", "-c", "echo edited >kept")
     twin = shutil.copytree(pool.project, pool.root / "twin")
 
-    def wait_in(folder, *words, code=0):
+    def wait_in(folder, *words, code=3):
         waited = pool.admin.harvester("wait", *words, cwd=folder).finish(code)
         assert "--here" in words or str(pool.project) in waited.err
         return sorted(path.name for path in folder.iterdir())
 
-    assert wait_in(twin, job, code=125) == ["doomed", "kept"]
-    assert wait_in(twin, quiet) == ["doomed", "kept"]
+    assert wait_in(twin, job) == ["doomed", "kept", "made"]
     assert wait_in(twin, job, "--here") == ["kept", "made"]
+    assert wait_in(twin, editor, code=0) == ["kept", f"kept.harvester-{editor}", "made"]
+    assert (twin / "kept").read_text() == "data"
     (empty := pool.root / "empty").mkdir()
     assert wait_in(empty, job) == ["made"]
     renamed = pool.project.rename(pool.root / "renamed")
-    assert wait_in(empty, job, code=125) == ["made"]
     assert wait_in(renamed, job) == ["kept", "made"]
 
 

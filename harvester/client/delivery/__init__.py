@@ -18,7 +18,13 @@ from harvester_checkpoint.store.blobs import Blob
 
 
 def bring_back(
-    channel: RpcClient, progress: Progress, root: Path, member: MemberFolder, *, unchanged_too: bool = False
+    channel: RpcClient,
+    progress: Progress,
+    root: Path,
+    member: MemberFolder,
+    *,
+    unchanged_too: bool = False,
+    only_adds: bool = False,
 ) -> bool:
     """Delivers a job's files as they are now, and tells the user what that has changed.
 
@@ -27,7 +33,7 @@ def bring_back(
     job = progress.job
     if progress.kind == "calls":
         return True
-    manifests, merged_output = result_manifests(channel, progress)
+    manifests, merged_output = _result_manifests(channel, progress)
     receipts = Receipts(root, member.path / "fetched" / job.id)
     is_unchanged = set(manifests) <= {progress.inputs} and not receipts.paths
     is_applied = True
@@ -36,7 +42,9 @@ def bring_back(
         from harvester.client.delivery import notices, steps
 
         result = steps.read_result(channel, progress, manifests)
-        result = result._replace(fetched_paths=receipts.paths, unchanged_too=unchanged_too)
+        result = result._replace(
+            fetched_paths=receipts.paths, unchanged_too=unchanged_too, only_adds=only_adds
+        )
         plan = steps.deliver(channel, result, root, member, receipts.fingerprints)
         is_applied = not plan.conflicts
         if job.state is not State.DONE:
@@ -54,10 +62,8 @@ def bring_back(
     return is_applied
 
 
-def result_manifests(channel: RpcClient, progress: Progress) -> tuple[list[Blob], MergedOutput | None]:
+def _result_manifests(channel: RpcClient, progress: Progress) -> tuple[list[Blob], MergedOutput | None]:
     """Returns the manifests that make up a job's files, and the merged output if it is an array."""
-    if progress.kind == "calls":
-        return [], None
     if progress.kind == "plain":
         return [each.files for each in (progress, *of_other_ranks(channel, progress)) if each.files], None
     merged_output = (

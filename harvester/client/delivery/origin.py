@@ -1,10 +1,8 @@
-"""Tells whether a job's changes belong in a folder, so that `harvester wait` alters no unrelated one."""
+"""Tells whether a folder is a job's own, since `harvester wait` replaces and deletes files only there."""
 
 import os
 from pathlib import Path
 
-from harvester.client.delivery import result_manifests, steps
-from harvester.jobs import changes
 from harvester.protocol.messages import Progress
 from harvester.protocol.rpc import RpcClient
 from harvester.protocol.transfer import Transfer
@@ -26,12 +24,3 @@ def is_moved_origin(channel: RpcClient, root: Path, progress: Progress) -> bool:
     inputs = Transfer(channel, job=progress.job.id).read_manifest(progress.inputs)
     names = [entry.path for entry in inputs.entries if b"/" not in entry.path]
     return bool(names) and all(os.path.lexists(root / os.fsdecode(name)) for name in names)
-
-
-def has_changes(channel: RpcClient, progress: Progress) -> bool:
-    """Says whether a job that has ended has made, changed or deleted any file."""
-    manifests, _ = result_manifests(channel, progress)
-    if set(manifests) <= {progress.inputs}:
-        return False
-    result = steps.read_result(channel, progress, manifests)
-    return bool(result.obsolete or changes.changed_paths(result.made, result.given))

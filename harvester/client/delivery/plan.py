@@ -42,6 +42,8 @@ class Result(NamedTuple):
     """If true, files that the job left alone are brought as well, where they are missing."""
     may_be_half_written: bool = False
     """If true, the user's originals of the files that the job has changed go to the trash."""
+    only_adds: bool = False
+    """If true, this is not the job's own folder, so what no fetch of the job has put here stays as it is."""
 
 
 class Attributes(NamedTuple):
@@ -102,6 +104,8 @@ class _Planner:
         self._local = local
         self._fetched = fetched
         self._of_other_workers = of_other_workers
+        if result.only_adds:
+            self._result = result = result._replace(obsolete=())
         self._obsolete = set(result.obsolete)
         self._obsolete_contents = {old.fingerprint for old in result.obsolete}
         self._changed = changes.changed_paths(result.made, result.given)
@@ -187,7 +191,7 @@ class _Planner:
     def _is_known(self, present: Entry) -> bool:
         """Tells whether a local entry holds a version that the job knew, so that nothing is lost with it."""
         as_sent = changes.with_relative_link(present, self._local.root)
-        if has_same_content(as_sent, self._result.given.get(present.path)):
+        if not self._result.only_adds and has_same_content(as_sent, self._result.given.get(present.path)):
             return True
         fingerprints = map(changes.fingerprint, (present, as_sent))
         return any(each in self._obsolete_contents or each in self._fetched for each in fingerprints)
@@ -286,6 +290,8 @@ class _Planner:
 
     def _update(self, entry: Entry, before: Entry | None, present: Entry) -> None:
         """Plans the changes of mode and date that the job has made, and that are not here yet."""
+        if self._result.only_adds and entry.path not in self._result.fetched_paths:
+            return
         is_fresh = not has_same_content(entry, before) or entry.path in self._result.fetched_paths
         is_fresh |= self._has_the_jobs_mode(present)
         takes_any_mode = self._has_the_jobs_mode(present) if isinstance(entry, Folder) else is_fresh
