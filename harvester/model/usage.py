@@ -15,6 +15,8 @@ class RunUsage(Struct, frozen=True, array_like=True):
     cpu_s: Seconds = 0.0
     peak_memory_bytes: Amount = 0
     """This is 0 if it is not known."""
+    wanted_cpu_s: Seconds = 0.0
+    """This estimates `cpu_s` plus the time for which threads had to wait for a core."""
 
 
 def total_usage(parts: Iterable[RunUsage | None]) -> RunUsage | None:
@@ -26,4 +28,5 @@ def total_usage(parts: Iterable[RunUsage | None]) -> RunUsage | None:
         min(SECONDS_MAX, sum(part.run_s for part in known)),
         min(SECONDS_MAX, sum(part.cpu_s for part in known)),
         max(part.peak_memory_bytes for part in known),
+        min(SECONDS_MAX, sum(part.wanted_cpu_s for part in known)),
     )

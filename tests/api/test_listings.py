@@ -172,6 +172,11 @@ def test_a_series_leaves_gaps_and_recovers_from_a_clock_that_was_wrong():
         ({"cpus": 8, "memory_bytes": 8 * GIB}, (60, 1, MIB), 1000, None),
         ({"memory_bytes": 100 * MIB}, (60, 0, MIB), 1, None),
         ({"memory_bytes": 8 * GIB}, (60, 0, 0), 1, None),
+        # These ran on a busy machine.
+        ({"cpus": 8}, (60, 30, MIB, 470), 1, None),
+        ({"cpus": 16}, (60, 30, MIB, 245), 1, "--cpus 4"),
+        ({"memory_bytes": 8 * GIB}, (7, 0.1, MIB, 5), 1, None),
+        ({"cpus": 8, "memory_bytes": 8 * GIB}, (60, 30, MIB, 470), 1, "--memory 64M"),
     ],
 )
 def test_only_a_request_that_was_far_too_large_gets_a_hint(asked, usage, tasks, flags):

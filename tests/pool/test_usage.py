@@ -66,7 +66,7 @@ def test_usage_is_live_and_adds_up_over_a_move_and_a_restart(lab):
     until(lambda: lab.admin.ask(messages.AskJobUse(job), messages.JobUse).samples, "a chart's first point")
     lab.server("second")
     lab.admin.do("migrate", job, "--wait")
-    until(lambda: lab.job(job).attempts[1].run_s, "the second machine's figures")
+    until(lambda: lab.job(job).attempts[1].peak_memory_bytes, "the second machine's figures")
     lab.admin.do("cancel", job)
 
     shown = lab.admin.json("show", job)
@@ -103,9 +103,35 @@ def test_each_task_of_an_array_is_measured_by_itself_also_in_a_batch_worker(pool
 @pytest.mark.full
 def test_a_request_that_was_far_too_large_gets_a_hint(lab):
     lab.server("a", "--memory", "2G")
-    run = lab.admin.remote_run("--memory", "1G", "sleep", "1.1").finish()
+    write_job(lab, "work(1, 0)")
+    run = lab.admin.remote_run("--memory", "1G", "job.py").finish()
     assert run.err.count("with --memory 64M it may start sooner") == 1
     assert "hint: it used at most" in lab.admin.do("show", "last")
+
+
+@pytest.mark.full
+def test_threads_that_had_to_wait_for_a_core_are_not_taken_for_unused_cpus(lab):
+    lab.server("a", "--cpus", "8")
+    write_job(
+        lab,
+        "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+        "for _ in range(8):\n"
+        "    if not os.fork():\n"
+        "        work(0.45, 0); os._exit(0)\n"
+        "for _ in range(8): os.wait()",
+    )
+    lab.admin.remote_run("--cpus", "8", "job.py").finish()
+    crowded = lab.job()
+    assert crowded.run_s > 3 and crowded.cpu_s < 0.3 * 8 * crowded.run_s and not crowded.hint
+    assert "with --cpus 1 it may" in lab.admin.remote_run("--cpus", "8", "sleep", "3.5").finish().err
+
+
+@pytest.mark.full
+def test_a_task_that_was_retried_has_the_time_of_all_its_runs(pool):
+    write_job(pool, "work(0.5, 0); sys.exit(1)")
+    pool.admin.remote_run("--array", "1", "--retries", "1", "job.py").finish(1)
+    (task,) = pool.admin.json("tasks", "last")
+    assert 1 <= task["cpu_s"] < task["run_s"] + 0.1 and task["run_s"] == pool.job().run_s
 
 
 @pytest.mark.full

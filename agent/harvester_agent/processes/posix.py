@@ -108,15 +108,12 @@ class SupervisedTree(ProcessTree):
                 with contextlib.suppress(OSError):
                     _pin(pid, cores)
 
-    def wants_to_run(self) -> bool:
+    def ready_threads(self) -> int:
         if sys.platform != "linux":
-            return False
-        for pid in self.pids():
-            with contextlib.suppress(OSError):
-                threads = map(int, os.listdir(f"/proc/{pid}/task"))
-                if any(_read_status(thread).get("State", "").lstrip().startswith("R") for thread in threads):
-                    return True
-        return False
+            return super().ready_threads()
+        supervisor = self._supervisor
+        pids = [supervisor.pid, *self.pids()] if supervisor else []
+        return sum(state == b"R" for pid in pids for state in _thread_states(pid))
 
     def signal_main(self, name: str) -> bool:
         for _ in range(_FIND_MAIN_TRIES):
@@ -345,6 +342,13 @@ def _read_status(pid: int) -> dict[str, str]:
         return {}
     fields = (line.partition(":") for line in text.split("\n"))
     return {name: value for name, _, value in fields}
+
+
+def _thread_states(pid: int) -> Iterator[bytes]:
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):  # It may have just ended.
+                yield Path(f"/proc/{pid}/task/{thread}/stat").read_bytes().rpartition(b") ")[2][:1]
 
 
 def _pid_inside(pid: int) -> int | None:

@@ -239,6 +239,7 @@ class ProcessTree(ABC):
         counted = self._without_engine(processes)
         memory = self.memory.read(counted, memory_limit_bytes)
         self.usage.note_sample(period, cpu_s, memory.used_bytes)
+        self.usage.count_ready_threads(self.ready_threads)
         return cpu_s, ResourceUsage(
             memory.own_bytes,
             len(counted),
@@ -246,6 +247,10 @@ class ProcessTree(ABC):
             used_bytes=memory.used_bytes,
             measured=self.usage.total,
         )
+
+    def ready_threads(self) -> int:
+        """Counts the threads that run or wait only for a core. A system that does not say has many."""
+        return 0 if self.is_frozen else psutil.cpu_count() or 1
 
     def exact_cpu_s(self) -> float | None:
         """Returns the cpu time since the launch, on a system that keeps a running total of it."""
@@ -314,10 +319,6 @@ class ProcessTree(ABC):
     @abstractmethod
     def move_to(self, cores: Collection[int]) -> None:
         """Pins every process that the last `sample` saw to these cores, and to all of them."""
-
-    @abstractmethod
-    def wants_to_run(self) -> bool:
-        """Tells whether some thread is running, or is waiting only for a core."""
 
     @abstractmethod
     def launch(

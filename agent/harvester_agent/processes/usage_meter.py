@@ -1,8 +1,13 @@
 """Adds up the cpu time and the peak memory of one attempt, over every launch of its processes."""
 
 import threading
+import time
+from collections.abc import Callable
 
 from harvester_agent.core.events import Measured
+
+_RECOUNT_AFTER_SHARE = 0.02
+"""Counting many threads is slow, so the next count waits for this share of the time since the launch."""
 
 
 class UsageMeter:
@@ -26,6 +31,11 @@ class UsageMeter:
         self._present = Measured()
         self._item_began_at_cpu_s: float | None = None
         self._item_peak_bytes = 0
+        self._launched_at = 0.0
+        self._counted_at = 0.0
+        self._ready_threads = 0
+        """At `_counted_at`, this many threads were running or waiting for a core."""
+        self._wanted_cpu_s = 0.0
 
     @property
     def total(self) -> Measured | None:
@@ -44,6 +54,8 @@ class UsageMeter:
             self._earlier = self._total() or Measured()
             self._present = Measured()
             self._is_launched = True
+            self._launched_at = self._counted_at = time.monotonic()
+            self._ready_threads = 1
             self.period += 1
 
     def begin_item(self) -> None:
@@ -61,12 +73,28 @@ class UsageMeter:
                 if self._item_began_at_cpu_s is None:
                     self._item_began_at_cpu_s = self._present.cpu_s
 
+    def count_ready_threads(self, count: Callable[[], int]) -> None:
+        """Calls `count` if that is due. Its answer is taken to hold until the next one."""
+        now = time.monotonic()
+        if self._is_launched and now - self._counted_at >= _RECOUNT_AFTER_SHARE * (now - self._launched_at):
+            ready_threads = count()
+            with self._lock:
+                self._add_wanted_time()
+                self._ready_threads = ready_threads
+
     def end_launch(self, account: Measured) -> None:
         """Takes the kernel's account of processes that have all gone."""
         with self._lock:
             if self._is_launched:
                 self._raise_to(account)
+                self._add_wanted_time()
                 self._is_launched = False
+
+    def _add_wanted_time(self) -> None:
+        now = time.monotonic()
+        if self._is_launched:
+            self._wanted_cpu_s += self._ready_threads * (now - self._counted_at)
+        self._counted_at = now
 
     def _raise_to(self, seen: Measured) -> None:
         self._present = Measured(
@@ -79,4 +107,5 @@ class UsageMeter:
         return Measured(
             self._earlier.cpu_s + self._present.cpu_s,
             max(self._earlier.peak_memory_bytes, self._present.peak_memory_bytes),
+            self._wanted_cpu_s,
         )

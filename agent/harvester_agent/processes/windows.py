@@ -78,9 +78,6 @@ class JobTree(ProcessTree):
         for process in self._seen:
             _pin(process, cores)
 
-    def wants_to_run(self) -> bool:
-        return not self.is_frozen  # Windows does not say.
-
     def exact_cpu_s(self) -> float | None:
         with self._lock:
             return self._job.cpu_seconds() if self._job else None

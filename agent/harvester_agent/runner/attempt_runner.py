@@ -162,7 +162,7 @@ class AttemptRunner:
         spec = self._spec
         share_bytes = spec.memory_bytes or machine.memory_bytes * spec.cpus // machine.cpus
         cpu_s, usage = self._tree.sample(share_bytes, self._pinning.cores or lent_cores)
-        if self._pinning.review(cpu_s, self._tree.wants_to_run):
+        if self._pinning.review(cpu_s, lambda: self._tree.ready_threads() > 0):
             self._tree.move_to(self._pinning.cores)
         disk_bytes = self._disk.read(self._tree.pids(), exactly=disk_is_short)
         return cpu_s, replace(usage, disk_bytes=disk_bytes, disk_was_full=self._full_disk.was_full)

@@ -111,7 +111,10 @@ def record_results(state: SiteState, task: Task, request: GetBatch) -> None:
             unfinished.remove(result.item)
             state.edit(ledger).note_attempt(machine, result.by)
             if result.cpu_s is not None and not _runs_calls(state, task.job):
-                ledger.add_usage([RunUsage(result.ran_s, result.cpu_s, result.peak_memory_bytes or 0)])
+                # Its threads were not counted, so it is taken to have wanted all of its cpus.
+                wanted_cpu_s = result.ran_s * state.jobs[task.job].spec.cpus
+                peak_bytes = result.peak_memory_bytes or 0
+                ledger.add_usage([RunUsage(result.ran_s, result.cpu_s, peak_bytes, wanted_cpu_s)])
             if not _judge(state, ledger, _complete(state, task, result)):
                 to_repeat.append(result.item)
     kept = [item for item in unfinished if item == request.keeps]

@@ -27,12 +27,13 @@ def result_of(task: Task) -> ItemResult:
     else:
         by = EndReason.FAULT
     usage = total_usage(attempt.usage for attempt in task.attempts)
+    counted_s = left.snapshot.ran_s if left else 0.0
     return ItemResult(
         task.item,
         by,
         task.exit_code,
         task.reason,
-        ran_s=left.snapshot.ran_s if left else 0.0,
+        ran_s=usage.run_s if usage else counted_s,
         files=left.snapshot.manifest if left else None,
         machine=last.machine_name if last else "",
         task=task.index,
