@@ -36,6 +36,12 @@ def test_each_destination_hears_of_each_end_once_also_across_a_restart(home):
     assert try_all(home) == [(job, "failed", 4)] * 2
 
 
+def test_one_users_backlog_does_not_hide_anothers_notice(home):
+    for user in ["ada"] * 5 + ["ben"]:
+        home.handle(events.Cancelled(home.submit(user, notify=URLS)))
+    assert [job.user for job, _ in home.core.views.due_notices(3)] == ["ada", "ben", "ada"]
+
+
 def test_an_array_makes_one_notice(home):
     job = home.submit(notify=URLS, kind=Array(Sweep(((1, 3, 1),)), at_once=1), stay=True)
     home.run(job, exit_code=1)

@@ -74,8 +74,8 @@ def test_a_parameter_cannot_be_smuggled_inside_another_or_the_host_be_taken_for_
     "entry", ["hooks.lab.test", "https://hooks.lab.test/only/this", "https://", "dbus://", "*"]
 )
 def test_an_entry_that_would_not_mean_what_it_says_is_refused(entry):
-    with pytest.raises(HarvesterError, match="notify-allow"):
-        NoticePolicy([entry])
+    with pytest.raises(HarvesterError, match="notify-allow, entry 2"):
+        NoticePolicy(["slack://", entry])
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ class NoticePolicy:
     """The admin's settings `notify-allow` and `mail-server`."""
 
     def __init__(self, allowed: Sequence[str] = (), mail_server: str | None = None) -> None:
-        self._allowed = {_read_allowed(entry) for entry in allowed}
+        self._allowed = {_read_allowed(entry, number) for number, entry in enumerate(allowed, 1)}
         self._mail_server = _read_mail_server(mail_server) if mail_server else None
 
     def destination(self, url: str) -> Destination:
@@ -132,7 +132,7 @@ def _read_url(url: str) -> Destination:
     return Destination(origin, rebuilt, is_chat=scheme.is_chat)
 
 
-def _read_allowed(entry: str) -> str:
+def _read_allowed(entry: str, number: int) -> str:
     """Returns an entry of `notify-allow` in the form that a destination's origin has."""
     if mailbox := _MAILBOX.fullmatch(entry):
         return f"mailto:{mailbox['address'].lower()}"
@@ -147,7 +147,8 @@ def _read_allowed(entry: str) -> str:
             )
     except HarvesterError as error:
         raise HarvesterError(
-            f"notify-allow: {error}; entries read like https://hooks.lab.org or mailto:*@lab.org"
+            f"notify-allow, entry {number}: {error}; "
+            "entries read like https://hooks.lab.org or mailto:*@lab.org"
         ) from None
     return _origin(name, parts)
 

@@ -1,7 +1,8 @@
 """The one way in which the coordinator's shell reads its core."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice, zip_longest
 
 from harvester.model import AttemptKey, ItemResult, JobSpec, PackageSources, State
 from harvester.model.views import (
@@ -90,9 +91,14 @@ class SiteViews:
         return self._state.retention.overdue(user, self.now)
 
     def due_notices(self, limit: int) -> list[tuple[Job, Notice]]:
-        unsent = ((job, notice) for job in self._state.notifying.values() for notice in job.notices)
+        """Takes the users in turn, so that one's backlog for a server that hangs delays nobody else's."""
         now = self.now
-        return list(islice(((job, notice) for job, notice in unsent if notice.due_at <= now), limit))
+        by_user = defaultdict[str, list[tuple[Job, Notice]]](list)
+        for job in self._state.notifying.values():
+            if len(due := by_user[job.user]) < limit:
+                due += ((job, notice) for notice in job.notices if notice.due_at <= now)
+        in_turn = chain.from_iterable(zip_longest(*by_user.values()))
+        return list(islice(filter(None, in_turn), limit))
 
     def tasks_of(self, job: str) -> Mapping[int, Task]:
         return self._state.tasks[job]
