@@ -1,7 +1,6 @@
 """Defines the commands about jobs that have been submitted."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,18 +16,15 @@ from harvester.client.delivery import bring_back
 from harvester.client.delivery.leftovers import clear_up
 from harvester.client.logs import JobLog
 from harvester.client.watch import current, follow
-from harvester.errors import ErrorCode, HarvesterError
+from harvester.errors import HarvesterError
 from harvester.host.terminal import notice, print_line
 from harvester.membership.connect import ask, connect, connect_home
 from harvester.membership.member import MemberFolder
 from harvester.model import MigrationMode, State
 from harvester.model.views import JobView
 from harvester.protocol import messages
-from harvester.protocol.retry import until_accepted
 from harvester.protocol.rpc import RpcClient
 from harvester_checkpoint.store import disk
-
-_TOO_EARLY_S = 3.0
 
 _Reply = TypeVar("_Reply", bound=messages.Reply)
 
@@ -121,14 +117,10 @@ def _await_move(move: messages.MovePlanned, beyond: tuple[messages.MoveStage, ..
 
 
 def _ask_when_ready(request: messages.Request, reply: type[_Reply]) -> _Reply:
-    """Sends a request, and repeats it briefly if the job has only just started and cannot be saved yet."""
-    deadline = time.monotonic() + _TOO_EARLY_S
+    from harvester.client import steering  # `remote-run` imports this module, and must start quickly.
+
     with connect_home() as channel:
-        return until_accepted(
-            lambda: channel.call(request, reply),
-            lambda refusal: refusal.cause is ErrorCode.TOO_EARLY and time.monotonic() < deadline,
-            wait=lambda: time.sleep(0.1),
-        )
+        return steering.ask_when_ready(channel, request, reply)
 
 
 @click.command()

@@ -5,7 +5,13 @@ from http import HTTPStatus
 from typing import Any
 
 from litestar import Request, Response
-from litestar.exceptions import HTTPException, ValidationException
+from litestar.exceptions import (
+    HTTPException,
+    MethodNotAllowedException,
+    NotFoundException,
+    SerializationException,
+    ValidationException,
+)
 from litestar.openapi import ResponseSpec
 from msgspec import Struct
 
@@ -33,6 +39,7 @@ _MEANINGS = {
     HTTPStatus.CONFLICT: "That cannot be done now.",
     HTTPStatus.SERVICE_UNAVAILABLE: "The coordinator cannot be reached, or cannot answer.",
 }
+_SEND_JSON = 'send one like {"command": ["echo", "hello"]}'
 
 
 class Problem(Struct, frozen=True):
@@ -49,6 +56,14 @@ RESPONSES = {
 
 def respond(request: Request[Any, Any, Any], error: Exception) -> Response[Problem]:
     match error:
+        case ValidationException(extra=[{"key": "data", "message": "'data'"}]):  # Litestar found no body.
+            return Response(Problem(f"the request has no body; {_SEND_JSON}"), status_code=error.status_code)
+        case HTTPException(__cause__=SerializationException()):
+            reason = f"the body is not valid JSON ({error.detail}); {_SEND_JSON}"
+            return Response(Problem(reason), status_code=error.status_code)
+        case NotFoundException() | MethodNotAllowedException():
+            reason = "there is no such route; GET /api/v1/openapi.json lists them"
+            return Response(Problem(reason), status_code=error.status_code, headers=error.headers)
         case ValidationException(extra=list(details)):
             reasons = (": ".join(filter(None, (each.get("key"), each.get("message")))) for each in details)
             return Response(Problem("; ".join(reasons)), status_code=error.status_code)

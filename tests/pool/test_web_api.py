@@ -12,6 +12,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from harness.index import Index
 from harness.systems import SYSTEMS
 from harness.web import Web
 
@@ -102,7 +103,8 @@ def test_a_job_is_submitted_with_files_and_read_back(pool):
     assert web.api.get(f"/jobs/{array}/logs/stdout?task=5").text == "task 5\n"
     assert "?task=" in web.api.get(f"/jobs/{array}/logs/stdout").json()["error"]
     assert [each["id"] for each in web.json("/jobs", search="first")] == [job]
-    assert web.json("/jobs", state=["queued", "failed"]) == []
+    assert web.json("/jobs", state=["queued", "failed"]) == web.json("/jobs", since="1ms") == []
+    assert len(web.json("/jobs", since="1h", limit=0)) == len(web.json("/jobs", since=3600)) == 3
     newest = web.json("/search", limit=2)
     assert [each["id"] for each in newest["jobs"]] == [array, script]
     assert [each["id"] for each in web.json("/search", before=newest["more_before"])["jobs"]] == [job]
@@ -127,10 +129,39 @@ def test_a_submission_takes_nothing_from_the_servers_machine(pool):
     ]:
         answer = web.api.post("/jobs", json={"command": ["true"]} | fields)
         assert answer.status_code == 400 and complaint in answer.json()["error"], answer.text
+    assert "has no body" in web.api.post("/jobs").json()["error"]
+    assert "not valid JSON" in web.api.post("/jobs", content="command=true").json()["error"]
+    assert "openapi.json lists them" in web.api.post("/job").json()["error"]
     assert web.json("/jobs") == []
     job = web.submit("sh", "-c", 'ls -A; echo "[$SECRET]"; cat secret.txt "$0"', secret)
     pool.await_job(job, "failed")
     assert web.api.get(f"/jobs/{job}/logs/stdout").text == "[]\n"
+
+
+@pytest.mark.full
+def test_requirements_are_pinned_and_installed_but_nothing_is_built_on_the_server(lab):
+    index = Index(lab)
+    lab.env["UV_DEFAULT_INDEX"] = index.url
+    index.wheel("alpha", "1.0", requires=["gamma"])
+    index.wheel("alpha", "2.0")
+    index.wheel("gamma", "1.5")
+    index.source("beta", "1.0", f"open({str(lab.root / 'built')!r}, 'w')")
+    lab.server("a")
+    web = Web(lab.admin)
+    files = {
+        "job.py": "import alpha, gamma; print(alpha.VERSION, gamma.VERSION)",
+        "requirements.txt": "\N{BYTE ORDER MARK}# Needed:\r\nAlpha <2  # old\r\nnone; os_name == 'other'\r\n",
+    }
+    job = web.submit("job.py", files=files)
+    lab.await_job(job, "done")
+    assert web.api.get(f"/jobs/{job}/logs/stdout").text == "1.0 1.5\n"
+
+    unfit = ("-r other.txt", f"--index-url {index.url}", f"alpha @ {index.url}/a.whl", "./alpha", "a.tar.gz")
+    for line, complaint in [("beta", "beta"), ("alpha>5", "alpha"), *((each, "line 2") for each in unfit)]:
+        request = {"command": ["true"], "files": {"requirements.txt": f"gamma\n{line}"}}
+        answer = web.api.post("/jobs", json=request)
+        assert answer.status_code == 400 and complaint in answer.json()["error"], answer.text
+    assert len(web.json("/jobs")) == 1 and not (lab.root / "built").exists()
 
 
 @pytest.mark.full

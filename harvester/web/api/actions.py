@@ -9,7 +9,7 @@ from litestar import post
 from litestar.params import PathParameter, QueryParameter
 from msgspec import Struct
 
-from harvester.client import draining
+from harvester.client import draining, steering
 from harvester.client.watch import current
 from harvester.formatting.text import NAME_LENGTH_MAX
 from harvester.model.views import JobView
@@ -68,7 +68,7 @@ def migrate_job(
 def _act(pool: Pool, job: str, request_for: Callable[[str], messages.Request]) -> JobView:
     with pool.channel() as channel:
         job_id = current(channel, job).job.id  # `last` may mean another job by the time that this answers.
-        channel.call(request_for(job_id), messages.Reply)
+        steering.ask_when_ready(channel, request_for(job_id), messages.Reply)
         return current(channel, job_id).job
 
 

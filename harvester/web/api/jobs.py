@@ -11,13 +11,16 @@ from msgspec.structs import replace
 from harvester.client.job_list import list_jobs as read_jobs
 from harvester.client.task_table import TaskTable
 from harvester.formatting.text import NAME_LENGTH_MAX
+from harvester.formatting.units import parse_duration
 from harvester.model import LONG_TEXT_MAX, State
 from harvester.model.views import JobSample, JobView, TaskView, WhyView
 from harvester.protocol import messages
 from harvester.web.api import CALLS_THE_POOL, NUMBER_MAX, JobId, MembersPool
 
 _TASKS_MAX = 100_000
-_Limit = Annotated[int | None, QueryParameter(description="Only the newest so many.", ge=1, le=NUMBER_MAX)]
+_Limit = Annotated[
+    int, QueryParameter(description="Only the newest so many, or 0 for all.", ge=0, le=NUMBER_MAX)
+]
 
 
 def _filters(
@@ -26,13 +29,14 @@ def _filters(
     ] = None,
     user: Annotated[str, QueryParameter(max_length=NAME_LENGTH_MAX)] = "",
     since: Annotated[
-        int | None, QueryParameter(description="Submitted at most this many seconds ago.", ge=0, le=10**12)
-    ] = None,
+        str, QueryParameter(description="Submitted within this time, such as 2h, or so many seconds.")
+    ] = "",
     search: Annotated[
         str, QueryParameter(description="Words of the id, name or command.", max_length=LONG_TEXT_MAX)
     ] = "",
 ) -> messages.ListJobs:
-    return messages.ListJobs(states=tuple(states or ()), user=user or None, within_s=since, search=search)
+    within_s = parse_duration(f"{since}s" if since.isdigit() else since) if since else None
+    return messages.ListJobs(states=tuple(states or ()), user=user or None, within_s=within_s, search=search)
 
 
 _Filters = NamedDependency[SkipValidation[messages.ListJobs]]
@@ -40,10 +44,10 @@ _TAKES_FILTERS = {"filters": Provide(_filters, sync_to_thread=False)}
 
 
 @get("/jobs", dependencies=_TAKES_FILTERS, **CALLS_THE_POOL)
-def list_jobs(pool: MembersPool, filters: _Filters, limit: _Limit = None) -> list[JobView]:
+def list_jobs(pool: MembersPool, filters: _Filters, limit: _Limit = 0) -> list[JobView]:
     """Lists the jobs that match, oldest first, as `harvester jobs --json` does."""
     with pool.channel() as channel:
-        return read_jobs(channel, filters, limit).jobs[::-1]
+        return read_jobs(channel, filters, limit or None).jobs[::-1]
 
 
 class JobPage(Struct, frozen=True):

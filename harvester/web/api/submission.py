@@ -26,6 +26,7 @@ from harvester.jobs.request import JobRequest
 from harvester.model import LONG_TEXT_MAX, check_command, check_saving
 from harvester.model.views import JobView
 from harvester.protocol.messages import Progress, Watch
+from harvester.web import requirements
 from harvester.web.api import CALLS_THE_POOL, MembersPool
 from harvester_checkpoint.store import manifest
 from harvester_checkpoint.store.blobs import KeepChunk, StoreError, digest_of, split_bytes
@@ -71,7 +72,10 @@ else:
 
 @post("/jobs", **CALLS_THE_POOL)
 def submit_job(pool: MembersPool, data: JSONBody[NewJob]) -> JobView:
-    """Submits a job, and answers with it. Its folder holds only the files that the request carries."""
+    """Submits a job, and answers with it. Its folder holds only the files that the request carries.
+
+    Python packages are installed only from a `requirements.txt` among them, of plain names and versions.
+    """
     request = _request_from(asdict(data))
     check_command(data.command, request.env)
     if not data.command[0]:
@@ -90,10 +94,12 @@ def submit_job(pool: MembersPool, data: JSONBody[NewJob]) -> JobView:
         manifest.load(inputs, chunks.__getitem__)
     except StoreError as error:
         raise HarvesterError(str(error)) from None
+    spec = replace(spec, inputs=inputs)
+    if requirements.FILE_NAME in data.files and not request.python:
+        declared = _as_binary(data.files[requirements.FILE_NAME]).base64
+        spec = replace(spec, environment=requirements.pin(declared, pool.folder.make("packages")))
     with pool.channel() as channel:
-        submitted = upload_and_submit(
-            channel, replace(spec, inputs=inputs), listed, chunks.__getitem__, notify=request.notify
-        )
+        submitted = upload_and_submit(channel, spec, listed, chunks.__getitem__, notify=request.notify)
         return channel.call(Watch(submitted.job), Progress).job
 
 
@@ -126,10 +132,15 @@ def _entries(files: Mapping[str, str | BinaryFile], keep: KeepChunk) -> Iterator
             if folder not in folders:
                 folders.add(folder)
                 yield manifest.Folder(str(folder).encode())
-        if isinstance(content, str):
-            content = BinaryFile(content.encode(), executable=content.startswith("#!"))
-        mode = 0o755 if content.executable else 0o644
-        yield manifest.File(name.encode(), split_bytes(content.base64, keep), mode, time.time_ns())
+        file = _as_binary(content)
+        mode = 0o755 if file.executable else 0o644
+        yield manifest.File(name.encode(), split_bytes(file.base64, keep), mode, time.time_ns())
+
+
+def _as_binary(content: str | BinaryFile) -> BinaryFile:
+    if isinstance(content, str):
+        return BinaryFile(content.encode(), executable=content.startswith("#!"))
+    return content
 
 
 def _checked_path(name: str) -> PurePosixPath:

@@ -16,7 +16,10 @@ const LABELS = {
   failed: "failed",
   cancelled: "cancelled",
 };
-const FAILURES = ["time", "memory", "limit", "environment", "lost", "fault", "bad_checkpoint", "bad_input"];
+const FAILURES = [
+  ...["time", "memory", "limit", "unhealthy", "environment"],
+  ...["lost", "fault", "bad_checkpoint", "bad_input"],
+];
 
 export function timelineCard(job, events, hasOneTask) {
   const attempts = job.attempts.filter((attempt) => attempt.started_at !== null);
