@@ -97,7 +97,7 @@ class Discard(AttemptAction, frozen=True):
     """Kills the attempt if need be, and deletes all trace of it."""
 
     but_its_chunks: bool = False
-    """Its task may come back, so its chunks go to the cache."""
+    """If this is set, the attempt's chunks go to the cache, because its task may come back."""
 
 
 Action = Send | Connect | Disconnect | Fetch | AttemptAction

@@ -93,7 +93,7 @@ class ImageRoot(NamedTuple):
 
     folder: Path
     outer_mounts: Sequence[Mount]
-    """Until then, that program sees these beside the machine's system."""
+    """The job's first program sees these mounts and the machine's system, until it enters the image."""
 
 
 class SandboxSpec(NamedTuple):
@@ -108,7 +108,7 @@ class SandboxSpec(NamedTuple):
     links: Sequence[tuple[Path, Path]] = ()
     """A guest with a file system of its own finds a link at each first path, which leads to the second."""
     image: ImageRoot | None = None
-    """Only a level that `has_own_paths` can show one."""
+    """This image becomes the guest's root, which takes a level that `has_own_paths`."""
 
 
 @dataclass

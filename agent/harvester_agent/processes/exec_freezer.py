@@ -21,7 +21,7 @@ assert sys.platform == "linux"
 _BUSY_WAIT_S = 0.02
 """A shell's children are stopped anyway once this has passed and they have used over this much cpu time."""
 _IDLE_WAIT_S = 2.0
-"""They are stopped after this long in any case."""
+"""A shell's children are stopped after this long in any case."""
 _HELPER_LEVELS = 2
 """The entrant and the reaper are above the command."""
 

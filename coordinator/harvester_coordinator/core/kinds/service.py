@@ -49,7 +49,7 @@ class ServiceJob(SingleJob):
         super().evict_for_hold(task, by_force=True)
 
     def call_off_hold(self, task: Task) -> None:
-        """Also ends any pause, since the user may have mended the cause of the failures meanwhile."""
+        """Releases a copy and ends its back-off, since the user may have mended the cause of its failures."""
         super().call_off_hold(task)
         copy = self._edit_copy(task)
         copy.restart_at = None
