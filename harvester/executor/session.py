@@ -259,14 +259,16 @@ def _send(channel: RpcClient, offer: SubmitCalls, batch: list[Packed], update: U
         try:
             Transfer(channel).upload(part.lengths, part.chunks.__getitem__)
         except RequestError as refusal:  # It may be over the quota, which waiting would not mend.
+            if _is_passing(refusal):
+                raise
             raise HarvesterError(f"an argument could not be sent: {refusal}") from None
     channel.call(offer, Done)
 
 
+def _is_passing(refusal: RequestError) -> bool:
+    """Says whether the coordinator's disk is full, or it lacks chunks that can be sent again."""
+    return refusal.cause in (ErrorCode.DISK, ErrorCode.INCOMPLETE)
+
+
 def _call_until_accepted(ask: Callable[[], _Result]) -> _Result:
-    """Repeats a request while the coordinator's disk is full, or it lacks chunks that can be sent again."""
-    return retry.until_accepted(
-        ask,
-        lambda refusal: refusal.cause in (ErrorCode.DISK, ErrorCode.INCOMPLETE),
-        wait=lambda: time.sleep(retry.PAUSE_S),
-    )
+    return retry.until_accepted(ask, _is_passing, wait=lambda: time.sleep(retry.PAUSE_S))

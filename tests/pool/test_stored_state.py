@@ -40,6 +40,30 @@ def test_a_coordinator_that_starts_on_a_full_disk_says_so_answers_and_recovers(b
     assert lab.admin.remote_run("--array", "1-2", "echo", "again").code == 0
 
 
+@pytest.mark.full
+def test_an_executors_large_argument_waits_for_room_on_the_coordinators_disk(bare_lab):
+    lab = bare_lab
+    disk = SmallDisk(lab, lab.admin.folder.make("coordinator"), "16m")
+    lab.coordinator(program=(*disk.enter, BIN / "harvester"))
+    lab.server("a")
+    program = """
+        import os, harvester
+        with harvester.Executor() as pool:
+            print(pool.submit(abs, -1).result(), flush=True)
+            input()
+            print(pool.submit(len, os.urandom(4_000_000)).result())
+    """
+    lab.write({"main.py": program})
+    run = lab.admin.start(BIN / "python", "main.py")
+    until(lambda: run.out == "1\n", "the first call")
+
+    with disk.full():
+        run.process.stdin.write(b"\n")
+        run.process.stdin.flush()
+        until(lambda: lab.admin.daemon.err.count("the disk is full") > 1, "the upload to be refused again")
+    assert run.finish().out == "1\n4000000\n"
+
+
 def test_a_database_that_cannot_be_upgraded_on_a_full_disk_is_not_called_damaged(bare_lab):
     lab = bare_lab
     disk = SmallDisk(lab, lab.admin.folder.make("coordinator"), "16m")
