@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harvester.client.logs import Screen, _common_length, spans_from
+from harvester.client.logs import Screen, _common_length, _spans_from
 
 
 def replay(first, back_to, second, *, is_a_file=False):
@@ -63,7 +63,7 @@ def test_what_is_kept_and_what_is_read_make_up_the_new_stream(before, after):
     kept = _common_length(before, after)
     read = [
         (attempt, at)
-        for attempt, start, length in spans_from(after, kept)
+        for attempt, start, length in _spans_from(after, kept)
         for at in range(start, start + length)
     ]
     assert spell(before)[:kept] + read == spell(after)
