@@ -1,0 +1,36 @@
+"""How one task starts, where that is more than a command in the job's folder."""
+
+from msgspec import Struct
+
+
+class Scratch(Struct, frozen=True, omit_defaults=True):
+    """An empty folder in which a task runs. Only the listed files go in, and only its outputs come out."""
+
+    inputs: tuple[tuple[str, str], ...] = ()
+    """Each pair is the path of a file or folder, and the name that its copy has in the scratch folder."""
+    executable: str = ""
+    """The input with this name is marked executable."""
+    outputs: tuple[str, ...] | None = None
+    """These must exist when the task ends. None stands for every new or changed file at the top."""
+    remaps: tuple[tuple[str, str], ...] = ()
+    """Each pair is an output's name and the path that it goes to. Other outputs go to the task's folder."""
+
+
+class TaskSetup(Struct, frozen=True, omit_defaults=True):
+    """One task's own command, variables and files.
+
+    A reader of batch files gives every path as an absolute one on the submitter's machine.
+    """
+
+    command: tuple[str, ...]
+    variables: dict[str, str] = {}
+    """These are added to the variables that all of the job's tasks share."""
+    folder: str = ""
+    """The task starts here, unless it has a scratch folder."""
+    stdin: str = ""
+    stdout: str = ""
+    stderr: str = ""
+    """The task's streams use these files, and the last two may be one file. Without one, a stream is empty."""
+    appends: bool = False
+    """Output is added to what those files already hold."""
+    scratch: Scratch | None = None
