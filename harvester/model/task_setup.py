@@ -30,7 +30,7 @@ class TaskSetup(Struct, frozen=True, omit_defaults=True):
     stdin: str = ""
     stdout: str = ""
     stderr: str = ""
-    """The task's streams use these files, and the last two may be one file. Without one, a stream is empty."""
+    """These are the files of the task's streams. The last two may be one file."""
     appends: bool = False
     """Output is added to what those files already hold."""
     scratch: Scratch | None = None
