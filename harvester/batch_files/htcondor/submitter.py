@@ -1,0 +1,50 @@
+"""What a submit file can ask of the machine on which it is submitted."""
+
+import glob
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+FILE_BYTES_MAX = 64 << 20
+
+
+class Files(Protocol):
+    """The reader's only access to the submitter's files."""
+
+    def read(self, path: Path, size: int) -> bytes:
+        """Returns up to this many bytes from the start of a file, or raises `OSError`."""
+
+    def matching(self, pattern: str, folder: Path) -> list[str]:
+        """Returns the paths that match a shell pattern, in order, as they are written from the folder."""
+
+    def is_folder(self, path: Path) -> bool: ...
+
+    def exists(self, path: Path) -> bool: ...
+
+
+class LocalFiles:
+    """The files of this machine."""
+
+    def read(self, path: Path, size: int) -> bytes:
+        with open(path, "rb") as file:
+            return file.read(size)
+
+    def matching(self, pattern: str, folder: Path) -> list[str]:
+        return sorted(glob.glob(pattern, root_dir=folder))
+
+    def is_folder(self, path: Path) -> bool:
+        return path.is_dir()
+
+    def exists(self, path: Path) -> bool:
+        return path.exists()
+
+
+@dataclass(frozen=True)
+class Submitter:
+    """The circumstances in which `condor_submit` would have been run."""
+
+    folder: Path
+    """Relative paths start here, and not where the submit file is. This path is absolute."""
+    variables: Mapping[str, str]
+    files: Files = LocalFiles()
