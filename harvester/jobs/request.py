@@ -16,9 +16,11 @@ from harvester.model import (
     NOTIFY_MAX,
     PARENTS_MAX,
     RESOURCES_MAX,
+    TAGS_MAX,
     Array,
     Calls,
     CheckpointMode,
+    Condition,
     Gang,
     JobKind,
     JobSpec,
@@ -27,6 +29,7 @@ from harvester.model import (
     Service,
     Single,
     Sweep,
+    TimeWarning,
 )
 from harvester_checkpoint.store.blobs import Blob
 
@@ -76,6 +79,18 @@ class JobRequest:
     service: bool = False
     copies: int | None = None
     probe: Probe | None = None
+    # The rest have no option of `remote-run`. The fields of `JobSpec` say what they mean.
+    number: int | None = None
+    conditions: tuple[Condition, ...] = ()
+    any_condition: bool = False
+    not_before: float | None = None
+    held: bool = False
+    time_warning: TimeWarning | None = None
+    restart_code: int | None = None
+    may_ask_to_restart: bool = False
+    success_code: int = 0
+    final_codes: tuple[int, ...] = ()
+    tags: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         if problem := next(self._problems(), None):
@@ -139,6 +154,17 @@ class JobRequest:
             resources=dict(self.resources),
             after=self.after,
             listens=self.listens,
+            number=self.number,
+            conditions=self.conditions,
+            any_condition=self.any_condition,
+            not_before=self.not_before,
+            held=self.held,
+            time_warning=self.time_warning,
+            restart_code=self.restart_code,
+            may_ask_to_restart=self.may_ask_to_restart,
+            success_code=self.success_code,
+            final_codes=self.final_codes,
+            tags={name: clip(value, LONG_TEXT_MAX) for name, value in self.tags},
         )
 
     def _problems(self) -> Iterator[str]:
@@ -155,6 +181,8 @@ class JobRequest:
             yield "--time must be more than 0; leave it out for no limit"
         if len(self.after) > PARENTS_MAX or len(self.resources) > RESOURCES_MAX:
             yield f"a job takes up to {PARENTS_MAX} of --after, and {RESOURCES_MAX} of --resource"
+        if len(self.conditions) > PARENTS_MAX or len(self.tags) > TAGS_MAX:
+            yield f"a job takes up to {PARENTS_MAX} conditions, and {TAGS_MAX} tags"
         if len(self.notify) > NOTIFY_MAX:
             yield f"a job takes up to {NOTIFY_MAX} of --notify"
         if len(dict(self.resources)) < len(self.resources):

@@ -12,6 +12,7 @@ from harvester.model.fields import *
 from harvester.model.identity import *
 from harvester.model.image import *
 from harvester.model.job import *
+from harvester.model.lifecycle import *
 from harvester.model.machine import *
 from harvester.model.programs import *
 from harvester.model.results import *

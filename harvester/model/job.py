@@ -8,8 +8,19 @@ from msgspec import Meta, Struct
 
 from harvester.errors import RequestError
 from harvester.model.environment import Environment, Login
-from harvester.model.fields import Amount, Cpus, Gpus, LongText, PathText, Positive, Seconds, ShortText
+from harvester.model.fields import (
+    Amount,
+    Cpus,
+    ExitCode,
+    Gpus,
+    LongText,
+    PathText,
+    Positive,
+    Seconds,
+    ShortText,
+)
 from harvester.model.image import Image
+from harvester.model.lifecycle import Condition, TimeWarning
 from harvester_checkpoint.store.blobs import Blob, Digest
 
 TERMINATION_GRACE_S = 10.0
@@ -30,6 +41,7 @@ REPLICAS_MAX = 9
 SPANS_MAX = 10_000
 SAMPLED_CHUNKS_MAX = 4
 DATA_HINTS_MAX = 128
+TAGS_MAX = 16
 
 
 class State(StrEnum):
@@ -201,6 +213,26 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     login: Login | None = None
     data: DataSample | None = None
     """The job's home sets this, unless the inputs are small."""
+    number: Positive | None = None
+    """This is the first of a block of numbers that the user has reserved. Any of them finds the job."""
+    conditions: Annotated[tuple[Condition, ...], Meta(max_length=PARENTS_MAX)] = ()
+    any_condition: bool = False
+    """It is enough that one of the conditions is met."""
+    not_before: Seconds | None = None
+    """The job does not start before this time, by its home's wall clock."""
+    held: bool = False
+    """The job is submitted on hold."""
+    time_warning: TimeWarning | None = None
+    restart_code: ExitCode | None = None
+    """A task that exits with this has its files saved as a checkpoint, and is run again among them."""
+    may_ask_to_restart: bool = False
+    """See `RESTART_FILE_VARIABLE`."""
+    success_code: ExitCode = 0
+    """A task that exits with this is done. Any other exit is a failure."""
+    final_codes: Annotated[tuple[ExitCode, ...], Meta(max_length=256)] = ()
+    """A task that fails with one of these is not tried again, even if it has `retries` left."""
+    tags: Annotated[dict[ShortText, LongText], Meta(max_length=TAGS_MAX)] = {}
+    """These mean nothing to the pool. They come back in the job's view."""
 
     @property
     def nodes(self) -> int:

@@ -1,5 +1,7 @@
 """The objects that listings show. `--json` prints them as they are, so their fields are a public promise."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from harvester.model import Availability, EndReason, Health, MigrationMode, Role, State
@@ -80,6 +82,14 @@ class JobView(Struct, frozen=True):
     """These run from the job's submission to its end. A listing of many jobs has None here."""
     copies: list[CopyView] = []
     """This is empty unless the job is a service."""
+    number: int | None = None
+    """A job that came from a batch file has this as a second id."""
+    tags: dict[str, str] = {}
+    """The program that submitted the job has noted these."""
+    queue: str = "default"
+    time_limit_s: float | None = None
+    waits_for: Literal["jobs", "date"] | None = None
+    """This is set while the job may not start yet. If it is also held, its parents may never let it."""
 
 
 class JobSample(Struct, frozen=True):
@@ -117,6 +127,9 @@ class TaskView(Struct, frozen=True):
     peak_memory_bytes: int | None = None
     machine: str | None = None
     reason: str = ""
+    started_at: float | None = None
+    ended_at: float | None = None
+    ended_by: EndReason | None = None
 
 
 class MachineView(Struct, frozen=True):

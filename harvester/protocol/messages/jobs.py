@@ -1,4 +1,7 @@
-"""The messages about jobs and machines. A field `job` holds an id, a submission's key, or "last"."""
+"""The messages about jobs and machines.
+
+A field `job` holds an id, a number, a submission's key, or "last".
+"""
 
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -18,7 +21,9 @@ from harvester.model import (
     PackageSources,
     Seconds,
     ShortText,
+    Signal,
     State,
+    Sweep,
 )
 from harvester.model.history import HistoryEntry
 from harvester.model.views import JobSample, JobView, MachineView, OverviewView, PoolSample, WhyView
@@ -26,6 +31,17 @@ from harvester.protocol.messages.base import Reply, Request
 from harvester_checkpoint.store.blobs import Blob
 
 JOBS_PER_PAGE_MAX = 200
+NUMBERS_A_BLOCK_MAX = 10_000_000
+
+
+class ReserveNumbers(Request, frozen=True):
+    """Asks for a block of numbers that nobody has had, for one job. The reply is `NumbersReserved`."""
+
+    count: Annotated[int, Meta(ge=1, le=NUMBERS_A_BLOCK_MAX)] = 1
+
+
+class NumbersReserved(Reply, frozen=True):
+    first: int
 
 
 class Submit(Request, frozen=True):
@@ -104,6 +120,18 @@ class Jobs(Reply, frozen=True):
     """This is None on the last page."""
     counts: dict[State, int]
     """This counts by state the jobs of all pages."""
+
+
+class FindJobs(Request, frozen=True):
+    """Asks for several jobs, each by its id or number. The reply is `FoundJobs`."""
+
+    names: Annotated[tuple[ShortText, ...], Meta(max_length=JOBS_PER_PAGE_MAX)]
+
+
+class FoundJobs(Reply, frozen=True):
+    ids: list[str | None]
+    """This gives the job that each name finds. If the jobs are very large, it covers only the first names."""
+    jobs: list[JobView]
 
 
 class AskJobUse(Request, frozen=True):
@@ -199,6 +227,19 @@ class Cancel(Request, frozen=True):
     """Ends a job. The reply is `Done`."""
 
     job: ShortText
+    tasks: Sweep | None = None
+    """If this is set, only the array's tasks with these labels are ended."""
+
+
+class SendSignal(Request, frozen=True):
+    """Sends a signal to a job's tasks that have started and not ended. The reply is `Done`."""
+
+    job: ShortText
+    key: Hex
+    """A request that repeats this key does nothing."""
+    signal: Signal
+    tasks: Sweep | None = None
+    """If this is set, only the array's tasks with these labels get it."""
 
 
 class Hold(Request, frozen=True):
