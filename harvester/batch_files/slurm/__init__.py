@@ -1,0 +1,1 @@
+"""Reads Slurm batch scripts."""
