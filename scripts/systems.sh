@@ -153,6 +153,33 @@ need_conda_packages() {
     echo "$wanted" >"$folder/fetched"
 }
 
+# need_unpacked NAME PACKAGE...: these packages, and those of their dependencies that this system lacks. They are
+# not installed, so they start no service and put nothing on PATH.
+need_unpacked() {
+    local folder="$systems/$1" package
+    shift
+    [ "$(cat "$folder/unpacked" 2>/dev/null)" != "$*" ] || return 0
+    echo "Unpacking $* into $folder ..." >&2
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    apt-get install --simulate --reinstall --no-install-recommends "$@" | awk '/^Inst/ { print $2 }' |
+        (cd "$folder" && xargs apt-get download -qq -o APT::Sandbox::User=root)
+    for package in "$folder"/*.deb; do
+        dpkg-deb --extract "$package" "$folder"
+        rm "$package"
+    done
+    echo "$*" >"$folder/unpacked"
+}
+
+# The packages' own scripts would make these links.
+need_slurm() {
+    local daemon
+    need_unpacked slurm slurmctld slurmd slurm-client
+    for daemon in slurmctld slurmd slurmstepd; do ln -sf "$daemon-wlm" "$systems/slurm/usr/sbin/$daemon"; done
+    need_unpacked lmod lmod
+    ln -sf lua5.3 "$systems/lmod/usr/bin/lua"
+}
+
 need_browser() {
     need_programs chromium=chromium
 }
