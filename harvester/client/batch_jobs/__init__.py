@@ -1,0 +1,1 @@
+"""Submits the jobs that batch files describe, and follows them."""
