@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -47,4 +47,4 @@ class Submitter:
     folder: Path
     """Relative paths start here, and not where the submit file is. This path is absolute."""
     variables: Mapping[str, str]
-    files: Files = LocalFiles()
+    files: Files = field(default_factory=LocalFiles)
