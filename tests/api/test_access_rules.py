@@ -50,6 +50,8 @@ ADMIN_ONLY = [
 ]
 FOR_USERS = [
     messages.Submit(KEY, JobSpec(("job",), NOTHING)),
+    messages.ReserveNumbers(),
+    messages.FindJobs(()),
     messages.ListJobs(),
     messages.AskSources(),
     messages.AskOverview(),

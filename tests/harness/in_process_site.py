@@ -117,6 +117,12 @@ class Caller:
     def ask(self, request):
         return self.site.answer(self.key, request)
 
+    def call(self, request, reply):
+        """Lets a caller stand for the channel that the client's functions take."""
+        answer = self.ask(request)
+        assert isinstance(answer, reply)
+        return answer
+
     def upload(self, files, attempt=None):
         """Uploads files, which are given as contents by name, and returns their manifest."""
         chunks = []

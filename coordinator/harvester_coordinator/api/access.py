@@ -18,17 +18,25 @@ ANYONE = tuple(Role)
 
 
 def find_job(api: Api, member: Member, name: str) -> Job:
-    """Finds a job by its id, by its submission's key or as "last". If it was deleted, that is raised."""
-    views = api.views
-    if name == "last":
-        job = _last_job(api, member)
-    else:
-        job = views.jobs.get(name) or views.job_by_key(member.key, name) or views.deletion_of(name)
-    if job is None or not may_see(member, job):
+    """Returns the job that `look_up` finds. If there is none, or it was deleted, that is raised."""
+    job = look_up(api, member, name)
+    if job is None:
         raise RequestError(f"you have no job {name!r}; `harvester jobs` lists them", ErrorCode.NOT_FOUND)
     if isinstance(job, Deletion):
-        raise RequestError(_describe(job, views.keep_for_s), ErrorCode.NOT_FOUND)
+        raise RequestError(_describe(job, api.views.keep_for_s), ErrorCode.NOT_FOUND)
     return job
+
+
+def look_up(api: Api, member: Member, name: str) -> Job | Deletion | None:
+    """Finds a job that the member may see by its id, its submission's key, its number, or as "last"."""
+    if name == "last":
+        return _last_job(api, member)
+    views = api.views
+    candidates = [views.jobs.get(name), views.job_by_key(member.key, name), views.deletion_of(name)]
+    # An id may be all digits too. With a leading zero it is never taken for a number.
+    if name.isascii() and name.isdecimal() and not name.startswith("0"):
+        candidates.append(views.job_by_number(int(name)))
+    return next((job for job in candidates if job and may_see(member, job)), None)
 
 
 def live_task(api: Api, member: Member, key: AttemptKey) -> Task:

@@ -16,6 +16,7 @@ _PROMISING_NOTHING = (
     messages.Changes,
     messages.Chunks,
     messages.Failure,
+    messages.FoundJobs,
     messages.Jobs,
     messages.JobUse,
     messages.Machines,

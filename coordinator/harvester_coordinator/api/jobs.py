@@ -22,6 +22,14 @@ _WATCH_S = 5.0
 routes = Routes()
 
 
+@routes.add(messages.ReserveNumbers, USERS)
+def reserve_numbers(api: Api, member: Member, request: messages.ReserveNumbers) -> Answer:
+    access.scope_of(api, member, None)  # This refuses those who may not submit here.
+    first = api.views.next_free_number
+    api.apply(events.NumbersReserved(member.key, request.count))
+    return messages.NumbersReserved(first)
+
+
 @routes.add(messages.Submit, USERS)
 def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
     scope = access.scope_of(api, member, None)

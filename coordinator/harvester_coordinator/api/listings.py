@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from itertools import takewhile
 
 from harvester.protocol import messages
 from harvester.protocol.messages import Reply
@@ -9,6 +10,7 @@ from harvester_coordinator.api import access
 from harvester_coordinator.api.access import USERS
 from harvester_coordinator.api.context import Api, Routes
 from harvester_coordinator.api.replies import ANY_CHANGE, Answer, LongPoll
+from harvester_coordinator.core.state.records import Job
 from harvester_coordinator.membership.member_record import Member
 
 _WATCH_S = 5.0
@@ -21,6 +23,15 @@ routes = Routes()
 @routes.add(messages.ListJobs, USERS)
 def list_jobs(api: Api, member: Member, request: messages.ListJobs) -> Answer:
     return api.views.job_page(access.viewer(member), request)
+
+
+@routes.add(messages.FindJobs, USERS)
+def find_jobs(api: Api, member: Member, request: messages.FindJobs) -> Answer:
+    found = (access.look_up(api, member, name) for name in request.names)
+    ids = [job.id if isinstance(job, Job) else None for job in found]
+    views = api.views.brief_views(dict.fromkeys(filter(None, ids)))
+    described = {None, *(view.id for view in views)}
+    return messages.FoundJobs(list(takewhile(described.__contains__, ids)), views)
 
 
 @routes.add(messages.AskOverview, USERS)

@@ -5,10 +5,18 @@ from msgspec import Struct
 from harvester.model import ItemResult, Site
 from harvester.protocol.messages import Orders
 from harvester_coordinator.core.state.item_ledger import ItemLedger
-from harvester_coordinator.core.state.records import Deletion, Job, Machine, Reservation, Task, Usage
+from harvester_coordinator.core.state.records import (
+    Deletion,
+    Job,
+    Machine,
+    NumberBlock,
+    Reservation,
+    Task,
+    Usage,
+)
 from harvester_coordinator.gossip.packets import Fact, Packet
 
-Record = Job | Task | ItemLedger | Machine | Usage | Reservation | Deletion
+Record = Job | Task | ItemLedger | Machine | Usage | Reservation | Deletion | NumberBlock
 
 
 class Store(Struct, frozen=True):

@@ -31,6 +31,8 @@ class EventDispatcher:
                 reconcile.apply_report(self._state, machine, report, host)
             case events.SnapshotCommitted():
                 self._state.note_committed(event)
+            case events.NumbersReserved(user, count):
+                self._state.numbers.reserve(user, count)
             case events.NoticeTried():
                 notices.record_try(self._state, event)
             case events.Tick(wall_time):

@@ -13,6 +13,13 @@ from harvester_coordinator.scheduling.config import SchedulingConfig
 # These are a user's commands.
 
 
+class NumbersReserved(Struct, frozen=True):
+    """A user takes the next free numbers."""
+
+    user: str
+    count: int
+
+
 class Submitted(Struct, frozen=True):
     user: str
     user_name: str
@@ -199,6 +206,7 @@ ItemEvent = BatchReturned | BatchRequested | CallsSubmitted | OutputsMerged
 SiteEvent = Drained | Revoked | Reserved | Unreserved | ResourceCounted | ConfigReloaded
 Event = (
     JobEvent
+    | NumbersReserved
     | NoticeTried
     | ItemEvent
     | SiteEvent

@@ -30,6 +30,8 @@ def submit(state: SiteState, event: events.Submitted) -> None:
     rules = RULES[type(event.spec.kind)]
     spec = _with_site_defaults(state, rules.complete_spec(event.spec))
     state.scheduler.config.check(event.user_name, spec)
+    if spec.number:
+        state.numbers.check_unused(event.user, spec.number)
     for parent in spec.after:
         if parent not in state.jobs or state.jobs[parent].user != event.user:
             raise RequestError(f"--after: you have no job {parent!r}")

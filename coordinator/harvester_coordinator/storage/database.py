@@ -12,7 +12,15 @@ from msgspec import Struct
 from harvester.errors import HarvesterError
 from harvester_checkpoint.store import disk
 from harvester_coordinator.core.state.item_ledger import ItemLedger
-from harvester_coordinator.core.state.records import Deletion, Job, Machine, Reservation, Task, Usage
+from harvester_coordinator.core.state.records import (
+    Deletion,
+    Job,
+    Machine,
+    NumberBlock,
+    Reservation,
+    Task,
+    Usage,
+)
 from harvester_coordinator.membership.member_record import Member
 from harvester_coordinator.membership.registry import OpenInvitation
 from harvester_coordinator.storage import migrations
@@ -41,6 +49,7 @@ Row = (
     | Usage
     | Reservation
     | Deletion
+    | NumberBlock
     | Series
 )
 
@@ -55,6 +64,7 @@ _TABLES: dict[type[Row], str] = {
     Usage: "usage",
     Reservation: "reservations",
     Deletion: "deletions",
+    NumberBlock: "number_blocks",
     Series: "series",
 }
 
@@ -260,7 +270,9 @@ def _id_of(row: Row) -> str:
             return ""
         case Member() | OpenInvitation():
             return row.key
-        case Machine() | Job() | ItemLedger() | Usage() | Reservation() | Deletion() | Series():
+        case (
+            Machine() | Job() | ItemLedger() | Usage() | Reservation() | Deletion() | NumberBlock() | Series()
+        ):
             return row.id
         case Task():
             return f"{row.job}.{row.index}"

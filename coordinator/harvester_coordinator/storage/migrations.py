@@ -23,7 +23,7 @@ def upgrade(connection: sqlite3.Connection, version: int) -> None:
 
 def _from_format_3(connection: sqlite3.Connection) -> None:
     """Turns what format 3 implied by flags and sentences into tagged fields."""
-    for table in ("deletions", "series"):
+    for table in ("deletions", "number_blocks", "series"):
         connection.execute(f"CREATE TABLE {table} (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
     tables = {
         table: {key: json.loads(body) for key, body in connection.execute(f"SELECT id, body FROM {table}")}

@@ -341,7 +341,7 @@ class Job(Struct):
 
     id: str
     number: int
-    """Jobs are numbered in the order of their submission."""
+    """This is its place in the order of submission. The number that users see is in `spec`."""
     user: str
     """This is the public key of the member who submitted it."""
     user_name: str
@@ -404,6 +404,20 @@ class Deletion(Struct, frozen=True):
     was_fetched: bool
     by: str = ""
     """This names the member who ran `harvester forget`."""
+
+
+class NumberBlock(Struct):
+    """Consecutive numbers that a user has reserved for one job."""
+
+    first: int
+    count: int
+    user: str
+    job: str = ""
+    """This is set once the job has been submitted."""
+
+    @property
+    def id(self) -> str:
+        return str(self.first)
 
 
 class Usage(Struct):

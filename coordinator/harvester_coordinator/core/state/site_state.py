@@ -30,6 +30,7 @@ from harvester_coordinator.core.actions import Record
 from harvester_coordinator.core.config import CoreConfig
 from harvester_coordinator.core.events import SnapshotCommitted
 from harvester_coordinator.core.state.item_ledger import ItemLedger
+from harvester_coordinator.core.state.job_numbers import JobNumbers
 from harvester_coordinator.core.state.pending_work import PendingWork
 from harvester_coordinator.core.state.poll import Poll
 from harvester_coordinator.core.state.records import (
@@ -44,6 +45,7 @@ from harvester_coordinator.core.state.records import (
     Machine,
     Move,
     Notice,
+    NumberBlock,
     Rank,
     Reservation,
     Task,
@@ -114,6 +116,7 @@ class SiteState:
         self.usage: dict[str, Usage] = {}
         self.reservations: dict[str, Reservation] = {}
         self.deletions = Deletions()
+        self.numbers = JobNumbers(self.pending, ())
 
         # These are indexes, which are rebuilt from the records at a start.
         self.jobs_numbered = 0
@@ -173,6 +176,7 @@ class SiteState:
         yield from self.usage.values()
         yield from self.reservations.values()
         yield from self.deletions
+        yield from self.numbers
 
     def tasks_of(self, job: str) -> list[Task]:
         return list(self.tasks[job].values())
@@ -312,7 +316,9 @@ class SiteState:
 
     def add_job(self, job: Job, tasks: list[Task], ledger: ItemLedger | None) -> None:
         if namesake := self.deletions.take(job.id):
-            self.pending.erase(namesake)
+            self._forget_deletion(namesake)
+        if job.spec.number:
+            self.numbers.give_to_job(job.user, job.spec.number, job.id)
         self._index_job(job, tasks, ledger)
         for record in (job, *self.holdable_records(job.id)):
             self.edit(record)
@@ -358,7 +364,7 @@ class SiteState:
     def remove_job(self, job: Job, deletion: Deletion) -> None:
         self.retention.discard(job)
         if dropped := self.deletions.add(self.edit(deletion)):
-            self.pending.erase(dropped)
+            self._forget_deletion(dropped)
         for record in (job, *self.holdable_records(job.id)):
             self.pending.erase(record)
         del self.jobs[job.id]
@@ -667,6 +673,10 @@ class SiteState:
                 self.sessions[move.destination].prepared[self.successor_of(task, move)] = task
                 self.notify_agent(move.destination)
 
+    def _forget_deletion(self, deletion: Deletion) -> None:
+        self.pending.erase(deletion)
+        self.numbers.forget_job(deletion.id)
+
     def _drop_reading(self, task: Task) -> None:
         readings = self.readings.get(task.job, {})
         if readings.pop(task.index, None) and not readings:
@@ -721,6 +731,7 @@ class SiteState:
                     self.reservations[record.id] = record
                 case Deletion():
                     deletions.append(record)
+        self.numbers = JobNumbers(self.pending, (each for each in records if isinstance(each, NumberBlock)))
         self._restore_usage()
         for job in sorted(jobs, key=lambda job: job.number):
             self._index_job(job, sorted(tasks.get(job.id, ()), key=lambda task: task.index), None)

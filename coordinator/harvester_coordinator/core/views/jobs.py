@@ -57,19 +57,23 @@ def job_view(state: SiteState, job: Job, *, in_full: bool = False) -> JobView:
         hint=request_hint(job.spec, usage, sum(tasks.values())) if usage and is_done else "",
         events=events_of(state, job) if in_full else None,
         copies=services.copy_views(state, job),
+        number=job.spec.number,
+        tags=job.spec.tags,
+        queue=job.spec.queue,
+        time_limit_s=job.spec.time_s,
     )
 
 
 def job_page(state: SiteState, index: JobIndex, viewer: str | None, request: ListJobs) -> Jobs:
     matches = index.find(viewer, request)
-    views = _brief_views(state, matches.newest[: request.limit])
+    views = brief_views(state, matches.newest[: request.limit])
     has_more = 0 < len(views) < len(matches.newest)
     return Jobs(views, state.jobs[views[-1].id].number if has_more else None, matches.counts)
 
 
 def overview(state: SiteState, index: JobIndex, viewer: str | None) -> OverviewView:
     unfinished = index.oldest(viewer, (each for each in STATE_PRECEDENCE if not each.is_final))
-    jobs = _brief_views(state, islice(unfinished, _JOBS_IN_AN_OVERVIEW))
+    jobs = brief_views(state, islice(unfinished, _JOBS_IN_AN_OVERVIEW))
     moves = [
         RecentMoveView(
             move.job.id, move.source, move.destination, move.cause, move.resumed, state.now - move.at
@@ -80,13 +84,14 @@ def overview(state: SiteState, index: JobIndex, viewer: str | None) -> OverviewV
     return OverviewView(machine_views(state), index.counts(viewer), jobs, moves)
 
 
-def _brief_views(state: SiteState, jobs: Iterable[str]) -> list[JobView]:
+def brief_views(state: SiteState, jobs: Iterable[str]) -> list[JobView]:
     """Describes the jobs, or the first of them if their commands would make too large a reply."""
     views = []
     characters = 0
     for job in jobs:
         views.append(job_view(state, state.jobs[job]))
         characters += sum(map(len, views[-1].command)) + len(views[-1].command)
+        characters += sum(map(len, views[-1].tags.values()))
         if characters > _COMMAND_CHARACTERS_MAX:
             break
     return views

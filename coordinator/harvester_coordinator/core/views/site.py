@@ -78,6 +78,14 @@ class SiteViews:
     def job_by_key(self, user: str, key: str) -> Job | None:
         return self._state.by_key.get((user, key))
 
+    @property
+    def next_free_number(self) -> int:
+        return self._state.numbers.next_free
+
+    def job_by_number(self, number: int) -> Job | Deletion | None:
+        job = self._state.numbers.job_with(number)
+        return (self.jobs.get(job) or self.deletion_of(job)) if job else None
+
     def last_job_of(self, user: str) -> Job | None:
         return next((job for job in reversed(self._state.jobs.values()) if job.user == user), None)
 
@@ -167,6 +175,9 @@ class SiteViews:
 
     def job_view(self, job: Job, *, in_full: bool = False) -> JobView:
         return jobs.job_view(self._state, job, in_full=in_full)
+
+    def brief_views(self, job_ids: Iterable[str]) -> list[JobView]:
+        return jobs.brief_views(self._state, job_ids)
 
     def job_page(self, viewer: str | None, request: ListJobs) -> Jobs:
         """The viewer is a user's key, or None for the admin, who sees every job."""

@@ -23,9 +23,7 @@ def task_views(state: SiteState, job: Job, items: range, results: Iterable[ItemR
         if result := ended.get(item):
             views.append(_view_of_result(label, result))
         elif task := started.get(item):
-            views.append(
-                TaskView(label, {}, task.state, machine=task.live.machine_name if task.live else None)
-            )
+            views.append(_view_of_task(label, task))
         elif ledger.halted:
             views.append(TaskView(label, {}, ledger.halted.state, reason=ledger.halted.reason))
         else:
@@ -43,6 +41,12 @@ def _tasks_by_item(tasks: list[Task]) -> dict[int, Task]:
     return found
 
 
+def _view_of_task(label: int, task: Task) -> TaskView:
+    machine = task.live.machine_name if task.live else None
+    started_at = next((each.wall_started_at for each in task.attempts if each.started), None)
+    return TaskView(label, {}, task.state, machine=machine, started_at=started_at)
+
+
 def _view_of_result(label: int, result: ItemResult) -> TaskView:
     has_run = bool(result.machine)
     return TaskView(
@@ -55,4 +59,7 @@ def _view_of_result(label: int, result: ItemResult) -> TaskView:
         peak_memory_bytes=result.peak_memory_bytes,
         machine=result.machine or None,
         reason=result.detail,
+        started_at=result.started_at,
+        ended_at=result.ended_at,
+        ended_by=result.by,
     )
