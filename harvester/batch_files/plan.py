@@ -40,3 +40,7 @@ class JobPlan:
     """The job finds these contents at these paths, as when a script has lost its CRLF. None comes back."""
     notices: tuple[str, ...] = ()
     """Each names a line that was passed over, and is shown once."""
+    listener: str = ""
+    """This names code at the submitter that is told when each task starts and ends, as a user log needs."""
+    listener_data: str = ""
+    """Only that listener reads this."""

@@ -54,11 +54,13 @@ def submit(
     stdin: IO[bytes] | None,
     before_submitting: Callable[[], None] = lambda: None,
     notify: tuple[str, ...] = (),
+    *,
+    key: str | None = None,
 ) -> Submitted:
     with progress_bar("reading") as on_progress:
         upload, listed = _list_inputs(selection, stdin, on_progress)
     spec = replace(spec, inputs=manifest.dump(listed, upload.keep))
-    return upload_and_submit(channel, spec, listed, upload.read, before_submitting, notify)
+    return upload_and_submit(channel, spec, listed, upload.read, before_submitting, notify, key=key)
 
 
 def upload_and_submit(
@@ -68,9 +70,11 @@ def upload_and_submit(
     read: ReadChunk,
     before_submitting: Callable[[], None] = lambda: None,
     notify: tuple[str, ...] = (),
+    *,
+    key: str | None = None,
 ) -> Submitted:
     """Submits a job whose inputs are `listed`, after sending the chunks that the coordinator lacks."""
-    key = os.urandom(16).hex()  # With it, a repeat makes no second job.
+    key = key or os.urandom(16).hex()  # With it, a repeat makes no second job.
     request = Submit(key, spec, notify)
     tries = 0
 

@@ -54,6 +54,8 @@ class MemberFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
         self.membership_file = self.path / "member.json"
+        self.following = self.path / "following"
+        """This exists only while batch jobs are followed, or there is something to tell about them."""
         remedy = "restore it from a copy, or remove it and join again"
         self._file = VersionedFile(self.membership_file, Membership, remedy=remedy)
 

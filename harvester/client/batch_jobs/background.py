@@ -1,0 +1,58 @@
+"""Makes sure that a member folder's follower runs. This is on the path of `sbatch`, so it imports little."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from harvester.client.batch_jobs.records import Records
+from harvester.host import locks
+from harvester.host.terminal import notice
+from harvester.membership.member import MemberFolder
+
+
+def follower_lock(member: MemberFolder) -> Path:
+    return member.path / "follower.lock"
+
+
+def command_for(member: MemberFolder, *words: str) -> list[str]:
+    """With `-P`, no file in the current folder can stand in for a module."""
+    return [sys.executable, "-P", "-m", "harvester.client.batch_jobs", str(member.path), *words]
+
+
+def ensure_running(member: MemberFolder) -> None:
+    """Starts the follower unless it runs. It outlives this command, and holds none of its descriptors."""
+    with locks.if_free(follower_lock(member)) as is_free:
+        if not is_free:
+            return
+    start_detached(member)
+
+
+def start_detached(member: MemberFolder, *words: str) -> None:
+    flags = 0
+    if sys.platform == "win32":
+        flags = subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP
+    process = subprocess.Popen(
+        command_for(member, *words),
+        cwd=os.path.abspath(os.sep),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        creationflags=flags,
+    )
+    process.returncode = 0  # Nobody waits for it, and without this `Popen` would warn of that.
+
+
+def resume(member: MemberFolder) -> None:
+    """Tells the user what the follower has left to tell, and restarts it if it has work, as after a reboot.
+
+    Every command calls this. One that must not import it tests `member.following.exists()` first.
+    """
+    records = Records(member)
+    with suppress(OSError):  # The member's disk may be full, which must not stop the command.
+        for line in records.take_notices():
+            notice(line)
+        if records.entries():
+            ensure_running(member)

@@ -1,0 +1,50 @@
+"""Lets other code add lines to files when a task starts or ends, as HTCondor's user log needs."""
+
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from typing import NamedTuple, cast
+
+from harvester.client.batch_jobs.records import FollowedJob
+from harvester.model import EndReason, State
+
+LISTENERS: dict[str, str] = {}
+"""Maps the name that a job's record gives to the module that has the function `listener_for`."""
+
+
+class TaskStarted(NamedTuple):
+    """An attempt of a task has started. Attempts that came and went between two looks are not reported."""
+
+    position: int
+    """This is the task's place among the plan's tasks."""
+    machine: str
+    at: float
+    is_first: bool
+
+
+class TaskEnded(NamedTuple):
+    """A task has ended, and its files are in the folder. If it ever ran, a `TaskStarted` came before."""
+
+    position: int
+    state: State
+    by: EndReason | None
+    """This is None if the task never ran."""
+    exit_code: int | None
+    reason: str
+    at: float
+    run_s: float | None = None
+    cpu_s: float | None = None
+    peak_memory_bytes: int | None = None
+
+
+Listener = Callable[[TaskStarted | TaskEnded], Iterable[tuple[str, bytes]]]
+"""Returns pairs of an absolute path, which must have no link in it, and what to append to that file.
+
+It writes nothing itself. The follower appends each text exactly once, even if it is killed.
+"""
+
+
+def listener_of(job: FollowedJob) -> Listener:
+    """Calls `listener_for(job)` of the module that the job names."""
+    if not job.listener:
+        return lambda _: ()
+    return cast(Listener, import_module(LISTENERS[job.listener]).listener_for(job))

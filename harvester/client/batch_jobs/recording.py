@@ -1,0 +1,120 @@
+"""Notes that a job is to be followed, before it is submitted."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+from harvester.batch_files.plan import JobPlan
+from harvester.client.batch_jobs import background
+from harvester.client.batch_jobs.records import FollowedJob, Records, Stamp, TaskLogs
+from harvester.errors import RequestError
+from harvester.host import locks
+from harvester.membership.member import MemberFolder
+
+_SCRIPT_BYTES_MAX = 1 << 20
+_WORD = r"""((?:"[^"\n]*"|'[^'\n]*'|[^\s"';&|<>()])+)"""
+_APPENDS = re.compile(rf"(?:>>|\btee\s+(?:-a|--append)\s)\s*{_WORD}")
+_OVERWRITES = re.compile(rf"(?:(?<!>)>(?!>)|\btee\s+(?!-))\s*{_WORD}")
+_VARIABLE = re.compile(r"\$(?:\{[^}]*\}|\w+)")
+
+
+@contextmanager
+def recorded(pool: MemberFolder, plan: JobPlan, root: Path) -> Iterator[str]:
+    """Records a job, yields the key with which the body is to submit it, and sees that a follower runs.
+
+    The plan must have its number. `pool` is the member's folder, or else that of a private pool inside
+    `waiting.in_private_pool`. If the body fails without a refusal, the job may have been accepted all the
+    same, so the follower asks the coordinator.
+    """
+    assert plan.request.number is not None
+    tasks, stale_logs = _logs_of(plan)
+    job = FollowedJob(
+        number=plan.request.number,
+        key=os.urandom(16).hex(),
+        root=str(root.resolve()),
+        tasks=tasks,
+        sweep=plan.request.sweep,
+        stale_logs=stale_logs,
+        appended=appended_names(_script_of(plan)),
+        listener=plan.listener,
+        listener_data=plan.listener_data,
+    )
+    records = Records(pool)
+    with locks.once_free(submission_lock(pool), shared=True):
+        records.add(job)
+        try:
+            yield job.key
+        except RequestError:
+            records.remove(job.number)
+            raise
+        finally:
+            if records.is_followed(job.number):
+                background.ensure_running(pool)
+
+
+def submission_lock(pool: MemberFolder) -> Path:
+    """Commands share this lock while they submit. Without one, a job that cannot be found never will be."""
+    return pool.make() / "submitting.lock"
+
+
+def appended_names(script: str) -> list[str]:
+    """Returns patterns for the names of the files that a shell script appends to, and never starts anew."""
+
+    def names(redirection: re.Pattern[str]) -> set[str]:
+        words = (re.sub("[\"']", "", word) for word in redirection.findall(script))
+        return {_VARIABLE.sub("*", word).rpartition("/")[2] for word in words}
+
+    # A name that is only a variable would match every file.
+    return sorted(name for name in names(_APPENDS) - names(_OVERWRITES) if name.strip("*"))
+
+
+def _script_of(plan: JobPlan) -> str:
+    """Returns the first task's command, with the text of the scripts that it names."""
+    setup = plan.tasks[0]
+    texts = [*setup.command, *(data.decode(errors="replace") for data in plan.rewritten.values())]
+    programs = (
+        [source for source, name in setup.scratch.inputs if name == setup.scratch.executable]
+        if setup.scratch
+        else []
+    )
+    for word in (*programs, *setup.command[:3]):
+        with suppress(OSError, ValueError):
+            path = Path(setup.folder, word)
+            if path.is_file() and path.stat().st_size <= _SCRIPT_BYTES_MAX:
+                data = path.read_bytes()
+                texts.append("" if b"\0" in data else data.decode(errors="replace"))
+    return "\n".join(texts)
+
+
+def _logs_of(plan: JobPlan) -> tuple[list[TaskLogs], dict[str, Stamp]]:
+    """Follows the links that the user has made to the logs, so that any later one is known to be a job's."""
+    real_folder = cache(os.path.realpath)
+    stamps: dict[str, Stamp] = {}
+
+    @cache
+    def resolve(path: str) -> str:
+        if not path:
+            return ""
+        folder, name = os.path.split(path)
+        path = os.path.join(real_folder(folder), name)
+        try:
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                path = os.path.realpath(path)
+                status = os.lstat(path)
+        except OSError:
+            return path
+        if stat.S_ISCHR(status.st_mode):  # Such as /dev/null.
+            return ""
+        stamps[path] = status.st_size, status.st_mtime_ns
+        return path
+
+    tasks = [TaskLogs(resolve(setup.stdout), resolve(setup.stderr)) for setup in plan.tasks]
+    emptied = {
+        resolve(path) for each in plan.tasks if not each.appends for path in (each.stdout, each.stderr)
+    }
+    return tasks, {path: stamp for path, stamp in stamps.items() if path in emptied}
