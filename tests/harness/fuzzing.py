@@ -11,6 +11,9 @@ from random import Random
 import msgspec
 import psutil
 
+from harness import dags
+from harvester.batch_files.dagman import macros
+from harvester.batch_files.dagman.progress import DagProgress
 from harvester.client import array_input
 from harvester.errors import HarvesterError
 from harvester.membership.tokens import Token
@@ -178,7 +181,16 @@ def read_stream(data, _):
     assert sum(part.blob.size for part in chunker.parts()) <= 1 << 20
 
 
+def read_and_run_dag(data, _):
+    progress = DagProgress(dags.read(data, **dags.SAMPLE_PARTS))
+    while node := progress.take_ready():
+        macros.submit_macros(node, progress, 1)
+        progress.end_step(node.name, 0)
+    assert progress.exit_code is not None
+
+
 PARSERS = {
+    "DAGs": (lambda: [dags.SAMPLE.encode()], read_and_run_dag),
     "process images": (image_samples, read_image),
     "streams of memory": (stream_samples, read_stream),
     "messages": (message_samples, read_message),
