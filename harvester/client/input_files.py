@@ -22,6 +22,7 @@ from harvester.formatting.text import some_of
 from harvester.formatting.units import format_size
 from harvester.host.terminal import notice
 from harvester.membership.member import MemberFolder
+from harvester.model.task_setup import TaskSetup
 from harvester_checkpoint.store import trees
 from harvester_checkpoint.store.trees import ScannedFile
 
@@ -48,6 +49,30 @@ class InputSelection:
         inputs: Sequence[str],
         image: str | None = None,
     ) -> None:
+        self._start(root, member, image)
+        command = command if image else (*_python_on_first_line(command[0]), *command)
+        self.interpreter = None if image else _interpreter_named_by(command[0])
+        command = ("python", *command[1:]) if self.interpreter else command
+        runs_a_script = command[0] in ("python", "python3") and command[1:] and command[1].endswith(".py")
+        program, *arguments = command[1:] if runs_a_script else command
+        if program.endswith(_SCRIPTS) and not os.path.isfile(program):
+            raise HarvesterError(f"there is no script {program} in {root}")
+        named = {self._place_of(path) for path in inputs}
+        self._add_folder(named)
+        relocated = RelocatedInputs(root, {path: self._add_named(path, "--input") for path in inputs})
+        program = self._add_program(program, relocated)
+        arguments = relocated.translate_arguments(arguments)
+        self.originals = credentials.withhold(self.found, member, named, project_of(root))
+        self.program = self.found.get(Path(os.path.normpath(program)).as_posix())
+        python = command[:1] if image and runs_a_script else ()  # An image's `python` may not be `python3`.
+        self.command = (*python, *self._launcher_of(program), program, *arguments)
+        self._report()
+        relocated.report()
+        if outside := [word for word in arguments if word.rpartition("=")[2].startswith("../")]:
+            notice(f"the job sees only its own folder, so it can neither read nor return {some_of(outside)}")
+
+    def _start(self, root: Path, member: MemberFolder, image: str | None) -> None:
+        """Begins with no file selected."""
         self.root = root
         self.found: dict[str, ScannedFile] = {}
         """These are the files by their paths in the job's folder, each after its parent."""
@@ -66,31 +91,21 @@ class InputSelection:
         archive = archive_named_by(image) if image else None
         self._image_archive = os.path.realpath(archive) if archive else None
         """This travels as the job's image, and so not as one of its files."""
-        command = command if image else (*_python_on_first_line(command[0]), *command)
-        self.interpreter = None if image else _interpreter_named_by(command[0])
-        """This is the submitter's Python, if the command names a particular one.
-
-        The job gets an equivalent.
-        """
-        command = ("python", *command[1:]) if self.interpreter else command
-        runs_a_script = command[0] in ("python", "python3") and command[1:] and command[1].endswith(".py")
-        program, *arguments = command[1:] if runs_a_script else command
-        if program.endswith(_SCRIPTS) and not os.path.isfile(program):
-            raise HarvesterError(f"there is no script {program} in {root}")
-        named = {self._place_of(path) for path in inputs}
-        self._add_folder(named)
-        relocated = RelocatedInputs(root, {path: self._add_named(path, "--input") for path in inputs})
-        program = self._add_program(program, relocated)
-        arguments = relocated.translate_arguments(arguments)
-        self.originals = credentials.withhold(self.found, member, named, project_of(root))
+        self.interpreter: str | None = None
+        """This is the submitter's Python, if the command names a particular one. The job gets its like."""
+        self.program: ScannedFile | None = None
+        self.originals: dict[str, str] = {}
         """For each file that travels without an index's password, this holds where the user's own is."""
-        self.program = self.found.get(Path(os.path.normpath(program)).as_posix())
-        python = command[:1] if image and runs_a_script else ()  # An image's `python` may not be `python3`.
-        self.command = (*python, *self._launcher_of(program), program, *arguments)
-        self._report()
-        relocated.report()
-        if outside := [word for word in arguments if word.rpartition("=")[2].startswith("../")]:
-            notice(f"the job sees only its own folder, so it can neither read nor return {some_of(outside)}")
+        self.tasks: Sequence[TaskSetup] = ()
+        """If the job's tasks have commands of their own, these are they, with the submitter's paths."""
+        self.substitutes: dict[Path, Path] = {}
+        """At each of these paths the job finds the contents of another file."""
+
+    def has(self, path: Path) -> bool:
+        """Tells whether the file at this absolute path travels among the job's own."""
+        if path in self.substitutes.values():
+            return True
+        return path.drive == self.root.drive and Path(os.path.relpath(path, self.root)).as_posix() in self.found
 
     def attach(self, name: str, file: Path) -> None:
         """Sends a file from which an agent may have to build the job's environment."""
@@ -110,7 +125,7 @@ class InputSelection:
     def _add_folder(self, named: set[str]) -> None:
         self.looked_at_ns = time.time_ns()
         self.top = ScannedFile("", str(self.root), os.stat(self.root))
-        is_ignored = _read_ignore_file(self.root)
+        is_ignored = ignored_in(self.root)
 
         def wanted(found: ScannedFile) -> bool:
             return found.path not in named and not is_ignored(found) and self._travels(found)
@@ -171,14 +186,11 @@ class InputSelection:
             place = sent_as
         elif program.endswith(_SCRIPTS) or (program.startswith("../") and os.path.isfile(program)):
             place = self._add_named(program, "the program")
-        elif os.path.isabs(program) and self._holds(Path(os.path.normpath(program))):
+        elif os.path.isabs(program) and self.has(Path(os.path.normpath(program))):
             place = self._place_of(program)
         else:
             return program
         return place if place.endswith(_SCRIPTS) and not place.startswith("-") else f"./{place}"
-
-    def _holds(self, path: Path) -> bool:
-        return path.is_relative_to(self.root) and path.relative_to(self.root).as_posix() in self.found
 
     def _launcher_of(self, word: str) -> list[str]:
         """Checks the program. For a script with no x bit, it returns the interpreter on its `#!` line."""
@@ -256,7 +268,7 @@ def _interpreter_named_by(word: str) -> str | None:
     return shutil.which(word) if is_particular else None
 
 
-def _read_ignore_file(root: Path) -> Callable[[ScannedFile], bool]:
+def ignored_in(root: Path) -> Callable[[ScannedFile], bool]:
     if not (root / exclusions.IGNORE_FILE).exists():
         return lambda _: False
     from harvester.client import ignore_file  # Compiling its patterns takes a few milliseconds.

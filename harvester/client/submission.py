@@ -112,7 +112,8 @@ def _list_inputs(
     attachments |= {name: upload.add_file(found) for name, found in selection.attached_files.items()}
     selection.hashes.save()
     piped = _read_stdin(stdin, upload) if stdin else None
-    return upload, Manifest(entries, stdin=piped, packages=packages, attachments=attachments)
+    root = os.fsencode(selection.root.as_posix()) if selection.tasks else b""
+    return upload, Manifest(entries, stdin=piped, packages=packages, attachments=attachments, root=root)
 
 
 def _read_stdin(stdin: IO[bytes], upload: Upload) -> Blob:

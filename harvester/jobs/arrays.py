@@ -18,6 +18,7 @@ from harvester.model import SPANS_MAX, Sweep
 
 ITEMS_MAX = 10_000_000
 LABEL_MAX = 10**18 - 1
+ROWS = "rows"
 ROWS_A_PAGE = 4096
 PLACEHOLDER = re.compile(r"\{\{(?P<escaped>[^{}]*)\}\}|(?<!\$)\{(?P<name>[^{}]*)\}")
 """This leaves `${NAME}` alone, since that is meant for a shell."""
@@ -61,15 +62,12 @@ def fill(command: Sequence[str], values: Mapping[str, str]) -> list[str]:
     return [PLACEHOLDER.sub(replacement, word) for word in command]
 
 
-def page_with(item: int) -> str:
-    return f"rows/{item // ROWS_A_PAGE}"
-
-
-def pages_of(rows: Iterable[Sequence[str]]) -> dict[str, bytes]:
-    remaining = iter(rows)
+def pages_of(values: Iterable[object], kind: str = ROWS, size: int = ROWS_A_PAGE) -> dict[str, bytes]:
+    """Returns the attachments in which one value for each item travels, by their names."""
+    remaining = iter(values)
     pages: dict[str, bytes] = {}
-    while page := list(islice(remaining, ROWS_A_PAGE)):
-        pages[page_with(len(pages) * ROWS_A_PAGE)] = msgspec.msgpack.encode(page)
+    while page := list(islice(remaining, size)):
+        pages[f"{kind}/{len(pages)}"] = msgspec.msgpack.encode(page)
     return pages
 
 

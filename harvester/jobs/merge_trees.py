@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from harvester.jobs import changes
 from harvester.jobs.changes import Tree, by_path, has_same_content, parent_of
 from harvester.protocol.messages import DependencyOutput
-from harvester_checkpoint.store.blobs import Blob
+from harvester_checkpoint.store.blobs import Blob, StoreError
 from harvester_checkpoint.store.manifest import Entry, File, Folder, Link, Manifest, Obsolete
 
 
@@ -31,17 +31,43 @@ class StartingTree(NamedTuple):
 
 
 def starting_tree(
-    inputs: Iterable[Entry], parents: Sequence[DependencyOutput], load: Callable[[Blob], Manifest]
+    inputs: Manifest, parents: Sequence[DependencyOutput], load: Callable[[Blob], Manifest]
 ) -> StartingTree:
-    own = by_path(inputs)
+    own = by_path(inputs.entries)
     if not parents:
         return StartingTree(own, ())
-    obsolete = dict.fromkeys(old for parent in parents for old in load(parent.files).obsolete)
+
+    def as_seen_here(blob: Blob, parent: DependencyOutput) -> Manifest:
+        root = load(parent.inputs).root if inputs.root else b""
+        return _with_other_root(load(blob), root, inputs.root) if root and root != inputs.root else load(blob)
+
+    obsolete = dict.fromkeys(old for parent in parents for old in as_seen_here(parent.files, parent).obsolete)
     merged = MergedTree(own, obsolete)
     for parent in parents:
-        merged.add(parent.job, by_path(load(parent.inputs).entries), load(parent.files))
+        given = by_path(as_seen_here(parent.inputs, parent).entries)
+        merged.add(parent.job, given, as_seen_here(parent.files, parent))
     obsolete |= dict.fromkeys(changes.obsolete_in(own.values(), merged.entries))
     return StartingTree(merged.entries, tuple(obsolete))
+
+
+def _with_other_root(listed: Manifest, old_root: bytes, new_root: bytes) -> Manifest:
+    """Returns what lies below the new root, with its paths from there.
+
+    Deletions are left out, since a deleted version is known only by a hash of its old path and its content.
+    """
+
+    def place_of(path: bytes) -> bytes:
+        whole = old_root + b"/" + path
+        return whole.removeprefix(new_root + b"/") if whole.startswith(new_root + b"/") else b""
+
+    way_down = changes.with_folders([place_of(b"").rstrip(b"/")]) - {b""}
+    if any(name in (b"", b".", b"..") or b"\0" in name for path in way_down for name in path.split(b"/")):
+        raise StoreError(f"the list of files has an unsafe root: {old_root[:200]!r}")
+    entries: list[Entry] = [Folder(path) for path in sorted(way_down)]
+    for entry in listed.entries:
+        if place := place_of(entry.path):
+            entries.append(replace(changes.without_link_group(entry), path=place))
+    return Manifest(tuple(entries))
 
 
 class MergedTree:

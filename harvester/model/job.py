@@ -195,6 +195,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     environment: Environment | None = None
     folder: PathText = ""
     """This is the path of the submitter's folder. The job sees its copy at the same path if it can."""
+    subfolder: PathText = ""
+    """The paths in the job's environment start from this folder inside that one."""
     platform: ShortText | None = None
     """This is set if the job holds compiled code."""
     gpus: Gpus = 0

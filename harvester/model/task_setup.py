@@ -1,6 +1,8 @@
 """How one task starts, where that is more than a command in the job's folder."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 
 class Scratch(Struct, frozen=True, omit_defaults=True):
@@ -32,7 +34,7 @@ class TaskSetup(Struct, frozen=True, omit_defaults=True):
     file of the job, and that the submitter alone writes it from the task's output.
     """
 
-    command: tuple[str, ...]
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]
     variables: dict[str, str] = {}
     """These are added to the variables that all of the job's tasks share."""
     folder: str = ""

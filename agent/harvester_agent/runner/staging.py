@@ -267,7 +267,7 @@ class Stager:
         inputs = self._download(transfer, assignment.spec.inputs, EndReason.BAD_INPUT)
         with _blaming(EndReason.BAD_INPUT):
             load = partial(transfer.download_manifest, store=self.store)
-            self._start = starting_tree(inputs.entries, assignment.parent_outputs, load)
+            self._start = starting_tree(inputs, assignment.parent_outputs, load)
             inputs = replace(inputs, entries=tuple(self._start.entries.values()))
             if assignment.parent_outputs:
                 self._download_chunks(transfer, Manifest(inputs.entries).chunks())

@@ -98,6 +98,8 @@ class Manifest(Struct, frozen=True, rename={"attachments": "enclosures"}):
     """The job, or one that it came after, changed or deleted these. A deletion has no entry at its path."""
     scratch: tuple[Entry, ...] = ()
     """A checkpoint has these entries too, which are the job's /tmp and /dev/shm in folders of their own."""
+    root: Origin = b""
+    """The inputs of jobs that share files by their full paths name the folder at which their entries start."""
 
     def blobs(self) -> Iterator[Blob]:
         yield from (

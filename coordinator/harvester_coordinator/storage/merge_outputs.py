@@ -87,7 +87,7 @@ def merge_outputs(storage: Storage, job: Job) -> tuple[MergedOutput, str]:
     labels = Labels(spec.sweep)
     damage = ""
     try:
-        start = starting_tree(load(spec.inputs).entries, job.ordered_parent_outputs, load)
+        start = starting_tree(load(spec.inputs), job.ordered_parent_outputs, load)
     except StoreError as error:
         return MergedOutput(), f"its files are damaged at the coordinator ({error}); submit it again"
     merged = MergedTree(start.entries)

@@ -1,11 +1,19 @@
 """Turns a `JobPlan` into a submitted job: chooses its files, its root and its environment, and sends them."""
 
-from collections.abc import Callable
+import dataclasses
+import shlex
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from harvester.batch_files.plan import JobPlan
-from harvester.errors import HarvesterError
+from harvester.client.batch_jobs.layout import Layout
+from harvester.client.batch_jobs.plan_files import PlanSelection
+from harvester.client.dependencies import discover
+from harvester.client.submission import spec_for, submit
+from harvester.jobs.item_command import pages_of_setups
+from harvester.model import JobSpec, check_command, check_saving
+from msgspec.structs import replace
 from harvester.membership.member import MemberFolder
 from harvester.model.task_setup import TaskSetup
 from harvester.protocol.messages import Submitted
@@ -24,6 +32,19 @@ class SubmittedPlan(NamedTuple):
     """
 
 
+class PreparedPlan(NamedTuple):
+    """A job whose files have been chosen, and whose environment has been pinned."""
+
+    spec: JobSpec
+    selection: PlanSelection
+    tasks: tuple[TaskSetup, ...]
+    notify: tuple[str, ...]
+
+    def submit(self, channel: RpcClient, before_submitting: Callable[[], None] = lambda: None) -> SubmittedPlan:
+        submitted = submit(channel, self.spec, self.selection, None, before_submitting, self.notify)
+        return SubmittedPlan(submitted, self.selection.root, self.tasks)
+
+
 def submit_plan(
     channel: RpcClient,
     plan: JobPlan,
@@ -31,4 +52,38 @@ def submit_plan(
     before_submitting: Callable[[], None] = lambda: None,
 ) -> SubmittedPlan:
     """Submits one job. The plan's own notices are the caller's to show."""
-    raise HarvesterError("batch files cannot be submitted yet")
+    return prepare(plan, member).submit(channel, before_submitting)
+
+
+def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:
+    """Does the part of `submit_plan` that needs no pool."""
+    request = plan.request
+    layout = Layout(plan)
+    selection = PlanSelection(layout, member, request.image, has_parents=bool(request.after))
+    shared = _shared_variables(layout.tasks)
+    request = dataclasses.replace(request, variables=tuple((request.env | shared).items()))
+    environment = discover.find(request, selection, member)
+    selection.move_to_root()
+    tasks = tuple(_without_variables(layout.as_sent(task), shared) for task in layout.tasks)
+    check_command((), request.env)
+    for task in tasks:
+        check_command(task.command, task.variables)
+    selection.command = tasks[0].command
+    selection.attachments |= pages_of_setups(tasks)
+    spec = spec_for(request, selection, environment, shlex.join(plan.tasks[0].command))
+    spec = replace(spec, subfolder=layout.place_of(layout.folder))
+    check_saving(spec)
+    return PreparedPlan(spec, selection, tasks, request.notify)
+
+
+def _shared_variables(tasks: Sequence[TaskSetup]) -> dict[str, str]:
+    """Returns the variables that all tasks have alike, which travel once."""
+    shared = set(tasks[0].variables.items())
+    for task in tasks:
+        shared &= task.variables.items()
+    return dict(sorted(shared))
+
+
+def _without_variables(task: TaskSetup, shared: dict[str, str]) -> TaskSetup:
+    own = {name: value for name, value in task.variables.items() if name not in shared}
+    return replace(task, variables=own)

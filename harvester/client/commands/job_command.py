@@ -52,7 +52,7 @@ class JobCommand:
         self._request = request
         self._selection = selection
         self._project = project
-        self._is_python = is_python(selection.command)
+        self._is_python = is_python(selection.command) and not selection.tasks
         self._survey = Survey(selection, request.env)
         self._findings = self._survey.findings
         self._pixi_environment: str | None = None
@@ -60,6 +60,9 @@ class JobCommand:
         """These are the stand-ins by name."""
         if self._is_python:
             self._findings.python_runs.append(PythonRun(selection.command, _script_of(selection)))
+        elif selection.tasks:
+            self._survey.follow_tasks(selection.tasks)
+            self._read_runners()
         else:
             self._survey.follow(Call(selection.command))
             self._read_runners()
@@ -231,10 +234,7 @@ class JobCommand:
         return not (is_provided or any(map(is_conda_prefix, folder.parents)))
 
     def _is_in_folder(self, path: Path) -> bool:
-        root = self._selection.root
-        return path == root or (
-            path.is_relative_to(root) and path.relative_to(root).as_posix() in self._selection.found
-        )
+        return path == self._selection.root or self._selection.has(path)
 
     def _report(self, own: list[Path], *, has_conda: bool) -> None:
         findings = self._findings

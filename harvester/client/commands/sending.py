@@ -48,11 +48,7 @@ class Sender:
         return place
 
     def add_script(self, place: str, text: bytes) -> None:
-        file = self._member.make("scripts") / digest_of(text)[:16].hex()
-        if not os.access(file, os.X_OK):
-            disk.write_atomically(file, text, durable=False)
-            file.chmod(0o755)
-        self._add(place, file)
+        self._add(place, stored_script(text, self._member))
 
     def libraries_in(self, folders: Iterable[Path]) -> dict[str, str]:
         """Returns the places of the user's libraries that travel, by their paths in these folders."""
@@ -117,6 +113,15 @@ class Sender:
             packages.setdefault(parent, ScannedFile(parent, str(folder), os.stat(folder)))
         source = os.path.realpath(file)
         packages[place] = ScannedFile(place, source, os.stat(source))
+
+
+def stored_script(text: bytes, member: MemberFolder) -> Path:
+    """Returns an executable file that holds this text, from which it can be uploaded."""
+    file = member.make("scripts") / digest_of(text)[:16].hex()
+    if not os.access(file, os.X_OK):
+        disk.write_atomically(file, text, durable=False)
+        file.chmod(0o755)
+    return file
 
 
 def _is_compiled(path: Path) -> bool:

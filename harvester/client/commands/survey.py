@@ -3,9 +3,10 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from harvester.client.commands.places import (
 )
 from harvester.client.input_files import InputSelection
 from harvester.host.paths import is_conda_prefix, programs_in
+from harvester.model.task_setup import TaskSetup
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _PYTHON = re.compile(r"python(3(\.\d+)?)?(\.exe)?")
@@ -36,6 +38,7 @@ _UNKNOWN_ENVIRONMENT = f"{UNKNOWN}environment"
 _STARTUP_FILES = (".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv")
 _SCRIPT_BYTES_MAX = 256 << 10
 _SCRIPTS_MAX = 100
+_COMMANDS_MAX = 200
 
 
 class PythonRun(NamedTuple):
@@ -96,6 +99,23 @@ class Survey:
         self._variables |= {"PWD": str(selection.root), **variables, "PYTHONPATH": _JOBS_PYTHON_PATH}
         self._probed: set[str] = set()
         self._read: set[object] = set()
+        self._substitutes = selection.substitutes
+
+    def follow_tasks(self, tasks: Sequence[TaskSetup]) -> None:
+        """Follows each task's own command, but only one of those that differ in nothing but numbers."""
+        alike = {(task.command[0], *map(_without_numbers, task.command[1:])): task for task in tasks}
+        by_program = {words[0]: task for words, task in alike.items()}
+        variables = self._variables
+        for task in (*by_program.values(), *islice(alike.values(), _COMMANDS_MAX)):
+            folder = Path(task.folder)
+            rewritten = self._selection.substitutes
+            inputs = ((Path(path), name) for path, name in (task.scratch.inputs if task.scratch else ()))
+            staged = {folder / name: rewritten.get(path, path) for path, name in inputs if name}
+            self._substitutes = rewritten | staged
+            self._folders = [folder]
+            self._variables = variables | {"PWD": task.folder} | task.variables
+            is_script = task.command[0].endswith(".py")
+            self.follow(Call(("python", *task.command) if is_script else task.command))
 
     def follow(self, call: Call) -> None:
         with self._restoring(*dict(call.variables)):
@@ -183,12 +203,12 @@ class Survey:
         elif word == "activate" or (name == "activate" and prefix):
             self._replace(file, "activate")
             self._use_tool(Call(("conda", "activate", *(rest or [str(prefix or "base")]))))
-        elif name in ("conda.sh", "mamba.sh", "micromamba.sh") and not (file and self._travels(file)):
+        elif name in ("conda.sh", "mamba.sh", "micromamba.sh") and not (file and self._selection.has(file)):
             self._replace(file, "activate")
             self.findings.tools.setdefault("conda", [])
         elif name == "activate" and not file:
             self._name_venv(Path(os.path.abspath(self._root / word)).parent.parent)
-        elif file and self._travels(file):
+        elif file and self._selection.has(file):
             self._follow_file(file, (word, *rest))
         elif file and not is_part_of_system(file):
             self.findings.unsent_files.append(file)
@@ -331,7 +351,7 @@ class Survey:
         library_path = self._variables.get("LD_LIBRARY_PATH", "")
         if library_path != os.environ.get("LD_LIBRARY_PATH", ""):
             self.findings.library_folders += filter(None, map(self._find, library_path.split(os.pathsep)))
-        if path.is_relative_to(self._root):
+        if path.is_relative_to(self._root) or self._selection.has(path):
             self.findings.folder_programs.append(path)
         elif path.is_file() and not is_part_of_system(path):
             self.findings.own_programs.append(path)
@@ -357,12 +377,19 @@ class Survey:
         if not path or UNKNOWN in path:
             return None
         starts = [self._root] if os.path.isabs(path) else reversed(self._folders)
-        candidates = (os.path.abspath(start / path) for start in starts)
-        return next(map(Path, filter(os.path.exists, candidates)), None)
+        candidates = (self._behind(Path(os.path.abspath(start / path))) for start in starts)
+        return next(filter(os.path.exists, candidates), None)
 
-    def _travels(self, file: Path) -> bool:
-        root = self._root
-        return file.is_relative_to(root) and file.relative_to(root).as_posix() in self._selection.found
+    def _behind(self, path: Path) -> Path:
+        """Returns the submitter's file that the job finds at this path."""
+        for top in (path, *path.parents) if self._substitutes else ():
+            if top in self._substitutes:
+                return self._substitutes[top] / path.relative_to(top)
+        return path
+
+
+def _without_numbers(word: str) -> str:
+    return word if word.endswith((".py", ".sh")) else re.sub(r"\d+", "", word)
 
 
 def _start_of(file: Path, size_bytes: int) -> bytes:

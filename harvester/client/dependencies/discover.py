@@ -17,7 +17,7 @@ def find(request: JobRequest, selection: InputSelection, member: MemberFolder) -
     Each kind's code is imported only once it is needed, since that would delay every submission.
     """
     notebook = None
-    if selection.command[0].endswith(".ipynb"):
+    if selection.command[0].endswith(".ipynb") and not selection.tasks:
         from harvester.client.commands.notebooks import Notebook
 
         notebook = Notebook(selection)
