@@ -23,10 +23,11 @@ _NOT_FOUND = 127
 
 
 def main(command_file: str) -> None:
-    """Starts a job that does not run under the engine. The file holds its command and its variables."""
+    """Starts a job that does not run under the engine. The file holds its command, variables and folder."""
     with open(command_file, "rb") as file:
-        command, variables = marshal.load(file)
+        command, variables, folder = marshal.load(file)
     enter_for_good()
+    os.chdir(folder or ".")
     _become(command, variables)
 
 

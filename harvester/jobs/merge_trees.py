@@ -1,7 +1,7 @@
 """Lays the results of several jobs, ranks or tasks over one tree of files. Nothing is read but manifests."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -36,38 +36,45 @@ def starting_tree(
     own = by_path(inputs.entries)
     if not parents:
         return StartingTree(own, ())
-
-    def as_seen_here(blob: Blob, parent: DependencyOutput) -> Manifest:
-        root = load(parent.inputs).root if inputs.root else b""
-        return _with_other_root(load(blob), root, inputs.root) if root and root != inputs.root else load(blob)
-
-    obsolete = dict.fromkeys(old for parent in parents for old in as_seen_here(parent.files, parent).obsolete)
+    obsolete = dict.fromkeys(old for parent in parents for old in _seen_from(inputs, parent, load)[1].obsolete)
     merged = MergedTree(own, obsolete)
     for parent in parents:
-        given = by_path(as_seen_here(parent.inputs, parent).entries)
-        merged.add(parent.job, given, as_seen_here(parent.files, parent))
+        merged.add(parent.job, *_seen_from(inputs, parent, load))
     obsolete |= dict.fromkeys(changes.obsolete_in(own.values(), merged.entries))
     return StartingTree(merged.entries, tuple(obsolete))
 
 
-def _with_other_root(listed: Manifest, old_root: bytes, new_root: bytes) -> Manifest:
-    """Returns what lies below the new root, with its paths from there.
+def _seen_from(
+    inputs: Manifest, parent: DependencyOutput, load: Callable[[Blob], Manifest]
+) -> tuple[Tree, Manifest]:
+    """Returns a parent's inputs and its result, with their paths from the root of the child's `inputs`."""
+    given = load(parent.inputs)
+    result = load(parent.files)
+    if not (given.root and inputs.root) or given.root == inputs.root:
+        return by_path(given.entries), result
+    gone = set(result.obsolete)
+    replaced = (entry for entry in given.entries if changes.as_obsolete(entry) in gone)
+    way_down = _way_down(inputs.root, given.root)
+    obsolete = tuple(map(changes.as_obsolete, _with_other_root(replaced, given.root, inputs.root)))
+    return (
+        by_path((*way_down, *_with_other_root(given.entries, given.root, inputs.root))),
+        Manifest((*way_down, *_with_other_root(result.entries, given.root, inputs.root)), obsolete=obsolete),
+    )
 
-    Deletions are left out, since a deleted version is known only by a hash of its old path and its content.
-    """
 
-    def place_of(path: bytes) -> bytes:
-        whole = old_root + b"/" + path
-        return whole.removeprefix(new_root + b"/") if whole.startswith(new_root + b"/") else b""
+def _way_down(top: bytes, folder: bytes) -> list[Entry]:
+    """Returns the folders that lead from the top to one below it, with that one."""
+    names = folder.removeprefix(top + b"/").split(b"/") if changes.is_within(folder, top) else []
+    if b"\0" in folder or not {b"", b".", b".."}.isdisjoint(names):
+        raise StoreError(f"the list of files has an unsafe root: {folder[:200]!r}")
+    return [Folder(b"/".join(names[: count + 1])) for count in range(len(names))]
 
-    way_down = changes.with_folders([place_of(b"").rstrip(b"/")]) - {b""}
-    if any(name in (b"", b".", b"..") or b"\0" in name for path in way_down for name in path.split(b"/")):
-        raise StoreError(f"the list of files has an unsafe root: {old_root[:200]!r}")
-    entries: list[Entry] = [Folder(path) for path in sorted(way_down)]
-    for entry in listed.entries:
-        if place := place_of(entry.path):
-            entries.append(replace(changes.without_link_group(entry), path=place))
-    return Manifest(tuple(entries))
+
+def _with_other_root(entries: Iterable[Entry], old_root: bytes, new_root: bytes) -> Iterator[Entry]:
+    """Yields the entries that lie below the new root, with their paths from there."""
+    for entry in entries:
+        if (whole := old_root + b"/" + entry.path).startswith(new_root + b"/"):
+            yield replace(changes.without_link_group(entry), path=whole.removeprefix(new_root + b"/"))
 
 
 class MergedTree:

@@ -38,6 +38,11 @@ def found_by_shell(command: Sequence[str]) -> list[str]:
     return ["/bin/sh", "-c", _EXEC, "harvester", *command]
 
 
+def in_folder(command: Sequence[str], folder: str) -> list[str]:
+    """Returns a command that runs this one in a folder, which it enters only inside the sandbox."""
+    return ["/bin/sh", "-c", f'cd "$1" || exit; shift{_EXEC}', "harvester", folder, *command]
+
+
 def inherited_variables(cpus: int) -> dict[str, str]:
     return {
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},

@@ -1,10 +1,12 @@
 """Builds what one guest sees: its folders, its command line and its variables."""
 
+import dataclasses
 import os
 import sys
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from harvester.host.paths import SYSTEM_FOLDERS
 from harvester.jobs.item_command import ItemCommand
@@ -25,6 +27,7 @@ from harvester_agent.isolation.sandbox import (
     Mount,
     SandboxSpec,
     found_by_shell,
+    in_folder,
     in_place,
     inherited_variables,
     scratch_variables,
@@ -36,12 +39,23 @@ from harvester_agent.runner import image_launch, login_environment, ranks
 from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.locales import Locales
 from harvester_agent.runner.programs import GuestPrograms
+from harvester_agent.runner.task_files import scratch
 from harvester_agent.runner.workspace import SHARED_MEMORY, TEMPORARY, Workspace
 from harvester_checkpoint import control
 from harvester_checkpoint.process.plan import Plan
 
 _MACHINE_FILE = "machine"
 _HOME_VARIABLES = ("HOME", "USERPROFILE") if sys.platform == "win32" else ("HOME",)
+
+
+class Order(NamedTuple):
+    """How one task's command is started. A batch worker is sent these."""
+
+    command: list[str]
+    variables: dict[str, str]
+    folder: str = ""
+    """The command starts here, and not at the top of the job's folder."""
+    joins_streams: bool = False
 
 
 class LaunchSpecBuilder:
@@ -87,7 +101,8 @@ class LaunchSpecBuilder:
         preferred = Path(base.folder if base else self._spec.folder)
         can_be_placed = self._isolation.can_place_folder(preferred, self._mounts, self._image)
         self.folder = preferred if can_be_placed else workspace.usual_work
-        self._environment = environment.for_job(self.folder, self._home)
+        self._subfolder = self.folder / self._spec.subfolder
+        self._environment = environment.for_job(self._subfolder, self._home)
         python = environment.host_python
         self.python_prefixes = self._show_python_where_it_was(python) if python and self.has_engine else ()
         self.programs = GuestPrograms(
@@ -114,12 +129,14 @@ class LaunchSpecBuilder:
             )
         )
 
-    def confine(self, command: Sequence[str], variables: dict[str, str]) -> LaunchCommand:
+    def confine(self, command: Sequence[str], variables: dict[str, str], folder: str = "") -> LaunchCommand:
         """Plans the start of one of the job's programs, which lies in its image if it has one."""
+        if folder and sys.platform == "win32":
+            return dataclasses.replace(self._confine(command, variables), folder=Path(folder))
         if not self._image:
-            return self._confine(command, variables)
+            return self._confine(in_folder(command, folder) if folder else command, variables)
         control_folder = Mount(self._workspace.control, self._control)
-        entering = image_launch.start(command, variables, control_folder, self._runtime)
+        entering = image_launch.start(command, variables, folder, control_folder, self._runtime)
         return self._confine(entering, inherited_variables(1))
 
     def _confine(self, command: Sequence[str], variables: dict[str, str]) -> LaunchCommand:
@@ -145,15 +162,15 @@ class LaunchSpecBuilder:
         return [*map(in_place, OWN.folders), *ours]
 
     def start(self, item_command: ItemCommand, control_pipes: str) -> LaunchCommand:
-        command, variables = self.order_for(item_command)
+        command, variables, folder, _ = self.order_for(item_command)
         if self._spec.saving.has_runtime:
             pid = self._isolation.main_pid or supervisor.OWN_PID
             variables[control.VARIABLE] = f"{pid}:{control_pipes}:{self._control}"
         if base := self._assignment.checkpoint:
             command = methods.of_snapshot(base).resume_command(command, self._runtime)
         if self.has_engine:
-            return self._start_engine(command, variables, control_pipes)
-        return self.confine(command, variables)
+            return self._start_engine(command, variables, folder, control_pipes)
+        return self.confine(command, variables, folder)
 
     def exec_setting(self, item_command: ItemCommand) -> ExecSetting:
         variables = item_command.environment(self._variables)
@@ -169,13 +186,27 @@ class LaunchSpecBuilder:
         arguments = bundle.worker_arguments(self._spec, self._runtime, channel)
         return self.confine([self.python, *arguments], self._variables)
 
-    def order_for(self, item_command: ItemCommand) -> tuple[list[str], dict[str, str]]:
+    def order_for(self, item_command: ItemCommand) -> Order:
         command = list(item_command.command)
         if is_python(command) and not self._is_in_image(command[0]):
             command = [self.python, *bundle.python_arguments(command)]
         else:
             command[0] = self.programs.locate(command[0], self._shares)
-        return command, item_command.environment(self._variables)
+        variables = item_command.environment(self._variables)
+        if (setup := item_command.setup) is None:
+            return Order(command, variables)
+        if self._spec.folder and str(self.folder) != self._spec.folder:
+            command = list(map(self._as_seen, command))
+            given = variables.keys() & {*self._spec.env, *setup.variables}
+            variables |= {name: self._as_seen(variables[name]) for name in given}
+        folder = str(self._temporary / scratch.FOLDER if setup.scratch else self.folder / setup.folder)
+        variables |= dict.fromkeys(("PWD", *(setup.scratch.variables if setup.scratch else ())), folder)
+        return Order(command, variables, folder, setup.joins_streams)
+
+    def _as_seen(self, text: str) -> str:
+        """Translates a path in the submitter's folder, for a job that has its copy at another path."""
+        inner = text.removeprefix(self._spec.folder)
+        return f"{self.folder}{inner}" if inner != text and inner[:1] in ("", "/", "\\") else text
 
     def _is_in_image(self, python: str) -> bool:
         """An image may have both `python` and `python3`, as different versions."""
@@ -183,7 +214,7 @@ class LaunchSpecBuilder:
             return False
         return has_program(self._image, self._variables["PATH"], python)
 
-    def _start_engine(self, command: list[str], variables: dict[str, str], pipes: str) -> LaunchCommand:
+    def _start_engine(self, command: list[str], variables: dict[str, str], folder: str, pipes: str) -> LaunchCommand:
         prefix = str(self._environment.prefix.target) if self._environment.prefix else ""
         plan = Plan(
             command if self._image else found_by_shell(command),
@@ -195,6 +226,7 @@ class LaunchSpecBuilder:
             environment="/" if self._image else prefix,
             is_early=self._assignment.prepared,
             has_image=bool(self._image),
+            folder=folder,
         )
         start = engine.start(plan, self._workspace.control, self._runtime, f"{pipes}:{self._control}")
         launch_command = self._confine(start, inherited_variables(1))
@@ -242,7 +274,7 @@ class LaunchSpecBuilder:
     def _variables(self) -> dict[str, str]:
         spec = self._spec
         job = self._assignment.key.job
-        in_project = (self.folder / path for path in (spec.environment.paths if spec.environment else ()))
+        in_project = (self._subfolder / path for path in (spec.environment.paths if spec.environment else ()))
         importable = (
             self._runtime / bundle.IMPORTABLE,
             spec.env.get("PYTHONPATH", self._environment.variables.get("PYTHONPATH")),
@@ -269,7 +301,7 @@ class LaunchSpecBuilder:
             **spec.env,
             "PYTHONPATH": _joined(*importable),
             "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in self._gpus),
-            "HARVESTER_FOLDER": str(self.folder),
+            "HARVESTER_FOLDER": str(self._subfolder),
             "HARVESTER_JOB": job,
             "HARVESTER_MACHINE": self._machine,
             "HARVESTER_MACHINE_FILE": str(self._control / _MACHINE_FILE),

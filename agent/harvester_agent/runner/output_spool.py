@@ -1,7 +1,7 @@
 """Catches a guest's output from its pipes, and keeps it on disk. None of it is ever dropped in silence."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -77,6 +77,8 @@ class Spool:
         self.name = name
         self.length = 0
         self.pipe = Pipe()
+        self.copy_to: Callable[[bytes], None] | None = None
+        """This is given all that is added to the stream."""
         self._path = folder / name
         self._log = log_file.LogFile(self._path)
         self._rotates = rotates
@@ -110,6 +112,8 @@ class Spool:
 
     def write(self, data: bytes) -> None:
         """Adds data without counting it against the limit."""
+        if data and self.copy_to:
+            self.copy_to(data)
         if self.length + len(data) <= self._memory_bytes:
             self._head += data
         elif data:

@@ -43,6 +43,9 @@ from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.checkpointer import Checkpointer, CheckpointMark
 from harvester_agent.runner.output_spool import OUTPUT_PAUSE_S, OutputLimit, Spool
 from harvester_agent.runner.staging import Stager
+from harvester_agent.runner import ranks
+from harvester.model.task_setup import TaskSetup
+from harvester_agent.runner.task_files import TaskFiles
 from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint import control
 from harvester_checkpoint.store import images
@@ -100,6 +103,9 @@ class ProcessRunner:
             )
             for stream in STREAMS
         }
+        self._setup = stager.item_command.setup if stager.item_command else None
+        self._task_files = TaskFiles(workspace, stager)
+        self._end_before_start = self._begin_task(self._setup) if self._setup else None
         self._answers = Pipe(to_guest=True)
         self._messages = Pipe()
         self._is_running = False
@@ -148,19 +154,33 @@ class ProcessRunner:
 
     def run(self) -> AttemptEnd:
         """Starts the job when told to proceed, and returns when no process of it is left."""
-        while (ending := self._step()) is None:
-            pass
+        ending = self._end_before_start
+        while ending is None:
+            ending = self._step()
         return self._with_result(ending) if ending.by.has_result else ending
 
     def close(self) -> None:
         self._tree.kill()
         self._checkpointer.close()
+        self._task_files.close()
         for pipe in (self._answers, self._messages, *(each.pipe for each in self._spools.values())):
             pipe.close()
         self._tree.reap()
 
+    def _begin_task(self, setup: TaskSetup) -> AttemptEnd | None:
+        base = self._assignment.checkpoint
+        if not ranks.is_first(self._assignment):  # Each rank would bring back its own version of a log.
+            setup = replace(setup, stdout="", stderr="")
+        needs_inputs = base is None or methods.of_snapshot(base).starts_among_inputs
+        ending = self._task_files.begin(setup, is_new=base is None, needs_inputs=needs_inputs)
+        for stream, spool in self._spools.items():
+            spool.copy_to = self._task_files.log_of(stream)
+        return ending
+
     def _launch(self) -> None:
         stdout, stderr = (spool.pipe.guests_end for spool in self._spools.values())
+        if self._setup and self._setup.joins_streams:
+            stderr = stdout
         control_ends = [self._answers.guests_end, self._messages.guests_end]
         inherited = control_ends if self._spec.saving.has_runtime else []
         start, limits = self._prepare(":".join(str(as_inherited(end)) for end in control_ends))
@@ -426,6 +446,8 @@ class ProcessRunner:
             spool.finish()
         if ending.by in (EndReason.EXIT, EndReason.LIMIT) and (breach := self._output_limit.breach):
             ending = replace(breach, exit_code=KILLED)
+        if self._setup and not self._end_before_start:
+            ending = self._task_files.finish(self._setup, ending)
         room_bytes = _SALVAGE_BYTES if ending.by is EndReason.LIMIT else math.inf
         result, left_out = self._stager.pack_result(self._key.job, room_bytes, self._output_bytes)
         if left_out:

@@ -53,3 +53,8 @@ def variables(assignment: Assignment) -> dict[str, str]:
     if device := network_devices.device_with(peers[rank][0]):
         told["GLOO_SOCKET_IFNAME"] = device
     return told
+
+
+def is_first(assignment: Assignment) -> bool:
+    """Tells whether this is rank 0 of a parallel job, or a task of any other kind of job."""
+    return not assignment.peers or assignment.key.task == 0

@@ -127,6 +127,7 @@ class Init:
             for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these.
                 _signal.signal(number, _signal.SIG_DFL)
             _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+            os.chdir(self._plan.folder or ".")
             if self._plan.has_image:
                 os._exit(image_root.execute(self._plan.command, self._plan.variables))
             os.execve(self._plan.command[0], self._plan.command, self._plan.variables)

@@ -21,6 +21,7 @@ class Plan:
         is_trial: bool = False,
         is_early: bool = False,
         has_image: bool = False,
+        folder: str = "",
     ) -> None:
         self.command = command
         self.variables = variables
@@ -41,6 +42,8 @@ class Plan:
         """`harvester verify` may ask for a save at once, so the engine gets ready before the job starts."""
         self.has_image = has_image
         """The job runs in a container image, which the engine enters before it starts or resumes the job."""
+        self.folder = folder
+        """The job starts here, if that is not the engine's own working folder."""
 
     def encode(self) -> bytes:
         return marshal.dumps(vars(self))

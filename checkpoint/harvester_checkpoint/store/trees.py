@@ -171,7 +171,7 @@ def restore(
 
 def set_folder_attributes(root: Path, folder: Folder) -> None:
     with paths.folder_inside(root, os.fsdecode(folder.path)) as opened:
-        _set_attributes(opened, folder.mode, folder.mtime_ns)
+        set_attributes(opened, folder.mode, folder.mtime_ns)
 
 
 def delete(root: Path, path: str) -> None:
@@ -301,10 +301,10 @@ def _write_file(name: str, entry: File, read: ReadChunk, parent: int | None, *, 
                 file.write(read_exactly(read, digest, length))
         file.truncate(entry.blob.size)
         mode = 0o644 if entry.mode is None else entry.mode
-        _set_attributes(name if sys.platform == "win32" else descriptor, mode, entry.mtime_ns)
+        set_attributes(name if sys.platform == "win32" else descriptor, mode, entry.mtime_ns)
 
 
-def _set_attributes(target: str | int, mode: int | None, mtime_ns: int | None) -> None:
+def set_attributes(target: str | int, mode: int | None, mtime_ns: int | None) -> None:
     if mtime_ns is not None:
         os.utime(target, ns=(mtime_ns, mtime_ns))
     if mode is not None:

@@ -59,7 +59,7 @@ def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:
     """Does the part of `submit_plan` that needs no pool."""
     request = plan.request
     layout = Layout(plan)
-    selection = PlanSelection(layout, member, request.image, has_parents=bool(request.after))
+    selection = PlanSelection(layout, member, request.image, has_parents=bool(request.after or request.conditions))
     shared = _shared_variables(layout.tasks)
     request = dataclasses.replace(request, variables=tuple((request.env | shared).items()))
     environment = discover.find(request, selection, member)

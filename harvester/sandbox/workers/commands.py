@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
 
 from harvester.sandbox.workers import STDIN_FILE
 from harvester.sandbox.workers.agent_pipe import AgentPipe
@@ -23,9 +25,16 @@ def main() -> None:
     place = {"PWD": os.environ["PWD"]} if "PWD" in os.environ else {}
     pipe.reply()
     while True:
-        command, variables = pipe.receive()
+        command, variables, folder, joins_streams = pipe.receive()
         with open(os.path.join(pipe.folder, STDIN_FILE), "rb", buffering=0) as stdin:
-            status, used = _run(command, variables | place, stdin.fileno())
+            start = partial(
+                subprocess.Popen,
+                env=variables if folder else variables | place,
+                cwd=folder or None,
+                stdin=stdin,
+                stderr=subprocess.STDOUT if joins_streams else None,
+            )
+            status, used = _run(command, start)
         # What is left running is the supervisor's to wait for and to kill, which it does once we have gone.
         is_last = _may_have_left_processes()
         pipe.reply(status, is_last=is_last, used=used)
@@ -33,14 +42,15 @@ def main() -> None:
             return
 
 
-def _run(command: list[str], variables: dict[str, str], stdin: int) -> tuple[int, tuple[int, int]]:
+def _run(command: list[str], start: "partial[subprocess.Popen[bytes]]") -> tuple[int, tuple[int, int]]:
     try:
-        return _wait_for(subprocess.Popen(command, env=variables, stdin=stdin))
+        return _wait_for(start(command))
     except OSError as error:
         # A shell runs a script that has no `#!`, and knows the usual exit codes. An image may have none.
         if sys.platform != "win32" and os.path.exists("/bin/sh"):
             in_a_shell = ["/bin/sh", "-c", 'exec "$@"', "harvester", *command]
-            return _wait_for(subprocess.Popen(in_a_shell, env=variables, stdin=stdin))
+            with suppress(OSError):  # Its folder may be what is missing.
+                return _wait_for(start(in_a_shell))
         print(f"harvester: cannot run {command[0]!r}: {error.strerror}", file=sys.stderr, flush=True)
         return _CANNOT_START, (0, 0)
 

@@ -48,6 +48,8 @@ from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.launch_spec import LaunchSpecBuilder
 from harvester_agent.runner.output_spool import OutputLimit
 from harvester_agent.runner.staging import Stager
+from harvester.model.task_setup import TaskSetup
+from harvester_agent.runner.task_files import TaskFiles
 from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint.store.blobs import StoreError, split
 
@@ -99,6 +101,7 @@ class BatchRunner:
         self._client = BatchClient(assignment.key, endpoint, stager, check, self._attach_changed_files)
         self._differ = WorkdirDiffer(workspace, stager.store, stager.read, stager.inputs.entries)
         self._item_commands = ItemCommands(self._spec, stager.inputs)
+        self._task_files = TaskFiles(workspace, stager)
         self._arguments = SharedArgumentCache(
             workspace.control / workers.PARTS_FOLDER, host_config.disk_bytes_max
         )
@@ -150,13 +153,12 @@ class BatchRunner:
         self._start_worker()
         while not (self._differ.is_spoiled or self._cancellation) and (next_item := self._client.next()):
             item, call = next_item
-            order = self._client.ask(partial(self._order_for, item, call))
+            order, setup = self._client.ask(partial(self._order_for, item, call))
             if not self._worker.is_running:
                 self._start_worker()
             self._check()
             self._item = item
-            self._worker.give(order)
-            ending = self._await_item()
+            ending = self._run_with_files(order, setup) if setup else self._run_item(order)
             self._check_disk()
             pending = self._pending_result(item, ending)
             self._item = None
@@ -170,13 +172,30 @@ class BatchRunner:
             self._client.add(pending)
             self._take_orders()
 
-    def _order_for(self, item: int, call: Call | None, transfer: Transfer) -> object:
+    def _order_for(self, item: int, call: Call | None, transfer: Transfer) -> tuple[object, TaskSetup | None]:
         if call:
             if call.update and call.update != self._update:
                 self._differ.apply(transfer.read_manifest(call.update.manifest), transfer)
                 self._update = call.update
-            return call.pickles, self._arguments.provide(call.shared, transfer)
-        return self._launch_spec.order_for(self._item_commands.of(item, transfer))
+            return (call.pickles, self._arguments.provide(call.shared, transfer)), None
+        item_command = self._item_commands.of(item, transfer)
+        return tuple(self._launch_spec.order_for(item_command)), item_command.setup
+
+    def _run_item(self, order: object) -> AttemptEnd:
+        self._worker.give(order)
+        return self._await_item()
+
+    def _run_with_files(self, order: object, setup: TaskSetup) -> AttemptEnd:
+        with closing(self._task_files) as files:
+            if files.begin(setup):
+                return _UNSHARED  # Alone, it fails and says why.
+            for stream, spool in self._worker.spools.items():
+                spool.copy_to = files.log_of(stream)
+            try:
+                return files.finish(setup, self._run_item(order))
+            finally:
+                for spool in self._worker.spools.values():
+                    spool.copy_to = None
 
     def _start_worker(self) -> None:
         def is_worth_waiting() -> bool:
