@@ -91,10 +91,10 @@ class InputSelection:
         archive = archive_named_by(image) if image else None
         self._image_archive = os.path.realpath(archive) if archive else None
         """This travels as the job's image, and so not as one of its files."""
-        self.interpreter: str | None = None
+        self.interpreter = None
         """This is the submitter's Python, if the command names a particular one. The job gets its like."""
-        self.program: ScannedFile | None = None
-        self.originals: dict[str, str] = {}
+        self.program = None
+        self.originals = {}
         """For each file that travels without an index's password, this holds where the user's own is."""
         self.tasks: Sequence[TaskSetup] = ()
         """If the job's tasks have commands of their own, these are they, with the submitter's paths."""
@@ -105,7 +105,9 @@ class InputSelection:
         """Tells whether the file at this absolute path travels among the job's own."""
         if path in self.substitutes.values():
             return True
-        return path.drive == self.root.drive and Path(os.path.relpath(path, self.root)).as_posix() in self.found
+        return (
+            path.drive == self.root.drive and Path(os.path.relpath(path, self.root)).as_posix() in self.found
+        )
 
     def attach(self, name: str, file: Path) -> None:
         """Sends a file from which an agent may have to build the job's environment."""

@@ -5,10 +5,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from harvester.errors import HarvesterError
 from harvester.jobs import arrays
 from harvester.model import JobSpec
 from harvester.model.task_setup import TaskSetup
-from harvester.errors import HarvesterError
 from harvester.protocol.transfer import Transfer
 from harvester_checkpoint.store.blobs import StoreError
 from harvester_checkpoint.store.manifest import Manifest

@@ -36,7 +36,9 @@ def starting_tree(
     own = by_path(inputs.entries)
     if not parents:
         return StartingTree(own, ())
-    obsolete = dict.fromkeys(old for parent in parents for old in _seen_from(inputs, parent, load)[1].obsolete)
+    obsolete = dict.fromkeys(
+        old for parent in parents for old in _seen_from(inputs, parent, load)[1].obsolete
+    )
     merged = MergedTree(own, obsolete)
     for parent in parents:
         merged.add(parent.job, *_seen_from(inputs, parent, load))

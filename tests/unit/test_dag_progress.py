@@ -83,7 +83,7 @@ def test_after_cancelling_only_the_final_node_runs_and_only_once_the_others_have
 
 
 def test_macros_are_whole_arguments_of_scripts_and_any_part_of_a_variable():
-    text = 'JOB A s\nRETRY A 3\nSCRIPT POST A p $job $RETURN $RETRY $JOBID r=$RETURN\n'
+    text = "JOB A s\nRETRY A 3\nSCRIPT POST A p $job $RETURN $RETRY $JOBID r=$RETURN\n"
     progress = DagProgress(read(text + 'VARS A job="$(JOB).$(RETRY)"'))
     node = progress.take_ready()
     progress.set_job("A", 12, 3)

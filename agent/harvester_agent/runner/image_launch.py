@@ -31,7 +31,9 @@ def login_variables(usual: dict[str, str]) -> dict[str, str]:
     }
 
 
-def start(command: Sequence[str], variables: dict[str, str], folder: str, control: Mount, runtime: Path) -> list[str]:
+def start(
+    command: Sequence[str], variables: dict[str, str], folder: str, control: Mount, runtime: Path
+) -> list[str]:
     """Returns the command that enters the image and runs the given one.
 
     The job's variables go through a file, since its `LD_LIBRARY_PATH` could break the agent's Python.

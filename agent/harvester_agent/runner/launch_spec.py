@@ -214,7 +214,9 @@ class LaunchSpecBuilder:
             return False
         return has_program(self._image, self._variables["PATH"], python)
 
-    def _start_engine(self, command: list[str], variables: dict[str, str], folder: str, pipes: str) -> LaunchCommand:
+    def _start_engine(
+        self, command: list[str], variables: dict[str, str], folder: str, pipes: str
+    ) -> LaunchCommand:
         prefix = str(self._environment.prefix.target) if self._environment.prefix else ""
         plan = Plan(
             command if self._image else found_by_shell(command),

@@ -20,6 +20,7 @@ from harvester.model import (
     Seconds,
     Stream,
 )
+from harvester.model.task_setup import TaskSetup
 from harvester.protocol.messages import Assignment
 from harvester_agent.checkpointing import methods
 from harvester_agent.checkpointing.image_pipe import IS_A_PIPE, ImagePipe
@@ -39,12 +40,11 @@ from harvester_agent.processes.tree import (
     TreeFault,
     exit_code,
 )
+from harvester_agent.runner import ranks
 from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.checkpointer import Checkpointer, CheckpointMark
 from harvester_agent.runner.output_spool import OUTPUT_PAUSE_S, OutputLimit, Spool
 from harvester_agent.runner.staging import Stager
-from harvester_agent.runner import ranks
-from harvester.model.task_setup import TaskSetup
 from harvester_agent.runner.task_files import TaskFiles
 from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint import control

@@ -99,7 +99,7 @@ class Manifest(Struct, frozen=True, rename={"attachments": "enclosures"}):
     scratch: tuple[Entry, ...] = ()
     """A checkpoint has these entries too, which are the job's /tmp and /dev/shm in folders of their own."""
     root: Origin = b""
-    """The inputs of jobs that share files by their full paths name the folder at which their entries start."""
+    """Inputs may name the submitter's folder, so that a later job finds these files by their full paths."""
 
     def blobs(self) -> Iterator[Blob]:
         yield from (

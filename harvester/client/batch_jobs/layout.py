@@ -6,7 +6,7 @@ the plan's folder and the named files are sent, so the rest of the root is never
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class Layout:
 
     def __init__(self, plan: JobPlan) -> None:
         self._plan = plan
-        self._real_folder = cache(os.path.realpath)
+        self._real_folder: Callable[[str], str] = cache(os.path.realpath)
         self._home = os.path.realpath(Path.home())
         default = str(plan.folder or Path.cwd())
         self.tasks = [self._with_real_paths(task, default) for task in plan.tasks]

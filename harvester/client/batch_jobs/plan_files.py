@@ -101,12 +101,16 @@ class PlanSelection(InputSelection):
                 return
             raise HarvesterError(f"the job's input {path} does not exist; correct its name, or make it first")
         if self._layout.holds_home(source):
-            raise HarvesterError(f"the input {path} holds your whole home folder; name only what the job needs")
+            raise HarvesterError(
+                f"the input {path} holds your whole home folder; name only what the job needs"
+            )
         top = self._add_one(path, source)
         if not top.is_readable:
             self._unreadable.append(path)
         elif top.is_folder:
-            self.found |= {each.path: each for each in trees.walk(Path(source), self._travels, f"{top.path}/")}
+            self.found |= {
+                each.path: each for each in trees.walk(Path(source), self._travels, f"{top.path}/")
+            }
 
     def _add_mentioned(self, path: str) -> None:
         source = os.path.realpath(path)

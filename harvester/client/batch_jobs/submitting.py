@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from harvester.batch_files.plan import JobPlan
 from harvester.client.batch_jobs.layout import Layout
 from harvester.client.batch_jobs.plan_files import PlanSelection
+from harvester.client.batch_jobs.recording import recorded
 from harvester.client.dependencies import discover
 from harvester.client.submission import spec_for, submit
 from harvester.jobs.item_command import pages_of_setups
-from harvester.model import JobSpec, check_command, check_saving
-from msgspec.structs import replace
 from harvester.membership.member import MemberFolder
+from harvester.model import JobSpec, check_command, check_saving
 from harvester.model.task_setup import TaskSetup
 from harvester.protocol.messages import Submitted
 from harvester.protocol.rpc import RpcClient
@@ -38,11 +40,6 @@ class PreparedPlan(NamedTuple):
     spec: JobSpec
     selection: PlanSelection
     tasks: tuple[TaskSetup, ...]
-    notify: tuple[str, ...]
-
-    def submit(self, channel: RpcClient, before_submitting: Callable[[], None] = lambda: None) -> SubmittedPlan:
-        submitted = submit(channel, self.spec, self.selection, None, before_submitting, self.notify)
-        return SubmittedPlan(submitted, self.selection.root, self.tasks)
 
 
 def submit_plan(
@@ -50,16 +47,26 @@ def submit_plan(
     plan: JobPlan,
     member: MemberFolder,
     before_submitting: Callable[[], None] = lambda: None,
+    *,
+    pool: MemberFolder | None = None,
 ) -> SubmittedPlan:
-    """Submits one job. The plan's own notices are the caller's to show."""
-    return prepare(plan, member).submit(channel, before_submitting)
+    """Submits a job that has its number, and has it followed. The plan's notices are the caller's to show.
+
+    `pool` is the folder of a private pool, if the channel leads to one.
+    """
+    spec, selection, tasks = prepare(plan, member)
+    with recorded(pool or member, plan, selection.root) as key:
+        submitted = submit(channel, spec, selection, None, before_submitting, plan.request.notify, key=key)
+    return SubmittedPlan(submitted, selection.root, tasks)
 
 
 def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:
     """Does the part of `submit_plan` that needs no pool."""
     request = plan.request
     layout = Layout(plan)
-    selection = PlanSelection(layout, member, request.image, has_parents=bool(request.after or request.conditions))
+    selection = PlanSelection(
+        layout, member, request.image, has_parents=bool(request.after or request.conditions)
+    )
     shared = _shared_variables(layout.tasks)
     request = dataclasses.replace(request, variables=tuple((request.env | shared).items()))
     environment = discover.find(request, selection, member)
@@ -73,7 +80,7 @@ def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:
     spec = spec_for(request, selection, environment, shlex.join(plan.tasks[0].command))
     spec = replace(spec, subfolder=layout.place_of(layout.folder))
     check_saving(spec)
-    return PreparedPlan(spec, selection, tasks, request.notify)
+    return PreparedPlan(spec, selection, tasks)
 
 
 def _shared_variables(tasks: Sequence[TaskSetup]) -> dict[str, str]:

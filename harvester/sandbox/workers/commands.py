@@ -42,7 +42,7 @@ def main() -> None:
             return
 
 
-def _run(command: list[str], start: "partial[subprocess.Popen[bytes]]") -> tuple[int, tuple[int, int]]:
+def _run(command: list[str], start: "partial[subprocess.Popen[str]]") -> tuple[int, tuple[int, int]]:
     try:
         return _wait_for(start(command))
     except OSError as error:
@@ -55,7 +55,7 @@ def _run(command: list[str], start: "partial[subprocess.Popen[bytes]]") -> tuple
         return _CANNOT_START, (0, 0)
 
 
-def _wait_for(process: "subprocess.Popen[bytes]") -> tuple[int, tuple[int, int]]:
+def _wait_for(process: "subprocess.Popen[str]") -> tuple[int, tuple[int, int]]:
     """Returns a command's exit status, and what it has used in the form that a reply takes."""
     if sys.platform == "win32":
         return process.wait(), (0, 0)

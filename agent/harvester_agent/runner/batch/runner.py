@@ -28,6 +28,7 @@ from harvester.model import (
     ItemResult,
     ResultStream,
 )
+from harvester.model.task_setup import TaskSetup
 from harvester.protocol.messages import Assignment
 from harvester.protocol.transfer import Transfer
 from harvester.protocol.transport import Endpoint
@@ -48,7 +49,6 @@ from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.launch_spec import LaunchSpecBuilder
 from harvester_agent.runner.output_spool import OutputLimit
 from harvester_agent.runner.staging import Stager
-from harvester.model.task_setup import TaskSetup
 from harvester_agent.runner.task_files import TaskFiles
 from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint.store.blobs import StoreError, split
