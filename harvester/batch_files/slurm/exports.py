@@ -1,0 +1,76 @@
+"""Chooses the submitter's variables that a job gets, as `--export` and `--export-file` say."""
+
+import re
+from fnmatch import translate
+from pathlib import Path
+
+from harvester.batch_files.slurm.context import Submitter
+from harvester.batch_files.slurm.settings import Settings
+from harvester.errors import HarvesterError
+from harvester.model import COMMAND_BYTES_MAX
+
+_STAY_BEHIND = (
+    # The job's machine sets these, some of them from the submitter's login.
+    "HOME PWD OLDPWD SHLVL _ HOSTNAME HOST TMPDIR TMP TEMP SHELL TZ LANG LC_* USER LOGNAME MAIL",
+    "CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL NVIDIA_* HARVESTER_* SLURM_CONF*",
+    # The job's environment is built from these, and sets them to its own paths.
+    "PATH LD_LIBRARY_PATH LD_PRELOAD DYLD_* PYTHONPATH PYTHONHOME PYTHONUSERBASE VIRTUAL_ENV*",
+    "CONDA_* _CONDA_* _CE_* MAMBA_* PYENV_* PIXI_* BASH_FUNC_conda* BASH_FUNC___conda*",
+    # These belong to the submitter's own modules.
+    "BASH_ENV ENV MODULEPATH* MODULESHOME MODULES_* LOADEDMODULES _LMFILES_ LMOD_* __LMOD_* _ModuleTable*",
+    "__MODULES_* BASH_FUNC_module* BASH_FUNC__module* BASH_FUNC_ml%%",
+    # These lead to the submitter's screen, sockets and agents.
+    "DISPLAY WAYLAND_DISPLAY XAUTHORITY XDG_* DBUS_* SSH_* GPG_AGENT_INFO GPG_TTY KRB5CCNAME SESSION_MANAGER",
+    "TMUX* STY VSCODE_* GIT_ASKPASS NOTIFY_SOCKET",
+)
+_STAYS_BEHIND = "|".join(translate(name) for line in _STAY_BEHIND for name in line.split())
+_ITEM = r"""(?:"[^"]*"|'[^']*'|[^,])+"""
+"""Items are parted by commas, except for those between quotes. As in Slurm, the quotes stay in the value."""
+
+
+def exported_variables(settings: Settings, submitter: Submitter) -> dict[str, str]:
+    """A variable that cannot be right on another machine travels only if the option gives it a value."""
+    own = {
+        name: value
+        for name, value in submitter.variables.items()
+        if not re.match(_STAYS_BEHIND, name) and _can_travel(name, value)
+    }
+    listed = settings.text("export") or ("NONE" if "export-file" in settings else "ALL")
+    items = re.findall(_ITEM, listed)
+    keywords = {item.upper() for item in items}
+    if len(items) > 1 and keywords & {"NONE", "NIL"}:
+        raise settings.refusal("export", "NONE cannot go with other variables; list only those that you want")
+    chosen = {name: value for name, value in own.items() if "ALL" in keywords or name.startswith("SLURM_")}
+    chosen |= settings.read("export-file", lambda name: _variables_in(submitter.folder / name)) or {}
+    for item in items:
+        name, has_value, value = item.partition("=")
+        if not name:
+            raise settings.refusal("export", "a value has no name; write it like --export=ALL,NAME=value")
+        if has_value or name in own:
+            chosen[name] = value if has_value else own[name]
+    return chosen | _notes_for_steps(settings.text("export"))
+
+
+def _notes_for_steps(listed: str) -> dict[str, str]:
+    if listed.upper() in ("", "ALL"):
+        return {}
+    if listed.upper() == "NIL":
+        return {"SLURM_EXPORT_ENV": listed}
+    return {"SLURM_EXPORT_ENV": listed, "SLURM_GET_USER_ENV": "1"}
+
+
+def _can_travel(name: str, value: str) -> bool:
+    """Python reads bytes that are not UTF-8 as lone surrogates, which no message can carry."""
+    return bool(name) and "=" not in name and not re.search("[\ud800-\udfff]", name + value)
+
+
+def _variables_in(file: Path) -> dict[str, str]:
+    try:
+        with open(file, "rb") as opened:
+            content = opened.read(COMMAND_BYTES_MAX + 1)
+        items = [item.partition("=") for item in content.decode().split("\0")]
+    except (OSError, UnicodeDecodeError):
+        raise HarvesterError("this cannot be read; name a UTF-8 file of NAME=value, parted by NULs") from None
+    if len(content) > COMMAND_BYTES_MAX:
+        raise HarvesterError(f"a job's variables have at most {COMMAND_BYTES_MAX >> 10} KiB; leave some out")
+    return {name: value for name, has_value, value in items if name and has_value}
