@@ -1,10 +1,42 @@
 """Turns a submit file into plans of jobs."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from harvester.batch_files.htcondor import classads, user_log
+from harvester.batch_files.htcondor.commands import OF_A_JOB, Commands, Settings, unused
+from harvester.batch_files.htcondor.job_request import request_of
+from harvester.batch_files.htcondor.lines import read_text
+from harvester.batch_files.htcondor.macros import Reading, blaming
+from harvester.batch_files.htcondor.statements import Queued, Statements
 from harvester.batch_files.htcondor.submitter import Submitter
+from harvester.batch_files.htcondor.tasks import Task, tasks_of
 from harvester.batch_files.plan import JobPlan, Line, Refused
+from harvester.errors import HarvesterError
+from harvester.formatting.text import printable
+from harvester.jobs.request import JobRequest
+from harvester.model import SPANS_MAX, Sweep
+
+_JOBS_MAX = 1000
+_REQUEST_WORK = 20_000
+_PRIORITY_MAX = 1000
+_THREAD_COUNTS = (
+    *("CUBACORES", "JULIA_NUM_THREADS", "OMP_THREAD_LIMIT", "ROOT_MAX_THREADS"),
+    *("TF_LOOP_PARALLEL_ITERATIONS", "TF_NUM_THREADS"),
+)
+"""HTCondor sets these besides those that every job of Harvester's has."""
+
+
+@dataclass
+class _Job:
+    """The tasks of one cluster that ask for the same, and so make one array."""
+
+    cluster: int
+    request: JobRequest
+    processes: list[int] = field(default_factory=list)
+    tasks: list[Task] = field(default_factory=list)
 
 
 def read_submit_file(
@@ -20,7 +52,120 @@ def read_submit_file(
     """Returns the jobs that a submit file asks for. `number` is its `$(Cluster)`.
 
     The `macros` are set before the file's first line, as `name=value` on the command line is, and those that
-    are `appended` just before each `queue`. With `text`, the file is not read, and `path` only names it. A
-    file that changes its executable starts another cluster, whose number comes from `next_number`.
+    are `appended` just before each `queue`. With `text`, the file is not read, and `path` only names it. Every
+    plan after the first gets its number from `next_number`, and has none without that. A file that changes its
+    executable starts another cluster, and so needs `next_number`.
     """
-    raise Refused(Line(str(path)), "submit files cannot be read yet")
+    reading = Reading(submitter)
+    whole_file = Line(str(path))
+    jobs: dict[tuple[int, bool, JobRequest], _Job] = {}
+    with blaming(whole_file):
+        statements = Statements(reading, str(path), number, next_number, appended)
+        for name, value in macros:
+            statements.define(name, value, whole_file)
+        for queued in statements.read(read_text(reading, path) if text is None else text, str(path)):
+            with blaming(queued.line):
+                _add_tasks(queued, jobs)
+        if not jobs:
+            cure = "check its queue statement" if statements.has_queue else "end it with a line that says queue"
+            raise HarvesterError(f"the file queues no job; {cure}")
+        for line, notice in (*unused(statements.definitions.items(), reading), *statements.late()):
+            reading.notice(line, notice)
+        plans = [_plan_of(job, submitter) for job in jobs.values()]
+    clusters = set()
+    for position, job in enumerate(jobs.values()):
+        own_number = job.cluster if job.cluster not in clusters else next_number() if next_number else None
+        clusters.add(job.cluster)
+        plans[position] = replace(plans[position], request=replace(plans[position].request, number=own_number))
+    return [replace(plans[0], notices=tuple(map(printable, reading.notices))), *plans[1:]]
+
+
+def _add_tasks(queued: Queued, jobs: dict[tuple[int, bool, JobRequest], _Job]) -> None:
+    commands = Commands(queued.macros, queued.line)
+    requests = list(_requests(commands))
+    tasks = tasks_of(commands)
+    for request, positions in requests:
+        key = (queued.cluster, tasks[0].setup.scratch is None, request)
+        job = jobs.setdefault(key, _Job(queued.cluster, request))
+        job.processes += (queued.first_process + position for position in positions)
+        job.tasks += (tasks[position] for position in positions)
+    if len(jobs) > _JOBS_MAX:
+        raise _too_many_kinds(queued.line)
+
+
+def _too_many_kinds(line: Line) -> Refused:
+    return Refused(line, f"the jobs have over {_JOBS_MAX} different requests; let more of them ask for the same")
+
+
+def _requests(commands: Commands) -> Iterator[tuple[JobRequest, list[int]]]:
+    """Yields each different request of a `queue` statement, with the positions of the tasks that make it."""
+    columns = {name: commands.column(name) for name in OF_A_JOB}
+    fixed = {name: column for name, column in columns.items() if isinstance(column, str)}
+    varying = {name: column for name, column in columns.items() if isinstance(column, list)}
+    groups: dict[tuple[str, ...], list[int]] = {} if varying else {(): list(range(commands.count))}
+    for position, values in enumerate(zip(*varying.values(), strict=True)):
+        groups.setdefault(values, []).append(position)
+    if len(groups) > _JOBS_MAX:
+        raise _too_many_kinds(commands.queue_line)
+    name = commands.each("batch_name", lambda text: text.strip('"'))[0]
+    priorities = commands.each("priority", _priority)
+    if len(set(priorities)) > 1:
+        commands.reading.notice(commands.line("priority"), "all tasks of an array get its first one's priority")
+    for values, positions in groups.items():
+        commands.reading.charge(_REQUEST_WORK)
+        request = request_of(Settings(commands, fixed | dict(zip(varying, values, strict=True))))
+        yield replace(request, name=name or None, priority=priorities[positions[0]]), positions
+
+
+def _priority(text: str) -> int:
+    return max(-_PRIORITY_MAX, min(_PRIORITY_MAX, int(classads.number_of(text or "0"))))
+
+
+def _plan_of(job: _Job, submitter: Submitter) -> JobPlan:
+    order = sorted(range(len(job.tasks)), key=job.processes.__getitem__)
+    processes = [job.processes[each] for each in order]
+    tasks = [job.tasks[each] for each in order]
+    executables = dict.fromkeys(task.executable for task in tasks)
+    variables = job.request.env | dict.fromkeys(_THREAD_COUNTS, str(job.request.cpus))
+    variables |= {"BATCH_SYSTEM": "HTCondor", "_CONDOR_SLOT": "slot1"}
+    is_in_place = tasks[0].setup.scratch is None
+    is_array = len(tasks) > 1
+    request = replace(
+        job.request,
+        name=job.request.name or os.path.basename(tasks[0].setup.command[0]),
+        variables=tuple(variables.items()),
+        inputs=tuple(each.path for each in executables if is_in_place and each.path and not each.script),
+        sweep=_sweep_of(processes) if is_array else None,
+        at_once=job.request.at_once if is_array else 0,
+    )
+    logs = [task.user_log for task in tasks]
+    return JobPlan(
+        request=request,
+        tasks=tuple(task.setup for task in tasks),
+        folder=_folder_that_travels(tasks, submitter) if is_in_place else None,
+        rewritten={Path(each.path): each.script for each in executables if each.script},
+        listener=user_log.LISTENER if any(logs) else "",
+        listener_data=user_log.UserLogs(job.cluster, processes, logs).encode() if any(logs) else "",
+    )
+
+
+def _sweep_of(processes: list[int]) -> Sweep:
+    """Labels each task with its `$(Process)`."""
+    spans = [[processes[0], 1, 1]]
+    for process in processes[1:]:
+        first, count, step = span = spans[-1]
+        if count == 1:
+            span[1:] = 2, process - first
+        elif process == first + count * step:
+            span[1] += 1
+        else:
+            spans.append([process, 1, 1])
+    if len(spans) > SPANS_MAX:
+        raise HarvesterError("jobs with different requests alternate too often; sort the list by request")
+    return Sweep(tuple((first, count, step) for first, count, step in spans))
+
+
+def _folder_that_travels(tasks: list[Task], submitter: Submitter) -> Path:
+    """Returns the lowest folder that holds the initial folders, or the submitter's if that holds them."""
+    common = Path(os.path.commonpath(list({task.setup.folder for task in tasks})))
+    return submitter.folder if common.is_relative_to(submitter.folder) else common

@@ -1,12 +1,12 @@
 """What a submit file can ask of the machine on which it is submitted."""
 
 import glob
+import os
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
-
-FILE_BYTES_MAX = 64 << 20
 
 
 class Files(Protocol):
@@ -20,7 +20,7 @@ class Files(Protocol):
 
     def is_folder(self, path: Path) -> bool: ...
 
-    def exists(self, path: Path) -> bool: ...
+    def exists(self, path: Path | str) -> bool: ...
 
 
 class LocalFiles:
@@ -34,10 +34,10 @@ class LocalFiles:
         return sorted(glob.glob(pattern, root_dir=folder))
 
     def is_folder(self, path: Path) -> bool:
-        return path.is_dir()
+        return os.path.isdir(path)
 
-    def exists(self, path: Path) -> bool:
-        return path.exists()
+    def exists(self, path: Path | str) -> bool:
+        return os.path.exists(path)
 
 
 @dataclass(frozen=True)
@@ -48,3 +48,4 @@ class Submitter:
     """Relative paths start here, and not where the submit file is. This path is absolute."""
     variables: Mapping[str, str]
     files: Files = field(default_factory=LocalFiles)
+    now: float = field(default_factory=time.time)
