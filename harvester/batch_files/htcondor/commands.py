@@ -11,6 +11,7 @@ from harvester.errors import HarvesterError
 from harvester.formatting.text import clip
 
 T = TypeVar("T")
+D = TypeVar("D")
 
 OF_A_JOB = (
     *("universe", "docker_image", "container_image", "getenv", "requirements", "machine_count"),
@@ -83,13 +84,14 @@ _PASSED_OVER = _by_name(
             "accounting_group accounting_group_user nice_user"
         ),
         "it only tunes HTCondor's own daemons": (
-            "max_idle materialize_max_idle job_lease_duration keep_claim_idle leave_in_queue job_machine_attrs "
-            "job_machine_attrs_history_length job_ad_information_attrs submit_event_notes description batch_id "
-            "email_attributes max_job_retirement_time job_max_vacate_time want_graceful_removal coresize "
-            "core_size next_job_start_delay max_transfer_input_mb max_transfer_output_mb deferral_window "
-            "deferral_prep_time periodic_hold_reason periodic_hold_subcode on_exit_hold_reason buffer_size "
-            "on_exit_hold_subcode docker_pull_policy run_as_owner load_profile want_io_proxy ulog_execute_attrs "
-            "periodic_vacate retry_request_memory"
+            "max_idle materialize_max_idle job_lease_duration keep_claim_idle leave_in_queue "
+            "job_machine_attrs job_machine_attrs_history_length job_ad_information_attrs submit_event_notes "
+            "description batch_id email_attributes max_job_retirement_time job_max_vacate_time "
+            "want_graceful_removal coresize core_size next_job_start_delay max_transfer_input_mb "
+            "max_transfer_output_mb deferral_window deferral_prep_time periodic_hold_reason "
+            "periodic_hold_subcode on_exit_hold_reason buffer_size on_exit_hold_subcode docker_pull_policy "
+            "run_as_owner load_profile want_io_proxy ulog_execute_attrs periodic_vacate "
+            "retry_request_memory"
         ),
         "a job that is stopped gets SIGTERM": "kill_sig remove_kill_sig hold_kill_sig kill_sig_timeout",
         "the job has no network": "docker_network_type",
@@ -180,7 +182,9 @@ class Commands:
         with blaming(self.line(command)):
             if all(isinstance(each, str) for each in columns):
                 return [read(*columns)] * self.count
-            return list(map(read, *([each] * self.count if isinstance(each, str) else each for each in columns)))
+            return list(
+                map(read, *([each] * self.count if isinstance(each, str) else each for each in columns))
+            )
 
     def same_for_all(self, command: str, read: Callable[[str], T]) -> T:
         values = self.each(command, read)
@@ -207,7 +211,7 @@ class Settings:
     def text(self, command: str) -> str:
         return self._values.get(command, "")
 
-    def get(self, command: str, read: Callable[[str], T], default: T) -> T:
+    def get(self, command: str, read: Callable[[str], T], default: D) -> T | D:
         with blaming(self.line(command)):
             return read(text) if (text := self.text(command)) else default
 

@@ -33,7 +33,7 @@ def request_of(settings: Settings) -> JobRequest:
     image = settings.get("container_image", partial(_image, submitter), None)
     image = image or settings.get("docker_image", _docker_image, None)
     _check_universe(settings, image)
-    require, left_out = settings.get("requirements", requirements.translate, (None, []))
+    require, left_out = settings.get("requirements", requirements.translate, (None, ()))
     if left_out:
         spelling = {word.lower(): word for word in re.findall(r"\w+", settings.text("requirements"))}
         names = some_of([spelling.get(name, name) for name in left_out])
@@ -51,7 +51,7 @@ def request_of(settings: Settings) -> JobRequest:
         require=require,
         image=image,
         variables=settings.get("getenv", partial(_copied_variables, submitter), ()),
-        retries=retries.count,
+        retries=retries.most,
         success_code=retries.success_code,
         final_codes=retries.final_codes,
         restart_code=settings.get("checkpoint_exit_code", exit_code, None),

@@ -208,7 +208,9 @@ class Macros:
     def _function(self, name: str, arguments: list[str]) -> Column:
         function, counts = _FUNCTIONS[name]
         if len(arguments) not in counts:
-            raise HarvesterError(f"${name} cannot take {len(arguments)} arguments; see condor_submit's manual")
+            raise HarvesterError(
+                f"${name} cannot take {len(arguments)} arguments; see condor_submit's manual"
+            )
         is_random = name.startswith("RANDOM")
         if is_random:
             function = partial(function, self.reading.dice)

@@ -31,7 +31,7 @@ _START_TIMES = (
 
 
 class Retries(NamedTuple):
-    count: int = 0
+    most: int = 0
     success_code: int = 0
     final_codes: tuple[int, ...] = ()
 

@@ -15,7 +15,9 @@ _VARIABLES_MAX = 100
 _KEYWORD = re.compile(r"(?:^|(?<=[\s,]))(in|from|matching)(?=[\s(\[]|$)", re.IGNORECASE)
 _FIRST_VARIABLE = re.compile(r"(?:^|(?<=[\s,]))[A-Za-z_]")
 _KIND = re.compile(r"(files?|dirs?|any)(?:\s+|(?=[(\[]))", re.IGNORECASE)
-_SLICE = re.compile(r"\[ *(-?[0-9]{1,9})? *(?:: *(-?[0-9]{1,9})? *(?:: *(-?[0-9]{1,9})? *)?)?\](?:\s+|(?=\())")
+_SLICE = re.compile(
+    r"\[ *(-?[0-9]{1,9})? *(?:: *(-?[0-9]{1,9})? *(?:: *(-?[0-9]{1,9})? *)?)?\](?:\s+|(?=\())"
+)
 _WORD = re.compile(r"[^\s,]+")
 _SEPARATOR = re.compile(r"[ \t,][ \t]*")
 
@@ -36,7 +38,9 @@ def queued_by(
     repeats = _count(head[:split].strip(" \t,"))
     names = _WORD.findall(head[split:].lower()) or ["item"]
     if len(names) > _VARIABLES_MAX or not all(re.fullmatch(r"[\w.]+", name) for name in names):
-        raise HarvesterError(f"{clip(head, 80)!r} is no list of variables; write it like queue a, b from FILE")
+        raise HarvesterError(
+            f"{clip(head, 80)!r} is no list of variables; write it like queue a, b from FILE"
+        )
     items = _items(keyword[1].lower(), statement[keyword.end() :].strip(), line, following, reading)
     _check_room(max(repeats, 1) * len(items), room)
     reading.charge(10 * repeats * len(items) * len(names))

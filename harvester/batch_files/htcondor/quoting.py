@@ -1,4 +1,4 @@
-"""Splits `arguments` and `environment`. A value in double quotes has the new syntax, and any other the old."""
+"""Splits `arguments` and `environment`. A value in double quotes has the new syntax."""
 
 import re
 

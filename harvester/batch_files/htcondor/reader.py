@@ -52,9 +52,10 @@ def read_submit_file(
     """Returns the jobs that a submit file asks for. `number` is its `$(Cluster)`.
 
     The `macros` are set before the file's first line, as `name=value` on the command line is, and those that
-    are `appended` just before each `queue`. With `text`, the file is not read, and `path` only names it. Every
-    plan after the first gets its number from `next_number`, and has none without that. A file that changes its
-    executable starts another cluster, and so needs `next_number`.
+    are `appended` just before each `queue`. With `text`, the file is not read, and `path` only names it.
+
+    Every plan after the first gets its number from `next_number`, and has none without that. A file that
+    changes its executable starts another cluster, and so needs `next_number`.
     """
     reading = Reading(submitter)
     whole_file = Line(str(path))
@@ -67,7 +68,9 @@ def read_submit_file(
             with blaming(queued.line):
                 _add_tasks(queued, jobs)
         if not jobs:
-            cure = "check its queue statement" if statements.has_queue else "end it with a line that says queue"
+            cure = (
+                "check its queue statement" if statements.has_queue else "end it with a line that says queue"
+            )
             raise HarvesterError(f"the file queues no job; {cure}")
         for line, notice in (*unused(statements.definitions.items(), reading), *statements.late()):
             reading.notice(line, notice)
@@ -76,7 +79,9 @@ def read_submit_file(
     for position, job in enumerate(jobs.values()):
         own_number = job.cluster if job.cluster not in clusters else next_number() if next_number else None
         clusters.add(job.cluster)
-        plans[position] = replace(plans[position], request=replace(plans[position].request, number=own_number))
+        plans[position] = replace(
+            plans[position], request=replace(plans[position].request, number=own_number)
+        )
     return [replace(plans[0], notices=tuple(map(printable, reading.notices))), *plans[1:]]
 
 
@@ -94,7 +99,9 @@ def _add_tasks(queued: Queued, jobs: dict[tuple[int, bool, JobRequest], _Job]) -
 
 
 def _too_many_kinds(line: Line) -> Refused:
-    return Refused(line, f"the jobs have over {_JOBS_MAX} different requests; let more of them ask for the same")
+    return Refused(
+        line, f"the jobs have over {_JOBS_MAX} different requests; let more of them ask for the same"
+    )
 
 
 def _requests(commands: Commands) -> Iterator[tuple[JobRequest, list[int]]]:
@@ -110,7 +117,9 @@ def _requests(commands: Commands) -> Iterator[tuple[JobRequest, list[int]]]:
     name = commands.each("batch_name", lambda text: text.strip('"'))[0]
     priorities = commands.each("priority", _priority)
     if len(set(priorities)) > 1:
-        commands.reading.notice(commands.line("priority"), "all tasks of an array get its first one's priority")
+        commands.reading.notice(
+            commands.line("priority"), "all tasks of an array get its first one's priority"
+        )
     for values, positions in groups.items():
         commands.reading.charge(_REQUEST_WORK)
         request = request_of(Settings(commands, fixed | dict(zip(varying, values, strict=True))))

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+FILE_BYTES_MAX = 32 << 20
+
 
 class Files(Protocol):
     """The reader's only access to the submitter's files."""

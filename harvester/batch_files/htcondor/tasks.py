@@ -47,7 +47,7 @@ def tasks_of(commands: Commands) -> list[Task]:
         if commands.column("transfer_output_remaps"):
             stdouts = list(map(_remapped, stdouts, folders, scratches))
             stderrs = list(map(_remapped, stderrs, folders, scratches))
-    words = [(_word(*each), *rest) for *each, rest in zip(executables, scratches, arguments, strict=True)]
+    words = map(_command, executables, scratches, arguments)
     appends = [False] * commands.count
     setups = map(TaskSetup, words, variables, folders, stdins, stdouts, stderrs, appends, scratches)
     return list(map(Task, setups, executables, logs))
@@ -100,7 +100,9 @@ def _uses_scratch(commands: Commands, arguments: list[str]) -> bool:
 
 
 def _executables(commands: Commands, folder: Column, in_scratch: bool) -> list[Executable]:
-    is_transferred = commands.same_for_all("transfer_executable", lambda text: boolean(text) if text else None)
+    is_transferred = commands.same_for_all(
+        "transfer_executable", lambda text: boolean(text) if text else None
+    )
     is_docker = commands.column("docker_image") and not commands.column("container_image")
     line = commands.line("executable")
 
@@ -118,9 +120,9 @@ def _executables(commands: Commands, folder: Column, in_scratch: bool) -> list[E
     return commands.each("executable", find, "" if in_scratch else folder)
 
 
-def _word(executable: Executable, scratch: Scratch | None) -> str:
+def _command(executable: Executable, scratch: Scratch | None, arguments: list[str]) -> tuple[str, ...]:
     """An executable that is not transferred as such may still be one of the inputs."""
-    return f"./{scratch.executable}" if scratch and scratch.executable else executable.word
+    return f"./{scratch.executable}" if scratch and scratch.executable else executable.word, *arguments
 
 
 def _variables(in_scratch: bool, text: str, folder: str) -> dict[str, str]:

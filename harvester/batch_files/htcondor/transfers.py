@@ -42,7 +42,9 @@ def inputs_of(files: Files, preserves_paths: bool, text: str, folder: str) -> Pa
         if not files.exists(path):
             has_pattern = re.search("[*?]", name)
             cure = "patterns are not expanded" if has_pattern else "commas separate the names"
-            raise HarvesterError(f"the input {clip(name, 200)!r} does not exist; correct the list, where {cure}")
+            raise HarvesterError(
+                f"the input {clip(name, 200)!r} does not exist; correct the list, where {cure}"
+            )
         if preserves_paths and not os.path.isabs(name) and not _URL.match(name):
             landing = _inside_scratch(name)
         else:

@@ -1,14 +1,16 @@
 """Lets other code add lines to files when a task starts or ends, as HTCondor's user log needs."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import NamedTuple, cast
 
+from harvester.batch_files.plan import JobPlan
 from harvester.client.batch_jobs.records import FollowedJob
 from harvester.model import EndReason, State
 
-LISTENERS: dict[str, str] = {}
-"""Maps the name that a job's record gives to the module that has the function `listener_for`."""
+LISTENERS = {"htcondor": "harvester.client.batch_jobs.user_log"}
+"""Maps the name that a job's record gives to the module that has `submitting` and `listener_for`."""
 
 
 class TaskStarted(NamedTuple):
@@ -41,6 +43,14 @@ Listener = Callable[[TaskStarted | TaskEnded], Iterable[tuple[str, bytes]]]
 
 It writes nothing itself. The follower appends each text exactly once, even if it is killed.
 """
+
+
+def submitting(plan: JobPlan) -> AbstractContextManager[str]:
+    """Lets the plan's listener act around its submission, and gives the data that the record is to keep."""
+    if not plan.listener:
+        return nullcontext("")
+    module = import_module(LISTENERS[plan.listener])
+    return cast(AbstractContextManager[str], module.submitting(plan.listener_data))
 
 
 def listener_of(job: FollowedJob) -> Listener:

@@ -8,8 +8,10 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from harvester.batch_files.plan import JobPlan
-from harvester.client.batch_jobs import background
+from harvester.client.batch_jobs import background, listeners
 from harvester.client.batch_jobs.records import FollowedJob, Records, Stamp, TaskLogs
 from harvester.errors import RequestError
 from harvester.host import locks
@@ -41,11 +43,10 @@ def recorded(pool: MemberFolder, plan: JobPlan, root: Path) -> Iterator[str]:
         stale_logs=stale_logs,
         appended=appended_names(_script_of(plan)),
         listener=plan.listener,
-        listener_data=plan.listener_data,
     )
     records = Records(pool)
-    with locks.once_free(submission_lock(pool), shared=True):
-        records.add(job)
+    with locks.once_free(submission_lock(pool), shared=True), listeners.submitting(plan) as listener_data:
+        records.add(replace(job, listener_data=listener_data))
         try:
             yield job.key
         except RequestError:
