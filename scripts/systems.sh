@@ -109,6 +109,14 @@ need_workloads() {
     need_conda python-3.14 python=3.14
 }
 
+need_mpi() {
+    need_programs gfortran=gfortran mpirun.openmpi=openmpi-bin mpiexec.mpich=mpich
+    # These bring no program to look for.
+    dpkg --status libopenmpi-dev libmpich-dev python3-mpi4py >/dev/null 2>&1 ||
+        need_programs missing=libopenmpi-dev missing=libmpich-dev missing=python3-mpi4py
+    need_conda open-mpi-5 openmpi=5 mpi4py python=3.12
+}
+
 need_tensorboard() {
     need_venv tensorboard tensorboard
 }

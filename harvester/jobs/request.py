@@ -91,6 +91,7 @@ class JobRequest:
     success_code: int = 0
     final_codes: tuple[int, ...] = ()
     tags: tuple[tuple[str, str], ...] = ()
+    entry_points: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         if problem := next(self._problems(), None):
@@ -164,6 +165,7 @@ class JobRequest:
             may_ask_to_restart=self.may_ask_to_restart,
             success_code=self.success_code,
             final_codes=self.final_codes,
+            entry_points=dict(self.entry_points),
             tags={name: clip(value, LONG_TEXT_MAX) for name, value in self.tags},
         )
 

@@ -43,6 +43,9 @@ SAMPLED_CHUNKS_MAX = 4
 DATA_HINTS_MAX = 128
 TAGS_MAX = 16
 
+_CommandName = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_-]{0,40}\Z")]
+_JobSideModule = Annotated[str, Meta(pattern=r"\Aharvester\.sandbox(\.[a-z_]{1,40}){1,4}\Z")]
+
 
 class State(StrEnum):
     """The state of a job, a task or an attempt, as users see it."""
@@ -235,6 +238,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     """A task that fails with one of these is not tried again, even if it has `retries` left."""
     tags: Annotated[dict[ShortText, LongText], Meta(max_length=TAGS_MAX)] = {}
     """These mean nothing to the pool. They come back in the job's view."""
+    entry_points: Annotated[dict[_CommandName, _JobSideModule], Meta(max_length=32)] = {}
+    """The job finds these commands on its PATH. Each calls `main` in that module, on the agent's Python."""
 
     @property
     def nodes(self) -> int:

@@ -35,7 +35,7 @@ from harvester_agent.isolation.sandbox import (
 from harvester_agent.metrics.gpus import Gpu, devices_for
 from harvester_agent.processes import cpu_affinity
 from harvester_agent.processes.tree import ExecSetting
-from harvester_agent.runner import image_launch, login_environment, ranks
+from harvester_agent.runner import entry_points, image_launch, login_environment, ranks
 from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.locales import Locales
 from harvester_agent.runner.programs import GuestPrograms
@@ -83,8 +83,9 @@ class LaunchSpecBuilder:
         self._shares = [str(share.path) for share in host_config.shares]
         self.has_engine = methods.runs_under_engine(assignment, saves_processes=host_config.saves_processes)
         self._image = environment.image_root
-        engines = map(in_place, OWN.folders if self.has_engine and not self._image else ())
-        self._mounts += dict.fromkeys((*environment.mounts, *engines))
+        runs_own_python = (self.has_engine or self._spec.entry_points) and not self._image
+        own_python = map(in_place, OWN.folders if runs_own_python else ())
+        self._mounts += dict.fromkeys((*environment.mounts, *own_python))
         if self._image and gpus:
             self._mounts += image_launch.gpu_driver()
         self._runtime = self._add(host_config.runtime, OWN_FOLDERS / "runtime")
@@ -119,6 +120,8 @@ class LaunchSpecBuilder:
             str(self._temporary),
             str(self._runtime / bundle.LIBRARIES),
         )
+        if modules := self._spec.entry_points:
+            entry_points.write(modules, workspace.control, self._runtime, is_in_image=bool(self._image))
         (workspace.control / _MACHINE_FILE).write_text(machine, encoding="utf-8")
         workspace.write_runtime_config(
             control.RuntimeConfig(
@@ -284,6 +287,8 @@ class LaunchSpecBuilder:
             self._packages,
         )
         programs = self.programs
+        own_commands = [self._control / entry_points.FOLDER] if spec.entry_points else []
+        own_commands += programs.first_on_path
         first_on_path = (os.path.dirname(spec.python),) if spec.python else self._environment.path
         rest_of_path = _joined(self._packages / "bin", *programs.system_path)
         login = login_environment.variables(self._assignment, self.folder)
@@ -296,7 +301,7 @@ class LaunchSpecBuilder:
             **scratch_variables(self._temporary),
             **dict.fromkeys(_HOME_VARIABLES, str(self._home)),
             **self._environment.variables,
-            "PATH": _joined(*programs.first_on_path, *first_on_path, rest_of_path),
+            "PATH": _joined(*own_commands, *first_on_path, rest_of_path),
             "PYTHONHASHSEED": str(int(job[:8], 16)),  # So that sets keep their order over a move.
             "PYTHONUNBUFFERED": "1",
             **ranks.variables(self._assignment),
@@ -308,9 +313,9 @@ class LaunchSpecBuilder:
             "HARVESTER_MACHINE": self._machine,
             "HARVESTER_MACHINE_FILE": str(self._control / _MACHINE_FILE),
         }
-        if programs.first_on_path:
+        if own_commands:
             own = (folder for folder in first_on_path if folder not in SYSTEM_PATH.split(os.pathsep))
-            variables[PATH_VARIABLE] = _joined(*programs.first_on_path, *own)
+            variables[PATH_VARIABLE] = _joined(*own_commands, *own)
         if programs.library_path:
             variables["LD_LIBRARY_PATH"] = _joined(*programs.library_path, variables.get("LD_LIBRARY_PATH"))
         if self._image:

@@ -46,11 +46,11 @@ class Call(NamedTuple):
 
     def launched(self) -> "Call | None":
         """Returns the command that this one starts, if it is a launcher such as `nice` or `mpirun`."""
-        if self.name not in _LAUNCHERS:
+        if (with_values := _options_of_launcher(self.name)) is None:
             return None
         words = self.words[1:]
         variables = list(self.variables)
-        while words := split_options(words, _LAUNCHERS[self.name])[1]:
+        while words := split_options(words, with_values)[1]:
             if not _NOT_A_PROGRAM.fullmatch(words[0]):
                 return self._replace(words=words, variables=tuple(variables))
             name, is_assignment, value = words[0].partition("=")
@@ -58,6 +58,14 @@ class Call(NamedTuple):
                 variables.append((name, value))
             words = words[1:]
         return None
+
+
+def _options_of_launcher(name: str) -> tuple[str, ...] | None:
+    if name != "srun":
+        return _LAUNCHERS.get(name)
+    from harvester.sandbox.slurm.options import FLAGS_WITH_VALUES
+
+    return FLAGS_WITH_VALUES
 
 
 def split_options(

@@ -36,6 +36,7 @@ _USUAL_PROGRAMS = frozenset(
     """.split()  # noqa: SIM905
 )
 """Nobody needs to be told that the job uses the desktop's copy of these."""
+_OPEN_MPI = "libmpi.so.40"
 _USUAL_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _BETWEEN_REQUIREMENTS = r",(?!\s*[<>=!~]|[^\[]*\])"
 """This is a comma, unless it stands between two bounds or among extras, as in `a[x,y]>=1,<2`."""
@@ -53,7 +54,7 @@ class JobCommand:
         self._selection = selection
         self._project = project
         self._is_python = is_python(selection.command) and not selection.tasks
-        self._survey = Survey(selection, request.env)
+        self._survey = Survey(selection, request.env, dict(request.entry_points))
         self._findings = self._survey.findings
         self._pixi_environment: str | None = None
         self._scripts: dict[str, str] = {}
@@ -105,6 +106,9 @@ class JobCommand:
         prefixes = [conda.prefix] if conda and conda.prefix else []
         files |= self._add_stand_ins(sender, prefixes)
         libraries, glibc = sender.add_libraries([*own, *findings.folder_programs], findings.library_folders)
+        if any(library.is_required and library.name == _OPEN_MPI for library in libraries):
+            # A copy of that library is of no use without its plug-ins, which lie beside this program.
+            self._survey.follow(Call(("ompi_info",)))
         files |= sender.libraries_in(filter(self._is_absent_from_job, findings.library_folders))
         self._report(own, has_conda=bool(conda))
         self._report_other_environments(prefixes)

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -88,8 +88,9 @@ class Findings:
 
 
 class Survey:
-    def __init__(self, selection: InputSelection, variables: Mapping[str, str]) -> None:
-        """`variables` are those that the user has set for the job."""
+    def __init__(self, selection: InputSelection, variables: Mapping[str, str], given: Collection[str] = ()) -> None:
+        """`variables` are those that the user has set for the job. The agent adds the `given` commands."""
+        self._given = given
         self.findings = Findings()
         self._selection = selection
         self._root = selection.root
@@ -308,6 +309,8 @@ class Survey:
 
     def _run_program(self, call: Call) -> None:
         word = call.words[0]
+        if word in self._given:
+            return
         self.findings.uses_pip |= call.name in ("pip", "pip3")
         found = self._find_program(word)
         path = behind_shim(found, self._variables.get("PYENV_VERSION")) if found else None
