@@ -50,7 +50,6 @@ def in_allocation(plan: JobPlan, *, ntasks: int, nodes_line: Line) -> JobPlan:
         request,
         variables=tuple(variables.items()),
         entry_points=(*request.entry_points, *((name, commands.__name__) for name in commands.NAMES)),
-        may_ask_to_restart=True,
     )
     tasks = tuple(msgspec.structs.replace(task, command=(*wrapper, *task.command)) for task in plan.tasks)
     return replace(plan, request=request, tasks=tasks)

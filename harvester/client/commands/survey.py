@@ -88,7 +88,9 @@ class Findings:
 
 
 class Survey:
-    def __init__(self, selection: InputSelection, variables: Mapping[str, str], given: Collection[str] = ()) -> None:
+    def __init__(
+        self, selection: InputSelection, variables: Mapping[str, str], given: Collection[str] = ()
+    ) -> None:
         """`variables` are those that the user has set for the job. The agent adds the `given` commands."""
         self._given = given
         self.findings = Findings()
