@@ -26,11 +26,13 @@ _BUILT_IN = {
     "forward": "harvester.cli.forward",
     "tasks": "harvester.cli.tasks",
     **dict.fromkeys(("ls", "tail"), "harvester.cli.files"),
+    "submit": "harvester.cli.submit",
     "exec": "harvester.cli.exec",
     "top": "harvester.cli.top",
     "web": "harvester.cli.web",
 }
 _SECTIONS = {
+    "For researchers: Slurm's and HTCondor's files": "submit",
     "For researchers: following jobs": "join completion jobs show tasks why logs ls tail wait fetch top web",
     "For researchers: steering jobs": "exec forward cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",

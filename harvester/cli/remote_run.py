@@ -13,7 +13,7 @@ from typing import IO, Any
 import click
 
 from harvester import __version__
-from harvester.cli import entry, job_options
+from harvester.cli import attached, entry, job_options
 from harvester.cli.jobs import exit_code_of, stale_output_error
 from harvester.cli.options import ARGUMENT, TEXT
 from harvester.client.delivery import bring_back
@@ -35,6 +35,8 @@ from harvester.model import (
 from harvester.protocol import messages
 from harvester.protocol.rpc import RpcClient
 from harvester.protocol.transport import Endpoint
+
+_HOW_TO_DETACH = "start a job with `remote-run -d`, and use `harvester logs -f` and `harvester wait`"
 
 
 @click.command(context_settings={"allow_interspersed_args": False}, no_args_is_help=True)
@@ -92,8 +94,8 @@ def remote_run(
         sweep, pages = read_grid(grid, command, request.env)
         request = job_options.request_from(flags | {"sweep": sweep})
     folder = MemberFolder.for_commands()
-    if detach and not folder.has_joined:
-        raise HarvesterError(f"-d needs a pool that outlives this command; {HOW_TO_GET_A_POOL}")
+    if detach:
+        attached.check_can_detach(folder)
     if not folder.has_joined and (request.after or request.nodes > 1 or request.replicas > 1):
         raise HarvesterError(f"--after, --nodes and --replicas need a pool; {HOW_TO_GET_A_POOL}")
     if not folder.has_joined and request.notify:
@@ -109,28 +111,20 @@ def remote_run(
     check_saving(spec)
     if stdin is None and each is None and _has_piped_input():
         notice("the job's standard input is empty; `--stdin -` passes yours on")
-    _on_hangup(sys.exit)  # Exiting this way lets us clear up.
+    attached.on_hangup(sys.exit)  # Exiting this way lets us clear up.
     if not folder.has_joined:
-        notice(f"no pool is joined, so this runs here, in a private pool; for more, {HOW_TO_GET_A_POOL}")
+        attached.tell_of_private_pool()
     is_private = not folder.has_joined or (request.on == "auto" and _stays_here(spec, detach, request.notify))
     if not detach:
         return _run_attached(folder, spec, selection, stdin, is_private, request.notify)
     with connect(folder.membership().endpoint) as channel:
         submitted = submit(channel, spec, selection, stdin, notify=request.notify)
     print_line(submitted.job)
-    _warn_if_unsavable(submitted)
+    attached.warn_if_unsavable(submitted)
     if submitted.obstacle:
         waiting = f"a copy of job {submitted.job}" if spec.copies > 1 else f"job {submitted.job}"
         notice(f"{waiting} stays queued: {submitted.obstacle}")
     return 0
-
-
-def _warn_if_unsavable(submitted: messages.Submitted) -> None:
-    if submitted.why_unsavable:
-        notice(
-            f"job {submitted.job} cannot be saved, so it starts again if it is evicted: "
-            f"{submitted.why_unsavable}"
-        )
 
 
 def _stays_here(spec: JobSpec, detach: bool, notify: tuple[str, ...]) -> bool:
@@ -152,27 +146,18 @@ def _run_attached(
     is_private: bool,
     notify: tuple[str, ...],
 ) -> int:
-    with ExitStack() as stack:
-        private = None
-        if is_private:
-            from harvester.client.private_pool import PrivatePool
-
-            private = stack.enter_context(PrivatePool(folder))
-        endpoint = (private.folder if private else folder).membership().endpoint
-        channel = stack.enter_context(connect(endpoint, persistent=private is None))
-        interrupt = _CancelOnInterrupt(endpoint)
+    with attached.open_pool(folder, is_private=is_private) as pool:
+        channel, _, private = pool
+        interrupt = attached.CancelOnInterrupt(channel.endpoint, _HOW_TO_DETACH)
         submitted = submit(channel, spec, selection, stdin, before_submitting=interrupt.listen, notify=notify)
         interrupt.attach(submitted.job)
-        _on_hangup(interrupt.cancel if private else partial(_leave_running, submitted.job))
+        attached.on_hangup(interrupt.cancel if private else partial(_leave_running, submitted.job))
         if not private:  # A private pool has no other machine to move to.
-            _warn_if_unsavable(submitted)
+            attached.warn_if_unsavable(submitted)
         events = EventPrinter(channel, from_start=True, is_kept=not private)
         printer = JobLog(channel)
         for progress in follow(channel, submitted.job):
-            if private and progress.job.state.is_final:
-                private.keep_result(submitted.job)
-            elif private:
-                private.check(submitted.job, awaits_machine=progress.awaits_machine)
+            pool.watch_over(progress)
             _relay(progress, events, printer, interrupt)
         is_applied = _bring_back(channel, progress, selection.root, folder)
         if printer.is_wrong and not interrupt.exit_code:
@@ -192,20 +177,13 @@ def _has_piped_input() -> bool:
     return False
 
 
-def _on_hangup(act: Callable[[int], None]) -> None:
-    """Has `act` called with an exit code when we are told to stop. Under `nohup`, a hangup stays ignored."""
-    for number in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda number, _: act(128 + number))
-
-
 def _leave_running(job: str, exit_code: int) -> None:
     notice(f"job {job} stays in the pool; `harvester wait {job}` brings back its files")
     sys.exit(exit_code)
 
 
 def _relay(
-    progress: messages.Progress, events: EventPrinter, printer: JobLog, interrupt: "_CancelOnInterrupt"
+    progress: messages.Progress, events: EventPrinter, printer: JobLog, interrupt: attached.CancelOnInterrupt
 ) -> None:
     try:
         events.tell(progress, in_between=lambda: printer.catch_up(progress))
@@ -221,42 +199,6 @@ def _bring_back(channel: RpcClient, progress: messages.Progress, root: Path, fol
         entry.complain(error)
         advice = f"try `harvester fetch {progress.job.id} --to DIR`"
         raise HarvesterError(f"the job's files did not come back, and are kept; {advice}") from error
-
-
-class _CancelOnInterrupt:
-    """Cancels the job on Ctrl-C. We go on following it, so that its last lines and its files come back."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.exit_code = 0
-        self._endpoint = endpoint
-        self._job: str | None = None
-
-    def listen(self) -> None:
-        signal.signal(signal.SIGINT, lambda *_: self.cancel(entry.INTERRUPTED))
-
-    def attach(self, job: str) -> None:
-        self._job = job
-        if self.exit_code:
-            self.cancel(self.exit_code)
-
-    def cancel(self, exit_code: int) -> None:
-        self.exit_code = exit_code
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A second Ctrl-C leaves at once.
-        if self._job is None:
-            return
-        try:
-            with connect(self._endpoint) as channel:
-                channel.call(messages.Cancel(self._job), messages.Done)
-        except HarvesterError as error:
-            notice(
-                f"job {self._job} is not cancelled, since {error}; run `harvester cancel {self._job}` later"
-            )
-            sys.exit(exit_code)
-        if exit_code == entry.INTERRUPTED:
-            notice(
-                f"cancelling job {self._job}; to detach instead, start a job with `remote-run -d`, "
-                "and use `harvester logs -f` and `harvester wait`"
-            )
 
 
 def main() -> None:

@@ -1,6 +1,15 @@
 """Gives jobs the numbers by which other systems' tools know them, and finds jobs by those."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from msgspec import Struct
+
+from harvester.errors import HarvesterError
+from harvester.host import locks
+from harvester.host.versioned_file import VersionedFile
+from harvester.membership.member import MemberFolder
+from harvester.model import NUMBERS_A_BLOCK_MAX
 
 from harvester.model.views import JobView
 from harvester.protocol.messages import (
@@ -13,6 +22,10 @@ from harvester.protocol.messages import (
 from harvester.protocol.rpc import RpcClient
 
 
+class _Used(Struct):
+    last: int = 0
+
+
 def reserve(channel: RpcClient, count: int = 1) -> int:
     """Reserves a block of `count` consecutive numbers for one job, and returns the first.
 
@@ -20,6 +33,26 @@ def reserve(channel: RpcClient, count: int = 1) -> int:
     that job.
     """
     return channel.call(ReserveNumbers(count), NumbersReserved).first
+
+
+@contextmanager
+def continued(channel: RpcClient, member: MemberFolder) -> Iterator[None]:
+    """Has a new private pool go on from the numbers of the member's last, so no job replaces another's log."""
+    file = VersionedFile(member.make() / "private-numbers.json", _Used)
+
+    def note_used(number: int) -> None:
+        file.write(_Used(max(number, (file.read() or _Used()).last)), durable=False)
+
+    with locks.once_free(member.path / "private-numbers.lock"):
+        last = (file.read() or _Used()).last
+        note_used(last + 1)  # Another command may start before this one ends.
+    for start in range(0, last, NUMBERS_A_BLOCK_MAX):
+        reserve(channel, min(last - start, NUMBERS_A_BLOCK_MAX))
+    try:
+        yield
+    finally:
+        with suppress(HarvesterError, OSError), locks.once_free(member.path / "private-numbers.lock"):
+            note_used(reserve(channel) - 1)
 
 
 def find(channel: RpcClient, names: Sequence[str]) -> dict[str, JobView]:
