@@ -14,7 +14,9 @@ _DAG = re.compile(
     rb"^[ \t]*((JOB|NODE|FINAL|SPLICE|SUBDAG)[ \t]+[^=\s]\S*[ \t]+[^=\s]|INCLUDE[ \t]+[^:=\s]+[ \t]*$)",
     re.MULTILINE | re.IGNORECASE,
 )
-_HTCONDOR = re.compile(rb"^[ \t]*(queue\b(?![ \t]*=)|(executable|universe)[ \t]*=)", re.MULTILINE | re.IGNORECASE)
+_HTCONDOR = re.compile(
+    rb"^[ \t]*(queue\b(?![ \t]*=)|(executable|universe)[ \t]*=)", re.MULTILINE | re.IGNORECASE
+)
 
 
 class Kind(StrEnum):

@@ -2,10 +2,8 @@
 
 import os
 import shlex
-import signal
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -34,7 +32,6 @@ from harvester.model import (
 )
 from harvester.protocol import messages
 from harvester.protocol.rpc import RpcClient
-from harvester.protocol.transport import Endpoint
 
 _HOW_TO_DETACH = "start a job with `remote-run -d`, and use `harvester logs -f` and `harvester wait`"
 

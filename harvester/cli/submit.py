@@ -78,7 +78,9 @@ def _run_jobs(batch_file: BatchFile, member: MemberFolder, *, detach: bool) -> i
         with _waiter_for(pool, member) as waiter:
             jobs: list[tuple[JobPlan, Submitted]] = []
             for plan in plans:
-                submitted = submit_plan(pool.channel, plan, member, interrupt.listen, pool=pool.folder).submitted
+                submitted = submit_plan(
+                    pool.channel, plan, member, interrupt.listen, pool=pool.folder
+                ).submitted
                 interrupt.attach(submitted.job)
                 jobs.append((plan, submitted))
                 _announce(plan, submitted, pool)

@@ -10,7 +10,6 @@ from harvester.host import locks
 from harvester.host.versioned_file import VersionedFile
 from harvester.membership.member import MemberFolder
 from harvester.model import NUMBERS_A_BLOCK_MAX
-
 from harvester.model.views import JobView
 from harvester.protocol.messages import (
     JOBS_PER_PAGE_MAX,

@@ -17,7 +17,18 @@ from harvester.model.task_setup import Scratch, TaskSetup
 
 _TASKS_SHOWN = 3
 """The text shows this many of an array's first tasks, and its last."""
-_DESCRIBED = ("name", "cpus", "gpus", "memory_bytes", "time_s", "nodes", "sweep", "variables", "number", "tags")
+_DESCRIBED = (
+    "name",
+    "cpus",
+    "gpus",
+    "memory_bytes",
+    "time_s",
+    "nodes",
+    "sweep",
+    "variables",
+    "number",
+    "tags",
+)
 _Row = tuple[str, str]
 
 
@@ -36,7 +47,9 @@ def show(batch_file: BatchFile, *, as_json: bool) -> None:
         notice(line)
     if as_json:
         jobs = list(map(_as_data, plans))
-        print_json({"file": batch_file.name, "kind": batch_file.kind.name.lower(), "jobs": jobs, "notices": notices})
+        print_json(
+            {"file": batch_file.name, "kind": batch_file.kind.name.lower(), "jobs": jobs, "notices": notices}
+        )
         return
     print_line(f"{batch_file.name}: {batch_file.kind}")
     for plan in plans:
@@ -122,7 +135,9 @@ def _rows_of_task(task: TaskSetup) -> Iterator[_Row]:
     for stream, log in (("stdout", task.stdout), ("stderr", task.stderr)):
         yield stream, _shown(log) + (" (appended)" if log and task.appends else "")
     if scratch := task.scratch:
-        inputs = (f"{_shown(path)} as {name}" if name else f"{_shown(path)}/" for path, name in scratch.inputs)
+        inputs = (
+            f"{_shown(path)} as {name}" if name else f"{_shown(path)}/" for path, name in scratch.inputs
+        )
         yield "scratch inputs", ", ".join(inputs) or "none"
         outputs = ["every new or changed file"] if scratch.outputs is None else scratch.outputs
         yield "outputs", ", ".join(outputs) or "none"
