@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from harvester.batch_files.plan import Line, Refused
 
-HEAD_BYTES = 1 << 20
+_HEAD_BYTES = 1 << 20
 """This much of a file's start is enough to tell its kind."""
 
 _SLURM = re.compile(rb"\A#!(?!.*condor_submit)|^#SBATCH\b", re.MULTILINE)
@@ -25,11 +25,11 @@ class Kind(StrEnum):
     DAG = "DAG"
 
 
-def kind_of(head: bytes, file: str) -> Kind:
+def kind_of(content: bytes, file: str) -> Kind:
     """Takes a shell script for a Slurm script, whether it has `#SBATCH` lines or not."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise Refused(Line(file), "it is UTF-16 text; save it as UTF-8")
-    text = head.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n").lstrip()
+    text = content[:_HEAD_BYTES].removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n").lstrip()
     if not text:
         raise Refused(Line(file), "it is empty; name a Slurm script, an HTCondor submit file or a DAG")
     if b"\0" in text.partition(b"\n")[0]:

@@ -65,9 +65,9 @@ def _run_jobs(batch_file: BatchFile, member: MemberFolder, *, detach: bool) -> i
     from harvester.client.batch_jobs.submitting import submit_plan
 
     if not member.has_joined:  # A file that is refused need not wait for a pool to start.
-        _check_needs_no_pool(batch_file.plans(lambda _: 1))
+        _check_needs_no_pool(batch_file.plans())
     with _open_pool(member) as pool:
-        plans = batch_file.plans(partial(numbers.reserve, pool.channel))
+        plans = batch_file.plans(pool.channel, pool.folder.membership().name)
         for line in dict.fromkeys(line for plan in plans for line in plan.notices):
             notice(line)
         if detach:
@@ -96,7 +96,8 @@ def _check_needs_no_pool(plans: Sequence[JobPlan]) -> None:
         request = plan.request
         if request.after or request.conditions or request.held or request.nodes > 1:
             raise HarvesterError(
-                f"a job that is held, waits for another or takes several machines needs a pool; {HOW_TO_GET_A_POOL}"
+                "a job that is held, waits for another or takes several machines needs a pool; "
+                f"{HOW_TO_GET_A_POOL}"
             )
 
 

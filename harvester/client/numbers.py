@@ -9,7 +9,7 @@ from harvester.errors import HarvesterError
 from harvester.host import locks
 from harvester.host.versioned_file import VersionedFile
 from harvester.membership.member import MemberFolder
-from harvester.model import NUMBERS_A_BLOCK_MAX
+from harvester.protocol.messages.jobs import NUMBERS_A_BLOCK_MAX
 from harvester.model.views import JobView
 from harvester.protocol.messages import (
     JOBS_PER_PAGE_MAX,
@@ -36,7 +36,7 @@ def reserve(channel: RpcClient, count: int = 1) -> int:
 
 @contextmanager
 def continued(channel: RpcClient, member: MemberFolder) -> Iterator[None]:
-    """Has a new private pool go on from the numbers of the member's last, so no job replaces another's log."""
+    """Has a private pool go on from the numbers of the last, so that no job replaces another's log."""
     file = VersionedFile(member.make() / "private-numbers.json", _Used)
 
     def note_used(number: int) -> None:

@@ -14,8 +14,30 @@ STAND_INS = ".own/stand-ins/bin"
 
 PATH_VARIABLE = "HARVESTER_PATH"
 """In a job, this holds the folders that its environment and its own programs put first on PATH."""
-RESTORE_PATH = f'export PATH="${{{PATH_VARIABLE}:+${PATH_VARIABLE}:}}$PATH"'
-"""This shell command puts them first again, since a login shell or the job's script may have changed PATH."""
+_PREFIX_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX")
+ACTIVATE_AGAIN = "; ".join(
+    (
+        f'export PATH="${{{PATH_VARIABLE}:+${PATH_VARIABLE}:}}$PATH"',
+        *(f'[ -z "${{HARVESTER_{name}-}}" ] || export {name}="$HARVESTER_{name}"' for name in _PREFIX_VARIABLES),
+    )
+)
+"""These shell commands put them first again and undo `DEACTIVATE`. A login shell may have reset PATH too."""
+DEACTIVATE = """\
+[ -z "${{{variable}-}}" ] || {{
+    _harvester_rest=$PATH:
+    PATH=
+    while [ -n "$_harvester_rest" ]; do
+        case $_harvester_rest in
+            "${variable}"/*) ;;
+            *) PATH=${{PATH:+$PATH:}}${{_harvester_rest%%:*}} ;;
+        esac
+        _harvester_rest=${{_harvester_rest#*:}}
+    done
+    export HARVESTER_{variable}="${variable}"
+    unset {variable}
+}}
+"""
+"""These take the environment whose prefix is in a variable off PATH. `format` is given that name."""
 
 _Paths = Annotated[tuple[PathText, ...], Meta(max_length=200)]
 _MinorVersion = Annotated[int, Meta(ge=0, le=1000)]
@@ -51,5 +73,7 @@ class Programs(Struct, frozen=True, omit_defaults=True):
     virtual_environments: _Paths = ()
     prefixes: _Paths = ()
     """At these paths it finds its environment, in the form of a virtual one or as it is."""
+    is_active: bool = False
+    """The virtual environment was active at submission, so it still is after its `deactivate`."""
     home: PathText = ""
     """What lies in this folder is found in the job's own home too."""

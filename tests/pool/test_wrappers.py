@@ -81,6 +81,9 @@ def test_every_form_of_command_gets_the_venv(lab, home, isolation):
     assert run("wheel", "version", env=active).startswith("wheel")
     assert run(venv / "bin/wheel", "version", env=user).startswith("wheel")
     assert run("sh", "-c", in_home, env=user) == "2.0\n"
+    leaving = f"{in_home}; deactivate; which wheel >/dev/null || echo ${{VIRTUAL_ENV-left}}; {in_home}"
+    assert run("sh", "-c", leaving, env=user) == "2.0\nleft\n2.0\n"
+    assert run("sh", "-c", leaving, env=active) == "2.0\n2.0\n"
     assert run("sh", "-c", f"PATH=/usr/bin:/bin; {in_home}", env=user) == "2.0\n"
     assert run("bash", "-lc", "python job.py", env=active) == "2.0\n"
     assert os.listdir(lab.project) == ["job.py"]

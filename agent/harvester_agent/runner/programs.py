@@ -14,7 +14,8 @@ from harvester.host.paths import SYSTEM_FOLDERS, programs_in
 from harvester.model import (
     OWN_LIBRARIES,
     OWN_PROGRAMS,
-    RESTORE_PATH,
+    ACTIVATE_AGAIN,
+    DEACTIVATE,
     STAND_INS,
     SYSTEM_LIBRARIES,
     EndReason,
@@ -31,8 +32,6 @@ from harvester_checkpoint.store import disk
 _LINKERS_CACHE = Path("/etc/ld.so.cache")
 _LIBRARIES = "libraries"
 _VIRTUAL_ENVIRONMENT = "venv"
-_ACTIVATE = f"{RESTORE_PATH}\ndeactivate() {{ :; }}\n"
-"""The environment's other variables are set before the job starts."""
 
 
 def wanted_by(spec: JobSpec) -> Programs:
@@ -157,7 +156,9 @@ class GuestPrograms:
         source = environment.prefix.source if environment.prefix else seen_at
         folder = self._fresh_folder(_VIRTUAL_ENVIRONMENT)
         (commands := folder / "bin").mkdir()
-        (commands / "activate").write_text(_ACTIVATE)
+        # The environment's other variables are set before the job starts.
+        leaving = ":\n" if self._wanted.is_active else DEACTIVATE.format(variable="VIRTUAL_ENV")
+        (commands / "activate").write_text(f"{ACTIVATE_AGAIN}\ndeactivate() {{\n{leaving}}}\n")
         for links, on_disk, target in (
             (folder, source, seen_at),
             (commands, source / "bin", seen_at / "bin"),

@@ -34,14 +34,7 @@ _Row = tuple[str, str]
 
 def show(batch_file: BatchFile, *, as_json: bool) -> None:
     """Jobs are numbered from 1 here, since only a pool can give them their real numbers."""
-    next_number = 1
-
-    def reserve(wanted: int) -> int:
-        nonlocal next_number
-        next_number += wanted
-        return next_number - wanted
-
-    plans = batch_file.plans(reserve)
+    plans = batch_file.plans()
     notices = list(dict.fromkeys(line for plan in plans for line in plan.notices))
     for line in notices:
         notice(line)

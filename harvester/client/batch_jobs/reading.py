@@ -2,43 +2,60 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from harvester.batch_files import kinds
 from harvester.batch_files.kinds import Kind
 from harvester.batch_files.plan import JobPlan, Line, Refused
+from harvester.client import numbers
 from harvester.formatting.text import clip
+from harvester.protocol.rpc import RpcClient
+
+_FILE_BYTES_MAX = 64 << 20
+"""Each reader has a lower limit of its own, and refuses a file that is cut here."""
 
 
 class BatchFile:
     def __init__(self, name: str, arguments: Sequence[str]) -> None:
         self.name = name
-        self.arguments = arguments
+        self._arguments = arguments
         if not os.path.isfile(name):
             problem = "it is not a plain file" if os.path.exists(name) else "there is no such file"
             raise Refused(Line(name), f"{problem}; name a Slurm script, an HTCondor submit file or a DAG")
         with open(name, "rb") as file:
-            self.kind = kinds.kind_of(file.read(kinds.HEAD_BYTES), name)
+            self._content = file.read(_FILE_BYTES_MAX)
+        self.kind = kinds.kind_of(self._content, name)
         if self.kind is Kind.DAG and arguments:
             raise Refused(Line(name), "a DAG takes no arguments; put options before the file's name")
 
-    def plans(self, reserve: Callable[[int], int]) -> list[JobPlan]:
-        """Reads a script or a submit file. `reserve` returns the first of so many new job numbers."""
-        return self._of_slurm(reserve) if self.kind is Kind.SLURM else self._of_htcondor(reserve)
+    def plans(self, channel: RpcClient | None = None, member_name: str = "") -> list[JobPlan]:
+        """Reads a script or a submit file. With no pool to ask, its jobs are numbered from 1."""
+        if self.kind is Kind.SLURM:
+            return [self._of_slurm(channel, member_name)]
+        return self._of_htcondor(partial(numbers.reserve, channel) if channel else count(1).__next__)
 
-    def _of_slurm(self, reserve: Callable[[int], int]) -> list[JobPlan]:
-        raise Refused(Line(self.name), "Slurm scripts cannot be read yet")
+    def _of_slurm(self, channel: RpcClient | None, member_name: str) -> JobPlan:
+        from harvester.batch_files.slurm.context import Pool
+        from harvester.batch_files.slurm.reader import read_job
+        from harvester.client.batch_jobs.slurm_jobs import pool_for, this_submitter
 
-    def _of_htcondor(self, reserve: Callable[[int], int]) -> list[JobPlan]:
+        job = read_job(self._content, self.name, self._arguments, (), this_submitter())
+        if channel is None:
+            return job.plan(1, Pool())
+        return job.plan(numbers.reserve(channel, job.numbers_needed), pool_for(job, channel, member_name))
+
+    def _of_htcondor(self, next_number: Callable[[], int]) -> list[JobPlan]:
         from harvester.batch_files.htcondor.reader import read_submit_file
         from harvester.batch_files.htcondor.submitter import Submitter
 
         plans = read_submit_file(
             Path(self.name),
             Submitter(Path.cwd(), dict(os.environ)),
-            reserve(1),
-            macros=list(map(self._macro, self.arguments)),
-            next_number=lambda: reserve(1),
+            next_number(),
+            macros=list(map(self._macro, self._arguments)),
+            next_number=next_number,
         )
         if not plans:
             raise Refused(Line(self.name), "it queues no job; give its queue statement at least one")
@@ -47,8 +64,6 @@ class BatchFile:
     def _macro(self, argument: str) -> tuple[str, str]:
         name, is_set, value = argument.partition("=")
         if not (is_set and name.strip()) or name.startswith("-"):
-            raise Refused(
-                Line(self.name),
-                f"{clip(argument, 40)!r} sets no macro; write NAME=VALUE, and put options before the file's name",
-            )
+            cure = "write NAME=VALUE, and put options before the file's name"
+            raise Refused(Line(self.name), f"{clip(argument, 40)!r} sets no macro; {cure}")
         return name.strip(), value.strip()

@@ -128,7 +128,9 @@ class JobCommand:
         if not (any(fields.values()) or findings.tools):  # A tool's stand-in has to be put on PATH.
             return None
         try:
-            return msgspec.convert(fields | {"home": str(Path.home())}, Programs)
+            active = os.environ.get("VIRTUAL_ENV")
+            is_active = bool(active and self._venv and Path(active).resolve() == self._venv.resolve())
+            return msgspec.convert(fields | {"home": str(Path.home()), "is_active": is_active}, Programs)
         except ValueError as error:
             raise HarvesterError(f"the job's programs cannot be sent: {error}") from None
 
@@ -259,6 +261,8 @@ class JobCommand:
         findings = self._findings
         if others := sorted(map(str, set(findings.implied_venvs) - {self._venv})):
             notice(f"a job has one environment, so it lacks the programs of {some_of(others)}")
+        if findings.runs_python_deactivated:
+            notice("the job runs Python after `deactivate`; it has one environment, so that may be the desktop's")
         provided = set(map(os.path.realpath, conda_prefixes))
         left = {
             str(path) for path in self._conda_programs if os.path.realpath(path.parents[1]) not in provided

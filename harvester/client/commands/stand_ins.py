@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Collection
 
 from harvester.client.commands.call import Call, split_options
-from harvester.model import RESTORE_PATH
+from harvester.model import DEACTIVATE, ACTIVATE_AGAIN
 
 CONDAS = ("conda", "mamba", "micromamba")
 _RUNNERS = ("uv", "pixi", "poetry", "pdm", "pipenv")
@@ -25,17 +25,20 @@ _RUN_OPTIONS = (
 _CONDA_FUNCTION = """\
 {name}() {{
     ({restore}; exec {name} "$@") || return
-    [ "${{1-}}" != activate ] || {restore}
+    case ${{1-}} in
+        activate) {restore} ;;
+        deactivate) {leave} ;;
+    esac
 }}
 """
-ACTIVATE = f"{RESTORE_PATH}\n" + "".join(
-    _CONDA_FUNCTION.format(name=name, restore=RESTORE_PATH) for name in CONDAS
+ACTIVATE = f"{ACTIVATE_AGAIN}\n" + "".join(
+    _CONDA_FUNCTION.format(name=name, restore=ACTIVATE_AGAIN, leave=DEACTIVATE.format(variable="CONDA_PREFIX")) for name in CONDAS
 )
 """A job sources this in place of `conda.sh` or `.bashrc`. Only a function can change the shell's PATH."""
 
 _START = f"""\
 #!/bin/sh
-{RESTORE_PATH}
+{ACTIVATE_AGAIN}
 refuse() {{
     echo "harvester: ${{0##*/}} $*" >&2
     exit 1

@@ -53,6 +53,8 @@ class Findings:
     python_runs: list[PythonRun] = field(default_factory=list)
     pythons: list[Path] = field(default_factory=list)
     """Those runs would use these interpreters here. None is listed where a tool such as uv would choose."""
+    runs_python_deactivated: bool = False
+    """One of those runs comes after the script has deactivated its environment."""
     replaces_python_path: bool = False
     """One of those runs has a PYTHONPATH from which the job's own has been dropped."""
     console_scripts: list[PythonRun] = field(default_factory=list)
@@ -100,6 +102,7 @@ class Survey:
         """A relative path may start from any of these."""
         self._variables = {name: os.environ[name] for name in _KNOWN_VARIABLES if name in os.environ}
         self._variables |= {"PWD": str(selection.root), **variables, "PYTHONPATH": _JOBS_PYTHON_PATH}
+        self._is_deactivated = False
         self._probed: set[str] = set()
         self._read: set[object] = set()
         self._substitutes = selection.substitutes
@@ -136,7 +139,8 @@ class Survey:
         if first in ("source", "."):
             self._source(arguments)
         elif first == "deactivate":
-            pass  # An `activate` script defines this function, although pyenv has a program of that name.
+            # An `activate` script defines this function, although pyenv has a program of that name.
+            self._is_deactivated = self._variables.get("VIRTUAL_ENV") != os.environ.get("VIRTUAL_ENV")
         elif first in ("cd", "pushd"):
             self._folders += filter(None, map(self._find, arguments[-1:]))
         elif first == "eval":
@@ -227,6 +231,7 @@ class Survey:
         if os.path.dirname(call.words[0]):
             self._replace(self._find(call.words[0]), call.name)
         words = stand_ins.command_of(call)
+        self._is_deactivated |= call.words[1:2] == ("deactivate",)
         # `conda run` activates an environment for one command alone.
         with self._restoring(*(("PATH", "CONDA_PREFIX") if words else ())):
             if name := stand_ins.conda_environment_of(call):
@@ -285,6 +290,7 @@ class Survey:
         if arguments[:2] == ["-m", "venv"]:
             self._create_venv(call, tuple(arguments[2:]))
             return
+        self.findings.runs_python_deactivated |= self._is_deactivated and word == call.name
         self.findings.uses_pip |= arguments[:2] == ["-m", "pip"]
         self.findings.replaces_python_path |= _JOBS_PYTHON_PATH not in self._variables["PYTHONPATH"]
         if path := self._find_program(word):
@@ -362,6 +368,7 @@ class Survey:
             self.findings.own_programs.append(path)
 
     def _put_first_on_path(self, prefix: Path | None) -> None:
+        self._is_deactivated = False
         folder = str(programs_in(prefix)) if prefix else _UNKNOWN_ENVIRONMENT
         self._variables["PATH"] = os.pathsep.join((folder, self._variables.get("PATH", "")))
 
