@@ -9,7 +9,6 @@ from harvester.errors import HarvesterError
 from harvester.host import locks
 from harvester.host.versioned_file import VersionedFile
 from harvester.membership.member import MemberFolder
-from harvester.protocol.messages.jobs import NUMBERS_A_BLOCK_MAX
 from harvester.model.views import JobView
 from harvester.protocol.messages import (
     JOBS_PER_PAGE_MAX,
@@ -18,6 +17,7 @@ from harvester.protocol.messages import (
     NumbersReserved,
     ReserveNumbers,
 )
+from harvester.protocol.messages.jobs import NUMBERS_A_BLOCK_MAX
 from harvester.protocol.rpc import RpcClient
 
 

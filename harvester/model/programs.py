@@ -18,7 +18,10 @@ _PREFIX_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX")
 ACTIVATE_AGAIN = "; ".join(
     (
         f'export PATH="${{{PATH_VARIABLE}:+${PATH_VARIABLE}:}}$PATH"',
-        *(f'[ -z "${{HARVESTER_{name}-}}" ] || export {name}="$HARVESTER_{name}"' for name in _PREFIX_VARIABLES),
+        *(
+            f'[ -z "${{HARVESTER_{name}-}}" ] || export {name}="$HARVESTER_{name}"'
+            for name in _PREFIX_VARIABLES
+        ),
     )
 )
 """These shell commands put them first again and undo `DEACTIVATE`. A login shell may have reset PATH too."""

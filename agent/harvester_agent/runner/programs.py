@@ -12,10 +12,10 @@ from pathlib import Path
 from harvester.formatting.text import some_of
 from harvester.host.paths import SYSTEM_FOLDERS, programs_in
 from harvester.model import (
-    OWN_LIBRARIES,
-    OWN_PROGRAMS,
     ACTIVATE_AGAIN,
     DEACTIVATE,
+    OWN_LIBRARIES,
+    OWN_PROGRAMS,
     STAND_INS,
     SYSTEM_LIBRARIES,
     EndReason,

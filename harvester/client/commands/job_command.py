@@ -262,7 +262,9 @@ class JobCommand:
         if others := sorted(map(str, set(findings.implied_venvs) - {self._venv})):
             notice(f"a job has one environment, so it lacks the programs of {some_of(others)}")
         if findings.runs_python_deactivated:
-            notice("the job runs Python after `deactivate`; it has one environment, so that may be the desktop's")
+            notice(
+                "the job runs Python after `deactivate`; it has one environment, so that may be the desktop's"
+            )
         provided = set(map(os.path.realpath, conda_prefixes))
         left = {
             str(path) for path in self._conda_programs if os.path.realpath(path.parents[1]) not in provided

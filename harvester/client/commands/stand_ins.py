@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Collection
 
 from harvester.client.commands.call import Call, split_options
-from harvester.model import DEACTIVATE, ACTIVATE_AGAIN
+from harvester.model import ACTIVATE_AGAIN, DEACTIVATE
 
 CONDAS = ("conda", "mamba", "micromamba")
 _RUNNERS = ("uv", "pixi", "poetry", "pdm", "pipenv")
@@ -32,7 +32,10 @@ _CONDA_FUNCTION = """\
 }}
 """
 ACTIVATE = f"{ACTIVATE_AGAIN}\n" + "".join(
-    _CONDA_FUNCTION.format(name=name, restore=ACTIVATE_AGAIN, leave=DEACTIVATE.format(variable="CONDA_PREFIX")) for name in CONDAS
+    _CONDA_FUNCTION.format(
+        name=name, restore=ACTIVATE_AGAIN, leave=DEACTIVATE.format(variable="CONDA_PREFIX")
+    )
+    for name in CONDAS
 )
 """A job sources this in place of `conda.sh` or `.bashrc`. Only a function can change the shell's PATH."""
 
