@@ -147,4 +147,4 @@ def _print(heading: str, rows: list[_Row]) -> None:
     print_line(heading)
     for name, value in rows:
         if value:
-            print_line(f"  {name:<15} {value}")
+            print_line(f"  {name:<18} {value}")
