@@ -22,6 +22,10 @@ need_dataflow() {
     "$systems/dataflow/bin/python" -m pip install --quiet numpy scikit-learn
 }
 
+need_snakemake() {
+    (use_venv "$systems/snakemake" ".[snakemake]")
+}
+
 need_wayland_desktops() {
     need_programs mutter=mutter sway=sway wtype=wtype
     # Debian 12's sway has only KDE's idle protocol, and its Wine is too old for programs built with today's Rust.
