@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,6 +11,9 @@ from harvester.cli import repeated_options
 from harvester.errors import HarvesterError
 from harvester.host.terminal import notice
 from harvester_checkpoint.store.blobs import StoreError
+
+if TYPE_CHECKING:
+    from harvester.membership.member import MemberFolder
 
 OWN_FAILURE = 125
 """A command whose other exit codes are a job's exits with this when it fails itself."""
@@ -45,6 +49,14 @@ def run(command: click.Command, name: str, *, failure_code: int, usage_code: int
         complain(error)
         code = failure_code
     return code
+
+
+def resume_following(member: "MemberFolder") -> None:
+    """Restarts the delivery of batch jobs if it has stopped. Usually there are none, which costs one `stat`."""
+    if os.path.exists(member.following):
+        from harvester.client.batch_jobs import background
+
+        background.resume(member)
 
 
 def completion_variable(name: str) -> str:

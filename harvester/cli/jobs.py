@@ -152,9 +152,19 @@ def release(job: str, restart: bool) -> None:
 @job_argument
 def retry(job: str) -> None:
     """Run again what has failed or was cancelled. An array's tasks that are done stay so."""
+    from harvester.client.batch_jobs import background  # `remote-run` must start quickly.
+    from harvester.client.batch_jobs.commands import record_of
+
     job = _ask_when_ready(messages.Retry(job, os.urandom(16).hex()), messages.Done).note
     print_line(job)
-    notice(f"job {job} is queued again; `harvester wait {job}` brings back its files")
+    member = MemberFolder.for_commands()
+    with connect_home() as channel:
+        record = record_of(channel, member, current(channel, job).job)
+    if record:
+        background.follow_again(member, record.number)
+        notice(f"job {job} is queued again, and its files will come to {record.root}")
+    else:
+        notice(f"job {job} is queued again; `harvester wait {job}` brings back its files")
 
 
 @click.command()

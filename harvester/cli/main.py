@@ -1,6 +1,7 @@
 """Defines the `harvester` command. Each subcommand is imported only when it is called, to start quickly."""
 
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
@@ -77,7 +78,16 @@ class _Commands(click.Group):
             repeated_options.report(command, words)
         elif command:
             repeated_options.refuse(command, words)
+        if name in _BUILT_IN and not ctx.resilient_parsing:
+            _resume_following()
         return name, command, words
+
+
+def _resume_following() -> None:
+    from harvester.membership.member import MemberFolder
+
+    with suppress(*entry.FAILURES):  # The command itself reports a damaged membership, if it needs one.
+        entry.resume_following(MemberFolder.for_commands())
 
 
 def _added_commands() -> "EntryPoints":

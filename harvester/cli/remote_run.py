@@ -100,6 +100,7 @@ def remote_run(
     if not folder.has_joined and request.service:
         raise HarvesterError(f"--service needs a pool; {HOW_TO_GET_A_POOL}")
 
+    entry.resume_following(folder)
     clear_up(Path.cwd(), folder)
     selection = InputSelection(Path.cwd(), folder, command, request.inputs, request.image)
     selection.attachments = pages

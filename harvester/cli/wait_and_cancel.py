@@ -12,6 +12,7 @@ from harvester.cli import entry
 from harvester.cli.jobs import connect_for, exit_code_of, remove_kept_pool
 from harvester.cli.options import JOB, NAME
 from harvester.client import private_pool
+from harvester.client.batch_jobs import commands as batch_commands
 from harvester.client.delivery import bring_back, origin
 from harvester.client.delivery.leftovers import clear_up
 from harvester.client.job_list import list_jobs
@@ -79,10 +80,15 @@ class _Waiter:
             is_private = private_pool.find_kept(member, job) is not None
             channel = stack.enter_context(connect_for(job)) if is_private else self._home
             progress = current(channel, job)
-            belongs_here = self._belongs_in(root, channel, progress)
+            record = None if is_private else batch_commands.record_of(channel, member, progress.job)
+            is_followed = record is not None and batch_commands.is_delivered_near(record, root)
+            belongs_here = is_followed or self._belongs_in(root, channel, progress)
             narrator = EventPrinter(channel, from_start=False)
             for progress in follow(channel, progress.job.id):  # noqa: B020
                 narrator.tell(progress)
+            if record and is_followed:
+                batch_commands.await_delivery(member, record.number)
+                return progress.job
             is_applied = bring_back(channel, progress, root, member, only_adds=not belongs_here)
         if is_applied and belongs_here:
             remove_kept_pool(progress.job.id)

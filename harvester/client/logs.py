@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from harvester.client.items import ItemPrinter, print_outcome
 from harvester.client.output_file import Stdout
 from harvester.client.watch import of_other_ranks
@@ -100,48 +102,68 @@ class OutputPrinter:
         return self._channel.call(request, Output).data
 
 
+class Place(Struct):
+    """How far a screen has got in its stream. A later screen can go on from here."""
+
+    pieces: Pieces = []
+    position: int = 0
+    """Up to here, the stream that `pieces` describes is on the screen."""
+    shown: Pieces = []
+    shown_bytes: int = 0
+    """The screen has this much of the stream that `shown` describes, which may be a superseded one."""
+
+
 class Screen:
     """Shows one stream. What it has shown is not kept here: the coordinator has every attempt's output."""
 
     def __init__(
-        self, stream: Stream, write: Callable[[bytes], None], take_back: Callable[[int], bool]
+        self,
+        stream: Stream,
+        write: Callable[[bytes], None],
+        take_back: Callable[[int], bool],
+        tell: Callable[[str], None] = terminal.notice,
+        place: Place | None = None,
     ) -> None:
         self.stream = stream
         self.has_stale_lines = False
         self._write = write
         self._take_back = take_back
-        self._pieces: Pieces = []
-        self._position = 0
-        """Up to here, the stream that `_pieces` describes is on the screen."""
-        self._shown: Pieces = []
-        self._shown_bytes = 0
+        self._tell = tell
+        self._place = place or Place()
 
     def show(self, pieces: Pieces, read: Read, *, is_final: bool) -> None:
-        self._position = min(self._position, _common_length(self._pieces, pieces))
-        self._pieces = pieces
-        for span in _spans_from(pieces, self._position):
+        for _ in self.show_in_steps(pieces, read, is_final=is_final):
+            pass
+
+    def show_in_steps(self, pieces: Pieces, read: Read, *, is_final: bool) -> Iterator[None]:
+        """Yields after each chunk. At those moments the screen's `Place` agrees with what was written."""
+        place = self._place
+        place.position = min(place.position, _common_length(place.pieces, pieces))
+        place.pieces = pieces
+        for span in _spans_from(pieces, place.position):
             data = read(*span)
-            old = self._read_shown(read, self._position, len(data))
+            old = self._read_shown(read, place.position, len(data))
             same = (
                 len(old)
                 if data.startswith(old)
                 else next(at for at, byte in enumerate(old) if byte != data[at])
             )
-            if same < len(data) and self._position + same < self._shown_bytes:
-                self._go_back(read, self._position + same, goes_on=True)
+            if same < len(data) and place.position + same < place.shown_bytes:
+                self._go_back(read, place.position + same, goes_on=True)
             self._write(data[same:])
-            self._position += len(data)
-            if self._position >= self._shown_bytes:
-                self._shown = pieces
-                self._shown_bytes = self._position
-        if is_final and self._position < self._shown_bytes:
-            self._go_back(read, self._position, goes_on=False)
+            place.position += len(data)
+            if place.position >= place.shown_bytes:
+                place.shown = pieces
+                place.shown_bytes = place.position
+            yield
+        if is_final and place.position < place.shown_bytes:
+            self._go_back(read, place.position, goes_on=False)
 
     def _read_shown(self, read: Read, start: int, length: int) -> bytes:
         data = b""
-        length = min(length, self._shown_bytes - start)
+        length = min(length, self._place.shown_bytes - start)
         try:
-            for attempt, offset, size in _spans_from(self._shown, start) if length > 0 else ():
+            for attempt, offset, size in _spans_from(self._place.shown, start) if length > 0 else ():
                 data += read(attempt, offset, min(size, length - len(data)))
                 if len(data) == length:
                     break
@@ -153,24 +175,24 @@ class Screen:
 
     def _go_back(self, read: Read, position: int, *, goes_on: bool) -> None:
         """Takes back all that was shown past a position or, where that is impossible, tells the user."""
-        if not self._take_back(self._shown_bytes - position):
+        if not self._take_back(self._place.shown_bytes - position):
             self.has_stale_lines = True
             lines = 0
             last = b""
-            for start in range(position, self._shown_bytes, CHUNK_BYTES):
+            for start in range(position, self._place.shown_bytes, CHUNK_BYTES):
                 last = self._read_shown(read, start, CHUNK_BYTES)
                 lines += last.count(b"\n")
             if not last.endswith(b"\n"):
                 self._write(b"\n")
                 lines += 1
-            terminal.notice(
+            self._tell(
                 f"the last {lines} line(s) of {self.stream} came from work that was done again; "
                 "`harvester logs` leaves them out"
             )
             if goes_on:  # The line that differs is shown whole.
                 start = max(0, position - _LINE_BYTES_MAX)
                 self._write(self._read_shown(read, start, position - start).rpartition(b"\n")[2])
-        self._shown_bytes = position
+        self._place.shown_bytes = position
 
 
 def _common_length(before: Pieces, after: Pieces) -> int:

@@ -23,10 +23,12 @@ from harvester.protocol.compression import decompress
 from harvester_checkpoint.store import manifest
 from harvester_checkpoint.store.blobs import digest_of, split_bytes
 from harvester_coordinator.api import router
+from harvester_coordinator.api.changed_jobs import ChangedJobs
 from harvester_coordinator.api.context import Api
 from harvester_coordinator.api.replies import Deferred, LongPoll
 from harvester_coordinator.bootstrap import open_pool
 from harvester_coordinator.core import actions, events
+from harvester_coordinator.core.state.records import Job
 from harvester_coordinator.membership.registry import MemberRegistry
 from harvester_coordinator.notices.destinations import NoticePolicy
 from harvester_coordinator.storage.storage import Storage
@@ -55,6 +57,7 @@ class InProcessSite:
             lambda _: None,
             lambda: "reloaded",
             NoticePolicy().destination,
+            ChangedJobs(),
         )
         self.views = self._core.views
         self.now = 0
@@ -102,6 +105,8 @@ class InProcessSite:
     def _apply(self, event):
         for action in self._core.handle(event, self.now):
             self.storage.apply(action)
+            if isinstance(action, actions.Store) and isinstance(action.record, Job):
+                self._api.changed_jobs.add(action.record.id)
             if isinstance(action, actions.Send):
                 self.orders[action.machine] = action.orders
 

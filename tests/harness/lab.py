@@ -291,6 +291,26 @@ class Lab:
             and "HARVESTER_JOB" in variables
         ]
 
+    def followers(self):
+        """The background processes that this lab's commands have started to deliver batch jobs."""
+        return [
+            process
+            for process in psutil.process_iter(["environ", "cmdline"])
+            if (process.info["environ"] or {}).get("LANGUAGE") == str(self.root)
+            and "harvester.client.batch_jobs" in (process.info["cmdline"] or ())
+        ]
+
+    def kill_followers(self):
+        """Goes on until there is none, since a follower and a driver each restart the other."""
+
+        def are_gone():
+            for process in (found := self.followers()):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            return not found
+
+        until(are_gone, "the followers to die")
+
     def type_until_it_moves(self, desktop, job="last"):
         """After a single key press, the owner may count as gone again before a slow save has ended."""
         until(lambda: desktop.screen.press_key() or len(self.route(job)) > 1, "the job to move")
@@ -331,6 +351,7 @@ class Lab:
             command.process.wait()
             for pipe in filter(None, (command.process.stdin, command.process.stdout)):
                 pipe.close()
+        self.kill_followers()
         self.cleanup.close()
         until(lambda: not self.guests(), "every guest to die with its agent")
         for site in (self.admin, *self.sites.values()):

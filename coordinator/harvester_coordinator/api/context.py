@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from harvester.model import Role
 from harvester.protocol.messages import Request
+from harvester_coordinator.api.changed_jobs import ChangedJobs
 from harvester_coordinator.api.replies import Answer
 from harvester_coordinator.core.events import Event
 from harvester_coordinator.core.views.site import SiteViews
@@ -27,6 +28,7 @@ class Api(NamedTuple):
     reload: Callable[[], str]
     check_destination: Callable[[str], object]
     """This raises `HarvesterError` for a URL of `--notify` that the admin has not allowed."""
+    changed_jobs: ChangedJobs
 
 
 Handler = Callable[[Api, Member, _Request], Answer]

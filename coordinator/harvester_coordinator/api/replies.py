@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from harvester.protocol.messages import Reply
 from harvester.protocol.transport import Peer
+from harvester_coordinator.api.changed_jobs import ChangedJobs
 
 ANY_CHANGE = "*"
 """A long poll that names this in place of a job is looked at after every event."""
@@ -43,14 +44,18 @@ class LongPolls:
         self._by_job: dict[str, dict[Peer, tuple[Caller, LongPoll, float]]] = {}
         self._changed: dict[str, None] = {}
         self._new: list[tuple[str, Peer]] = []
+        self.changed_jobs = ChangedJobs()
 
     def add(self, caller: Caller, poll: LongPoll, now: float) -> None:
         self._by_job.setdefault(poll.job, {})[caller.peer] = caller, poll, now + poll.timeout_s
         self._new.append((poll.job, caller.peer))
 
     def notice(self, job: str) -> None:
-        if job in self._by_job:
-            self._changed[job] = None
+        if job != ANY_CHANGE:
+            self.changed_jobs.add(job)
+        for name in (job, ANY_CHANGE):
+            if name in self._by_job:
+                self._changed[name] = None
 
     def note_time(self, now: float) -> None:
         for job, poll in self._by_job.items():

@@ -4,12 +4,20 @@ import time
 
 from harvester.protocol import messages
 from harvester.protocol.messages import Request
-from harvester_coordinator.api import admin, agents, chunks, items, jobs, listings
+from harvester_coordinator.api import admin, agents, chunks, following, items, jobs, listings
 from harvester_coordinator.api.access import ADMIN, AGENTS, SITES, require_role
 from harvester_coordinator.api.context import Api
 from harvester_coordinator.api.replies import Answer
 
-ROUTES = {**admin.routes, **agents.routes, **chunks.routes, **items.routes, **jobs.routes, **listings.routes}
+ROUTES = {
+    **admin.routes,
+    **agents.routes,
+    **chunks.routes,
+    **following.routes,
+    **items.routes,
+    **jobs.routes,
+    **listings.routes,
+}
 
 
 def answer(api: Api, key: str, host: str, request: Request) -> Answer:

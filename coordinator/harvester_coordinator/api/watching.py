@@ -83,18 +83,21 @@ def _all_output(api: Api, task: Task, attempt: int) -> OutputSegment:
     return OutputSegment(attempt, api.storage.output.lengths(key))
 
 
-def _with_task(api: Api, progress: Progress, task: Task) -> Progress:
+def output_of(api: Api, task: Task) -> list[OutputSegment]:
     started = [attempt for attempt in task.attempts if attempt.started]
     if task.result or not started:
-        output = task.output_up_to(task.result)
-    else:  # Until another attempt starts, all that the last one printed is worth seeing.
-        last = started[-1]
-        output = [*task.output_up_to(last.base), _all_output(api, task, last.number)]
+        return task.output_up_to(task.result)
+    # Until another attempt starts, all that the last one printed is worth seeing.
+    last = started[-1]
+    return [*task.output_up_to(last.base), _all_output(api, task, last.number)]
+
+
+def _with_task(api: Api, progress: Progress, task: Task) -> Progress:
     newest = task.result or task.checkpoint
     files = newest.snapshot.manifest if newest else None
     return replace(
         progress,
-        output=output,
+        output=output_of(api, task),
         history=task.history,
         files=files,
         task=task.index,

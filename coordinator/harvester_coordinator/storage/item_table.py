@@ -3,6 +3,7 @@
 There may be millions, so they stay on disk until they are wanted.
 """
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -60,11 +61,17 @@ class ItemTable:
         return _read_result(row[0]) if row else None
 
     def results(
-        self, job: str, first: int, *, only_undone: bool = False, limit: int = _PAGE_ROWS
+        self,
+        job: str,
+        first: int,
+        *,
+        stop: int = sys.maxsize,
+        only_undone: bool = False,
+        limit: int = _PAGE_ROWS,
     ) -> list[ItemResult]:
         table = "outcomes INDEXED BY undone WHERE NOT is_done AND" if only_undone else "outcomes WHERE"
-        query = f"SELECT body FROM {table} job = ? AND item >= ? ORDER BY item LIMIT ?"
-        with closing(self._database.read(query, job, first, limit)) as rows:
+        query = f"SELECT body FROM {table} job = ? AND item >= ? AND item < ? ORDER BY item LIMIT ?"
+        with closing(self._database.read(query, job, first, stop, limit)) as rows:
             return [*map(_read_result, _page(rows))]
 
     def undone(self, job: str) -> list[int]:

@@ -11,6 +11,9 @@ from harvester.host import locks
 from harvester.host.terminal import notice
 from harvester.membership.member import MemberFolder
 
+_started: list["subprocess.Popen[bytes]"] = []
+"""These are kept so that a caller that lives long reaps them."""
+
 
 def follower_lock(member: MemberFolder) -> Path:
     return member.path / "follower.lock"
@@ -42,7 +45,7 @@ def start_detached(member: MemberFolder, *words: str) -> None:
         start_new_session=True,
         creationflags=flags,
     )
-    process.returncode = 0  # Nobody waits for it, and without this `Popen` would warn of that.
+    _started[:] = [*(each for each in _started if each.poll() is None), process]
 
 
 def resume(member: MemberFolder) -> None:
@@ -56,3 +59,9 @@ def resume(member: MemberFolder) -> None:
             notice(line)
         if records.entries():
             ensure_running(member)
+
+
+def follow_again(member: MemberFolder, number: int) -> None:
+    """Has the follower take up a job that it has finished with, as after `harvester retry`."""
+    Records(member).mark(str(number))
+    ensure_running(member)

@@ -32,6 +32,7 @@ def start(member: MemberFolder, name: str, kind: str, argument: str) -> None:
     member.make("batch-jobs")
     _file_of(member, name).write(_Driver(kind, argument, os.getcwd(), dict(os.environ)))
     Records(member).mark(f"{name}.driver")
+    background.start_detached(member, name)
     background.ensure_running(member)
 
 

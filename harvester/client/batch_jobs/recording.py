@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -12,15 +13,17 @@ from msgspec.structs import replace
 
 from harvester.batch_files.plan import JobPlan
 from harvester.client.batch_jobs import background, listeners
-from harvester.client.batch_jobs.records import FollowedJob, Records, Stamp, TaskLogs
+from harvester.client.batch_jobs.records import FollowedJob, Records, Redirections, Stamp, TaskLogs
 from harvester.errors import RequestError
 from harvester.host import locks
 from harvester.membership.member import MemberFolder
 
 _SCRIPT_BYTES_MAX = 1 << 20
+_WORDS_READ_MAX = 8
 _WORD = r"""((?:"[^"\n]*"|'[^'\n]*'|[^\s"';&|<>()])+)"""
 _APPENDS = re.compile(rf"(?:>>|\btee\s+(?:-a|--append)\s)\s*{_WORD}")
 _OVERWRITES = re.compile(rf"(?:(?<!>)>(?!>)|\btee\s+(?!-))\s*{_WORD}")
+_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _VARIABLE = re.compile(r"\$(?:\{[^}]*\}|\w+)")
 
 
@@ -39,9 +42,10 @@ def recorded(pool: MemberFolder, plan: JobPlan, root: Path) -> Iterator[str]:
         key=os.urandom(16).hex(),
         root=str(root.resolve()),
         tasks=tasks,
+        submitted_ns=time.time_ns(),
         sweep=plan.request.sweep,
         stale_logs=stale_logs,
-        appended=appended_names(_script_of(plan)),
+        redirections=None if plan.tasks[0].scratch else redirections_in(_script_of(plan)),
         listener=plan.listener,
     )
     records = Records(pool)
@@ -62,33 +66,28 @@ def submission_lock(pool: MemberFolder) -> Path:
     return pool.make() / "submitting.lock"
 
 
-def appended_names(script: str) -> list[str]:
-    """Returns patterns for the names of the files that a shell script appends to, and never starts anew."""
+def redirections_in(script: str) -> Redirections:
+    """Finds the files that a shell script redirects to. A result shows what they hold, but not how."""
 
-    def names(redirection: re.Pattern[str]) -> set[str]:
+    def patterns(redirection: re.Pattern[str]) -> list[str]:
         words = (re.sub("[\"']", "", word) for word in redirection.findall(script))
-        return {_VARIABLE.sub("*", word).rpartition("/")[2] for word in words}
+        names = {_VARIABLE.sub("*", word).rpartition("/")[2] for word in words}
+        return sorted(name for name in names if name.strip("*"))  # A lone variable would match every file.
 
-    # A name that is only a variable would match every file.
-    return sorted(name for name in names(_APPENDS) - names(_OVERWRITES) if name.strip("*"))
+    return Redirections(patterns(_APPENDS), patterns(_OVERWRITES))
 
 
 def _script_of(plan: JobPlan) -> str:
     """Returns the first task's command, with the text of the scripts that it names."""
     setup = plan.tasks[0]
     texts = [*setup.command, *(data.decode(errors="replace") for data in plan.rewritten.values())]
-    programs = (
-        [source for source, name in setup.scratch.inputs if name == setup.scratch.executable]
-        if setup.scratch
-        else []
-    )
-    for word in (*programs, *setup.command[:3]):
+    for word in setup.command[:_WORDS_READ_MAX]:
         with suppress(OSError, ValueError):
             path = Path(setup.folder, word)
             if path.is_file() and path.stat().st_size <= _SCRIPT_BYTES_MAX:
                 data = path.read_bytes()
                 texts.append("" if b"\0" in data else data.decode(errors="replace"))
-    return "\n".join(texts)
+    return _COMMENT.sub("", "\n".join(texts))
 
 
 def _logs_of(plan: JobPlan) -> tuple[list[TaskLogs], dict[str, Stamp]]:

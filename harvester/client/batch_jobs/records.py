@@ -11,9 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from harvester.client.logs import Place
 from harvester.host.versioned_file import VersionedFile
+from harvester.jobs.arrays import Labels
 from harvester.membership.member import MemberFolder
 from harvester.model import State, Sweep
 
@@ -32,6 +34,13 @@ class TaskLogs(Struct, frozen=True, array_like=True):
     stderr: str = ""
 
 
+class Redirections(Struct, frozen=True):
+    """Patterns for the names of the files that a job's script writes with `>>`, and with `>`."""
+
+    appended: list[str]
+    overwritten: list[str]
+
+
 class FollowedJob(Struct, frozen=True):
     """What the follower must know of a job. It is written once, before the job is submitted."""
 
@@ -41,11 +50,12 @@ class FollowedJob(Struct, frozen=True):
     root: str
     """The paths of the job's files are relative to this folder."""
     tasks: list[TaskLogs]
+    submitted_ns: int
     sweep: Sweep | None = None
     stale_logs: dict[str, Stamp] = {}
     """A task that starts empties its log, if that is listed here and nobody has written to it since."""
-    appended: list[str] = []
-    """The job's script appends to files whose names match these patterns, as with `>> results.txt`."""
+    redirections: Redirections | None = None
+    """This is None if the tasks run in scratch folders, so that they cannot append to the user's files."""
     listener: str = ""
     """This names one of `listeners.LISTENERS`."""
     listener_data: str = ""
@@ -63,6 +73,16 @@ class Outcome(Struct, frozen=True):
     """This is the job's id, unless the coordinator never had it."""
 
 
+class LogPlace(Struct):
+    """How much of one stream of one task is in its file."""
+
+    path: str
+    stream: Place = field(default_factory=Place)
+    run_start: int = 0
+    run_stop: int = 0
+    """Between these two offsets, the file holds the end of that and nothing else."""
+
+
 class Delivery(Struct):
     """How much of a job is in the user's folder."""
 
@@ -71,15 +91,17 @@ class Delivery(Struct):
     outcome: Outcome | None = None
     """This is set once all of the job has been delivered."""
     trouble: str = ""
-    """If the last try to deliver has failed, this says why. The follower goes on trying."""
+    """If the last try to deliver has failed, this says why. The follower goes on trying for a while."""
     notices: list[str] = []
     """These are the first few things that the user should know about the delivery."""
     retry_key: str = ""
-    logs: bytes = b""
-    """Only the follower reads this, which says how far the logs of running tasks have been written."""
-
-    def awaits(self, position: int) -> bool:
-        return any(start <= position < stop for start, stop in self.waiting)
+    retried_ns: int = 0
+    undone: list[tuple[int, int]] = []
+    """These tasks have been delivered, but did not succeed, so `harvester retry` would run them again."""
+    started: dict[int, int] = {}
+    """Maps the position of each task that has started, and is not delivered, to its latest attempt."""
+    logs: dict[str, LogPlace] = {}
+    """These are the logs that are still growing."""
 
 
 class Records:
@@ -133,8 +155,6 @@ class Records:
         return label not in self.undelivered_labels(number)
 
     def undelivered_labels(self, number: int) -> set[int]:
-        from harvester.jobs.arrays import Labels
-
         if not self.is_followed(number) or (job := self.job(number)) is None:
             return set()
         delivery = self.delivery(number)

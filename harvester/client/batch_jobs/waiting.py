@@ -15,6 +15,8 @@ from harvester.model import State
 
 _LOOK_S = 0.02
 _CHECK_S = 1.0
+_SECOND_TRY_S = 10.0
+"""The user may just have cured a trouble, so the follower gets this long to try again."""
 
 
 class Waiter:
@@ -31,13 +33,17 @@ class Waiter:
 
         If its files cannot be written, this raises. The follower then goes on trying.
         """
-        while not (outcomes := self.wait_for_any([number], _CHECK_S)):
-            check()
-            if (delivery := self._records.delivery(number)) and delivery.trouble:
+        began = time.monotonic()
+        while True:
+            outcomes = self.wait_for_any([number], _CHECK_S)
+            delivery = self._records.delivery(number)
+            if delivery and delivery.trouble and (outcomes or time.monotonic() > began + _SECOND_TRY_S):
                 self._tell(number)
                 raise HarvesterError(delivery.trouble)
-        self._tell(number)
-        return outcomes[number]
+            if outcomes:
+                self._tell(number)
+                return outcomes[number]
+            check()
 
     def wait_for_any(self, numbers: Collection[int], timeout_s: float = math.inf) -> dict[int, Outcome]:
         """Returns the outcomes of those jobs that have been delivered, as soon as there is one."""

@@ -7,7 +7,7 @@ files belong together, so after one conflict nothing is applied, and the job's f
 
 import os
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -28,6 +28,18 @@ _VENV_PARTS = (_VENV_MARK, b"bin", b"etc", b"include", b"lib", b"lib64", b"share
 _VENV_LITTER = (b".gitignore", b".lock", b"CACHEDIR.TAG")
 
 
+class SharedFolder(NamedTuple):
+    """The rules for a folder into which other jobs deliver too, with nobody there to settle a conflict.
+
+    A file that is in the way stays. The job's version goes beside it, and its other changes are applied.
+    """
+
+    makers: Mapping[bytes, str]
+    """Maps a path to the job or task that wrote it, after which a copy beside it is named."""
+    submitted_ns: int
+    """A file that has not changed since this date is an earlier run's, and is replaced. The trash gets it."""
+
+
 class Result(NamedTuple):
     """What a job has done to the folder that it was given."""
 
@@ -44,6 +56,7 @@ class Result(NamedTuple):
     """If true, the user's originals of the files that the job has changed go to the trash."""
     only_adds: bool = False
     """If true, this is not the job's own folder, so what no fetch of the job has put here stays as it is."""
+    shared: SharedFolder | None = None
 
 
 class Attributes(NamedTuple):
@@ -204,7 +217,9 @@ class _Planner:
         )
 
     def _is_not_an_edit(self, present: Entry) -> bool:
-        """Tells whether a local entry is a link that `--input` followed, or another worker's file."""
+        """Tells whether a local entry is a link that `--input` followed, or may be another job's file."""
+        if self._result.shared:
+            return True
         given = self._result.given.get(present.path)
         if isinstance(present, Link) and isinstance(given, File | Folder):
             target = local_path(self._local.root, present.path)
@@ -218,6 +233,8 @@ class _Planner:
         if not self._is_known(present):
             if not self._is_not_an_edit(present):
                 self._plan.conflicts.append(path)
+            elif self._result.shared:
+                self._plan.not_deleted.append(path)
         elif isinstance(present, Folder) and not self._is_emptied(path):
             self._plan.kept.append(path)
         else:
@@ -245,10 +262,20 @@ class _Planner:
         elif has_same_content(entry, before) and not isinstance(entry, Folder):
             # The job changed only the mode or the date, so the local content and its date stand.
             self._update(replace(entry, mtime_ns=present.mtime_ns or 0), before, present)
+        elif self._is_an_earlier_runs(entry, present):
+            self._gone.add(entry.path)
+            self._plan.placed.append(entry)
         elif self._is_not_an_edit(present):
             self._displaced.append(entry.path)
         else:
             self._plan.conflicts.append(entry.path)
+
+    def _is_an_earlier_runs(self, entry: Entry, present: Entry) -> bool:
+        shared = self._result.shared
+        if not (shared and isinstance(entry, File) and isinstance(present, File)):
+            return False
+        status = self._local.status(entry.path)
+        return max(status.st_mtime_ns, status.st_ctime_ns) < shared.submitted_ns
 
     def _is_stored_alike(self, entry: Entry, before: Entry | None, present: Entry) -> bool:
         """Tells whether a local file with the job's content has the job's holes and hard links too."""
@@ -364,7 +391,8 @@ class _Planner:
 
     def _place_freely(self, plan: Plan, entry: Entry, *, may_keep_name: bool) -> bytes:
         """Places an entry at the first path that is free, or that holds an earlier copy of it."""
-        beside = changes.paths_beside(entry.path, self._result.job)
+        makers = self._result.shared.makers if self._result.shared else {}
+        beside = changes.paths_beside(entry.path, makers.get(entry.path, self._result.job))
         for path in chain([entry.path], beside) if may_keep_name else beside:
             if path in self._side_paths:
                 continue
