@@ -21,6 +21,7 @@ NO_ATTEMPT = AttemptKey("aaaaaaaa", "bbbbbbbb", 0, 1)
 def requests_about(job):
     return [
         messages.Watch(job),
+        messages.AskNews(job, []),
         messages.AskWhy(job),
         messages.AskJobUse(job),
         messages.ReadOutput(job, 0, 1, "stdout", 0, 5),
@@ -57,6 +58,7 @@ FOR_USERS = [
     messages.AskOverview(),
     messages.AskPoolUse(),
     messages.WatchChanges(),
+    messages.WatchOwnJobs(),
     messages.ListMachines(),
     messages.ListMembers(),
     messages.ListReservations(),

@@ -97,7 +97,7 @@ def _logs_of(plan: JobPlan) -> tuple[list[TaskLogs], dict[str, Stamp]]:
 
     @cache
     def resolve(path: str) -> str:
-        if not path:
+        if not path or (path.startswith("/dev/") and not path.startswith("/dev/shm/")):
             return ""
         folder, name = os.path.split(path)
         path = os.path.join(real_folder(folder), name)
@@ -108,7 +108,7 @@ def _logs_of(plan: JobPlan) -> tuple[list[TaskLogs], dict[str, Stamp]]:
                 status = os.lstat(path)
         except OSError:
             return path
-        if stat.S_ISCHR(status.st_mode):  # Such as /dev/null.
+        if stat.S_ISCHR(status.st_mode):  # A link may lead to /dev/null.
             return ""
         stamps[path] = status.st_size, status.st_mtime_ns
         return path

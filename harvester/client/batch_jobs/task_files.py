@@ -151,7 +151,9 @@ class ChangeFinder:
         data = read_part(self._transfer, entry.blob, start, entry.blob.size - start)
         if not (is_stated or _is_lines(data)):
             return None
-        return Addition(target, data, 0o666 if entry.mode is None else entry.mode, None if is_stated else start)
+        return Addition(
+            target, data, 0o666 if entry.mode is None else entry.mode, None if is_stated else start
+        )
 
 
 def _matches(entry: Entry, patterns: Iterable[str]) -> bool:
