@@ -52,7 +52,7 @@ def run(command: click.Command, name: str, *, failure_code: int, usage_code: int
 
 
 def resume_following(member: "MemberFolder") -> None:
-    """Restarts the delivery of batch jobs if it has stopped. Usually there are none, which costs one `stat`."""
+    """Restarts the delivery of batch jobs if it has stopped. With none, this costs one `stat`."""
     if os.path.exists(member.following):
         from harvester.client.batch_jobs import background
 

@@ -279,4 +279,4 @@ def _starting_tree(
 ) -> StartingTree:
     """The tasks of an array end at many different moments, and all started among the same files."""
     load = lru_cache(maxsize=4)(Transfer(channel, job=job).read_manifest)
-    return starting_tree(load(inputs).entries, parents, load)
+    return starting_tree(load(inputs), parents, load)
