@@ -205,4 +205,9 @@ def stale_output_error(job: str) -> HarvesterError:
 
 
 def exit_code_of(job: JobView) -> int:
-    return entry.OWN_FAILURE if job.exit_code is None else job.exit_code
+    """Returns 0 only for a job that is done. A job may count another of its own exit codes as success."""
+    if job.exit_code is None:
+        return entry.OWN_FAILURE
+    if job.state is State.DONE:
+        return 0
+    return job.exit_code or (1 if job.state is State.FAILED else 0)

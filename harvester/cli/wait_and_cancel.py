@@ -19,6 +19,7 @@ from harvester.client.job_list import list_jobs
 from harvester.client.watch import EventPrinter, current, follow
 from harvester.errors import HarvesterError, RequestError
 from harvester.host.terminal import notice
+from harvester.jobs.arrays import parse_sweep
 from harvester.membership.connect import connect_home
 from harvester.membership.member import MemberFolder
 from harvester.model import Role, State
@@ -117,13 +118,16 @@ class _Waiter:
 @click.option(
     "--user", type=NAME, metavar="NAME", help="End all of this user's jobs. Only the admin may name another."
 )
-def cancel(jobs: tuple[str, ...], user: str | None) -> int:
+@click.option("--task", "tasks", metavar="N,M-K", help="End only these tasks of one array.")
+def cancel(jobs: tuple[str, ...], user: str | None, tasks: str | None) -> int:
     """End jobs. `harvester fetch` still brings back their files.
 
     The exit code is 1 if any of them could not be cancelled.
     """
     if bool(jobs) == bool(user):
         raise click.UsageError("give either the ids of jobs, or --user NAME")
+    if tasks is not None:
+        return _cancel_tasks(jobs, tasks)
     with connect_home() as channel:
         wanted = _unfinished_jobs_of(channel, user) if user else list(dict.fromkeys(jobs))
         cancelled = []
@@ -136,6 +140,23 @@ def cancel(jobs: tuple[str, ...], user: str | None) -> int:
                 entry.complain(error)
         _report_ends(channel, cancelled)
     return 0 if len(cancelled) == len(wanted) else 1
+
+
+def _cancel_tasks(jobs: Sequence[str], tasks: str) -> int:
+    if len(jobs) != 1:
+        raise click.UsageError("--task takes the id of one array")
+    try:
+        labels = parse_sweep(tasks)
+    except HarvesterError as error:
+        raise click.BadParameter(str(error), param_hint="--task") from None
+    with connect_home() as channel:
+        try:
+            channel.call(messages.Cancel(jobs[0], labels), messages.Done)
+        except RequestError as error:
+            entry.complain(error)
+            return 1
+    notice(f"those of the tasks that had not ended are cancelled; `harvester tasks {jobs[0]}` shows them")
+    return 0
 
 
 def _unfinished_jobs_of(channel: RpcClient, user: str) -> list[str]:

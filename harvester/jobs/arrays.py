@@ -6,7 +6,7 @@ them.
 """
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, islice, pairwise
 
@@ -40,6 +40,17 @@ class Labels:
             if label in (labels := range(first, first + count * step, step)):
                 return start + labels.index(label)
         return None
+
+    def items_among(self, labels: Sweep) -> set[int]:
+        """Returns the items whose labels are among these, without a pass over all spans for each label."""
+        wanted = sorted(
+            {first + step * place for first, count, step in labels.spans for place in range(count)}
+        )
+        items: set[int] = set()
+        for start, (first, count, step) in zip(self._starts, self._spans, strict=False):
+            inside = wanted[bisect_left(wanted, first) : bisect_right(wanted, first + (count - 1) * step)]
+            items.update(start + (label - first) // step for label in inside if (label - first) % step == 0)
+        return items
 
 
 def fill(command: Sequence[str], values: Mapping[str, str]) -> list[str]:

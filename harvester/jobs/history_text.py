@@ -84,6 +84,11 @@ def describe(event: HistoryEvent) -> str:  # noqa: C901  (It has one flat case f
             return "released, to start again" if restart else "released"
         case history.Retried():
             return "it is tried again, from the start"
+        case history.StartedAgain(has_fresh_limit):
+            cause = "asked to be queued again" if has_fresh_limit else "exited in order to save itself"
+            return f"{cause}; it will run again among its files"
+        case history.Signalled(signal):
+            return f"it is sent {signal}"
         case history.GangRestarted(from_checkpoint):
             origin = "their last checkpoint" if from_checkpoint else "the beginning"
             return f"all ranks start again, from {origin}"

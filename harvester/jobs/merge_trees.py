@@ -1,15 +1,15 @@
 """Lays the results of several jobs, ranks or tasks over one tree of files. Nothing is read but manifests."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from harvester.jobs import changes
+from harvester.jobs import changes, parent_results
 from harvester.jobs.changes import Tree, by_path, has_same_content, parent_of
-from harvester.protocol.messages import DependencyOutput
-from harvester_checkpoint.store.blobs import Blob, StoreError
+from harvester.protocol.messages import Delivery, DependencyOutput
+from harvester_checkpoint.store.blobs import Blob
 from harvester_checkpoint.store.manifest import Entry, File, Folder, Link, Manifest, Obsolete
 
 
@@ -36,47 +36,14 @@ def starting_tree(
     own = by_path(inputs.entries)
     if not parents:
         return StartingTree(own, ())
-    obsolete = dict.fromkeys(
-        old for parent in parents for old in _seen_from(inputs, parent, load)[1].obsolete
-    )
-    merged = MergedTree(own, obsolete)
-    for parent in parents:
-        merged.add(parent.job, *_seen_from(inputs, parent, load))
+    results = parent_results.as_seen_from(inputs.root, own, parents, load)
+    due = [result for result in results if result.delivery is not Delivery.INTO_THE_INPUTS]
+    obsolete = dict.fromkeys(old for result in due for old in result.obsolete)
+    merged = MergedTree(own, (*obsolete, *(old for result in results for old in result.overruled_by(own))))
+    for result in due:
+        merged.add(result.job, result.given, Manifest(tuple(result.made.values()), obsolete=result.obsolete))
     obsolete |= dict.fromkeys(changes.obsolete_in(own.values(), merged.entries))
     return StartingTree(merged.entries, tuple(obsolete))
-
-
-def _seen_from(
-    inputs: Manifest, parent: DependencyOutput, load: Callable[[Blob], Manifest]
-) -> tuple[Tree, Manifest]:
-    """Returns a parent's inputs and its result, with their paths from the root of the child's `inputs`."""
-    given = load(parent.inputs)
-    result = load(parent.files)
-    if not (given.root and inputs.root) or given.root == inputs.root:
-        return by_path(given.entries), result
-    gone = set(result.obsolete)
-    replaced = (entry for entry in given.entries if changes.as_obsolete(entry) in gone)
-    way_down = _way_down(inputs.root, given.root)
-    obsolete = tuple(map(changes.as_obsolete, _with_other_root(replaced, given.root, inputs.root)))
-    return (
-        by_path((*way_down, *_with_other_root(given.entries, given.root, inputs.root))),
-        Manifest((*way_down, *_with_other_root(result.entries, given.root, inputs.root)), obsolete=obsolete),
-    )
-
-
-def _way_down(top: bytes, folder: bytes) -> list[Entry]:
-    """Returns the folders that lead from the top to one below it, with that one."""
-    names = folder.removeprefix(top + b"/").split(b"/") if changes.is_within(folder, top) else []
-    if b"\0" in folder or not {b"", b".", b".."}.isdisjoint(names):
-        raise StoreError(f"the list of files has an unsafe root: {folder[:200]!r}")
-    return [Folder(b"/".join(names[: count + 1])) for count in range(len(names))]
-
-
-def _with_other_root(entries: Iterable[Entry], old_root: bytes, new_root: bytes) -> Iterator[Entry]:
-    """Yields the entries that lie below the new root, with their paths from there."""
-    for entry in entries:
-        if (whole := old_root + b"/" + entry.path).startswith(new_root + b"/"):
-            yield replace(changes.without_link_group(entry), path=whole.removeprefix(new_root + b"/"))
 
 
 class MergedTree:

@@ -165,6 +165,16 @@ class Retried(_Event, frozen=True):
     """Somebody has run `harvester retry`."""
 
 
+class StartedAgain(_Event, frozen=True):
+    """The task runs again among its files, by its own wish."""
+
+    has_fresh_limit: bool
+
+
+class Signalled(_Event, frozen=True):
+    signal: str
+
+
 class GangRestarted(_Event, frozen=True):
     from_checkpoint: bool
 
@@ -230,6 +240,8 @@ HistoryEvent = (
     | ParentRecovered
     | Released
     | Retried
+    | StartedAgain
+    | Signalled
     | GangRestarted
     | VoteTied
     | Outvoted

@@ -213,6 +213,7 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     resources: Annotated[dict[ShortText, Cpus], Meta(max_length=RESOURCES_MAX)] = {}
     """These are counted resources, such as licences."""
     after: Annotated[tuple[ShortText, ...], Meta(max_length=PARENTS_MAX)] = ()
+    """Each of these is short for the condition that a job succeeds."""
     listens: bool = False
     """Other machines must be able to connect to the job."""
     login: Login | None = None
@@ -265,6 +266,10 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     @property
     def image(self) -> Image | None:
         return self.environment.image if self.environment else None
+
+    @property
+    def may_restart(self) -> bool:
+        return self.restart_code is not None or self.may_ask_to_restart
 
     @property
     def is_reachable(self) -> bool:

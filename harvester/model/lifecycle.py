@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from harvester.errors import RequestError
 from harvester.model.fields import Amount, Seconds, ShortText
 
 RESTART_FILE_VARIABLE = "HARVESTER_RESTART_FILE"
@@ -16,8 +17,25 @@ and starts among the files that it left, with a fresh time limit.
 RESTARTS_VARIABLE = "HARVESTER_RESTARTS"
 """This counts the times that a task has asked to start again. It is not set until the task has asked once."""
 
+RESTARTS_MAX = 5000
+"""A task that has started again this often, by its exit code or by asking, is given up."""
+
 SignalName = Annotated[str, Meta(pattern=r"\ASIG[A-Z0-9]{2,12}\Z")]
 """A signal goes by its name, such as `SIGUSR1`, since its number differs between systems."""
+_SENDABLE = (
+    "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM CHLD URG XCPU XFSZ VTALRM "
+    "PROF WINCH IO SYS"
+)
+"""The signals that stop and continue a process are missing, since the agent freezes guests with those."""
+
+
+class Restart(StrEnum):
+    """Says why a task that has ended is to run again among the files that it left."""
+
+    BY_EXIT_CODE = "by_exit_code"
+    """It has exited with its `restart_code`. It keeps its machine, and its time limit runs on."""
+    ASKED = "asked"
+    """It has created its restart file. It is queued again, with a fresh time limit."""
 
 
 class Milestone(StrEnum):
@@ -65,9 +83,19 @@ class Signal(Struct, frozen=True):
     name: SignalName
     target: SignalTarget = SignalTarget.ALL
 
+    def check(self) -> None:
+        if self.name.removeprefix("SIG") not in _SENDABLE.split():
+            raise RequestError(
+                f"a job cannot be sent {self.name}; choose another, such as SIGUSR1, "
+                "or stop the job with `harvester hold`"
+            )
+
 
 class TimeWarning(Struct, frozen=True):
-    """A signal that each task gets once, when this much is left of its time limit, however it has moved."""
+    """A signal that each task gets once, when this much is left of its time limit, however it has moved.
+
+    If the whole limit is no longer than that, the task first has a few seconds in which to set its handler.
+    """
 
     signal: Signal
     before_s: Seconds

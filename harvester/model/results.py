@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from harvester.model.fields import Amount, ExitCode, LongText, PathText, Seconds, ShortText, Stream
 from harvester.model.job import MigrationMode, State
+from harvester.model.lifecycle import Restart
 from harvester.model.machine import Capabilities
 from harvester_checkpoint.store.blobs import Blob
 
@@ -96,6 +97,8 @@ class Snapshot(Struct, frozen=True):
     """This much of `ran_s` went on saving and loading the job, and does not count against its time limit."""
     python_prefixes: Annotated[tuple[tuple[PathText, PathText], ...], Meta(max_length=PREFIXES_MAX)] = ()
     """On its machines so far, the job's Python and its standard library lay in these folders."""
+    is_warned: bool = False
+    """The job has had the warning of its time limit."""
 
 
 class MigrationStats(Struct, frozen=True):
@@ -123,6 +126,8 @@ class AttemptEnd(Struct, frozen=True):
     That is an exception with its place, or a crash in the form "signal 11".
     """
     migration_stats: MigrationStats | None = None
+    restart: Restart | None = None
+    """If this is set, the result can serve as a checkpoint."""
 
 
 class OutputSegment(Struct, frozen=True):
@@ -159,12 +164,16 @@ class ItemResult(Struct, frozen=True, omit_defaults=True):
     started_at: float | None = None
     """The item's home sets this and `ended_at`, by its wall clock."""
     ended_at: float | None = None
+    success_code: ExitCode = 0
+    """The item's home copies this from the job's specification."""
 
     @property
     def state(self) -> State:
         if self.by is EndReason.CANCEL:
             return State.CANCELLED
-        return State.DONE if self.by is EndReason.EXIT and self.exit_code == 0 else State.FAILED
+        return (
+            State.DONE if self.by is EndReason.EXIT and self.exit_code == self.success_code else State.FAILED
+        )
 
 
 class FolderUpdate(Struct, frozen=True, array_like=True):

@@ -8,7 +8,19 @@ from msgspec.structs import replace
 
 from harvester.config import settings
 from harvester.errors import RequestError
-from harvester.model import Array, Calls, CheckpointMode, Gang, JobSpec, MigrationMode, Service, Single, Sweep
+from harvester.model import (
+    Array,
+    Calls,
+    CheckpointMode,
+    Condition,
+    Gang,
+    JobSpec,
+    MigrationMode,
+    Milestone,
+    Service,
+    Single,
+    Sweep,
+)
 from harvester_agent.core.policy import AgentPolicy
 from harvester_coordinator.core import events
 from harvester_coordinator.core.views import explain
@@ -131,6 +143,7 @@ class FaultScenario:
         fitting = rng.choice(self._desktops[:-1])
         spec = replace(job(rng.uniform(0.2, 30), can_be_saved=rng.random() < 0.7), os="linux")
         jobs = site.core.state.jobs.values() if site.core else ()
+        parents = tuple(each.id for each in jobs if each.user == user)[-2:]
         has_two = sum(each.home == site.site.id for each in self._desktops[:-1]) > 1
         oddities: list[dict[str, Any]] = [
             {"on": fitting.name},
@@ -139,7 +152,8 @@ class FaultScenario:
             {"saving": CheckpointMode.FOLDER},
             {"resources": {"licence": 1}},
             {"kind": Service(rng.randint(1, 3))},
-            {"after": tuple(each.id for each in jobs if each.user == user)[-2:]},
+            {"after": parents},
+            {"conditions": tuple(Condition(parent, rng.choice(list(Milestone))) for parent in parents)},
             {
                 "kind": Gang(2) if has_two else Single(),
                 "saving": rng.choice([CheckpointMode.OFF, CheckpointMode.FILES]),

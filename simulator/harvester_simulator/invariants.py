@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from harvester.errors import HarvesterError
-from harvester.model import EndReason, ItemResult, JobSpec, State
+from harvester.model import EndReason, ItemResult, JobSpec, Milestone, State
 from harvester_agent.core import actions, events
 from harvester_coordinator.core.actions import Record
 from harvester_coordinator.core.jobs.retry_rules import LOSSES_MAX
@@ -162,6 +162,8 @@ class InvariantChecker:
             is_alone or key.attempt in truth.disowned, f"{key} started before its forerunner had ended"
         )
         self._require(all(map(self.has_ended, job.spec.after)), f"{key} started before its parents had ended")
+        ends = [each.job for each in job.spec.conditions if each.milestone is not Milestone.STARTED]
+        self._require(all(map(self.has_ended, ends)), f"{key} started before its conditions were met")
         ranks = job.tasks.values() if job.spec.nodes > 1 else ()
         for rank in (rank for rank in ranks if rank is not truth):
             self._require(key.attempt in rank.issued, f"{key} started without one of its ranks")

@@ -7,7 +7,7 @@ import pytest
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.membership import certificates
-from harvester.model import AttemptKey, JobSpec, Role, Snapshot
+from harvester.model import AttemptKey, JobSpec, Role, Signal, Snapshot
 from harvester.protocol import messages
 from harvester_checkpoint.store.blobs import digest_of, split_bytes
 from harvester_checkpoint.store.manifest import File, Link, Manifest
@@ -26,6 +26,7 @@ def requests_about(job):
         messages.AskJobUse(job),
         messages.ReadOutput(job, 0, 1, "stdout", 0, 5),
         messages.Cancel(job),
+        messages.SendSignal(job, KEY, Signal("SIGUSR1")),
         messages.Hold(job),
         messages.Release(job),
         messages.Retry(job, KEY),

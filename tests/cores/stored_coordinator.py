@@ -15,11 +15,16 @@ from harvester.model import (
 )
 from harvester.protocol.messages import AttemptReport, Report
 from harvester_coordinator.core import actions, events
+from harvester_coordinator.core.state.invariants import find_inconsistencies
 from harvester_coordinator.core.state.records import Task
 from harvester_coordinator.core.views import explain
 from harvester_simulator.guest import NOTHING
 
 KEEP_FOR_S = 1000
+
+
+def _place(record):
+    return type(record), (record.job, record.index) if isinstance(record, Task) else record.id
 
 
 class StoredCoordinator:
@@ -36,11 +41,19 @@ class StoredCoordinator:
     def handle(self, event):
         for action in self.core.handle(event, self.now):
             if isinstance(action, actions.Store | actions.Erase):
-                record = action.record
-                place = type(record), (record.job, record.index) if isinstance(record, Task) else record.id
-                self._disk[place] = msgspec.json.encode(record)
+                place = _place(action.record)
+                self._disk[place] = msgspec.json.encode(action.record)
                 if isinstance(action, actions.Erase):
                     del self._disk[place]
+
+    def check(self):
+        """Asserts that the disk holds just what the core does, and that its indexes are right."""
+        held = {
+            _place(record): msgspec.json.decode(msgspec.json.encode(record))
+            for record in self.state.records()
+        }
+        assert {place: msgspec.json.decode(body) for place, body in self._disk.items()} == held
+        assert list(find_inconsistencies(self.state)) == []
 
     def restart(self):
         self.core = coordinator(

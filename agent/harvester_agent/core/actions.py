@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from harvester.model import AttemptEnd, AttemptKey, Site, Snapshot
+from harvester.model import AttemptEnd, AttemptKey, Signal, Site, Snapshot
 from harvester.protocol.messages import Assignment, Report
 from harvester_agent.core.events import RecoveryRecord
 from harvester_agent.core.sensor_events import Input as Input
@@ -76,6 +76,10 @@ class Terminate(AttemptAction, frozen=True):
     """
 
     ending: AttemptEnd
+
+
+class SendSignal(AttemptAction, frozen=True):
+    signal: Signal
 
 
 class Kill(AttemptAction, frozen=True):

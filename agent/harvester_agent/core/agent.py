@@ -301,6 +301,7 @@ class Agent:
             if key.home != home:
                 continue
             attempt.cancelled |= key in orders.cancel
+            attempt.signals = [(number, signal) for whose, number, signal in orders.signals if whose == key]
             moving = EndReason.MIGRATE if key in moves else None
             attempt.way_asked = moves.get(key, MigrationMode.AUTO)
             attempt.must_leave = preempted.get(key, False)

@@ -17,6 +17,7 @@ from harvester.model import (
     JobSpec,
     MigrationMode,
     RunUsage,
+    Signal,
     Snapshot,
     State,
 )
@@ -42,6 +43,8 @@ _BULK_BYTES_MIN = 16 << 20
 _FIRST_CHECKPOINT_S = 20.0
 _SAVING_S_MAX = 600.0
 """A job's time limit runs again once a single saving or loading has taken this long."""
+_FIRST_WARNING_S = 10.0
+"""A job whose time warning is due from its start has this long to set its handler, or half of its limit."""
 _SELDOM_S = 600.0
 """Checkpoints come no more often than this if their cost cannot be seen: a program's own, and refused ones.
 """
@@ -85,6 +88,13 @@ class AttemptState:
     is_stalled: bool = False
     """Its home has said that another rank is frozen."""
     health: HealthRecord = field(default_factory=HealthRecord)
+
+    # These describe signals.
+    signals: list[tuple[int, Signal]] = field(default_factory=list)
+    """Its home has last ordered these, each with its number."""
+    last_signal: int = 0
+    warned_after_s: float | None = None
+    """The job had the warning of its time limit at this time, or had had it by then."""
 
     # These describe saving.
     savable: bool = False
@@ -174,6 +184,23 @@ class AttemptState:
         return self.spec.time_s - (self.ran_s - self.saving_s)
 
     @property
+    def warning_in_s(self) -> float:
+        """Returns the running time after which the job must be warned of its time limit."""
+        warning = self.spec.time_warning
+        if not (warning and self.spec.time_s) or self.warned_after_s is not None:
+            return math.inf
+        if warning.before_s < self.spec.time_s:
+            return self.time_left_s - warning.before_s
+        return self.time_left_s - max(self.spec.time_s - _FIRST_WARNING_S, self.spec.time_s / 2)
+
+    @property
+    def takes_signals(self) -> bool:
+        """Says whether the job is at work, so that its next checkpoint would hold the effect of a signal."""
+        is_being_halted = self.save_asked and not self.has_safe_points
+        is_at_work = self.phase is Phase.RUNNING and self.restored and not self.awaits_proceed
+        return is_at_work and not (self.is_saving or is_being_halted)
+
+    @property
     def is_saving_itself(self) -> bool:
         """A program that writes its own checkpoint has been sent its signal, and has not yet exited."""
         return self.spec.saving is CheckpointMode.FILES and self.save_asked
@@ -254,6 +281,7 @@ class AttemptState:
         self.ran_s = self.saved_after_s = self.recorded_after_s = base.ran_s if base else 0.0
         self.saving_s = base.saving_s if base else 0.0
         self.saving_since_s = self.ran_s if self.lossless else None
+        self.warned_after_s = self.ran_s if base and base.is_warned else None
 
     def note(self, event: AttemptEvent, now: float) -> list[Action]:
         if isinstance(event, events.Probed):
@@ -355,6 +383,7 @@ class AttemptState:
             usage=usage,
             memory_bytes=self.usage.used_bytes if usage else 0,
             is_healthy=self._is_healthy,
+            last_signal=self.last_signal,
         )
 
     def fail_save(self, why: str) -> None:
@@ -393,6 +422,10 @@ class AttemptState:
             worked_s = self.ran_s - self.saving_s - (base.ran_s - base.saving_s if base else 0.0)
             self.breach = self.breach or self.health.note(self.spec.probe, failure, worked_s)
 
+    def _with_times(self, snapshot: Snapshot, ran_s: float) -> Snapshot:
+        is_warned = self.warned_after_s is not None and self.warned_after_s <= ran_s
+        return replace(snapshot, ran_s=ran_s, saving_s=min(self.saving_s, ran_s), is_warned=is_warned)
+
     def _end_saving(self) -> None:
         self.saving_since_s = None
         self.lacks_memory_since_s = None
@@ -408,7 +441,7 @@ class AttemptState:
         self.save_failed = False
         self.saved_after_s = after_s
         self.forked_after_s = None
-        self.snapshot = replace(saved.snapshot, ran_s=after_s, saving_s=min(self.saving_s, after_s))
+        self.snapshot = self._with_times(saved.snapshot, after_s)
         if (migration := self.migration) and saved.runs_on:
             migration.note_round(saved.snapshot.number, stats)
         elif migration:
@@ -424,7 +457,7 @@ class AttemptState:
         ):
             ending = AttemptEnd(EndReason.SHUTDOWN)  # A system that is going down signals every process.
         if ending.result:
-            ending = replace(ending, result=replace(ending.result, ran_s=self.ran_s))
+            ending = replace(ending, result=self._with_times(ending.result, self.ran_s))
         self.transition(Trigger.PROCESSES_GONE)
         self.ending = replace(ending, detail=clip(ending.detail, LONG_TEXT_MAX))
         if ending.result:
@@ -433,4 +466,4 @@ class AttemptState:
 
 
 def _was_signalled(ending: AttemptEnd) -> bool:
-    return (ending.exit_code or 0) > _KILLED_BY_SIGNAL
+    return (ending.exit_code or 0) > _KILLED_BY_SIGNAL and not ending.restart

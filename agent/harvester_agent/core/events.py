@@ -47,6 +47,8 @@ class ResourceUsage(Struct, frozen=True):
     used_bytes: int = 0
     """The user is shown this. Unlike `memory_bytes`, it never counts a shared page for each process."""
     measured: Measured | None = None
+    asks_to_restart: bool = False
+    """The job has created its restart file."""
 
 
 class Sampled(Struct, frozen=True):

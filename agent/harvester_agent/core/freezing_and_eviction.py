@@ -7,8 +7,9 @@ of that may go to pre-copy, so that there is always time to stand still and be s
 A guest that cannot be saved waits frozen for `grace_s`. Once it has waited as long as the work that it would
 lose, it asks its home for another machine, and leaves early if there is one.
 
-A guest that is cancelled or out of time gets SIGTERM, and is killed after a grace. Beside the owner it has
-only those same turns in which to act on the signal, and is killed when they are used up.
+A guest that is cancelled, is out of time or has asked to start again gets SIGTERM, and is killed after a
+grace. Beside the owner it has only those same turns in which to act on the signal, and is killed when they
+are used up. Its user's signals, and the warning of its time limit, wait until it is at work.
 """
 
 import math
@@ -23,6 +24,7 @@ from harvester.model import (
     EndReason,
     Gang,
     MigrationMode,
+    Restart,
 )
 from harvester_agent.core.actions import (
     Action,
@@ -30,6 +32,7 @@ from harvester_agent.core.actions import (
     Freeze,
     Kill,
     Proceed,
+    SendSignal,
     SetUploadRate,
     StopSaving,
     Terminate,
@@ -111,6 +114,7 @@ class GuestControl:
                 actions += self._save_to_leave(attempt, now)
             elif attempt.phase is Phase.FROZEN and not attempt.lossless and self._save_budget_s <= 0:
                 attempt.migration = None  # It cannot be saved now, so no destination should wait for it.
+            actions += _signal_if_due(attempt)
         actions += self._give_turn(attempts, now) if self._owner_is_here else []
         for attempt in attempts:
             attempt.would_restart = now >= self._would_restart_at(attempt)
@@ -129,7 +133,7 @@ class GuestControl:
             elif attempt.phase is Phase.RUNNING:
                 times.append(now + attempt.checkpoint_due_after_s - attempt.ran_s)
                 times.append(now + self._too_late_after_s(attempt) - attempt.ran_s)
-                times.append(now + attempt.time_left_s)
+                times += [now + attempt.time_left_s, now + attempt.warning_in_s]
         return times
 
     def _too_late_after_s(self, attempt: AttemptState) -> float:
@@ -367,11 +371,30 @@ def _stop_saving_if_due(attempt: AttemptState) -> list[Action]:
     return [StopSaving(attempt.key)]
 
 
+def _signal_if_due(attempt: AttemptState) -> list[Action]:
+    if not attempt.takes_signals:
+        return []
+    actions: list[Action] = []
+    for number, signal in attempt.signals:
+        if number > attempt.last_signal:
+            attempt.last_signal = number
+            actions.append(SendSignal(attempt.key, signal))
+    if attempt.spec.time_warning and attempt.warning_in_s <= 0:
+        attempt.warned_after_s = attempt.ran_s
+        actions.append(SendSignal(attempt.key, attempt.spec.time_warning.signal))
+    return actions
+
+
 def _terminate_if_due(attempt: AttemptState) -> list[Action]:
-    is_due = attempt.cancelled or attempt.time_left_s <= 0
+    is_due = attempt.cancelled or attempt.time_left_s <= 0 or attempt.usage.asks_to_restart
     if not (is_due and attempt.started and attempt.is_active) or attempt.termination:
         return []
-    ending = AttemptEnd(EndReason.CANCEL) if attempt.cancelled else out_of_time(attempt.spec)
+    if attempt.cancelled:
+        ending = AttemptEnd(EndReason.CANCEL)
+    elif attempt.usage.asks_to_restart:
+        ending = AttemptEnd(EndReason.EXIT, restart=Restart.ASKED)
+    else:
+        ending = out_of_time(attempt.spec)
     grace_s = TERMINATION_GRACE_S + (_HANDING_IN_S if attempt.assignment.is_batch_worker else 0)
     attempt.termination = Termination(ending, attempt.ran_s + grace_s)
     attempt.migration = None

@@ -8,12 +8,13 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import psutil
 
+from harvester.model import Signal, SignalTarget
 from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.metrics.load import cpu_seconds
 from harvester_agent.processes.tree import (
@@ -26,6 +27,7 @@ from harvester_agent.processes.tree import (
 )
 from harvester_agent.supervisor import cgroup, descendants
 from harvester_checkpoint import control
+from harvester_checkpoint.process.plan import MAIN_PID
 
 assert sys.platform != "win32"
 
@@ -116,15 +118,26 @@ class SupervisedTree(ProcessTree):
         return sum(state == b"R" for pid in pids for state in _thread_states(pid))
 
     def signal_main(self, name: str) -> bool:
-        for _ in range(_FIND_MAIN_TRIES):
+        if main := self._await_process(self._find_main_or_engine):
             with contextlib.suppress(psutil.Error, OSError):
-                if main := self._find_main_or_engine():
-                    main.send_signal(signal.Signals[name])
-                    break
-            if not (self._first and self._first.is_running()):
-                break
-            time.sleep(0.005)  # Its sandbox is still being built.
+                main.send_signal(signal.Signals[name])
         return True
+
+    def signal_job(self, wanted: Signal) -> None:
+        main = self._await_process(self._find_the_jobs_main)
+        if main is None:
+            return
+        pids = [main.pid]
+        if wanted.target is not SignalTarget.MAIN:
+            entrants = [process.entrant for process in list(self._execs) if process.entrant]
+            visitors = {*entrants, *(each.pid for entrant in entrants for each in _descendants(entrant))}
+            pids = [pid for pid in self._list_the_jobs_own() if pid not in visitors]
+        if wanted.target is SignalTarget.STEPS:
+            main_group = _group_of(main.pid)
+            pids = [pid for pid in pids if main_group and _group_of(pid) != main_group]
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.Signals[wanted.name])
 
     def start_exec(self, process: ExecProcess) -> bool:
         if (guest := self._open_process_to_join()) is None:
@@ -262,6 +275,26 @@ class SupervisedTree(ProcessTree):
                     self._engine = main, psutil.Process(children[0])
         return self._engine
 
+    def _await_process(self, find: Callable[[], psutil.Process | None]) -> psutil.Process | None:
+        for _ in range(_FIND_MAIN_TRIES):
+            with contextlib.suppress(psutil.Error, OSError):
+                if process := find():
+                    return process
+            if not (self._first and self._first.is_running()):
+                break
+            time.sleep(0.005)  # Its sandbox is still being built.
+        return None
+
+    def _find_the_jobs_main(self) -> psutil.Process | None:
+        """Finds the process that the job's command started, which is the engine's child if there is one."""
+        found = self._find_main_or_engine()
+        if not (found and self._start and self._start.has_engine):
+            return found
+        for pid in descendants.children(found.pid):
+            if _read_status(pid).get("NSpid", "").split()[-1:] == [str(MAIN_PID)]:
+                return psutil.Process(pid)
+        return None
+
     def _find_main_or_engine(self) -> psutil.Process | None:
         if self._start and self._start.has_engine:
             found = self._find_engine()
@@ -342,6 +375,13 @@ def _read_status(pid: int) -> dict[str, str]:
         return {}
     fields = (line.partition(":") for line in text.split("\n"))
     return {name: value for name, _, value in fields}
+
+
+def _group_of(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except OSError:
+        return None
 
 
 def _thread_states(pid: int) -> Iterator[bytes]:

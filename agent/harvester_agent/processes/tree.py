@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 
+from harvester.model import Signal
 from harvester_agent.core.events import Measured, ResourceUsage
 from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.processes.memory import MemoryMeter
@@ -328,6 +329,10 @@ class ProcessTree(ABC):
     @abstractmethod
     def signal_main(self, name: str) -> bool:
         """Signals the main process, or its engine. Returns False if this system has no signals."""
+
+    @abstractmethod
+    def signal_job(self, wanted: Signal) -> None:
+        """Sends a user's signal to the job's own processes. It does nothing on a system with no signals."""
 
     @abstractmethod
     def terminate(self) -> None:

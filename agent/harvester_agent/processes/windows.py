@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from harvester.host.paths import behind_launcher
+from harvester.model import Signal
 from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.processes import pipes
 from harvester_agent.processes.tree import Exit, ProcessIO, ProcessTree, ResourceLimits, TreeFault
@@ -84,6 +85,9 @@ class JobTree(ProcessTree):
 
     def signal_main(self, name: str) -> bool:
         return False
+
+    def signal_job(self, wanted: Signal) -> None:
+        pass
 
     def terminate(self) -> None:
         self.kill()

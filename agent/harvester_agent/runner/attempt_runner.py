@@ -165,7 +165,15 @@ class AttemptRunner:
         if self._pinning.review(cpu_s, lambda: self._tree.ready_threads() > 0):
             self._tree.move_to(self._pinning.cores)
         disk_bytes = self._disk.read(self._tree.pids(), exactly=disk_is_short)
-        return cpu_s, replace(usage, disk_bytes=disk_bytes, disk_was_full=self._full_disk.was_full)
+        asks_to_restart = (
+            spec.may_ask_to_restart and bool(self._running_mark()) and self._workspace.has_restart_file
+        )
+        return cpu_s, replace(
+            usage,
+            disk_bytes=disk_bytes,
+            disk_was_full=self._full_disk.was_full,
+            asks_to_restart=asks_to_restart,
+        )
 
     def connect(self, port: int) -> socket.socket:
         """Returns a connection to a port in the job, or raises with the reason. Any thread may call it."""

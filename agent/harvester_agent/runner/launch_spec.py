@@ -10,7 +10,14 @@ from typing import NamedTuple
 
 from harvester.host.paths import SYSTEM_FOLDERS
 from harvester.jobs.item_command import ItemCommand
-from harvester.model import PATH_VARIABLE, PREFIXES_MAX, Calls, is_python
+from harvester.model import (
+    PATH_VARIABLE,
+    PREFIXES_MAX,
+    RESTART_FILE_VARIABLE,
+    RESTARTS_VARIABLE,
+    Calls,
+    is_python,
+)
 from harvester.protocol.messages import Assignment
 from harvester.sandbox import bundle
 from harvester_agent import supervisor
@@ -40,7 +47,7 @@ from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.locales import Locales
 from harvester_agent.runner.programs import GuestPrograms
 from harvester_agent.runner.task_files import scratch
-from harvester_agent.runner.workspace import SHARED_MEMORY, TEMPORARY, Workspace
+from harvester_agent.runner.workspace import RESTART_FILE, SHARED_MEMORY, TEMPORARY, Workspace
 from harvester_checkpoint import control
 from harvester_checkpoint.process.plan import Plan
 
@@ -313,6 +320,10 @@ class LaunchSpecBuilder:
             "HARVESTER_MACHINE": self._machine,
             "HARVESTER_MACHINE_FILE": str(self._control / _MACHINE_FILE),
         }
+        if spec.may_ask_to_restart:
+            variables[RESTART_FILE_VARIABLE] = str(self._temporary / RESTART_FILE)
+        if self._assignment.restarts:
+            variables[RESTARTS_VARIABLE] = str(self._assignment.restarts)
         if own_commands:
             own = (folder for folder in first_on_path if folder not in SYSTEM_PATH.split(os.pathsep))
             variables[PATH_VARIABLE] = _joined(*own_commands, *own)

@@ -17,7 +17,9 @@ from harvester.model import (
     AttemptEnd,
     CheckpointMode,
     EndReason,
+    Restart,
     Seconds,
+    Snapshot,
     Stream,
 )
 from harvester.model.task_setup import TaskSetup
@@ -26,7 +28,15 @@ from harvester_agent.checkpointing import methods
 from harvester_agent.checkpointing.image_pipe import IS_A_PIPE, ImagePipe
 from harvester_agent.checkpointing.methods.base import JobExit
 from harvester_agent.core import events
-from harvester_agent.core.actions import AskToSave, AttemptAction, Kill, Proceed, StopSaving, Terminate
+from harvester_agent.core.actions import (
+    AskToSave,
+    AttemptAction,
+    Kill,
+    Proceed,
+    SendSignal,
+    StopSaving,
+    Terminate,
+)
 from harvester_agent.core.events import Event
 from harvester_agent.core.limits import out_of_memory
 from harvester_agent.errors import AttemptAborted
@@ -239,6 +249,8 @@ class ProcessRunner:
                 self._checkpointer.call_off()
             case Terminate(ending=ending):
                 self._terminate(ending)
+            case SendSignal(signal=signal) if self._is_running:
+                self._tree.signal_job(signal)
             case Proceed() if self._awaits_files:
                 self._give_files()
             case Proceed() if self._is_running:
@@ -446,6 +458,8 @@ class ProcessRunner:
             spool.finish()
         if ending.by in (EndReason.EXIT, EndReason.LIMIT) and (breach := self._output_limit.breach):
             ending = replace(breach, exit_code=KILLED)
+        if not self._end_before_start and (restart := ending.restart or self._restart_after(ending)):
+            return replace(ending, result=self._pack_for_restart(), restart=restart)
         if self._setup and not self._end_before_start:
             ending = self._task_files.finish(self._setup, ending)
         room_bytes = _SALVAGE_BYTES if ending.by is EndReason.LIMIT else math.inf
@@ -454,6 +468,20 @@ class ProcessRunner:
             note = f"left out, as unreadable or too large: {some_of(left_out)}"
             ending = replace(ending, detail="; ".join(filter(None, (ending.detail, note))))
         return replace(ending, result=result)
+
+    def _restart_after(self, ending: AttemptEnd) -> Restart | None:
+        has_asked = self._spec.may_ask_to_restart and self._workspace.has_restart_file
+        if has_asked and ending.by in (EndReason.EXIT, EndReason.TIME):
+            return Restart.ASKED
+        is_its_code = ending.by is EndReason.EXIT and ending.exit_code == self._spec.restart_code
+        return Restart.BY_EXIT_CODE if is_its_code else None
+
+    def _pack_for_restart(self) -> Snapshot:
+        """Packs all of the files, among which the command runs again whichever method has saved it so far."""
+        self._workspace.remove_restart_file()
+        self._stager.tidy()
+        snapshot, _ = self._stager.pack(self._stager.stage((), with_compiled=False), self._output_bytes)
+        return replace(snapshot, method=methods.FOLDER.name)
 
     @property
     def _output_bytes(self) -> dict[Stream, int]:

@@ -35,6 +35,8 @@ TEMPORARY = Path("/tmp")
 SHARED_MEMORY = Path("/dev/shm")
 """A guest that has a file system of its own sees its two scratch folders at these paths."""
 PYTHON_CACHE = "__pycache__"
+RESTART_FILE = ".harvester-restart"
+"""A job asks to start again by creating this in its temporary folder, which its checkpoints hold."""
 _TAKEOVER_TRIES_MAX = 1000
 
 
@@ -61,6 +63,13 @@ class Workspace:
         On a shared host, a later attempt may have taken it over.
         """
         return _exists_for_this_account(self.path) and self.claim.exists()
+
+    @property
+    def has_restart_file(self) -> bool:
+        return os.path.lexists(self.temporary / RESTART_FILE)
+
+    def remove_restart_file(self) -> None:
+        disk.remove(self.temporary / RESTART_FILE)
 
     def create(self) -> None:
         _vacate(self.path)

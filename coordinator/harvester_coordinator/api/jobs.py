@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from harvester.errors import HarvesterError, RequestError
 from harvester.jobs import data_hints
-from harvester.model import AttemptKey, DataSample
+from harvester.jobs.arrays import Labels
+from harvester.model import AttemptKey, Condition, DataSample, ItemResult, Milestone
 from harvester.protocol import messages
 from harvester.protocol.messages import Done, Reply
 from harvester_coordinator.api import access
@@ -49,8 +50,12 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
         api.registry.member(member.key)  # This raises if the member was revoked meanwhile.
         if api.views.job_by_key(member.key, request.key) is None:
             parents = tuple(access.find_job(api, member, each).id for each in request.spec.after)
-            spec = replace(request.spec, after=parents, data=data)
-            api.apply(events.Submitted(member.key, member.name, request.key, spec, time.time(), notify))
+            conditions = tuple(_with_parents_id(api, member, each) for each in request.spec.conditions)
+            spec = replace(request.spec, after=parents, conditions=conditions, data=data)
+            results = _results_for(api, conditions)
+            api.apply(
+                events.Submitted(member.key, member.name, request.key, spec, time.time(), notify, results)
+            )
         api.storage.chunks.note_recorded(member.key, request.spec.inputs)
         job = api.views.job_by_key(member.key, request.key)
         assert job is not None
@@ -95,7 +100,18 @@ def read_output(api: Api, member: Member, request: messages.ReadOutput) -> Answe
 @routes.add(messages.Cancel, USERS)
 def cancel(api: Api, member: Member, request: messages.Cancel) -> Answer:
     job = access.find_job(api, member, request.job)
-    api.apply(events.Cancelled(job.id, access.admin_name(member, job)))
+    admin = access.admin_name(member, job)
+    if request.tasks:
+        api.apply(events.TasksCancelled(job.id, request.tasks, admin))
+    else:
+        api.apply(events.Cancelled(job.id, admin))
+    return Done()
+
+
+@routes.add(messages.SendSignal, USERS)
+def send_signal(api: Api, member: Member, request: messages.SendSignal) -> Answer:
+    job = access.find_job(api, member, request.job)
+    api.apply(events.Signalled(job.id, request.key, request.signal, request.tasks))
     return Done()
 
 
@@ -153,7 +169,7 @@ def received(api: Api, member: Member, request: messages.Received) -> Answer:
     job = access.find_job(api, member, request.job)
     # If the admin fetches another's result, its user still does not have it.
     if job.user == member.key and request.retry_key == job.retry_key:
-        api.apply(events.Received(job.id))
+        api.apply(events.Received(job.id, request.is_in_place))
     return Done()
 
 
@@ -161,3 +177,24 @@ def received(api: Api, member: Member, request: messages.Received) -> Answer:
 def forget(api: Api, member: Member, request: messages.Forget) -> Answer:
     api.apply(events.Forgotten(access.find_job(api, member, request.job).id, member.name))
     return Done()
+
+
+def _with_parents_id(api: Api, member: Member, condition: Condition) -> Condition:
+    return replace(condition, job=access.find_job(api, member, condition.job).id)
+
+
+def _results_for(api: Api, conditions: tuple[Condition, ...]) -> dict[str, list[ItemResult]]:
+    """Reads the results of the parents' items on which conditions depend, since the core keeps none."""
+    wanted: dict[str, set[int | None]] = {}
+    for condition in dict.fromkeys(conditions):
+        items = wanted.setdefault(condition.job, set())
+        if condition.task is not None:
+            items.add(Labels(api.views.jobs[condition.job].spec.sweep).item_with(condition.task))
+        elif condition.milestone is Milestone.SAME_TASK_SUCCEEDED:
+            items.update(api.storage.items.undone(condition.job))
+    return {
+        job: [
+            result for item in items if item is not None and (result := api.storage.items.result(job, item))
+        ]
+        for job, items in wanted.items()
+    }

@@ -37,7 +37,7 @@ def progress_of(api: Api, job: Job, watch: Watch) -> Progress:
 
 def _with_items(api: Api, progress: Progress, job: Job, ledger: ItemLedger) -> Progress:
     if progress.awaits_machine and api.views.leading_task(job).index < 0:  # It has no task just now.
-        progress = replace(progress, awaits_machine=bool(ledger.hold or job.awaited_parents))
+        progress = replace(progress, awaits_machine=bool(ledger.hold or job.is_waiting))
     of_commands = "array" if job.spec.sweep else "replicated"
     return replace(
         progress,

@@ -74,9 +74,10 @@ class EventDispatcher:
     def _review_jobs(self) -> None:
         state = self._state
         pending = self._state.pending
-        while pending.finished_jobs or pending.dirty_jobs:
-            if pending.finished_jobs:
-                dependencies.update_descendants(state, pending.finished_jobs.pop())
+        while pending.parents_with_news or pending.dirty_jobs:
+            if pending.parents_with_news:
+                parent, results = pending.parents_with_news.popitem()
+                dependencies.update_descendants(state, state.jobs[parent], results)
                 continue
             job, _ = pending.dirty_jobs.popitem()
             if job in state.dispatches and isinstance(rules := rules_of(state, job), ItemJob):
@@ -89,14 +90,18 @@ class EventDispatcher:
                 job_commands.submit(state, event)
             case events.Cancelled(job, admin):
                 job_commands.cancel(state, job, admin=admin)
+            case events.TasksCancelled():
+                job_commands.cancel_tasks(state, event)
+            case events.Signalled():
+                job_commands.send_signal(state, event)
             case events.Held():
                 job_commands.hold(state, event)
             case events.Released():
                 job_commands.release(state, event)
             case events.Retried():
                 job_commands.retry(state, event)
-            case events.Received(job) if job in state.finished:
-                state.note_received(state.jobs[job])
+            case events.Received(job, is_in_place) if job in state.finished:
+                state.note_received(state.jobs[job], is_in_place=is_in_place)
             case events.Forgotten(job, by):
                 job_commands.delete(state, job, DeletionCause.FORGOTTEN, by)
             case events.RoomNeeded(user, chosen):
@@ -149,6 +154,8 @@ class EventDispatcher:
         sessions.expire_silent(state)
         sessions.expire_backoffs(state)
         reservations.review(state, state.wall_time)
+        for waiting in state.take_due_alarms():
+            dependencies.note_time(state, waiting)
         for job in state.retention.take_expired(state.now):
             job_commands.delete(state, job, DeletionCause.EXPIRED)
         for job in state.retention.surplus(state.now):

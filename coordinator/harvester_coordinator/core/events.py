@@ -5,7 +5,16 @@ Where an event has the field `admin`, that is the admin's name if the admin is a
 
 from msgspec import Struct
 
-from harvester.model import AttemptKey, JobSpec, MergedOutput, MigrationMode, Snapshot
+from harvester.model import (
+    AttemptKey,
+    ItemResult,
+    JobSpec,
+    MergedOutput,
+    MigrationMode,
+    Signal,
+    Snapshot,
+    Sweep,
+)
 from harvester.protocol.messages import GetBatch, Report
 from harvester_coordinator.gossip.packets import Fact, Packet
 from harvester_coordinator.scheduling.config import SchedulingConfig
@@ -27,11 +36,26 @@ class Submitted(Struct, frozen=True):
     spec: JobSpec
     wall_time: float
     notify: tuple[str, ...] = ()
+    parents_results: dict[str, list[ItemResult]] = {}
+    """These are the results that its parents' items have so far, as far as its conditions depend on them."""
 
 
 class Cancelled(Struct, frozen=True):
     job: str
     admin: str = ""
+
+
+class TasksCancelled(Struct, frozen=True):
+    job: str
+    labels: Sweep
+    admin: str = ""
+
+
+class Signalled(Struct, frozen=True):
+    job: str
+    key: str
+    signal: Signal
+    labels: Sweep | None = None
 
 
 class Held(Struct, frozen=True):
@@ -65,6 +89,7 @@ class Received(Struct, frozen=True):
     """The job's own user has brought back its final result."""
 
     job: str
+    is_in_place: bool = False
 
 
 class Forgotten(Struct, frozen=True):
@@ -201,7 +226,19 @@ class MemberAdded(Struct, frozen=True):
     is_new: bool
 
 
-JobEvent = Submitted | Cancelled | Held | Released | Retried | MoveAsked | Received | Forgotten | RoomNeeded
+JobEvent = (
+    Submitted
+    | Cancelled
+    | TasksCancelled
+    | Signalled
+    | Held
+    | Released
+    | Retried
+    | MoveAsked
+    | Received
+    | Forgotten
+    | RoomNeeded
+)
 ItemEvent = BatchReturned | BatchRequested | CallsSubmitted | OutputsMerged
 SiteEvent = Drained | Revoked | Reserved | Unreserved | ResourceCounted | ConfigReloaded
 Event = (

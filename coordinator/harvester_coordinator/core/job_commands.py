@@ -7,9 +7,21 @@ from msgspec.structs import replace
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.jobs import requirement
-from harvester.model import JobSpec, MigrationMode, State, check_command, check_saving, history
+from harvester.jobs.arrays import Labels
+from harvester.model import (
+    Array,
+    JobSpec,
+    MigrationMode,
+    Single,
+    State,
+    Sweep,
+    check_command,
+    check_saving,
+    history,
+)
 from harvester_coordinator.core import events
-from harvester_coordinator.core.jobs import dependencies
+from harvester_coordinator.core.jobs import dependencies, signals
+from harvester_coordinator.core.jobs.item_cancellation import cancel_items
 from harvester_coordinator.core.kinds import RULES, rules_of
 from harvester_coordinator.core.kinds.base import still_being_stopped
 from harvester_coordinator.core.state.item_ledger import ItemLedger
@@ -18,6 +30,7 @@ from harvester_coordinator.core.state.site_state import SiteState
 
 UNFINISHED_JOBS_MAX = 200_000
 _ID_LENGTH = 8
+_TASKS_NAMED_MAX = 100_000
 
 
 def submit(state: SiteState, event: events.Submitted) -> None:
@@ -25,16 +38,16 @@ def submit(state: SiteState, event: events.Submitted) -> None:
         return
     check_command(event.spec.command, event.spec.env)
     check_saving(event.spec)
+    if event.spec.time_warning:
+        event.spec.time_warning.signal.check()
     if event.spec.require is not None:
         requirement.parse(event.spec.require)
     rules = RULES[type(event.spec.kind)]
-    spec = _with_site_defaults(state, rules.complete_spec(event.spec))
+    spec = _with_site_defaults(state, rules.complete_spec(_with_possible_restarts(event.spec)))
     state.scheduler.config.check(event.user_name, spec)
     if spec.number:
         state.numbers.check_unused(event.user, spec.number)
-    for parent in spec.after:
-        if parent not in state.jobs or state.jobs[parent].user != event.user:
-            raise RequestError(f"--after: you have no job {parent!r}")
+    conditions = dependencies.conditions_of(state, event.user, spec)
     if len(state.jobs) - len(state.finished) >= UNFINISHED_JOBS_MAX:
         raise RequestError(f"the pool is at its limit of {UNFINISHED_JOBS_MAX} unfinished jobs; submit later")
     job = Job(
@@ -46,11 +59,15 @@ def submit(state: SiteState, event: events.Submitted) -> None:
         spec=spec,
         submitted_at=event.wall_time,
         queued_at=state.now,
-        awaited_parents=list(spec.after),
+        unmet_conditions=conditions,
+        awaits_date=spec.not_before is not None and spec.not_before > event.wall_time,
         notify=event.notify,
     )
     rules(state, job).submit(event.spec)
-    dependencies.link_to_parents(state, job)
+    for record in state.holdable_records(job.id) if spec.held else ():
+        state.set_hold(record, UserHold(job.user_name))
+        state.log(record, history.Held(job.user_name))
+    dependencies.link_to_parents(state, job, event.parents_results)
 
 
 def cancel(state: SiteState, job_id: str, *, admin: str = "") -> None:
@@ -58,6 +75,19 @@ def cancel(state: SiteState, job_id: str, *, admin: str = "") -> None:
         state.edit(state.jobs[job_id]).stopped_by = admin
         state.log(state.holdable_records(job_id)[0], history.Cancelled(admin))
     rules_of(state, job_id).cancel("cancelled")
+
+
+def cancel_tasks(state: SiteState, event: events.TasksCancelled) -> None:
+    job = state.jobs[event.job]
+    items = _items_with(job, event.labels)
+    if event.admin and job.id not in state.finished:
+        state.edit(job).stopped_by = event.admin
+    cancel_items(state, state.ledgers[job.id], items, "cancelled")
+
+
+def send_signal(state: SiteState, event: events.Signalled) -> None:
+    event.signal.check()
+    signals.send(state, event, _items_with(state.jobs[event.job], event.labels) if event.labels else None)
 
 
 def hold(state: SiteState, event: events.Held) -> None:
@@ -115,7 +145,8 @@ def retry(state: SiteState, event: events.Retried) -> None:
         job.stopped_by = ""
     if job.id in state.finished:
         state.reopen_job(job)
-        dependencies.update_descendants(state, job)  # It no longer holds its children back.
+    # It no longer holds its children back.
+    dependencies.update_descendants(state, job, retried_items=set(event.items))
 
 
 def delete(state: SiteState, job_id: str, cause: DeletionCause, by: str = "") -> None:
@@ -144,6 +175,27 @@ def _check_not_stopped(job: Job, admin: str) -> None:
             f"job {job.id} was stopped by {job.stopped_by}, the pool's admin, who alone can let it run again",
             ErrorCode.DENIED,
         )
+
+
+def _items_with(job: Job, labels: Sweep) -> set[int]:
+    """Returns the items of an array that have these labels. A range may also cover labels that it lacks."""
+    if not job.spec.sweep:
+        raise RequestError(f"job {job.id} is no array, so it has no tasks to choose from")
+    if labels.size > _TASKS_NAMED_MAX:
+        raise RequestError(f"name at most {_TASKS_NAMED_MAX:,} tasks at a time")
+    items = Labels(job.spec.sweep).items_among(labels)
+    if not items:
+        raise RequestError(f"job {job.id} has no such task; `harvester tasks {job.id}` lists them")
+    return items
+
+
+def _with_possible_restarts(spec: JobSpec) -> JobSpec:
+    """Only a task that depends on no other can start again by its own wish."""
+    if isinstance(spec.kind, Single | Array) and spec.replicas == 1:
+        return spec
+    if spec.restart_code is not None:
+        raise RequestError("only a plain job or an array can have an exit code on which it starts again")
+    return replace(spec, may_ask_to_restart=False)
 
 
 def _free_id(state: SiteState, key: str) -> str:

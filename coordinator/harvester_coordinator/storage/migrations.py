@@ -32,8 +32,8 @@ def _from_format_3(connection: sqlite3.Connection) -> None:
     jobs = tables["jobs"]
     for job in jobs.values():
         upgrade_spec(job["spec"])
-        rename(job, came_at="queued_at", awaits="awaited_parents", blames="parent_failures")
-        rename(job, inherited="parent_outputs")
+        rename(job, came_at="queued_at", inherited="parent_outputs")
+        _upgrade_parents(job, jobs)
     for task in tables["tasks"].values():
         _upgrade_task(task, jobs[task["job"]])
     for ledger in tables["tallies"].values():
@@ -45,6 +45,18 @@ def _from_format_3(connection: sqlite3.Connection) -> None:
     for table, documents in tables.items():
         rows = ((json.dumps(document), key) for key, document in documents.items())
         connection.executemany(f"UPDATE {table} SET body = ? WHERE id = ?", rows)
+
+
+def _upgrade_parents(job: Document, jobs: dict[str, Document]) -> None:
+    failures = job.pop("blames", {})
+    job["unmet_conditions"] = [
+        {
+            "condition": {"job": parent},
+            "failure": failures.get(parent, ""),
+            "is_inherited": parent in failures and parent in jobs and jobs[parent].get("finished_at") is None,
+        }
+        for parent in job.pop("awaits", [])
+    ]
 
 
 def _upgrade_task(task: Document, job: Document) -> None:

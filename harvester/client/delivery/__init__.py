@@ -58,7 +58,8 @@ def bring_back(
     if job.state is State.DONE and is_applied:
         receipts.discard()
     if job.state.is_final:
-        channel.call(Received(job.id, progress.retry_key), Done)
+        is_in_place = is_applied and not only_adds and str(root) == job.folder
+        channel.call(Received(job.id, progress.retry_key, is_in_place), Done)
     return is_applied
 
 

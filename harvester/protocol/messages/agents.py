@@ -4,6 +4,7 @@ A report is an agent's whole state, and orders are all that its home wants chang
 depends on an earlier message having arrived.
 """
 
+from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -22,6 +23,7 @@ from harvester.model import (
     MigrationMode,
     RunUsage,
     ShortText,
+    Signal,
     Site,
     Snapshot,
     State,
@@ -72,6 +74,8 @@ class AttemptReport(Struct, frozen=True):
     """The attempt uses this much now."""
     is_healthy: bool = False
     """A copy of a service has started, and has passed its latest probe if it has any."""
+    last_signal: Amount = 0
+    """The job has had the signals up to this number."""
 
     @property
     def wants_another_machine(self) -> bool:
@@ -118,12 +122,23 @@ class Loan(Struct, frozen=True):
     lasts_s: float
 
 
+class Delivery(StrEnum):
+    """Says whether a user had a parent's result when they submitted its child, and so could change it."""
+
+    NOT_YET = "not_yet"
+    SOMEWHERE = "somewhere"
+    """A file that the child has in a version of its own is kept. The result's other changes are applied."""
+    INTO_THE_INPUTS = "into_the_inputs"
+    """The child's inputs hold all of the result that the user has kept, so none of it is applied."""
+
+
 class DependencyOutput(Struct, frozen=True):
     """A parent job's inputs and result. The changes between the two are applied to its child's folder."""
 
     job: Hex
     inputs: Blob
     files: Blob
+    delivery: Delivery = Delivery.NOT_YET
 
 
 class Assignment(Struct, frozen=True):
@@ -150,6 +165,8 @@ class Assignment(Struct, frozen=True):
     """The job stated no memory and has outgrown a machine, so the amount in `spec` is the home's."""
     user_key: str = ""
     """The agent caches each user's data under this, since a name may later be given to someone else."""
+    restarts: int = 0
+    """The task has asked this many times to start again."""
 
     @property
     def memory_limit_bytes(self) -> int:
@@ -175,6 +192,8 @@ class Orders(Reply, frozen=True):
     cancel: tuple[AttemptKey, ...] = ()
     preempt: tuple[tuple[AttemptKey, bool], ...] = ()
     """Each comes with whether the attempt must leave even if it cannot be saved."""
+    signals: tuple[tuple[AttemptKey, int, Signal], ...] = ()
+    """Each signal comes with its number, which counts from 1 for each task."""
     freeze: tuple[AttemptKey, ...] = ()
     """These ranks must stand still, because the owner of another rank's machine is there."""
     forget: tuple[AttemptKey, ...] = ()

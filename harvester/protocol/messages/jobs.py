@@ -275,6 +275,8 @@ class Received(Request, frozen=True):
     job: ShortText
     retry_key: str = ""
     """This is from the `Progress` that named the result. A retry may have made another result meanwhile."""
+    is_in_place: bool = False
+    """All of the result has been applied to the folder from which the job was submitted."""
 
 
 class Forget(Request, frozen=True):

@@ -44,7 +44,7 @@ def runs_under_engine(assignment: Assignment, *, saves_processes: bool) -> bool:
     spec = assignment.spec
     suits_it = spec.saving in (CheckpointMode.AUTO, CheckpointMode.PROCESS) and not spec.gpus
     if saves_processes and suits_it:
-        return base is None or of_snapshot(base) in (PROCESS, STATE)
+        return base is None or of_snapshot(base) in (PROCESS, STATE, FOLDER)
     if spec.saving is CheckpointMode.PROCESS or resumes_by(PROCESS, base):
         raise AttemptAborted(EndReason.FAULT, "its agent cannot save or resume processes")
     return False
@@ -52,7 +52,7 @@ def runs_under_engine(assignment: Assignment, *, saves_processes: bool) -> bool:
 
 def initial(assignment: Assignment, *, has_engine: bool) -> CheckpointMethod:
     """Returns the method that applies until the job's runtime announces one."""
-    if assignment.checkpoint:
+    if assignment.checkpoint and assignment.checkpoint.has_memory:
         return of_snapshot(assignment.checkpoint)
     return PROCESS if has_engine else _CHOSEN_BY.get(assignment.spec.saving, STATE)
 

@@ -46,6 +46,9 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
             key for key, (task, attempt) in live.items() if task.cancelling or attempt.is_called_off
         ),
         preempt=tuple((key, each.eviction.by_force) for key, (_, each) in live.items() if each.eviction),
+        signals=tuple(
+            (key, *signal) for key, (task, each) in live.items() if each.started for signal in task.signals
+        ),
         freeze=tuple(key for key, (_, attempt) in live.items() if attempt.waits_for),
         forget=tuple(key for key in session.attempts if key not in live and key not in session.prepared),
         recorded=tuple((key, each.last_recorded) for key, (_, each) in live.items() if each.checkpoints),
@@ -112,6 +115,7 @@ def _assignment(
         quota_bytes=state.config.quota_bytes,
         memory_is_a_guess=task.memory_bytes > 0,
         user_key=job.user,
+        restarts=task.restarts_asked,
     )
 
 

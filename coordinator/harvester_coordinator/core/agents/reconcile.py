@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from harvester.model import AttemptEnd, AttemptKey, Availability, EndReason, Snapshot, State, history
 from harvester.protocol.messages import AttemptReport, Report
 from harvester_coordinator.core import accounting
-from harvester_coordinator.core.jobs import attempt_end
+from harvester_coordinator.core.jobs import attempt_end, signals
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.state.records import Attempt, Checkpoint, Task, environment_hash
 from harvester_coordinator.core.state.site_state import SiteState
@@ -114,6 +114,7 @@ def _follow(state: SiteState, task: Task, reported: AttemptReport, report: Repor
     rules = rules_of(state, task.job)
     if reported.started and not attempt.started:
         _note_start(state, task, reported, report)
+    signals.note_delivered(state, task, reported.last_signal)
     if reported.usage and attempt.started:
         accounting.note_reading(state, task, reported.usage, reported.memory_bytes)
     if reported.bulk_bytes and reported.bulk_bytes != task.bulk_bytes:
@@ -146,6 +147,9 @@ def _note_start(state: SiteState, task: Task, reported: AttemptReport, report: R
         state.recent_moves.append(PastMove(job, *route, last.ended_by, bool(attempt.base), state.now))
     is_the_first = job.wall_started_at is None and not _has_run_before(state, job.id)
     attempt.started = True
+    state.tell_children(job.id)
+    if not (attempt.base and attempt.base.snapshot.has_memory):
+        task.signals = []  # The processes for which they were meant are gone.
     # A short job may have ended by the time that its home hears of its start.
     ago_s = reported.usage.run_s if reported.usage else 0.0
     earliest = (last.wall_ended_at if last else None) or job.submitted_at

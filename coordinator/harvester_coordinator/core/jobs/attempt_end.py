@@ -9,7 +9,16 @@ from msgspec.structs import replace
 
 from harvester.formatting.units import format_size
 from harvester.jobs.history_text import describe_failed_resume, describe_failure
-from harvester.model import AttemptEnd, EndReason, MigrationMode, State, history
+from harvester.model import (
+    RESTARTS_MAX,
+    AttemptEnd,
+    EndReason,
+    MigrationMode,
+    Restart,
+    Snapshot,
+    State,
+    history,
+)
 from harvester.model.history import NextStep
 from harvester_coordinator.core import accounting
 from harvester_coordinator.core.jobs import retry_rules
@@ -91,6 +100,8 @@ def conclude(state: SiteState, closed: ClosedAttempt, verdict: Verdict | None) -
     move = closed.move
     if verdict:
         state.finish_task(task, verdict)
+    elif closed.ending.restart is Restart.BY_EXIT_CODE and not (move or closed.attempt.eviction):
+        state.enqueue(task, bound_for=[closed.attempt.machine])
     elif move is None or not _may_complete_move(state, closed, move):
         state.enqueue(task)
     elif move.successor:
@@ -168,6 +179,8 @@ def _judge_result(state: SiteState, closed: ClosedAttempt) -> Verdict | None:
     attempt = closed.attempt
     ending = closed.ending
     spec = state.jobs[task.job].spec
+    if ending.restart and ending.result and spec.may_restart and not task.cancelling:
+        return _start_again(state, closed, ending.result)
     if ending.result and _may_be_the_moves_fault(closed):
         task.post_resume_failure = PostResumeFailure(ending.raised, attempt.machine_name, ending.result.ran_s)
         _go_back(state, closed, history.RaisedAfterResume(attempt.machine_name, ending.raised, NextStep.HOLD))
@@ -182,13 +195,36 @@ def _judge_result(state: SiteState, closed: ClosedAttempt) -> Verdict | None:
     match ending.by:
         case EndReason.CANCEL:
             return CANCELLED
-        case EndReason.EXIT if ending.exit_code:
-            reasons = ending.detail, _mention_of_move(task, ending)
+        case EndReason.EXIT if ending.restart and task.cancelling:
+            return CANCELLED
+        case EndReason.EXIT if (ending.exit_code or 0) != spec.success_code:
+            expected = f"only exit code {spec.success_code} means success" if spec.success_code else ""
+            reasons = ending.detail, expected, _mention_of_move(task, ending)
             return Verdict(State.FAILED, "; ".join(filter(None, reasons)))
         case EndReason.EXIT:
             return Verdict(State.DONE, ending.detail)
         case _:
             return Verdict(State.FAILED, ending.detail)
+
+
+def _start_again(state: SiteState, closed: ClosedAttempt, result: Snapshot) -> Verdict | None:
+    """Makes an attempt's result the checkpoint from which its task runs again."""
+    task = state.edit(closed.task)
+    attempt = closed.attempt
+    if task.restarts >= RESTARTS_MAX:
+        task.result = Checkpoint(attempt.number, result)
+        return Verdict(State.FAILED, f"it has started again {RESTARTS_MAX:,} times, which is the limit")
+    task.restarts += 1
+    has_fresh_limit = closed.ending.restart is Restart.ASKED
+    if has_fresh_limit:
+        task.restarts_asked += 1
+        result = replace(result, ran_s=0.0, saving_s=0.0, is_warned=False)
+    attempt.checkpoints += 1
+    task.checkpoints = [Checkpoint(attempt.number, result)]
+    task.passed_over = 0
+    task.post_resume_failure = None
+    state.log(task, history.StartedAgain(has_fresh_limit))
+    return None
 
 
 def _judge_interruption(state: SiteState, closed: ClosedAttempt) -> Verdict | None:

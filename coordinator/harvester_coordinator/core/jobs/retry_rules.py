@@ -9,7 +9,8 @@ LOSSES_MAX = 5
 
 def may_retry(spec: JobSpec, by: EndReason, exit_code: int | None, retries_used: int) -> bool:
     """Says whether a failure uses up one of `--retries`. Evictions and lost machines never do."""
-    return by is EndReason.EXIT and bool(exit_code) and retries_used < spec.retries
+    is_final = exit_code in (None, spec.success_code, *spec.final_codes)
+    return by is EndReason.EXIT and not is_final and retries_used < spec.retries
 
 
 def counts_as_a_loss(attempt: Attempt) -> bool:

@@ -63,11 +63,7 @@ class JobRules(ABC):
 
     def cancel(self, reason: str) -> None:
         for task in self.tasks:
-            if task.live:
-                self.state.edit_attempt(task)
-                task.cancelling = True
-            elif task.outcome is None:
-                self.state.finish_task(task, CANCELLED)
+            self.state.cancel_task(task, CANCELLED)
 
     def is_being_cancelled(self) -> bool:
         return any(task.cancelling for task in self.tasks)
@@ -168,7 +164,7 @@ class JobRules(ABC):
     def _require_a_failure(self, *, has_failed_items: bool) -> None:
         job = self.job.id
         has_ended = job in self.state.finished
-        if has_ended and self.job.awaited_parents:
+        if has_ended and self.job.unmet_conditions:
             raise cannot_be_retried(self.job)
         if self.state.outcome_of(job) is State.DONE or not (has_ended or has_failed_items):
             raise RequestError(f"nothing of job {job} has failed{'' if has_ended else ' so far'}")

@@ -1,5 +1,6 @@
 """Records a job's items. The record stays small for millions, since their results go straight to disk."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 
 from msgspec import Struct, field
@@ -46,6 +47,19 @@ class RangeQueue(Struct):
             stop = self.ranges.pop()[1] if self.front == item + 1 else item + 1
             self.ranges.append((item, stop))
             self.size += 1
+
+    def remove(self, items: Iterable[int]) -> list[int]:
+        """Takes these items out of the queue, and returns those that were in it."""
+        unwanted = sorted(items)
+        removed: list[int] = []
+        kept: list[tuple[int, int]] = []
+        for first, stop in reversed(self.ranges):
+            inside = unwanted[bisect_left(unwanted, first) : bisect_left(unwanted, stop)]
+            removed += inside
+            kept += zip([first, *(item + 1 for item in inside)], [*inside, stop], strict=True)
+        self.ranges = [(first, stop) for first, stop in reversed(kept) if first < stop]
+        self.size -= len(removed)
+        return removed
 
     def take(self, most: int) -> list[int]:
         taken: list[int] = []
@@ -110,7 +124,9 @@ class ItemLedger(Struct):
         """Returns the job's final state, given that nothing more will run."""
         if self.halted:
             return self.halted.state
-        return State.DONE if self.ended.get(State.DONE, 0) == self.size else State.FAILED
+        if self.ended.get(State.DONE, 0) == self.size:
+            return State.DONE
+        return State.FAILED if self.ended.get(State.FAILED) else State.CANCELLED
 
     def grow(self, count: int) -> None:
         self.waiting.extend(self.size, self.size + count)

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from harvester.model import ItemResult
 from harvester_coordinator.core.actions import Action, Erase, Record, Store, StoreResults
-from harvester_coordinator.core.state.records import Job, Task
+from harvester_coordinator.core.state.records import Task
 
 _Value = TypeVar("_Value")
 
@@ -22,8 +22,8 @@ class PendingWork:
         self.dirty_jobs: dict[str, None] = {}
         """These jobs with items may need more tasks, or fewer."""
         self.agents_to_notify: dict[str, None] = {}
-        self.finished_jobs: list[Job] = []
-        """The children of these jobs have not yet been told that they have finished."""
+        self.parents_with_news: dict[str, list[ItemResult]] = {}
+        """These jobs have started or finished, or have these new results. Their children must be told."""
         self.jobs_with_news: dict[str, None] = {}
         """These jobs have `--notify`, and may have ended, been held, or gone on again."""
         self.bound_tasks: list[tuple[Task, list[str]]] = []

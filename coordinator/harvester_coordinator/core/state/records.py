@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from harvester.model import (
     STARTUP_S,
+    Condition,
     EndReason,
     Environment,
     JobSpec,
@@ -16,6 +17,7 @@ from harvester.model import (
     MigrationStats,
     OutputSegment,
     RunUsage,
+    Signal,
     Snapshot,
     State,
 )
@@ -56,7 +58,7 @@ class UserHold(Struct, frozen=True, tag="user"):
 
 
 class ParentHold(Struct, frozen=True, tag="parent"):
-    """A job that this one comes after has failed or was cancelled."""
+    """A job that this one comes after has ended in a way that does not meet its condition."""
 
     failure: str
 
@@ -245,6 +247,13 @@ class Task(Struct):
     bulk_bytes: int = 0
     """A move would send roughly this much."""
     preemptions: int = 0
+    restarts: int = 0
+    """The task has run again among its files this often, by its own wish."""
+    restarts_asked: int = 0
+    """This many of those restarts gave it a fresh time limit."""
+    signals: list[tuple[int, Signal]] = []
+    """Its user has sent these, and it has yet to get them. Each is given with its number."""
+    signals_made: int = 0
 
     @property
     def id(self) -> TaskId:
@@ -336,6 +345,21 @@ class Notice(Struct, frozen=True):
     failures: int = 0
 
 
+class UnmetCondition(Struct):
+    """One of a job's conditions that it still waits for."""
+
+    condition: Condition
+    item: int | None = None
+    """The condition's task is this item of the parent."""
+    item_outcome: State | None = None
+    met_at: float | None = None
+    """The parent has done its part, and the condition's delay ends at this time of the wall clock."""
+    failure: str = ""
+    """If the condition cannot be met as things stand, this says why."""
+    is_inherited: bool = False
+    """The failure is further up, and holds the parent too."""
+
+
 class Job(Struct):
     """What one submission made. Its progress is in its tasks and, if it has items, in its ledger."""
 
@@ -352,13 +376,17 @@ class Job(Struct):
     """This is by the wall clock, and is only ever shown. The other times are by the home's own clock."""
     finished_at: float | None = None
     queued_at: float = 0.0
-    awaited_parents: list[str] = []
-    parent_failures: dict[str, str] = {}
-    """This maps each parent that holds the job back to the failure, which may be further up."""
+    unmet_conditions: list[UnmetCondition] = []
+    awaits_date: bool = False
+    """The time of `not_before` has not come."""
     parent_outputs: list[DependencyOutput] = []
     retry_key: str = ""
     received_at: float | None = None
     """Its user brought back its final result at this time. A retry clears this."""
+    delivered_before: int | None = None
+    """The result was applied to the job's own folder before this job number was reserved."""
+    signal_keys: list[str] = []
+    """These are the keys of the latest requests to signal it."""
     stopped_by: str = ""
     """This names the admin who held or cancelled it. While it is set, the user cannot restart the job."""
     checkpoint_method: str = ""
@@ -374,10 +402,27 @@ class Job(Struct):
     wall_ended_at: float | None = None
 
     @property
+    def awaited_parents(self) -> list[str]:
+        return list(dict.fromkeys(unmet.condition.job for unmet in self.unmet_conditions))
+
+    @property
+    def is_waiting(self) -> bool:
+        """Says whether a condition or a date keeps the job from starting."""
+        return self.awaits_date or bool(self.unmet_conditions)
+
+    @property
+    def next_alarm(self) -> float | None:
+        """Returns the next time of the wall clock at which a date or a delay that it waits for passes."""
+        times = [unmet.met_at for unmet in self.unmet_conditions]
+        times.append(self.spec.not_before if self.awaits_date else None)
+        return min((time for time in times if time is not None), default=None)
+
+    @property
     def ordered_parent_outputs(self) -> tuple[DependencyOutput, ...]:
-        """Returns the parents' results in the order of `--after`, whichever ended first."""
-        places = {parent: place for place, parent in enumerate(self.spec.after)}
-        return tuple(sorted(self.parent_outputs, key=lambda each: places[each.job]))
+        """Returns the parents' results in the order of its conditions, after those of earlier ancestors."""
+        parents = (*self.spec.after, *(condition.job for condition in self.spec.conditions))
+        places = {parent: place for place, parent in enumerate(parents)}
+        return tuple(sorted(self.parent_outputs, key=lambda each: places.get(each.job, -1)))
 
 
 class DeletionCause(StrEnum):

@@ -204,6 +204,11 @@ def _describe_hold(job: Job, hold: Hold) -> str:
             return f"{by} has put it on hold; only the pool's admin can release it"
         case UserHold(by):
             return f"{by} has put it on hold; `harvester release {job.id}` ends that"
+        case ParentHold(failure) if job.spec.conditions:
+            return (
+                f"{failure}, so a condition of this job cannot be met; cancel it, "
+                "or use `harvester release` to start it regardless"
+            )
         case ParentHold(failure):
             return (
                 f"{failure}, and this comes after it; `harvester retry` runs it again, "
@@ -239,8 +244,11 @@ def _describe_attempt(state: SiteState, task: Task, attempt: Attempt) -> str:
 
 def _why_waiting(state: SiteState, job: Job, task: Task) -> str:
     scheduler = state.scheduler
-    if job.awaited_parents:
-        return f"waiting for job {some_of(job.awaited_parents)}"
+    if parents := [unmet.condition.job for unmet in job.unmet_conditions if unmet.met_at is None]:
+        choice = "any of " if job.spec.any_condition and len(parents) > 1 else ""
+        return f"waiting for {choice}job {some_of(list(dict.fromkeys(parents)))}"
+    if (alarm := job.next_alarm) is not None:
+        return f"waiting for its time to start, in {format_duration(max(0, round(alarm - state.wall_time)))}"
     if task.index < 0:  # The job has items, and no task just now.
         is_an_executors = isinstance(job.spec.kind, Calls)
         return "waiting for its program's next call" if is_an_executors else "its files are being gathered"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
+from typing import Literal
 
 from harvester.formatting.text import clip
 from harvester.model import MigrationMode, State
@@ -61,6 +62,7 @@ def job_view(state: SiteState, job: Job, *, in_full: bool = False) -> JobView:
         tags=job.spec.tags,
         queue=job.spec.queue,
         time_limit_s=job.spec.time_s,
+        waits_for=_waits_for(job),
     )
 
 
@@ -95,6 +97,12 @@ def brief_views(state: SiteState, jobs: Iterable[str]) -> list[JobView]:
         if characters > _COMMAND_CHARACTERS_MAX:
             break
     return views
+
+
+def _waits_for(job: Job) -> Literal["jobs", "date"] | None:
+    if job.finished_at is not None or not job.is_waiting:
+        return None
+    return "jobs" if job.unmet_conditions else "date"
 
 
 def _checkpoint_method(job: Job, leading: Task) -> str | None:

@@ -28,7 +28,10 @@ class ArrayJob(ItemJob):
         # A user who says how the job is to be saved gets every item saved so, which rules out batches.
         has_own_saving = submitted.saving not in (CheckpointMode.AUTO, CheckpointMode.OFF)
         is_plain = not (has_own_saving or submitted.checkpoint_every_s or submitted.stay)
-        ledger = ItemLedger(self.job.id, may_be_batched=is_plain and submitted.replicas == 1)
+        needs_a_sandbox = (
+            submitted.time_warning is not None or submitted.may_restart or submitted.replicas > 1
+        )
+        ledger = ItemLedger(self.job.id, may_be_batched=is_plain and not needs_a_sandbox)
         ledger.grow(submitted.sweep.size if submitted.sweep else 1)
         self.state.add_job(self.job, [], ledger)
 

@@ -100,6 +100,9 @@ class ItemJob(JobRules):
             _, whole.exit_code, whole.reason = ledger.first_failure
             if self.job.spec.sweep or isinstance(self.job.spec.kind, Calls):
                 whole.reason = f"{ledger.ended[State.FAILED]:,} of its {ledger.size:,} tasks did not succeed"
+        elif cancelled := ledger.ended.get(State.CANCELLED):
+            whole.reason = f"cancelled, in {cancelled:,} of its {ledger.size:,} tasks"
+            whole.exit_code = KILLED
         else:
             whole.exit_code = 0
         return whole

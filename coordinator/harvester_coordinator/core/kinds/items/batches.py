@@ -143,6 +143,7 @@ def assign_batch(state: SiteState, task: Task, wants: int) -> None:
         # An item under which a machine has failed goes alone, so that no other gets the blame.
         size = 1 if ledger.waiting.front in ledger.losses else min(wants, _batch_size_max(state, task.job))
         worker.batch = state.edit(ledger).waiting.take(size)
+        state.tell_children(task.job)
     state.edit(task)
     worker.is_dismissed = not worker.batch
     if worker.is_dismissed or not (ledger.waiting.size or ledger.is_open):

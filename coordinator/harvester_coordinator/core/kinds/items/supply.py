@@ -33,7 +33,7 @@ def adjust_tasks(state: SiteState, ledger: ItemLedger) -> None:
     job = state.jobs[ledger.id]
     assert isinstance(job.spec.kind, Array | Calls)
     dispatch = state.dispatches[ledger.id]
-    is_stopped = bool(ledger.hold or ledger.halted or job.awaited_parents) or not ledger.has_work_left
+    is_stopped = bool(ledger.hold or ledger.halted or job.is_waiting) or not ledger.has_work_left
     uses_batches = batches.are_used(state, job.id)
     if job.spec.replicas == 1 and (is_stopped or uses_batches):
         _return_unstarted_items(state, ledger)
