@@ -270,3 +270,19 @@ def test_many_jobs_share_one_process_and_one_connection(batch, lab):
 def test_the_log_says_why_the_pool_ended_a_job(batch, lab):
     batch.await_delivery(batch.submit("echo one; sleep 60", time_s=0.5))
     assert lab.read("1.out").startswith("one\nharvester: job ") and "time" in lab.read("1.out")
+
+
+@full
+def test_what_a_job_writes_to_its_log_by_name_is_kept(batch, lab):
+    batch.await_delivery(batch.submit("echo printed; echo direct >> 1.out"))
+    assert sorted(lab.read("1.out").split()) == ["direct", "printed"]
+    assert os.listdir(lab.project) == ["1.out"]
+
+
+@full
+def test_a_job_is_told_if_its_parents_wrote_one_file(batch, lab):
+    array = batch.submit("echo $TASK >> results", tasks=2)
+    batch.await_delivery(array, batch.submit("true", out="child.out", after=(str(array),)))
+    assert sorted(lab.read("results").split()) == ["1", "2"]
+    assert "results.harvester-task-2" in lab.read("child.out")
+    assert sorted(os.listdir(lab.project)) == ["1.out", "2.out", "child.out", "results"]

@@ -80,8 +80,7 @@ class Follower:
             if (job := self._jobs.get(number)) and not job.is_troubled:
                 job.due_at = 0.0
         for number in sorted(self._jobs):
-            due_at = self._jobs[number].due_at if number in self._jobs else None
-            if due_at is not None and due_at <= time.monotonic() and not self._is_stopped.is_set():
+            if number in self._jobs and self._jobs[number].is_due() and not self._is_stopped.is_set():
                 self._visit(channel, number)
         self._is_stopped.wait(_PAUSE_S)
 

@@ -35,20 +35,18 @@ class Journal:
 
     def recover(self) -> None:
         """Forgets what was gathered, and finishes a commit that was cut short."""
-        self.writes.take()
-        self.delivery = self._records.delivery(self.job.number) or Delivery([(0, len(self.job.tasks))])
-        self._stored = msgspec.msgpack.encode(self.delivery)
+        self._go_back()
         if pending := self._pending.read():
             notices = self.delivery.notices
             self.delivery = pending.delivery
             self.delivery.notices = list(dict.fromkeys((*self.delivery.notices, *notices)))
-            self._finish(pending.writes)
+            self._finish(pending.writes, again=True)
 
     def commit(self) -> None:
         if due := self.writes.take():
             self.check_folder()
             self._pending.write(_Pending(due, self.delivery), durable=False)
-            self._finish(due)
+            self._finish(due, again=False)
         else:
             self._save()
 
@@ -67,8 +65,7 @@ class Journal:
 
     def note_trouble(self, line: str) -> bool:
         """Goes back to what was stored, and adds why a delivery has failed. Says whether that is news."""
-        self.writes.take()
-        self.delivery = self._records.delivery(self.job.number) or Delivery([(0, len(self.job.tasks))])
+        self._go_back()
         is_news = line not in self.delivery.notices and line != self.delivery.trouble
         self.delivery.trouble = line
         self.tell(line)
@@ -79,9 +76,15 @@ class Journal:
     def has_pending_writes(self) -> bool:
         return self._pending.path.exists()
 
-    def _finish(self, due: list[Write]) -> None:
+    def _go_back(self) -> None:
+        self.writes.take()
+        stored = self._records.delivery(self.job.number)
+        self.delivery = stored or Delivery([(0, len(self.job.tasks))])
+        self._stored = msgspec.msgpack.encode(self.delivery)
+
+    def _finish(self, due: list[Write], *, again: bool) -> None:
         self.check_folder()
-        writes.make(due, self._tell_of_lost_log)
+        writes.make(due, self._tell_of_lost_log, again=again)
         self._save()
         self._pending.path.unlink()
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from harvester.batch_files.plan import JobPlan
 from harvester.client.batch_jobs import background, listeners
 from harvester.client.batch_jobs.records import FollowedJob, Records, Redirections, Stamp, TaskLogs
-from harvester.errors import RequestError
+from harvester.errors import HarvesterError, Unreachable
 from harvester.host import locks
 from harvester.membership.member import MemberFolder
 
@@ -32,7 +32,7 @@ def recorded(pool: MemberFolder, plan: JobPlan, root: Path) -> Iterator[str]:
     """Records a job, yields the key with which the body is to submit it, and sees that a follower runs.
 
     The plan must have its number. `pool` is the member's folder, or else that of a private pool inside
-    `waiting.in_private_pool`. If the body fails without a refusal, the job may have been accepted all the
+    `waiting.in_private_pool`. If the body is cut short, the job may have been accepted all the
     same, so the follower asks the coordinator.
     """
     assert plan.request.number is not None
@@ -53,7 +53,9 @@ def recorded(pool: MemberFolder, plan: JobPlan, root: Path) -> Iterator[str]:
         records.add(replace(job, listener_data=listener_data))
         try:
             yield job.key
-        except RequestError:
+        except Unreachable:
+            raise
+        except (HarvesterError, OSError):
             records.remove(job.number)
             raise
         finally:

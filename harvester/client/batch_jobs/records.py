@@ -176,8 +176,15 @@ class Records:
         return {int(name) for name in self.entries() if name.isdecimal()}
 
     def mark(self, name: str) -> None:
-        with self._appending(name):
-            pass
+        """Marking a job again changes `marked_ns`, which has the follower try at once what had failed."""
+        with self._appending(name), suppress(FileNotFoundError):
+            os.utime(self.member.following / name)
+
+    def marked_ns(self, number: int) -> int | None:
+        try:
+            return (self.member.following / str(number)).stat().st_mtime_ns
+        except FileNotFoundError:
+            return None
 
     def unmark(self, name: str) -> None:
         (self.member.following / name).unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Turns a `JobPlan` into a submitted job: chooses its files, its root and its environment, and sends them."""
 
 import dataclasses
+import errno
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,12 +15,16 @@ from harvester.client.batch_jobs.plan_files import PlanSelection
 from harvester.client.batch_jobs.recording import recorded
 from harvester.client.dependencies import discover
 from harvester.client.submission import spec_for, submit
+from harvester.client.upload import FileChanged
 from harvester.jobs.item_command import pages_of_setups
 from harvester.membership.member import MemberFolder
 from harvester.model import JobSpec, check_command, check_saving
 from harvester.model.task_setup import TaskSetup
 from harvester.protocol.messages import Submitted
 from harvester.protocol.rpc import RpcClient
+
+_TRIES_MAX = 5
+"""Another job's results may replace or delete a file just as it is sent. The folder is then read anew."""
 
 
 class SubmittedPlan(NamedTuple):
@@ -54,10 +59,24 @@ def submit_plan(
 
     `pool` is the folder of a private pool, if the channel leads to one.
     """
-    spec, selection, tasks = prepare(plan, member)
-    with recorded(pool or member, plan, selection.root) as key:
-        submitted = submit(channel, spec, selection, None, before_submitting, plan.request.notify, key=key)
-    return SubmittedPlan(submitted, selection.root, tasks)
+
+    def try_once() -> SubmittedPlan:
+        spec, selection, tasks = prepare(plan, member)
+        with recorded(pool or member, plan, selection.root) as key:
+            submitted = submit(
+                channel, spec, selection, None, before_submitting, plan.request.notify, key=key
+            )
+        return SubmittedPlan(submitted, selection.root, tasks)
+
+    for _ in range(_TRIES_MAX - 1):
+        try:
+            return try_once()
+        except FileChanged:
+            pass
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ESTALE):
+                raise
+    return try_once()
 
 
 def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:

@@ -1,6 +1,7 @@
 """Brings one piece of news about a job into its folder: what its tasks have printed, and their results."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
@@ -19,19 +20,29 @@ from harvester.client.delivery.receipts import Receipts
 from harvester.formatting.text import some_of
 from harvester.jobs import changes
 from harvester.jobs.arrays import Labels
-from harvester.jobs.merge_trees import StartingTree, starting_tree
+from harvester.jobs.merge_trees import starting_tree
 from harvester.membership.member import MemberFolder
-from harvester.model import EndReason, State
+from harvester.model import State
 from harvester.protocol.messages import DependencyOutput, News, TaskNews
 from harvester.protocol.rpc import RpcClient
 from harvester.protocol.transfer import Transfer, lengths
 from harvester_checkpoint.store import manifest
 from harvester_checkpoint.store.blobs import Blob
-from harvester_checkpoint.store.manifest import File, Manifest
+from harvester_checkpoint.store.manifest import File, Manifest, Obsolete
 
 _GATHERED_BYTES_MAX = 4 << 20
 _MANIFEST_BYTES_MAX = 4 << 20
 """The manifests of about this many bytes are read at once."""
+_COPY = re.compile(rb"\.harvester-(task-\d+|[0-9a-f]{8})[^/]*\Z")
+
+
+class _Start(NamedTuple):
+    """The files among which a job's tasks start."""
+
+    entries: changes.Tree
+    obsolete: tuple[Obsolete, ...]
+    copies: list[str]
+    """These are the versions of a file that several parents wrote."""
 
 
 class _Ended(NamedTuple):
@@ -119,6 +130,7 @@ class TaskDelivery:
         outputs = [self._output_of(task, result) for task, result in zip(tasks, results, strict=True)]
         for output in outputs:
             self._write_logs(output)
+        self._tell_of_parents_clashes(tasks[0])
         self._journal.commit()
         group: list[_Ended] = []
         together = Changes()
@@ -136,6 +148,16 @@ class TaskDelivery:
             together.take(found)
             added_bytes += sum(len(addition.data) for addition in found.additions)
         self._deliver_group(group, together)
+
+    def _tell_of_parents_clashes(self, task: TaskNews) -> None:
+        """The folder here may have all that several parents appended to a file, but their child did not."""
+        copies = self._start.copies if self._news.parents and task.machine else []
+        line = (
+            f"several jobs or tasks before job {self._job.number} wrote one file, so it was given only the "
+            f"first one's under that name, and each one's as {some_of(copies)}"
+        )
+        if copies and line not in self._journal.delivery.notices:
+            self._tell(task.item, line)
 
     def _read_manifests(self, wanted: Iterable[Blob | None]) -> list[Manifest | None]:
         blobs = list(wanted)
@@ -216,7 +238,7 @@ class TaskDelivery:
         self._journal.delivery.started.pop(task.item, None)
         if task.state is State.CANCELLED and task.machine:
             self._logs.tell(task.item, f"job {self._name_of(task)} was cancelled")
-        elif task.state is State.FAILED and result.detail and result.by is not EndReason.EXIT:
+        elif task.state is State.FAILED and result.detail:
             self._logs.tell(task.item, f"job {self._name_of(task)} failed: {result.detail}")
         self._notify(
             TaskEnded(
@@ -255,7 +277,7 @@ class TaskDelivery:
         return some_of([self._shown(path) for path in changes.outermost(paths)])
 
     @cached_property
-    def _start(self) -> StartingTree:
+    def _start(self) -> _Start:
         return _starting_tree(self._channel, self._news.job.id, self._news.inputs, self._news.parents)
 
     @cached_property
@@ -276,7 +298,11 @@ class TaskDelivery:
 @lru_cache(maxsize=4)
 def _starting_tree(
     channel: RpcClient, job: str, inputs: Blob, parents: tuple[DependencyOutput, ...]
-) -> StartingTree:
+) -> _Start:
     """The tasks of an array end at many different moments, and all started among the same files."""
     load = lru_cache(maxsize=4)(Transfer(channel, job=job).read_manifest)
-    return starting_tree(load(inputs), parents, load)
+    own = load(inputs)
+    entries, obsolete = starting_tree(own, parents, load)
+    inherited = entries.keys() - {entry.path for entry in own.entries}
+    copies = (path for path in inherited if isinstance(entries[path], File) and _COPY.search(path))
+    return _Start(entries, obsolete, sorted(map(os.fsdecode, copies)))

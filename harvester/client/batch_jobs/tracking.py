@@ -5,11 +5,12 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from harvester.client.batch_jobs import ranges, task_logs, writes
 from harvester.client.batch_jobs.journal import Journal
-from harvester.client.batch_jobs.listeners import listener_of
+from harvester.client.batch_jobs.listeners import Listener, listener_of
 from harvester.client.batch_jobs.recording import submission_lock
 from harvester.client.batch_jobs.records import FollowedJob, Outcome, Records
 from harvester.client.batch_jobs.task_delivery import TaskDelivery
@@ -24,7 +25,8 @@ from harvester.protocol.rpc import RpcClient
 
 _IN_FLIGHT_S = 30.0
 """The submission of a command that has died may reach the coordinator's records for this long."""
-_RETRY_S = 3.0
+_RETRY_S = 2.0
+_RETRY_S_MAX = 120.0
 _GIVE_UP_AFTER_S = 600.0
 
 _log = logging.getLogger(__name__)
@@ -45,10 +47,20 @@ class TrackedJob:
         self._is_cleared_up = False
         self._troubled_since: float | None = None
         self._unknown_since: float | None = None
+        self._marked_ns: int | None = None
 
     @property
     def is_troubled(self) -> bool:
         return self._troubled_since is not None
+
+    def is_due(self) -> bool:
+        if self.is_troubled and self._records.marked_ns(self._job.number) != self._marked_ns:
+            return True
+        return self.due_at is not None and self.due_at <= time.monotonic()
+
+    @cached_property
+    def _listener(self) -> Listener:
+        return listener_of(self._job)
 
     def recover(self) -> None:
         if self._needs_recovery:
@@ -67,6 +79,7 @@ class TrackedJob:
         `catch_up_with` delivers the jobs with these ids, and says whether it could.
         """
         self.due_at = None
+        self._marked_ns = self._records.marked_ns(self._job.number)
         try:
             self._deliver(channel, catch_up_with, is_log_in_use)
         except Unreachable:
@@ -78,7 +91,7 @@ class TrackedJob:
             self.due_at = time.monotonic() + _RETRY_S
             with suppress(OSError):  # The member's own disk may be the one that is full.
                 if isinstance(error, RequestError) and error.cause is ErrorCode.NOT_FOUND:
-                    self._handle_absence(error)
+                    self._handle_absence()
                 else:
                     self._handle_trouble(error)
         else:
@@ -94,6 +107,7 @@ class TrackedJob:
             self.view = channel.call(AskNews(self._job.key, []), News).job
         self.recover()
         delivery = self.journal.delivery
+        trouble = delivery.trouble
         delivery.trouble = ""
         while True:
             news = channel.call(AskNews(self._job.key, delivery.waiting[:WANTED_RANGES_MAX]), News)
@@ -108,9 +122,10 @@ class TrackedJob:
             if has_ended_tasks and not self._is_cleared_up:
                 clear_up(Path(self._job.root), self._member)
                 self._is_cleared_up = True
-            listener = listener_of(self._job)
-            tasks = TaskDelivery(channel, self._member, self.journal, news, listener, is_log_in_use)
+            tasks = TaskDelivery(channel, self._member, self.journal, news, self._listener, is_log_in_use)
             tasks.deliver()
+            if trouble:
+                self.journal.tell(f"job {self._job.number}'s files could be delivered after all")
             if news.job.state.is_final and not (has_ended_tasks and delivery.waiting):
                 delivery.undone = ranges.with_ranges(delivery.undone, delivery.waiting)
                 tasks.end_unstarted()
@@ -138,22 +153,21 @@ class TrackedJob:
         self._records.unmark(str(self._job.number))
         _log.info("job %d is %s, and no longer followed", self._job.number, outcome.state)
 
-    def _handle_absence(self, error: RequestError) -> None:
+    def _handle_absence(self) -> None:
         """The job is still being submitted, or never was, or has been deleted."""
         now = time.monotonic()
         self._unknown_since = self._unknown_since or now
-        stored = self._records.delivery(self._job.number)
-        if not (stored or self.view):
+        if not (self.view or self._records.delivery(self._job.number)):
             if now - self._unknown_since < _IN_FLIGHT_S:
                 return
             with locks.if_free(submission_lock(self._records.member)) as is_nobody_submitting:
                 if not is_nobody_submitting:
                     self._unknown_since = now
                     return
-        reason = f"job {self._job.number} is not in the pool: {error}"
-        if not (stored or self.view) and self._job.key in reason:
-            reason = f"job {self._job.number} is not in the pool; its submission was probably cut short"
-        self.journal.note_trouble(reason.replace(self._job.key, str(self._job.number)))
+        self.journal.note_trouble(
+            f"job {self._job.number} is not in the pool, so nothing more of it will come; "
+            "it was deleted, or its submission was cut short"
+        )
         self._finish(Outcome(State.FAILED, reason=self.journal.delivery.trouble))
 
     def _handle_trouble(self, error: Exception) -> None:
@@ -171,6 +185,7 @@ class TrackedJob:
         if self.journal.note_trouble(line):
             self._add_to_log(line)
         lasted_s = time.monotonic() - self._troubled_since
+        self.due_at = time.monotonic() + min(_RETRY_S + lasted_s / 2, _RETRY_S_MAX)
         if lasted_s > _GIVE_UP_AFTER_S and (self.view is None or self.view.state.is_final or self._is_gone()):
             self._finish(Outcome(State.FAILED, reason=line, job=self.view.id if self.view else ""))
 

@@ -84,13 +84,13 @@ class Writes:
         return self._by_path[path]
 
 
-def make(writes: Iterable[Write], on_lost_log: Callable[[OSError], None]) -> None:
-    """Makes writes, or what is left of them. A log that can never be written does not hold up the rest."""
+def make(writes: Iterable[Write], on_lost_log: Callable[[OSError], None], *, again: bool = False) -> None:
+    """Makes writes or, `again`, what is left of them. A log that can never be written holds nothing up."""
     prepare = cache(_prepare_folder)
     for write in writes:
         try:
             prepare(os.path.dirname(write.path))
-            _make(write)
+            _make(write, again)
         except OSError as cause:
             reason = "it is a link, or lies behind one" if cause.errno == errno.ELOOP else cause.strerror
             error = OSError(cause.errno, reason, write.path)
@@ -106,16 +106,18 @@ def _prepare_folder(folder: str) -> None:
     os.makedirs(folder, exist_ok=True)
 
 
-def _make(write: Write) -> None:
-    with open(os.open(write.path, _FLAGS, 0o666 if write.mode is None else write.mode), "a+b") as file:
-        status = os.fstat(file.fileno())
-        if not stat.S_ISREG(status.st_mode):
-            raise OSError(errno.EINVAL, "it is not a regular file")
+def _make(write: Write, again: bool) -> None:
+    descriptor = os.open(write.path, _FLAGS, 0o666 if write.mode is None else write.mode)
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    with open(descriptor, "a+b") as file:
         if write.cuts == (status.st_size, status.st_mtime_ns):
             file.truncate(write.offset)
             file.write(write.data)
         elif write.data:
-            file.write(write.data[_made_already(file, write) if status.st_size > write.offset else 0 :])
+            file.write(write.data[_made_already(file, write) if again else 0 :])
         elif status.st_size:
             os.utime(write.path)
 

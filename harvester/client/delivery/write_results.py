@@ -115,11 +115,14 @@ class Staging:
         open_files = open_for_writing()
         for number, entry in enumerate(plan.placed):
             target = local_path(self._root, entry.path)
+            backup = self._area / f"replaced-{number}"
             if isinstance(entry, File) and is_among(target, open_files):
-                self._write_in_place(self._staged[entry], target, self._area / f"replaced-{number}")
+                self._write_in_place(self._staged[entry], target, backup)
+                continue
+            if isinstance(entry, File) and self._swap(self._staged[entry], target, backup):
                 continue
             if os.path.lexists(target):
-                self._move(target, self._area / f"replaced-{number}")
+                self._move(target, backup)
             self._make_writable(target.parent)
             if isinstance(entry, Folder):
                 # It gets its exact mode once it is filled, and is no more open to others until then.
@@ -130,6 +133,22 @@ class Staging:
                 self._undo.append(target.unlink)
             else:
                 self._move(self._staged[entry], target)
+
+    def _swap(self, source: Path, target: Path, backup: Path) -> bool:
+        """Replaces a file in one step where it can, so that a job being submitted never finds it missing."""
+        try:
+            if not stat.S_ISREG(target.lstat().st_mode):
+                return False
+            os.link(target, backup)
+        except OSError:
+            return False
+        try:
+            source.replace(target)
+        except OSError:
+            backup.unlink()
+            return False
+        self._undo.append(partial(backup.replace, target))
+        return True
 
     def _write_in_place(self, source: Path, target: Path, backup: Path) -> None:
         """Changes a file that an executor's program has open. After a rename, its writes would be lost."""

@@ -1,0 +1,133 @@
+"""The follower's records and writes, without a pool."""
+
+import configparser
+import os
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harvester.client.batch_jobs import at_login, background, ranges, writes
+from harvester.client.batch_jobs.journal import Journal
+from harvester.client.batch_jobs.recording import redirections_in
+from harvester.client.batch_jobs.records import FollowedJob, Records, TaskLogs
+from harvester.membership.member import MemberFolder
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def records(tmp_path):
+    return Records(MemberFolder(tmp_path / "member"))
+
+
+@pytest.fixture
+def job(tmp_path, records):
+    record = FollowedJob(7, "ab" * 16, str(tmp_path), [TaskLogs()] * 3, 0)
+    records.add(record)
+    return record
+
+
+@pytest.mark.parametrize("is_emptied", [False, True])
+@pytest.mark.parametrize("written", range(9))
+def test_a_write_that_is_cut_short_is_finished_exactly_once(
+    records, job, tmp_path, monkeypatch, written, is_emptied
+):
+    (log := tmp_path / "log").write_bytes(b"one\n")
+    kept = b"" if is_emptied else b"one\n"
+    journal = Journal(records, job)
+    journal.writes.cut(str(log), len(kept))
+    journal.writes.append(str(log), b"one\ntwo\n")
+    journal.delivery.waiting = [(1, 3)]
+
+    def die(*_, **__):
+        log.write_bytes(kept + b"one\ntwo\n"[:written])
+        os.utime(log, ns=(1, 1))
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(writes, "make", die)
+        journal.commit()
+    assert records.undelivered_labels(7) == {1, 2, 3}
+    for _ in range(2):
+        Journal(records, job).recover()
+        assert log.read_bytes() == kept + b"one\ntwo\n"
+        assert records.undelivered_labels(7) == {2, 3}
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: os.symlink("elsewhere", path)])
+def test_a_log_that_is_no_plain_file_is_told_of_and_holds_up_nothing(records, job, tmp_path, make):
+    make(tmp_path / "log")
+    journal = Journal(records, job)
+    for name in ("log", "other"):
+        journal.writes.append(str(tmp_path / name), b"text")
+    journal.commit()
+    assert (tmp_path / "other").read_text() == "text" and not (tmp_path / "elsewhere").exists()
+    (line,) = records.take_notices()
+    assert str(tmp_path / "log") in line and "`harvester logs 7`" in line
+
+
+def test_an_addition_to_a_result_that_cannot_be_made_stays_due(records, job, tmp_path):
+    (table := tmp_path / "table").mkdir()
+    journal = Journal(records, job)
+    journal.writes.append(str(table), b"row\n", 0o644)
+    with pytest.raises(IsADirectoryError):
+        journal.commit()
+    table.rmdir()
+    journal.recover()
+    assert table.read_text() == "row\n"
+
+
+def test_notices_for_the_next_command_are_bounded_and_leave_nothing_behind(records):
+    for number in range(2000):
+        records.leave_notice(f"notice {number} of a great many")
+    lines = records.take_notices()
+    assert lines[0] == "notice 0 of a great many" and len(lines) < 1000 and "follower.log" in lines[-1]
+    assert not records.member.following.exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "appended", "overwritten"),
+    [
+        ("echo $x >> results.txt", ["results.txt"], []),
+        ('run 2>&1 >>"out/all ${N}.csv"; date > stamp', ["all *.csv"], ["stamp"]),
+        ("run | tee -a log.txt | tee copy.txt", ["log.txt"], ["copy.txt"]),
+        ('run >> "$OUT"', [], []),
+    ],
+)
+def test_redirections_are_found(script, appended, overwritten):
+    found = redirections_in(script)
+    assert (found.appended, found.overwritten) == (appended, overwritten)
+
+
+@given(st.sets(st.integers(0, 30)), st.lists(st.integers(0, 30)))
+def test_ranges_hold_what_a_set_would(members, removed):
+    held = ranges.with_ranges([], ((each, each + 1) for each in members))
+    left = ranges.without(held, removed)
+    assert [each for span in left for each in range(*span)] == sorted(members - set(removed))
+    assert all(stop not in members for _, stop in held)
+
+
+@pytest.mark.parametrize("has_systemd", [False, True])
+def test_the_entry_for_a_login_starts_the_follower_and_is_removed(tmp_path, monkeypatch, has_systemd):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(settings := tmp_path / "settings"))
+    monkeypatch.setattr(at_login, "_SYSTEMD", tmp_path if has_systemd else tmp_path / "none")
+    member = MemberFolder(tmp_path / "my 100% folder")
+    at_login.add(member)
+    parser = configparser.ConfigParser()
+    parser.read(settings.glob("systemd/user/default.target.wants/*" if has_systemd else "autostart/*"))
+    line = parser["Service"]["ExecStart"] if has_systemd else parser["Desktop Entry"]["Exec"]
+    assert shlex.split(line) == background.command_for(member)
+    at_login.remove(member)
+    assert not list(settings.rglob("harvester-*"))
+
+
+def test_a_temporary_member_folder_gets_no_entry_in_a_lasting_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "settings"))
+    member = MemberFolder(tmp_path / "member")
+    monkeypatch.setattr(at_login, "is_temporary", lambda path: path == member.path)
+    at_login.add(member)
+    assert not (tmp_path / "settings").exists()
