@@ -11,9 +11,9 @@ from harvester.cli.options import daemon_options
 from harvester.config import settings
 from harvester.errors import HarvesterError
 from harvester.formatting.text import NAME_LENGTH_MAX
-from harvester.host import service
+from harvester.host import lmod, service
 from harvester.membership.member import MemberFolder
-from harvester.model import RUNS_IMAGES, MachineInfo, Role
+from harvester.model import HAS_LMOD, RUNS_IMAGES, MachineInfo, Role
 from harvester.version import __version__
 
 
@@ -63,6 +63,7 @@ def agent(**flags: str | bool | None) -> None:
             capabilities=(
                 *methods.capabilities(pythons.OWN.version, saves_processes=host_config.saves_processes),
                 *([RUNS_IMAGES] if host_config.runs_images else []),
+                *([HAS_LMOD] if lmod.has_lmod() else []),
             ),
             takes_gangs=not chosen.no_gangs,
         )

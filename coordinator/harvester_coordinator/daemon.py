@@ -206,6 +206,7 @@ class Daemon:
             self._reload,
             find_destination,
             self._long_polls.changed_jobs,
+            lambda: self._live_config.modules,
         )
         self._agents = AgentConnections(lambda peer: self._send_at_once(peer, ReportRequest()))
         self._streams = StreamRelay(self._api, self._send_at_once, self._agents.find)

@@ -7,7 +7,7 @@ import stat
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -100,6 +100,9 @@ class InputSelection:
         """If the job's tasks have commands of their own, these are they, with the submitter's paths."""
         self.substitutes: dict[Path, Path] = {}
         """At each of these paths the job finds the contents of another file."""
+        self.stand_ins: Mapping[str, str] = {}
+        self.may_load_modules = False
+        """These two are as in a `JobPlan`."""
 
     def has(self, path: Path) -> bool:
         """Tells whether the file at this absolute path travels among the job's own."""

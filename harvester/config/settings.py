@@ -298,7 +298,7 @@ NOTICES = (
     ),
     Setting("mail-server", str.strip, None, "URL", "Mail goes by this: mailtos://HOST?from=ADDRESS."),
 )
-TABLES = ("groups", "users", "queues", "resources")
+TABLES = ("groups", "users", "queues", "resources", "modules")
 """The coordinator reads these tables of `config.toml` itself."""
 
 SETTINGS = {

@@ -14,6 +14,8 @@ SAVES_PROCESSES: Capability = ("checkpoint method", "process")
 """A machine that has this capability can save any program, with all of its processes."""
 RUNS_IMAGES: Capability = ("environment", "image")
 """A machine that has this capability can give a job a container image as its root."""
+HAS_LMOD: Capability = ("environment", "Lmod")
+"""A job on a machine that has this capability can load the machine's modules."""
 
 
 class Availability(StrEnum):

@@ -56,6 +56,7 @@ FOR_USERS = [
     messages.FindJobs(()),
     messages.ListJobs(),
     messages.AskSources(),
+    messages.AskOffer(),
     messages.AskOverview(),
     messages.AskPoolUse(),
     messages.WatchChanges(),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from harvester.model import Role
+from harvester.model.modules import Module
 from harvester.protocol.messages import Request
 from harvester_coordinator.api.changed_jobs import ChangedJobs
 from harvester_coordinator.api.replies import Answer
@@ -29,6 +30,8 @@ class Api(NamedTuple):
     check_destination: Callable[[str], object]
     """This raises `HarvesterError` for a URL of `--notify` that the admin has not allowed."""
     changed_jobs: ChangedJobs
+    modules: Callable[[], dict[str, Module]] = dict
+    """This returns the modules that the admin's present settings describe."""
 
 
 Handler = Callable[[Api, Member, _Request], Answer]

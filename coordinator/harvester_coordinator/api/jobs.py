@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from harvester.errors import HarvesterError, RequestError
 from harvester.jobs import data_hints
 from harvester.jobs.arrays import Labels
-from harvester.model import AttemptKey, Condition, DataSample, ItemResult, Milestone
+from harvester.model import HAS_LMOD, AttemptKey, Condition, DataSample, ItemResult, Milestone
 from harvester.protocol import messages
 from harvester.protocol.messages import Done, Reply
 from harvester_coordinator.api import access
@@ -17,6 +17,7 @@ from harvester_coordinator.api.replies import Answer, Deferred, LongPoll
 from harvester_coordinator.api.watching import progress_of
 from harvester_coordinator.core import events
 from harvester_coordinator.membership.member_record import Member
+from harvester_coordinator.scheduling.config import DEFAULT_QUEUE
 
 _WATCH_S = 5.0
 
@@ -69,6 +70,28 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
 @routes.add(messages.AskSources, USERS)
 def sources(api: Api, member: Member, request: messages.AskSources) -> Answer:
     return messages.Sources(api.views.package_sources())
+
+
+@routes.add(messages.AskOffer, USERS)
+def offer(api: Api, member: Member, request: messages.AskOffer) -> Answer:
+    config = api.views.scheduling_config
+    machines = api.views.known_machines()
+    return messages.Offer(
+        queues=list(dict.fromkeys((DEFAULT_QUEUE, *config.queues))),
+        resources=list(config.resources),
+        machines=[machine.name for machine in machines],
+        modules=api.modules(),
+        has_lmod=any(HAS_LMOD in machine.capabilities for machine in machines),
+        may_notify=bool(request.notify and _is_allowed(api, request.notify)),
+    )
+
+
+def _is_allowed(api: Api, url: str) -> bool:
+    try:
+        api.check_destination(url)
+    except HarvesterError:
+        return False
+    return True
 
 
 @routes.add(messages.AskWhy, USERS)

@@ -1,4 +1,4 @@
-"""Holds a running coordinator's settings. Those about scheduling and notices can be read again as it runs."""
+"""Holds a running coordinator's settings. Those of scheduling, notices and modules can be reloaded."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -7,7 +7,8 @@ from harvester.config import settings
 from harvester.config.config_file import ConfigFile
 from harvester.config.settings import CoordinatorSettings
 from harvester.errors import HarvesterError, RequestError
-from harvester_coordinator.config import scheduling
+from harvester.model.modules import Module
+from harvester_coordinator.config import modules, scheduling
 from harvester_coordinator.config.resource_probes import ResourceProber
 from harvester_coordinator.core.events import ResourceCounted
 from harvester_coordinator.notices.destinations import Destination, NoticePolicy
@@ -18,7 +19,7 @@ class LiveConfig:
     def __init__(self, flags: Mapping[str, object], path: Path) -> None:
         self._flags = flags
         self._path = path
-        self.settings, self.scheduling_config, self._notice_policy = self._read()
+        self.settings, self.scheduling_config, self._notice_policy, self.modules = self._read()
         self._prober: ResourceProber | None = None
 
     def probe_resources(self, post: Callable[[ResourceCounted], None]) -> None:
@@ -33,7 +34,7 @@ class LiveConfig:
     def reload(self) -> str:
         """Returns what the admin should know."""
         try:
-            new, self.scheduling_config, self._notice_policy = self._read()
+            new, self.scheduling_config, self._notice_policy, self.modules = self._read()
         except (HarvesterError, OSError) as error:
             raise RequestError(f"{error}; the old settings stay") from None
         names = {each.name for each in settings.SETTINGS["coordinator"]} - {
@@ -52,7 +53,7 @@ class LiveConfig:
         if self._prober:
             self._prober.close()
 
-    def _read(self) -> tuple[CoordinatorSettings, SchedulingConfig, NoticePolicy]:
+    def _read(self) -> tuple[CoordinatorSettings, SchedulingConfig, NoticePolicy, dict[str, Module]]:
         chosen = CoordinatorSettings(
             **settings.resolve_in("coordinator", self._flags, file := ConfigFile(self._path))
         )
@@ -60,4 +61,5 @@ class LiveConfig:
             chosen,
             scheduling.read(file, chosen),
             NoticePolicy(chosen.notify_allow or (), chosen.mail_server),
+            modules.read(file),
         )

@@ -5,6 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from harvester.batch_files.plan import JobPlan, Line, Refused
+from harvester.batch_files.slurm.modules import START_MODULES
 from harvester.model import RESTARTS_VARIABLE
 from harvester.sandbox.slurm import (
     CPUS_VARIABLE,
@@ -42,7 +43,7 @@ def in_allocation(plan: JobPlan, *, ntasks: int, nodes_line: Line) -> JobPlan:
     variables = _mpi_settings(ntasks) | request.env | {CPUS_VARIABLE: str(request.cpus)}
     if request.gpus:
         variables["SLURM_JOB_GPUS"] = ",".join(map(str, range(request.gpus)))
-    start = _START
+    start = _START + START_MODULES
     if ntasks > 1 and (unwanted := [name for name in _THREAD_COUNTS if name not in variables]):
         start += f"unset {' '.join(unwanted)}\n"
     wrapper = ("/bin/sh", "-c", f'{start}exec "$@"', "slurm")

@@ -1,8 +1,10 @@
 """What the reader is told of the submitter and of the pool, since it looks at neither itself."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from harvester.model.modules import Module
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,9 @@ class Pool:
     queues: Collection[str] = ("default",)
     resources: Collection[str] = ()
     machines: Collection[str] = ()
+    modules: Mapping[str, Module] = field(default_factory=dict)
+    has_lmod: bool = False
+    """Some machine may have Lmod."""
     allows_mail: bool = False
     """The admin has allowed notices to the job's `mail_url`."""
     namesakes: Collection[str] = ()

@@ -16,8 +16,8 @@ _STAY_BEHIND = (
     # The job's environment is built from these, and sets them to its own paths.
     "PATH LD_LIBRARY_PATH LD_PRELOAD DYLD_* PYTHONPATH PYTHONHOME PYTHONUSERBASE VIRTUAL_ENV*",
     "CONDA_* _CONDA_* _CE_* MAMBA_* PYENV_* PIXI_* BASH_FUNC_conda* BASH_FUNC___conda*",
-    # These belong to the submitter's own modules.
-    "BASH_ENV ENV MODULEPATH* MODULESHOME MODULES_* LOADEDMODULES _LMFILES_ LMOD_* __LMOD_* _ModuleTable*",
+    # These say which modules the submitter has loaded. The job starts with none.
+    "BASH_ENV ENV MODULEPATH_* MODULESHOME MODULES_* LOADEDMODULES _LMFILES_ __LMOD_* _ModuleTable*",
     "__MODULES_* BASH_FUNC_module* BASH_FUNC__module* BASH_FUNC_ml%%",
     # These lead to the submitter's screen, sockets and agents.
     "DISPLAY WAYLAND_DISPLAY XAUTHORITY XDG_* DBUS_* SSH_* GPG_AGENT_INFO GPG_TTY KRB5CCNAME SESSION_MANAGER",

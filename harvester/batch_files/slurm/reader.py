@@ -12,6 +12,7 @@ from harvester.batch_files.slurm.context import Pool, Submitter
 from harvester.batch_files.slurm.dependencies import Dependencies, read_dependencies
 from harvester.batch_files.slurm.exports import exported_variables
 from harvester.batch_files.slurm.file_patterns import fill_pattern, names_the_machine
+from harvester.batch_files.slurm.modules import provide_modules
 from harvester.batch_files.slurm.resources import read_resources
 from harvester.batch_files.slurm.script import Script, read_script
 from harvester.batch_files.slurm.settings import Settings, settings_in
@@ -99,13 +100,16 @@ class BatchJob:
         except InvalidRequest as error:
             raise Refused(self._source, str(error)) from None
         tasks = tuple(self._tasks(number, (*self._script.interpreter, str(script), *self._arguments)))
+        modules = provide_modules(self._script, self._source.file, pool)
         is_below = Path(self._folder).is_relative_to(self._submitter.folder)
         plan = JobPlan(
             request=request,
             tasks=tasks,
             folder=self._submitter.folder if is_below else Path(self._folder),
-            rewritten={script: self._script.content},
-            notices=(*self.settings.notices, *self._script.notices),
+            rewritten={script: modules.content},
+            stand_ins=modules.stand_ins,
+            may_load_modules=modules.may_load,
+            notices=(*self.settings.notices, *self._script.notices, *modules.notices),
         )
         return in_allocation(
             plan,
@@ -158,7 +162,6 @@ class BatchJob:
             not_before=settings.read("begin", self._start_time),
             held="hold" in settings,
             priority=self._priority(),
-            may_ask_to_restart="no-requeue" not in settings,
         )
 
     def _start_time(self, text: str) -> float:

@@ -1,4 +1,4 @@
-"""Tells the reader of Slurm scripts about this machine and the pool, and gives its job a number."""
+"""Tells the reader of Slurm scripts about this machine and the pool."""
 
 import getpass
 import os
@@ -11,7 +11,7 @@ from harvester.batch_files.slurm.context import Pool, Submitter
 from harvester.batch_files.slurm.reader import BatchJob
 from harvester.client.job_list import list_jobs
 from harvester.model import State
-from harvester.protocol.messages import ListJobs, ListMachines, Machines
+from harvester.protocol.messages import AskOffer, ListJobs, Offer
 from harvester.protocol.rpc import RpcClient
 
 
@@ -34,9 +34,17 @@ def this_submitter() -> Submitter:
 
 def pool_for(job: BatchJob, channel: RpcClient, member_name: str) -> Pool:
     """Asks the coordinator about the things that a script may name."""
-    machines = channel.call(ListMachines(), Machines).machines
+    offer = channel.call(AskOffer(job.mail_url), Offer)
     namesakes = []
     if job.dependencies.is_singleton:
         unfinished = list_jobs(channel, ListJobs(tuple(state for state in State if not state.is_final))).jobs
         namesakes = [view.id for view in unfinished if (view.name, view.user) == (job.name, member_name)]
-    return Pool(machines=[machine.name for machine in machines], namesakes=namesakes)
+    return Pool(
+        queues=offer.queues,
+        resources=offer.resources,
+        machines=offer.machines,
+        modules=offer.modules,
+        has_lmod=offer.has_lmod or os.access(os.environ.get("LMOD_CMD", ""), os.X_OK),
+        allows_mail=offer.may_notify,
+        namesakes=namesakes,
+    )

@@ -86,6 +86,8 @@ def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:
     selection = PlanSelection(
         layout, member, request.image, has_parents=bool(request.after or request.conditions)
     )
+    selection.stand_ins = plan.stand_ins
+    selection.may_load_modules = plan.may_load_modules
     shared = _shared_variables(layout.tasks)
     request = dataclasses.replace(request, variables=tuple((request.env | shared).items()))
     environment = discover.find(request, selection, member)

@@ -125,7 +125,7 @@ class JobCommand:
             "virtual_environments": [] if self._is_python else self._not_created(named_venvs),
             "prefixes": [] if self._is_python else prefixes,
         }
-        if not (any(fields.values()) or findings.tools):  # A tool's stand-in has to be put on PATH.
+        if not (any(fields.values()) or findings.tools or self._selection.stand_ins):  # PATH must change.
             return None
         try:
             active = os.environ.get("VIRTUAL_ENV")
@@ -212,7 +212,7 @@ class JobCommand:
     def _add_stand_ins(self, sender: Sender, conda_prefixes: list[str]) -> dict[str, str]:
         """Returns the places of those that the job finds at paths of the submitter's, by those paths."""
         findings = self._findings
-        scripts = dict(self._scripts)
+        scripts = {**self._selection.stand_ins, **self._scripts}
         if findings.replaced_files or findings.tools.keys() & stand_ins.CONDAS:
             calls = (call for name in stand_ins.CONDAS for call in findings.tools.get(name, ()))
             written = {name.rstrip("/") for name in map(stand_ins.conda_environment_of, calls) if name}

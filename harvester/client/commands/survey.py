@@ -104,6 +104,8 @@ class Survey:
         self._variables |= {"PWD": str(selection.root), **variables, "PYTHONPATH": _JOBS_PYTHON_PATH}
         self._is_deactivated = False
         self._probed: set[str] = set()
+        self._has_modules = False
+        """A module may supply any program from here on."""
         self._read: set[object] = set()
         self._substitutes = selection.substitutes
 
@@ -141,6 +143,8 @@ class Survey:
         elif first == "deactivate":
             # An `activate` script defines this function, although pyenv has a program of that name.
             self._is_deactivated = self._variables.get("VIRTUAL_ENV") != os.environ.get("VIRTUAL_ENV")
+        elif first in ("module", "ml") and first in self._selection.stand_ins:
+            self._has_modules = self._selection.may_load_modules
         elif first in ("cd", "pushd"):
             self._folders += filter(None, map(self._find, arguments[-1:]))
         elif first == "eval":
@@ -351,7 +355,8 @@ class Survey:
         elif is_part_of_system(path) and not path.is_relative_to(self._root):
             word = str(path) if "/" in word else word
             findings.system_programs[word] = path
-            if not (call.may_fail or call.name in self._probed or word in self._probed):
+            is_probed = call.name in self._probed or word in self._probed
+            if not (call.may_fail or is_probed or self._has_modules):
                 findings.required.add(word)
         else:
             self._note_file(path)

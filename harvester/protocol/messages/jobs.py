@@ -26,6 +26,7 @@ from harvester.model import (
     Sweep,
 )
 from harvester.model.history import HistoryEntry
+from harvester.model.modules import Module
 from harvester.model.views import JobSample, JobView, MachineView, OverviewView, PoolSample, WhyView
 from harvester.protocol.messages.base import Reply, Request
 from harvester_checkpoint.store.blobs import Blob
@@ -194,6 +195,23 @@ class AskSources(Request, frozen=True):
 class Sources(Reply, frozen=True):
     sources: tuple[PackageSources, ...]
     """Machines that are alike in this count once."""
+
+
+class AskOffer(Request, frozen=True):
+    """Asks what the pool has of the things that a batch file may name. The reply is `Offer`."""
+
+    notify: LongText | None = None
+    """The job would like its notices sent to this URL."""
+
+
+class Offer(Reply, frozen=True):
+    queues: list[str]
+    resources: list[str]
+    machines: list[str]
+    modules: dict[str, Module]
+    has_lmod: bool
+    """At least one machine has Lmod."""
+    may_notify: bool
 
 
 class AskOverview(Request, frozen=True):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, zip_longest
 
-from harvester.model import AttemptKey, ItemResult, JobSpec, PackageSources, State
+from harvester.model import AttemptKey, ItemResult, JobSpec, MachineInfo, PackageSources, State
 from harvester.model.views import (
     JobView,
     MachineView,
@@ -21,7 +21,7 @@ from harvester_checkpoint.store.blobs import Blob
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.kinds.items import batches
 from harvester_coordinator.core.kinds.items.executor import ABANDONED
-from harvester_coordinator.core.placement.known_machines import machine_named
+from harvester_coordinator.core.placement.known_machines import known_machines, machine_named
 from harvester_coordinator.core.placement.planner import Planner
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Deletion, Job, Machine, Notice, Task, TaskId, Verdict
@@ -218,6 +218,10 @@ class SiteViews:
 
     def machine_views(self) -> list[MachineView]:
         return machines.machine_views(self._state)
+
+    def known_machines(self) -> list[MachineInfo]:
+        """Returns the machines of the whole pool."""
+        return list(known_machines(self._state).values())
 
     def package_sources(self) -> tuple[PackageSources, ...]:
         return machines.package_sources(self._state)
