@@ -41,7 +41,7 @@ class JobPlan:
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     """The job finds each of these scripts on its PATH, under this name."""
     may_load_modules: bool = False
-    """A program that a script runs after `module load` may come from the module, so no machine need have it."""
+    """What a script runs after `module load` may come from the module, so no machine need have it."""
     notices: tuple[str, ...] = ()
     """Each names a line that was passed over, and is shown once."""
     listener: str = ""

@@ -11,7 +11,7 @@ from random import Random
 import msgspec
 import psutil
 
-from harness import dags
+from harness import dags, slurm_scripts
 from harvester.batch_files.dagman import macros
 from harvester.batch_files.dagman.progress import DagProgress
 from harvester.client import array_input
@@ -189,7 +189,15 @@ def read_and_run_dag(data, _):
     assert progress.exit_code is not None
 
 
+def read_slurm_script(data, _):
+    plan = slurm_scripts.plan_of(data)
+    submit = messages.Submit("a" * 32, plan.request.to_spec(plan.tasks[0].command, ""))
+    codec.decode(codec.encode(1, submit), messages.Request)
+    assert all(notice.isprintable() for notice in plan.notices)
+
+
 PARSERS = {
+    "Slurm scripts": (lambda: slurm_scripts.SAMPLES, read_slurm_script),
     "DAGs": (lambda: [dags.SAMPLE.encode()], read_and_run_dag),
     "process images": (image_samples, read_image),
     "streams of memory": (stream_samples, read_stream),

@@ -15,6 +15,12 @@ UNPACKED = SYSTEMS / "slurm"
 NODE = "node1"
 CPUS = 8
 MEMORY_MB = 16000
+_LMOD_OVERLAYS = "; ".join(
+    f"mount -t overlay -o lowerdir={SYSTEMS}/lmod{folder}:{folder} none {folder}"
+    for folder in ("/usr", "/etc")
+)
+WITH_LMOD = ("unshare", "--mount", "sh", "-ec", f'{_LMOD_OVERLAYS}; exec "$@"', "sh")
+"""This starts a command on what looks like this machine with Debian's Lmod installed."""
 
 _CONFIGURATION = f"""\
 ClusterName=harvester
