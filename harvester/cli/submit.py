@@ -42,6 +42,11 @@ def submit(file: str, arguments: tuple[str, ...], detach: bool, dry_run: bool, a
         raise click.UsageError("--json needs --dry-run")
     try:
         batch_file = BatchFile(file, arguments)
+        if dry_run and batch_file.kind is Kind.DAG:
+            from harvester.client.batch_jobs.dag import preview
+
+            preview.show(file, as_json=as_json)
+            return 0
         if dry_run:
             from harvester.client.batch_jobs import dry_runs
 
@@ -161,4 +166,28 @@ def _leave_running(exit_code: int) -> None:
 
 
 def _run_dag(batch_file: BatchFile, member: MemberFolder, *, detach: bool) -> int:
-    raise HarvesterError("DAGs cannot be run yet")
+    from harvester.batch_files.dagman.reader import read_dag
+    from harvester.client.batch_jobs.dag import detached, driver
+    from harvester.client.batch_jobs.dag.node_jobs import NodeJobs
+    from harvester.client.batch_jobs.dag.run import Session
+
+    file = batch_file.name
+    dag = read_dag(file, driver.this_submitter())  # A file that is refused need not wait for a pool.
+    with _open_pool(member) as pool:
+        number = numbers.reserve(pool.channel)
+        if detach:
+            for line in dag.notices:
+                notice(line)
+            print_line(detached.start(member, file, number))
+            return 0
+        interrupt = CancelOnInterrupt(pool.channel.endpoint, _HOW_TO_DETACH)
+        interrupt.listen()
+        attached.on_hangup(interrupt.cancel if pool.private else _leave_dag)
+        with _waiter_for(pool, member) as waiter:
+            session = Session(NodeJobs(pool.channel, member, waiter, pool.private))
+            return driver.run_dag(file, session, number, lambda: interrupt.exit_code)
+
+
+def _leave_dag(exit_code: int) -> None:
+    notice("the DAG's running jobs stay in the pool; submit it again to go on from there")
+    sys.exit(exit_code)

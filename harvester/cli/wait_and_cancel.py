@@ -13,6 +13,7 @@ from harvester.cli.jobs import connect_for, exit_code_of, remove_kept_pool
 from harvester.cli.options import JOB, NAME
 from harvester.client import private_pool
 from harvester.client.batch_jobs import commands as batch_commands
+from harvester.client.batch_jobs.dag import detached
 from harvester.client.delivery import bring_back, origin
 from harvester.client.delivery.leftovers import clear_up
 from harvester.client.job_list import list_jobs
@@ -45,6 +46,9 @@ def wait(jobs: tuple[str, ...], here: bool) -> int:
         waiter = _Waiter(stack, takes_any_job=here)
         for job in dict.fromkeys(jobs):
             try:
+                if detached.is_name(job):
+                    codes.append(detached.wait(MemberFolder.for_commands(), job))
+                    continue
                 view = waiter.wait_for(job)
             except KeyboardInterrupt:
                 notice(f"no longer waiting; the job goes on, and `harvester cancel {job}` would end it")
@@ -128,6 +132,9 @@ def cancel(jobs: tuple[str, ...], user: str | None, tasks: str | None) -> int:
         raise click.UsageError("give either the ids of jobs, or --user NAME")
     if tasks is not None:
         return _cancel_tasks(jobs, tasks)
+    dags = list(filter(detached.is_name, dict.fromkeys(jobs)))
+    jobs = tuple(job for job in jobs if job not in dags)
+    are_dags_cancelled = all(list(map(_cancel_dag, dags)))
     with connect_home() as channel:
         wanted = _unfinished_jobs_of(channel, user) if user else list(dict.fromkeys(jobs))
         cancelled = []
@@ -139,7 +146,16 @@ def cancel(jobs: tuple[str, ...], user: str | None, tasks: str | None) -> int:
             except RequestError as error:
                 entry.complain(error)
         _report_ends(channel, cancelled)
-    return 0 if len(cancelled) == len(wanted) else 1
+    return 0 if are_dags_cancelled and len(cancelled) == len(wanted) else 1
+
+
+def _cancel_dag(name: str) -> bool:
+    try:
+        detached.cancel(MemberFolder.for_commands(), name)
+    except HarvesterError as error:
+        entry.complain(error)
+        return False
+    return True
 
 
 def _cancel_tasks(jobs: Sequence[str], tasks: str) -> int:

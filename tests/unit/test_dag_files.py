@@ -84,6 +84,7 @@ def test_the_configuration_that_changes_results_is_honoured():
         ("RETRY S 1\nSPLICE S part", "make it a SUBDAG"),
         ("PARENT A CHILD F\nFINAL F s", "always runs last"),
         ("RETRY F 1\nFINAL F s", "cannot have RETRY"),
+        ("SCRIPT POST A p $EXIT_CODES", "is not supported"),
         ("REJECT", "forbids"),
     ],
 )

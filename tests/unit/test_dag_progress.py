@@ -65,7 +65,7 @@ def test_a_run_that_is_built_from_stored_changes_goes_on_where_it_was():
     for name, code in (("A", 0), ("B", 1), ("C", 5)):
         ready(first)
         first.end_step(name, code)
-    first.set_job("B", 42)
+    first.set_jobs("B", (42,))
     second = DagProgress(dag, stored=first.take_changes())
     assert second.states == first.states
     assert run(second, {"B.job": [1]}) == "C.post B.job"
@@ -86,7 +86,7 @@ def test_macros_are_whole_arguments_of_scripts_and_any_part_of_a_variable():
     text = "JOB A s\nRETRY A 3\nSCRIPT POST A p $job $RETURN $RETRY $JOBID r=$RETURN\n"
     progress = DagProgress(read(text + 'VARS A job="$(JOB).$(RETRY)"'))
     node = progress.take_ready()
-    progress.set_job("A", 12, 3)
+    progress.set_jobs("A", (12,), 3)
     progress.end_step("A", -9)
     assert script_arguments(node.post, node, progress, 1) == ["A", "-9", "0", "12.2", "r=$RETURN"]
     assert submit_macros(node, progress, 1)[0]["job"] == "A.0"

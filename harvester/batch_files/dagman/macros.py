@@ -28,7 +28,7 @@ def script_arguments(script: Script, node: Node, progress: DagProgress, dag_numb
         "$NODE_COUNT": len(progress.states),
     }
     if state.step is Step.POST:
-        cluster, last_task = (state.number, state.task_count - 1) if state.task_count else (-1, -1)
+        cluster, last_task = (state.numbers[0], state.task_count - 1) if state.task_count else (-1, -1)
         values |= {
             "$RETURN": state.job_return,
             "$PRE_SCRIPT_RETURN": state.pre_return,

@@ -11,6 +11,7 @@ from harvester.formatting.text import clip
 
 _VARIABLE = re.compile(r'(\+?[\w.]++)\s*+=\s*+"((?:[^"\\]|\\.)*+)"\s*', re.ASCII)
 _ESCAPE = re.compile(r'\\(["\\])')
+_MISSING_MACROS = ("$EXIT_CODES", "$EXIT_CODE_COUNTS", "$JOB_ABORT_COUNT", "$FUTILE_COUNT")
 _DEBUG_STREAMS = {"STDOUT": ("stdout",), "STDERR": ("stderr",), "ALL": ("stdout", "stderr")}
 
 
@@ -66,6 +67,8 @@ def _read_script(words: Words) -> Setting:
         debug_file=debug_file,
         debug_streams=debug_streams,
     )
+    for word in (each for each in script.arguments if each.upper() in _MISSING_MACROS):
+        raise Refused(words.line, f"{word} is not supported; use $RETURN, $FAILED_COUNT or the node's log")
     return Setting(target, {} if moment == "HOLD" else {moment.lower(): script})
 
 

@@ -15,7 +15,7 @@ from enum import IntEnum, StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from harvester.batch_files.dagman.graph import Countdown, Dag, Node
+from harvester.batch_files.dagman.graph import Countdown, Dag, Node, Subdag
 
 SUBMISSION_FAILED = -1001
 JOB_REMOVED = -1002
@@ -23,6 +23,7 @@ JOB_SKIPPED = -1004
 """These are DAGMan's values of `$RETURN` for a job that has no exit code."""
 
 JOBS_AT_ONCE_MAX = 1000
+SUBDAGS_AT_ONCE_MAX = 100
 SCRIPTS_AT_ONCE_MAX = 20
 
 
@@ -52,8 +53,8 @@ class NodeState(Struct, frozen=True, omit_defaults=True, tag="node"):
     retry: int = 0
     pre_return: int = -1
     job_return: int = 0
-    number: int = 0
-    """This is the number of the present try's job, from just before it is submitted."""
+    numbers: tuple[int, ...] = ()
+    """These are the numbers of the present try's jobs, from just before they are submitted."""
     task_count: int = 0
 
 
@@ -64,12 +65,16 @@ class Stop(Struct, frozen=True, tag="stop"):
     exit_code: int
 
 
+_Entry = tuple[float, int, str]
+"""A waiting step has its node's negated priority, its position in the DAG and its name."""
+
+
 class _Limit:
     """The steps that share one limit. Those of a higher priority start first."""
 
     def __init__(self, most: int) -> None:
         self.room = most
-        self.waiting: list[tuple[float, int, str]] = []
+        self.waiting: list[_Entry] = []
 
 
 class DagProgress:
@@ -94,6 +99,8 @@ class DagProgress:
         self._final = next((node for node in dag.nodes.values() if node.is_final), None)
         self._scripts = _Limit(SCRIPTS_AT_ONCE_MAX)
         self._jobs = _Limit(dag.jobs_max or JOBS_AT_ONCE_MAX)
+        self._subdags = self._jobs if dag.jobs_max else _Limit(SUBDAGS_AT_ONCE_MAX)
+        self._limits = (self._scripts, self._jobs, self._subdags)
         self._categories = {name: _Limit(most) for name, most in dag.category_limits.items()}
         self._changed_categories: list[_Limit] = []
         self._running: dict[str, _Limit] = {}
@@ -137,7 +144,7 @@ class DagProgress:
         self._admit_from_categories()
         if self._final and self._is_idle and self.states[self._final.name].step is Step.WAITING:
             self._begin(self._final, retry=0)
-        for limit in (self._scripts, self._jobs):
+        for limit in self._limits:
             if limit.room and limit.waiting:
                 name = heapq.heappop(limit.waiting)[2]
                 limit.room -= 1
@@ -145,8 +152,8 @@ class DagProgress:
                 return self.dag.nodes[name]
         return None
 
-    def set_job(self, name: str, number: int, task_count: int = 0) -> None:
-        self._change(replace(self.states[name], number=number, task_count=task_count))
+    def set_jobs(self, name: str, numbers: tuple[int, ...], task_count: int = 0) -> None:
+        self._change(replace(self.states[name], numbers=numbers, task_count=task_count))
 
     def end_step(self, name: str, code: int) -> None:
         """Takes the exit code of a step that was started, or the negated number of its fatal signal."""
@@ -181,13 +188,13 @@ class DagProgress:
 
     @property
     def _is_idle(self) -> bool:
-        return not (self._running or self._scripts.waiting or self._jobs.waiting or self._changed_categories)
+        return not (self._running or self._changed_categories or any(each.waiting for each in self._limits))
 
     def _stop(self, stop: Stop) -> None:
         self.stop = stop
         self._changes.append(stop)
         self._changed_categories.clear()
-        for limit in (self._scripts, self._jobs):
+        for limit in self._limits:
             limit.waiting = [each for each in limit.waiting if self.dag.nodes[each[2]].is_final]
 
     def _begin(self, node: Node, retry: int) -> None:
@@ -218,7 +225,7 @@ class DagProgress:
     def _offer(self, node: Node) -> None:
         state = self.states[node.name]
         # A job that an earlier driver has submitted takes its place before all others.
-        priority = math.inf if state.step is Step.JOB and state.number else node.priority
+        priority = math.inf if state.step is Step.JOB and state.numbers else node.priority
         entry = (-priority, self._positions[node.name], node.name)
         if state.step is not Step.JOB:
             heapq.heappush(self._scripts.waiting, entry)
@@ -226,7 +233,11 @@ class DagProgress:
             heapq.heappush(category.waiting, entry)
             self._changed_categories.append(category)
         else:
-            heapq.heappush(self._jobs.waiting, entry)
+            self._admit(entry)
+
+    def _admit(self, entry: _Entry) -> None:
+        is_subdag = isinstance(self.dag.nodes[entry[2]].work, Subdag)
+        heapq.heappush((self._subdags if is_subdag else self._jobs).waiting, entry)
 
     def _admit_from_categories(self) -> None:
         """This is put off until a step is wanted, so that nodes that became ready together compete."""
@@ -234,4 +245,4 @@ class DagProgress:
             category = self._changed_categories.pop()
             while category.room and category.waiting:
                 category.room -= 1
-                heapq.heappush(self._jobs.waiting, heapq.heappop(category.waiting))
+                self._admit(heapq.heappop(category.waiting))

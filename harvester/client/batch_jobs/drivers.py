@@ -16,7 +16,7 @@ from harvester.host import locks
 from harvester.host.versioned_file import VersionedFile
 from harvester.membership.member import MemberFolder
 
-DRIVERS: dict[str, str] = {}
+DRIVERS = {"dag": "harvester.client.batch_jobs.dag.detached"}
 """Maps each kind of driver to the module that has its function `drive(member, argument)`."""
 
 
