@@ -192,6 +192,10 @@ need_slurm() {
     ln -sf lua5.3 "$systems/lmod/usr/bin/lua"
 }
 
+need_submitit() {
+    need_venv submitit submitit hydra-submitit-launcher
+}
+
 need_browser() {
     need_programs chromium=chromium
 }

@@ -36,6 +36,8 @@ class JobPlan:
     tasks: tuple[TaskSetup, ...]
     folder: Path | None = None
     """This folder travels whole. Without one, only the files that the tasks name do."""
+    side_folders: tuple[Path, ...] = ()
+    """These travel whole too, however far away they are. The tasks find and change them at these paths."""
     rewritten: Mapping[Path, bytes] = field(default_factory=dict)
     """The job finds these contents at these paths, as when a script has lost its CRLF. None comes back."""
     stand_ins: Mapping[str, str] = field(default_factory=dict)

@@ -25,6 +25,7 @@ _BUILT_IN = {
     **dict.fromkeys(("wait", "cancel"), "harvester.cli.wait_and_cancel"),
     "completion": "harvester.cli.completion",
     "forward": "harvester.cli.forward",
+    "slurm-path": "harvester.cli.slurm_path",
     "tasks": "harvester.cli.tasks",
     **dict.fromkeys(("ls", "tail"), "harvester.cli.files"),
     "submit": "harvester.cli.submit",
@@ -54,7 +55,9 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name in _BUILT_IN:
-            return cast(click.Command, getattr(import_module(_BUILT_IN[cmd_name]), cmd_name))
+            return cast(
+                click.Command, getattr(import_module(_BUILT_IN[cmd_name]), cmd_name.replace("-", "_"))
+            )
         if cmd_name in (added := _added_commands()).names:
             return cast(click.Command, added[cmd_name].load())
         hint = suggestion(cmd_name, self.list_commands(ctx))

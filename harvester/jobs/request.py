@@ -84,6 +84,7 @@ class JobRequest:
     conditions: tuple[Condition, ...] = ()
     any_condition: bool = False
     not_before: float | None = None
+    inputs_open_s: float = 0.0
     held: bool = False
     time_warning: TimeWarning | None = None
     restart_code: int | None = None
@@ -159,6 +160,7 @@ class JobRequest:
             conditions=self.conditions,
             any_condition=self.any_condition,
             not_before=self.not_before,
+            inputs_open_s=self.inputs_open_s,
             held=self.held,
             time_warning=self.time_warning,
             restart_code=self.restart_code,

@@ -175,7 +175,7 @@ class DataSample(Struct, frozen=True):
 
 
 class JobSpec(Struct, frozen=True, omit_defaults=True):
-    """All that is needed to place and run a job. It does not change once the job's home has accepted it."""
+    """All that is needed to place and run a job. Once its home has accepted it, only open inputs change."""
 
     command: Annotated[tuple[str, ...], Meta(min_length=1)]
     inputs: Blob
@@ -200,6 +200,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     """This is the path of the submitter's folder. The job sees its copy at the same path if it can."""
     subfolder: PathText = ""
     """The paths in the job's environment start from this folder inside that one."""
+    links: Annotated[dict[PathText, PathText], Meta(max_length=16)] = {}
+    """If its sandbox allows, the job finds a link at each of these paths, to that place in its folder."""
     platform: ShortText | None = None
     """This is set if the job holds compiled code."""
     gpus: Gpus = 0
@@ -226,6 +228,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     """It is enough that one of the conditions is met."""
     not_before: Seconds | None = None
     """The job does not start before this time, by its home's wall clock."""
+    inputs_open_s: Seconds = 0.0
+    """The job waits up to this long for `CloseInputs`, with which its user may still add to its inputs."""
     held: bool = False
     """The job is submitted on hold."""
     time_warning: TimeWarning | None = None

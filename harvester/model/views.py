@@ -88,6 +88,10 @@ class JobView(Struct, frozen=True):
     """The program that submitted the job has noted these."""
     queue: str = "default"
     time_limit_s: float | None = None
+    gpus: int = 0
+    nodes: int = 1
+    at_once: int | None = None
+    """At most this many of an array's tasks run together, or any number for 0. Other jobs have None."""
     waits_for: Literal["jobs", "date"] | None = None
     """This is set while the job may not start yet. If it is also held, its parents may never let it."""
 
@@ -157,6 +161,13 @@ class MachineView(Struct, frozen=True):
     outvoted: int = 0
     busy_cpus: int = 0
     """This many of its cpus are set aside for guests."""
+
+
+class QueueView(Struct, frozen=True):
+    name: str
+    max_time_s: float | None = None
+    machines: tuple[str, ...] = ()
+    """These serve only this queue. A queue that names none has the machines that no queue names."""
 
 
 class SiteView(Struct, frozen=True):

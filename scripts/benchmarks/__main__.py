@@ -29,6 +29,7 @@ from benchmarks import (
     pinning,
     placing,
     processes,
+    slurm_commands,
     streams,
     sweeps,
     web,
@@ -293,6 +294,10 @@ def submit_rows() -> Iterator[Row]:
     yield Row("`remote-run true`", "s", 0.3, in_lab(ours.submit_s), peers | htcondor(htcondor_peer.submit_s))
 
 
+def sbatch_rows() -> Iterator[Row]:
+    yield Row("`sbatch` returns", "s", 0.3, in_lab(slurm_commands.sbatch_s), {})
+
+
 def exec_rows() -> Iterator[Row]:
     yield Row("`harvester exec ID -- true`", "s", 0.3, in_lab(entering.exec_s), {})
 
@@ -372,6 +377,7 @@ GROUPS = {
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         exec_rows,
+        sbatch_rows,
         *(scheduling_rows, simulated_rows),
         *(streams_rows, listings_rows, web_rows, pages_rows),
     )

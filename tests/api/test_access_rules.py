@@ -26,6 +26,7 @@ def requests_about(job):
         messages.AskJobUse(job),
         messages.ReadOutput(job, 0, 1, "stdout", 0, 5),
         messages.Cancel(job),
+        messages.CloseInputs(job),
         messages.SendSignal(job, KEY, Signal("SIGUSR1")),
         messages.Hold(job),
         messages.Release(job),

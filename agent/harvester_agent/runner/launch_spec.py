@@ -151,7 +151,8 @@ class LaunchSpecBuilder:
 
     def _confine(self, command: Sequence[str], variables: dict[str, str]) -> LaunchCommand:
         folder = Mount(self._workspace.work, self.folder, writable=True, is_its_own=True)
-        links = [link for link in self.programs.aliases.items() if self._may_link_at(link[0])]
+        asked_for = {Path(path): self.folder / place for path, place in self._spec.links.items()}
+        links = [link for link in (self.programs.aliases | asked_for).items() if self._may_link_at(link[0])]
         self._workspace.clear_way_to((*(mount.target for mount in (*self._mounts, folder)), *dict(links)))
         sandbox = SandboxSpec(
             self._mounts,

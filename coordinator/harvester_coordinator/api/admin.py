@@ -95,7 +95,7 @@ def list_members(api: Api, member: Member, request: messages.ListMembers) -> Ans
 
 @routes.add(messages.ListMachines, USERS)
 def list_machines(api: Api, member: Member, request: messages.ListMachines) -> Answer:
-    return messages.Machines(api.views.machine_views())
+    return messages.Machines(api.views.machine_views(), api.views.queue_views())
 
 
 @routes.add(messages.ListUsers, USERS)

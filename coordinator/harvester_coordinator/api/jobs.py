@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from harvester.errors import HarvesterError, RequestError
+from harvester.errors import ErrorCode, HarvesterError, RequestError
 from harvester.jobs import data_hints
 from harvester.jobs.arrays import Labels
 from harvester.model import HAS_LMOD, AttemptKey, Condition, DataSample, ItemResult, Milestone
@@ -63,6 +63,26 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
         return messages.Submitted(
             job.id, api.views.obstacle(job), api.views.saving_warning(job, request.spec)
         )
+
+    return Deferred(commit, accept)
+
+
+@routes.add(messages.CloseInputs, USERS)
+def close_inputs(api: Api, member: Member, request: messages.CloseInputs) -> Answer:
+    job = access.find_job(api, member, request.job)
+    if job.user != member.key:
+        raise RequestError(f"only the user who submitted job {job.id} can give it inputs", ErrorCode.DENIED)
+    scope = access.scope_of(api, member, None)
+
+    def commit() -> None:
+        if request.inputs:
+            api.storage.chunks.commit(scope, request.inputs)
+
+    def accept(_: None) -> Reply:
+        api.apply(events.InputsClosed(access.find_job(api, member, job.id).id, request.inputs))
+        if request.inputs:
+            api.storage.chunks.note_recorded(member.key, request.inputs)
+        return Done()
 
     return Deferred(commit, accept)
 

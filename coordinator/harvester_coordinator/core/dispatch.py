@@ -92,6 +92,8 @@ class EventDispatcher:
                 job_commands.cancel(state, job, admin=admin)
             case events.TasksCancelled():
                 job_commands.cancel_tasks(state, event)
+            case events.InputsClosed():
+                job_commands.close_inputs(state, event)
             case events.Signalled():
                 job_commands.send_signal(state, event)
             case events.Held():

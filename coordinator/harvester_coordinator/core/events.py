@@ -16,6 +16,7 @@ from harvester.model import (
     Sweep,
 )
 from harvester.protocol.messages import GetBatch, Report
+from harvester_checkpoint.store.blobs import Blob
 from harvester_coordinator.gossip.packets import Fact, Packet
 from harvester_coordinator.scheduling.config import SchedulingConfig
 
@@ -49,6 +50,11 @@ class TasksCancelled(Struct, frozen=True):
     job: str
     labels: Sweep
     admin: str = ""
+
+
+class InputsClosed(Struct, frozen=True):
+    job: str
+    inputs: Blob | None
 
 
 class Signalled(Struct, frozen=True):
@@ -230,6 +236,7 @@ JobEvent = (
     Submitted
     | Cancelled
     | TasksCancelled
+    | InputsClosed
     | Signalled
     | Held
     | Released

@@ -60,14 +60,26 @@ def submit(state: SiteState, event: events.Submitted) -> None:
         submitted_at=event.wall_time,
         queued_at=state.now,
         unmet_conditions=conditions,
-        awaits_date=spec.not_before is not None and spec.not_before > event.wall_time,
         notify=event.notify,
     )
+    job.awaits_date = job.earliest_start > event.wall_time
     rules(state, job).submit(event.spec)
     for record in state.holdable_records(job.id) if spec.held else ():
         state.set_hold(record, UserHold(job.user_name))
         state.log(record, history.Held(job.user_name))
     dependencies.link_to_parents(state, job, event.parents_results)
+
+
+def close_inputs(state: SiteState, event: events.InputsClosed) -> None:
+    """Gives a job its final inputs. They cannot change once it may have started."""
+    job = state.jobs[event.job]
+    inputs = event.inputs or job.spec.inputs
+    if job.spec.inputs_open_s and job.awaits_date:
+        state.edit(job).spec = replace(job.spec, inputs=inputs, inputs_open_s=0.0)
+        if job.id not in state.finished:
+            dependencies.note_time(state, job)
+    elif inputs != job.spec.inputs:
+        raise RequestError(f"the inputs of job {job.id} can no longer be changed; submit it again")
 
 
 def cancel(state: SiteState, job_id: str, *, admin: str = "") -> None:

@@ -25,6 +25,7 @@ _NO_ARRAY_INDEX = 4294967294
 """Slurm writes this for `%a` in a job that is no array."""
 _PRIORITY_MAX = 1000
 _DEFAULT_NICE = 100
+_SHOWN_OPTIONS = ("account", "comment", "constraint", "dependency", "qos", "wckey")
 
 
 def read_job(
@@ -162,7 +163,17 @@ class BatchJob:
             not_before=settings.read("begin", self._start_time),
             held="hold" in settings,
             priority=self._priority(),
+            tags=self._tags(),
         )
+
+    def _tags(self) -> tuple[tuple[str, str], ...]:
+        """Returns what squeue, sacct and scontrol show of the job, beyond what the pool knows itself."""
+        tags = {name: self.settings.text(name) for name in _SHOWN_OPTIONS}
+        tags["partition"] = self.settings.text("partition").partition(",")[0]
+        tags["ntasks"] = str(self.resources.ntasks or self.resources.nodes)
+        tags["workdir"] = self._folder
+        tags["command"] = str(self._submitter.folder / self._path) if self._path else ""
+        return tuple((name, value) for name, value in tags.items() if value)
 
     def _start_time(self, text: str) -> float:
         from harvester.batch_files.slurm.start_time import start_time  # Its patterns are slow to compile.

@@ -6,7 +6,7 @@ the plan's folder and the named files are sent, so the rest of the root is never
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -49,9 +49,16 @@ class Layout:
         for path in self.inputs:
             # What is missing now may come from a job that this one waits for, at its usual place.
             self._widen_to(path, only_if_near=os.path.exists(path))
+        self.far_folders: dict[str, str] = {}
+        """This maps each side folder that lies outside the root to its place in the job."""
+        for path in self._side_folders():
+            if not self._widen_to(path, only_if_near=True):
+                self.far_folders[path] = self.place_of(path)
         uses = Counter(log for task in self.tasks for log in {task.stdout, task.stderr} if log)
         self.own_logs = {
-            log for log, count in uses.items() if count == 1 and self._widen_to(log, only_if_near=True)
+            log
+            for log, count in uses.items()
+            if count == 1 and (place_among(self.far_folders, log) or self._widen_to(log, only_if_near=True))
         }
         """These logs are files of the job. Tasks that share a log would each bring back a version of it."""
 
@@ -60,10 +67,26 @@ class Layout:
 
     def place_of(self, path: str) -> str:
         """Returns the path from the root at which the job has a file. For the root itself it is empty."""
+        if place := place_among(self.far_folders, path):
+            return place
         if is_within(path, self.root):
             return path[len(self.root) :].replace(os.sep, "/").lstrip("/")
         folder, name = os.path.split(path)
         return f"{FAR_INPUTS}/{digest_of(os.fsencode(folder))[:4].hex()}/{name}"
+
+    @property
+    def links(self) -> dict[str, str]:
+        """Returns the links through which the job finds its side folders, under any name that it may use."""
+        names = (
+            (name, str(path))
+            for path in self._plan.side_folders
+            for name in (str(path), self._real_folder(str(path)))
+        )
+        return {
+            name: self.place_of(self._real_folder(path))
+            for name, path in names
+            if not is_within(name, self.root)
+        }
 
     def as_sent(self, task: TaskSetup) -> TaskSetup:
         """Returns one of `tasks` with the paths that a submitted job has."""
@@ -116,7 +139,11 @@ class Layout:
             return self._real_folder(path)
         return os.path.join(self._real_folder(folder), name)
 
+    def _side_folders(self) -> list[str]:
+        return [self._real_folder(str(path)) for path in self._plan.side_folders]
+
     def _inputs(self) -> Iterator[str]:
+        yield from self._side_folders()
         yield from (self._real(os.path.abspath(path)) for path in self._plan.request.inputs)
         for task in self.tasks:
             if task.stdin:
@@ -160,6 +187,12 @@ class Layout:
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def place_among(far_folders: Mapping[str, str], path: str) -> str | None:
+    """Returns a path's place in the job, if it lies in one of the job's far folders."""
+    places = (place + path[len(folder) :] for folder, place in far_folders.items() if is_within(path, folder))
+    return next(places, None)
 
 
 def _common_folder(paths: list[str]) -> str:

@@ -33,6 +33,7 @@ class PlanSelection(InputSelection):
         self._layout = layout
         self._has_parents = has_parents
         self.tasks = layout.tasks
+        self.far_folders = layout.far_folders
         self.command = layout.tasks[0].command
         self.substitutes = {
             Path(path): stored_script(content, member) for path, content in layout.rewritten.items()

@@ -28,7 +28,7 @@ _VARIABLE = re.compile(r"\$(?:\{[^}]*\}|\w+)")
 
 
 @contextmanager
-def recorded(pool: MemberFolder, plan: JobPlan, root: Path) -> Iterator[str]:
+def recorded(pool: MemberFolder, plan: JobPlan, root: Path, far_folders: dict[str, str]) -> Iterator[str]:
     """Records a job, yields the key with which the body is to submit it, and sees that a follower runs.
 
     The plan must have its number. `pool` is the member's folder, or else that of a private pool inside
@@ -43,6 +43,7 @@ def recorded(pool: MemberFolder, plan: JobPlan, root: Path) -> Iterator[str]:
         root=str(root.resolve()),
         tasks=tasks,
         submitted_ns=time.time_ns(),
+        far_folders=far_folders,
         sweep=plan.request.sweep,
         stale_logs=stale_logs,
         redirections=None if plan.tasks[0].scratch else redirections_in(_script_of(plan)),

@@ -51,6 +51,8 @@ class FollowedJob(Struct, frozen=True):
     """The paths of the job's files are relative to this folder."""
     tasks: list[TaskLogs]
     submitted_ns: int
+    far_folders: dict[str, str] = {}
+    """This maps each folder outside the root that the job was given to its place among the job's files."""
     sweep: Sweep | None = None
     stale_logs: dict[str, Stamp] = {}
     """A task that starts empties its log, if that is listed here and nobody has written to it since."""

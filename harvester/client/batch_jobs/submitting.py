@@ -62,7 +62,7 @@ def submit_plan(
 
     def try_once() -> SubmittedPlan:
         spec, selection, tasks = prepare(plan, member)
-        with recorded(pool or member, plan, selection.root) as key:
+        with recorded(pool or member, plan, selection.root, selection.far_folders) as key:
             submitted = submit(
                 channel, spec, selection, None, before_submitting, plan.request.notify, key=key
             )
@@ -99,7 +99,7 @@ def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:
     selection.command = tasks[0].command
     selection.attachments |= pages_of_setups(tasks)
     spec = spec_for(request, selection, environment, shlex.join(plan.tasks[0].command))
-    spec = replace(spec, subfolder=layout.place_of(layout.folder))
+    spec = replace(spec, subfolder=layout.place_of(layout.folder), links=layout.links)
     check_saving(spec)
     return PreparedPlan(spec, selection, tasks)
 

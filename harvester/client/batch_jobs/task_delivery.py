@@ -8,7 +8,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from harvester.client.batch_jobs import ranges
+from harvester.client.batch_jobs.destinations import Destination, destinations_of
 from harvester.client.batch_jobs.journal import Journal
 from harvester.client.batch_jobs.listeners import Listener, TaskEnded, TaskStarted
 from harvester.client.batch_jobs.task_files import ChangeFinder, Changes
@@ -166,9 +169,11 @@ class TaskDelivery:
         return [manifest.load(blob, chunks.__getitem__) if blob else None for blob in blobs]
 
     def _deliver_group(self, group: list[_Ended], together: Changes) -> None:
-        if together.paths:
-            makers = {path: ended.news for ended in group for path in ended.changes.paths}
-            self._report(self._place(group, together, makers), makers, group[0].news)
+        all_makers = {path: ended.news for ended in group for path in ended.changes.paths}
+        for destination in destinations_of(self._job):
+            if makers := destination.part_of(all_makers):
+                plan = self._place(destination, group, together, makers)
+                self._report(plan, destination.folder, makers, group[0].news)
         for ended in group:
             self._append_additions(ended)
             self._end(ended.news)
@@ -177,47 +182,53 @@ class TaskDelivery:
         undone = (ended.news.item for ended in group if ended.news.state is not State.DONE)
         delivery.undone = ranges.with_ranges(delivery.undone, ((item, item + 1) for item in undone))
 
-    def _place(self, group: list[_Ended], together: Changes, makers: dict[bytes, TaskNews]) -> Plan:
+    def _place(
+        self, destination: Destination, group: list[_Ended], together: Changes, makers: dict[bytes, TaskNews]
+    ) -> Plan:
         known = set(self._known_versions)
-        local = LocalTree(self._root)
+        local = LocalTree(destination.folder)
         for ended in group:
-            for stream, path in ended.changes.rewritten_logs.items():
-                is_file = isinstance(ended.changes.made[path], File)
-                if is_file and self._logs.holds_only(ended.news, stream) and (log := local.get(path)):
+            for stream, place in ended.changes.rewritten_logs.items():
+                path = destination.path_of(place) if isinstance(ended.changes.made[place], File) else None
+                if path and self._logs.holds_only(ended.news, stream) and (log := local.get(path)):
                     known.add(changes.fingerprint(log))
         shared = SharedFolder(
             {path: self._name_of(task) for path, task in makers.items()},
             self._journal.delivery.retried_ns or self._job.submitted_ns,
         )
-        made = dict(sorted(together.made.items()))
-        obsolete = tuple(together.obsolete.values())
-        result = Result(self._news.job.id, self._start.entries, made, obsolete, shared=shared)
-        return steps.deliver(self._channel, result, self._root, self._member, known)
+        given = destination.tree_of(self._start.entries)
+        made = destination.tree_of(dict(sorted(together.made.items())))
+        obsolete = tuple(
+            replace(old, path=path, fingerprint=changes.fingerprint(given[path]))
+            for path, old in destination.part_of(together.obsolete).items()
+        )
+        result = Result(self._news.job.id, given, made, obsolete, shared=shared)
+        return steps.deliver(self._channel, result, destination.folder, self._member, known)
 
-    def _report(self, plan: Plan, makers: dict[bytes, TaskNews], first: TaskNews) -> None:
+    def _report(self, plan: Plan, folder: Path, makers: dict[bytes, TaskNews], first: TaskNews) -> None:
         for path, beside in plan.copies:
             task = makers.get(path, first)
             self._tell(
                 task.item,
-                f"{self._shown(path)} was also written by another job or by you, so that version is kept, "
-                f"and job {self._name_of(task)}'s is {self._shown(beside)}",
+                f"{_shown(folder, path)} was also written by another job or by you, so that version is kept, "
+                f"and job {self._name_of(task)}'s is {_shown(folder, beside)}",
             )
         if plan.side_folder:
             self._tell(
                 first.item,
-                f"job {self._name_of(first)}'s changes conflict with {self._listed(plan.conflicts)}, so "
-                f"none was applied, and all that it wrote is in {self._shown(plan.side_folder)}",
+                f"job {self._name_of(first)}'s changes conflict with {_listed(folder, plan.conflicts)}, so "
+                f"none was applied, and all that it wrote is in {_shown(folder, plan.side_folder)}",
             )
         if plan.not_deleted:
             task = makers.get(plan.not_deleted[0], first)
             self._tell(
                 task.item,
-                f"job {self._name_of(task)} deleted {self._listed(plan.not_deleted)}, which is kept, "
+                f"job {self._name_of(task)} deleted {_listed(folder, plan.not_deleted)}, which is kept, "
                 "since there have been other changes here",
             )
         home = changes.home_folder_of(self._news.job.id)
         if any(entry.path == home for entry in plan.placed):
-            self._journal.tell(f"what job {self._job.number} wrote under $HOME is in {self._shown(home)}")
+            self._journal.tell(f"what job {self._job.number} wrote under $HOME is in {_shown(folder, home)}")
 
     def _append_additions(self, ended: _Ended) -> None:
         writes = self._journal.writes
@@ -270,12 +281,6 @@ class TaskDelivery:
             return f"{self._job.number}_{self._labels.of(task.item)}"
         return f"{self._job.number}.{task.task}" if task.task else str(self._job.number)
 
-    def _shown(self, path: bytes) -> str:
-        return str(self._root / os.fsdecode(path))
-
-    def _listed(self, paths: list[bytes]) -> str:
-        return some_of([self._shown(path) for path in changes.outermost(paths)])
-
     @cached_property
     def _start(self) -> _Start:
         return _starting_tree(self._channel, self._news.job.id, self._news.inputs, self._news.parents)
@@ -306,3 +311,11 @@ def _starting_tree(
     inherited = entries.keys() - {entry.path for entry in own.entries}
     copies = (path for path in inherited if isinstance(entries[path], File) and _COPY.search(path))
     return _Start(entries, obsolete, sorted(map(os.fsdecode, copies)))
+
+
+def _shown(folder: Path, path: bytes) -> str:
+    return str(folder / os.fsdecode(path))
+
+
+def _listed(folder: Path, paths: list[bytes]) -> str:
+    return some_of([_shown(folder, path) for path in changes.outermost(paths)])

@@ -12,6 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from harvester.client.batch_jobs.destinations import destinations_of
 from harvester.client.batch_jobs.records import FollowedJob
 from harvester.client.batch_jobs.task_logs import TaskOutput, read_part
 from harvester.client.delivery.existing_files import local_path
@@ -77,7 +78,7 @@ class ChangeFinder:
         self._given = given
         self._transfer = transfer
         self._fetched_paths = fetched_paths
-        self._root = Path(job.root)
+        self._destinations = destinations_of(job)
 
     def changes_of(self, output: TaskOutput, result: Manifest) -> Changes:
         found = Changes()
@@ -111,12 +112,12 @@ class ChangeFinder:
 
     def _logs_of(self, position: int) -> dict[Stream, bytes]:
         """Returns the paths that a task's logs would have among its files."""
-        top = os.path.join(self._job.root, "")
         paths = {stream: getattr(self._job.tasks[position], stream) for stream in STREAMS}
         return {
-            stream: os.fsencode(path.removeprefix(top).replace(os.sep, "/"))
+            stream: place
             for stream, path in paths.items()
-            if path.startswith(top)
+            for destination in self._destinations
+            if (place := destination.place_of(path))
         }
 
     def _is_only_streams(self, entry: Entry, output: TaskOutput, logs: dict[Stream, bytes]) -> bool:
@@ -138,8 +139,15 @@ class ChangeFinder:
         is_stated = _matches(entry, redirections.appended)
         if not (is_stated or start) or not 0 < entry.blob.size - start <= _APPENDED_BYTES_MAX:
             return None
-        target = local_path(self._root, entry.path)
-        if os.path.realpath(target) != str(target) or (target.exists() and not target.is_file()):
+        targets = (
+            local_path(each.folder, path) for each in self._destinations if (path := each.path_of(entry.path))
+        )
+        target = next(targets, None)
+        if (
+            target is None
+            or os.path.realpath(target) != str(target)
+            or (target.exists() and not target.is_file())
+        ):
             return None
         whole, rest = divmod(start, CHUNK_BYTES)
         if before and entry.blob.chunks[:whole] != before.blob.chunks[:whole]:

@@ -27,7 +27,15 @@ from harvester.model import (
 )
 from harvester.model.history import HistoryEntry
 from harvester.model.modules import Module
-from harvester.model.views import JobSample, JobView, MachineView, OverviewView, PoolSample, WhyView
+from harvester.model.views import (
+    JobSample,
+    JobView,
+    MachineView,
+    OverviewView,
+    PoolSample,
+    QueueView,
+    WhyView,
+)
 from harvester.protocol.messages.base import Reply, Request
 from harvester_checkpoint.store.blobs import Blob
 
@@ -60,6 +68,14 @@ class Submitted(Reply, frozen=True):
     """If no known machine could ever run the job, this says why."""
     why_unsavable: str = ""
     """If it is known that the job cannot be saved, and its user has not chosen that, this says why."""
+
+
+class CloseInputs(Request, frozen=True):
+    """Lets a job whose inputs were left open start. The reply is `Done`."""
+
+    job: ShortText
+    inputs: Blob | None = None
+    """This manifest has been uploaded, and takes the place of the job's."""
 
 
 class Watch(Request, frozen=True):
@@ -186,6 +202,7 @@ class ListMachines(Request, frozen=True):
 
 class Machines(Reply, frozen=True):
     machines: list[MachineView]
+    queues: list[QueueView] = []
 
 
 class AskSources(Request, frozen=True):

@@ -10,6 +10,11 @@ GPUS_VARIABLE = "HARVESTER_SLURM_GPUS"
 STEPS_FILE_VARIABLE = "HARVESTER_SLURM_STEPS"
 SHELL_VARIABLE = "HARVESTER_SLURM_SHELL"
 """This holds the process id of the batch script."""
+LOG_VARIABLES = {1: "HARVESTER_SLURM_STDOUT", 2: "HARVESTER_SLURM_STDERR"}
+"""If one is set, it names the log that srun's own stream with that descriptor leads to.
+
+A step that appends to that log writes to the stream instead, since only streams reach the user as they grow.
+"""
 RESTART_FILE_VARIABLE = "HARVESTER_RESTART_FILE"
 """This is the name that `harvester.model` has, which cannot be imported here."""
 

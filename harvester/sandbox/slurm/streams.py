@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from harvester.sandbox.slurm import CommandError
+from harvester.sandbox.slurm import LOG_VARIABLES, CommandError
 from harvester.sandbox.slurm.step import Step
 
 assert sys.platform != "win32"
@@ -109,8 +109,10 @@ class Streams:
             return own
         is_dropped = mode.lower() == "none" or self._is_a_rank(mode)
         path = os.devnull if is_dropped else file_name(mode, variables)
+        appends = self._step.options.get("open-mode", "").lower().startswith("a")
+        if appends and path == variables.get(LOG_VARIABLES[own]):
+            return own
         if path not in self._files:
-            appends = self._step.options.get("open-mode", "").lower().startswith("a")
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if appends else os.O_TRUNC)
             self._files[path] = _open(stream, path, flags)
         return self._files[path]

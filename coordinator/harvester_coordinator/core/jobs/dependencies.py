@@ -61,7 +61,7 @@ def update_descendants(
 
 def note_time(state: SiteState, job: Job) -> None:
     """Ends a job's wait for its date, and for the delays of its conditions, as far as those have passed."""
-    if job.awaits_date and state.wall_time >= (job.spec.not_before or 0):
+    if job.awaits_date and state.wall_time >= job.earliest_start:
         state.edit(job).awaits_date = False
         job.queued_at = state.now
     _settle(state, job, _failure_above(job))

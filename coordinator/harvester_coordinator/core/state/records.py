@@ -378,7 +378,7 @@ class Job(Struct):
     queued_at: float = 0.0
     unmet_conditions: list[UnmetCondition] = []
     awaits_date: bool = False
-    """The time of `not_before` has not come."""
+    """Its `earliest_start` has not come."""
     parent_outputs: list[DependencyOutput] = []
     retry_key: str = ""
     received_at: float | None = None
@@ -406,6 +406,12 @@ class Job(Struct):
         return list(dict.fromkeys(unmet.condition.job for unmet in self.unmet_conditions))
 
     @property
+    def earliest_start(self) -> float:
+        """Returns the time of the wall clock before which its date or its open inputs keep it waiting."""
+        closed_at = self.submitted_at + self.spec.inputs_open_s if self.spec.inputs_open_s else 0.0
+        return max(self.spec.not_before or 0.0, closed_at)
+
+    @property
     def is_waiting(self) -> bool:
         """Says whether a condition or a date keeps the job from starting."""
         return self.awaits_date or bool(self.unmet_conditions)
@@ -414,7 +420,7 @@ class Job(Struct):
     def next_alarm(self) -> float | None:
         """Returns the next time of the wall clock at which a date or a delay that it waits for passes."""
         times = [unmet.met_at for unmet in self.unmet_conditions]
-        times.append(self.spec.not_before if self.awaits_date else None)
+        times.append(self.earliest_start if self.awaits_date else None)
         return min((time for time in times if time is not None), default=None)
 
     @property

@@ -5,7 +5,7 @@ from itertools import islice, pairwise
 from typing import Literal
 
 from harvester.formatting.text import clip
-from harvester.model import MigrationMode, State
+from harvester.model import Array, MigrationMode, State
 from harvester.model.views import JobView, MigrationView, OverviewView, RecentMoveView
 from harvester.protocol.messages import Jobs, ListJobs
 from harvester_coordinator.core.kinds import rules_of
@@ -63,6 +63,9 @@ def job_view(state: SiteState, job: Job, *, in_full: bool = False) -> JobView:
         queue=job.spec.queue,
         time_limit_s=job.spec.time_s,
         waits_for=_waits_for(job),
+        gpus=job.spec.gpus,
+        nodes=job.spec.nodes,
+        at_once=job.spec.kind.at_once if isinstance(job.spec.kind, Array) else None,
     )
 
 
@@ -102,7 +105,9 @@ def brief_views(state: SiteState, jobs: Iterable[str]) -> list[JobView]:
 def _waits_for(job: Job) -> Literal["jobs", "date"] | None:
     if job.finished_at is not None or not job.is_waiting:
         return None
-    return "jobs" if job.unmet_conditions else "date"
+    if job.unmet_conditions:
+        return "jobs"
+    return "date" if job.spec.not_before else None
 
 
 def _checkpoint_method(job: Job, leading: Task) -> str | None:

@@ -5,13 +5,20 @@ from collections import Counter
 from msgspec.structs import replace
 
 from harvester.model import Availability, Health, PackageSources, Site, State
-from harvester.model.views import MachineView, PoolSample, ReservationView, SiteView
+from harvester.model.views import MachineView, PoolSample, QueueView, ReservationView, SiteView
 from harvester_coordinator.core.federation.lending import Lender, advertise_site
 from harvester_coordinator.core.placement.known_machines import known_machines
 from harvester_coordinator.core.state.records import Machine
 from harvester_coordinator.core.state.remote_sites import MachineAd, SiteAd
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.state.transient import Demand
+from harvester_coordinator.scheduling.config import DEFAULT_QUEUE
+
+
+def queue_views(state: SiteState) -> list[QueueView]:
+    config = state.scheduler.config
+    queues = {name: config.queue(name) for name in (DEFAULT_QUEUE, *config.queues)}
+    return [QueueView(name, queue.max_time, queue.machines) for name, queue in queues.items()]
 
 
 def machine_views(state: SiteState) -> list[MachineView]:

@@ -10,6 +10,7 @@ from harvester.model.views import (
     MachineView,
     OverviewView,
     PoolSample,
+    QueueView,
     ReservationView,
     SiteView,
     TaskView,
@@ -222,6 +223,9 @@ class SiteViews:
     def known_machines(self) -> list[MachineInfo]:
         """Returns the machines of the whole pool."""
         return list(known_machines(self._state).values())
+
+    def queue_views(self) -> list[QueueView]:
+        return machines.queue_views(self._state)
 
     def package_sources(self) -> tuple[PackageSources, ...]:
         return machines.package_sources(self._state)
