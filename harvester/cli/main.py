@@ -34,7 +34,7 @@ _BUILT_IN = {
     "web": "harvester.cli.web",
 }
 _SECTIONS = {
-    "For researchers: Slurm's and HTCondor's files": "submit",
+    "For researchers: Slurm's and HTCondor's files": "submit slurm-path",
     "For researchers: following jobs": "join completion jobs show tasks why logs ls tail wait fetch top web",
     "For researchers: steering jobs": "exec forward cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
