@@ -5,6 +5,7 @@
 
 module() {
     { local - && set +eux; } 2>/dev/null
+    case ${BASH_ENV-} in */init/bash) BASH_ENV=$HARVESTER_MODULES ;; esac # Lmod's script has set its own.
     while case ${1-} in -*) true ;; *) false ;; esac; do shift; done
     _harvester_action=${1-}
     [ $# = 0 ] || shift

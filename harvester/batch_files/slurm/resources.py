@@ -43,7 +43,8 @@ def read_resources(settings: Settings) -> Resources:
     tasks_on_nodes = _spread(ntasks or nodes, nodes)
     gpus = max(gpus, gpus_per_task * tasks_on_nodes[0])
     cpus = _cpus_on_a_node(settings, tasks_on_nodes[0], cpus_per_task or 1, gpus)
-    if not ntasks:  # Slurm then counts as many tasks as fit.
+    if not ntasks or ("ntasks-per-node" in settings and "overcommit" not in settings):
+        # Slurm then counts as many tasks as fit.
         tasks_on_nodes = (cpus // (cpus_per_task or 1),) * nodes
     return Resources(
         nodes=nodes,
