@@ -163,6 +163,7 @@ class BatchJob:
             not_before=settings.read("begin", self._start_time),
             held="hold" in settings,
             priority=self._priority(),
+            may_ask_to_restart="no-requeue" not in settings,
             tags=self._tags(),
         )
 
