@@ -1,0 +1,107 @@
+"""Slurm jobs with steps and MPI, on real agents."""
+
+import subprocess
+import textwrap
+
+import pytest
+
+from harness import mpi_programs
+from harness.waiting import until
+
+pytestmark = pytest.mark.full
+
+ON_FIRST = 'while [ "$(cat $HARVESTER_MACHINE_FILE)" = first ]; do sleep 0.1; done'
+
+
+def submit(lab, body, *options):
+    header = "".join(f"#SBATCH {option}\n" for option in ("--ntasks=2", "--output=log", *options))
+    lab.write({"job.sh": f"#!/bin/bash\n{header}{textwrap.dedent(body)}"})
+    return lab.admin.harvester("submit", "job.sh")
+
+
+def await_log(lab, text, times=1):
+    log = lab.project / "log"
+    until(lambda: log.exists() and log.read_text().count(text) >= times, f"{text!r} in the log")
+
+
+def test_a_job_moves_with_a_step_running_and_another_waiting_for_its_cpus(lab):
+    lab.server("first", "--cpus", "2")
+    run = submit(
+        lab,
+        f"""
+        echo input | srun -l sh -c 'echo began; touch began; {ON_FIRST}; cat; touch ended' &
+        until [ -e began ]; do sleep 0.1; done
+        srun -n1 sh -c 'ls ended; echo step $SLURM_STEP_ID' &
+        wait
+        srun -n1 cat $HARVESTER_MACHINE_FILE
+        """,
+    )
+    await_log(lab, "began", times=2)
+    lab.server("second", "--cpus", "2")
+
+    lab.admin.do("migrate", "last", "--wait")
+
+    run.finish()
+    log = lab.read("log").splitlines()
+    assert sorted(log[:4]) == ["0: began", "0: input", "1: began", "1: input"]
+    assert log[4:] == ["ended", "step 1", "second"]
+    assert lab.job().checkpoint_method == "process"
+
+
+@pytest.mark.parametrize(
+    ("compiler", "launcher"),
+    [("mpicc.openmpi", "srun"), ("mpicc.openmpi", "mpirun"), ("mpicc.mpich", "srun")],
+)
+def test_an_mpi_job_moves_while_its_ranks_talk(lab, compiler, launcher):
+    lab.write({"ranks.c": mpi_programs.C})
+    subprocess.run([compiler, "ranks.c", "-o", "ranks"], cwd=lab.project, check=True)
+    lab.server("first", "--cpus", "2")
+    run = submit(lab, f"{launcher} ./ranks move")
+    await_log(lab, "started")
+    lab.server("second", "--cpus", "2")
+
+    lab.admin.do("migrate", "last", "--wait")
+
+    run.finish()
+    assert sorted(lab.read("log").splitlines()) == [*mpi_programs.lines_of(2), "started"]
+    assert lab.job().checkpoint_method == "process"
+
+
+@pytest.mark.parametrize("level", ["bubblewrap", "account"])
+def test_a_script_compiles_and_runs_mpi_programs_in_the_sandbox(lab, level):
+    lab.write({"ranks.c": mpi_programs.C})
+    lab.server("a", "--cpus", "2", "--isolation", level)
+    script = """
+        mpicc.openmpi ranks.c -o openmpi && srun ./openmpi && mpirun.openmpi ./openmpi
+        mpicc.mpich ranks.c -o mpich && srun ./mpich && mpiexec.mpich ./mpich
+    """
+    submit(lab, script).finish()
+    assert sorted(lab.read("log").splitlines()) == sorted(mpi_programs.lines_of(2) * 4)
+
+
+@pytest.mark.parametrize(("prefix", "told"), [("", ["task", "task"]), ("B:", ["shell"])])
+def test_a_warning_reaches_either_the_tasks_or_the_shell(lab, prefix, told):
+    lab.server("a", "--cpus", "2")
+    script = """
+        trap 'echo shell; touch 0 1' USR1
+        task() {
+            trap 'echo task; touch $SLURM_PROCID' USR1
+            until [ -e 0 -a -e 1 ]; do sleep 0.1; done 2> /dev/null
+        }
+        export -f task
+        srun bash -c task &
+        wait || wait
+        wait
+    """
+    submit(lab, script, "--time=1", f"--signal={prefix}USR1@50").finish()
+    assert lab.read("log").split() == told
+
+
+def test_scontrol_requeue_runs_the_script_again_among_its_files(lab):
+    lab.server("a", "--cpus", "2")
+    script = """
+        srun -n1 sh -c 'echo run ${SLURM_RESTART_COUNT-first} step $SLURM_STEP_ID >> runs'
+        [ -n "$SLURM_RESTART_COUNT" ] || { scontrol requeue $SLURM_JOB_ID; sleep 100; }
+    """
+    submit(lab, script).finish()
+    assert lab.read("runs") == "run first step 0\nrun 1 step 0\n"
