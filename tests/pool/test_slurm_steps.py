@@ -50,7 +50,7 @@ def test_a_job_moves_with_a_step_running_and_another_waiting_for_its_cpus(lab):
 
 @pytest.mark.parametrize(
     ("compiler", "launcher"),
-    [("mpicc.openmpi", "srun"), ("mpicc.openmpi", "mpirun"), ("mpicc.mpich", "srun")],
+    [("mpicc.openmpi", "srun"), ("mpicc.mpich", "UCX_TLS=tcp,self srun")],
 )
 def test_an_mpi_job_moves_while_its_ranks_talk(lab, compiler, launcher):
     lab.write({"ranks.c": mpi_programs.C})
@@ -65,6 +65,21 @@ def test_an_mpi_job_moves_while_its_ranks_talk(lab, compiler, launcher):
     run.finish()
     assert sorted(lab.read("log").splitlines()) == [*mpi_programs.lines_of(2), "started"]
     assert lab.job().checkpoint_method == "process"
+
+
+def test_a_job_under_open_mpis_own_launcher_starts_again_when_it_is_evicted(lab):
+    lab.write({"ranks.c": mpi_programs.C})
+    subprocess.run(["mpicc.openmpi", "ranks.c", "-o", "ranks"], cwd=lab.project, check=True)
+    first = lab.server("first", "--cpus", "2", "--grace", "1s")
+    run = submit(lab, "mpirun.openmpi ./ranks move")
+    await_log(lab, "started")
+    lab.server("second", "--cpus", "2")
+
+    first.do("pause")
+
+    run.finish()
+    assert sorted(lab.read("log").splitlines()) == [*mpi_programs.lines_of(2), "started"]
+    assert lab.route() == [("first", "owner"), ("second", "exit")] and lab.job().checkpoint_method is None
 
 
 @pytest.mark.parametrize("level", ["bubblewrap", "account"])

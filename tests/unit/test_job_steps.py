@@ -119,9 +119,11 @@ def test_each_task_gets_its_number_and_all_of_stdin_and_the_worst_code_is_the_st
     assert (sorted(done.stdout.splitlines()), done.returncode) == (["0: in", "1: in"], 4)
 
 
-COMPARED = r"""
-    exec 2>/dev/null
-    try() { "$@" | sort; echo "code ${PIPESTATUS[0]} of $*"; }
+TRY = """#!/bin/bash
+exec 2>/dev/null
+try() { "$@" | sort; echo "code ${PIPESTATUS[0]} of $1 $2 $3"; }
+"""
+VARIABLES = r"""
     show='echo $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID $SLURM_STEP_ID $SLURM_STEPID $SLURM_GTIDS \
         $SLURM_NTASKS $SLURM_NPROCS $SLURM_TASKS_PER_NODE $SLURM_STEP_NUM_TASKS $SLURM_STEP_NUM_NODES \
         $SLURM_STEP_TASKS_PER_NODE $SLURM_CPUS_PER_TASK $((SLURM_TASK_PID - $$)) $A-$B'
@@ -131,9 +133,13 @@ COMPARED = r"""
         try srun $flags /bin/sh -c "$show"
     done
     try srun -n1 -c3 --exact -J name printenv SLURM_CPUS_ON_NODE SLURM_JOB_NAME
+"""
+ENDINGS = r"""
     try srun absent
     try srun sh -c '[ $SLURM_PROCID = 0 ] && exit 200; kill $$'
     try srun -K sh -c '[ $SLURM_PROCID = 0 ] && exit 3; exec sleep 100'
+"""
+STREAMS = r"""
     try srun -l printf 'no end of line'
     printf '1\n2\n' | try srun -l cat
     echo typed | try srun -l -i 1 cat
@@ -152,16 +158,17 @@ COMPARED = r"""
 
 
 @pytest.mark.full
-def test_steps_give_the_variables_files_and_codes_that_real_slurm_does(tmp_path):
+@pytest.mark.parametrize("body", [VARIABLES, ENDINGS, STREAMS], ids=["variables", "endings", "streams"])
+def test_steps_give_what_they_give_under_real_slurm(tmp_path, body):
     for name in ("theirs", "ours"):
         (tmp_path / name).mkdir()
-    (script := tmp_path / "job.sh").write_text("#!/bin/bash" + textwrap.dedent(COMPARED))
+    (script := tmp_path / "job.sh").write_text(TRY + body)
     with real_slurm(tmp_path / "cluster") as cluster:
         flags = ("-n2", "-c2", "--mem=100", "-o", "log")
         cluster.wait(cluster.submit(*flags, script, cwd=tmp_path / "theirs", env={"PATH": "/usr/bin:/bin"}))
     theirs = (tmp_path / "theirs/log").read_text().splitlines()
-    assert theirs[-1] == "one host"
-    assert output_of(tmp_path / "ours", COMPARED, cpus_per_task=2) == theirs
+    assert len(theirs) >= body.count("try ")
+    assert output_of(tmp_path / "ours", f"bash {script}", cpus_per_task=2) == theirs
 
 
 @pytest.mark.full

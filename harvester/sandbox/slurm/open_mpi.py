@@ -20,9 +20,11 @@ trap '' HUP INT QUIT USR1 USR2 TERM ALRM XCPU
 exec <"$0/$OMPI_COMM_WORLD_RANK.fifo"
 command -p env -0 >"$0/$OMPI_COMM_WORLD_RANK.env" || exit
 echo ready
+exec >&-
 read -r line
 exit 0
 """
+"""Its stdout is a terminal, with which the job could not be saved. `mpirun` closes that once this has."""
 _END_S = 10
 
 
