@@ -31,6 +31,7 @@ from benchmarks import (
     processes,
     slurm_commands,
     streams,
+    submit_files,
     sweeps,
     web,
 )
@@ -205,6 +206,13 @@ def commands_rows() -> Iterator[Row]:
     yield sweep_row(f"{sweeps.COMMANDS:,} of `true`", times, "HyperQueue", 1 / 1.25)
 
 
+def queue_rows() -> Iterator[Row]:
+    for case in submit_files.CASES:
+        queue_s, array_s = in_lab(submit_files.times_s, case)
+        what = f"`queue {submit_files.TASKS}` of {case}, {queue_s:.1f} s, against `--array`"
+        yield Row(what, "times", 1.5, queue_s / array_s, {})
+
+
 def calls_rows() -> Iterator[Row]:
     yield sweep_row(
         f"{sweeps.CALLS:,} empty functions", in_lab(sweeps.calls_s, sweeps.CALLS, 1), "Dask", 1 / 5
@@ -375,7 +383,7 @@ GROUPS = {
         *(processes_rows, engine_rows, criu_rows),
         *(images_rows, conda_rows, pinning_rows, data_rows),
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
-        *(commands_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
+        *(commands_rows, queue_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         exec_rows,
         sbatch_rows,
         *(scheduling_rows, simulated_rows),

@@ -111,7 +111,7 @@ class Survey:
 
     def follow_tasks(self, tasks: Sequence[TaskSetup]) -> None:
         """Follows each task's own command, but only one of those that differ in nothing but numbers."""
-        alike = {(task.command[0], *map(_without_numbers, task.command[1:])): task for task in tasks}
+        alike = {(_program_of(task), *map(_without_numbers, task.command[1:])): task for task in tasks}
         by_program = {words[0]: task for words, task in alike.items()}
         variables = self._variables
         for task in (*by_program.values(), *islice(alike.values(), _COMMANDS_MAX)):
@@ -403,6 +403,13 @@ class Survey:
             if top in self._substitutes:
                 return self._substitutes[top] / path.relative_to(top)
         return path
+
+
+def _program_of(task: TaskSetup) -> str:
+    """Returns the submitter's file that a task runs, or else the first word of its command."""
+    inputs = task.scratch.inputs if task.scratch else ()
+    name = task.command[0].removeprefix("./")
+    return next((path for path, copy in inputs if copy == name), task.command[0])
 
 
 def _without_numbers(word: str) -> str:
