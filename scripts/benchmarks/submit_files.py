@@ -4,7 +4,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.lab import Command, Lab
+from harness.lab import Lab
 
 TASKS = 5000
 CASES = {
@@ -21,7 +21,7 @@ def times_s(lab: Lab, case: str, tasks: int = TASKS) -> tuple[float, float]:
     """Returns the time of the submit file and that of the array, each until all of its files are back."""
     lines, command = CASES[case]
     lab.coordinator()
-    lab.server("a")
+    lab.server("server", "--cpus", "2")
 
     def time_of(*words: str) -> float:
         folder = Path(tempfile.mkdtemp(dir=lab.root))
@@ -30,7 +30,7 @@ def times_s(lab: Lab, case: str, tasks: int = TASKS) -> tuple[float, float]:
         (folder / "say.sh").chmod(0o755)
         began = time.monotonic()
         start = lab.admin.harvester if words[0] == "submit" else lab.admin.remote_run
-        run: Command = start(*words, cwd=folder)
+        run = start(*words, cwd=folder)
         assert run.process.wait() == 0, run.err
         took_s = time.monotonic() - began
         assert len(list(folder.glob("out.*"))) == (tasks if "output" in lines else 0)

@@ -63,7 +63,8 @@ def collect(setup: TaskSetup, temporary: GuestFolder, work: GuestFolder) -> list
         deliver = temporary.copy if are_overlapping else temporary.move
         try:
             for inner, landing in _make_way(temporary, source, work, place):
-                if remapped := remaps.get(inner.removeprefix(f"{FOLDER}/")):
+                remapped = remaps.get(inner.removeprefix(f"{FOLDER}/")) if inner != source else None
+                if remapped:
                     work.make_folders(posixpath.dirname(remapped))
                 deliver(inner, work, remapped or landing)
         except OSError as error:
