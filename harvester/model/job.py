@@ -41,6 +41,7 @@ REPLICAS_MAX = 9
 SPANS_MAX = 10_000
 SAMPLED_CHUNKS_MAX = 4
 DATA_HINTS_MAX = 128
+AT_HOME_MAX = 200
 TAGS_MAX = 16
 
 _CommandName = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_-]{0,40}\Z")]
@@ -202,6 +203,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     """The paths in the job's environment start from this folder inside that one."""
     links: Annotated[dict[PathText, PathText], Meta(max_length=16)] = {}
     """If its sandbox allows, the job finds a link at each of these paths, to that place in its folder."""
+    at_home: Annotated[tuple[tuple[PathText, PathText], ...], Meta(max_length=AT_HOME_MAX)] = ()
+    """At each first path in its own home, the job finds what has the second path in its folder."""
     platform: ShortText | None = None
     """This is set if the job holds compiled code."""
     gpus: Gpus = 0

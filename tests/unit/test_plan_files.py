@@ -72,8 +72,9 @@ def test_a_script_that_goes_up_gets_that_folder_unless_it_is_home(desk):
 
 def test_from_a_home_folder_only_what_the_script_names_travels(desk, capfd):
     desk.write("in.txt", "private.txt", "Documents/a", "work/b", ".bashrc")
-    prepared = desk.script("echo Documents; . .bashrc; cat in.txt; cd work", desk.home)
+    prepared = desk.script("echo Documents; . .bashrc; cat in.txt; cd ~/work", desk.home)
     assert files_of(prepared) == ["in.txt", "job.sh", "work/b"]
+    assert ("work", "work") in prepared.spec.at_home
     assert "the folder is not sent whole" in capfd.readouterr().err
 
 
@@ -147,7 +148,8 @@ def test_the_kind_of_a_file_is_told_from_its_content(content, kind):
 
 
 @pytest.mark.parametrize(
-    ("content", "complaint"), [("queue".encode("utf-16"), "UTF-16"), (b" \n", "empty"), (b"\x7fELF\0", "remote-run")]
+    ("content", "complaint"),
+    [("queue".encode("utf-16"), "UTF-16"), (b" \n", "empty"), (b"\x7fELF\0", "remote-run")],
 )
 def test_a_file_of_no_kind_is_refused(content, complaint):
     with pytest.raises(Refused, match=complaint):

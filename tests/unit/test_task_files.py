@@ -16,7 +16,9 @@ def folders(tmp_path):
         (tmp_path / name).mkdir(parents=True)
     (tmp_path / "outside/file").write_text("untouched")
     yield tmp_path / "work", tmp_path / "tmp" / scratch.FOLDER
-    assert [(each.name, each.read_text()) for each in (tmp_path / "outside").iterdir()] == [("file", "untouched")]
+    assert [(each.name, each.read_text()) for each in (tmp_path / "outside").iterdir()] == [
+        ("file", "untouched")
+    ]
 
 
 def collect(folders, **fields):

@@ -114,7 +114,7 @@ class ProcessRunner:
             for stream in STREAMS
         }
         self._setup = stager.item_command.setup if stager.item_command else None
-        self._task_files = TaskFiles(workspace, stager)
+        self._task_files = TaskFiles(workspace, stager, self._spec.success_code)
         self._end_before_start = self._begin_task(self._setup) if self._setup else None
         self._answers = Pipe(to_guest=True)
         self._messages = Pipe()

@@ -69,6 +69,7 @@ class GuestPrograms:
         control: Path,
     ) -> None:
         self._wanted = wanted_by(spec)
+        self._at_home = spec.at_home
         self._submitters_folder = Path(spec.folder)
         self._environment = environment
         self._workspace = workspace
@@ -83,10 +84,14 @@ class GuestPrograms:
         self._link_libraries()
         if self._wanted.virtual_environments:
             self._make_virtual_environment()
+        for name, place in self._at_home if sys.platform != "win32" else ():
+            if not (Path(name).is_absolute() or ".." in Path(name).parts):
+                self._workspace.add_alias(Path(name), self._folder / place, is_at_home=True)
         for alias, target in self.aliases.items():
             if self._is_in_folder(alias):
                 self._workspace.add_alias(alias.relative_to(self._submitters_folder), target)
-            elif self._wanted.home and alias.is_relative_to(self._wanted.home):
+            is_elsewhere = not self._is_in_folder(alias) or self._is_in_folder(Path(self._wanted.home))
+            if self._wanted.home and alias.is_relative_to(self._wanted.home) and is_elsewhere:
                 self._workspace.add_alias(alias.relative_to(self._wanted.home), target, is_at_home=True)
 
     @property

@@ -5,9 +5,11 @@ the plan's folder and the named files are sent, so the rest of the root is never
 """
 
 import os
+import posixpath
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,6 +17,7 @@ from msgspec.structs import replace
 from harvester.batch_files.plan import JobPlan
 from harvester.client.batch_jobs.mentioned_paths import mentioned_by
 from harvester.errors import HarvesterError
+from harvester.model import AT_HOME_MAX
 from harvester.model.task_setup import TaskSetup
 from harvester_checkpoint.store.blobs import digest_of
 
@@ -87,6 +90,19 @@ class Layout:
             for name, path in names
             if not is_within(name, self.root)
         }
+
+    def links_at_home(self, places: Iterable[str]) -> tuple[tuple[str, str], ...]:
+        """Returns `JobSpec.at_home` for a job that has these files, so that `cd ~/project` works in it."""
+        if all(task.scratch for task in self.tasks):
+            return ()
+        if self.holds_home(self.root):
+            home = self.place_of(self._home)
+            tops = (place for place in places if posixpath.dirname(place) == home)
+            shown = (place for place in tops if not posixpath.basename(place).startswith("."))
+            return tuple((posixpath.basename(place), place) for place in islice(shown, AT_HOME_MAX))
+        if is_within(self.root, self._home):
+            return ((Path(self.root).relative_to(self._home).as_posix(), ""),)
+        return ()
 
     def as_sent(self, task: TaskSetup) -> TaskSetup:
         """Returns one of `tasks` with the paths that a submitted job has."""

@@ -41,6 +41,9 @@ def mentioned_by(
 
 
 def _paths_in(text: str, folder: Path) -> Iterator[Path]:
+    spellings = [str(folder), *(("~", "$HOME", "${HOME}") if folder == Path.home().resolve() else ())]
+    for spelling in spellings:
+        text = text.replace(f"{spelling}/", "./")
     for change_of_folder, word, more in dict.fromkeys(_WORD.findall(_COMMENT.sub("", text))):
         path = Path(os.path.normpath(folder / word))
         is_surely_a_path = change_of_folder or "/" in word

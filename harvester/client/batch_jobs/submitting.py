@@ -99,7 +99,12 @@ def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:
     selection.command = tasks[0].command
     selection.attachments |= pages_of_setups(tasks)
     spec = spec_for(request, selection, environment, shlex.join(plan.tasks[0].command))
-    spec = replace(spec, subfolder=layout.place_of(layout.folder), links=layout.links)
+    spec = replace(
+        spec,
+        subfolder=layout.place_of(layout.folder),
+        at_home=layout.links_at_home(selection.found),
+        links=layout.links,
+    )
     check_saving(spec)
     return PreparedPlan(spec, selection, tasks)
 

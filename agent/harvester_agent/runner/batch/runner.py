@@ -101,7 +101,7 @@ class BatchRunner:
         self._client = BatchClient(assignment.key, endpoint, stager, check, self._attach_changed_files)
         self._differ = WorkdirDiffer(workspace, stager.store, stager.read, stager.inputs.entries)
         self._item_commands = ItemCommands(self._spec, stager.inputs)
-        self._task_files = TaskFiles(workspace, stager)
+        self._task_files = TaskFiles(workspace, stager, self._spec.success_code)
         self._arguments = SharedArgumentCache(
             workspace.control / workers.PARTS_FOLDER, host_config.disk_bytes_max
         )

@@ -19,13 +19,13 @@ from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint.store.blobs import join
 from harvester_checkpoint.store.manifest import File
 
-_FAILED = 1
-
 
 class TaskFiles:
     """Serves one task after another in a workspace. No process of a task may run while it is called."""
 
-    def __init__(self, workspace: Workspace, stager: Stager) -> None:
+    def __init__(self, workspace: Workspace, stager: Stager, success_code: int) -> None:
+        self._success_code = success_code
+        self._failure_code = 2 if success_code == 1 else 1
         self._workspace = workspace
         self._stager = stager
         self._stdin = ""
@@ -54,7 +54,7 @@ class TaskFiles:
             if error.errno not in scratch.ERRORS_OF_THE_TASK:
                 raise
             detail = f"it could not start, because of {error.filename}: {error.strerror}"
-            return AttemptEnd(EndReason.EXIT, _FAILED, clip(detail, LONG_TEXT_MAX))
+            return AttemptEnd(EndReason.EXIT, self._failure_code, clip(detail, LONG_TEXT_MAX))
         return None
 
     def log_of(self, stream: Stream) -> Callable[[bytes], None] | None:
@@ -70,7 +70,8 @@ class TaskFiles:
         if not lost or ending.by is not EndReason.EXIT:
             return ending
         detail = "; ".join(filter(None, (ending.detail, f"outputs are missing: {some_of(lost)}")))
-        return replace(ending, exit_code=ending.exit_code or _FAILED, detail=clip(detail, LONG_TEXT_MAX))
+        code = self._failure_code if ending.exit_code == self._success_code else ending.exit_code
+        return replace(ending, exit_code=code, detail=clip(detail, LONG_TEXT_MAX))
 
     def close(self) -> None:
         """Closes the present task's logs."""
