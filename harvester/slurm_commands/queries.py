@@ -150,7 +150,7 @@ def task_record(array: Record, task: TaskView, place: int) -> Record:
         array,
         state=state,
         tasks=(task.task,),
-        task_number=array.number + place,
+        task_number=array.number + 1 + place,
         reason=reason,
         exit_code=_exit_code(state, task.exit_code),
         started_at=task.started_at,

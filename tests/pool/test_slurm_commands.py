@@ -37,10 +37,10 @@ def test_a_job_gets_the_file_that_is_named_after_it_and_its_results_arrive(lab, 
 
 @full
 def test_sbatch_waits_tests_and_reads_standard_input(lab, ada):
-    lab.write({"job.sh": "#!/bin/sh\necho $SLURM_ARRAY_TASK_ID; exit $SLURM_ARRAY_TASK_ID\n"})
+    lab.write({"job.sh": "#!/bin/sh\necho $SLURM_JOB_ID; exit $SLURM_ARRAY_TASK_ID\n"})
     with open(lab.project / "job.sh") as script:
         assert ada.start("sbatch", "-W", "-a0,4,2", stdin=script).finish(4).out == "Submitted batch job 1\n"
-    assert lab.read("slurm-1_4.out") == "4\n"
+    assert lab.read("slurm-1_4.out").split() == ada.accounts("1_4", "JobIDRaw")
     tested = ada.start("sbatch", "--test-only", "job.sh").finish()
     assert tested.out == "" and "using 1 processors on nodes node1" in tested.err
     assert "not available" in ada.start("sbatch", "--test-only", "-c99", "job.sh").finish(1).err
@@ -137,7 +137,7 @@ _SESSION = """
     try scontrol show job 999
     scontrol show job 1 | tr ' ' '\n' | grep -E '^(JobState|Reason|TimeLimit|NumCPUs|TRES|StdOut|WorkDir)='
     try sinfo -p nothing
-    try sinfo -p short -N -l -h -o '%N %P %t %T %l %D %F'
+    try sinfo -p short -N -h -o '%N %P %t %T %l %D %F'
     try sinfo -p short -s
     try sbatch missing.sh
     try sbatch </dev/null

@@ -167,7 +167,7 @@ def test_an_evicted_job_is_only_ever_pending_or_running(state):
 def test_an_end_shows_only_once_the_files_are_here(ended_by, state):
     task = TaskView(4, {}, State.FAILED, started_at=1.0, ended_at=2.0, ended_by=EndReason(ended_by))
     record = queries.task_record(queries.job_record(VIEW, "ada"), task, 3)
-    assert (record.id, record.raw_id, record.state) == ("7_4", 10, state)
+    assert (record.id, record.raw_id, record.state) == ("7_4", 11, state)
     assert queries.undelivered(record).state is JobState.COMPLETING
 
 
