@@ -14,6 +14,9 @@ import psutil
 from harness import dags, slurm_scripts
 from harvester.batch_files.dagman import macros
 from harvester.batch_files.dagman.progress import DagProgress
+from harness import submit_files
+from harvester.batch_files.htcondor.reader import read_submit_file
+from harvester.batch_files.htcondor.submitter import LocalFiles, Submitter
 from harvester.client import array_input
 from harvester.errors import HarvesterError
 from harvester.membership.tokens import Token
@@ -198,6 +201,39 @@ def read_slurm_script(data, _):
 
 PARSERS = {
     "Slurm scripts": (lambda: slurm_scripts.SAMPLES, read_slurm_script),
+def submit_file_samples():
+    policy = """
+        request_memory = max({2 * 64, MemoryUsage ?: 1})
+        requirements = OpSys == "LINUX" && (Memory > 1 || !Site) && Machine =!= "a"
+        periodic_remove = time() - JobStartDate > pow(2, 9)
+        environment = "A='$RANDOM_CHOICE(a,b)' B=$$([1 + 2])"
+        transfer_input_files = rows, d/
+        transfer_output_remaps = "a = b; c = d/$EVAL(strcat(1, 2.5))"
+        retry_until = ExitCode > 3
+    """
+    texts = (*(text for text, _ in submit_files.ARGUMENTS), *policy.strip().split("\n"))
+    return [f"executable = x.sh\n{text}\n{'' if 'queue' in text.lower() else 'queue'}".encode() for text in texts]
+
+
+class ConfinedFiles(LocalFiles):
+    """A damaged pattern must not search the whole machine."""
+
+    def matching(self, pattern, folder):
+        return [] if pattern.startswith("/") or ".." in pattern else super().matching(pattern, folder)
+
+
+def read_submit(data, folder):
+    if not (folder / "x.sh").exists():
+        (folder / "d/sub").mkdir(parents=True)
+        for name, content in submit_files.FILES.items():
+            (folder / name).write_text(content)
+    (folder / "job.sub").write_bytes(data)
+    plans = read_submit_file(Path("job.sub"), Submitter(folder, {"A": "1"}, ConfinedFiles()), 1)
+    assert all(plan.tasks for plan in plans)
+
+
+PARSERS = {
+    "submit files": (submit_file_samples, read_submit),
     "DAGs": (lambda: [dags.SAMPLE.encode()], read_and_run_dag),
     "process images": (image_samples, read_image),
     "streams of memory": (stream_samples, read_stream),
