@@ -13,6 +13,9 @@ from harvester.formatting.text import clip
 T = TypeVar("T")
 D = TypeVar("D")
 
+_WORK_A_CHARACTER = 4
+"""Each task gets its own copy of what is made of a command, which is larger than the text."""
+
 OF_A_JOB = (
     *("universe", "docker_image", "container_image", "getenv", "requirements", "machine_count"),
     *("request_cpus", "request_memory", "request_gpus", "concurrency_limits", "max_materialize"),
@@ -180,6 +183,8 @@ class Commands:
         """Returns what `read` makes of each task's value, and of its values in the other columns."""
         columns = [self.column(command), *others]
         with blaming(self.line(command)):
+            own = columns[0]
+            self.reading.charge(_WORK_A_CHARACTER * (len(own) * self.count if isinstance(own, str) else sum(map(len, own))))
             if all(isinstance(each, str) for each in columns):
                 return [read(*columns)] * self.count
             return list(

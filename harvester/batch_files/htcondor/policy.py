@@ -20,6 +20,8 @@ RETRIES_MAX = 1000
 _DEFAULT_RETRIES = 2
 """HTCondor assumes this where `retry_until` or `success_exit_code` comes without `max_retries`."""
 _EXIT_CODES = range(256)
+_WORK_A_CHARACTER = 20_000
+"""A rule is evaluated some thousands of times."""
 _LONGEST_S = 10 * 365 * 86400
 _RUNNING, _HELD = 2, 5
 _HELD_BY_POLICY = 3
@@ -56,8 +58,11 @@ def retries_of(settings: Settings) -> Retries:
     most = settings.get("max_retries", partial(whole_number, 0, 1 << 31), _DEFAULT_RETRIES)
     is_last = _rule_for_last_run(settings, most if counted else None, success)
     line = settings.line([*on_exit, *counted][0])
+    bound = min(most, RETRIES_MAX) if counted and "on_exit_hold" not in on_exit else RETRIES_MAX
     with blaming(line):
-        needed = {code: _first(partial(is_last, code), RETRIES_MAX) for code in _EXIT_CODES}
+        rules = "".join(map(settings.text, (*counted, *on_exit, "periodic_release")))
+        settings.reading.charge(_WORK_A_CHARACTER * (10 + len(rules)))
+        needed = {code: _first(partial(is_last, code), bound) for code in _EXIT_CODES}
     counts = set(needed.values()) - {0}
     if needed[success] or len(counts) > 1:
         raise Refused(
