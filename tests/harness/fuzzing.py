@@ -199,8 +199,6 @@ def read_slurm_script(data, _):
     assert all(notice.isprintable() for notice in plan.notices)
 
 
-PARSERS = {
-    "Slurm scripts": (lambda: slurm_scripts.SAMPLES, read_slurm_script),
 def submit_file_samples():
     policy = """
         request_memory = max({2 * 64, MemoryUsage ?: 1})
@@ -229,10 +227,14 @@ def read_submit(data, folder):
             (folder / name).write_text(content)
     (folder / "job.sub").write_bytes(data)
     plans = read_submit_file(Path("job.sub"), Submitter(folder, {"A": "1"}, ConfinedFiles()), 1)
-    assert all(plan.tasks for plan in plans)
+    for plan in plans:
+        submit = messages.Submit("a" * 32, plan.request.to_spec(plan.tasks[0].command, ""))
+        codec.decode(codec.encode(1, submit), messages.Request)
+        assert all(notice.isprintable() for notice in plan.notices)
 
 
 PARSERS = {
+    "Slurm scripts": (lambda: slurm_scripts.SAMPLES, read_slurm_script),
     "submit files": (submit_file_samples, read_submit),
     "DAGs": (lambda: [dags.SAMPLE.encode()], read_and_run_dag),
     "process images": (image_samples, read_image),

@@ -12,6 +12,11 @@ from harvester.batch_files.htcondor.user_log import UserLogs
 from harvester.batch_files.plan import Refused
 from harvester.jobs import requirement
 from harvester.model import MachineInfo
+from harvester.protocol.messages import Offer
+
+
+def offer(url):
+    return Offer([], ["MATLAB"], ["desk"], {}, has_lmod=False, may_notify=url == "mailto:ada@lab.org")
 
 
 @pytest.fixture
@@ -23,7 +28,8 @@ def read(tmp_path):
     def read(text, encode=str.encode, **options):
         ending = "" if re.search("(?im)^ *queue", text) else "\nqueue"
         (tmp_path / "job.sub").write_bytes(encode(f"executable = x.sh\n{text}{ending}\n"))
-        submitter = Submitter(tmp_path, {"A": "1", "HOME": "/home/ada", "LAB_X": "x", "LAB_KEY": "k"})
+        variables = {"A": "1", "HOME": "/home/ada", "LAB_X": "x", "LAB_KEY": "k"}
+        submitter = Submitter(tmp_path, variables, ask_pool=offer)
         return read_submit_file(Path("job.sub"), submitter, 1, **options)
 
     return read
@@ -116,8 +122,10 @@ RETRY_ON_HOLD = (
         ("checkpoint_exit_code = 85\ntransfer_checkpoint_files = state", {"restart_code": 85}),
         ('hold = True\npriority = 5000\nbatch_name = "a b"', {"held": True, "priority": 1000, "name": "a b"}),
         ("max_materialize = 3\nqueue 9", {"at_once": 3}),
-        ("concurrency_limits = Matlab:2, db", {"resources": (("matlab", 2), ("db", 1))}),
+        ("concurrency_limits = Matlab:2, db", {"resources": (("MATLAB", 2),)}),
         ("notification = Complete\nnotify_user = ada@lab.org", {"notify": ("mailto:ada@lab.org",)}),
+        ("notification = Complete\nnotify_user = ada@elsewhere.org", {"notify": ()}),
+        ('requirements = Machine == "node7.example.org"', {"require": None}),
         ("notify_user = ada@lab.org", {"notify": ()}),
         ("universe = docker\ndocker_image = python:3", {"image": "python:3"}),
         ('+SingularityImage = "docker://r-base"', {"image": "r-base"}),

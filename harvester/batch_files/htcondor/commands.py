@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
+from itertools import starmap
 from typing import TypeVar
 
 from harvester.batch_files.htcondor import classads
-from harvester.batch_files.htcondor.macros import Column, Definition, Macros, Reading, blaming
+from harvester.batch_files.htcondor.macros import Column, Definition, Macros, Reading, blaming, rows_of
 from harvester.batch_files.plan import Line, Refused
 from harvester.errors import HarvesterError
 from harvester.formatting.text import clip
@@ -184,12 +185,11 @@ class Commands:
         columns = [self.column(command), *others]
         with blaming(self.line(command)):
             own = columns[0]
-            self.reading.charge(_WORK_A_CHARACTER * (len(own) * self.count if isinstance(own, str) else sum(map(len, own))))
+            size = len(own) * self.count if isinstance(own, str) else sum(map(len, own))
+            self.reading.charge(_WORK_A_CHARACTER * size)
             if all(isinstance(each, str) for each in columns):
                 return [read(*columns)] * self.count
-            return list(
-                map(read, *([each] * self.count if isinstance(each, str) else each for each in columns))
-            )
+            return list(starmap(read, rows_of(columns, self.count)))
 
     def same_for_all(self, command: str, read: Callable[[str], T]) -> T:
         values = self.each(command, read)

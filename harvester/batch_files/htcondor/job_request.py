@@ -24,6 +24,7 @@ _MEMORY_STEP_MIB = 128
 _MEMORY = re.compile(r"([0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+)\s*([KMGT])(?:i?B)?", re.IGNORECASE)
 _MIRROR_OF_DOCKER_HUB = "/cvmfs/singularity.opensciencegrid.org/"
 _OF_THE_SUBMITTER_ONLY = re.compile(r"HOME|PWD|OLDPWD|HOSTNAME|TMPDIR|HARVESTER_.*")
+_ADDRESS = re.compile(r"[\w.+'-]{1,64}@[\w.-]{1,255}", re.ASCII)
 _LIMIT = re.compile(r"([\w.-]{1,64})(?::([0-9]{1,6}))?")
 
 
@@ -33,14 +34,6 @@ def request_of(settings: Settings) -> JobRequest:
     image = settings.get("container_image", partial(_image, submitter), None)
     image = image or settings.get("docker_image", _docker_image, None)
     _check_universe(settings, image)
-    require, left_out = settings.get("requirements", requirements.translate, (None, ()))
-    if left_out:
-        spelling = {word.lower(): word for word in re.findall(r"\w+", settings.text("requirements"))}
-        names = some_of([spelling.get(name, name) for name in left_out])
-        settings.reading.notice(
-            settings.line("requirements"),
-            f"the conditions on {names} are passed over, since they choose among a site's own machines",
-        )
     cpus = settings.get("request_cpus", partial(_amount, 1_000_000), 1) or 1
     retries = retries_of(settings)
     return JobRequest(
@@ -48,7 +41,7 @@ def request_of(settings: Settings) -> JobRequest:
         gpus=settings.get("request_gpus", partial(_amount, 1000), 0),
         memory_bytes=settings.get("request_memory", partial(_memory_bytes, cpus), 0),
         time_s=time_limit_of(settings),
-        require=require,
+        require=_requirement(settings),
         image=image,
         variables=settings.get("getenv", partial(_copied_variables, submitter), ()),
         retries=retries.most,
@@ -58,7 +51,7 @@ def request_of(settings: Settings) -> JobRequest:
         held=settings.get("hold", boolean, False),
         not_before=settings.get("deferral_time", partial(_start_time, submitter), None),
         at_once=settings.get("max_materialize", partial(whole_number, 0, 1 << 31), 0),
-        resources=settings.get("concurrency_limits", _counted_resources, ()),
+        resources=_counted_resources(settings),
         notify=_mail(settings),
     )
 
@@ -142,22 +135,56 @@ def _start_time(submitter: Submitter, text: str) -> float:
     return min(max(classads.number_of(text, {"currenttime": now, "qdate": now}), 0), 1e11)
 
 
-def _counted_resources(text: str) -> tuple[tuple[str, int], ...]:
-    resources = {}
+def _requirement(settings: Settings) -> str | None:
+    def is_known(machine: str) -> bool:
+        return machine in settings.reading.submitter.ask_pool(None).machines
+
+    require, left_out = settings.get("requirements", partial(requirements.translate, is_known), (None, ()))
+    if left_out:
+        spelling = {word.lower(): word for word in re.findall(r"\w+", settings.text("requirements"))}
+        names = some_of([spelling.get(name, name) for name in left_out])
+        settings.reading.notice(
+            settings.line("requirements"),
+            f"the conditions on {names} are passed over, since they choose among a site's own machines",
+        )
+    return require
+
+
+def _counted_resources(settings: Settings) -> tuple[tuple[str, int], ...]:
+    """As in HTCondor, a limit that the admin has not set holds no job back."""
+    if not (wanted := settings.get("concurrency_limits", _limits, None)):
+        return ()
+    counted = {name.lower(): name for name in settings.reading.submitter.ask_pool(None).resources}
+    if unknown := [name for name in wanted if name not in counted]:
+        settings.reading.notice(
+            settings.line("concurrency_limits"), f"the pool counts no {some_of(unknown)}, so that sets no limit"
+        )
+    return tuple((counted[name], count) for name, count in wanted.items() if name in counted)
+
+
+def _limits(text: str) -> dict[str, int]:
+    limits = {}
     for word in re.findall(r"[^\s,]+", text.lower()):
         if not (found := _LIMIT.fullmatch(word)) or not int(found[2] or 1):
             raise HarvesterError(f"{clip(word, 80)!r} is not a limit; write NAME, or NAME:2 for two of it")
-        resources[found[1]] = int(found[2] or 1)
-    return tuple(resources.items())
+        limits[found[1]] = int(found[2] or 1)
+    return limits
 
 
 def _mail(settings: Settings) -> tuple[str, ...]:
     when = settings.text("notification").lower() or "never"
     if when not in ("never", "always", "complete", "error", "start"):
         raise Refused(settings.line("notification"), "notification is Never, Always, Complete or Error")
-    addresses = re.findall(r"[^\s,<>\"']+@[^\s,<>\"']+", settings.text("notify_user"))
     if when == "never":
         return ()
-    if not addresses:
-        settings.pass_over("notification", "notify_user gives no address")
-    return tuple(f"mailto:{address}" for address in addresses)
+    address = settings.text("notify_user").strip('"<>')
+    url = f"mailto:{address}"
+    if not _ADDRESS.fullmatch(address):
+        settings.pass_over("notification", "mail needs one whole address, as in notify_user = ada@lab.org")
+    elif not settings.reading.submitter.ask_pool(url).may_notify:
+        settings.pass_over("notify_user", "the pool's admin has not allowed mail to this address")
+    else:
+        if when != "complete":
+            settings.reading.notice(settings.line("notification"), "one mail is sent, however the job ends")
+        return (url,)
+    return ()

@@ -51,6 +51,11 @@ class Definition(NamedTuple):
     line: Line
 
 
+def rows_of(columns: Iterable[Column], count: int) -> Iterator[tuple[str, ...]]:
+    """Yields the values of each of so many tasks."""
+    return zip(*(repeat(each, count) if isinstance(each, str) else each for each in columns), strict=True)
+
+
 @contextmanager
 def blaming(line: Line) -> Iterator[None]:
     """Gives a line to any error that has none yet."""
@@ -164,18 +169,14 @@ class Macros:
         for part in parts:
             size = len(part) * self.count if isinstance(part, str) else sum(map(len, part))
             self.reading.charge(size + self.count)
-        return list(map("".join, self._rows(parts)))
-
-    def _rows(self, columns: Iterable[Column]) -> Iterator[tuple[str, ...]]:
-        filled = (repeat(each, self.count) if isinstance(each, str) else each for each in columns)
-        return zip(*filled, strict=True)
+        return list(map("".join, rows_of(parts, self.count)))
 
     def _map(self, function: Callable[..., str], columns: list[Column], is_random: bool = False) -> Column:
         if all(isinstance(each, str) for each in columns) and not (is_random and self.count > 1):
             self.reading.charge(sum(map(len, columns)))
             return function(*columns)
         values = []
-        for row in self._rows(columns):
+        for row in rows_of(columns, self.count):
             self.reading.charge(_STEP_WORK + sum(map(len, row)))
             values.append(function(*row))
         return values

@@ -9,7 +9,7 @@ from harvester.batch_files.htcondor import classads, user_log
 from harvester.batch_files.htcondor.commands import OF_A_JOB, Commands, Settings, unused
 from harvester.batch_files.htcondor.job_request import request_of
 from harvester.batch_files.htcondor.lines import read_text
-from harvester.batch_files.htcondor.macros import Reading, blaming
+from harvester.batch_files.htcondor.macros import Reading, blaming, rows_of
 from harvester.batch_files.htcondor.statements import Queued, Statements
 from harvester.batch_files.htcondor.submitter import Submitter
 from harvester.batch_files.htcondor.tasks import Task, tasks_of
@@ -20,7 +20,6 @@ from harvester.jobs.request import JobRequest
 from harvester.model import SPANS_MAX, Sweep
 
 _JOBS_MAX = 1000
-_REQUEST_WORK = 20_000
 _PRIORITY_MAX = 1000
 _THREAD_COUNTS = (
     *("CUBACORES", "JULIA_NUM_THREADS", "OMP_THREAD_LIMIT", "ROOT_MAX_THREADS"),
@@ -59,78 +58,81 @@ def read_submit_file(
     """
     reading = Reading(submitter)
     whole_file = Line(str(path))
-    jobs: dict[tuple[int, bool, JobRequest], _Job] = {}
+    jobs = _Jobs()
     with blaming(whole_file):
         statements = Statements(reading, str(path), number, next_number, appended)
         for name, value in macros:
             statements.define(name, value, whole_file)
         for queued in statements.read(read_text(reading, path) if text is None else text, str(path)):
             with blaming(queued.line):
-                _add_tasks(queued, jobs)
-        if not jobs:
+                jobs.add(queued)
+        if not jobs.by_kind:
             cure = (
                 "check its queue statement" if statements.has_queue else "end it with a line that says queue"
             )
             raise HarvesterError(f"the file queues no job; {cure}")
         for line, notice in (*unused(statements.definitions.items(), reading), *statements.late()):
             reading.notice(line, notice)
-        plans = [_plan_of(job, submitter) for job in jobs.values()]
-    clusters = set()
-    for position, job in enumerate(jobs.values()):
-        own_number = job.cluster if job.cluster not in clusters else next_number() if next_number else None
-        clusters.add(job.cluster)
-        plans[position] = replace(
-            plans[position], request=replace(plans[position].request, number=own_number)
-        )
+        plans: list[JobPlan] = []
+        clusters = set()
+        for job in jobs.by_kind.values():
+            another = next_number() if next_number and job.cluster in clusters else None
+            plans.append(_plan_of(job, another if job.cluster in clusters else job.cluster, submitter))
+            clusters.add(job.cluster)
     return [replace(plans[0], notices=tuple(map(printable, reading.notices))), *plans[1:]]
 
 
-def _add_tasks(queued: Queued, jobs: dict[tuple[int, bool, JobRequest], _Job]) -> None:
-    commands = Commands(queued.macros, queued.line)
-    requests = list(_requests(commands))
-    tasks = tasks_of(commands)
-    for request, positions in requests:
-        key = (queued.cluster, tasks[0].setup.scratch is None, request)
-        job = jobs.setdefault(key, _Job(queued.cluster, request))
-        job.processes += (queued.first_process + position for position in positions)
-        job.tasks += (tasks[position] for position in positions)
-    if len(jobs) > _JOBS_MAX:
-        raise _too_many_kinds(queued.line)
+class _Jobs:
+    """Sorts the tasks of a file's `queue` statements into as few jobs as their requests allow."""
+
+    def __init__(self) -> None:
+        self.by_kind: dict[tuple[int, bool, JobRequest], _Job] = {}
+        self._requests: dict[tuple[str, ...], JobRequest] = {}
+
+    def add(self, queued: Queued) -> None:
+        commands = Commands(queued.macros, queued.line)
+        groups = [(self._request_for(commands, values), each) for values, each in _groups(commands).items()]
+        name = commands.each("batch_name", lambda text: text.strip('"'))[0]
+        priorities = commands.each("priority", _priority)
+        if len(set(priorities)) > 1:
+            commands.reading.notice(commands.line("priority"), "an array has its first task's priority")
+        tasks = tasks_of(commands)
+        for request, positions in groups:
+            request = replace(request, name=name or None, priority=priorities[positions[0]])
+            kind = (queued.cluster, tasks[0].setup.scratch is None, request)
+            job = self.by_kind.setdefault(kind, _Job(queued.cluster, request))
+            job.processes += (queued.first_process + position for position in positions)
+            job.tasks += (tasks[position] for position in positions)
+        _check_variety(len(self.by_kind))
+
+    def _request_for(self, commands: Commands, values: tuple[str, ...]) -> JobRequest:
+        if values not in self._requests:
+            _check_variety(len(self._requests) + 1)
+            self._requests[values] = request_of(Settings(commands, dict(zip(OF_A_JOB, values, strict=True))))
+        return self._requests[values]
 
 
-def _too_many_kinds(line: Line) -> Refused:
-    return Refused(
-        line, f"the jobs have over {_JOBS_MAX} different requests; let more of them ask for the same"
-    )
+def _check_variety(count: int) -> None:
+    if count > _JOBS_MAX:
+        raise HarvesterError(f"the jobs make over {_JOBS_MAX} different requests; let more ask for the same")
 
 
-def _requests(commands: Commands) -> Iterator[tuple[JobRequest, list[int]]]:
-    """Yields each different request of a `queue` statement, with the positions of the tasks that make it."""
-    columns = {name: commands.column(name) for name in OF_A_JOB}
-    fixed = {name: column for name, column in columns.items() if isinstance(column, str)}
-    varying = {name: column for name, column in columns.items() if isinstance(column, list)}
-    groups: dict[tuple[str, ...], list[int]] = {} if varying else {(): list(range(commands.count))}
-    for position, values in enumerate(zip(*varying.values(), strict=True)):
+def _groups(commands: Commands) -> dict[tuple[str, ...], list[int]]:
+    """Maps the values of the commands in `OF_A_JOB` to the positions of the tasks that have them."""
+    columns = [commands.column(name) for name in OF_A_JOB]
+    if all(isinstance(column, str) for column in columns):
+        return {tuple(map(str, columns)): list(range(commands.count))}
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for position, values in enumerate(rows_of(columns, commands.count)):
         groups.setdefault(values, []).append(position)
-    if len(groups) > _JOBS_MAX:
-        raise _too_many_kinds(commands.queue_line)
-    name = commands.each("batch_name", lambda text: text.strip('"'))[0]
-    priorities = commands.each("priority", _priority)
-    if len(set(priorities)) > 1:
-        commands.reading.notice(
-            commands.line("priority"), "all tasks of an array get its first one's priority"
-        )
-    for values, positions in groups.items():
-        commands.reading.charge(_REQUEST_WORK)
-        request = request_of(Settings(commands, fixed | dict(zip(varying, values, strict=True))))
-        yield replace(request, name=name or None, priority=priorities[positions[0]]), positions
+    return groups
 
 
 def _priority(text: str) -> int:
     return max(-_PRIORITY_MAX, min(_PRIORITY_MAX, int(classads.number_of(text or "0"))))
 
 
-def _plan_of(job: _Job, submitter: Submitter) -> JobPlan:
+def _plan_of(job: _Job, number: int | None, submitter: Submitter) -> JobPlan:
     order = sorted(range(len(job.tasks)), key=job.processes.__getitem__)
     processes = [job.processes[each] for each in order]
     tasks = [job.tasks[each] for each in order]
@@ -141,6 +143,7 @@ def _plan_of(job: _Job, submitter: Submitter) -> JobPlan:
     is_array = len(tasks) > 1
     request = replace(
         job.request,
+        number=number,
         name=job.request.name or os.path.basename(tasks[0].setup.command[0]),
         variables=tuple(variables.items()),
         inputs=tuple(each.path for each in executables if is_in_place and each.path and not each.script),

@@ -1,6 +1,6 @@
 """Translates `requirements` into an expression for `--require`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from harvester.batch_files.htcondor import classads
 from harvester.batch_files.htcondor.classads import Attribute, Constant, Expression, Operation, Value
@@ -21,12 +21,15 @@ _PROCESSORS = {"x86_64": ["x86_64", "AMD64"], "intel": ["i686", "x86"], "aarch64
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!=", "=?=": "=?=", "=!=": "=!="}
 
 
-def translate(text: str) -> tuple[str | None, list[str]]:
-    """Returns what can be asked of our machines, and the attributes of the conditions that were left out."""
+def translate(is_known: Callable[[str], bool], text: str) -> tuple[str | None, list[str]]:
+    """Returns what can be asked of our machines, and the attributes of the conditions that were left out.
+
+    `is_known` says whether the pool has a machine of some name.
+    """
     kept: list[str] = []
     left_out: list[str] = []
     for condition in _conjuncts(classads.parse(text)):
-        if translated := _condition(condition):
+        if translated := _condition(condition, is_known):
             kept.append(translated)
         elif names := list(classads.attributes_in(condition)):
             left_out += names
@@ -45,24 +48,24 @@ def _conjuncts(expression: Expression) -> Iterator[Expression]:
         yield expression
 
 
-def _condition(expression: Expression) -> str | None:
+def _condition(expression: Expression, is_known: Callable[[str], bool]) -> str | None:
     """Returns None if any part of the condition has no counterpart."""
     match expression:
         case Operation("&&" | "||" as sign, operands):
-            left, right = map(_condition, operands)
+            left, right = (_condition(each, is_known) for each in operands)
             return left and right and f"({left} {'and' if sign == '&&' else 'or'} {right})"
         case Operation("!", (operand,)):
-            inner = _condition(operand)
+            inner = _condition(operand, is_known)
             return inner and f"not ({inner})"
         case Operation(sign, (Attribute(name), other)) if sign in _MIRRORED:
             is_constant = not any(classads.attributes_in(other))
-            return _comparison(name, sign, classads.evaluate(other, {})) if is_constant else None
+            return _comparison(name, sign, classads.evaluate(other, {}), is_known) if is_constant else None
         case Operation(sign, (Constant(value), Attribute(name))) if sign in _MIRRORED:
-            return _comparison(name, _MIRRORED[sign], value)
+            return _comparison(name, _MIRRORED[sign], value, is_known)
     return None
 
 
-def _comparison(attribute: str, sign: str, value: Value) -> str | None:
+def _comparison(attribute: str, sign: str, value: Value, is_known: Callable[[str], bool]) -> str | None:
     sign = {"=?=": "==", "=!=": "!="}.get(sign, sign)
     if attribute in _AMOUNTS and isinstance(value, int | float):
         name, unit = _AMOUNTS[attribute]
@@ -76,7 +79,10 @@ def _comparison(attribute: str, sign: str, value: Value) -> str | None:
         name, choices = "arch", _PROCESSORS.get(value.lower(), [value.lower()])
     elif attribute in ("machine", "name"):
         host = value.rpartition("@")[2]
-        name, choices = "name", list(dict.fromkeys([host, host.lower(), host.lower().partition(".")[0]]))
+        name = "name"
+        choices = list(filter(is_known, dict.fromkeys([host, host.lower(), host.lower().partition(".")[0]])))
+        if not choices:
+            return None
     else:
         return None
     if len(choices) == 1:

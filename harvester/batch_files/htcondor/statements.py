@@ -19,7 +19,8 @@ _VERSION = (23, 9, 6)
 """`if version` compares with this, which is the HTCondor that the tests run."""
 _INCLUDES_DEPTH_MAX = 20
 _STATEMENT_WORK = 1000
-_DEFINITION_WORK = 100
+_QUEUE_WORK = 3000
+_DEFINITION_WORK = 50
 _DEFINITION = re.compile(r"(\+?[\w.]+)\s*(@?)=\s*(.*)", re.DOTALL)
 _QUEUE = re.compile(r"queue(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 _CONDITION = re.compile(r"(if|elif|else|endif)\b(?!\s*=)\s*(.*)", re.IGNORECASE | re.DOTALL)
@@ -188,7 +189,7 @@ class Statements:
             self._reading.notice(line, "this queues no job")
             return
         self._start_cluster_if_needed()
-        self._reading.charge(_DEFINITION_WORK * len(self.definitions))
+        self._reading.charge(_QUEUE_WORK + _DEFINITION_WORK * len(self.definitions))
         yield Queued(line, self._macros(variables, count), self._cluster, self._process)
         self._process += count
         self._room -= count

@@ -3,10 +3,12 @@
 import glob
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
+
+from harvester.protocol.messages import Offer
 
 FILE_BYTES_MAX = 32 << 20
 
@@ -42,6 +44,10 @@ class LocalFiles:
         return os.path.exists(path)
 
 
+def offer_of_no_pool(notify: str | None) -> Offer:
+    return Offer(queues=[], resources=[], machines=[], modules={}, has_lmod=False, may_notify=False)
+
+
 @dataclass(frozen=True)
 class Submitter:
     """The circumstances in which `condor_submit` would have been run."""
@@ -51,3 +57,5 @@ class Submitter:
     variables: Mapping[str, str]
     files: Files = field(default_factory=LocalFiles)
     now: float = field(default_factory=time.time)
+    ask_pool: Callable[[str | None], Offer] = offer_of_no_pool
+    """This is called only if the file names a machine, a limit or an address. It takes the address's URL."""

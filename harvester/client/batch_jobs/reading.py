@@ -34,7 +34,7 @@ class BatchFile:
         """Reads a script or a submit file. With no pool to ask, its jobs are numbered from 1."""
         if self.kind is Kind.SLURM:
             return [self._of_slurm(channel, member_name)]
-        return self._of_htcondor(partial(numbers.reserve, channel) if channel else count(1).__next__)
+        return self._of_htcondor(channel)
 
     def _of_slurm(self, channel: RpcClient | None, member_name: str) -> JobPlan:
         from harvester.batch_files.slurm.context import Pool
@@ -46,20 +46,18 @@ class BatchFile:
             return job.plan(1, Pool())
         return job.plan(numbers.reserve(channel, job.numbers_needed), pool_for(job, channel, member_name))
 
-    def _of_htcondor(self, next_number: Callable[[], int]) -> list[JobPlan]:
+    def _of_htcondor(self, channel: RpcClient | None) -> list[JobPlan]:
         from harvester.batch_files.htcondor.reader import read_submit_file
-        from harvester.batch_files.htcondor.submitter import Submitter
+        from harvester.client.batch_jobs.htcondor_jobs import submitter_in
 
-        plans = read_submit_file(
+        next_number = partial(numbers.reserve, channel) if channel else count(1).__next__
+        return read_submit_file(
             Path(self.name),
-            Submitter(Path.cwd(), dict(os.environ)),
+            submitter_in(Path.cwd(), dict(os.environ), channel),
             next_number(),
             macros=list(map(self._macro, self._arguments)),
             next_number=next_number,
         )
-        if not plans:
-            raise Refused(Line(self.name), "it queues no job; give its queue statement at least one")
-        return plans
 
     def _macro(self, argument: str) -> tuple[str, str]:
         name, is_set, value = argument.partition("=")

@@ -14,6 +14,7 @@ from harvester.batch_files.htcondor.reader import read_submit_file
 from harvester.batch_files.htcondor.submitter import Submitter
 from harvester.batch_files.plan import JobPlan
 from harvester.client import numbers
+from harvester.client.batch_jobs.htcondor_jobs import submitter_in
 from harvester.client.batch_jobs.records import Outcome, Records
 from harvester.client.batch_jobs.submitting import submit_plan
 from harvester.client.batch_jobs.waiting import Waiter
@@ -33,7 +34,7 @@ def read_plans(
     node: Node,
     progress: DagProgress,
     dag_number: int,
-    variables: Mapping[str, str],
+    submitter: Submitter,
     next_number: Callable[[], int],
 ) -> list[JobPlan]:
     """Reads a node's submit description as it is now. Each plan gets a number of its own."""
@@ -48,7 +49,7 @@ def read_plans(
         path = Path(node.work.name)
     return read_submit_file(
         path,
-        Submitter(node.folder, variables),
+        submitter,
         next_number(),
         macros=list(macros.items()),
         appended=list(appended.items()),
@@ -84,6 +85,9 @@ class NodeJobs:
         self._waiter = waiter
         self._records = Records(pool)
         self._looked_at = time.monotonic()
+
+    def submitter(self, node: Node, variables: Mapping[str, str]) -> Submitter:
+        return submitter_in(node.folder, variables, self._channel)
 
     def reserve(self) -> int:
         return numbers.reserve(self._channel)

@@ -207,7 +207,7 @@ class DagRun:
                 node,
                 self.progress,
                 self._number,
-                self._variables,
+                self._jobs.submitter(node, self._variables),
                 lambda: next(reusable, 0) or self._jobs.reserve(),
             )
             numbers = tuple(plan.request.number or 0 for plan in plans)
