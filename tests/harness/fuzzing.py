@@ -11,14 +11,14 @@ from random import Random
 import msgspec
 import psutil
 
-from harness import dags, slurm_scripts
+from harness import dags, slurm_scripts, submit_files
 from harvester.batch_files.dagman import macros
 from harvester.batch_files.dagman.progress import DagProgress
-from harness import submit_files
 from harvester.batch_files.htcondor.reader import read_submit_file
 from harvester.batch_files.htcondor.submitter import LocalFiles, Submitter
 from harvester.client import array_input
 from harvester.errors import HarvesterError
+from harvester.formatting.text import decode_typed
 from harvester.membership.tokens import Token
 from harvester.model import (
     Array,
@@ -210,7 +210,9 @@ def submit_file_samples():
         retry_until = ExitCode > 3
     """
     texts = (*(text for text, _ in submit_files.ARGUMENTS), *policy.strip().split("\n"))
-    return [f"executable = x.sh\n{text}\n{'' if 'queue' in text.lower() else 'queue'}".encode() for text in texts]
+    return [
+        f"executable = x.sh\n{text}\n{'' if 'queue' in text.lower() else 'queue'}".encode() for text in texts
+    ]
 
 
 class ConfinedFiles(LocalFiles):
@@ -225,8 +227,8 @@ def read_submit(data, folder):
         (folder / "d/sub").mkdir(parents=True)
         for name, content in submit_files.FILES.items():
             (folder / name).write_text(content)
-    (folder / "job.sub").write_bytes(data)
-    plans = read_submit_file(Path("job.sub"), Submitter(folder, {"A": "1"}, ConfinedFiles()), 1)
+    submitter = Submitter(folder, {"A": "1"}, ConfinedFiles())
+    plans = read_submit_file(Path("job.sub"), submitter, 1, text=decode_typed(data))
     for plan in plans:
         submit = messages.Submit("a" * 32, plan.request.to_spec(plan.tasks[0].command, ""))
         codec.decode(codec.encode(1, submit), messages.Request)

@@ -16,6 +16,9 @@ def _jobs(*lines):
 ARGUMENTS = [
     ("ARGUMENTS=a  b # c", _jobs("a b # c")),
     ("# \\\nargs = a \\\n  b\\\n# x \\\n  c", _jobs("a bc")),
+    ("arguments = run $(cmd) $(shell)\ncmd = c\nshell = s\nqueue", _jobs("run c s")),
+    ("output_directory = o\narguments = $(output_directory)", _jobs("o")),
+    ("arguments = run $(args)\nqueue args in a", _jobs("run a")),
     ("arguments @=end\n a\n b\n@end", _jobs("a b")),
     ("arguments = a\\\"b 'c d'", [['a"b', "'c", "d'"]]),
     ("arguments = \"a \"\"b\"\" 'c '' d' '' x'y z'w\"", [["a", '"b"', "c ' d", "", "xy zw"]]),

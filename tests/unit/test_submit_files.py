@@ -267,6 +267,12 @@ def test_a_refusal_names_the_line_and_the_cause(read, text, line, cause):
     assert str(refusal.value).startswith(f"job.sub, line {line}: ") and cause in str(refusal.value)
 
 
+def test_an_input_that_a_parent_will_make_need_not_exist_in_a_preview(tmp_path):
+    text = "executable = /bin/cat\ninput = a\ntransfer_input_files = b\nqueue"
+    (plan,) = read_submit_file(Path("job.sub"), Submitter(tmp_path, {}, awaits_inputs=True), 1, text=text)
+    assert [name for _, name in plan.tasks[0].scratch.inputs] == ["a", "b"]
+
+
 def test_a_file_that_queues_nothing_is_refused(read):
     with pytest.raises(Refused, match="queues no job"):
         read("queue x matching *.nothing")

@@ -151,12 +151,17 @@ class Commands:
         self.reading = macros.reading
         self.queue_line = queue_line
         self._macros = macros
-        self._keys = {_NAMES[key]: key for key in (*macros.definitions, *macros.live) if key in _NAMES}
+        keys = filter(_NAMES.__contains__, (*macros.definitions, *macros.live))
+        # An attribute overrides its command, and a command's own name overrides its other spellings.
+        ranked = sorted(keys, key=lambda key: (key.startswith("my."), _NAMES[key] == key))
+        self._keys = {_NAMES[key]: key for key in ranked}
         self._check_others()
 
     def _check_others(self) -> None:
         for key in (*self._macros.definitions, *self._macros.live):
             name, _, line = self._macros.definitions.get(key) or (key, "", self.queue_line)
+            if key == "output_directory" and key in self.reading.used:
+                continue  # Files that are older than this command use its name for a macro.
             if key in _REFUSED:
                 with blaming(line):
                     text = self._macros.text(f"$({key})").lower()

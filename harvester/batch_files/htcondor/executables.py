@@ -12,6 +12,8 @@ from harvester.formatting.text import clip
 
 _SCRIPT_BYTES_MAX = 1 << 20
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
+_SOFTWARE_FOLDERS = ("/usr/", "/opt/")
+"""On a shared file system, a program in one of these runs among the files that were installed with it."""
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _NEEDS_HTCONDOR = re.compile(rb"_CONDOR_(?:JOB|MACHINE)_AD|condor_chirp")
 
@@ -34,6 +36,9 @@ def find_executable(
     if name.startswith(_SYSTEM_FOLDERS) and not (is_transferred and in_scratch):
         return Executable(name)
     if is_transferred is False and (in_scratch or os.path.isabs(name) or not files.exists(Path(path))):
+        return Executable(name)
+    is_own = Path(path).is_relative_to(reading.submitter.folder)
+    if not in_scratch and not is_own and name.startswith(_SOFTWARE_FOLDERS):
         return Executable(name)
     prefix = Path(path).parent.parent
     if not in_scratch and any(files.exists(prefix / mark) for mark in ("pyvenv.cfg", "conda-meta")):

@@ -157,7 +157,8 @@ def _counted_resources(settings: Settings) -> tuple[tuple[str, int], ...]:
     counted = {name.lower(): name for name in settings.reading.submitter.ask_pool(None).resources}
     if unknown := [name for name in wanted if name not in counted]:
         settings.reading.notice(
-            settings.line("concurrency_limits"), f"the pool counts no {some_of(unknown)}, so that sets no limit"
+            settings.line("concurrency_limits"),
+            f"the pool counts no {some_of(unknown)}, so that sets no limit",
         )
     return tuple((counted[name], count) for name, count in wanted.items() if name in counted)
 

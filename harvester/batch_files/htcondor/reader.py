@@ -1,7 +1,7 @@
 """Turns a submit file into plans of jobs."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from harvester.batch_files.htcondor.macros import Reading, blaming, rows_of
 from harvester.batch_files.htcondor.statements import Queued, Statements
 from harvester.batch_files.htcondor.submitter import Submitter
 from harvester.batch_files.htcondor.tasks import Task, tasks_of
-from harvester.batch_files.plan import JobPlan, Line, Refused
+from harvester.batch_files.plan import JobPlan, Line
 from harvester.errors import HarvesterError
 from harvester.formatting.text import printable
 from harvester.jobs.request import JobRequest

@@ -82,7 +82,6 @@ class Statements:
             itself = re.compile(rf"(?<!\$)\$\({re.escape(key)}(?::([^()]*))?\)", re.IGNORECASE)
             self._reading.charge(len(before) * text.count("$("))
             text = itself.sub(lambda found: before or found[1] or "", text)
-        self.definitions.pop(key, None)  # The order of definitions decides between a command's aliases.
         self.definitions[key] = Definition(name, text.strip(), line)
         self._since_queue.append(self.definitions[key])
 

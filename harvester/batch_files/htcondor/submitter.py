@@ -57,5 +57,10 @@ class Submitter:
     variables: Mapping[str, str]
     files: Files = field(default_factory=LocalFiles)
     now: float = field(default_factory=time.time)
+    awaits_inputs: bool = False
+    """The inputs need not exist yet, as when a node of a DAG is shown before its parents have run."""
     ask_pool: Callable[[str | None], Offer] = offer_of_no_pool
     """This is called only if the file names a machine, a limit or an address. It takes the address's URL."""
+
+    def has_input(self, path: str) -> bool:
+        return self.awaits_inputs or self.files.exists(path)

@@ -33,7 +33,7 @@ def tasks_of(commands: Commands) -> list[Task]:
     folder: Column = folders[0] if len(set(folders)) == 1 else folders
     arguments = commands.each("arguments", split_arguments)
     in_scratch = _uses_scratch(commands, arguments[0])
-    if commands.column("shell"):
+    if commands.column("shell") and not commands.column("executable"):
         executables = [Executable("/bin/sh")] * commands.count
         arguments = commands.each("shell", lambda text: ["-c", text])
     else:
@@ -135,7 +135,7 @@ def _stream(name: str, folder: str) -> str:
 
 
 def _stdin(commands: Commands, name: str, folder: str) -> str:
-    if (path := _stream(name, folder)) and not commands.reading.submitter.files.exists(path):
+    if (path := _stream(name, folder)) and not commands.reading.submitter.has_input(path):
         raise HarvesterError(f"the input {clip(name, 200)!r} does not exist; correct its name")
     return path
 
@@ -148,7 +148,7 @@ def _scratches(
     commands: Commands, folder: Column, executables: list[Executable], stdins: list[str]
 ) -> list[Scratch]:
     preserves_paths = commands.same_for_all("preserve_relative_paths", lambda text: boolean(text or "no"))
-    read_inputs = partial(transfers.inputs_of, commands.reading.submitter.files, preserves_paths)
+    read_inputs = partial(transfers.inputs_of, commands.reading.submitter, preserves_paths)
     inputs = commands.each("transfer_input_files", read_inputs, folder)
     outputs = commands.each("transfer_output_files", transfers.outputs_of)
     remaps = commands.each("transfer_output_remaps", transfers.remaps_of, folder)

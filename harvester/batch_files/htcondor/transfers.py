@@ -4,7 +4,7 @@ import os
 import re
 from urllib.parse import unquote, urlsplit
 
-from harvester.batch_files.htcondor.submitter import Files
+from harvester.batch_files.htcondor.submitter import Submitter
 from harvester.errors import HarvesterError
 from harvester.formatting.text import clip
 
@@ -34,12 +34,12 @@ def local_path(name: str, folder: str) -> str:
     return name if os.path.isabs(name) else f"{folder}{os.sep}{name}"
 
 
-def inputs_of(files: Files, preserves_paths: bool, text: str, folder: str) -> Pairs:
+def inputs_of(submitter: Submitter, preserves_paths: bool, text: str, folder: str) -> Pairs:
     """A name that ends in a slash stands for a folder's contents."""
     inputs = []
     for name in listed(text):
         path = local_path(name, folder)
-        if not files.exists(path):
+        if not submitter.has_input(path):
             has_pattern = re.search("[*?]", name)
             cure = "patterns are not expanded" if has_pattern else "commas separate the names"
             raise HarvesterError(

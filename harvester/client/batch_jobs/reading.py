@@ -1,7 +1,7 @@
 """Opens the file that `harvester submit` was given, and has the right reader turn it into plans."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path

@@ -8,6 +8,7 @@ from itertools import count
 from harvester.batch_files.dagman.graph import InlineDescription, Node, Script, Subdag
 from harvester.batch_files.dagman.progress import DagProgress, Step
 from harvester.batch_files.dagman.reader import read_dag
+from harvester.batch_files.htcondor.submitter import Submitter
 from harvester.batch_files.plan import JobPlan
 from harvester.client.batch_jobs.dag.driver import this_submitter
 from harvester.client.batch_jobs.dag.files import DagFiles
@@ -29,15 +30,16 @@ def show(file: str, *, as_json: bool) -> None:
         *dag.notices,
         *([f"{rescue} lists {units.count(len(done), 'node')} as done"] if rescue else []),
     ]
+    children = {name for each in dag.dependencies for name in each.children}
     refusals = []
     nodes: dict[str, dict[str, str]] = {}
     for node in dag.nodes.values():
         rows = dict(_rows_of(node, progress.states[node.name].step is Step.DONE))
         if _can_be_read_now(node) and "skipped" not in rows:
+            variables = {**submitter.variables, **dag.variables}
+            of_node = Submitter(node.folder, variables, awaits_inputs=node.name in children or bool(node.pre))
             try:
-                plans = read_plans(
-                    node, progress, 0, {**submitter.variables, **dag.variables}, numbers.__next__
-                )
+                plans = read_plans(node, progress, 0, of_node, numbers.__next__)
             except HarvesterError as error:
                 refusals.append(f"node {node.name}: {error}")
             else:
