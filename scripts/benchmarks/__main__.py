@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from benchmarks import (
     conda,
     crowds,
+    dags,
     dask_peer,
     data,
     entering,
@@ -247,6 +248,17 @@ def queued_rows() -> Iterator[Row]:
         yield Row(f"{what}: `harvester jobs`", "s", 1, queued.listed_s, {})
 
 
+def dags_rows() -> Iterator[Row]:
+    for what, shape, transfers in (
+        ("a chain", dags.chain, "YES"),
+        ("half parents of the other half", dags.two_layers, "YES"),
+        ("a chain that shares its folder", dags.chain, "NO"),
+    ):
+        small_ms, large_ms = in_lab(dags.ms_per_node, shape, transfers)
+        yield Row(f"a DAG of {dags.LARGE:,} nodes, {what}: each node", "ms", None, large_ms, {})
+        yield Row(f"the same, against a node of a DAG of {dags.SMALL}", "x", 1.25, large_ms / small_ms, {})
+
+
 def listings_rows() -> Iterator[Row]:
     for what, took_ms in listings.answer_times_ms().items():
         yield Row(f"100,000 jobs, 1,000 machines: the coordinator lists {what}", "ms", 50, took_ms, {})
@@ -385,6 +397,7 @@ GROUPS = {
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, queue_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         exec_rows,
+        dags_rows,
         sbatch_rows,
         *(scheduling_rows, simulated_rows),
         *(streams_rows, listings_rows, web_rows, pages_rows),

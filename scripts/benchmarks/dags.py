@@ -7,7 +7,13 @@ from harness.lab import Lab
 
 SMALL = 250
 LARGE = 1000
-_SUBMIT_FILE = "executable = /bin/echo\narguments = $(JOB)\noutput = $(JOB).out\nqueue\n"
+_SUBMIT_FILE = """
+    executable = /bin/echo
+    arguments = $(JOB)
+    output = $(JOB).out
+    should_transfer_files = {transfers}
+    queue
+"""
 
 
 def chain(count: int) -> str:
@@ -20,15 +26,18 @@ def two_layers(count: int) -> str:
     return f"{_nodes(count)}PARENT {' '.join(names[: count // 2])} CHILD {' '.join(names[count // 2 :])}\n"
 
 
-def ms_per_node(
-    lab: Lab, shape: Callable[[int], str], counts: tuple[int, ...] = (SMALL, LARGE)
-) -> list[float]:
-    """Times the whole of `harvester submit`. Each node is a job that brings back a file."""
+def ms_per_node(lab: Lab, shape: Callable[[int], str], transfers: str) -> list[float]:
+    """Times the whole of `harvester submit`. Each node is a job that brings back a file.
+
+    If `transfers` is NO, each node gets the whole folder, which grows as the DAG runs.
+    """
     lab.coordinator()
     lab.server("server", "--cpus", "2")
     samples = []
-    for count in counts:
-        lab.write({f"{count}/x.dag": shape(count), f"{count}/n.sub": _SUBMIT_FILE})
+    for count in (SMALL, LARGE):
+        lab.write(
+            {f"{count}/x.dag": shape(count), f"{count}/n.sub": _SUBMIT_FILE.format(transfers=transfers)}
+        )
         folder = lab.project / str(count)
         began = time.perf_counter()
         run = lab.admin.harvester("submit", "x.dag", cwd=folder)

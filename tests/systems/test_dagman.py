@@ -19,7 +19,7 @@ SUBMIT_FILE = """
     early = from-the-file
     arguments = "$(code:0) $(JOB) $(RETRY) $(early) $(late) '$(text)'"
     should_transfer_files = YES
-    output = $(JOB).$(RETRY).job
+    output = $(JOB).$(RETRY).$(Process).job
     queue $(count:1)
 """
 COMMON = {
@@ -28,7 +28,6 @@ COMMON = {
     "job.sh": """\
         #!/bin/sh
         printf '[%s]' "$@"
-        [ "$1" != signal ] || kill -9 $$
         exit $1
     """,
     "note.sh": """\
@@ -47,16 +46,15 @@ DAGS = {
             SUBDAG EXTERNAL D part.dag DIR sub
             JOB N job.sub NOOP
             JOB X job.sub DONE
-            INCLUDE more.inc
             PARENT A X CHILD S \
                 N
             PARENT S CHILD D
             VARS ALL_NODES early="all" text="for $(JOB)"
             VARS A text="\"\"q\"\" back\\slash"
+            VARS A count="2"
             VARS A APPEND late="appended"
             SCRIPT POST N note.sh 0 $JOB $RETURN $PRE_SCRIPT_RETURN
         """,
-        "more.inc": "JOB I {\nexecutable = /bin/echo\narguments = inline $(text)\noutput = I.job\n}\n",
         "sub/part.dag": """
             JOB P job.sub
             VARS P text="$(JOB)"
@@ -70,7 +68,7 @@ DAGS = {
             RETRY Retried 1
             SCRIPT PRE Retried note.sh 0 $JOB $retry $MAX_RETRIES r=$RETRY
             JOB Saved job.sub
-            VARS Saved code="signal"
+            VARS Saved code="9"
             SCRIPT PRE Saved note.sh 0 $JOB
             SCRIPT POST Saved note.sh 0 $JOB $RETURN $PRE_SCRIPT_RETURN
             JOB Skipped job.sub
@@ -87,7 +85,7 @@ DAGS = {
             SCRIPT POST Last note.sh 1 $JOB $DAG_STATUS $FAILED_COUNT
         """,
     },
-    "an abort": {
+    "an abort, after an included node": {
         "x.dag": """
             JOB A job.sub
             JOB B job.sub
@@ -97,7 +95,11 @@ DAGS = {
             VARS B code="7"
             RETRY B 2
             ABORT-DAG-ON B 7 RETURN 2
+            INCLUDE more.inc
+            PARENT I CHILD B
+            VARS I text="included"
         """,
+        "more.inc": "JOB I {\nexecutable = /bin/echo\narguments = inline $(text)\noutput = I.job\n}\n",
     },
 }
 

@@ -250,7 +250,11 @@ def test_commands_that_need_the_pool_say_so_and_only_reports_succeed(tmp_path):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mpi")
-    for name, text in (("c.c", mpi_programs.C), ("f.f90", mpi_programs.FORTRAN), ("p.py", mpi_programs.PYTHON)):
+    for name, text in (
+        ("c.c", mpi_programs.C),
+        ("f.f90", mpi_programs.FORTRAN),
+        ("p.py", mpi_programs.PYTHON),
+    ):
         (folder / name).write_text(textwrap.dedent(text))
     (folder / "wrapper.sh").write_text('./openmpi "$@"\n')
     commands = "mpicc.openmpi c.c -o openmpi; mpicc.mpich c.c -o mpich; mpifort.openmpi f.f90 -o fortran"

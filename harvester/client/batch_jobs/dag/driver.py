@@ -37,7 +37,8 @@ def run_dag(
 
 def _work_through(run: DagRun, session: Session, cancel_code: Callable[[], int]) -> int:
     while (exit_code := run.progress.exit_code) is None:
-        if code := cancel_code():
+        if not run.progress.stop and (code := cancel_code()):
+            run.tell_once("", "cancelling the DAG's jobs")
             run.progress.cancel(code)
         if run.advance():
             continue

@@ -26,7 +26,6 @@ from harvester.protocol.messages import Cancel, Done
 from harvester.protocol.rpc import RpcClient
 
 _QUEUE = re.compile(r"^[ \t]*queue\b(?![ \t]*=)", re.IGNORECASE | re.MULTILINE)
-_SIGNAL = re.compile(r"killed by signal (\d+)")
 _LOOK_FOR_TROUBLE_S = 2.0
 
 
@@ -63,8 +62,6 @@ def return_value(outcomes: Sequence[Outcome]) -> int:
     for outcome in outcomes:
         if outcome.state is State.CANCELLED or (outcome.state is not State.DONE and not outcome.exit_code):
             return JOB_REMOVED
-        if found := _SIGNAL.search(outcome.reason):
-            return -int(found[1])
         if outcome.exit_code:
             return outcome.exit_code
     return 0
