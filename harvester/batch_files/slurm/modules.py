@@ -30,6 +30,7 @@ _harvester_is_a_program=1
 """
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 _LINE_LENGTH_MAX = 1000
+_MAY_MATTER = re.compile("[^#]*?(?:mod|ml)", re.IGNORECASE)
 _COMMAND_START = r"(?:^|[;&|({]|\b(?:then|else|do)\b)[ \t]*"
 _USE = re.compile(rf"{_COMMAND_START}(module|ml)(?=\s|$)([^;&|<>#)]*)")
 _SETTING_UP = re.compile(
@@ -61,7 +62,7 @@ def provide_modules(script: Script, source: str, pool: Pool) -> Modules:
     missing: dict[str, int] = {}
     uses_modules = False
     for place, text in enumerate(lines if is_a_shell else ()):
-        if text.lstrip().startswith("#") or len(text) > _LINE_LENGTH_MAX:
+        if len(text) > _LINE_LENGTH_MAX or not _MAY_MATTER.match(text):
             continue
         lines[place] = _SETTING_UP.sub(r"\1module ", text)
         uses_modules |= bool(_USE.search(lines[place]))

@@ -51,7 +51,7 @@ def _path_told_by(command: list[str | Path], pyenv_version: str | None) -> Path 
 
 def _is_own_python(prefix: Path) -> bool:
     """Recognises one such as pyenv's. A Python in `~/.local` shares its folders with other programs."""
-    is_shared = is_part_of_system(prefix) or prefix in (Path.home(), Path.home() / ".local")
+    is_shared = is_part_of_system(prefix / "bin") or prefix in (Path.home(), Path.home() / ".local")
     return not is_shared and any(prefix.glob("lib/python3*/os.py"))
 
 
