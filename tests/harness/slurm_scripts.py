@@ -30,11 +30,11 @@ print(1)
 )
 
 
-def plan_of(content, words="", *, pool=None, variables=None):
+def plan_of(content, words="", *, pool=None, variables=None, folder=FOLDER):
     """`words` follow `sbatch`. The script is job.sh, unless they name another."""
     options, rest = parse_options(shlex.split(words))
     submitter = Submitter(
-        folder=FOLDER,
+        folder=folder,
         user="ada",
         user_id=1000,
         group_id=100,

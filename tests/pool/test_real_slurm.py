@@ -1,6 +1,7 @@
 """The same batch scripts under Debian's Slurm and under Harvester, which must leave the same files."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -172,3 +173,26 @@ def test_modules_come_from_the_admin_and_from_a_machines_lmod(bare_lab):
     assert (command.err + lab.read("err")).count("loaded") == 1 and "gcc/12" in lab.read("err")
     shown = lab.admin.do("show", "last", "--json") + lab.admin.do("jobs") + lab.transcript()
     assert "s3cret" not in shown
+
+
+def test_a_script_finds_the_pools_queues_licences_and_machines(bare_lab):
+    lab = bare_lab
+    lab.admin.folder.path.mkdir(parents=True, exist_ok=True)
+    settings = '[queues.short]\nmax-time = "1h"\n[resources]\nmatlab = 2\n'
+    (lab.admin.folder.path / "config.toml").write_text(settings)
+    lab.coordinator(
+        "--notify-allow", "mailto:*@lab.org", "--mail-server", "mailto://127.0.0.1:9?from=pool@lab.org"
+    )
+    lab.server("a")
+    directives = "-p big,short -L matlab:2 -w a --mail-type=END --mail-user=ada@lab.org --mem=900T"
+    lab.write({"job.sh": f"#!/bin/sh\n#SBATCH {directives}\n"})
+    preview = json.loads(lab.admin.do("submit", "--dry-run", "--json", "job.sh"))
+    (job,) = preview["jobs"]
+    assert (job["queue"], job["resources"], job["notify"]) == (
+        "short",
+        [["matlab", 2]],
+        ["mailto:ada@lab.org"],
+    )
+    assert (job["require"], preview["notices"]) == ("(name == 'a')", [])
+    assert "stays queued" in lab.admin.harvester("submit", "-d", "job.sh").finish().err
+    assert lab.job().queue == "short"

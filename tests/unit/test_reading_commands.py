@@ -6,6 +6,9 @@ import textwrap
 
 import pytest
 
+from harness.slurm_scripts import plan_of
+from harvester.batch_files.slurm.context import Pool
+from harvester.client.batch_jobs.submitting import prepare
 from harvester.client.commands import stand_ins
 from harvester.client.commands.job_command import JobCommand
 from harvester.client.commands.pixi_tasks import PixiTasks
@@ -322,3 +325,16 @@ def test_pixi_tasks_run_once_each_in_their_folders(desk):
     assert run_stand_in(desk, "pixi", text, "run", "-e", "default", "echo", "a").stdout == "a\n"
     with pytest.raises(HarvesterError, match="task greet has templates"):
         desk.read("pixi", "run", "greet", "you")
+
+
+def test_the_root_is_no_environment_although_it_holds_the_systems_python(desk):
+    _, programs = desk.read("/bin/sh", "-c", "/bin/ls")
+    assert not programs.virtual_environments and "/bin/ls" in programs.system
+
+
+@pytest.mark.parametrize("has_lmod", [True, False])
+def test_no_machine_need_have_a_program_that_a_module_may_supply(desk, has_lmod):
+    script = "#!/bin/bash\nsed q\nmodule load awk\nsrun awk 1\n"
+    plan = plan_of(script, pool=Pool(has_lmod=has_lmod), folder=desk.root)
+    required = set(prepare(plan, desk.member).spec.environment.programs.system)
+    assert required & {"sed", "awk", "module", "srun"} == ({"sed"} if has_lmod else {"sed", "awk"})

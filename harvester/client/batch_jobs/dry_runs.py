@@ -1,4 +1,4 @@
-"""Shows what a batch file asks for, without a pool and without writing anything."""
+"""Shows what a batch file asks for, without submitting or writing anything."""
 
 import dataclasses
 import os
@@ -13,6 +13,7 @@ from harvester.formatting.units import count, format_duration, format_size
 from harvester.host.terminal import notice, print_json, print_line
 from harvester.jobs.arrays import Labels
 from harvester.jobs.request import JobRequest
+from harvester.membership.member import MemberFolder
 from harvester.model.task_setup import Scratch, TaskSetup
 
 _TASKS_SHOWN = 3
@@ -28,13 +29,14 @@ _DESCRIBED = (
     "variables",
     "number",
     "tags",
+    "entry_points",
 )
 _Row = tuple[str, str]
 
 
 def show(batch_file: BatchFile, *, as_json: bool) -> None:
     """Jobs are numbered from 1 here, since only a pool can give them their real numbers."""
-    plans = batch_file.plans()
+    plans = batch_file.preview(MemberFolder.for_commands())
     notices = list(dict.fromkeys(line for plan in plans for line in plan.notices))
     for line in notices:
         notice(line)

@@ -10,7 +10,11 @@ from harvester.batch_files import kinds
 from harvester.batch_files.kinds import Kind
 from harvester.batch_files.plan import JobPlan, Line, Refused
 from harvester.client import numbers
+from harvester.errors import Unreachable
 from harvester.formatting.text import clip
+from harvester.host.terminal import notice
+from harvester.membership.connect import connect
+from harvester.membership.member import MemberFolder
 from harvester.protocol.rpc import RpcClient
 
 _FILE_BYTES_MAX = 64 << 20
@@ -36,7 +40,18 @@ class BatchFile:
             return [self._of_slurm(channel, member_name)]
         return self._of_htcondor(channel)
 
-    def _of_slurm(self, channel: RpcClient | None, member_name: str) -> JobPlan:
+    def preview(self, member: MemberFolder) -> list[JobPlan]:
+        """Reads the file as if for submission, but takes no number from the pool."""
+        if self.kind is Kind.SLURM and member.has_joined:
+            membership = member.membership()
+            try:
+                with connect(membership.endpoint) as channel:
+                    return [self._of_slurm(channel, membership.name, number=1)]
+            except Unreachable as error:
+                notice(f"{error}; this shows the job in a pool with no queues, modules or mail")
+        return self.plans()
+
+    def _of_slurm(self, channel: RpcClient | None, member_name: str, number: int | None = None) -> JobPlan:
         from harvester.batch_files.slurm.context import Pool
         from harvester.batch_files.slurm.reader import read_job
         from harvester.client.batch_jobs.slurm_jobs import pool_for, this_submitter
@@ -44,7 +59,8 @@ class BatchFile:
         job = read_job(self._content, self.name, self._arguments, (), this_submitter())
         if channel is None:
             return job.plan(1, Pool())
-        return job.plan(numbers.reserve(channel, job.numbers_needed), pool_for(job, channel, member_name))
+        number = number or numbers.reserve(channel, job.numbers_needed)
+        return job.plan(number, pool_for(job, channel, member_name))
 
     def _of_htcondor(self, channel: RpcClient | None) -> list[JobPlan]:
         from harvester.batch_files.htcondor.reader import read_submit_file
