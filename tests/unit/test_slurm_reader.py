@@ -10,6 +10,7 @@ from harness.slurm_scripts import FOLDER, NOW, NUMBER, SAMPLES, plan_of, plan_wi
 from harvester.batch_files.plan import Refused
 from harvester.batch_files.slurm.context import Pool
 from harvester.batch_files.slurm.options import SBATCH_OPTIONS, Takes, Treatment
+from harvester.client.batch_jobs.reading import BatchFile
 from harvester.jobs import requirement
 from harvester.jobs.arrays import Labels
 from harvester.model import Condition, Milestone, Signal, SignalTarget, TimeWarning
@@ -290,6 +291,12 @@ def test_a_refusal_has_its_line_and_a_cure(directive, cure):
 def test_another_kind_of_file_is_refused(script, problem):
     with pytest.raises(Refused, match=problem):
         plan_of(script)
+
+
+def test_harvester_submit_does_not_run_a_script_that_asks_only_for_a_test(tmp_path):
+    (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH --test-only\n")
+    with pytest.raises(Refused, match=r"line 2: --test-only: .*--dry-run"):
+        BatchFile(str(tmp_path / "job.sh"), ()).plans()
 
 
 def test_lines_for_pbs_can_be_ignored():

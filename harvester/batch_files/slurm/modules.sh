@@ -1,7 +1,7 @@
 # Gives a job's shell the commands `module` and `ml`. Every bash reads this, so it only defines functions.
 #
-# A module comes from the admin's table, or else from the machine's Lmod. One that neither has is left out, and
-# the job goes on. The reader adds `_harvester_describe` and `_harvester_is_announced` to the end of this file.
+# A module comes from the admin's table, or else from the machine's Lmod. One that neither has is left out,
+# and the job goes on. The reader appends `_harvester_describe` and `_harvester_is_announced` to this file.
 
 module() {
     { local - && set +eux; } 2>/dev/null
@@ -33,8 +33,8 @@ module() {
 
 ml() {
     case ${1-list} in
-        list | load | add | try-load | unload | rm | del | swap | sw | purge | reset | restore | save | use | \
-            unuse | av | avail | spider | show | whatis | help | keyword | is-avail | is-loaded | --*)
+        list | load | add | try-load | unload | rm | del | swap | sw | purge | reset | restore | save | \
+            use | unuse | av | avail | spider | show | whatis | help | keyword | is-avail | is-loaded | --*)
             [ $# != 0 ] || set -- list
             module "$@" ;;
         *)
@@ -127,22 +127,25 @@ _harvester_ask_lmod() {
 _harvester_seek_lmod() {
     export HARVESTER_SOUGHT_LMOD=1
     _harvester_code=$(
-        BASH_ENV='' sh -c 'for file in @PROFILE_SCRIPTS@; do [ ! -r "$file" ] || . "$file"; done >/dev/null 2>&1
+        BASH_ENV='' sh -c '
+            for file in @PROFILE_SCRIPTS@; do [ ! -r "$file" ] || . "$file"; done >/dev/null 2>&1
             printf %s "$LMOD_CMD:$MODULEPATH"'
     )
-    [ -z "${_harvester_code%%:*}" ] || export LMOD_CMD="${_harvester_code%%:*}" MODULEPATH="${_harvester_code#*:}"
+    [ -z "${_harvester_code%%:*}" ] ||
+        export LMOD_CMD="${_harvester_code%%:*}" MODULEPATH="${_harvester_code#*:}"
 }
 
 # A shell that has not read this file runs `module` as a program, which cannot change that shell's variables.
 _harvester_can_change_shell() {
     [ -n "${_harvester_is_a_program-}" ] || return 0
-    _harvester_tell shell "nothing was loaded for the module $1: load it in the batch script, or in a bash script"
+    _harvester_tell shell \
+        "nothing was loaded for the module $1: load it in the batch script, or in a bash script"
     return 1
 }
 
 _harvester_tell_of_missing() {
     _harvester_is_announced || _harvester_tell missing \
-        "nothing was loaded for the module $1, nor will be for others that this machine lacks; the job goes on"
+        "nothing was loaded for the module $1, or for any other that this machine lacks; the job goes on"
 }
 
 # Each kind of notice is given once in a job, however many shells it has.

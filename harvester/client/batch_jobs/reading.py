@@ -57,6 +57,8 @@ class BatchFile:
         from harvester.client.batch_jobs.slurm_jobs import pool_for, this_submitter
 
         job = read_job(self._content, self.name, self._arguments, (), this_submitter())
+        if "test-only" in job.settings:
+            raise job.settings.refusal("test-only", "leave it out; `harvester submit --dry-run` runs nothing")
         if channel is None:
             return job.plan(1, Pool())
         number = number or numbers.reserve(channel, job.numbers_needed)
