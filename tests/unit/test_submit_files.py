@@ -65,6 +65,11 @@ def test_a_row_never_keeps_the_values_of_the_one_before(read):
     assert "item 2 of the list has an empty value" in plan.notices[0]
 
 
+def test_a_space_before_a_comma_separates_as_in_htcondor_with_a_notice(read):
+    (plan,) = read("arguments = [$(b)]\nqueue a, b from (1 ,2)")
+    assert arguments_of([plan]) == [["[,2]"]] and "starts with a comma" in plan.notices[0]
+
+
 def test_each_task_draws_its_own_random_number(read):
     drawn = {int(word) for (word,) in arguments_of(read("arguments = $RANDOM_INTEGER(0,8,4)\nqueue 200"))}
     assert drawn == {0, 4, 8}

@@ -146,7 +146,7 @@ def text_of(value: Value) -> str:
     return str(value)
 
 
-_COMPARISONS: dict[str, Callable[[Any, Any], Value]] = {
+COMPARISONS: dict[str, Callable[[Any, Any], Value]] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -221,12 +221,12 @@ def _evaluate(expression: Expression, attributes: Mapping[str, Value]) -> Value:
 
 
 def _apply(name: str, values: list[Value]) -> Value:
-    if name not in _COMPARISONS and name not in _OF_NUMBERS and name not in _OF_ANY_VALUES:
+    if name not in COMPARISONS and name not in _OF_NUMBERS and name not in _OF_ANY_VALUES:
         raise HarvesterError(f"Harvester cannot evaluate {name}() here; write the value itself")
     if None in values:
         return None
-    if name in _COMPARISONS:
-        return _COMPARISONS[name](*(each.lower() if isinstance(each, str) else each for each in values))
+    if name in COMPARISONS:
+        return COMPARISONS[name](*(each.lower() if isinstance(each, str) else each for each in values))
     if name in _OF_ANY_VALUES:
         return _OF_ANY_VALUES[name](*values)
     if any(isinstance(each, str) for each in values):

@@ -17,7 +17,7 @@ from harvester.batch_files.htcondor import classads, macro_functions
 from harvester.batch_files.htcondor.submitter import Submitter
 from harvester.batch_files.plan import Line, Refused
 from harvester.errors import HarvesterError
-from harvester.formatting.text import clip
+from harvester.formatting.text import clip, printable
 
 Column = str | list[str]
 
@@ -75,11 +75,16 @@ class Reading:
         self.dice = Random()
         self.used: set[str] = set()
         """These are the names of the macros that something refers to."""
-        self.notices: dict[str, None] = {}
+        self._notices: dict[tuple[Line, str], None] = {}
         self._work = 0
 
     def notice(self, line: Line, text: str) -> None:
-        self.notices[f"{line}: {text}"] = None
+        self._notices[line, text] = None
+
+    def notices(self) -> tuple[str, ...]:
+        """Returns each notice once, in the order of the lines."""
+        ordered = sorted(self._notices, key=lambda notice: (notice[0].file, notice[0].number))
+        return tuple(printable(f"{line}: {text}") for line, text in ordered)
 
     def charge(self, work: int) -> None:
         self._work += work

@@ -47,6 +47,8 @@ def queued_by(
     rows = [_cells(item, len(names)) for item in items.values()]
     if short := [index for index, row in zip(items, rows, strict=True) if "" in row]:
         reading.notice(line, f"item {short[0] + 1} of the list has an empty value, and is queued with it")
+    if any(row[-1].startswith(",") for row in rows):
+        reading.notice(line, "a value starts with a comma, since a space before it already ends the last one")
     variables: dict[str, Column] = {
         name: [row[column] for row in rows for _ in range(repeats)] for column, name in enumerate(names)
     }

@@ -15,7 +15,6 @@ from harvester.batch_files.htcondor.submitter import Submitter
 from harvester.batch_files.htcondor.tasks import Task, tasks_of
 from harvester.batch_files.plan import JobPlan, Line
 from harvester.errors import HarvesterError
-from harvester.formatting.text import printable
 from harvester.jobs.request import JobRequest
 from harvester.model import SPANS_MAX, Sweep
 
@@ -76,10 +75,12 @@ def read_submit_file(
         plans: list[JobPlan] = []
         clusters = set()
         for job in jobs.by_kind.values():
-            another = next_number() if next_number and job.cluster in clusters else None
-            plans.append(_plan_of(job, another if job.cluster in clusters else job.cluster, submitter))
+            own_number: int | None = job.cluster
+            if job.cluster in clusters:
+                own_number = next_number() if next_number else None
+            plans.append(_plan_of(job, own_number, submitter))
             clusters.add(job.cluster)
-    return [replace(plans[0], notices=tuple(map(printable, reading.notices))), *plans[1:]]
+    return [replace(plans[0], notices=reading.notices()), *plans[1:]]
 
 
 class _Jobs:

@@ -1,6 +1,5 @@
 """Goes through a submit file's statements: definitions, conditions, includes and `queue`."""
 
-import operator
 import platform
 import re
 import time
@@ -8,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from harvester.batch_files.htcondor.classads import COMPARISONS
 from harvester.batch_files.htcondor.lines import logical_lines, read_text, refuse_command
 from harvester.batch_files.htcondor.macros import Column, Definition, Macros, Reading, blaming
 from harvester.batch_files.htcondor.queue_statement import TASKS_MAX, queued_by
@@ -26,7 +26,6 @@ _QUEUE = re.compile(r"queue(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 _CONDITION = re.compile(r"(if|elif|else|endif)\b(?!\s*=)\s*(.*)", re.IGNORECASE | re.DOTALL)
 _DIRECTIVE = re.compile(r"(include|error|warning)\b([^:=]*):\s*(.*)", re.IGNORECASE | re.DOTALL)
 _VERSION_TEST = re.compile(r"version\s*([=!]=|[<>]=?)\s*([0-9]{1,4}(?:\.[0-9]{1,4}){1,2})")
-_COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 
 class Queued(NamedTuple):
@@ -147,7 +146,7 @@ class Statements:
             is_true = bool(found[1] and ("$" in condition or macros.value(found[1])))
         elif found := _VERSION_TEST.fullmatch(text):
             wanted = tuple(map(int, found[2].split(".")))
-            is_true = getattr(operator, _COMPARISONS[found[1]])(_VERSION[: len(wanted)], wanted)
+            is_true = bool(COMPARISONS[found[1]](_VERSION[: len(wanted)], wanted))
         elif re.fullmatch(r"|true|false|yes|no|-?[0-9]+(\.[0-9]*)?", text):
             is_true = text.strip("-0.") not in ("", "false", "no")
         else:

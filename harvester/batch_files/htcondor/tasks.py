@@ -2,6 +2,7 @@
 
 import os
 from functools import cache, partial
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ def tasks_of(commands: Commands) -> list[Task]:
             stdouts = list(map(_remapped, stdouts, folders, scratches))
             stderrs = list(map(_remapped, stderrs, folders, scratches))
     words = map(_command, executables, scratches, arguments)
-    appends = [False] * commands.count
+    appends = repeat(False)
     setups = map(TaskSetup, words, variables, folders, stdins, stdouts, stderrs, appends, scratches)
     return list(map(Task, setups, executables, logs))
 

@@ -59,7 +59,7 @@ def listener_for(job: FollowedJob) -> Listener:
 def _text_of(event: TaskStarted | TaskEnded, logs: UserLogs) -> bytes:
     if isinstance(event, TaskStarted):
         return logs.executing(event.position, event.at, event.machine)
-    # A task that exits with 0 can still fail, as when an output is missing. That must not read as a success.
+    # A task that exits with 0 has failed if another code means success. It must not read as a success.
     if event.by is EndReason.EXIT and (event.exit_code or event.state is State.DONE):
         return logs.terminated(event.position, event.at, event.exit_code or 0, event.cpu_s or 0)
     return logs.aborted(event.position, event.at, event.reason)
