@@ -1,5 +1,9 @@
 """Runs the command that the first argument names, and reports a failure as Slurm would."""
 
+import gc
+
+gc.disable()  # Collecting while modules load takes a tenth of sbatch's time, and frees next to nothing.
+
 import os
 import signal
 import sys
@@ -14,7 +18,10 @@ from harvester_checkpoint.store.blobs import StoreError
 
 def main(command: str, words: Sequence[str]) -> int:
     try:
-        return int(import_module(f"harvester.slurm_commands.{command}").run(words))
+        module = import_module(f"harvester.slurm_commands.{command}")
+        gc.freeze()
+        gc.enable()
+        return int(module.run(words))
     except Answered as answer:
         write(STDOUT, f"{answer}\n".encode())
         return 0

@@ -163,8 +163,9 @@ def task_record(array: Record, task: TaskView, place: int) -> Record:
 
 
 def undelivered(record: Record) -> Record:
-    """Holds an end back while the job's files are on their way. One that never started has none."""
-    if record.state.is_final and record.started_at is not None:
+    """Holds an end back while the job's files are on their way. One that is cancelled early has none."""
+    has_no_files = record.state is JobState.CANCELLED and record.started_at is None
+    if record.state.is_final and not has_no_files:
         return replace(record, state=JobState.COMPLETING, reason="None", exit_code=0, ended_at=None)
     return record
 

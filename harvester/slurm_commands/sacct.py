@@ -22,6 +22,7 @@ _FLAGS = (
     Flag("allusers", "a", help="for the pool's admin, everyone's jobs"),
     Flag("array", help="one row for each waiting task of an array"),
     Flag("brief", "b", help="only the id, the state and the exit code"),
+    Flag("clusters", "M", "NAMES", f"`all` or `{CLUSTER_NAME}`, which are the same"),
     Flag("delimiter", value="TEXT", help="in place of | with -p and -P"),
     Flag("duplicates", "D", help="as without it, since no number is used twice"),
     Flag("endtime", "E", "TIME", "only jobs that were submitted before this"),
@@ -196,6 +197,8 @@ def run(words: Sequence[str]) -> int:
 def read_arguments(words: Sequence[str]) -> Arguments:
     arguments = Arguments("sacct [OPTIONS]", _FLAGS, words)
     arguments.refuse_words()
+    for name in set(arguments.items("clusters")) - {"all", CLUSTER_NAME}:
+        raise HarvesterError(f"there is no cluster {name}; leave --clusters out")
     if arguments.has("helpformat"):
         raise Answered("\n".join(field.title for field in _FIELDS))
     return arguments
@@ -207,7 +210,10 @@ def _as_accounted(record: Record) -> Record:
 
 
 def listing(records: Iterable[Record], arguments: Arguments) -> list[str]:
-    fields = [_read_field(text) for text in _format(arguments).split(",") if text.strip()]
+    texts = [text for text in _format(arguments).split(",") if text.strip()]
+    fields = [
+        field for text in texts for field in (_FIELDS if text.lower() == "all" else [_read_field(text)])
+    ]
     header = [] if arguments.has("noheader") else [[field.title for field in fields]]
     rows = list(_rows(records, arguments))
     if arguments.has("parsable") or arguments.has("parsable2"):

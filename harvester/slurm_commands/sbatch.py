@@ -29,7 +29,7 @@ from harvester_checkpoint.store.blobs import StoreError
 assert sys.platform != "win32"
 
 _USAGE = "sbatch [OPTIONS] [SCRIPT [ARGS...]]"
-_LATE_FILES_S = 0.25
+_LATE_FILES_S = 0.5
 """A file that is named after the job is sent with it if it appears this soon after sbatch has returned."""
 _INPUTS_OPEN_S = 5.0
 """The job starts after this long even if the submitter has gone silent."""

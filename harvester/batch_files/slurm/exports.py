@@ -1,7 +1,6 @@
 """Chooses the submitter's variables that a job gets, as `--export` and `--export-file` say."""
 
 import re
-from fnmatch import translate
 from pathlib import Path
 
 from harvester.batch_files.slurm.context import Submitter
@@ -23,7 +22,8 @@ _STAY_BEHIND = (
     "DISPLAY WAYLAND_DISPLAY XAUTHORITY XDG_* DBUS_* SSH_* GPG_AGENT_INFO GPG_TTY KRB5CCNAME SESSION_MANAGER",
     "TMUX* STY VSCODE_* GIT_ASKPASS NOTIFY_SOCKET",
 )
-_STAYS_BEHIND = "|".join(translate(name) for line in _STAY_BEHIND for name in line.split())
+_NAMES = frozenset(name for line in _STAY_BEHIND for name in line.split())
+_PREFIXES = tuple(name.removesuffix("*") for name in _NAMES if name.endswith("*"))
 _ITEM = r"""(?:"[^"]*"|'[^']*'|[^,])+"""
 """Items are parted by commas, except for those between quotes. As in Slurm, the quotes stay in the value."""
 
@@ -33,7 +33,7 @@ def exported_variables(settings: Settings, submitter: Submitter) -> dict[str, st
     own = {
         name: value
         for name, value in submitter.variables.items()
-        if not re.match(_STAYS_BEHIND, name) and _can_travel(name, value)
+        if name not in _NAMES and not name.startswith(_PREFIXES) and _can_travel(name, value)
     }
     listed = settings.text("export") or ("NONE" if "export-file" in settings else "ALL")
     items = re.findall(_ITEM, listed)
