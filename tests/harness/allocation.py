@@ -27,6 +27,7 @@ def run_script(folder, script, *, ntasks=2, cpus_per_task=1, gpus=0, variables=N
         "SLURM_JOBID": "7",
         "SLURM_JOB_NAME": "job",
         "SLURM_NTASKS": str(ntasks),
+        "SLURM_NPROCS": str(ntasks),
         "SLURM_TASKS_PER_NODE": str(ntasks),
         "SLURM_NNODES": "1",
         "SLURM_CPUS_PER_TASK": str(cpus_per_task),

@@ -7,15 +7,16 @@ import pytest
 
 from harness import mpi_programs
 from harness.waiting import until
+from harvester.model import Signal, SignalTarget
+from harvester.protocol import messages
 
 pytestmark = pytest.mark.full
 
 ON_FIRST = 'while [ "$(cat $HARVESTER_MACHINE_FILE)" = first ]; do sleep 0.1; done'
 
 
-def submit(lab, body, *options):
-    header = "".join(f"#SBATCH {option}\n" for option in ("--ntasks=2", "--output=log", *options))
-    lab.write({"job.sh": f"#!/bin/bash\n{header}{textwrap.dedent(body)}"})
+def submit(lab, body):
+    lab.write({"job.sh": f"#!/bin/bash\n#SBATCH --ntasks=2 --output=log\n{textwrap.dedent(body)}"})
     return lab.admin.harvester("submit", "job.sh")
 
 
@@ -55,12 +56,12 @@ def test_a_job_moves_with_a_step_running_and_another_waiting_for_its_cpus(lab):
 def test_an_mpi_job_moves_while_its_ranks_talk(lab, compiler, launcher):
     lab.write({"ranks.c": mpi_programs.C})
     subprocess.run([compiler, "ranks.c", "-o", "ranks"], cwd=lab.project, check=True)
-    lab.server("first", "--cpus", "2")
+    first = lab.server("first", "--cpus", "2")
     run = submit(lab, f"{launcher} ./ranks move")
     await_log(lab, "started")
     lab.server("second", "--cpus", "2")
 
-    lab.admin.do("migrate", "last", "--wait")
+    first.do("pause")
 
     run.finish()
     assert sorted(lab.read("log").splitlines()) == [*mpi_programs.lines_of(2), "started"]
@@ -94,22 +95,29 @@ def test_a_script_compiles_and_runs_mpi_programs_in_the_sandbox(lab, level):
     assert sorted(lab.read("log").splitlines()) == sorted(mpi_programs.lines_of(2) * 4)
 
 
-@pytest.mark.parametrize(("prefix", "told"), [("", ["task", "task"]), ("B:", ["shell"])])
-def test_a_warning_reaches_either_the_tasks_or_the_shell(lab, prefix, told):
+@pytest.mark.parametrize(
+    ("target", "told"), [(SignalTarget.STEPS, ["task", "task"]), (SignalTarget.MAIN, ["shell"])]
+)
+def test_a_signal_reaches_either_the_tasks_or_the_shell(lab, target, told):
     lab.server("a", "--cpus", "2")
     script = """
         trap 'echo shell; touch 0 1' USR1
         task() {
-            trap 'echo task; touch $SLURM_PROCID' USR1
+            trap 'echo task; echo > $SLURM_PROCID' USR1
+            echo ready
             until [ -e 0 -a -e 1 ]; do sleep 0.1; done 2> /dev/null
         }
         export -f task
         srun bash -c task &
-        wait || wait
-        wait
+        wait $! || wait $!
     """
-    submit(lab, script, "--time=1", f"--signal={prefix}USR1@50").finish()
-    assert lab.read("log").split() == told
+    run = submit(lab, script)
+    await_log(lab, "ready", times=2)
+
+    lab.admin.ask(messages.SendSignal("last", "ab" * 16, Signal("SIGUSR1", target)), messages.Done)
+
+    run.finish()
+    assert lab.read("log").split() == ["ready", "ready", *told]
 
 
 def test_scontrol_requeue_runs_the_script_again_among_its_files(lab):

@@ -143,8 +143,8 @@ STREAMS = r"""
     try srun -l printf 'no end of line'
     printf '1\n2\n' | try srun -l cat
     echo typed | try srun -l -i 1 cat
-    echo zero > in0; echo one > in1; mkdir sub
-    try srun -i in%t -o out-%s-%2t-%n-%%.txt -e err%t sh -c 'cat; echo $SLURM_PROCID >&2'
+    echo zero > in0; mkdir sub
+    try srun -i in0 -o out-%2s-%%.txt -e err0 sh -c 'cat; echo err >&2'
     try srun -n1 -o err0 --open-mode=append -D sub sh -c 'basename $(pwd -P)'
     try srun -o absent/out true
     try grep . out-* err?
@@ -169,6 +169,17 @@ def test_steps_give_what_they_give_under_real_slurm(tmp_path, body):
     theirs = (tmp_path / "theirs/log").read_text().splitlines()
     assert len(theirs) >= body.count("try ")
     assert output_of(tmp_path / "ours", f"bash {script}", cpus_per_task=2) == theirs
+
+
+@pytest.mark.full
+def test_each_task_can_have_files_of_its_own(tmp_path):
+    """Debian's Slurm crashes on this step, so it cannot be compared."""
+    script = """
+        echo zero > in0; echo one > in1
+        srun -i in%t -o out-%J-%2t -e err%t sh -c 'cat; echo $SLURM_PROCID >&2'
+        grep . out-* err?
+    """
+    assert output_of(tmp_path, script) == ["out-7.0-00:zero", "out-7.0-01:one", "err0:0", "err1:1"]
 
 
 @pytest.mark.full
@@ -250,11 +261,8 @@ def test_commands_that_need_the_pool_say_so_and_only_reports_succeed(tmp_path):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mpi")
-    for name, text in (
-        ("c.c", mpi_programs.C),
-        ("f.f90", mpi_programs.FORTRAN),
-        ("p.py", mpi_programs.PYTHON),
-    ):
+    sources = {"c.c": mpi_programs.C, "f.f90": mpi_programs.FORTRAN, "p.py": mpi_programs.PYTHON}
+    for name, text in sources.items():
         (folder / name).write_text(textwrap.dedent(text))
     (folder / "wrapper.sh").write_text('./openmpi "$@"\n')
     commands = "mpicc.openmpi c.c -o openmpi; mpicc.mpich c.c -o mpich; mpifort.openmpi f.f90 -o fortran"

@@ -38,7 +38,8 @@ def in_allocation(plan: JobPlan, *, ntasks: int, nodes_line: Line) -> JobPlan:
         raise Refused(
             nodes_line,
             f"the script takes {request.nodes} machines, but desktops share no file system, so a batch "
-            f"script runs on one; submit it with --nodes=1 --ntasks={ntasks}, or use `remote-run --nodes`",
+            f"script runs on one; write --nodes=1 --ntasks={ntasks} without --ntasks-per-node, "
+            "or use `remote-run --nodes`",
         )
     variables = _mpi_settings(ntasks) | request.env | {CPUS_VARIABLE: str(request.cpus)}
     if request.gpus:
@@ -69,6 +70,8 @@ def _mpi_settings(ntasks: int) -> dict[str, str]:
         "OMPI_MCA_hwloc_base_binding_policy": "none",
         # Ranks may not trace each other, which the default way of copying between them needs.
         "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+        # Guests may have to share a core, where a rank that spins would hold up the one that it waits for.
+        "OMPI_MCA_mpi_yield_when_idle": "1",
         # Open MPI 5 has other names for the same.
         "PRTE_MCA_ras": "^slurm",
         "PRTE_MCA_plm": "ssh",

@@ -11,7 +11,6 @@ from harvester.batch_files.slurm.command_line import COMMAND_LINE, Setting
 from harvester.batch_files.slurm.context import Pool, Submitter
 from harvester.batch_files.slurm.dependencies import Dependencies, read_dependencies
 from harvester.batch_files.slurm.exports import exported_variables
-from harvester.batch_files.slurm.file_patterns import fill_pattern, names_the_machine
 from harvester.batch_files.slurm.modules import provide_modules
 from harvester.batch_files.slurm.resources import read_resources
 from harvester.batch_files.slurm.script import Script, read_script
@@ -20,6 +19,7 @@ from harvester.formatting.text import clip, printable
 from harvester.jobs.request import InvalidRequest, JobRequest
 from harvester.model import LONG_TEXT_MAX, Condition, Milestone
 from harvester.model.task_setup import TaskSetup
+from harvester.sandbox.slurm.file_patterns import fill_pattern, names_the_machine
 
 _NO_ARRAY_INDEX = 4294967294
 """Slurm writes this for `%a` in a job that is no array."""

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 from itertools import islice, product
-from math import prod
 from typing import NamedTuple
 
 from harvester.errors import HarvesterError
 from harvester.model import SPANS_MAX, Signal, SignalTarget, Sweep, TimeWarning
+from harvester.sandbox.slurm.times import limit_minutes
 
 ARRAY_TASKS_MAX = 100_000
 _ARRAY_INDEX_MAX = 2**32 - 3
@@ -60,17 +60,11 @@ def mebibytes(text: str) -> int:
 
 def time_limit_s(text: str) -> int | None:
     """Returns a limit, which Slurm rounds up to whole minutes, or None if the text means no limit."""
-    if text.lower() in ("-1", "infinite", "unlimited"):
-        return None
-    found = re.fullmatch("(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
-    if not found:
+    minutes = limit_minutes(text)
+    if minutes is None:
         raise HarvesterError(
             "this is not a time; write it like 90 (minutes), 1:30:00 or 2-12:00 (days first)"
         )
-    parts = [int(part) for part in found[2].split(":")]
-    units_s = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-    seconds = int(found[1] or 0) * 86400 + sum(map(prod, zip(parts, units_s, strict=False)))
-    minutes = -(-seconds // 60)
     if minutes > _MINUTES_MAX:
         raise HarvesterError("this is over ten years; write 0 for no limit")
     return minutes * 60 or None

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from harvester.sandbox.slurm import CPUS_VARIABLE, GPUS_VARIABLE, CommandError
+from harvester.sandbox.slurm.times import limit_minutes
 
 _TASKS_MAX = 512
 """This is Slurm's own default limit for one machine."""
@@ -30,7 +31,6 @@ _REFUSED = {
     "task-prolog": "run it in a script with the task's command",
     "test-only": "leave it out",
 }
-_TIME = re.compile(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})")
 
 
 class Step(NamedTuple):
@@ -141,15 +141,9 @@ def _count_gpus(
 
 
 def _time_limit_s(text: str) -> int:
-    """Slurm rounds a limit up to whole minutes."""
-    if text.lower() in ("-1", "infinite", "unlimited"):
-        return 0
-    if not (found := _TIME.fullmatch(text)):
+    if (minutes := limit_minutes(text)) is None:
         raise CommandError("Invalid --time specification")
-    fields = list(map(int, found[2].split(":")))
-    units_s = (3600, 60, 1) if found[1] or len(fields) == 3 else (60, 1)
-    seconds = int(found[1] or 0) * 86400 + sum(map(int.__mul__, fields, units_s))
-    return -(-seconds // 60) * 60
+    return minutes * 60
 
 
 def _read_programs(command: Sequence[str], tasks: int) -> list[list[str]]:

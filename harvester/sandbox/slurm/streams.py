@@ -4,7 +4,6 @@ Output passes through `srun` in whole lines, so that the lines of different task
 """
 
 import os
-import re
 import select
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 
 from harvester.sandbox.slurm import LOG_VARIABLES, CommandError
+from harvester.sandbox.slurm.file_patterns import fill_pattern
 from harvester.sandbox.slurm.step import Step
 
 assert sys.platform != "win32"
@@ -22,37 +22,26 @@ _READ_BYTES = 1 << 16
 _UNFINISHED_LINE_BYTES_MAX = 8192
 _LAST_BYTES_MAX = 1 << 20
 """A pipe holds no more than this, so whatever follows was written after the step had ended."""
-_NO_ARRAY_TASK = "4294967294"
-_PLACEHOLDER = re.compile(r"%([0-9]{0,2})(.)")
+_NO_ARRAY_TASK = 4294967294
 
 
-def file_name(pattern: str, variables: Mapping[str, str]) -> str:
-    """Fills in a pattern such as `out-%j-%2t.txt` from a task's variables. A backslash turns that off."""
-    if "\\" in pattern:
-        return pattern.replace("\\", "")
-    job = variables.get("SLURM_JOB_ID", "0")
-    numbers = {
-        "A": variables.get("SLURM_ARRAY_JOB_ID", job),
-        "a": variables.get("SLURM_ARRAY_TASK_ID", _NO_ARRAY_TASK),
+def _file_name(pattern: str, variables: Mapping[str, str]) -> str:
+    """Fills in a pattern such as `out-%j-%2t.txt` from a task's variables."""
+    job = int(variables["SLURM_JOB_ID"])
+    step = int(variables["SLURM_STEP_ID"])
+    symbols: dict[str, int | str] = {
+        "A": int(variables.get("SLURM_ARRAY_JOB_ID", job)),
+        "a": int(variables.get("SLURM_ARRAY_TASK_ID", _NO_ARRAY_TASK)),
+        "J": f"{job}.{step}",
         "j": job,
-        "n": "0",
-        "s": variables["SLURM_STEP_ID"],
-        "t": variables["SLURM_PROCID"],
-    }
-    words = {
-        "%": "%",
         "N": variables.get("SLURMD_NODENAME", ""),
+        "n": 0,
+        "s": step,
+        "t": int(variables["SLURM_PROCID"]),
         "u": variables.get("SLURM_JOB_USER", ""),
         "x": variables.get("SLURM_JOB_NAME", ""),
     }
-
-    def fill(found: re.Match[str]) -> str:
-        width = min(int(found[1] or 0), 10)
-        if found[2] == "J":
-            return f"{job.zfill(width)}.{numbers['s']}"
-        return numbers[found[2]].zfill(width) if found[2] in numbers else words.get(found[2], found[0])
-
-    return _PLACEHOLDER.sub(fill, pattern)
+    return fill_pattern(pattern, symbols)
 
 
 class Streams:
@@ -102,13 +91,13 @@ class Streams:
         if mode.lower() in ("all", str(rank)):
             return os.dup(0)
         is_empty = mode.lower() == "none" or self._is_a_rank(mode)
-        return _open("stdin", os.devnull if is_empty else file_name(mode, variables), os.O_RDONLY)
+        return _open("stdin", os.devnull if is_empty else _file_name(mode, variables), os.O_RDONLY)
 
     def _sink(self, stream: str, mode: str | None, own: int, rank: int, variables: Mapping[str, str]) -> int:
         if mode is None or mode.lower() in ("all", "-", str(rank)):
             return own
         is_dropped = mode.lower() == "none" or self._is_a_rank(mode)
-        path = os.devnull if is_dropped else file_name(mode, variables)
+        path = os.devnull if is_dropped else _file_name(mode, variables)
         appends = self._step.options.get("open-mode", "").lower().startswith("a")
         if appends and path == variables.get(LOG_VARIABLES[own]):
             return own
