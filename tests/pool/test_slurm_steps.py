@@ -106,6 +106,7 @@ def test_a_signal_reaches_either_the_tasks_or_the_shell(lab, target, told):
             trap 'echo task; echo > $SLURM_PROCID' USR1
             echo ready
             until [ -e 0 -a -e 1 ]; do sleep 0.1; done 2> /dev/null
+            return 0
         }
         export -f task
         srun bash -c task &

@@ -27,7 +27,7 @@ def _run(name: str, arguments: list[str], variables: Mapping[str, str]) -> int:
         raise CommandError(
             f"{STEPS_FILE_VARIABLE} is not set; keep the job's HARVESTER_ variables for {name}"
         )
-    if name == "srun":
+    if sys.platform != "win32" and name == "srun":
         from harvester.sandbox.slurm import srun
 
         return srun.run(arguments, variables)

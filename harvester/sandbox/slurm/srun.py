@@ -8,13 +8,14 @@ from contextlib import ExitStack, closing
 from itertools import groupby
 
 from harvester.sandbox.slurm import SHELL_VARIABLE, CommandError, options, reservation, task_variables
-from harvester.sandbox.slurm.open_mpi import OpenMpiServer
 from harvester.sandbox.slurm.pmi import PmiServer
 from harvester.sandbox.slurm.step import Step, plan
-from harvester.sandbox.slurm.streams import Streams
-from harvester.sandbox.slurm.tasks import Launch, Tasks
 
 assert sys.platform != "win32"
+
+from harvester.sandbox.slurm.open_mpi import OpenMpiServer
+from harvester.sandbox.slurm.streams import Streams
+from harvester.sandbox.slurm.tasks import Launch, Tasks
 
 _FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _AWAITED = {*_FORWARDED, signal.SIGCHLD, signal.SIGALRM}
@@ -53,7 +54,7 @@ def run_step(step: Step, variables: Mapping[str, str]) -> int:
         launches = []
         for rank, command in enumerate(step.commands):
             inherited, of_mpi = mpi.connect(rank)
-            own = shared | of_mpi | task_variables.of_task(step, reserved, rank, variables)
+            own = shared | of_mpi | task_variables.of_task(step, reserved.gpus, rank, variables)
             launches.append(Launch(command, own, streams.for_task(rank, own), inherited))
         for rank, launch in enumerate(launches):
             tasks.start(rank, launch)

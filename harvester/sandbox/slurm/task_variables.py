@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 
 from harvester.sandbox.slurm import CPUS_VARIABLE
-from harvester.sandbox.slurm.reservation import Reservation
 from harvester.sandbox.slurm.step import Step, job_gpus
 
 _ALWAYS_EXPORTED = (
@@ -48,11 +47,11 @@ def of_step(step: Step, step_id: int, variables: Mapping[str, str]) -> dict[str,
     return shared
 
 
-def of_task(step: Step, reservation: Reservation, rank: int, variables: Mapping[str, str]) -> dict[str, str]:
-    """Returns the variables that differ between tasks."""
+def of_task(step: Step, reserved_gpus: list[int], rank: int, variables: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables that differ between tasks. `reserved_gpus` are places in the job's list."""
     own = {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank)}
     gpus = job_gpus(variables)
-    places = list(range(len(gpus))) if step.gpus is None else reservation.gpus
+    places = list(range(len(gpus))) if step.gpus is None else reserved_gpus
     if places:
         own["SLURM_STEP_GPUS"] = ",".join(map(str, places))
     if step.gpus_per_task:
@@ -64,6 +63,7 @@ def of_task(step: Step, reservation: Reservation, rank: int, variables: Mapping[
 
 
 def _exported(export: str, variables: Mapping[str, str]) -> dict[str, str]:
+    """As in Slurm, a value that follows ALL does not replace one that is set already."""
     entries = [entry.partition("=") for entry in export.split(",") if entry]
     named = {name for name, has_value, _ in entries if not has_value}
     takes_all = "ALL" in map(str.upper, named)
@@ -72,4 +72,5 @@ def _exported(export: str, variables: Mapping[str, str]) -> dict[str, str]:
         for name, value in variables.items()
         if takes_all or name in named or name.startswith(_ALWAYS_EXPORTED)
     }
-    return kept | {name: value for name, has_value, value in entries if has_value}
+    given = {name: value for name, has_value, value in entries if has_value}
+    return given | kept if takes_all else kept | given
