@@ -146,7 +146,6 @@ STREAMS = r"""
     echo zero > in0; mkdir sub
     try srun -i in0 -o out-%2s-%%.txt -e err0 sh -c 'cat; echo err >&2'
     try srun -n1 -o err0 --open-mode=append -D sub sh -c 'basename $(pwd -P)'
-    try srun -o absent/out true
     try grep . out-* err?
     printf '0 echo first\n1-2 echo %%t %%o\n' > tasks.conf
     try srun -n3 --multi-prog tasks.conf
@@ -154,6 +153,8 @@ STREAMS = r"""
     try srun bash -c greet
     try scontrol show hostnames 'a[08-10,7],b'
     [ "$(scontrol show hostnames)" = "$SLURMD_NODENAME" ] && echo "one host"
+    # This comes last, since Slurm never frees the cpus of such a step.
+    try srun -o absent/out true
 """
 
 
