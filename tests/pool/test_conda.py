@@ -99,6 +99,8 @@ def test_wrappers_get_condas_program_although_the_machine_has_one_of_that_name(l
     for start in (
         "source ~/mamba/etc/profile.d/conda.sh; PATH=/usr/bin:/bin; conda activate work",
         'eval "$(conda shell.bash hook)"; conda --version >&2; conda env list >&2; conda activate work',
+        "source ~/mamba/etc/profile.d/conda.sh; conda activate work; conda deactivate; "
+        "[[ ! ${CONDA_PREFIX-} && $(type -p perl) != /harvester/* ]]; conda activate work",
         "export PATH=~/mamba/envs/work/bin:$PATH",
     ):
         script = (

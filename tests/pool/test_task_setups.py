@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import images
 from harvester.batch_files.plan import JobPlan
 from harvester.client.batch_jobs.submitting import prepare
 from harvester.client.submission import submit
@@ -136,3 +137,45 @@ def test_a_task_whose_parent_has_not_made_its_input_fails_and_says_so(pool):
     scratch = Scratch(((str(pool.project / "awaited"), "awaited"),))
     child = send(pool, shell("true", pool.project, scratch=scratch), after=(parent,))
     assert "because of awaited: the job has no such file" in bring_back(pool, child, 1).err
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("count", "saving"), [(1, CheckpointMode.AUTO), (1, CheckpointMode.OFF), (4, CheckpointMode.AUTO)]
+)
+def test_tasks_in_an_image_have_their_scratch_folders(pool, count, saving):
+    (archive := pool.root / "image.tar").write_bytes(images.Image(images.programs("sh", "ls")).oci_archive())
+    pool.write({"tool": "#!/bin/sh\nls > seen$1; echo $1 >&2\n"})
+    scratch = Scratch(((str(pool.project / "tool"), "tool"),), "tool")
+    tasks = (
+        TaskSetup(
+            ("./tool", str(n)), folder=str(pool.project), stderr=f"{pool.project}/err{n}", scratch=scratch
+        )
+        for n in range(count)
+    )
+    sweep = parse_sweep(f"1-{count}") if count > 1 else None
+    bring_back(pool, send(pool, *tasks, image=str(archive), saving=saving, sweep=sweep))
+    for n in range(count):
+        assert (pool.read(f"seen{n}"), pool.read(f"err{n}")) == (f"seen{n}\ntool\n", f"{n}\n")
+
+
+@pytest.mark.full
+def test_paths_in_a_command_and_its_variables_follow_a_folder_that_lies_elsewhere(lab):
+    lab.server("a", "--isolation", "none")
+    far, wrap = lab.root.parent / "absent.sh", lab.project / ".wrap"
+    task = TaskSetup(("sh", str(wrap)), {"AT": str(lab.project)}, str(lab.project))
+    rewritten = {wrap: b'[ "$AT" = "$PWD" ] && echo "$AT" > "$AT/seen"', far: b""}
+    bring_back(lab, send(lab, task, whole=lab.project, rewritten=rewritten))
+    assert os.listdir(lab.project) == ["seen"]
+    assert lab.read("seen").strip() != str(lab.project)
+
+
+@pytest.mark.full
+def test_each_rank_starts_in_the_tasks_folder_and_only_the_first_keeps_the_log(lab):
+    lab.server("a")
+    lab.server("b")
+    (inner := lab.project / "inner").mkdir()
+    task = shell("echo $HARVESTER_RANK; touch rank$HARVESTER_RANK", inner, stdout=str(lab.project / "log"))
+    bring_back(lab, send(lab, task, whole=lab.project, nodes=2))
+    assert names_in(lab.project) == ["inner/rank0", "inner/rank1", "log"]
+    assert lab.read("log") == "0\n"

@@ -65,6 +65,14 @@ def test_a_wrapper_around_a_venv_moves_and_leaves_the_venv_alone(lab):
     assert "identical" in lab.admin.harvester("verify", "--moves", "2", "sh", "job.sh").finish().out
 
 
+@pytest.mark.full
+def test_a_slurm_script_gets_a_venv_from_above_its_folder(pool):
+    make_venv(pool, pool.project / "venv")
+    pool.write({"run/job.sh": "#!/bin/sh\n#SBATCH -o log\n. ../venv/bin/activate\npython ../job.py\n"})
+    pool.admin.do("submit", "job.sh", cwd=pool.project / "run")
+    assert pool.read("run/log") == "2.0\n"
+
+
 @pytest.mark.parametrize("isolation", ["bubblewrap", "none"])
 def test_every_form_of_command_gets_the_venv(lab, home, isolation):
     make_venv(lab, venv := home / "venvs/fit")

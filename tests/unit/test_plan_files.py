@@ -72,7 +72,7 @@ def test_a_script_that_goes_up_gets_that_folder_unless_it_is_home(desk):
 
 def test_from_a_home_folder_only_what_the_script_names_travels(desk, capfd):
     desk.write("in.txt", "private.txt", "Documents/a", "work/b", ".bashrc")
-    prepared = desk.script("echo Documents; . .bashrc; cat in.txt; cd ~/work", desk.home)
+    prepared = desk.script("echo Documents priv[0]; . .bashrc; cat in.txt; cd ~/work", desk.home)
     assert files_of(prepared) == ["in.txt", "job.sh", "work/b"]
     assert ("work", "work") in prepared.spec.at_home
     assert "the folder is not sent whole" in capfd.readouterr().err

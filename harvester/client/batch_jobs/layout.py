@@ -180,7 +180,8 @@ class Layout:
             for command, folder in list(starts)[:_COMMANDS_READ_MAX]
             for path in mentioned_by(command, Path(folder), rewritten, inside_too=not self.sends_folder)
         )
-        return [path for path in dict.fromkeys(paths) if not self._is_private(path)]
+        unsent = (path for path in paths if not (self.sends_folder and is_within(path, self.folder)))
+        return [path for path in dict.fromkeys(unsent) if not self._is_private(path)]
 
     def _is_private(self, path: str) -> bool:
         """A mere mention sends neither a home folder nor the settings that are kept in it."""

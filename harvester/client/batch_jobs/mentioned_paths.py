@@ -23,7 +23,8 @@ def mentioned_by(
 ) -> list[Path]:
     """Lists the paths outside the folder that a command names, or a script that it leads to.
 
-    A path that does not exist is listed if its folder does, since it may be an output.
+    With `inside_too`, it lists those inside as well. A path outside that does not exist is listed if its
+    folder does, since it may be an output.
     """
     words = list(command)
     scripts = [folder / word for word in words if "\n" not in word]
@@ -31,7 +32,7 @@ def mentioned_by(
     read = set(scripts)
     mentioned: dict[Path, None] = {}
     while texts:
-        for path in _paths_in(texts.pop(), folder):
+        for path in _paths_in(texts.pop(), folder, inside_too=inside_too):
             if path.suffix in _SCRIPTS and path not in read and len(read) < _SCRIPTS_MAX:
                 read.add(path)
                 texts.append(_text_of(path, rewritten))
@@ -40,17 +41,19 @@ def mentioned_by(
     return [path for path in mentioned if not _is_in_an_environment(path)]
 
 
-def _paths_in(text: str, folder: Path) -> Iterator[Path]:
+def _paths_in(text: str, folder: Path, *, inside_too: bool) -> Iterator[Path]:
     spellings = [str(folder), *(("~", "$HOME", "${HOME}") if folder == Path.home().resolve() else ())]
     for spelling in spellings:
         text = text.replace(f"{spelling}/", "./")
     for change_of_folder, word, more in dict.fromkeys(_WORD.findall(_COMMENT.sub("", text))):
+        if not (inside_too or ".." in word or word.endswith(_SCRIPTS)):
+            continue
         path = Path(os.path.normpath(folder / word))
         is_surely_a_path = change_of_folder or "/" in word
         if path == folder or (folder.is_relative_to(path) and (more or not change_of_folder)):
             continue
         if more and not word.endswith("/"):
-            if is_surely_a_path or more != "$":
+            if is_surely_a_path:
                 yield from (path, *sorted(path.parent.glob(f"{path.name}*")))
         elif os.path.isfile(path) or (is_surely_a_path and os.path.isdir(path.parent)):
             yield path
