@@ -11,6 +11,7 @@ from harvester.errors import HarvesterError
 from harvester.host.terminal import notice
 from harvester.membership.connect import connect
 from harvester.membership.member import HOW_TO_GET_A_POOL, MemberFolder
+from harvester.model import State
 from harvester.protocol import messages
 from harvester.protocol.rpc import RpcClient
 from harvester.protocol.transport import Endpoint
@@ -29,6 +30,8 @@ class OpenPool(NamedTuple):
         """Raises if a private pool cannot run the job, and has it keep the result once there is one."""
         if self.private and progress.job.state.is_final:
             self.private.keep_result(progress.job.id)
+        elif self.private and progress.job.state is State.HELD:
+            raise HarvesterError(f"the job is held, and nothing can release it here: {progress.job.reason}")
         elif self.private:
             self.private.check(progress.job.id, awaits_machine=progress.awaits_machine)
 

@@ -40,11 +40,11 @@ def test_without_a_pool_each_run_has_a_log_of_its_own_and_the_jobs_exit_code(bar
 def test_a_script_runs_from_a_home_folder_and_logs_by_a_far_path(pool):
     log = pool.root / "far/log"
     log.parent.mkdir()
-    script = f"#!/bin/sh\n#SBATCH -o {log}\ncd ~/work; cp in out; ls ..\n"
+    script = f"#!/bin/sh\n#SBATCH -o {log}\ncd ~/work; cp in out; ls ..; echo >> ../job.sh\n"
     pool.write({"job.sh": script, "work/in": "in", "private": ""})
     pool.admin.harvester("submit", "job.sh", env={"HOME": str(pool.project)}).finish()
     assert log.read_text().split() == ["job.sh", "work"]
-    assert pool.read("work/out") == "in"
+    assert (pool.read("work/out"), pool.read("job.sh")) == ("in", script)
 
 
 @pytest.mark.full

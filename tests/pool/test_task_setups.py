@@ -172,8 +172,8 @@ def test_paths_in_a_command_and_its_variables_follow_a_folder_that_lies_elsewher
 
 @pytest.mark.full
 def test_each_rank_starts_in_the_tasks_folder_and_only_the_first_keeps_the_log(lab):
-    lab.server("a")
-    lab.server("b")
+    for name in "ab":
+        lab.server(name, "--allow-network")
     (inner := lab.project / "inner").mkdir()
     task = shell("echo $HARVESTER_RANK; touch rank$HARVESTER_RANK", inner, stdout=str(lab.project / "log"))
     bring_back(lab, send(lab, task, whole=lab.project, nodes=2))

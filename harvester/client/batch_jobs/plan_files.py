@@ -44,6 +44,10 @@ class PlanSelection(InputSelection):
             reason = "also sent" if layout.sends_folder else "the folder is not sent whole, but these are"
             notice(f"{reason}, since the job's script names them: {some_of(sent)}")
 
+    @property
+    def rewritten_places(self) -> list[str]:
+        return list(map(self._layout.place_of, self._layout.rewritten))
+
     def look_again(self) -> None:
         layout = self._layout
         self._secrets = []

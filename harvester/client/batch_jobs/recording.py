@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -28,7 +28,9 @@ _VARIABLE = re.compile(r"\$(?:\{[^}]*\}|\w+)")
 
 
 @contextmanager
-def recorded(pool: MemberFolder, plan: JobPlan, root: Path, far_folders: dict[str, str]) -> Iterator[str]:
+def recorded(
+    pool: MemberFolder, plan: JobPlan, root: Path, far_folders: dict[str, str], rewritten: Sequence[str] = ()
+) -> Iterator[str]:
     """Records a job, yields the key with which the body is to submit it, and sees that a follower runs.
 
     The plan must have its number. `pool` is the member's folder, or else that of a private pool inside
@@ -44,6 +46,7 @@ def recorded(pool: MemberFolder, plan: JobPlan, root: Path, far_folders: dict[st
         tasks=tasks,
         submitted_ns=time.time_ns(),
         far_folders=far_folders,
+        rewritten=list(rewritten),
         sweep=plan.request.sweep,
         stale_logs=stale_logs,
         redirections=None if plan.tasks[0].scratch else redirections_in(_script_of(plan)),

@@ -53,6 +53,8 @@ class FollowedJob(Struct, frozen=True):
     submitted_ns: int
     far_folders: dict[str, str] = {}
     """This maps each folder outside the root that the job was given to its place among the job's files."""
+    rewritten: list[str] = []
+    """At these places the job was given other contents than the user's, so they never come back."""
     sweep: Sweep | None = None
     stale_logs: dict[str, Stamp] = {}
     """A task that starts empties its log, if that is listed here and nobody has written to it since."""

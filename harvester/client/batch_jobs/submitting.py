@@ -62,7 +62,9 @@ def submit_plan(
 
     def try_once() -> SubmittedPlan:
         spec, selection, tasks = prepare(plan, member)
-        with recorded(pool or member, plan, selection.root, selection.far_folders) as key:
+        with recorded(
+            pool or member, plan, selection.root, selection.far_folders, selection.rewritten_places
+        ) as key:
             submitted = submit(
                 channel, spec, selection, None, before_submitting, plan.request.notify, key=key
             )

@@ -84,6 +84,7 @@ class ChangeFinder:
         found = Changes()
         tree = without_settings(by_path(result.entries), self._job_id)
         changed = {path for path in changes.changed_paths(tree, self._given) if self._matters(tree[path])}
+        changed.difference_update(map(os.fsencode, self._job.rewritten))
         logs = self._logs_of(output.news.item)
         for stream, path in logs.items():
             if path in changed and self._is_only_streams(tree[path], output, logs):
