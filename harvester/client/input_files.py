@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from harvester.client import credentials, exclusions
 from harvester.client.commands.places import environment_of
@@ -22,9 +23,11 @@ from harvester.formatting.text import some_of
 from harvester.formatting.units import format_size
 from harvester.host.terminal import notice
 from harvester.membership.member import MemberFolder
-from harvester.model.task_setup import TaskSetup
 from harvester_checkpoint.store import trees
 from harvester_checkpoint.store.trees import ScannedFile
+
+if TYPE_CHECKING:
+    from harvester.model.task_setup import TaskSetup
 
 FOLDER_BYTES_MAX = 2 << 30
 FOLDER_ENTRIES_MAX = 100_000

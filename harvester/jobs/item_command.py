@@ -1,17 +1,19 @@
 """Builds an item's own command, from the job's command and the item's row, or from the item's setup."""
 
 from collections.abc import Iterable, Mapping
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from harvester.errors import HarvesterError
 from harvester.jobs import arrays
 from harvester.model import JobSpec
-from harvester.model.task_setup import TaskSetup
 from harvester.protocol.transfer import Transfer
 from harvester_checkpoint.store.blobs import StoreError
 from harvester_checkpoint.store.manifest import Manifest
+
+if TYPE_CHECKING:
+    from harvester.model.task_setup import TaskSetup
 
 _PAGE_BYTES_MAX = 512 << 20
 _SETUPS = "setups"
@@ -27,7 +29,7 @@ class ItemCommand(NamedTuple):
     """These replace the placeholders, by name."""
     variables: tuple[str, ...] = ()
     """These variables hold placeholders."""
-    setup: TaskSetup | None = None
+    setup: "TaskSetup | None" = None
 
     def environment(self, shared: Mapping[str, str]) -> dict[str, str]:
         """Returns this task's variables, given those that all of the job's tasks share."""
@@ -73,14 +75,16 @@ class Rows:
         return self._pages.of(item, transfer) or []
 
 
-class Setups(_Pages[TaskSetup]):
+class Setups(_Pages["TaskSetup"]):
     """Gives each item's own setup, if the job has such. A job that is no array has that of item 0."""
 
     def __init__(self, inputs: Manifest) -> None:
+        from harvester.model.task_setup import TaskSetup  # `remote-run` reads rows, but no setups.
+
         super().__init__(inputs, _SETUPS, _SETUPS_A_PAGE, list[TaskSetup])
 
 
-def pages_of_setups(setups: Iterable[TaskSetup]) -> dict[str, bytes]:
+def pages_of_setups(setups: Iterable["TaskSetup"]) -> dict[str, bytes]:
     try:
         return arrays.pages_of(setups, _SETUPS, _SETUPS_A_PAGE)
     except UnicodeError:

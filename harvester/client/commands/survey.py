@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from harvester.client.commands import stand_ins
 from harvester.client.commands.call import UNKNOWN, Call, split_options
@@ -21,7 +21,9 @@ from harvester.client.commands.places import (
 )
 from harvester.client.input_files import InputSelection
 from harvester.host.paths import is_conda_prefix, programs_in
-from harvester.model.task_setup import TaskSetup
+
+if TYPE_CHECKING:
+    from harvester.model.task_setup import TaskSetup
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _PYTHON = re.compile(r"python(3(\.\d+)?)?(\.exe)?")
@@ -109,7 +111,7 @@ class Survey:
         self._read: set[object] = set()
         self._substitutes = selection.substitutes
 
-    def follow_tasks(self, tasks: Sequence[TaskSetup]) -> None:
+    def follow_tasks(self, tasks: Sequence["TaskSetup"]) -> None:
         """Follows each task's own command, but only one of those that differ in nothing but numbers."""
         alike = {(_program_of(task), *map(_without_numbers, task.command[1:])): task for task in tasks}
         by_program = {words[0]: task for words, task in alike.items()}
@@ -405,7 +407,7 @@ class Survey:
         return path
 
 
-def _program_of(task: TaskSetup) -> str:
+def _program_of(task: "TaskSetup") -> str:
     """Returns the submitter's file that a task runs, or else the first word of its command."""
     inputs = task.scratch.inputs if task.scratch else ()
     name = task.command[0].removeprefix("./")
