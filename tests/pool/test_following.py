@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import resource
 import shutil
 import signal
 
@@ -286,3 +287,29 @@ def test_a_job_is_told_if_its_parents_wrote_one_file(batch, lab):
     assert sorted(lab.read("results").split()) == ["1", "2"]
     assert "results.harvester-task-2" in lab.read("child.out")
     assert sorted(os.listdir(lab.project)) == ["1.out", "2.out", "child.out", "results"]
+
+
+@full
+def test_a_result_that_finds_no_room_is_told_of_in_the_log_and_comes_later(batch, lab):
+    job = batch.submit("echo one; gate go; seq 100000 > large")
+    batch.await_text("1.out", "one\n")
+    (follower,) = until(lambda: len(found := lab.followers()) == 1 and found, "one follower")
+    usual = follower.rlimit(resource.RLIMIT_FSIZE)
+    follower.rlimit(resource.RLIMIT_FSIZE, (100_000, usual[1]))
+    batch.open("go")
+    until(lambda: "cannot be delivered" in lab.read("1.out"), "the notice")
+    assert not batch.records.is_delivered(job) and not (lab.project / "large").exists()
+    follower.rlimit(resource.RLIMIT_FSIZE, usual)
+    assert lab.admin.harvester("wait", job).finish().err.count("cannot be delivered") == 1
+    assert lab.read("large").endswith("\n100000\n") and lab.read("1.out").count("one\n") == 1
+
+
+@full
+def test_a_version_that_another_job_has_written_again_is_not_lost(batch, lab):
+    lab.write({"result": "a\n"})
+    first, second = (batch.submit(f"gate {name}; echo {name} > result", out=f"{name}.out") for name in "ab")
+    for gate, job in (("a", first), ("b", second)):
+        batch.open(gate)
+        batch.await_delivery(job)
+    assert lab.read("result") == "b\n"
+    assert [path.read_text() for path in batch.member.path.glob("deleted/*/result")] == ["a\n"]

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from harvester.membership.member import MemberFolder
 
 _started: list["subprocess.Popen[bytes]"] = []
 """These are kept so that a caller that lives long reaps them."""
+_told: set[str] = set()
 
 
 def follower_lock(member: MemberFolder) -> Path:
@@ -55,10 +57,17 @@ def resume(member: MemberFolder) -> None:
     """
     records = Records(member)
     with suppress(OSError):  # The member's disk may be full, which must not stop the command.
-        for line in records.take_notices():
-            notice(line)
+        tell_once(records.take_notices())
         if records.entries():
             ensure_running(member)
+
+
+def tell_once(lines: Iterable[str]) -> None:
+    """A command may come across a notice twice: among those left for it, and in the job's own record."""
+    for line in lines:
+        if line not in _told:
+            _told.add(line)
+            notice(line)
 
 
 def follow_again(member: MemberFolder, number: int) -> None:

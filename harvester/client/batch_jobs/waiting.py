@@ -9,7 +9,6 @@ from harvester.client.batch_jobs import background
 from harvester.client.batch_jobs.records import Outcome, Records
 from harvester.errors import HarvesterError
 from harvester.host import locks
-from harvester.host.terminal import notice
 from harvester.membership.member import MemberFolder
 from harvester.model import State
 
@@ -66,12 +65,10 @@ class Waiter:
         return Outcome(State.FAILED, reason="it was never submitted")
 
     def _tell(self, number: int) -> None:
-        """The lines that were left for the next command may include this job's, and are told only once."""
+        """Leaves out a trouble that still lasts, since the caller raises that."""
         delivery = self._records.delivery(number)
         lines = [*(delivery.notices if delivery else ()), *self._records.take_notices()]
-        for line in dict.fromkeys(lines):
-            if not (delivery and line == delivery.trouble):
-                notice(line)
+        background.tell_once(line for line in lines if not (delivery and line == delivery.trouble))
 
 
 @contextmanager

@@ -313,6 +313,8 @@ class _Planner:
             entry = replace(entry, mode=changes.mode_of(present))  # A local `chmod` stands.
         if self._result.may_be_half_written and has_same_content(present, before):
             self._gone.add(entry.path)
+        if self._result.shared and before and changes.has_new_date(present, before):
+            self._gone.add(entry.path)  # Another job may have written the very bytes that were there before.
         self._plan.placed.append(entry)
 
     def _update(self, entry: Entry, before: Entry | None, present: Entry) -> None:
