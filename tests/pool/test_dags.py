@@ -10,8 +10,6 @@ import pytest
 
 from harness.waiting import until
 
-pytestmark = pytest.mark.full
-
 NODE = {
     "node.sub": """
         executable = node.sh
@@ -58,6 +56,7 @@ def open_gate(lab):
     until(touch, "node B to end")
 
 
+@pytest.mark.full
 def test_a_failed_dag_skips_what_is_done_and_a_finished_one_runs_afresh(pool):
     pool.write(NODE | {"x.dag": CHAIN.format(how="fail") + "RETRY B 1"})
     failed = pool.admin.harvester("submit", "x.dag").finish(1)
@@ -93,6 +92,7 @@ def test_with_no_pool_scripts_write_what_later_nodes_read(bare_lab):
     assert (bare_lab.read("left/pre.log"), bare_lab.read("left/I.out")) == ("A\nA\n", "JOB I made.sub\n")
 
 
+@pytest.mark.full
 def test_a_killed_driver_goes_on_without_submitting_twice_and_a_second_is_refused(pool):
     pool.write(NODE | {"x.dag": CHAIN.format(how="gate")})
     first = pool.admin.harvester("submit", "x.dag")
@@ -107,6 +107,7 @@ def test_a_killed_driver_goes_on_without_submitting_twice_and_a_second_is_refuse
     assert names_of_jobs(pool) == ["A", "B", "C"] and pool.read("C.txt") == "A B C\nB C\nC\n"
 
 
+@pytest.mark.full
 def test_a_detached_dag_goes_on_after_its_processes_were_killed(pool):
     pool.write(NODE | {"x.dag": CHAIN.format(how="gate")})
     name = pool.admin.do("submit", "-d", "x.dag").strip()
@@ -119,6 +120,7 @@ def test_a_detached_dag_goes_on_after_its_processes_were_killed(pool):
     assert names_of_jobs(pool) == ["A", "B", "C"] and pool.read("C.txt") == "A B C\nB C\nC\n"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("is_detached", [False, True], ids=["Ctrl-C", "harvester cancel"])
 def test_cancelling_ends_the_jobs_of_a_subdag_and_leaves_rescue_files(pool, is_detached):
     outer = "SUBDAG EXTERNAL S x.dag\nFINAL F node.sub NOOP\nSCRIPT POST F /bin/touch $DAG_STATUS"

@@ -165,3 +165,30 @@ def test_with_no_pool_a_failed_rule_shows_its_log_and_a_far_input_is_refused(bar
     run = snakemake(bare_lab.admin, "--keep-going").finish(1)
     assert "the 42nd sample is empty" in run.err and "/etc/passwd lies outside" in run.err
     assert sorted(os.listdir(bare_lab.project / "work")) == [".snakemake", "bad.log"]
+
+
+def test_a_forced_run_in_another_folder_replaces_its_outputs(lab):
+    server(lab, "a")
+    rules = """
+        rule last:
+            input: "piped.txt"
+            output: directory("results/all"), protected("results/" + config["word"])
+            benchmark: "time.tsv"
+            shell: "mkdir {output[0]}; cp {input} {output[0]}/{config[word]}; touch {output[1]}"
+        rule write:
+            output: pipe("pipe")
+            shell: "echo {config[word]} > {output}"
+        rule read:
+            input: "pipe"
+            output: temp("piped.txt")
+            shell: "cat {input} > {output}"
+    """
+    lab.write({"flow/Snakefile": rules, "settings.yaml": "word: new"})
+    lab.write({"run/time.tsv": "stale", "../scratch/all/stale": ""})
+    (lab.project / "run/results").symlink_to(lab.root / "scratch")
+    flags = ("-s", "flow/Snakefile", "--directory", "run", "--configfile", "settings.yaml", "--forceall")
+    run = snakemake(lab.admin, *flags)
+    assert run.process.wait(200) == 0, run.err
+    assert "max_rss" in lab.read("run/time.tsv")
+    assert sorted(os.listdir(lab.root / "scratch/all")) == [".snakemake_timestamp", "new"]
+    assert lab.read("run/results/all/new") == "new\n" and lab.read("run/results/new") == ""

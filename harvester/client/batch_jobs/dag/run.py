@@ -111,7 +111,7 @@ class DagRun:
         progress = self.progress
         done = [name for name in progress.names_at(Step.DONE) if not self._dag.nodes[name].is_final]
         failed = progress.names_at(Step.FAILED)
-        tally = f"{progress.counts[Step.DONE]:,} of {count(len(progress.states), 'node')} done"
+        tally = f"{progress.counts[Step.DONE]} of {count(len(progress.states), 'node')} done"
         tally += f", and {some_of(failed)} failed" if failed else ""
         if progress.exit_code == 0:
             self._files.retire_rescues()
@@ -260,9 +260,7 @@ class DagRun:
         else:
             self._files.write_log(f"{subject}: {ending}")
         if after.step is Step.DONE:
-            notice(
-                f"{subject} is done ({self.progress.counts[Step.DONE]:,} of {len(self.progress.states):,})"
-            )
+            notice(f"{subject} is done ({self.progress.counts[Step.DONE]} of {len(self.progress.states)})")
 
     def _stop_steps(self) -> None:
         """Ends all that runs but the FINAL node. Each step is then reported as it would be otherwise."""
