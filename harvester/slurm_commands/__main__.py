@@ -15,6 +15,8 @@ from harvester.host.terminal import STDERR, STDOUT, write
 from harvester.slurm_commands.arguments import Answered, UnknownJob, complain
 from harvester_checkpoint.store.blobs import StoreError
 
+_PIPE_CLOSED = 128 + 13
+
 
 def main(command: str, words: Sequence[str]) -> int:
     try:
@@ -28,7 +30,7 @@ def main(command: str, words: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        return 128 + signal.SIGPIPE
+        return _PIPE_CLOSED
     except UnknownJob:
         write(STDERR, b"slurm_load_jobs error: Invalid job id specified\n")
     except (HarvesterError, StoreError, OSError) as error:

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from time import time
@@ -53,7 +54,7 @@ class Pool(Connection):
 
     def users(self, arguments: Arguments) -> list[str]:
         """Returns the users of `--user` and `--me`, by the names that records have."""
-        own_names = (self.name, str(os.getuid()))
+        own_names = (self.name,) if sys.platform == "win32" else (self.name, str(os.getuid()))
         users = [self.login if user in own_names else user for user in arguments.items("user")]
         return [*users, self.login] if arguments.has("me") else users
 

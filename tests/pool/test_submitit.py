@@ -12,6 +12,7 @@ from harness.waiting import until
 pytestmark = pytest.mark.full
 
 PYTHON = SYSTEMS / "submitit/bin/python"
+_FILES_OF_A_JOB = ("submitted.pkl", "0_result.pkl", "0_log.out", "0_log.err")
 _WORK = """\
 import os, sys, time
 import submitit
@@ -55,7 +56,8 @@ executor.update_parameters(timeout_min=10, slurm_partition="dev")
 def ada(lab):
     assert PYTHON.exists(), "scripts/test --full makes it"
     lab.server("a", "--cpus", "2", "--share", f"{lab.shared_folder()}")
-    lab.write({"work.py": _WORK})
+    earlier_jobs = {f"logs/{number}_{end}": "old" for number in range(9000, 9300) for end in _FILES_OF_A_JOB}
+    lab.write({"work.py": _WORK, **earlier_jobs})
     return SlurmUser(lab.admin)
 
 
@@ -105,7 +107,7 @@ print(job.state, job.stdout().count("waiting"))
 
 def test_a_job_that_runs_out_of_time_is_checkpointed_and_requeued(ada):
     body = """
-executor.update_parameters(timeout_min=1, slurm_signal_delay_s=52)
+executor.update_parameters(timeout_min=1, slurm_signal_delay_s=30)
 job = executor.submit(work.Counter())
 print(job.result(), job.stdout().count("Requeued job"))
 """
