@@ -54,7 +54,9 @@ class Pool(Connection):
 
     def users(self, arguments: Arguments) -> list[str]:
         """Returns the users of `--user` and `--me`, by the names that records have."""
-        own_names = (self.name,) if sys.platform == "win32" else (self.name, str(os.getuid()))
+        own_names = [self.name]
+        if sys.platform != "win32":
+            own_names.append(str(os.getuid()))
         users = [self.login if user in own_names else user for user in arguments.items("user")]
         return [*users, self.login] if arguments.has("me") else users
 
