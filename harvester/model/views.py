@@ -92,8 +92,8 @@ class JobView(Struct, frozen=True):
     nodes: int = 1
     at_once: int | None = None
     """At most this many of an array's tasks run together, or any number for 0. Other jobs have None."""
-    waits_for: Literal["jobs", "date"] | None = None
-    """This is set while the job may not start yet. If it is also held, its parents may never let it."""
+    waits_for: Literal["jobs", "date", "failed_jobs"] | None = None
+    """This is set while the job may not start yet. The last value says that a condition has failed."""
 
 
 class JobSample(Struct, frozen=True):

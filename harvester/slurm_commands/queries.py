@@ -186,7 +186,7 @@ def _exit_code(state: JobState, exit_code: int | None) -> int:
 
 def _why_kept_back(view: JobView) -> str:
     if view.state is State.HELD:
-        return "DependencyNeverSatisfied" if view.waits_for == "jobs" else HELD_BY_USER
+        return "DependencyNeverSatisfied" if view.waits_for == "failed_jobs" else HELD_BY_USER
     if view.state is State.QUEUED and view.waits_for:
         return "Dependency" if view.waits_for == "jobs" else "BeginTime"
     return ""

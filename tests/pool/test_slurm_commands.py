@@ -82,6 +82,11 @@ def test_scancel_reaches_only_what_is_named(lab, ada):
 
     ada.do("scontrol", "release", str(other))
     ada.await_accounts(other, f"{other}|FAILED|1:0")
+    after_any = ada.submit("-H", "-d", f"afterany:{other}", "--wrap", "true")
+    after_ok = ada.submit("-H", "-d", f"afterok:{other}", "--wrap", "true")
+    after_held = ada.submit("-H", "-d", f"afterok:{after_any}", "--wrap", "true")
+    ada.do("scontrol", "release", f"{after_ok},{after_held}")
+    assert ada.do("squeue", "-ho%r").split() == ["JobHeldUser", "DependencyNeverSatisfied", "Dependency"]
     (lab.project / f"slurm-{other}.out").unlink()
     ada.do("scontrol", "requeue", str(other))
     ada.await_accounts(other, f"{other}|FAILED|1:0")

@@ -10,6 +10,6 @@ from harvester.cli.main import harvester
 
 def test_every_command_is_under_one_audiences_heading():
     text = CliRunner().invoke(harvester, ["--help"]).output
-    listed = re.findall(r"^  ([a-z]+)  ", text, re.MULTILINE)
+    listed = re.findall(r"^  ([a-z][a-z-]*)  ", text, re.MULTILINE)
     assert sorted(listed) == harvester.list_commands(click.Context(harvester))
     assert "Other commands" not in text

@@ -154,3 +154,18 @@ def test_the_kind_of_a_file_is_told_from_its_content(content, kind):
 def test_a_file_of_no_kind_is_refused(content, complaint):
     with pytest.raises(Refused, match=complaint):
         kind_of(content, "file")
+
+
+def test_a_far_side_folder_travels_and_is_linked_under_both_of_its_names(desk):
+    desk.write("scratch/logs/1.pkl", "scratch/other")
+    logs = desk.home / "scratch/logs"
+    (desk.home / "shortcut").symlink_to(logs)
+    task = TaskSetup(("true",), folder=str(desk.run), stdout=str(logs / "1.out"))
+    plan = JobPlan(
+        request=JobRequest(), tasks=(task,), folder=desk.run, side_folders=(desk.home / "shortcut",)
+    )
+    prepared = prepare(plan, MemberFolder(desk.root / "member"))
+    place = prepared.selection.far_folders[str(logs)]
+    assert prepared.selection.root == desk.run
+    assert prepared.spec.links == {str(logs): place, str(desk.home / "shortcut"): place}
+    assert (files_of(prepared), prepared.tasks[0].stdout) == ([f"{place}/1.pkl"], f"{place}/1.out")

@@ -64,14 +64,14 @@ def note_time(state: SiteState, job: Job) -> None:
     if job.awaits_date and state.wall_time >= job.earliest_start:
         state.edit(job).awaits_date = False
         job.queued_at = state.now
-    _settle(state, job, _failure_above(job))
+    _settle(state, job, failure_above(job))
 
 
 def overlook_failures(state: SiteState, job: Job) -> None:
     """Lets a job go on without the conditions that have failed."""
     failed = [unmet for unmet in job.unmet_conditions if unmet.failure]
     inherited = [unmet.condition.job for unmet in failed if unmet.is_inherited]
-    if job.spec.any_condition and not _failure_above(job):
+    if job.spec.any_condition and not failure_above(job):
         return
     if inherited and not (job.spec.any_condition and len(inherited) < len(failed)):
         raise RequestError(f"job {job.id} comes after job {inherited[0]}, which is held; release that one")
@@ -86,7 +86,7 @@ def _update_children(
     """Returns the children for which the failure that holds them back has changed."""
     changed = []
     for child in [state.jobs[name] for name in state.children.get(parent.id, ())]:
-        before = _failure_above(child)
+        before = failure_above(child)
         for unmet in child.unmet_conditions:
             if unmet.condition.job != parent.id or unmet.met_at is not None:
                 continue
@@ -95,7 +95,7 @@ def _update_children(
                 unmet.item_outcome = None
             _judge(state, child, unmet, parent, results)
         _settle(state, child, before)
-        if _failure_above(child) != before:
+        if failure_above(child) != before:
             changed.append(child)
     return changed
 
@@ -123,7 +123,7 @@ def _judge(
     elif outcome:
         failure = f"{_describe_parent(condition)} {_ENDINGS[outcome]}"
     else:
-        failure = _failure_above(parent)
+        failure = failure_above(parent)
     if (unmet.failure, unmet.is_inherited) != (failure, bool(failure and not outcome)):
         state.edit(child)
         unmet.failure = failure
@@ -182,7 +182,7 @@ def _settle(state: SiteState, job: Job, failure_before: str) -> None:
     if len(left) < len(job.unmet_conditions):
         state.set_unmet_conditions(job, [] if job.spec.any_condition else left)
     state.set_alarm(job)
-    failure = _failure_above(job)
+    failure = failure_above(job)
     if failure != failure_before:
         for record in state.holdable_records(job.id):
             if record.hold is None or isinstance(record.hold, ParentHold):
@@ -199,7 +199,7 @@ def _describe_parent(condition: Condition) -> str:
     )
 
 
-def _failure_above(job: Job) -> str:
+def failure_above(job: Job) -> str:
     """Describes the ancestor whose end holds an unfinished job back, if there is one."""
     failures = [unmet.failure for unmet in job.unmet_conditions if unmet.failure]
     may_yet_start = job.spec.any_condition and len(failures) < len(job.unmet_conditions)

@@ -8,6 +8,7 @@ from harvester.formatting.text import clip
 from harvester.model import Array, MigrationMode, State
 from harvester.model.views import JobView, MigrationView, OverviewView, RecentMoveView
 from harvester.protocol.messages import Jobs, ListJobs
+from harvester_coordinator.core.jobs.dependencies import failure_above
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.kinds.base import STATE_PRECEDENCE, figures_of
 from harvester_coordinator.core.state.records import Job, Task
@@ -102,11 +103,11 @@ def brief_views(state: SiteState, jobs: Iterable[str]) -> list[JobView]:
     return views
 
 
-def _waits_for(job: Job) -> Literal["jobs", "date"] | None:
+def _waits_for(job: Job) -> Literal["jobs", "date", "failed_jobs"] | None:
     if job.finished_at is not None or not job.is_waiting:
         return None
     if job.unmet_conditions:
-        return "jobs"
+        return "failed_jobs" if failure_above(job) else "jobs"
     return "date" if job.spec.not_before else None
 
 
