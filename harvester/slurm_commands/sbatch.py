@@ -54,12 +54,12 @@ def run(words: Sequence[str]) -> int:
             return _test(plan, pool)
         plan, awaited = _with_open_inputs(plan, job, content or b"")
         pool_id = planning.submit(plan, pool)
-    if os.fork() == 0:
-        _close_inputs_and_exit(plan, pool_id, pool.member, awaited)
     if "parsable" in job.settings:
         print_line(str(number))
     elif "quiet" not in job.settings:
         print_line(f"Submitted batch job {number}")
+    if os.fork() == 0:
+        _close_inputs_and_exit(plan, pool_id, pool.member, awaited)
     return _wait(number) if "wait" in job.settings else 0
 
 

@@ -92,7 +92,7 @@ def _steer(act: Callable[[Pool, list[Record]], None], ids: tuple[JobId, ...]) ->
 
 
 def _hold(pool: Pool, records: list[Record]) -> None:
-    """As in Slurm, a job that is already running goes on."""
+    """As in Slurm, a job goes on if none of its tasks waits."""
     _check_is_alive(records)
     if any(record.state is JobState.PENDING for record in records):
         pool.channel.call(Hold(records[0].pool_id), Done)

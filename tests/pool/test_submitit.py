@@ -14,7 +14,7 @@ pytestmark = pytest.mark.full
 PYTHON = SYSTEMS / "submitit/bin/python"
 _FILES_OF_A_JOB = ("submitted.pkl", "0_result.pkl", "0_log.out", "0_log.err")
 _WORK = """\
-import os, sys, time
+import os, time
 import submitit
 
 def add(a, b):
@@ -31,7 +31,7 @@ def wait_for(path):
     print("waiting", flush=True)
     while not os.path.exists(path):
         time.sleep(0.1)
-    return os.getpid(), open(os.environ["HARVESTER_MACHINE_FILE"]).read()
+    return open(os.environ["HARVESTER_MACHINE_FILE"]).read()
 
 class Counter(submitit.helpers.Checkpointable):
     runs = 0
@@ -61,6 +61,13 @@ def ada(lab):
     return SlurmUser(lab.admin)
 
 
+@pytest.fixture
+def far():
+    """A folder that has no more than /tmp in common with the project's."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
 def start(ada, body, folder="logs"):
     ada.member.lab.write({"main.py": _START + body})
     return ada.start(PYTHON, "-u", "main.py", folder)
@@ -81,14 +88,13 @@ print([each.result() for each in (*mapped, *batched)], several.results())
     assert start(ada, body).finish().out == "12 1 True\n[11, 22, 33, 4, 9] [0, 1]\n"
 
 
-def test_a_folder_far_from_the_current_one_with_a_folder_for_each_job(ada):
+def test_a_folder_far_from_the_current_one_with_a_folder_for_each_job(ada, far):
     body = """
 jobs = [executor.submit(work.add, 1, 1), *executor.map_array(work.add, [1, 2], [5, 5])]
 print([(job.result(), job.stdout().count("adding")) for job in jobs])
 """
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as far:
-        assert start(ada, body, f"{far}/%j").finish().out == "[(2, 1), (6, 1), (7, 1)]\n"
-        assert not list(Path(far).rglob("*.harvester-*"))
+    assert start(ada, body, f"{far}/%j").finish().out == "[(2, 1), (6, 1), (7, 1)]\n"
+    assert not list(far.rglob("*.harvester-*"))
     assert not list(ada.member.lab.project.glob(".harvester*"))
 
 
@@ -114,7 +120,7 @@ print(job.result(), job.stdout().count("Requeued job"))
     assert start(ada, body).finish().out == "2 1\n"
 
 
-def test_a_job_goes_on_through_an_eviction(lab, ada):
+def test_a_job_goes_on_through_an_eviction(lab, ada, far):
     gate = lab.shared_folder() / "go"
     body = f"""
 job = executor.submit(work.wait_for, "{gate}")
@@ -122,10 +128,10 @@ states = set()
 while not job.done(force_check=True):
     states.add(job.state)
     time.sleep(0.3)
-print(job.result()[1], job.stdout().count("waiting"), states <= {{"PENDING", "RUNNING"}})
+print(job.result(), job.stdout().count("waiting"), states <= {{"PENDING", "RUNNING"}})
 """
-    program = start(ada, body)
-    log = lab.project / "logs/1_0_log.out"
+    program = start(ada, body, far)
+    log = far / "1_0_log.out"
     until(lambda: log.exists() and "waiting" in log.read_text(), "the function to start")
     lab.server("b", "--share", f"{lab.shared_folder()}")
     lab.agents["a"].do("pause")
