@@ -11,7 +11,6 @@ Any message can be lost, so every request is safe to repeat.
 from harvester.protocol.messages.agents import *
 from harvester.protocol.messages.base import *
 from harvester.protocol.messages.chunks import *
-from harvester.protocol.messages.following import *
 from harvester.protocol.messages.items import *
 from harvester.protocol.messages.jobs import *
 from harvester.protocol.messages.members import *
