@@ -46,7 +46,7 @@ def send(lab, job, name, target):
 
 @pytest.mark.parametrize("saving", ["process", "off"])
 def test_each_target_gets_its_signal_and_the_warning_comes_once_over_a_move(pool, saving):
-    warning = TimeWarning(Signal("SIGUSR1", SignalTarget.MAIN), 597)
+    warning = TimeWarning(Signal("SIGUSR1", SignalTarget.MAIN), 580)
     job = submit(pool, "python", "-c", FAMILY, time_s=600, time_warning=warning, saving=saving)
     logs = pool.admin.harvester("logs", "-f", job)
     until(lambda: "main SIGUSR1" in logs.out and logs.out.count("ready") == 3, "the warning")
