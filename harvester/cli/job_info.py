@@ -127,7 +127,8 @@ def _describe_left_out(found: messages.Jobs) -> str:
 
 
 def _print_summary(job: JobView) -> None:
-    print_line(f"job {job.id}: {job.name}")
+    number = f", number {job.number}" if job.number else ""
+    print_line(f"job {job.id}{number}: {job.name}")
     state = job.state if job.copies else _state(job)  # A service's reason counts its healthy copies.
     print_line(": ".join(filter(None, (state, job.reason))))
     print_line(f"command: {clip(shlex.join(job.command), _COMMAND_LENGTH_MAX)}")

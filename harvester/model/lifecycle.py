@@ -55,7 +55,7 @@ class Condition(Struct, frozen=True, omit_defaults=True):
     """Something that a job waits for. The job starts among the files of the parents that have ended."""
 
     job: ShortText
-    """This is the parent's id or number. The first number of an array stands for all of the array."""
+    """This is the parent's id or number. An array's numbers after the first stand for its tasks, in order."""
     milestone: Milestone = Milestone.SUCCEEDED
     task: Amount | None = None
     """If this is set, only the array's task with this label counts."""

@@ -44,11 +44,12 @@ def test_a_child_has_the_files_of_a_failed_grandparent_past_a_parent_that_never_
     assert_starts_among(site, ada, child, {"own": b"1", "partial": b"2"})
 
 
-def test_a_child_of_a_task_that_has_already_ended_has_that_tasks_files(site, ada, agent):
-    number = numbers.reserve(ada, 2)
+@pytest.mark.parametrize("condition", [Condition("1", task=5), Condition("2")], ids=["label", "own number"])
+def test_a_child_of_a_task_that_has_already_ended_has_that_tasks_files(site, ada, agent, condition):
+    number = numbers.reserve(ada, 3)
     ada.submit(kind=Array(parse_sweep("5-6"), at_once=1), number=number)
     agent.finish(agent.start(), {"five": b"5"})
-    child = ada.submit(conditions=(Condition(str(number), task=5),))
+    child = ada.submit(conditions=(condition,))
     assert_starts_among(site, ada, child, {"five": b"5"})
 
 

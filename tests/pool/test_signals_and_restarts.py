@@ -99,4 +99,4 @@ def test_single_tasks_are_cancelled_from_the_command_line(pool):
     assert "not a number or a range" in pool.admin.harvester("cancel", job, "--task", "x").finish(2).err
     pool.admin.do("cancel", job, "--task", "1,3")
     assert pool.await_job(job, "cancelled").tasks == {"cancelled": 2, "done": 1}
-    assert "in 2 of its 3 tasks" in pool.admin.harvester("wait", job).finish(137).err
+    assert "1 done, 2 cancelled" in pool.admin.harvester("wait", job).finish(137).err

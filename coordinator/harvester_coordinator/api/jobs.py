@@ -223,7 +223,15 @@ def forget(api: Api, member: Member, request: messages.Forget) -> Answer:
 
 
 def _with_parents_id(api: Api, member: Member, condition: Condition) -> Condition:
-    return replace(condition, job=access.find_job(api, member, condition.job).id)
+    """Also works out which task is meant by one of an array's numbers other than its first."""
+    parent = access.find_job(api, member, condition.job)
+    spec = parent.spec
+    is_a_number = condition.job not in (parent.id, parent.key, "last")
+    if is_a_number and spec.number and spec.sweep and condition.task is None:
+        item = int(condition.job) - spec.number - 1
+        if 0 <= item < spec.sweep.size:
+            condition = replace(condition, task=Labels(spec.sweep).of(item))
+    return replace(condition, job=parent.id)
 
 
 def _results_for(api: Api, conditions: tuple[Condition, ...]) -> dict[str, list[ItemResult]]:

@@ -130,7 +130,8 @@ class TrackedJob:
                 delivery.undone = ranges.with_ranges(delivery.undone, delivery.waiting)
                 tasks.end_unstarted()
                 self.journal.commit()
-                channel.call(Received(news.job.id, news.retry_key), Done)
+                is_in_place = not delivery.notices  # Every conflict leaves a notice.
+                channel.call(Received(news.job.id, news.retry_key, is_in_place), Done)
                 self._finish(Outcome(news.job.state, news.job.exit_code, news.job.reason, news.job.id))
                 return
             if news.job.state.is_final:
