@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from harness import images
 from harvester.batch_files.plan import JobPlan
@@ -179,3 +180,14 @@ def test_each_rank_starts_in_the_tasks_folder_and_only_the_first_keeps_the_log(l
     bring_back(lab, send(lab, task, whole=lab.project, nodes=2))
     assert names_in(lab.project) == ["inner/rank0", "inner/rank1", "log"]
     assert lab.read("log") == "0\n"
+
+
+@pytest.mark.full
+def test_no_link_is_made_at_a_path_that_leads_up_or_through_another_link(pool):
+    task = shell("find /opt/ /opt/../ /tmp/ -maxdepth 1 -name 'asked-*'", pool.project)
+    spec, selection, _ = prepare(JobPlan(request=JobRequest(), tasks=(task,)), pool.admin.folder)
+    links = {"/opt/asked-plain": "/tmp", "/opt/asked-plain/asked-behind": "", "/opt/../asked-above": ""}
+    with connect(pool.admin.folder.membership().endpoint) as channel:
+        job = submit(channel, replace(spec, links=links), selection, None).job
+    bring_back(pool, job)
+    assert pool.admin.do("logs", job) == "/opt/asked-plain\n"

@@ -151,8 +151,7 @@ class LaunchSpecBuilder:
 
     def _confine(self, command: Sequence[str], variables: dict[str, str]) -> LaunchCommand:
         folder = Mount(self._workspace.work, self.folder, writable=True, is_its_own=True)
-        asked_for = {Path(path): self.folder / place for path, place in self._spec.links.items()}
-        links = [link for link in (self.programs.aliases | asked_for).items() if self._may_link_at(link[0])]
+        links = self._links()
         self._workspace.clear_way_to((*(mount.target for mount in (*self._mounts, folder)), *dict(links)))
         sandbox = SandboxSpec(
             self._mounts,
@@ -269,8 +268,17 @@ class LaunchSpecBuilder:
         ) or self.folder.is_relative_to(target)
         return not is_taken and self._isolation.can_place_folder(target, self._mounts)
 
+    def _links(self) -> list[tuple[Path, Path]]:
+        """No link lies behind another, since whatever makes it would follow that one out of the sandbox."""
+        asked_for = {Path(path): self.folder / place for path, place in self._spec.links.items()}
+        wanted = self.programs.aliases | asked_for
+        allowed = {path: target for path, target in wanted.items() if self._may_link_at(path)}
+        return [(path, target) for path, target in allowed.items() if allowed.keys().isdisjoint(path.parents)]
+
     def _may_link_at(self, path: Path) -> bool:
         """What the machine shows at a path stays, unless that is where people install their own software."""
+        if not path.is_absolute() or ".." in path.parts:  # The checks below go by a path's names alone.
+            return False
         shown = (self.folder, *(mount.target for mount in self._mounts if not mount.is_its_own))
         if any(path.is_relative_to(each) or each.is_relative_to(path) for each in shown):
             return False
