@@ -9,11 +9,13 @@ import signal
 import pytest
 
 from harness.waiting import until
+from harvester.batch_files.htcondor.user_log import LISTENER, UserLogs
 from harvester.batch_files.plan import JobPlan
 from harvester.client import numbers
 from harvester.client.batch_jobs.records import Records
 from harvester.client.batch_jobs.submitting import submit_plan
 from harvester.client.batch_jobs.waiting import Waiter
+from harvester.client.upload import FileChanged
 from harvester.jobs.request import JobRequest
 from harvester.membership.connect import connect
 from harvester.model import State, Sweep
@@ -313,3 +315,32 @@ def test_a_version_that_another_job_has_written_again_is_not_lost(batch, lab):
         batch.await_delivery(job)
     assert lab.read("result") == "b\n"
     assert [path.read_text() for path in batch.member.path.glob("deleted/*/result")] == ["a\n"]
+
+
+@full
+def test_a_submission_that_is_tried_again_is_delivered_and_logged_once(batch, lab):
+    batch.submit("echo started; gate go", out="first.out")
+    batch.await_text("first.out", "started\n")
+    tries = []
+
+    def before_submitting():
+        tries.append(batch.records.job(number).key)
+        if len(tries) == 1:  # Two deliveries take the follower through a round in which it loads the record.
+            batch.await_delivery(batch.submit("true"))
+            batch.await_delivery(batch.submit("true"))
+            raise FileChanged("a file has changed")
+
+    task = TaskSetup(("sh", "-c", "echo 42 > answer"), folder=str(lab.project))
+    with connect(batch.member.membership().endpoint) as channel:
+        number = numbers.reserve(channel)
+        plan = JobPlan(
+            request=JobRequest(number=number),
+            tasks=(task,),
+            listener=LISTENER,
+            listener_data=UserLogs(number, [0], [str(lab.project / "user.log")]).encode(),
+        )
+        submit_plan(channel, plan, batch.member, before_submitting)
+    (outcome,) = batch.await_delivery(number)
+    batch.open("go")
+    assert len(set(tries)) == 2 and outcome.state is State.DONE and lab.read("answer") == "42\n"
+    assert [event[:3] for event in lab.read("user.log").split("...\n") if event] == ["000", "001", "005"]

@@ -86,7 +86,9 @@ class Follower:
 
     def _load_jobs(self) -> None:
         followed = self._records.followed()
-        self._jobs = {number: job for number, job in self._jobs.items() if number in followed}
+        self._jobs = {
+            number: job for number, job in self._jobs.items() if number in followed and not job.is_replaced()
+        }
         for number in followed - self._jobs.keys():
             try:
                 record = self._records.job(number)

@@ -9,10 +9,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from harvester.batch_files.plan import JobPlan
-from harvester.client.batch_jobs import background, listeners
+from harvester.client.batch_jobs import background
 from harvester.client.batch_jobs.records import FollowedJob, Records, Redirections, Stamp, TaskLogs
 from harvester.errors import HarvesterError, Unreachable
 from harvester.host import locks
@@ -29,7 +27,7 @@ _VARIABLE = re.compile(r"\$(?:\{[^}]*\}|\w+)")
 
 @contextmanager
 def recorded(
-    pool: MemberFolder, plan: JobPlan, root: Path, far_folders: dict[str, str], rewritten: Sequence[str] = ()
+    pool: MemberFolder, plan: JobPlan, root: Path, far_folders: dict[str, str], rewritten: Sequence[str]
 ) -> Iterator[str]:
     """Records a job, yields the key with which the body is to submit it, and sees that a follower runs.
 
@@ -51,10 +49,11 @@ def recorded(
         stale_logs=stale_logs,
         redirections=None if plan.tasks[0].scratch else redirections_in(_script_of(plan)),
         listener=plan.listener,
+        listener_data=plan.listener_data,
     )
     records = Records(pool)
-    with locks.once_free(submission_lock(pool), shared=True), listeners.submitting(plan) as listener_data:
-        records.add(replace(job, listener_data=listener_data))
+    with locks.once_free(submission_lock(pool), shared=True):
+        records.add(job)
         try:
             yield job.key
         except Unreachable:

@@ -5,11 +5,12 @@ import errno
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from harvester.batch_files.plan import JobPlan
+from harvester.client.batch_jobs import listeners
 from harvester.client.batch_jobs.layout import Layout
 from harvester.client.batch_jobs.plan_files import PlanSelection
 from harvester.client.batch_jobs.recording import recorded
@@ -25,6 +26,8 @@ from harvester.protocol.rpc import RpcClient
 
 _TRIES_MAX = 5
 """Another job's results may replace or delete a file just as it is sent. The folder is then read anew."""
+
+_Result = TypeVar("_Result")
 
 
 class SubmittedPlan(NamedTuple):
@@ -59,26 +62,34 @@ def submit_plan(
 
     `pool` is the folder of a private pool, if the channel leads to one.
     """
+    prepared = _despite_changes(lambda _: prepare(plan, member))
+    # The listener sees one submission however many tries it takes, or it would log the job as aborted.
+    with listeners.submitting(plan) as listener_data:
+        plan = dataclasses.replace(plan, listener_data=listener_data)
 
-    def try_once() -> SubmittedPlan:
-        spec, selection, tasks = prepare(plan, member)
-        with recorded(
-            pool or member, plan, selection.root, selection.far_folders, selection.rewritten_places
-        ) as key:
-            submitted = submit(
-                channel, spec, selection, None, before_submitting, plan.request.notify, key=key
-            )
-        return SubmittedPlan(submitted, selection.root, tasks)
+        def send(spec: JobSpec, selection: PlanSelection, tasks: tuple[TaskSetup, ...]) -> SubmittedPlan:
+            with recorded(
+                pool or member, plan, selection.root, selection.far_folders, selection.rewritten_places
+            ) as key:
+                submitted = submit(
+                    channel, spec, selection, None, before_submitting, plan.request.notify, key=key
+                )
+            return SubmittedPlan(submitted, selection.root, tasks)
 
-    for _ in range(_TRIES_MAX - 1):
+        return _despite_changes(lambda is_first: send(*(prepared if is_first else prepare(plan, member))))
+
+
+def _despite_changes(attempt: Callable[[bool], _Result]) -> _Result:
+    """Repeats an attempt while files change under it. It is told whether it is the first."""
+    for count in range(_TRIES_MAX - 1):
         try:
-            return try_once()
+            return attempt(count == 0)
         except FileChanged:
             pass
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ESTALE):
                 raise
-    return try_once()
+    return attempt(False)
 
 
 def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:

@@ -53,6 +53,10 @@ class TrackedJob:
     def is_troubled(self) -> bool:
         return self._troubled_since is not None
 
+    def is_replaced(self) -> bool:
+        """Says whether the submitter has dropped this record, as it does before it tries again."""
+        return self.view is None and self._records.job(self._job.number) != self._job
+
     def is_due(self) -> bool:
         if self.is_troubled and self._records.marked_ns(self._job.number) != self._marked_ns:
             return True
@@ -162,7 +166,7 @@ class TrackedJob:
             if now - self._unknown_since < _IN_FLIGHT_S:
                 return
             with locks.if_free(submission_lock(self._records.member)) as is_nobody_submitting:
-                if not is_nobody_submitting:
+                if not is_nobody_submitting or self.is_replaced():
                     self._unknown_since = now
                     return
         self.journal.note_trouble(
@@ -188,7 +192,11 @@ class TrackedJob:
         lasted_s = time.monotonic() - self._troubled_since
         self.due_at = time.monotonic() + min(_RETRY_S + lasted_s / 2, _RETRY_S_MAX)
         if lasted_s > _GIVE_UP_AFTER_S and (self.view is None or self.view.state.is_final or self._is_gone()):
-            self._finish(Outcome(State.FAILED, reason=line, job=self.view.id if self.view else ""))
+            self._finish(
+                Outcome(
+                    State.FAILED, reason=self.journal.delivery.trouble, job=self.view.id if self.view else ""
+                )
+            )
 
     def _is_gone(self) -> bool:
         return not os.path.isdir(self._job.root)
