@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harvester.client.batch_jobs import at_login, background, ranges, writes
+from harvester.client.batch_jobs import at_login, background, drivers, ranges, writes
+from harvester.client.batch_jobs.dag import detached
 from harvester.client.batch_jobs.journal import Journal
 from harvester.client.batch_jobs.recording import redirections_in
 from harvester.client.batch_jobs.records import FollowedJob, Records, TaskLogs
@@ -131,3 +132,24 @@ def test_a_temporary_member_folder_gets_no_entry_in_a_lasting_home(tmp_path, mon
     monkeypatch.setattr(at_login, "is_temporary", lambda path: path == member.path)
     at_login.add(member)
     assert not (tmp_path / "settings").exists()
+
+
+def test_a_notice_about_a_name_that_is_not_utf_8_can_be_stored(records, job):
+    journal = Journal(records, job)
+    journal.tell(os.fsdecode(b"caf\xe9\n was also written by another job"))
+    journal.commit()
+    assert records.take_notices() == records.delivery(7).notices
+    assert len(records.delivery(7).notices) == 1
+
+
+def test_a_driver_gets_variables_that_are_not_utf_8(records, monkeypatch, tmp_path):
+    seen = []
+    environment = {"PLACE": os.fsdecode(b"caf\xe9")}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", dict(environment))
+    monkeypatch.setattr(background, "start_detached", lambda *_: None)
+    monkeypatch.setattr(detached, "drive", lambda *_: seen.append(dict(os.environ)))
+    drivers.start(records.member, "dag-1", "dag", "dag-1")
+    os.environ.clear()
+    drivers.run(records.member, "dag-1")
+    assert seen == [environment]

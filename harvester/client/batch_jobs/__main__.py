@@ -31,9 +31,8 @@ def follow(member: MemberFolder) -> None:
         with locks.if_free(background.follower_lock(member)) as is_ours:
             if not is_ours:
                 return
-            from harvester.client.batch_jobs.follower import (
-                Follower,
-            )  # The lock is taken first, as this is slow.
+            # This import is slow, so the lock is taken first.
+            from harvester.client.batch_jobs.follower import Follower
 
             with suppress(OSError):
                 at_login.add(member)

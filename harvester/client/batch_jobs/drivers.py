@@ -23,14 +23,16 @@ DRIVERS = {"dag": "harvester.client.batch_jobs.dag.detached"}
 class _Driver(Struct, frozen=True):
     kind: str
     argument: str
-    folder: str
-    variables: dict[str, str]
+    folder: bytes
+    variables: list[tuple[bytes, bytes]]
+    """These and the folder are bytes, since they need not be UTF-8."""
 
 
 def start(member: MemberFolder, name: str, kind: str, argument: str) -> None:
     """Has a driver run until its function returns or raises. `name` must be fit for a file's name."""
     member.make("batch-jobs")
-    _file_of(member, name).write(_Driver(kind, argument, os.getcwd(), dict(os.environ)))
+    variables = [(os.fsencode(variable), os.fsencode(value)) for variable, value in os.environ.items()]
+    _file_of(member, name).write(_Driver(kind, argument, os.getcwdb(), variables))
     Records(member).mark(f"{name}.driver")
     background.start_detached(member, name)
     background.ensure_running(member)
@@ -60,7 +62,8 @@ def run(member: MemberFolder, name: str) -> None:
             if driver := file.read():
                 os.chdir(driver.folder)
                 os.environ.clear()
-                os.environ.update(driver.variables)
+                for variable, value in driver.variables:
+                    os.environ[os.fsdecode(variable)] = os.fsdecode(value)
                 import_module(DRIVERS[driver.kind]).drive(member, driver.argument)
         except Exception as error:
             records.leave_notice(f"{name} has stopped: {error}")

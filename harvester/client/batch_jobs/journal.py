@@ -10,6 +10,7 @@ from msgspec import Struct
 from harvester.client.batch_jobs import writes
 from harvester.client.batch_jobs.records import Delivery, FollowedJob, Records
 from harvester.client.batch_jobs.writes import Write, Writes
+from harvester.formatting.text import printable
 from harvester.host.versioned_file import VersionedFile
 
 _NOTICES_MAX = 10
@@ -56,6 +57,7 @@ class Journal:
 
     def tell(self, line: str) -> None:
         """Has the user's next command show a line, unless this job has had its share of those."""
+        line = printable(line)
         if line not in self.delivery.notices:
             _log.info("%s", line)
             if len(self.delivery.notices) < _NOTICES_MAX:
@@ -66,6 +68,7 @@ class Journal:
     def note_trouble(self, line: str) -> bool:
         """Goes back to what was stored, and adds why a delivery has failed. Says whether that is news."""
         self._go_back()
+        line = printable(line)
         is_news = line not in self.delivery.notices and line != self.delivery.trouble
         self.delivery.trouble = line
         self.tell(line)

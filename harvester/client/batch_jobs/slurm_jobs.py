@@ -16,7 +16,10 @@ from harvester.protocol.rpc import RpcClient
 
 
 def this_submitter() -> Submitter:
-    user_id, group_id = (0, 0) if sys.platform == "win32" else (os.getuid(), os.getgid())
+    user_id = group_id = 0
+    if sys.platform != "win32":
+        user_id = os.getuid()
+        group_id = os.getgid()
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # An account in a container may have no name.

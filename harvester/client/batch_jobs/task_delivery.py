@@ -20,7 +20,7 @@ from harvester.client.delivery import steps
 from harvester.client.delivery.existing_files import LocalTree
 from harvester.client.delivery.plan import Plan, Result, SharedFolder
 from harvester.client.delivery.receipts import Receipts
-from harvester.formatting.text import some_of
+from harvester.formatting.text import printable, some_of
 from harvester.jobs import changes
 from harvester.jobs.arrays import Labels
 from harvester.jobs.merge_trees import starting_tree
@@ -159,7 +159,7 @@ class TaskDelivery:
             f"several jobs or tasks before job {self._job.number} wrote one file, so it was given only the "
             f"first one's under that name, and each one's as {some_of(copies)}"
         )
-        if copies and line not in self._journal.delivery.notices:
+        if copies and printable(line) not in self._journal.delivery.notices:
             self._tell(task.item, line)
 
     def _read_manifests(self, wanted: Iterable[Blob | None]) -> list[Manifest | None]:

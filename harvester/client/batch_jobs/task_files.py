@@ -146,6 +146,7 @@ class ChangeFinder:
         target = next(targets, None)
         if (
             target is None
+            or not str(target).isprintable()  # The journal cannot hold a name that is not UTF-8.
             or os.path.realpath(target) != str(target)
             or (target.exists() and not target.is_file())
         ):

@@ -373,7 +373,7 @@ class Job(Struct):
     """The submitter chose this, so that a repeated submission makes no second job."""
     spec: JobSpec
     submitted_at: float
-    """This is by the wall clock, and is only ever shown. The other times are by the home's own clock."""
+    """This is by the wall clock. The other times are by the home's own clock."""
     finished_at: float | None = None
     queued_at: float = 0.0
     unmet_conditions: list[UnmetCondition] = []
