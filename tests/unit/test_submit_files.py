@@ -70,6 +70,29 @@ def test_a_space_before_a_comma_separates_as_in_htcondor_with_a_notice(read):
     assert arguments_of([plan]) == [["[,2]"]] and "starts with a comma" in plan.notices[0]
 
 
+@pytest.mark.parametrize(
+    ("rows", "chosen", "expected", "notice"),
+    [
+        ("\ufeff1,2\r\n3,4\r\n\r\n", "", ["1/2", "3/4"], ""),
+        ("\n# sizes\n1,2\n \n,\n3,4", "", ["1/2", "3/4"], "are skipped"),
+        ("# a,b\n1,2\n3,4", "[1:]", ["1/2", "3/4"], ""),
+        ("A,B\n1,2", "[1:]", ["1/2"], ""),
+        ("A,B\n1,2", "", ["A/B", "1/2"], "looks like a header"),
+        ("#ff0000,2", "", ["#ff0000/2"], "starts with #"),
+    ],
+)
+def test_a_list_is_read_as_users_save_it(read, tmp_path, rows, chosen, expected, notice):
+    (tmp_path / "list").write_bytes(rows.encode())
+    (plan,) = read(f"arguments = $(a)/$(b)\nqueue a, b from {chosen} list")
+    assert [word for (word,) in arguments_of([plan])] == expected
+    assert [notice in each for each in plan.notices] == ([True] if notice else [])
+
+
+def test_quotes_that_do_not_hold_a_value_together_get_a_notice(read):
+    (plan,) = read('queue a, b from ("x y",2)')
+    assert "split inside its quotes" in plan.notices[0]
+
+
 def test_each_task_draws_its_own_random_number(read):
     drawn = {int(word) for (word,) in arguments_of(read("arguments = $RANDOM_INTEGER(0,8,4)\nqueue 200"))}
     assert drawn == {0, 4, 8}

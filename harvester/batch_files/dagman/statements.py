@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harvester.batch_files.dagman.graph import InlineDescription
-from harvester.batch_files.htcondor.submitter import FILE_BYTES_MAX, Files
+from harvester.batch_files.htcondor.submitter import Files
 from harvester.batch_files.plan import Line, Refused
+from harvester.batch_files.typed_files import read_typed
 from harvester.errors import HarvesterError
-from harvester.formatting.text import clip, decode_typed, split_lines
+from harvester.formatting.text import clip, split_lines
 
 _MAY_BE_INLINE = ("JOB", "NODE", "FINAL", "SERVICE", "PROVISIONER", "SUBMIT-DESCRIPTION")
 _WORD = re.compile(r"\S+")
@@ -29,17 +30,10 @@ class Statement:
 
 
 def read_text(files: Files, path: Path, named_at: Line) -> str:
-    shown = clip(str(path), 200)
     try:
-        data = files.read(path, FILE_BYTES_MAX + 1)
-    except OSError as error:
-        raise Refused(named_at, f"cannot read {shown}: {error.strerror}") from None
-    if len(data) > FILE_BYTES_MAX:
-        raise Refused(named_at, f"{shown} is too large for a DAG's file; split it with SUBDAG")
-    try:
-        return decode_typed(data)
+        return read_typed(files, path, str(path))
     except HarvesterError as error:
-        raise Refused(named_at, f"in {shown}, {error}") from None
+        raise Refused(named_at, str(error)) from None
 
 
 def split_statements(text: str, file: str) -> Iterator[Statement]:

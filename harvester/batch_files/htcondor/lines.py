@@ -4,28 +4,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harvester.batch_files.htcondor.macros import Reading
-from harvester.batch_files.htcondor.submitter import FILE_BYTES_MAX
 from harvester.batch_files.plan import Line
+from harvester.batch_files.typed_files import read_typed
 from harvester.errors import HarvesterError
-from harvester.formatting.text import clip, decode_typed, split_lines
+from harvester.formatting.text import clip, split_lines
 
 _LINE_WORK = 100
 
 
 def read_text(reading: Reading, name: str | Path) -> str:
     """Reads a file that a user has typed."""
-    shown = clip(str(name), 200)
-    try:
-        data = reading.submitter.files.read(reading.submitter.folder / name, FILE_BYTES_MAX + 1)
-    except OSError as error:
-        raise HarvesterError(f"cannot read {shown!r}: {error.strerror}; check the path") from None
-    if len(data) > FILE_BYTES_MAX:
-        raise HarvesterError(f"{shown!r} is over {FILE_BYTES_MAX >> 20} MiB; split it")
-    reading.charge(len(data) + _LINE_WORK * (10 + data.count(b"\n") + data.count(b"\r")))
-    try:
-        return decode_typed(data)
-    except HarvesterError as error:
-        raise HarvesterError(f"in {shown!r}, {error}") from None
+    text = read_typed(reading.submitter.files, reading.submitter.folder / name, str(name))
+    reading.charge(len(text) + _LINE_WORK * (10 + text.count("\n") + text.count("\r")))
+    return text
 
 
 def refuse_command(text: str) -> HarvesterError:

@@ -20,6 +20,8 @@ _SLICE = re.compile(
 )
 _WORD = re.compile(r"[^\s,]+")
 _SEPARATOR = re.compile(r"[ \t,][ \t]*")
+_BLANK_OR_COMMENT = re.compile(r"[\s,]*$|#+(\s|$)")
+"""A spreadsheet saves a blank row as commas. A line such as `#ff0000` may well be an item."""
 
 
 def queued_by(
@@ -45,16 +47,28 @@ def queued_by(
     _check_room(max(repeats, 1) * len(items), room)
     reading.charge(10 * repeats * len(items) * len(names))
     rows = [_cells(item, len(names)) for item in items.values()]
-    if short := [index for index, row in zip(items, rows, strict=True) if "" in row]:
-        reading.notice(line, f"item {short[0] + 1} of the list has an empty value, and is queued with it")
-    if any(row[-1].startswith(",") for row in rows):
-        reading.notice(line, "a value starts with a comma, since a space before it already ends the last one")
+    for doubt in _doubts(names, dict(zip(items, rows, strict=True))):
+        reading.notice(line, doubt)
     variables: dict[str, Column] = {
         name: [row[column] for row in rows for _ in range(repeats)] for column, name in enumerate(names)
     }
     variables["itemindex"] = variables["row"] = [str(index) for index in items for _ in range(repeats)]
     variables["step"] = [str(step) for _ in items for step in range(repeats)]
     return repeats * len(items), variables
+
+
+def _doubts(names: list[str], rows: dict[int, list[str]]) -> Iterator[str]:
+    """Yields a notice for each way in which HTCondor's reading of the rows may not be what was meant."""
+    if [cell.strip('"').lower() for cell in next(iter(rows.values()), ())] == names:
+        yield "the first item looks like a header, and is queued as in HTCondor; `from [1:] FILE` skips it"
+    if short := [index for index, row in rows.items() if "" in row]:
+        yield f"item {short[0] + 1} of the list has an empty value, and is queued with it"
+    if any(row[0].startswith("#") for row in rows.values()):
+        yield "an item starts with #, and is queued as in HTCondor; a comment needs a space after its #"
+    if any(row[-1].startswith(",") for row in rows.values()):
+        yield "a value starts with a comma, since a space before it already ends the last one"
+    if any(cell.count('"') % 2 for row in rows.values() for cell in row[:-1]):
+        yield "a value is split inside its quotes, as in HTCondor; only the last may hold a space or a comma"
 
 
 def _count(text: str) -> int:
@@ -99,10 +113,9 @@ def _items(
             raise HarvesterError("a slice's step must be 1 or more")
     if not source:
         raise HarvesterError(f"nothing follows {keyword!r}; name the items")
-    if source.startswith("("):
-        items = _lines_in_brackets(source[1:], following)
-    else:
-        items = _lines_of_file(source, line, reading) if keyword == "from" else [source]
+    if keyword == "from" and not source.startswith("("):
+        return _rows_of_file(source, chosen, line, reading)
+    items = _lines_in_brackets(source[1:], following) if source.startswith("(") else [source]
     if keyword != "from":
         items = _WORD.findall(" ".join(items))
     if keyword == "matching":
@@ -124,14 +137,18 @@ def _lines_in_brackets(first: str, following: Iterator[tuple[Line, str]]) -> lis
     raise HarvesterError("the list has no end; put its closing bracket on a line of its own")
 
 
-def _lines_of_file(name: str, line: Line, reading: Reading) -> list[str]:
+def _rows_of_file(name: str, chosen: slice, line: Line, reading: Reading) -> dict[int, str]:
+    """The slice counts every line, as HTCondor's does, since `[1:]` may be there to skip a comment."""
     if name.endswith("|"):
         raise refuse_command(name)
     text = read_text(reading, name).rstrip()
-    items = [each.strip() for each in split_lines(text)] if text else []
-    if any(item.startswith("#") for item in items):
-        reading.notice(line, f"a line of {name} starts with #, and is queued as an item, as HTCondor does")
-    return items
+    lines = split_lines(text) if text else []
+    indexes = range(len(lines))[chosen]
+    rows = {index: row for index in indexes if not _BLANK_OR_COMMENT.match(row := lines[index].strip())}
+    _check_room(len(rows), TASKS_MAX)
+    if len(rows) < len(indexes):
+        reading.notice(line, f"blank lines and comments in {name} are skipped, though HTCondor queues them")
+    return rows
 
 
 def _matching(patterns: list[str], kind: str, reading: Reading) -> list[str]:

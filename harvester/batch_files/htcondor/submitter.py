@@ -10,8 +10,6 @@ from typing import Protocol
 
 from harvester.protocol.messages import Offer
 
-FILE_BYTES_MAX = 32 << 20
-
 
 class Files(Protocol):
     """The reader's only access to the submitter's files."""
