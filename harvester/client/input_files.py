@@ -101,6 +101,8 @@ class InputSelection:
         """For each file that travels without an index's password, this holds where the user's own is."""
         self.tasks: Sequence[TaskSetup] = ()
         """If the job's tasks have commands of their own, these are they, with the submitter's paths."""
+        self.entrypoint: tuple[str, ...] = ()
+        """If the job runs its image's entrypoint, this goes before the command of each of those tasks."""
         self.substitutes: dict[Path, Path] = {}
         """At each of these paths the job finds the contents of another file."""
         self.stand_ins: Mapping[str, str] = {}

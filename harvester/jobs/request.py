@@ -79,6 +79,8 @@ class JobRequest:
     service: bool = False
     copies: int | None = None
     probe: Probe | None = None
+    runs_entrypoint: bool = False
+    """The image's entrypoint is put before each task's own command. Only a plan's job can ask for this."""
     # The rest have no option of `remote-run`. The fields of `JobSpec` say what they mean.
     number: int | None = None
     conditions: tuple[Condition, ...] = ()
@@ -89,6 +91,7 @@ class JobRequest:
     time_warning: TimeWarning | None = None
     restart_code: int | None = None
     may_ask_to_restart: bool = False
+    may_exceed_memory: bool = False
     success_code: int = 0
     final_codes: tuple[int, ...] = ()
     tags: tuple[tuple[str, str], ...] = ()
@@ -165,6 +168,7 @@ class JobRequest:
             time_warning=self.time_warning,
             restart_code=self.restart_code,
             may_ask_to_restart=self.may_ask_to_restart,
+            may_exceed_memory=self.may_exceed_memory,
             success_code=self.success_code,
             final_codes=self.final_codes,
             entry_points=dict(self.entry_points),

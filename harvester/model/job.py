@@ -240,6 +240,8 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     """A task that exits with this has its files saved as a checkpoint, and is run again among them."""
     may_ask_to_restart: bool = False
     """See `RESTART_FILE_VARIABLE`."""
+    may_exceed_memory: bool = False
+    """`memory_bytes` is set aside, but is no limit. Beyond it the job fares like one that stated none."""
     success_code: ExitCode = 0
     """A task that exits with this is done. Any other exit is a failure."""
     final_codes: Annotated[tuple[ExitCode, ...], Meta(max_length=256)] = ()

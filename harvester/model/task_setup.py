@@ -24,6 +24,8 @@ class Scratch(Struct, frozen=True, omit_defaults=True):
     """Each pair is an output's name and the path that it goes to. Other outputs go to the task's folder."""
     variables: tuple[str, ...] = ()
     """These variables are set to the path of the scratch folder."""
+    only_on_success: bool = False
+    """A task that fails leaves no outputs, so they cannot replace those of an earlier run."""
 
 
 class TaskSetup(Struct, frozen=True, omit_defaults=True):

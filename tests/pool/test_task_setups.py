@@ -98,6 +98,33 @@ def test_a_task_that_lacks_a_named_output_fails_and_keeps_the_rest(pool):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize(("code", "kept"), [(0, "new\n"), (3, "good\n")])
+def test_outputs_may_come_back_only_from_a_task_that_succeeds(pool, code, kept):
+    pool.write({"result": "good\n"})
+    scratch = Scratch(((str(pool.project / "result"), "result"),), only_on_success=True)
+    log = str(pool.project / "log")
+    task = shell(f"echo new | tee result; exit {code}", pool.project, stdout=log, scratch=scratch)
+    bring_back(pool, send(pool, task), code)
+    assert (pool.read("result"), pool.read("log")) == (kept, "new\n")
+
+
+@pytest.mark.full
+def test_an_images_entrypoint_may_be_given_the_command(pool):
+    image = images.Image(images.programs("sh"), Entrypoint=["sh", "-c", 'READY=yes exec "$@"', "entry"])
+    (archive := pool.root / "image.tar").write_bytes(image.oci_archive())
+    task = shell("echo $READY > seen", pool.project, scratch=Scratch())
+    bring_back(pool, send(pool, task, image=str(archive), runs_entrypoint=True))
+    assert pool.read("seen") == "yes\n"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("may_exceed", "code"), [(True, 0), (False, 137)])
+def test_memory_may_be_set_aside_without_being_a_limit(pool, may_exceed, code):
+    task = shell("x=$(head -c 60000000 /dev/zero | tr '\\0' x); sleep 3; true", pool.project)
+    bring_back(pool, send(pool, task, memory_bytes=16 << 20, may_exceed_memory=may_exceed), code)
+
+
+@pytest.mark.full
 def test_a_moved_task_goes_on_with_its_scratch_folder_stdin_and_log(lab):
     first = lab.server("a")
     lab.write({"in": "one\ntwo\n", "same": "as given"})

@@ -79,7 +79,7 @@ def test_the_configuration_that_changes_results_is_honoured():
         ("RETRY A -1", "less than 0"),
         ("RETRYY A 1", "did you mean"),
         ("SERVICE C s", "remote-run -d --service"),
-        ("SPLICE S nowhere", "cannot read /lab/nowhere"),
+        ("SPLICE S nowhere", "cannot read '/lab/nowhere'"),
         ("INCLUDE ./x.dag", "would contain itself"),
         ("RETRY S 1\nSPLICE S part", "make it a SUBDAG"),
         ("PARENT A CHILD F\nFINAL F s", "always runs last"),

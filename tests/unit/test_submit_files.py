@@ -132,6 +132,7 @@ RETRY_ON_HOLD = (
     [
         ("request_memory = 1.5 GB\nrequest_cpus = 1+1", {"memory_bytes": 1536 << 20, "cpus": 2}),
         ("RequestMemory = 1MB\n+RequestGPUs = 2", {"memory_bytes": 128 << 20, "gpus": 2}),
+        ("request_memory = 20 MB", {"memory_bytes": 128 << 20, "may_exceed_memory": True}),
         ("request_cpus = 2\nrequest_memory = 256 * RequestCpus", {"memory_bytes": 512 << 20}),
         (
             "request_memory = ifThenElse(MemoryUsage =!= undefined, MemoryUsage, 1024)",
@@ -206,6 +207,29 @@ def test_a_file_shows_whether_it_was_written_for_a_shared_file_system(read, tmp_
     (plan,) = read(text)
     assert (plan.tasks[0].scratch is not None) is has_scratch
     assert plan.folder == (None if has_scratch else tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_held_back"), [("", False), ("success_exit_code = 0", True)], ids=["no code", "a code"]
+)
+def test_on_success_holds_outputs_back_only_with_a_success_code(read, text, is_held_back):
+    (plan,) = read(f"when_to_transfer_output = ON_SUCCESS\n{text}")
+    assert plan.tasks[0].scratch.only_on_success is is_held_back
+    assert bool(plan.notices) is not is_held_back
+
+
+@pytest.mark.parametrize(
+    ("text", "runs_it", "command"),
+    [
+        ("docker_image = a", True, ("./x.sh", "-v", "1")),
+        ("docker_image = a\ndocker_override_entrypoint = true", False, ("./x.sh", "-v", "1")),
+        ("container_image = docker://a", False, ("./x.sh", "-v", "1")),
+        ("container_image = docker://a\nexecutable =", True, ("-v", "1")),
+    ],
+)
+def test_an_entrypoint_is_run_where_htcondor_would_run_it(read, text, runs_it, command):
+    (plan,) = read(f"{text}\narguments = -v 1")
+    assert (plan.request.runs_entrypoint, plan.tasks[0].command, plan.notices) == (runs_it, command, ())
 
 
 def test_paths_start_from_initialdir_but_the_executable_does_not(read, tmp_path):

@@ -29,6 +29,7 @@ _OF_A_TASK = (
     *("executable", "shell", "arguments", "environment", "initialdir", "input", "output", "error", "log"),
     *("should_transfer_files", "when_to_transfer_output", "transfer_executable", "preserve_relative_paths"),
     *("transfer_input_files", "transfer_output_files", "transfer_output_remaps", "batch_name", "priority"),
+    "docker_override_entrypoint",
 )
 _ALWAYS_MET = (
     *("stream_output", "stream_error", "stream_input", "transfer_checkpoint_files", "allow_crlf_script"),

@@ -35,11 +35,13 @@ def request_of(settings: Settings) -> JobRequest:
     image = image or settings.get("docker_image", _docker_image, None)
     _check_universe(settings, image)
     cpus = settings.get("request_cpus", partial(_amount, 1_000_000), 1) or 1
+    memory_bytes = settings.get("request_memory", partial(_memory_bytes, cpus), 0)
     retries = retries_of(settings)
     return JobRequest(
         cpus=cpus,
         gpus=settings.get("request_gpus", partial(_amount, 1000), 0),
-        memory_bytes=settings.get("request_memory", partial(_memory_bytes, cpus), 0),
+        memory_bytes=memory_bytes,
+        may_exceed_memory=memory_bytes > 0,
         time_s=time_limit_of(settings),
         require=_requirement(settings),
         image=image,

@@ -12,7 +12,7 @@ from harvester.batch_files.htcondor.lines import read_text
 from harvester.batch_files.htcondor.macros import Reading, blaming, rows_of
 from harvester.batch_files.htcondor.statements import Queued, Statements
 from harvester.batch_files.htcondor.submitter import Submitter
-from harvester.batch_files.htcondor.tasks import Task, tasks_of
+from harvester.batch_files.htcondor.tasks import Task, runs_entrypoint, tasks_of
 from harvester.batch_files.plan import JobPlan, Line
 from harvester.errors import HarvesterError
 from harvester.jobs.request import JobRequest
@@ -98,8 +98,10 @@ class _Jobs:
         if len(set(priorities)) > 1:
             commands.reading.notice(commands.line("priority"), "an array has its first task's priority")
         tasks = tasks_of(commands)
+        has_entrypoint = runs_entrypoint(commands)
         for request, positions in groups:
-            request = replace(request, name=name or None, priority=priorities[positions[0]])
+            priority = priorities[positions[0]]
+            request = replace(request, name=name or None, priority=priority, runs_entrypoint=has_entrypoint)
             kind = (queued.cluster, tasks[0].setup.scratch is None, request)
             job = self.by_kind.setdefault(kind, _Job(queued.cluster, request))
             job.processes += (queued.first_process + position for position in positions)

@@ -37,6 +37,9 @@ def tasks_of(commands: Commands) -> list[Task]:
     if commands.column("shell") and not commands.column("executable"):
         executables = [Executable("/bin/sh")] * commands.count
         arguments = commands.each("shell", lambda text: ["-c", text])
+    elif _has_image(commands) and not commands.column("executable") and all(arguments):
+        executables = [Executable(first) for first, *_ in arguments]
+        arguments = [rest for _, *rest in arguments]
     else:
         executables = _executables(commands, folder, in_scratch)
     variables = commands.each("environment", partial(_variables, in_scratch), folder)
@@ -79,10 +82,6 @@ def _uses_scratch(commands: Commands, arguments: list[str]) -> bool:
         raise Refused(
             commands.line("when_to_transfer_output"), "write ON_EXIT, ON_EXIT_OR_EVICT or ON_SUCCESS here"
         )
-    if when == "on_success":
-        commands.reading.notice(
-            commands.line("when_to_transfer_output"), "the outputs of a job that fails come back too"
-        )
     lists = [name for name in _LISTS if commands.column(name)]
     mode = commands.same_for_all("should_transfer_files", _transfer_mode)
     if commands.same_for_all("universe", str.lower) in LOCAL_UNIVERSES:
@@ -91,7 +90,7 @@ def _uses_scratch(commands: Commands, arguments: list[str]) -> bool:
         raise Refused(commands.line(lists[0]), f"{lists[0]} needs should_transfer_files = YES; set that")
     if mode is not None:
         return mode
-    if commands.column("docker_image") or commands.column("container_image") or when == "on_exit_or_evict":
+    if _has_image(commands) or when in ("on_exit_or_evict", "on_success"):
         return True
     if lists != ["transfer_input_files"] or commands.column("preserve_relative_paths"):
         return bool(lists)
@@ -100,17 +99,33 @@ def _uses_scratch(commands: Commands, arguments: list[str]) -> bool:
     return not any("/" in name.removeprefix("./").rstrip("/") for name in {*inputs} & {*arguments})
 
 
+def _has_image(commands: Commands) -> bool:
+    return bool(commands.column("docker_image") or commands.column("container_image"))
+
+
+def _is_docker(commands: Commands) -> bool:
+    return bool(commands.column("docker_image") and not commands.column("container_image"))
+
+
+def runs_entrypoint(commands: Commands) -> bool:
+    """Docker hands the executable to the image's entrypoint. Apptainer runs that only in place of one."""
+    if not (commands.column("executable") or commands.column("shell")):
+        return _has_image(commands)
+    is_overridden = commands.same_for_all("docker_override_entrypoint", lambda text: boolean(text or "no"))
+    return _is_docker(commands) and not is_overridden
+
+
 def _executables(commands: Commands, folder: Column, in_scratch: bool) -> list[Executable]:
     is_transferred = commands.same_for_all(
         "transfer_executable", lambda text: boolean(text) if text else None
     )
-    is_docker = commands.column("docker_image") and not commands.column("container_image")
+    is_docker = _is_docker(commands)
     line = commands.line("executable")
 
     @cache
     def find(name: str, folder: str) -> Executable:
         if not name:
-            cure = "an image's own command is not run, so add one" if is_docker else "add one above it"
+            cure = "add one, or arguments for the entrypoint" if _has_image(commands) else "add one above it"
             raise HarvesterError(f"this job has no executable; {cure}")
         if is_docker and is_transferred is None and name.startswith("/"):
             return Executable(name)
@@ -156,10 +171,23 @@ def _scratches(
     if preserves_paths:
         folders = [folder] * commands.count if isinstance(folder, str) else folder
         remaps = list(map(transfers.with_paths_preserved, outputs, remaps, folders))
-    return list(map(cache(_scratch), executables, stdins, inputs, outputs, remaps))
+    scratch = cache(partial(_scratch, _returns_only_on_success(commands)))
+    return list(map(scratch, executables, stdins, inputs, outputs, remaps))
+
+
+def _returns_only_on_success(commands: Commands) -> bool:
+    if commands.same_for_all("when_to_transfer_output", str.lower) != "on_success":
+        return False
+    if not (has_code := bool(commands.column("success_exit_code"))):
+        commands.reading.notice(
+            commands.line("when_to_transfer_output"),
+            "without success_exit_code = 0, a failed job's outputs come back too, as in HTCondor",
+        )
+    return has_code
 
 
 def _scratch(
+    only_on_success: bool,
     executable: Executable,
     stdin: str,
     inputs: transfers.Pairs,
@@ -173,4 +201,6 @@ def _scratch(
         inputs = (*(each for each in inputs if each[1] != program), (executable.path, program))
     elif all(name != program for _, name in inputs):
         program = ""
-    return Scratch(tuple(dict.fromkeys(inputs)), program, outputs, remaps, _SCRATCH_VARIABLES)
+    return Scratch(
+        tuple(dict.fromkeys(inputs)), program, outputs, remaps, _SCRATCH_VARIABLES, only_on_success
+    )

@@ -106,6 +106,8 @@ def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:
     environment = discover.find(request, selection, member)
     selection.move_to_root()
     tasks = tuple(_without_variables(layout.as_sent(task), shared) for task in layout.tasks)
+    if selection.entrypoint:
+        tasks = tuple(replace(task, command=selection.entrypoint + task.command) for task in tasks)
     check_command((), request.env)
     for task in tasks:
         check_command(task.command, task.variables)

@@ -24,7 +24,8 @@ def find(request: JobRequest, selection: InputSelection, member: MemberFolder) -
     if request.image:
         from harvester.client.dependencies.images import pinning
 
-        return pinning.pin(request.image, selection, member.make("images"))
+        cache = member.make("images")
+        return pinning.pin(request.image, selection, cache, runs_entrypoint=request.runs_entrypoint)
     if request.python:
         return None
     project = project_of(selection.root)

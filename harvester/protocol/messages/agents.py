@@ -170,7 +170,7 @@ class Assignment(Struct, frozen=True):
 
     @property
     def memory_limit_bytes(self) -> int:
-        return 0 if self.memory_is_a_guess else self.spec.memory_bytes
+        return 0 if self.memory_is_a_guess or self.spec.may_exceed_memory else self.spec.memory_bytes
 
 
 class Orders(Reply, frozen=True):

@@ -65,12 +65,15 @@ class TaskFiles:
         """Moves the task's outputs among the job's files. A task that lacks one has failed."""
         if not (setup.scratch and ending.by.has_result):
             return ending
+        has_succeeded = ending.by is EndReason.EXIT and ending.exit_code == self._success_code
+        if setup.scratch.only_on_success and not has_succeeded:
+            return ending
         workspace = self._workspace
         lost = scratch.collect(setup, GuestFolder(workspace.temporary), GuestFolder(workspace.work))
         if not lost or ending.by is not EndReason.EXIT:
             return ending
         detail = "; ".join(filter(None, (ending.detail, f"outputs are missing: {some_of(lost)}")))
-        code = self._failure_code if ending.exit_code == self._success_code else ending.exit_code
+        code = self._failure_code if has_succeeded else ending.exit_code
         return replace(ending, exit_code=code, detail=clip(detail, LONG_TEXT_MAX))
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from harvester.host.terminal import notice
 from harvester.model import Environment, Image, attachment_of_layer
 
 
-def pin(name: str, selection: InputSelection, scratch: Path) -> Environment:
+def pin(name: str, selection: InputSelection, scratch: Path, *, runs_entrypoint: bool = False) -> Environment:
     """Returns the job's environment, and attaches the image's layers to the selection."""
     cache = BlobCache(scratch)
     try:
@@ -32,7 +32,10 @@ def pin(name: str, selection: InputSelection, scratch: Path) -> Environment:
     for layer in image.layers:
         selection.attach(attachment_of_layer(layer), cache.path_of(layer))
     notice(f"image {name} for {found.configuration}, pinned as sha256:{image.digest}")
-    if entrypoint := found.configuration.entrypoint:
+    entrypoint = found.configuration.entrypoint
+    if runs_entrypoint:
+        selection.entrypoint = tuple(entrypoint)
+    elif entrypoint:
         notice(
             f"its entrypoint is not run; if the job needs it, start the command with {shlex.join(entrypoint)}"
         )
