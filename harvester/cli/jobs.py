@@ -62,10 +62,11 @@ def fetch(job: str, to: Path, live: bool, task: int | None, rank: int | None) ->
     folder = MemberFolder.for_commands()
     clear_up(to, folder)
     with connect_for(job) as channel:
+        rewritten = _rewritten_scripts(channel, folder, current(channel, job).job)
         if live:
             from harvester.client.delivery.live import bring_live_files
 
-            if bring_live_files(channel, job, to, folder, task=task, rank=rank):
+            if bring_live_files(channel, job, to, folder, task=task, rank=rank, left_out=rewritten):
                 return
         progress = current(channel, job)
         if progress.files is None and progress.kind in ("plain", "calls"):
@@ -73,9 +74,17 @@ def fetch(job: str, to: Path, live: bool, task: int | None, rank: int | None) ->
                 f"job {progress.job.id} is {progress.job.state}, with no checkpoint or result"
             )
         to.mkdir(parents=True, exist_ok=True)
-        is_applied = bring_back(channel, progress, to, folder, unchanged_too=True)
+        is_applied = bring_back(channel, progress, to, folder, unchanged_too=True, left_out=rewritten)
     if is_applied:
         remove_kept_pool(progress.job.id)
+
+
+def _rewritten_scripts(channel: RpcClient, member: MemberFolder, view: JobView) -> set[bytes]:
+    """Returns the places at which a batch job was given other contents than the user's."""
+    from harvester.client.batch_jobs.commands import record_of
+
+    record = record_of(channel, member, view)
+    return set(map(os.fsencode, record.rewritten if record else ()))
 
 
 @click.command()

@@ -71,3 +71,12 @@ def test_ctrl_c_cancels_the_job_and_keeps_its_log(pool):
     until(lambda: (pool.project / "log").exists() and pool.read("log"), "the log")
     assert run.stop(signal.SIGINT) == 130
     assert pool.job().state == "cancelled" and pool.read("log").startswith("begun\n")
+
+
+@pytest.mark.full
+def test_fetch_leaves_out_the_script_as_it_was_rewritten(pool):
+    pool.write({"job.sh": b"#!/bin/sh\r\necho made > result\r\n", "job.sub": SUBMIT_FILE.format("")})
+    pool.admin.do("submit", "job.sub")
+    pool.admin.do("fetch", "last", "--to", "copy")
+    assert pool.read("copy/result") == "made\n"
+    assert not (pool.project / "copy/job.sh").exists()

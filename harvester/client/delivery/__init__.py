@@ -5,6 +5,7 @@ files and then makes all of those changes or none. What the job deleted goes to 
 remember what earlier fetches of the same job have done.
 """
 
+from collections.abc import Collection
 from pathlib import Path
 
 from harvester.client.delivery.receipts import Receipts
@@ -25,6 +26,7 @@ def bring_back(
     *,
     unchanged_too: bool = False,
     only_adds: bool = False,
+    left_out: Collection[bytes] = (),
 ) -> bool:
     """Delivers a job's files as they are now, and tells the user what that has changed.
 
@@ -41,7 +43,7 @@ def bring_back(
         # Importing these takes a noticeable part of a short job's time.
         from harvester.client.delivery import notices, steps
 
-        result = steps.read_result(channel, progress, manifests)
+        result = steps.read_result(channel, progress, manifests).without(left_out)
         result = result._replace(
             fetched_paths=receipts.paths, unchanged_too=unchanged_too, only_adds=only_adds
         )

@@ -8,7 +8,7 @@ import contextlib
 import io
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -45,7 +45,14 @@ from harvester_checkpoint.store.manifest import Entry, File, Folder, Link
 
 
 def bring_live_files(
-    channel: RpcClient, job: str, root: Path, member: MemberFolder, *, task: int | None, rank: int | None
+    channel: RpcClient,
+    job: str,
+    root: Path,
+    member: MemberFolder,
+    *,
+    task: int | None,
+    rank: int | None,
+    left_out: Collection[bytes] = (),
 ) -> bool:
     """Returns False, with nothing done, if the job is on no machine and an ordinary fetch serves."""
     progress = current(channel, job)
@@ -76,9 +83,10 @@ def bring_live_files(
         is_whole_job = sum(progress.job.tasks.values()) == 1
         fetched = {path for path in receipts.paths if is_whole_job and (path in made or path not in given)}
         result = Result(job, given, made, (), fetched, unchanged_too=True, may_be_half_written=True)
+        result = result.without(left_out)
         root.mkdir(parents=True, exist_ok=True)
         plan = steps.deliver(channel, result, root, member, receipts.fingerprints, fetch=spool.fetch)
-    receipts.add(plan, made)
+    receipts.add(plan, result.made)
     notices.report_written(plan)
     notices.report_surprises(plan, job)
     if plan.conflicts:

@@ -58,6 +58,13 @@ class Result(NamedTuple):
     """If true, this is not the job's own folder, so what no fetch of the job has put here stays as it is."""
     shared: SharedFolder | None = None
 
+    def without(self, paths: Collection[bytes]) -> "Result":
+        """Returns a result that neither brings nor deletes these files."""
+        return self._replace(
+            made={path: entry for path, entry in self.made.items() if path not in paths},
+            obsolete=[old for old in self.obsolete if old.path not in paths],
+        )
+
 
 class Attributes(NamedTuple):
     """A new mode and date for something that is already here. None leaves either as it is."""
