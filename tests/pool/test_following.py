@@ -344,3 +344,14 @@ def test_a_submission_that_is_tried_again_is_delivered_and_logged_once(batch, la
     batch.open("go")
     assert len(set(tries)) == 2 and outcome.state is State.DONE and lab.read("answer") == "42\n"
     assert [event[:3] for event in lab.read("user.log").split("...\n") if event] == ["000", "001", "005"]
+
+
+@full
+def test_a_job_whose_root_is_the_home_folder_cannot_change_the_settings_there(batch, lab, monkeypatch):
+    monkeypatch.setenv("HOME", str(lab.project))
+    lab.write({".profile": "mine\n"})
+    job = batch.submit("for name in .profile .new answer $HOME/kept; do echo theirs > $name; done")
+    batch.await_delivery(job)
+    assert [lab.read(name) for name in (".profile", "answer")] == ["mine\n", "theirs\n"]
+    assert not (lab.project / ".new").exists() and list(lab.project.glob("*/kept"))
+    assert ".profile" in lab.read("1.out")

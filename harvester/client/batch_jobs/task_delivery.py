@@ -175,6 +175,7 @@ class TaskDelivery:
                 plan = self._place(destination, group, together, makers)
                 self._report(plan, destination.folder, makers, group[0].news)
         for ended in group:
+            self._tell_of_withheld(ended)
             self._append_additions(ended)
             self._end(ended.news)
         delivery = self._journal.delivery
@@ -229,6 +230,14 @@ class TaskDelivery:
         home = changes.home_folder_of(self._news.job.id)
         if any(entry.path == home for entry in plan.placed):
             self._journal.tell(f"what job {self._job.number} wrote under $HOME is in {_shown(folder, home)}")
+
+    def _tell_of_withheld(self, ended: _Ended) -> None:
+        if paths := ended.changes.withheld:
+            self._tell(
+                ended.news.item,
+                f"job {self._name_of(ended.news)} wrote {_listed(self._root, paths)}, which is not delivered "
+                f"among your settings; `harvester fetch {self._job.number} --to DIR` brings it elsewhere",
+            )
 
     def _append_additions(self, ended: _Ended) -> None:
         writes = self._journal.writes

@@ -48,6 +48,8 @@ class Changes:
     additions: list[Addition] = field(default_factory=list)
     rewritten_logs: dict[Stream, bytes] = field(default_factory=dict)
     """The task has itself written to these logs by name, so they hold more than its streams."""
+    withheld: list[bytes] = field(default_factory=list)
+    """These would lie among the user's own settings, so they are not delivered."""
 
     @property
     def paths(self) -> set[bytes]:
@@ -79,12 +81,16 @@ class ChangeFinder:
         self._transfer = transfer
         self._fetched_paths = fetched_paths
         self._destinations = destinations_of(job)
+        self._home = self._destinations[0].place_of(os.path.join(os.path.realpath(Path.home()), ""))
+        """If the root holds the user's home folder, the places inside that start with this."""
 
     def changes_of(self, output: TaskOutput, result: Manifest) -> Changes:
         found = Changes()
         tree = without_settings(by_path(result.entries), self._job_id)
         changed = {path for path in changes.changed_paths(tree, self._given) if self._matters(tree[path])}
         changed.difference_update(map(os.fsencode, self._job.rewritten))
+        found.withheld = sorted(filter(self._is_among_users_settings, changed))
+        changed.difference_update(found.withheld)
         logs = self._logs_of(output.news.item)
         for stream, path in logs.items():
             if path in changed and self._is_only_streams(tree[path], output, logs):
@@ -110,6 +116,13 @@ class ChangeFinder:
         before = self._given.get(entry.path)
         are_folders = isinstance(entry, Folder) and isinstance(before, Folder)
         return not (are_folders and before) or changes.has_new_mode(entry, before)
+
+    def _is_among_users_settings(self, path: bytes) -> bool:
+        """A job's root may hold the home folder. A hidden entry there is the job's only if it travelled."""
+        if self._home is None or not path.startswith(self._home + b"."):
+            return False
+        top = self._home + path.removeprefix(self._home).partition(b"/")[0]
+        return top not in self._given
 
     def _logs_of(self, position: int) -> dict[Stream, bytes]:
         """Returns the paths that a task's logs would have among its files."""
