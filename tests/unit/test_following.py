@@ -3,6 +3,7 @@
 import configparser
 import os
 import shlex
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -13,6 +14,8 @@ from harvester.client.batch_jobs.dag import detached
 from harvester.client.batch_jobs.journal import Journal
 from harvester.client.batch_jobs.recording import redirections_in
 from harvester.client.batch_jobs.records import FollowedJob, Records, TaskLogs
+from harvester.client.batch_jobs.tracking import TrackedJob
+from harvester.errors import ErrorCode, RequestError
 from harvester.membership.member import MemberFolder
 
 
@@ -153,3 +156,16 @@ def test_a_driver_gets_variables_that_are_not_utf_8(records, monkeypatch, tmp_pa
     os.environ.clear()
     drivers.run(records.member, "dag-1")
     assert seen == [environment]
+
+
+def test_a_job_that_is_marked_during_its_last_visit_is_visited_again(records, job):
+    def mark_and_answer(*_):
+        os.utime(records.member.following / "7", ns=(1, 1))
+        raise RequestError("it was deleted", ErrorCode.NOT_FOUND)
+
+    Journal(records, job).note_trouble("it has been visited before")
+    tracked = TrackedJob(records, job, records.member)
+    for is_followed in (True, False):
+        assert tracked.is_due()
+        tracked.visit(SimpleNamespace(call=mark_and_answer), lambda _: True, lambda _: False)
+        assert records.is_followed(7) == is_followed

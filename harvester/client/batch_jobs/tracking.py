@@ -155,6 +155,9 @@ class TrackedJob:
     def _finish(self, outcome: Outcome) -> None:
         self.journal.delivery.outcome = outcome
         self.journal.commit()
+        if self._records.marked_ns(self._job.number) != self._marked_ns:
+            self.due_at = 0.0  # It may have been retried since the coordinator was asked.
+            return
         self._records.unmark(str(self._job.number))
         _log.info("job %d is %s, and no longer followed", self._job.number, outcome.state)
 
