@@ -78,6 +78,7 @@ def test_a_space_before_a_comma_separates_as_in_htcondor_with_a_notice(read):
         ("# a,b\n1,2\n3,4", "[1:]", ["1/2", "3/4"], ""),
         ("A,B\n1,2", "[1:]", ["1/2"], ""),
         ("A,B\n1,2", "", ["A/B", "1/2"], "looks like a header"),
+        ("1,2,", "", ["1/2,"], "b holds a comma"),
         ("#ff0000,2", "", ["#ff0000/2"], "starts with #"),
     ],
 )

@@ -65,10 +65,12 @@ def _doubts(names: list[str], rows: dict[int, list[str]]) -> Iterator[str]:
         yield f"item {short[0] + 1} of the list has an empty value, and is queued with it"
     if any(row[0].startswith("#") for row in rows.values()):
         yield "an item starts with #, and is queued as in HTCondor; a comment needs a space after its #"
-    if any(row[-1].startswith(",") for row in rows.values()):
-        yield "a value starts with a comma, since a space before it already ends the last one"
     if any(cell.count('"') % 2 for row in rows.values() for cell in row[:-1]):
         yield "a value is split inside its quotes, as in HTCondor; only the last may hold a space or a comma"
+    elif any(row[-1].startswith(",") for row in rows.values()):
+        yield "a value starts with a comma, since a space before it already ends the last one"
+    elif len(names) > 1 and any("," in row[-1] for row in rows.values()):
+        yield f"a value of {names[-1]} holds a comma, since the last variable gets the rest of its line"
 
 
 def _count(text: str) -> int:

@@ -1,5 +1,6 @@
 """Runs a node's PRE or POST script on this machine."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -91,6 +92,8 @@ class RunningScript:
             first_line = file.readline(_FIRST_LINE_BYTES_MAX)
         clean_line = _as_on_unix(first_line)
         if not clean_line.startswith(b"#!"):
+            if sys.platform != "win32" and b"\0" not in first_line:
+                raise OSError(errno.ENOEXEC, "it needs a first line such as #!/bin/bash")
             return [str(program)]
         if clean_line != first_line:
             copy = Path(self._copies.enter_context(tempfile.TemporaryDirectory()), program.name)
