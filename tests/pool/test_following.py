@@ -115,7 +115,8 @@ def test_each_task_of_an_array_arrives_when_it_ends(batch, lab):
 @full
 def test_no_line_is_lost_or_doubled_although_the_follower_is_killed_again_and_again(batch, lab):
     lab.write({"table.csv": "task\n"})
-    script = "echo $TASK; echo $TASK >> table.csv; echo $TASK >> new.txt; echo $TASK > own-$TASK; sleep 0.02"
+    script = "echo $TASK; echo $TASK >> table.csv; NEW=new.txt; echo $TASK >> $NEW; echo $TASK > own-$TASK"
+    script += "; false && echo > $TASK.txt; sleep 0.02"
     job = batch.submit(script, tasks=300, out="all.out")
     kills = 0
     while not batch.records.is_delivered(job):

@@ -22,7 +22,12 @@ _WORD = r"""((?:"[^"\n]*"|'[^'\n]*'|[^\s"';&|<>()])+)"""
 _APPENDS = re.compile(rf"(?:>>|\btee\s+(?:-a|--append)\s)\s*{_WORD}")
 _OVERWRITES = re.compile(rf"(?:(?<!>)>(?!>)|\btee\s+(?!-))\s*{_WORD}")
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
-_VARIABLE = re.compile(r"\$(?:\{[^}]*\}|\w+)")
+_ASSIGNMENT = re.compile(rf"(?<![^\s;&|({{])(\w+)={_WORD}")
+_VARIABLE = re.compile(r"\$(?:\{[^}]*\}|\w+|$)")
+"""A word ends at a parenthesis, so a `$` at its end begins a command substitution."""
+_VARIABLES_FILLED_MAX = 6
+_SPELLINGS_MAX = 16
+_SPELLING_LENGTH_MAX = 1024
 
 
 @contextmanager
@@ -73,13 +78,37 @@ def submission_lock(pool: MemberFolder) -> Path:
 
 def redirections_in(script: str) -> Redirections:
     """Finds the files that a shell script redirects to. A result shows what they hold, but not how."""
+    assigned: dict[str, list[str]] = {}
+    for name, value in dict.fromkeys(_ASSIGNMENT.findall(script)):
+        assigned.setdefault(name, []).append(value)
 
     def patterns(redirection: re.Pattern[str]) -> list[str]:
-        words = (re.sub("[\"']", "", word) for word in redirection.findall(script))
-        names = {_VARIABLE.sub("*", word).rpartition("/")[2] for word in words}
+        words = (each for word in set(redirection.findall(script)) for each in _spellings(word, assigned))
+        names = {_VARIABLE.sub("*", re.sub("[\"']", "", word)).rpartition("/")[2] for word in words}
         return sorted(name for name in names if name.strip("*"))  # A lone variable would match every file.
 
     return Redirections(patterns(_APPENDS), patterns(_OVERWRITES))
+
+
+def _spellings(word: str, assigned: dict[str, list[str]]) -> list[str]:
+    """Fills in each value that the script gives to a word's variables. Any other variable stays."""
+
+    def filled(word: str) -> list[str]:
+        for variable in _VARIABLE.finditer(word) if len(word) <= _SPELLING_LENGTH_MAX else ():
+            if values := assigned.get(variable[0].strip("${}")):
+                pieces = (_VARIABLE.sub(_in_braces, value) for value in values[:_SPELLINGS_MAX])
+                return [word[: variable.start()] + piece + word[variable.end() :] for piece in pieces]
+        return [word]
+
+    words = [word]
+    for _ in range(_VARIABLES_FILLED_MAX):
+        words = [each for word in words for each in filled(word)][:_SPELLINGS_MAX]
+    return words
+
+
+def _in_braces(variable: re.Match[str]) -> str:
+    """Keeps a variable's name apart from any letters that come to follow it."""
+    return "${" + variable[0].strip("${}") + "}"
 
 
 def _script_of(plan: JobPlan) -> str:

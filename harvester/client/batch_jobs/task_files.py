@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harvester.client.batch_jobs.destinations import destinations_of
-from harvester.client.batch_jobs.records import FollowedJob
+from harvester.client.batch_jobs.records import FollowedJob, Redirections
 from harvester.client.batch_jobs.task_logs import TaskOutput, read_part
 from harvester.client.delivery.existing_files import local_path
 from harvester.client.delivery.steps import without_settings
@@ -145,12 +145,12 @@ class ChangeFinder:
         before = self._given.get(entry.path)
         if not (redirections and isinstance(entry, File) and isinstance(before, File | None)):
             return None
-        if entry.link_group or entry.path in self._fetched_paths or _matches(entry, redirections.overwritten):
+        if entry.link_group or entry.path in self._fetched_paths or _is_overwritten(entry, redirections):
             return None
         if before and changes.has_new_mode(entry, before):
             return None
         start = before.blob.size if before else 0
-        is_stated = _matches(entry, redirections.appended)
+        is_stated = _closeness(entry, redirections.appended) > 0
         if not (is_stated or start) or not 0 < entry.blob.size - start <= _APPENDED_BYTES_MAX:
             return None
         targets = (
@@ -179,9 +179,16 @@ class ChangeFinder:
         )
 
 
-def _matches(entry: Entry, patterns: Iterable[str]) -> bool:
+def _is_overwritten(entry: Entry, redirections: Redirections) -> bool:
+    """The closer pattern decides, so `> $N.txt` says nothing of the file in `>> all.txt`."""
+    closeness = _closeness(entry, redirections.overwritten)
+    return closeness > 0 and closeness >= _closeness(entry, redirections.appended)
+
+
+def _closeness(entry: Entry, patterns: Iterable[str]) -> int:
+    """Counts the characters of a file's name that the best pattern spells out. It is 0 if none matches."""
     name = os.fsdecode(entry.path.rpartition(b"/")[2])
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return max((len(each.replace("*", "")) for each in patterns if fnmatchcase(name, each)), default=0)
 
 
 def _is_lines(data: bytes) -> bool:
