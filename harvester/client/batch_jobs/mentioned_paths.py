@@ -38,14 +38,18 @@ def mentioned_by(
                 texts.append(_text_of(path, rewritten))
             if not path.is_relative_to(folder) or (inside_too and os.path.exists(path)):
                 mentioned |= dict.fromkeys(_with_modules_beside(path, folder))
-    return [path for path in mentioned if not _is_in_an_environment(path)]
+    return [path for path in mentioned if not is_in_an_environment(path)]
+
+
+def without_comments(script: str) -> str:
+    return _COMMENT.sub("", script)
 
 
 def _paths_in(text: str, folder: Path, *, inside_too: bool) -> Iterator[Path]:
     spellings = [str(folder), *(("~", "$HOME", "${HOME}") if folder == Path.home().resolve() else ())]
     for spelling in spellings:
         text = text.replace(f"{spelling}/", "./")
-    for change_of_folder, word, more in dict.fromkeys(_WORD.findall(_COMMENT.sub("", text))):
+    for change_of_folder, word, more in dict.fromkeys(_WORD.findall(without_comments(text))):
         if not (inside_too or ".." in word or word.endswith(_SCRIPTS)):
             continue
         path = Path(os.path.normpath(folder / word))
@@ -80,6 +84,6 @@ def _text_of(script: Path, rewritten: Mapping[Path, bytes]) -> str:
     return content[:_SCRIPT_BYTES_MAX].decode(errors="replace") if is_a_script else ""
 
 
-def _is_in_an_environment(path: Path) -> bool:
+def is_in_an_environment(path: Path) -> bool:
     """An environment is pinned and built anew, so none of its files travels."""
     return any(os.path.exists(top / mark) for top in (path, *path.parents) for mark in _ENVIRONMENT_MARKS)

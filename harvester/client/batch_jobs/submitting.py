@@ -14,6 +14,7 @@ from harvester.client.batch_jobs import listeners
 from harvester.client.batch_jobs.layout import Layout
 from harvester.client.batch_jobs.plan_files import PlanSelection
 from harvester.client.batch_jobs.recording import recorded
+from harvester.client.batch_jobs.unseen_paths import tell_of_unseen_paths
 from harvester.client.dependencies import discover
 from harvester.client.submission import spec_for, submit
 from harvester.client.upload import FileChanged
@@ -63,6 +64,7 @@ def submit_plan(
     `pool` is the folder of a private pool, if the channel leads to one.
     """
     prepared = _despite_changes(lambda _: prepare(plan, member))
+    tell_of_unseen_paths(channel, plan)
     # The listener sees one submission however many tries it takes, or it would log the job as aborted.
     with listeners.submitting(plan) as listener_data:
         plan = dataclasses.replace(plan, listener_data=listener_data)
