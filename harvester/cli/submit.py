@@ -72,6 +72,8 @@ def _run_jobs(batch_file: BatchFile, member: MemberFolder, *, detach: bool) -> i
         _check_needs_no_pool(batch_file.plans())
     with _open_pool(member) as pool:
         plans = batch_file.plans(pool.channel, pool.folder.membership().name)
+        if not (detach or pool.private):  # A private pool ends such a job by itself.
+            batch_file.check_fits(pool.channel)
         for line in dict.fromkeys(line for plan in plans for line in plan.notices):
             notice(line)
         if detach:

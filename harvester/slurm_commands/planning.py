@@ -1,5 +1,7 @@
 """Holds the steps that sbatch and srun share, from a job that has been read to one that is submitted."""
 
+import re
+
 from harvester.batch_files.plan import JobPlan
 from harvester.batch_files.slurm.reader import BatchJob
 from harvester.client import numbers
@@ -21,5 +23,7 @@ def submit(plan: JobPlan, pool: Connection) -> str:
     """Returns the job's id in the pool."""
     submitted = submit_plan(pool.channel, plan, pool.member).submitted
     if submitted.obstacle:
-        notice(f"job {plan.request.number} stays queued: {submitted.obstacle}")
+        # The pool's advice names the flags of remote-run, which Slurm's commands lack.
+        obstacle = re.sub(r"lower --\w+$", "cancel it with scancel, and ask for less", submitted.obstacle)
+        notice(f"job {plan.request.number} stays queued: {obstacle}")
     return submitted.job

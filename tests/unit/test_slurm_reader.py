@@ -3,6 +3,7 @@
 import re
 from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,9 @@ from harness.slurm_scripts import FOLDER, NOW, NUMBER, SAMPLES, plan_of, plan_wi
 from harvester.batch_files.plan import Refused
 from harvester.batch_files.slurm.context import Pool
 from harvester.batch_files.slurm.options import SBATCH_OPTIONS, Takes, Treatment
+from harvester.batch_files.slurm.resources import check_fits, read_resources
+from harvester.batch_files.slurm.script import read_script
+from harvester.batch_files.slurm.settings import Settings
 from harvester.client.batch_jobs.reading import BatchFile
 from harvester.jobs import requirement
 from harvester.jobs.arrays import Labels
@@ -50,6 +54,33 @@ def test_directives_end_at_the_first_command_and_the_user_is_told():
     assert plan.request.cpus == 2
     (notice,) = plan.notices
     assert notice.startswith("job.sh, line 6: this #SBATCH is only a comment, and so are 1 more")
+
+
+@pytest.mark.parametrize("line", ["sbatch next.sh", "id=$(sbatch next.sh)", "test -e done || sbatch $0"])
+def test_the_user_is_told_at_submission_that_a_job_cannot_submit_another(line):
+    (notice,) = plan_of(f"#!/bin/sh\n# Run: cd x; sbatch job.sh\necho use sbatch here\n{line}\n").notices
+    assert notice.startswith("job.sh, line 4: sbatch fails inside a job")
+
+
+@pytest.mark.parametrize(
+    ("directive", "refusal"),
+    [
+        ("-n 4", "line 2: --ntasks=4: no machine has 4 cpus"),
+        ("-n 1 -c 8", "--cpus-per-task=8: no machine has 8 cpus"),
+        ("-c 2 --mem-per-cpu=3G", "--mem-per-cpu=3G: no machine has 6 GiB of memory"),
+        ("--gres=gpu:1", "--gres=gpu:1: no machine has 1 GPU"),
+    ],
+)
+def test_a_job_that_is_too_large_for_every_machine_is_refused_by_its_line(directive, refusal):
+    def check(*machines):
+        settings = Settings(read_script(f"#!/bin/sh\n#SBATCH {directive}\n".encode(), "job.sh").settings)
+        check_fits(settings, read_resources(settings), machines)
+
+    small = SimpleNamespace(cpus=2, memory_bytes=4 << 30, gpus=0)
+    with pytest.raises(Refused, match=refusal):
+        check(small)
+    check(small, SimpleNamespace(cpus=8, memory_bytes=6 << 30, gpus=1))
+    check()
 
 
 @pytest.mark.parametrize("line_end", [b"\r\n", b"\r"])

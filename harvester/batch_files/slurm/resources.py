@@ -1,12 +1,15 @@
 """Works out a job's machines, tasks, cpus, memory and GPUs from the many options that bear on them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harvester.batch_files.slurm import values
-from harvester.batch_files.slurm.settings import Settings
+from harvester.batch_files.slurm.settings import MEMORY_OPTIONS, Settings
 from harvester.errors import HarvesterError
+from harvester.formatting.units import count, format_size
 from harvester.model import NODES_MAX
+from harvester.model.views import MachineView
 
 MEMORY_BYTES_MIN = 64 << 20
 """The sandbox's own processes count towards a job's memory, where Slurm's do not."""
@@ -14,6 +17,14 @@ _CPUS_MAX = 1_000_000
 _GPUS_MAX = 1000
 _MEMORY_BYTES_MAX = 1 << 60
 _PARTS_OF_A_GPU = ("shard", "mps")
+_CPU_OPTIONS = (
+    *("cpus-per-task", "ntasks", "ntasks-per-node", "cpus-per-gpu", "mincpus", "ntasks-per-gpu"),
+    *("tres-per-task", "gpus-per-task"),
+)
+_GPU_OPTIONS = (
+    *("gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task"),
+    "ntasks-per-gpu",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +66,29 @@ def read_resources(settings: Settings) -> Resources:
         memory_bytes=_memory_bytes(settings, cpus, gpus),
         gpus=gpus,
     )
+
+
+def check_fits(settings: Settings, resources: Resources, machines: Sequence[MachineView]) -> None:
+    """Refuses a job that is too large for every machine. A pool that has none yet refuses nothing."""
+    if not machines:
+        return
+    demands = (
+        (resources.gpus, max(each.gpus for each in machines), _GPU_OPTIONS, lambda n: count(n, "GPU")),
+        (resources.cpus, max(each.cpus for each in machines), _CPU_OPTIONS, lambda n: count(n, "cpu")),
+        (resources.memory_bytes, max(each.memory_bytes for each in machines), MEMORY_OPTIONS, _memory),
+    )
+    for wanted, most, options, describe in demands:
+        given = [name for name in options if name in settings]
+        if wanted > most and given:
+            raise settings.refusal(
+                next((name for name in given if settings.text(name) != "1"), given[0]),
+                f"no machine has {describe(wanted)} (the most is {describe(most)}); ask for less, "
+                "or submit with -d to leave the job queued until a larger machine joins",
+            )
+
+
+def _memory(size: int) -> str:
+    return f"{format_size(size)} of memory"
 
 
 def _nodes_and_tasks(settings: Settings) -> tuple[int, int | None]:

@@ -15,6 +15,7 @@ _DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM(?=\s+-))(.*)")
 _LIKE_A_DIRECTIVE = re.compile(r"\s*#SBATCH\s+-")
 _FOREIGN_DIRECTIVE = re.compile(r"#(PBS|BSUB)\s+-")
 _BURST_BUFFER_DIRECTIVE = re.compile(r"#(DW|BB|BB_LUA)\s+\w+.*=")
+_SUBMISSION = re.compile(r"(?:^|[;&|({`]|\b(?:then|else|do)\b)[ \t]*sbatch\s")
 _PIECE = re.compile(
     r"""\\(?P<escaped>.?) | "(?P<double>(?:\\.|[^"\\])*)" | '(?P<single>(?:\\.|[^'\\])*)'
     | (?P<space>\s+) | (?P<comment>\#.*) | (?P<plain>[^\\"'\s\#]+) | (?P<unmatched>.)""",
@@ -60,7 +61,8 @@ def read_script(content: bytes, name: str) -> Script:
             foreign = Line(name, number)
         elif text.strip() and not text.lstrip().startswith("#"):
             is_header = False
-    return Script(content, interpreter, settings, foreign, _notices_of(ignored, name))
+    notices = _notices_of(ignored, name) + _notices_of_submissions(lines, name)
+    return Script(content, interpreter, settings, foreign, notices)
 
 
 def _as_unix_text(content: bytes, name: str) -> bytes:
@@ -121,3 +123,14 @@ def _notices_of(ignored: list[int], name: str) -> list[str]:
         f"{Line(name, ignored[0])}: this #SBATCH is only a comment{others}: "
         "as in Slurm, a directive must start its line, and come before the first command"
     ]
+
+
+def _notices_of_submissions(lines: list[str], name: str) -> list[str]:
+    """This is no refusal, since the job may never reach the line, as in a script that submits itself."""
+    for number, text in enumerate(lines, 2):
+        if "sbatch" in text and _SUBMISSION.search(text.partition("#")[0]):
+            return [
+                f"{Line(name, number)}: sbatch fails inside a job, which cannot reach its pool; "
+                "submit that job from here, with --dependency if it must wait for this one"
+            ]
+    return []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harvester.batch_files import kinds
 from harvester.batch_files.kinds import Kind
@@ -15,7 +16,11 @@ from harvester.formatting.text import clip
 from harvester.host.terminal import notice
 from harvester.membership.connect import connect
 from harvester.membership.member import MemberFolder
+from harvester.protocol.messages import ListMachines, Machines
 from harvester.protocol.rpc import RpcClient
+
+if TYPE_CHECKING:
+    from harvester.batch_files.slurm.reader import BatchJob
 
 _FILE_BYTES_MAX = 64 << 20
 """Each reader has a lower limit of its own, and refuses a file that is cut here."""
@@ -40,6 +45,14 @@ class BatchFile:
             return [self._of_slurm(channel, member_name)]
         return self._of_htcondor(channel)
 
+    def check_fits(self, channel: RpcClient) -> None:
+        """Refuses a Slurm script that no machine is large enough for, so that nobody waits for it."""
+        if self.kind is Kind.SLURM:
+            from harvester.batch_files.slurm.resources import check_fits
+
+            job = self._slurm_job()
+            check_fits(job.settings, job.resources, channel.call(ListMachines(), Machines).machines)
+
     def preview(self, member: MemberFolder) -> list[JobPlan]:
         """Reads the file as if for submission, but takes no number from the pool."""
         if self.kind is Kind.SLURM and member.has_joined:
@@ -53,16 +66,21 @@ class BatchFile:
 
     def _of_slurm(self, channel: RpcClient | None, member_name: str, number: int | None = None) -> JobPlan:
         from harvester.batch_files.slurm.context import Pool
-        from harvester.batch_files.slurm.reader import read_job
-        from harvester.client.batch_jobs.slurm_jobs import pool_for, this_submitter
+        from harvester.client.batch_jobs.slurm_jobs import pool_for
 
-        job = read_job(self._content, self.name, self._arguments, (), this_submitter())
+        job = self._slurm_job()
         if "test-only" in job.settings:
             raise job.settings.refusal("test-only", "leave it out; `harvester submit --dry-run` runs nothing")
         if channel is None:
             return job.plan(1, Pool())
         number = number or numbers.reserve(channel, job.numbers_needed)
         return job.plan(number, pool_for(job, channel, member_name))
+
+    def _slurm_job(self) -> "BatchJob":
+        from harvester.batch_files.slurm.reader import read_job
+        from harvester.client.batch_jobs.slurm_jobs import this_submitter
+
+        return read_job(self._content, self.name, self._arguments, (), this_submitter())
 
     def _of_htcondor(self, channel: RpcClient | None) -> list[JobPlan]:
         from harvester.batch_files.htcondor.reader import read_submit_file

@@ -259,7 +259,8 @@ class TaskDelivery:
         if task.state is State.CANCELLED and task.machine:
             self._logs.tell(task.item, f"job {self._name_of(task)} was cancelled")
         elif task.state is State.FAILED and result.detail:
-            self._logs.tell(task.item, f"job {self._name_of(task)} failed: {result.detail}")
+            cause = result.detail.replace("raise --memory", "ask for more")  # No batch file has that flag.
+            self._logs.tell(task.item, f"job {self._name_of(task)} failed: {cause}")
         self._notify(
             TaskEnded(
                 task.item,

@@ -248,7 +248,8 @@ class JobCommand:
             notice(f"sent without the files that lie beside them: {some_of(list(map(str, own)))}")
         if unsent := list(dict.fromkeys(map(str, findings.unsent_files))):
             notice(f"the job cannot read {some_of(unsent)}; pass the variables that it needs with --env")
-        unusual = sorted({path.name for path in findings.system_programs.values()} - _USUAL_PROGRAMS)
+        names = {path.name for path in findings.system_programs.values()}
+        unusual = sorted({"Open MPI" if name == "ompi_info" else name for name in names - _USUAL_PROGRAMS})
         if unusual:
             where = "its conda environment or else the desktop" if has_conda else "the desktop"
             notice(
