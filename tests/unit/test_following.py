@@ -99,6 +99,7 @@ def test_notices_for_the_next_command_are_bounded_and_leave_nothing_behind(recor
         ("echo $x >> results.txt", ["results.txt"], []),
         ('run 2>&1 >>"out/all ${N}.csv"; date > stamp', ["all *.csv"], ["stamp"]),
         ("run | tee -a log.txt | tee copy.txt", ["log.txt"], ["copy.txt"]),
+        ("run | tee -ai log.txt", ["log.txt"], []),
         ('run >> "$OUT"', [], []),
         ('D=$PWD/out; OUT="$D/all.csv"\nrun >> "$OUT"; run > $D/n', ["all.csv"], ["n"]),
         ("N=$ID; F=a; F=b; run >> ${F}_${N}x.log", ["a_*x.log", "b_*x.log"], []),

@@ -89,8 +89,14 @@ def test_a_described_module_that_cannot_work_is_told_of(run, described):
 
 
 def test_tracing_shows_the_scripts_own_commands_and_then_goes_on(run, described):
-    _, err, _ = run("#!/bin/bash -x\nmodule load solver\necho a", described)
-    assert err == "+ module load solver\n+ echo a\n"
+    _, err, _ = run("#!/bin/bash -x\nmodule load solver\nml solver\necho a", described)
+    assert err == "+ module load solver\n+ ml solver\n+ echo a\n"
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_the_systems_profile_leaves_the_jobs_programs_on_its_path(run, tmp_path, shell):
+    out, _, _ = run(f'#!{shell}\n. /etc/profile >/dev/null\necho ":$PATH"', Pool())
+    assert f":{tmp_path}:/usr/bin:/bin" in out
 
 
 def test_a_script_for_bash_is_not_changed():

@@ -30,15 +30,19 @@ _harvester_is_a_program=1
 """
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 _LINE_LENGTH_MAX = 1000
-_MAY_MATTER = re.compile("[^#]*?(?:mod|ml)", re.IGNORECASE)
+_MAY_MATTER = re.compile("[^#]*?(?:mod|ml|/etc/profile)", re.IGNORECASE)
 _COMMAND_START = r"(?:^|[;&|({]|\b(?:then|else|do)\b)[ \t]*"
 _USE = re.compile(rf"{_COMMAND_START}(module|ml)(?=\s|$)([^;&|<>#)]*)")
 _SETTING_UP = re.compile(
     rf"({_COMMAND_START})(?=(?:source|\.)[ \t]+[\"']?(?=[/$])"
-    r"(?:\S*profile\.d/[\w.-]*(?:module|lmod)[\w.-]*\.sh|(?=\S*(?:module|lmod))\S*/init/\w+))",
+    r"(?:\S*profile\.d/[\w.-]*(?:module|lmod)[\w.-]*\.sh|(?=\S*(?:module|lmod))\S*/init/\w+"
+    r"|/etc/profile(?![\w./-])))",
     re.IGNORECASE,
 )
-"""This finds a command such as `source /etc/profile.d/modules.sh`, whose file few machines have."""
+"""This finds a command that sets up a cluster's modules.
+
+Few machines have `/etc/profile.d/modules.sh`, and `/etc/profile` may replace the job's `PATH`.
+"""
 _LOADING = ("load", "add", "try-load", "try-add", "restore")
 _OTHER_ACTIONS = (
     *("list", "unload", "rm", "del", "swap", "sw", "purge", "reset", "save", "use", "unuse", "av", "avail"),

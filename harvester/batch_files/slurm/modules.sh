@@ -25,13 +25,16 @@ module() {
             [ -z "${HARVESTER_LOADED-}" ] || echo "Currently Loaded Modules: ${HARVESTER_LOADED%?}" >&2
             _harvester_ask_lmod list || true ;;
         source | .) # The reader has put `module` before a line that sets up a cluster's modules.
+            _harvester_path=$PATH
             [ ! -r "$1" ] || . "$1"
+            case :$PATH: in *":$_harvester_path:"*) ;; *) PATH=$_harvester_path:$PATH ;; esac
             . "$HARVESTER_MODULES" ;;
         *) _harvester_ask_lmod "$_harvester_action" "$@" || true ;;
     esac
 }
 
 ml() {
+    { local - && set +x; } 2>/dev/null
     case ${1-list} in
         list | load | add | try-load | unload | rm | del | swap | sw | purge | reset | restore | save | \
             use | unuse | av | avail | spider | show | whatis | help | keyword | is-avail | is-loaded | --*)

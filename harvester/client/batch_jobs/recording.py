@@ -19,7 +19,7 @@ from harvester.membership.member import MemberFolder
 _SCRIPT_BYTES_MAX = 1 << 20
 _WORDS_READ_MAX = 8
 _WORD = r"""((?:"[^"\n]*"|'[^'\n]*'|[^\s"';&|<>()])+)"""
-_APPENDS = re.compile(rf"(?:>>|\btee\s+(?:-a|--append)\s)\s*{_WORD}")
+_APPENDS = re.compile(rf"(?:>>|\btee\s+(?:-i?ai?|--append)\s)\s*{_WORD}")
 _OVERWRITES = re.compile(rf"(?:(?<!>)>(?!>)|\btee\s+(?!-))\s*{_WORD}")
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _ASSIGNMENT = re.compile(rf"(?<![^\s;&|({{])(\w+)={_WORD}")

@@ -247,7 +247,8 @@ class JobCommand:
         if own:
             notice(f"sent without the files that lie beside them: {some_of(list(map(str, own)))}")
         if unsent := list(dict.fromkeys(map(str, findings.unsent_files))):
-            notice(f"the job cannot read {some_of(unsent)}; pass the variables that it needs with --env")
+            how = "in the batch file" if self._selection.tasks else "with --env"
+            notice(f"the job cannot read {some_of(unsent)}; pass the variables that it needs {how}")
         names = {path.name for path in findings.system_programs.values()}
         unusual = sorted({"Open MPI" if name == "ompi_info" else name for name in names - _USUAL_PROGRAMS})
         if unusual:
