@@ -21,6 +21,8 @@ from harvester_checkpoint.store.trees import ScannedFile
 _CHUNKS_CLAIMED_AT_ONCE = 128
 """A small job that shares a file with a large one waits for no more than this."""
 _WORTH_CACHING_BYTES = 64 << 10
+_WORTH_CACHING_CHUNKS = 64
+"""Many small files are slow to fetch too, and each node of a DAG may be given the same ones."""
 _WORTH_KEEPING_WHOLE_BYTES = 256 << 10
 
 
@@ -53,7 +55,7 @@ class UserCache:
     def download(self, chunks: Mapping[bytes, int], store: ChunkStore, transfer: Transfer) -> None:
         """Fills an attempt's store. A chunk that another attempt is fetching is waited for."""
         size_bytes = sum(chunks.values())
-        if size_bytes < _WORTH_CACHING_BYTES:
+        if size_bytes < _WORTH_CACHING_BYTES and len(chunks) < _WORTH_CACHING_CHUNKS:
             transfer.download(chunks, store)
             return
         self._keeps_whole_files &= 2 * size_bytes <= self._cache.size_bytes
