@@ -121,6 +121,23 @@ def test_a_signal_reaches_either_the_tasks_or_the_shell(lab, target, told):
     assert lab.read("log").split() == ["ready", "ready", *told]
 
 
+def test_quick_tasks_share_a_batch_worker_and_one_that_requeues_itself_runs_alone(lab):
+    lab.server("a", "--cpus", "1")
+    script = """#!/bin/bash
+        #SBATCH --array=1-6 --output=log.%a
+        echo "run ${SLURM_RESTART_COUNT-first}" | tee -a runs.$SLURM_ARRAY_TASK_ID
+        [ -z "$SLURM_RESTART_COUNT" ] && [ $SLURM_ARRAY_TASK_ID = 4 ] || exit 0
+        scontrol requeue $SLURM_JOB_ID
+        sleep 100
+    """
+    lab.write({"job.sh": "\n".join(line.strip() for line in script.splitlines())})
+    lab.admin.harvester("submit", "job.sh").finish()
+    for task in range(1, 7):
+        expected = "run first\nrun 1\n" if task == 4 else "run first\n"
+        assert lab.read(f"runs.{task}") == lab.read(f"log.{task}") == expected
+    assert ("a", "unshared") in lab.route("last")
+
+
 def test_scontrol_requeue_runs_the_script_again_among_its_files(lab):
     lab.server("a", "--cpus", "2")
     script = """

@@ -84,6 +84,7 @@ class BatchRunner:
         self._stager = stager
         self._downloads = downloads
         self._tree = tree
+        self._workspace = workspace
         self._orders = orders
         self._check = check
         self._assignment = assignment
@@ -220,7 +221,8 @@ class BatchRunner:
             if self._client.is_overdue and not self._worker.value.length:
                 self._client.return_results(self._item)
             self._terminate_if_due()
-            return self._worker.ran_s < self._kill_after_s and not self._output_limit.breach
+            must_leave = self._output_limit.breach or (self._asks_to_restart and not self._termination)
+            return self._worker.ran_s < self._kill_after_s and not must_leave
 
         def is_within_any_grace() -> bool:
             self._check()
@@ -244,6 +246,8 @@ class BatchRunner:
             raise AttemptAborted.with_ending(out_of_memory(self._assignment, ended.stopped_at_bytes))
         if breach := self._output_limit.breach:
             return breach if self._runs_calls else _UNSHARED
+        if self._asks_to_restart:
+            return _UNSHARED  # It will ask again when it runs alone, where its files can be kept for it.
         if reply and (self._runs_calls or exit_code(reply.status)[0] != KILLED):  # Was it for its memory?
             return AttemptEnd(EndReason.EXIT, *exit_code(reply.status))
         if not self._runs_calls:
@@ -254,6 +258,10 @@ class BatchRunner:
             )
         code, how = exit_code(ended.status)
         return AttemptEnd(EndReason.EXIT, code or 1, f"its worker died: {how or f'it exited with {code}'}")
+
+    @property
+    def _asks_to_restart(self) -> bool:
+        return self._spec.may_ask_to_restart and self._workspace.has_restart_file
 
     def _terminate_if_due(self) -> None:
         self._take_orders()

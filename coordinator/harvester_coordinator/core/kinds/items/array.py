@@ -29,7 +29,7 @@ class ArrayJob(ItemJob):
         has_own_saving = submitted.saving not in (CheckpointMode.AUTO, CheckpointMode.OFF)
         is_plain = not (has_own_saving or submitted.checkpoint_every_s or submitted.stay)
         needs_a_sandbox = (
-            submitted.time_warning is not None or submitted.may_restart or submitted.replicas > 1
+            submitted.time_warning is not None or submitted.restart_code is not None or submitted.replicas > 1
         )
         ledger = ItemLedger(self.job.id, may_be_batched=is_plain and not needs_a_sandbox)
         ledger.grow(submitted.sweep.size if submitted.sweep else 1)
