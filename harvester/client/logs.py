@@ -10,10 +10,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
 from harvester.client.items import ItemPrinter, print_outcome
-from harvester.client.output_file import Stdout
+from harvester.client.output_file import Pieces, Place, Stdout
 from harvester.client.watch import of_other_ranks
 from harvester.errors import ErrorCode, RequestError
 from harvester.host import terminal
@@ -25,8 +23,6 @@ from harvester_checkpoint.store.blobs import CHUNK_BYTES
 if TYPE_CHECKING:
     from harvester.client.service_log import ServiceLog
 
-Pieces = list[tuple[int, int]]
-"""A stream is described by the attempts that wrote it, each with the length of its piece."""
 Read = Callable[[int, int, int], bytes]
 """It takes an attempt, an offset and a length, and returns that part of the attempt's output."""
 _LINE_BYTES_MAX = 64 << 10
@@ -100,17 +96,6 @@ class OutputPrinter:
     def _read(self, progress: Progress, stream: Stream, attempt: int, offset: int, length: int) -> bytes:
         request = ReadOutput(progress.job.id, progress.task, attempt, stream, offset, length)
         return self._channel.call(request, Output).data
-
-
-class Place(Struct):
-    """How far a screen has got in its stream. A later screen can go on from here."""
-
-    pieces: Pieces = []
-    position: int = 0
-    """Up to here, the stream that `pieces` describes is on the screen."""
-    shown: Pieces = []
-    shown_bytes: int = 0
-    """The screen has this much of the stream that `shown` describes, which may be a superseded one."""
 
 
 class Screen:

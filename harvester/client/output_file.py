@@ -1,12 +1,28 @@
-"""Takes a job's lines back out of the file that stdout was redirected to."""
+"""Tracks how much of a job's output has been written, and takes lines back out of a redirected stdout."""
 
 import os
 import shutil
 import stat
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from harvester.host import terminal
 from harvester_checkpoint.store.blobs import CHUNK_BYTES
+
+Pieces = list[tuple[int, int]]
+"""A stream is described by the attempts that wrote it, each with the length of its piece."""
+
+
+class Place(Struct):
+    """How far a screen has got in its stream. A later screen can go on from here."""
+
+    pieces: Pieces = []
+    position: int = 0
+    """Up to here, the stream that `pieces` describes is on the screen."""
+    shown: Pieces = []
+    shown_bytes: int = 0
+    """The screen has this much of the stream that `shown` describes, which may be a superseded one."""
 
 
 class _Run(NamedTuple):

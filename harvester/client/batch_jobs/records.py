@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from harvester.client.logs import Place
+from harvester.client.output_file import Place
 from harvester.host.versioned_file import VersionedFile
 from harvester.jobs.arrays import Labels
 from harvester.membership.member import MemberFolder

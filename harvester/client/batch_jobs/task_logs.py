@@ -5,7 +5,8 @@ from functools import partial
 
 from harvester.client.batch_jobs.records import Delivery, FollowedJob, LogPlace
 from harvester.client.batch_jobs.writes import Writes, stamp_of
-from harvester.client.logs import Pieces, Screen
+from harvester.client.logs import Screen
+from harvester.client.output_file import Pieces
 from harvester.formatting.text import printable
 from harvester.model import STREAMS, Stream
 from harvester.protocol.messages import Output, ReadOutput, TaskNews
