@@ -16,7 +16,6 @@ from harvester_coordinator.core.state.records import Job, Task
 from harvester_coordinator.membership.member_record import Member
 
 _WATCH_S = 1.0
-_ENDED_PER_REPLY_MAX = 256
 
 routes = Routes()
 
@@ -57,7 +56,7 @@ def news(api: Api, member: Member, request: messages.AskNews) -> Answer:
 
 
 def _ended_items(api: Api, job: Job, wanted: list[tuple[int, int]]) -> Iterator[TaskNews]:
-    room = _ENDED_PER_REPLY_MAX
+    room = messages.ENDED_PER_NEWS_MAX
     for start, stop in wanted:
         for result in api.storage.items.results(job.id, start, stop=stop, limit=room):
             output = list(result.segments)

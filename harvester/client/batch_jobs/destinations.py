@@ -31,9 +31,10 @@ class Destination(NamedTuple):
 
     def place_of(self, local: str) -> bytes | None:
         """Returns the place in the job of a local file, if it lies in this folder."""
-        top = os.path.join(self.folder, "")
-        inner = os.fsencode(local.removeprefix(top).replace(os.sep, "/"))
-        return self.prefix + inner if local.startswith(top) else None
+        top = str(self.folder).removesuffix(os.sep) + os.sep
+        if not local.startswith(top):
+            return None
+        return self.prefix + os.fsencode(local.removeprefix(top).replace(os.sep, "/"))
 
     def part_of(self, by_place: Mapping[bytes, _Value]) -> dict[bytes, _Value]:
         return {path: value for place, value in by_place.items() if (path := self.path_of(place))}

@@ -70,15 +70,15 @@ class Follower:
         return not (self._is_stopped.is_set() or (until_idle and now > self._busy_at + _LINGER_S))
 
     def _do_round(self, channel: RpcClient) -> None:
-        has_backlog = any(job.due_at == 0 for job in self._jobs.values())
+        has_backlog = any(job.has_backlog for job in self._jobs.values())
         reply = channel.call(WatchOwnJobs(self._revision, waits=not has_backlog), ChangedJobs)
         self._revision = reply.revision
         changed = reply.numbers
         self._answered_at = time.monotonic()
         self._load_jobs()
         for number in self._jobs if changed is None else changed:
-            if (job := self._jobs.get(number)) and not job.is_troubled:
-                job.due_at = 0.0
+            if job := self._jobs.get(number):
+                job.note_change()
         for number in sorted(self._jobs):
             if number in self._jobs and self._jobs[number].is_due() and not self._is_stopped.is_set():
                 self._visit(channel, number)

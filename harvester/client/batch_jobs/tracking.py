@@ -20,7 +20,7 @@ from harvester.host import locks
 from harvester.membership.member import MemberFolder
 from harvester.model import State
 from harvester.model.views import JobView
-from harvester.protocol.messages import WANTED_RANGES_MAX, AskNews, Done, News, Received
+from harvester.protocol.messages import ENDED_PER_NEWS_MAX, WANTED_RANGES_MAX, AskNews, Done, News, Received
 from harvester.protocol.rpc import RpcClient
 
 _IN_FLIGHT_S = 30.0
@@ -28,6 +28,8 @@ _IN_FLIGHT_S = 30.0
 _RETRY_S = 2.0
 _RETRY_S_MAX = 120.0
 _GIVE_UP_AFTER_S = 600.0
+_GATHER_S = 0.5
+"""A large array's results gather for this long, since a visit costs as much as a dozen of them."""
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ class TrackedJob:
         self.view: JobView | None = None
         self.due_at: float | None = 0.0
         """The job is looked at from this time on. None leaves it until the coordinator reports a change."""
+        self._gathers_until = 0.0
         self._records = records
         self._job = job
         self._member = member
@@ -56,6 +59,16 @@ class TrackedJob:
     def is_replaced(self) -> bool:
         """Says whether the submitter has dropped this record, as it does before it tries again."""
         return self.view is None and self._records.job(self._job.number) != self._job
+
+    @property
+    def has_backlog(self) -> bool:
+        """Says whether the job is about to be visited, even if the coordinator reports no further change."""
+        return self.due_at is not None and self.due_at <= self._gathers_until
+
+    def note_change(self) -> None:
+        """The coordinator has reported a change. A job in trouble keeps the time of its next try."""
+        if not self.is_troubled:
+            self.due_at = self._gathers_until
 
     def is_due(self) -> bool:
         if self.is_troubled and self._records.marked_ns(self._job.number) != self._marked_ns:
@@ -83,6 +96,7 @@ class TrackedJob:
         `catch_up_with` delivers the jobs with these ids, and says whether it could.
         """
         self.due_at = None
+        self._gathers_until = 0.0
         self._marked_ns = self._records.marked_ns(self._job.number)
         try:
             self._deliver(channel, catch_up_with, is_log_in_use)
@@ -119,7 +133,8 @@ class TrackedJob:
             if news.retry_key != delivery.retry_key:
                 self._note_retry(news.retry_key)
                 continue
-            has_ended_tasks = any(task.result for task in news.tasks)
+            ended_count = sum(task.result is not None for task in news.tasks)
+            has_ended_tasks = ended_count > 0
             if has_ended_tasks and not catch_up_with({parent.job for parent in news.parents}):
                 self.due_at = time.monotonic() + _RETRY_S
                 return
@@ -140,9 +155,16 @@ class TrackedJob:
                 return
             if news.job.state.is_final:
                 continue
-            if has_ended_tasks:  # More may have ended than one reply holds, but other jobs go first.
-                self.due_at = 0.0
+            if has_ended_tasks:
+                self._plan_next_visit(ended_count)
             return
+
+    def _plan_next_visit(self, ended_count: int) -> None:
+        """More tasks may have ended than one reply holds, but other jobs go first."""
+        left_count = sum(stop - start for start, stop in self.journal.delivery.waiting)
+        if ended_count < ENDED_PER_NEWS_MAX < left_count:
+            self._gathers_until = time.monotonic() + _GATHER_S
+        self.due_at = self._gathers_until
 
     def _note_retry(self, key: str) -> None:
         delivery = self.journal.delivery

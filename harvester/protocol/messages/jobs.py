@@ -42,6 +42,7 @@ from harvester_checkpoint.store.blobs import Blob
 
 JOBS_PER_PAGE_MAX = 200
 WANTED_RANGES_MAX = 10_000
+ENDED_PER_NEWS_MAX = 256
 NUMBERS_A_BLOCK_MAX = 10_000_000
 
 
