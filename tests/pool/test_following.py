@@ -113,6 +113,14 @@ def test_each_task_of_an_array_arrives_when_it_ends(batch, lab):
 
 
 @full
+def test_a_large_arrays_results_arrive_while_the_rest_of_it_stands_still(batch, lab):
+    job = batch.submit("[ $TASK -le 10 ] || gate go; echo $TASK", tasks=300)
+    until(lambda: batch.records.undelivered_labels(job) == set(range(11, 301)), "the first ten tasks")
+    batch.open("go")
+    batch.await_delivery(job)
+    assert [lab.read(f"{task}.out") for task in range(1, 301)] == [f"{task}\n" for task in range(1, 301)]
+
+
 def test_no_line_is_lost_or_doubled_although_the_follower_is_killed_again_and_again(batch, lab):
     lab.write({"table.csv": "task\n"})
     script = "echo $TASK; echo $TASK >> table.csv; NEW=new.txt; echo $TASK >> $NEW; echo $TASK > own-$TASK"
