@@ -28,8 +28,10 @@ _IN_FLIGHT_S = 30.0
 _RETRY_S = 2.0
 _RETRY_S_MAX = 120.0
 _GIVE_UP_AFTER_S = 600.0
-_GATHER_S = 0.5
+_GATHER_S_MAX = 0.5
 """A large array's results gather for this long, since a visit costs as much as a dozen of them."""
+_GATHER_S_PER_TASK_LEFT = 0.0003
+"""They gather for less time towards the array's end, so that its last ones are not held up."""
 
 _log = logging.getLogger(__name__)
 
@@ -161,9 +163,9 @@ class TrackedJob:
 
     def _plan_next_visit(self, ended_count: int) -> None:
         """More tasks may have ended than one reply holds, but other jobs go first."""
-        left_count = sum(stop - start for start, stop in self.journal.delivery.waiting)
-        if ended_count < ENDED_PER_NEWS_MAX < left_count:
-            self._gathers_until = time.monotonic() + _GATHER_S
+        if ended_count < ENDED_PER_NEWS_MAX:
+            left_count = sum(stop - start for start, stop in self.journal.delivery.waiting)
+            self._gathers_until = time.monotonic() + min(_GATHER_S_MAX, left_count * _GATHER_S_PER_TASK_LEFT)
         self.due_at = self._gathers_until
 
     def _note_retry(self, key: str) -> None:
