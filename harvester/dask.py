@@ -23,7 +23,7 @@ from harvester.host.terminal import notice
 from harvester.membership.connect import connect
 from harvester.model import Availability, CheckpointMode, State
 from harvester.protocol import messages
-from harvester.protocol.address import Address
+from harvester.protocol.address import Addresses
 from harvester.sandbox import port_offers
 
 __all__ = ["Cluster"]
@@ -132,7 +132,9 @@ class _WorkerScaler:
         with self._lock:
             sites = self._channel.call(messages.ListSites(), messages.Sites).sites
         address = self._target.endpoint.address
-        called = [each for site in sites if (each := Address.parse(site.address)).port == address.port]
+        called = [
+            each for site in sites for each in Addresses.parse(site.address) if each.port == address.port
+        ]
         host: str = get_ip((called[0] if address.host == "127.0.0.1" and called else address).host)
         return host
 

@@ -41,5 +41,9 @@ class Unreachable(HarvesterError):
     """The coordinator is down, or the network is. Waiting may help."""
 
 
+class StandingBy(Unreachable):
+    """A standby has answered, so the site will probably have a leader again within seconds."""
+
+
 class WrongKey(Unreachable):
     """Something answered, and the handshake failed. A coordinator that is just stopping looks the same."""

@@ -9,8 +9,10 @@ from contextlib import closing
 from harvester.errors import ErrorCode, HarvesterError, RequestError, Unreachable
 from harvester.host.inbox import Inbox
 from harvester.protocol import codec
+from harvester.protocol.address import Address
+from harvester.protocol.failover import LeaderConnection
 from harvester.protocol.messages import Failure, Orders, Reply, Report, ReportRequest, StreamOffer
-from harvester.protocol.transport import Connection, Endpoint
+from harvester.protocol.transport import Endpoint
 from harvester_agent import clock
 from harvester_agent.core import events
 from harvester_agent.core.events import Event
@@ -35,7 +37,7 @@ class ControlConnection:
     ) -> None:
         """`on_refusal` returns whether to go on trying."""
         self.is_connected = False
-        self.condition = f"calling the coordinator at {endpoint.address}"
+        self.condition = f"calling the coordinator at {endpoint.addresses}"
         self._home = home
         self._endpoint = endpoint
         self._tell = post
@@ -61,7 +63,7 @@ class ControlConnection:
     def _run(self) -> None:
         while not self._is_closed:
             try:
-                with closing(Connection(self._endpoint)) as connection:
+                with closing(LeaderConnection(self._endpoint)) as connection:
                     self._converse(connection)
             except RequestError as refusal:
                 self._post(events.Disconnected(self._home))
@@ -75,26 +77,26 @@ class ControlConnection:
             self._pause_s = min(2 * self._pause_s, _RETRY_MAX_S, self._heartbeat_s)
         self._reports.close()
 
-    def _converse(self, connection: Connection) -> None:
+    def _converse(self, connection: LeaderConnection) -> None:
         self._reports.take_all()
         self._post(events.Connected(self._home))
         unanswered_since: float | None = None
         while not self._is_closed:
             if frame := connection.receive(_SILENCE_S, self._reports.fileno()):
                 unanswered_since = None
-                self._hear(codec.decode(frame, Reply))
+                self._hear(codec.decode(frame, Reply), connection.address)
             if unanswered_since is not None and clock.now() - unanswered_since > _SILENCE_S:
-                raise Unreachable(f"the coordinator at {self._endpoint.address} has stopped answering")
+                raise Unreachable(f"the coordinator at {connection.address} has stopped answering")
             if (reports := self._reports.take_all()) and reports[-1]:
                 connection.send(codec.encode(codec.UNASKED, reports[-1]))  # Each holds the whole state.
                 unanswered_since = unanswered_since or clock.now()
 
-    def _hear(self, reply: Reply) -> None:
+    def _hear(self, reply: Reply, address: Address) -> None:
         match reply:
             case Orders():
                 self._pause_s = _RETRY_FIRST_S
                 self._heartbeat_s = reply.heartbeat_s
-                self._describe(True, f"connected to the coordinator at {self._endpoint.address}")
+                self._describe(True, f"connected to the coordinator at {address}")
                 self._post(events.Ordered(self._home, reply))
             case Failure(ErrorCode.DISK | ErrorCode.BUSY, message):
                 self._describe(True, message)

@@ -22,8 +22,17 @@ from harvester.membership import address_book
 from harvester.membership.member import MemberFolder, Membership
 from harvester.model import Role, Site, home_id
 from harvester.protocol import codec, name_resolution
-from harvester.protocol.address import DEFAULT_PORT, EVERY_INTERFACE, Address
-from harvester.protocol.messages import Failure, Reply, Report, ReportRequest, Request, StreamRequest
+from harvester.protocol.address import DEFAULT_PORT, EVERY_INTERFACE, Address, Addresses
+from harvester.protocol.messages import (
+    Failure,
+    Greeting,
+    Hello,
+    Reply,
+    Report,
+    ReportRequest,
+    Request,
+    StreamRequest,
+)
 from harvester.protocol.transport import Listener, Peer
 from harvester_checkpoint.store.blobs import StoreError
 from harvester_coordinator.api import disk_errors, router
@@ -244,6 +253,8 @@ class Daemon:
         self._respond(Caller(peer, number), partial(self._answer, peer, request))
 
     def _answer(self, peer: Peer, request: Request) -> Answer:
+        if isinstance(request, Hello):
+            return Greeting(self._storage.site_record.advertise or "", self._core.state.config.epoch)
         if isinstance(request, Packet):
             if not self._registry.may_gossip(peer.key):
                 raise RequestError("only coordinators gossip", ErrorCode.DENIED)
@@ -363,19 +374,19 @@ def _reachable(listen: Address, settings: CoordinatorSettings, record: SiteRecor
     """Adds IPv6 to `0.0.0.0` if that is the only way to the address that members are given."""
     if listen.host != EVERY_INTERFACE[0]:
         return listen
-    advertised = settings.advertise or (Address.parse(record.advertise) if record.advertise else None)
-    host = advertised.host if advertised else socket.gethostname()
-    if name_resolution.has_only_ipv6(host):
+    advertised = settings.advertise or (Addresses.parse(record.advertise) if record.advertise else None)
+    hosts = [each.host for each in advertised] if advertised else [socket.gethostname()]
+    if any(map(name_resolution.has_only_ipv6, hosts)):
         return Address(name_resolution.EVERY_IPV4_AND_IPV6_INTERFACE, listen.port)
     return listen
 
 
 def _note_addresses(
     settings: CoordinatorSettings, record: SiteRecord, bound: Address
-) -> tuple[Address, Address]:
+) -> tuple[Address, Addresses]:
     """Returns the address that the admin's own commands call, and the one that new members are given."""
     if settings.advertise or record.listen != str(bound):
         record.advertise = str(settings.advertise) if settings.advertise else None
     record.listen = str(bound)
     advertised = Address(socket.gethostname(), bound.port) if bound.host in EVERY_INTERFACE else bound
-    return bound.from_here, Address.parse(record.advertise) if record.advertise else advertised
+    return bound.from_here, Addresses.parse(record.advertise or str(advertised))

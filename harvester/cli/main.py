@@ -18,6 +18,7 @@ _BUILT_IN = {
     **dict.fromkeys(
         ("invite", "join", "members", "revoke", "machines", "sites", "drain"), "harvester.cli.pool"
     ),
+    "repoint": "harvester.cli.repoint",
     **dict.fromkeys(("jobs", "show", "why"), "harvester.cli.job_info"),
     **dict.fromkeys(("logs", "fetch"), "harvester.cli.jobs"),
     **dict.fromkeys(("migrate", "hold", "release", "retry", "forget"), "harvester.cli.jobs"),
@@ -39,6 +40,7 @@ _SECTIONS = {
     "For researchers: steering jobs": "exec forward cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
     "For admins: machines": "install uninstall doctor agent watch coordinator backup machines drain sites",
+    "For admins: a coordinator that has moved": "repoint",
     "For admins: people and sharing": "invite members revoke users reserve reservations reload simulate",
 }
 """The headings of `harvester --help`, each with the names of its commands."""

@@ -15,7 +15,7 @@ from harvester.errors import HarvesterError
 from harvester.formatting.text import check_name, suggestion
 from harvester.formatting.units import parse_duration, parse_size
 from harvester.model import MigrationMode
-from harvester.protocol.address import DEFAULT_PORT, Address
+from harvester.protocol.address import DEFAULT_PORT, Address, Addresses
 
 DESKTOP_SENSORS = ("x11", "x11-poll", "gnome", "wayland", "windows", "macos")
 SENSORS = ("auto", *DESKTOP_SENSORS, "tty", "logins")
@@ -60,7 +60,7 @@ class SharedFolder(NamedTuple):
 class CoordinatorSettings(Struct, frozen=True):
     preset: str
     listen: Address | None
-    advertise: Address | None
+    advertise: Addresses | None
     name: str | None
     lost_after: float
     keep_for: float
@@ -311,7 +311,7 @@ SETTINGS = {
             "HOST:PORT",
             f"Where to listen. Default: as last time, or 0.0.0.0:{DEFAULT_PORT}.",
         ),
-        Setting("advertise", Address.parse, None, "HOST:PORT", "The address that tokens carry."),
+        Setting("advertise", Addresses.parse, None, "HOST:PORT,...", "The addresses that members call."),
         Setting(
             "name",
             check_name,

@@ -3,7 +3,7 @@
 import math
 from typing import TypeVar
 
-from harvester.errors import HarvesterError, Unreachable
+from harvester.errors import HarvesterError, StandingBy, Unreachable
 from harvester.host.terminal import notice
 from harvester.membership.member import MemberFolder
 from harvester.protocol.messages import Reply, Request
@@ -19,12 +19,15 @@ _Reply = TypeVar("_Reply", bound=Reply)
 def connect(endpoint: Endpoint, *, persistent: bool = False) -> RpcClient:
     """Returns a client that soon gives up on a coordinator that never answered, unlike one that did."""
     told_after_replies = 0
+    has_met_standby = False
 
     def on_trouble(error: HarvesterError, lasted_s: float) -> None:
-        nonlocal told_after_replies
+        nonlocal told_after_replies, has_met_standby
+        has_met_standby = has_met_standby or isinstance(error, StandingBy)
         limit_s = math.inf if persistent else _OUTAGE_S
         is_absent = isinstance(error, Unreachable)
-        if lasted_s >= (_FIRST_CONTACT_S if is_absent and not channel.replies else limit_s):
+        has_answered = channel.replies > 0 or has_met_standby
+        if lasted_s >= (_FIRST_CONTACT_S if is_absent and not has_answered else limit_s):
             raise error
         if is_absent and told_after_replies != channel.replies:
             told_after_replies = channel.replies

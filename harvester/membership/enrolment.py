@@ -4,6 +4,8 @@ import getpass
 import socket
 import time
 
+from msgspec.structs import replace
+
 from harvester.errors import HarvesterError
 from harvester.formatting.text import NAME_LENGTH_MAX, suggestion
 from harvester.membership import certificates, other_sites
@@ -12,7 +14,7 @@ from harvester.membership.member import MemberFolder, Membership
 from harvester.membership.tokens import Token
 from harvester.model import Role
 from harvester.protocol import messages
-from harvester.protocol.address import Address
+from harvester.protocol.address import Address, Addresses
 from harvester.protocol.transport import Endpoint
 
 KEY_DIGITS = 16
@@ -32,12 +34,15 @@ def invite(
     signed = _sign_as_admin(admin, invitation)
     with connect(endpoint) as channel:
         invited = channel.call(messages.Invite(signed), messages.Invited)
-    return Token(admin.pool_key, endpoint.server_key, seed, role, Address.parse(invited.address))
+    return Token(admin.pool_key, endpoint.server_key, seed, role, Addresses.parse(invited.address))
 
 
 def join(folder: MemberFolder, token: Token) -> Membership:
     if folder.has_joined:
         present = folder.membership()
+        has_moved = present.address != str(token.addresses)
+        if present.coordinator_key == token.coordinator_key and present.role is token.role and has_moved:
+            return repoint(folder, token.addresses)
         leaving = (
             "" if present.has_own_coordinator else f", or remove {folder.membership_file} to leave that pool"
         )
@@ -48,6 +53,21 @@ def join(folder: MemberFolder, token: Token) -> Membership:
     folder.make()  # A token that serves once must not be spent on a key that cannot be kept.
     folder.save(membership := enrol(token))
     return membership
+
+
+def repoint(folder: MemberFolder, addresses: Addresses) -> Membership:
+    """Has a member call new addresses, once its own coordinator has answered at one of them."""
+    present = folder.membership()
+    if present.has_own_coordinator:
+        raise HarvesterError(
+            f"{folder.path} is a coordinator's own folder; start that coordinator with another --advertise"
+        )
+    moved = replace(present, address=str(addresses))
+    with connect(moved.endpoint) as channel:
+        channel.call(messages.AskTime(), messages.Time)
+    folder.save(moved)
+    folder.give_back(folder.membership_file)
+    return moved
 
 
 def enrol(
@@ -61,7 +81,7 @@ def enrol(
         certificates.Claim(keys.public, own_name[:NAME_LENGTH_MAX], installation=installation), token.seed
     )
     with connect(
-        Endpoint(token.address, token.coordinator_key, *certificates.invitation_keys(token.seed))
+        Endpoint(token.addresses, token.coordinator_key, *certificates.invitation_keys(token.seed))
     ) as channel:
         joined = channel.call(messages.Join(claim, former_key), messages.Joined)
     invitation, _ = certificates.check(certificates.Certificate(joined.invitation, claim), token.pool_key)
@@ -72,7 +92,7 @@ def enrol(
         secret_key=keys.secret,
         pool_key=token.pool_key,
         coordinator_key=token.coordinator_key,
-        address=str(token.address),
+        address=str(token.addresses),
         invitation=joined.invitation,
         claim=claim,
     )

@@ -1,6 +1,7 @@
 """Manages a member's folder, which holds its keys, settings and data."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +11,9 @@ from msgspec import Struct
 from harvester.errors import HarvesterError
 from harvester.host import locks, paths
 from harvester.host.versioned_file import VersionedFile
+from harvester.membership.stored_addresses import StoredAddresses
 from harvester.model import Certificate, Key, Role, Site
-from harvester.protocol.address import Address
+from harvester.protocol.address import Addresses
 from harvester.protocol.transport import Endpoint
 
 HOW_TO_GET_A_POOL = (
@@ -19,7 +21,7 @@ HOW_TO_GET_A_POOL = (
 )
 
 
-class Membership(Struct, frozen=True):
+class Membership(Struct, frozen=True, dict=True):
     """A member's keys and certificate, and the address of its coordinator. It is stored in `member.json`."""
 
     name: str
@@ -29,6 +31,7 @@ class Membership(Struct, frozen=True):
     pool_key: Key
     coordinator_key: Key
     address: str
+    """Several addresses are separated by commas."""
     invitation: bytes
     claim: bytes
     pool_seed: Key | None = None
@@ -42,10 +45,13 @@ class Membership(Struct, frozen=True):
 
     @property
     def endpoint(self) -> Endpoint:
-        return Endpoint(Address.parse(self.address), self.coordinator_key, self.public_key, self.secret_key)
+        """Returns the way to this member's coordinator. One that came from a folder follows its changes."""
+        addresses = Addresses.parse(self.address)
+        source = vars(self).get("address_source")
+        return Endpoint(addresses, self.coordinator_key, self.public_key, self.secret_key, source)
 
     def endpoint_at(self, site: Site) -> Endpoint:
-        return Endpoint(Address.parse(site.address), site.key, self.public_key, self.secret_key)
+        return Endpoint(Addresses.parse(site.address), site.key, self.public_key, self.secret_key)
 
 
 class MemberFolder:
@@ -84,7 +90,17 @@ class MemberFolder:
     def membership(self) -> Membership:
         if (membership := self._file.read()) is None:
             raise HarvesterError(f"no pool is joined (no key in {self.path}); {HOW_TO_GET_A_POOL}")
+        # This is no field, so it is neither stored nor passed on to a changed copy.
+        vars(membership)["address_source"] = StoredAddresses(
+            self.membership_file, membership.coordinator_key, membership.address
+        )
         return membership
+
+    def give_back(self, file: Path) -> None:
+        """Gives a file that root has just written here to the folder's owner, whose daemon may be running."""
+        if sys.platform != "win32" and os.geteuid() == 0:
+            owner = self.path.stat()
+            os.chown(file, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
     def save(self, membership: Membership) -> None:
         self.make()

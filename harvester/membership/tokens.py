@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from harvester.errors import HarvesterError
 from harvester.model import Role
-from harvester.protocol.address import Address
+from harvester.protocol.address import Addresses
 
 PREFIX = "hv1_"
 _KEY_BYTES = 32
@@ -19,10 +19,10 @@ class Token(NamedTuple):
     seed: bytes
     role: Role
     """This is only a hint for choosing a name. The role that counts is in the signed invitation."""
-    address: Address
+    addresses: Addresses
 
     def __str__(self) -> str:
-        body = self.pool_key + self.coordinator_key + self.seed + f"{self.role} {self.address}".encode()
+        body = self.pool_key + self.coordinator_key + self.seed + f"{self.role} {self.addresses}".encode()
         return PREFIX + base64.urlsafe_b64encode(body + _checksum(body)).decode().rstrip("=")
 
     @classmethod
@@ -35,8 +35,8 @@ class Token(NamedTuple):
             data = base64.urlsafe_b64decode(word.removeprefix(PREFIX) + "==")
             body = data[:-_CHECKSUM_BYTES]
             pool_key, coordinator_key, seed = (body[n * _KEY_BYTES : (n + 1) * _KEY_BYTES] for n in range(3))
-            role, address = body[3 * _KEY_BYTES :].decode().split()
-            token = cls(pool_key, coordinator_key, seed, Role(role), Address.parse(address))
+            role, addresses = body[3 * _KEY_BYTES :].decode().split()
+            token = cls(pool_key, coordinator_key, seed, Role(role), Addresses.parse(addresses))
         except (ValueError, HarvesterError):
             raise damaged from None
         if str(token) != word:

@@ -42,7 +42,8 @@ class Site(Struct, frozen=True):
 
     key: Key
     name: ShortText
-    address: Annotated[str, Meta(max_length=300)]
+    address: Annotated[str, Meta(max_length=2200)]
+    """Several addresses are separated by commas."""
 
     @property
     def id(self) -> str:

@@ -1,4 +1,4 @@
-"""Parses and prints a coordinator's HOST:PORT."""
+"""Parses and prints a coordinator's HOST:PORT, and lists of those."""
 
 import re
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from harvester.errors import HarvesterError
 
 DEFAULT_PORT = 7461
 EVERY_INTERFACE = ("0.0.0.0", "::")
+_ADDRESSES_MAX = 8
 
 
 class Address(NamedTuple):
@@ -39,3 +40,17 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if self.is_ipv6 else f"{self.host}:{self.port}"
+
+
+class Addresses(tuple[Address, ...]):
+    """The addresses at which one site may be found. As text they are separated by commas."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Addresses":
+        addresses = cls(dict.fromkeys(map(Address.parse, text.split(","))))
+        if len(addresses) > _ADDRESSES_MAX:
+            raise HarvesterError(f"{len(addresses)} addresses are too many; give at most {_ADDRESSES_MAX}")
+        return addresses
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self))

@@ -7,8 +7,9 @@ from typing import Self, TypeVar
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError, Unreachable
 from harvester.protocol import codec
+from harvester.protocol.failover import LeaderConnection
 from harvester.protocol.messages import Failure, Reply, Request
-from harvester.protocol.transport import Connection, Endpoint
+from harvester.protocol.transport import Endpoint
 
 WINDOW = 4
 """This many requests may be in flight, so a slow reader takes only so much of its peer's memory."""
@@ -33,7 +34,7 @@ class RpcClient:
         self.replies = 0
         self._on_trouble = on_trouble
         self.endpoint = endpoint
-        self._connection: Connection | None = None
+        self._connection: LeaderConnection | None = None
         self._numbers = itertools.count(1)
         self._silence_s = _SILENCE_S
 
@@ -95,7 +96,7 @@ class RpcClient:
 
     def _exchange(self, waiting: dict[int, bytes], unsent: set[int]) -> tuple[int, Reply]:
         if self._connection is None:
-            self._connection = Connection(self.endpoint)
+            self._connection = LeaderConnection(self.endpoint)
         for number in sorted(unsent):
             self._connection.send(waiting[number])
         unsent.clear()
@@ -104,4 +105,4 @@ class RpcClient:
             if (frame := self._connection.receive(left_s)) and (number := codec.header(frame)[1]) in waiting:
                 return number, codec.decode(frame, Reply)
         self._silence_s = min(2 * self._silence_s, 8 * _SILENCE_S)  # The link may just be slow.
-        raise Unreachable(f"the coordinator at {self.endpoint.address} has stopped answering")
+        raise Unreachable(f"the coordinator at {self._connection.address} has stopped answering")

@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError, Unreachable
 from harvester.protocol import codec
+from harvester.protocol.failover import LeaderConnection
 from harvester.protocol.messages import (
     SEGMENT_BYTES_MAX,
     CloseStream,
@@ -26,7 +27,7 @@ from harvester.protocol.messages import (
     SendSegment,
     StreamClosed,
 )
-from harvester.protocol.transport import Connection, Endpoint
+from harvester.protocol.transport import Endpoint
 
 SILENCE_S = 30.0
 """A stream is broken if one end has not been heard for this long."""
@@ -50,7 +51,7 @@ class StreamEnd:
     """One end of a stream. Only one thread at a time may use it."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._connection = Connection(endpoint)
+        self._connection = LeaderConnection(endpoint)
         self._arrived: deque[memoryview] = deque()
         self._sent = 0
         self._taken_there = 0

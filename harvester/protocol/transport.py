@@ -9,13 +9,13 @@ import os
 import struct
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import zmq
 
-from harvester.errors import ErrorCode, HarvesterError, RequestError, Unreachable, WrongKey
+from harvester.errors import ErrorCode, HarvesterError, RequestError, StandingBy, Unreachable, WrongKey
 from harvester.protocol import name_resolution
-from harvester.protocol.address import Address
+from harvester.protocol.address import Address, Addresses
 from harvester.protocol.backlog import Backlogs
 from harvester.protocol.codec import REPLY_BYTES_MAX, REQUEST_BYTES_MAX
 
@@ -27,15 +27,37 @@ _FRAMES_PER_TURN = 64
 _HANDSHAKE_S = 4.0
 _CONNECTIONS_MAX = 64
 _UNHEARD_S_MAX = 2.0
+_STANDING_BY = 500
+"""A standby ends each handshake with this status of ZeroMQ's authentication protocol."""
+
+
+class AddressSource(Protocol):
+    """Knows where a coordinator is now, which may change while a program runs."""
+
+    def current(self) -> Addresses: ...
+
+    def learn(self, advertised: str) -> None: ...
 
 
 class Endpoint(NamedTuple):
-    """The address and the keys that it takes to call a coordinator."""
+    """The addresses and the keys that it takes to call a coordinator."""
 
-    address: Address
+    addresses: Addresses
     server_key: bytes
     public_key: bytes
     secret_key: bytes
+    source: AddressSource | None = None
+
+    @property
+    def address(self) -> Address:
+        """Returns the first of the addresses."""
+        return self.addresses[0]
+
+    def current_addresses(self) -> Addresses:
+        return self.source.current() if self.source else self.addresses
+
+    def at(self, address: Address) -> "Endpoint":
+        return self._replace(addresses=Addresses([address]), source=None)
 
 
 class Peer(NamedTuple):
@@ -49,10 +71,13 @@ class Peer(NamedTuple):
 
 
 class Listener:
-    """A coordinator's socket. A key that `admits` does not know gets no further than the handshake."""
+    """A coordinator's socket. A key that `admits` does not know gets no further than the handshake.
 
-    def __init__(self, address: Address, secret_key: bytes, admits: Callable[[str], bool]) -> None:
-        self._admits = admits
+    While `admits` is None, every caller is told in the handshake that this coordinator is a standby.
+    """
+
+    def __init__(self, address: Address, secret_key: bytes, admits: Callable[[str], bool] | None) -> None:
+        self.admits = admits
         self._context = zmq.Context()
         self._authenticator = self._context.socket(zmq.REP)
         self._socket = _socket(self._context, zmq.ROUTER, REQUEST_BYTES_MAX)
@@ -139,12 +164,15 @@ class Listener:
         self._note_connections()  # A connection must be known before its first message is counted.
         version, request, _domain, _address, _route, mechanism, *keys = self._authenticator.recv_multipart()
         key = keys[0].hex() if mechanism == b"CURVE" else ""
-        status = b"200" if key and self._admits(key) else b"400"
+        if self.admits is None:
+            status = str(_STANDING_BY).encode()
+        else:
+            status = b"200" if key and self.admits(key) else b"400"
         self._authenticator.send_multipart([version, request, status, b"", key.encode(), b""])
 
 
 class Connection:
-    """One connection to a coordinator. It does not mend itself: after an error, close it and make another."""
+    """One connection to an endpoint's first address. After an error, close it and make another."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._address = endpoint.address
@@ -158,7 +186,7 @@ class Connection:
             try:
                 self._open(endpoint, host)
                 return
-            except WrongKey:
+            except (StandingBy, WrongKey):
                 raise
             except Unreachable:
                 continue
@@ -212,9 +240,15 @@ class Connection:
     def _shake_hands(self) -> None:
         deadline = time.monotonic() + _HANDSHAKE_S
         while _wait([self._monitor], deadline - time.monotonic()):
-            match _next_event(self._monitor)[0]:
+            event, status = _next_event(self._monitor)
+            match event:
                 case zmq.EVENT_HANDSHAKE_SUCCEEDED:
                     return
+                case zmq.EVENT_HANDSHAKE_FAILED_AUTH if status == _STANDING_BY:
+                    raise StandingBy(
+                        f"the coordinator at {self._address} is a standby, and no leader answers; "
+                        "if that lasts, check the database and the coordinators' --advertise"
+                    )
                 case zmq.EVENT_HANDSHAKE_FAILED_AUTH:
                     raise RequestError(
                         f"the coordinator at {self._address} does not know this key: it was never enrolled; "
@@ -234,9 +268,9 @@ class Connection:
 
 
 class _PeerSocket(NamedTuple):
-    address: Address
+    addresses: Addresses
     socket: "zmq.Socket[bytes]"
-    prefers_ipv6: bool
+    earlier_dials: int
 
 
 class Dialer:
@@ -244,7 +278,8 @@ class Dialer:
 
     A connection is made anew when a probe on it has had no answer for a while. ZeroMQ does not retry a
     refused handshake, and after a partition TCP's own retries can be minutes apart. Looking a name up would
-    mean waiting, so each new connection to a coordinator tries the other of IPv4 and IPv6 instead.
+    mean waiting, so each new connection to a coordinator tries its next address instead, and each round of
+    its addresses tries the other of IPv4 and IPv6.
     """
 
     def __init__(self) -> None:
@@ -262,15 +297,14 @@ class Dialer:
         while connection and _readable(connection.socket):
             answers.append(connection.socket.recv())
         if connection and (
-            connection.address != endpoint.address or now > self._unheard_since.get(key, now) + _UNHEARD_S_MAX
+            connection.addresses != endpoint.addresses
+            or now > self._unheard_since.get(key, now) + _UNHEARD_S_MAX
         ):
             self._hang_up(key)
         if key in self._connections:
             connection = self._connections.pop(key)
         else:
-            connection = self._dial(
-                endpoint, prefers_ipv6=connection is not None and not connection.prefers_ipv6
-            )
+            connection = self._dial(endpoint, connection.earlier_dials + 1 if connection else 0)
         self._connections[key] = connection
         if is_probe:
             self._unheard_since.setdefault(key, now)
@@ -284,16 +318,18 @@ class Dialer:
     def close(self) -> None:
         self._context.destroy(linger=0)
 
-    def _dial(self, endpoint: Endpoint, *, prefers_ipv6: bool) -> _PeerSocket:
+    def _dial(self, endpoint: Endpoint, earlier_dials: int) -> _PeerSocket:
         if len(self._connections) >= _CONNECTIONS_MAX:
             self._hang_up(next(iter(self._connections)))
+        rounds, place = divmod(earlier_dials, len(endpoint.addresses))
+        address = endpoint.addresses[place]
         try:
-            ipv6 = endpoint.address.is_ipv6 or (prefers_ipv6 and not endpoint.address.is_numeric)
+            ipv6 = address.is_ipv6 or (rounds % 2 == 1 and not address.is_numeric)
             dealer = _dealer(self._context, endpoint, ipv6=ipv6)
-            dealer.connect(f"tcp://{endpoint.address}")
+            dealer.connect(f"tcp://{address}")
         except zmq.ZMQError as error:
-            raise Unreachable(f"cannot call {endpoint.address}: {error}") from error
-        return _PeerSocket(endpoint.address, dealer, prefers_ipv6)
+            raise Unreachable(f"cannot call {address}: {error}") from error
+        return _PeerSocket(endpoint.addresses, dealer, earlier_dials)
 
     def _hang_up(self, key: bytes) -> None:
         self._connections.pop(key).socket.close(linger=0)

@@ -36,7 +36,7 @@ from harvester.model import (
     Sweep,
 )
 from harvester.protocol import codec, compression, messages
-from harvester.protocol.address import Address
+from harvester.protocol.address import Addresses
 from harvester_checkpoint import control
 from harvester_checkpoint.process.errors import Unloadable
 from harvester_checkpoint.process.image import codec as image_codec
@@ -115,7 +115,7 @@ def read_manifest(data, _):
     assert not any(b".." in entry.path.split(b"/") or entry.path[:1] == b"/" for entry in listed.entries)
 
 
-TOKEN = Token(bytes(32), bytes(range(32)), bytes(32), Role.AGENT, Address("host", 7))
+TOKEN = Token(bytes(32), bytes(range(32)), bytes(32), Role.AGENT, Addresses.parse("host:7,[::1]:8"))
 
 
 def read_token(data, _):

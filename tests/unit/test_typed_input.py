@@ -13,10 +13,10 @@ from harvester.formatting.units import parse_duration, parse_size
 from harvester.jobs import requirement
 from harvester.membership.tokens import Token
 from harvester.model import MachineInfo, Role
-from harvester.protocol.address import Address
+from harvester.protocol.address import Addresses
 
 MACHINE = MachineInfo("lab-2G", 8, 16 << 30, "linux", "x86_64", "3.11")
-TOKEN = Token(b"p" * 32, b"c" * 32, b"s" * 32, Role.AGENT, Address("::1", 7461))
+TOKEN = Token(b"p" * 32, b"c" * 32, b"s" * 32, Role.AGENT, Addresses.parse("[::1]:7461,spare:7462"))
 
 
 def test_durations_and_sizes():

@@ -18,6 +18,7 @@ class ReportSender:
         self.connected = False
         self.draining = False
         self.sequence = self._answered = sequence
+        self._epoch = 0
         self._heartbeat_s = _REPEAT_S
         self._tells_changes = True
         self._sent: Report | None = None
@@ -40,10 +41,13 @@ class ReportSender:
         self._sent = None
 
     def accept(self, orders: Orders) -> bool:
-        """Returns False for orders that newer ones have overtaken.
+        """Returns False for orders that newer ones have overtaken, or that come from a deposed leader.
 
         Obeying those could start an attempt twice.
         """
+        if 0 < orders.epoch < self._epoch:
+            return False
+        self._epoch = orders.epoch
         if orders.sequence < self._answered:
             return False
         self._answered = orders.sequence

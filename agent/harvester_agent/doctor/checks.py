@@ -126,7 +126,7 @@ def connection(folder: MemberFolder) -> list[Finding]:
     except HarvesterError as error:
         detail, _, advice = str(error).partition("; ")
         is_explained = advice and (isinstance(error, RequestError | WrongKey) or "coordinator" not in detail)
-        cure = "start the coordinator and open its port; if it has moved, install again with a new token"
+        cure = "start the coordinator and open its port; if it has moved, run `harvester repoint HOST:PORT`"
         return [Finding("connection", False, detail, advice if is_explained else cure)]
     versions = f"version {there.version}" + (
         f"; this is {__version__}" if there.version != __version__ else ""
@@ -135,7 +135,11 @@ def connection(folder: MemberFolder) -> list[Finding]:
     apart = f"{format_duration(abs(skew_s))} {'ahead of' if skew_s > 0 else 'behind'} the coordinator's"
     cure = "turn on network time on both machines: the owner's hours and the end of a token go by the date"
     return [
-        Finding("connection", True, f"{membership.name} reaches {membership.address} ({versions})"),
+        Finding(
+            "connection",
+            True,
+            f"{membership.name} reaches {membership.endpoint.current_addresses()} ({versions})",
+        ),
         Finding("clock", True, "agrees with the coordinator's")
         if abs(skew_s) <= _SKEW_S_MAX
         else Finding("clock", False, apart, cure),

@@ -250,7 +250,7 @@ def _join(manager: ServiceManager, token: Token | None, flags: Mapping[str, obje
         state.enrol(folder, token, str(flags["name"]) if "name" in flags else None)
 
     what = "renew this machine's key or address" if folder.has_joined else "make this machine's key"
-    return [Step(f"{what} in {folder.path}, for the pool at {token.address}", join)]
+    return [Step(f"{what} in {folder.path}, for the pool at {token.addresses}", join)]
 
 
 def _keep_token(manager: ServiceManager, token: Token | None) -> list[Step]:
@@ -278,7 +278,7 @@ def _join_as_a_site(manager: ServiceManager, token: Token | None) -> list[Step]:
         manager.files.make_room_for(folder.path)
         folder.save(enrolment.enrol(token))
 
-    what = f"make the coordinator's key in {folder.path}, for the pool at {token.address}"
+    what = f"make the coordinator's key in {folder.path}, for the pool at {token.addresses}"
     return [] if folder.has_joined else [Step(what, join)]
 
 

@@ -26,7 +26,7 @@ def has_working_key(folder: MemberFolder, token: Token) -> bool:
     if not folder.has_joined:
         return False
     membership = folder.membership()
-    return membership.address == str(token.address) and _still_good(membership, token) is not None
+    return membership.address == str(token.addresses) and _still_good(membership, token) is not None
 
 
 def has_kept(folder: MemberFolder, token: Token) -> bool:
@@ -117,16 +117,13 @@ def hand_over(folder: Path, account: str) -> None:
 
 
 def _give_back(folder: MemberFolder) -> None:
-    """Gives the key files that root has just written to the folder's owner, whose agent may be running."""
-    if sys.platform != "win32" and os.geteuid() == 0:
-        owner = folder.path.stat()
-        for file in (folder.membership_file, folder.path / identity.FILE):
-            os.chown(file, owner.st_uid, owner.st_gid, follow_symlinks=False)
+    folder.give_back(folder.membership_file)
+    folder.give_back(folder.path / identity.FILE)
 
 
 def _still_good(membership: Membership, token: Token) -> Membership | None:
     """Returns the membership with the token's address, or None if the key is refused there."""
-    moved = replace(membership, address=str(token.address))
+    moved = replace(membership, address=str(token.addresses))
     try:
         with connect(moved.endpoint) as channel:
             channel.call(messages.AskTime(), messages.Time)

@@ -13,3 +13,5 @@ class CoreConfig(NamedTuple):
     restart_limit_s: float
     quota_bytes: int
     scheduling: SchedulingConfig
+    epoch: int = 0
+    """This is the epoch of the lease under which the coordinator leads, or 0 if it needs no lease."""

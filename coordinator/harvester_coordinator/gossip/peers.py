@@ -14,7 +14,7 @@ import msgspec
 
 from harvester.errors import HarvesterError
 from harvester.model import Health, Site
-from harvester.protocol.address import Address
+from harvester.protocol.address import Addresses
 from harvester_coordinator.gossip.packets import Fact
 from harvester_coordinator.rng import Rng, sample
 
@@ -29,7 +29,7 @@ def first_pulse(site: Site) -> Fact:
 @lru_cache(maxsize=4096)
 def site_in(body: bytes) -> Site | None:
     try:
-        Address.parse((site := msgspec.msgpack.decode(body, type=Site)).address)
+        Addresses.parse((site := msgspec.msgpack.decode(body, type=Site)).address)
     except (ValueError, RecursionError, HarvesterError):
         return None
     return site

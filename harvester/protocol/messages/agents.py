@@ -183,6 +183,8 @@ class Orders(Reply, frozen=True):
     sequence: int
     """This is the number of the latest report that the home has seen."""
     heartbeat_s: float
+    epoch: int = 0
+    """Each takeover by a standby raises this. It is 0 at a site that can have no standby."""
     draining: bool = False
     start: tuple[Assignment, ...] = ()
     """These attempts are new, or are prepared and have a newer checkpoint or leave to start."""

@@ -11,6 +11,17 @@ from harvester.protocol.messages.base import Reply, Request
 Signed = Annotated[bytes, Meta(max_length=2048)]
 
 
+class Hello(Request, frozen=True):
+    """Opens each connection, and asks a silent leader whether it is there. The reply is `Greeting`."""
+
+
+class Greeting(Reply, frozen=True):
+    addresses: str
+    """This is the coordinator's `advertise` setting, or empty if it has none."""
+    epoch: int
+    """Each takeover raises this. It is 0 at a site that can have no standby."""
+
+
 class Invite(Request, frozen=True):
     """Registers an invitation that the admin has signed. The reply is `Invited`."""
 
@@ -19,7 +30,7 @@ class Invite(Request, frozen=True):
 
 class Invited(Reply, frozen=True):
     address: str
-    """New members should call this address."""
+    """New members should call these addresses, which are separated by commas."""
 
 
 class Join(Request, frozen=True):

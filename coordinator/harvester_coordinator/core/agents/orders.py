@@ -32,6 +32,7 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
         boot=report.boot,
         sequence=report.sequence,
         heartbeat_s=_heartbeat_s(state),
+        epoch=state.config.epoch,
         draining=state.machines[machine].draining,
         start=tuple(islice(_new_assignments(state, state.machines[machine], session), _STARTS_PER_MESSAGE)),
         move=tuple(

@@ -11,6 +11,7 @@ from harvester.errors import RequestError
 from harvester.jobs.history_text import event_view
 from harvester.model import AttemptEnd, CheckpointMode, EndReason, JobSpec, State, history
 from harvester.model.views import EventView
+from harvester.protocol.address import Addresses
 from harvester.protocol.messages import AttemptReport
 from harvester_coordinator.core.jobs import attempt_end
 from harvester_coordinator.core.kinds.base import JobRules
@@ -136,7 +137,7 @@ class GangJob(JobRules):
         hosts = [self.state.sessions[machine].host for machine in machines]
         if all(map(_is_loopback, hosts)):
             return hosts
-        own = self.state.site.address.rpartition(":")[0].strip("[]")
+        own = Addresses.parse(self.state.site.address)[0].host
         return [own if _is_loopback(host) else host for host in hosts]
 
     def _conclude(self) -> None:
