@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
 
 _BUILT_IN = {
-    **dict.fromkeys(
-        ("invite", "join", "members", "revoke", "machines", "sites", "drain"), "harvester.cli.pool"
-    ),
+    **dict.fromkeys(("invite", "join", "members", "revoke"), "harvester.cli.pool"),
+    **dict.fromkeys(("machines", "sites", "drain", "label"), "harvester.cli.machines"),
     "repoint": "harvester.cli.repoint",
     **dict.fromkeys(("jobs", "show", "why"), "harvester.cli.job_info"),
     **dict.fromkeys(("logs", "fetch"), "harvester.cli.jobs"),
@@ -39,7 +38,8 @@ _SECTIONS = {
     "For researchers: following jobs": "join completion jobs show tasks why logs ls tail wait fetch top web",
     "For researchers: steering jobs": "exec forward cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
-    "For admins: machines": "install uninstall doctor agent watch coordinator backup machines drain sites",
+    "For admins: daemons": "install uninstall agent watch coordinator backup sites",
+    "For admins: machines": "machines label doctor drain",
     "For admins: a coordinator that has moved": "repoint",
     "For admins: people and sharing": "invite members revoke users reserve reservations reload simulate",
 }

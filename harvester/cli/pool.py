@@ -1,12 +1,10 @@
-"""Defines the commands about a pool's members and machines."""
+"""Defines the commands about a pool's members."""
 
 from functools import partial
 
 import click
 
-from harvester.cli.options import DURATION, MACHINE, NAME, json_option
-from harvester.client import draining
-from harvester.formatting.units import format_duration, format_size
+from harvester.cli.options import DURATION, NAME, json_option
 from harvester.host.terminal import notice, print_json, print_line, print_table
 from harvester.membership import enrolment, tokens
 from harvester.membership import other_sites as reach
@@ -14,7 +12,6 @@ from harvester.membership.connect import ask
 from harvester.membership.member import MemberFolder
 from harvester.membership.tokens import Token
 from harvester.model import Role
-from harvester.model.views import MachineView
 from harvester.protocol import messages
 
 _NEXT_STEPS = {
@@ -74,63 +71,3 @@ def revoke(name: str) -> None:
     else:
         warning = reach.at_any(folder, partial(enrolment.revoke, folder.membership(), name))
         notice("; ".join(filter(None, (f"{name} is revoked", warning))))
-
-
-@click.command()
-@json_option
-def machines(as_json: bool) -> None:
-    """List the pool's machines."""
-    views = ask(messages.ListMachines(), messages.Machines).machines
-    if as_json:
-        print_json(views)
-        return
-    has_sites = len({view.site for view in views}) > 1
-    rows = []
-    for view in views:
-        hardware = (view.cpus, view.gpus, format_size(view.memory_bytes), view.isolation)
-        whence = (view.site, _age(view.age_s)) if has_sites else ()
-        rows.append(
-            (
-                view.name,
-                view.state,
-                *whence,
-                view.guests,
-                *hardware,
-                ",".join(view.shares) or "-",
-                "; ".join(filter(None, (view.reason, _dissent(view)))),
-            )
-        )
-    offers = ("cpus", "gpus", "memory", "isolation", "shares")
-    site_columns = ("site", "age") if has_sites else ()
-    print_table(("name", "state", *site_columns, "guests", *offers, "reason"), rows)
-
-
-def _dissent(view: MachineView) -> str:
-    return f"outvoted in {view.outvoted} of {view.votes} replicas" if view.outvoted else ""
-
-
-@click.command()
-@json_option
-def sites(as_json: bool) -> None:
-    """List the pool's coordinators, and the use of their cpus."""
-    views = ask(messages.ListSites(), messages.Sites).sites
-    if as_json:
-        print_json(views)
-        return
-    rows = []
-    for view in views:
-        cpus = (view.cpus, view.busy_cpus, view.waiting_cpus, view.lent_cpus, view.borrowed_cpus)
-        rows.append((view.name, view.state, _age(view.age_s), *cpus, view.address))
-    print_table(("name", "state", "age", "cpus", "busy", "waiting", "lent", "borrowed", "address"), rows)
-
-
-def _age(seconds: float | None) -> str:
-    return "-" if seconds is None else format_duration(round(seconds))
-
-
-@click.command()
-@click.argument("name", type=MACHINE)
-@click.option("--undo", is_flag=True, help="End the drain. An owner's pause is not affected.")
-def drain(name: str, undo: bool) -> None:
-    """Move a machine's guests away, and send it no more."""
-    notice(draining.drain(MemberFolder.for_commands(), name, undo=undo))

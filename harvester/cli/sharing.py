@@ -7,13 +7,15 @@ from datetime import time as time_of_day
 
 import click
 
+from harvester.cli.machines import matched
 from harvester.cli.options import DURATION, NAME, Parsed, json_option
-from harvester.config.settings import names_in
 from harvester.errors import HarvesterError
 from harvester.formatting.text import some_of
 from harvester.formatting.units import parse_duration
 from harvester.host.terminal import notice, print_json, print_line, print_table
 from harvester.membership.connect import ask
+from harvester.membership.member import MemberFolder
+from harvester.membership.selectors import selectors_in
 from harvester.protocol import messages
 
 
@@ -58,7 +60,7 @@ def users(as_json: bool) -> None:
 
 @click.command()
 @click.argument("holder", type=NAME, required=False, metavar="USER|GROUP")
-@click.option("--machines", type=Parsed("name,...", names_in), help="These machines.")
+@click.option("--machines", type=Parsed("name,...", selectors_in), help="These names, labels or patterns.")
 @click.option("--nodes", type=click.IntRange(1, 10_000), metavar="N", help="Or any that many, servers first.")
 @click.option(
     "--start", type=Parsed("time", _moment), default="now", help="now, 2h, 18:00 or a date and time."
@@ -81,7 +83,9 @@ def reserve(
         raise click.UsageError(
             "give a USER or GROUP, --for, and either --machines or --nodes; or only --cancel"
         )
-    wish = messages.Reserve(os.urandom(4).hex(), holder, start, start + lasts_s, machines or (), nodes or 0)
+    folder = MemberFolder.for_commands()
+    names = tuple(view.name for selector in machines or () for view in matched(folder, selector))
+    wish = messages.Reserve(os.urandom(4).hex(), holder, start, start + lasts_s, names, nodes or 0)
     (made,) = ask(wish, messages.Reservations).reservations
     print_line(made.id)
     notice(f"{holder} has {some_of(made.machines)} from {_shown(made.start)} to {_shown(made.end)}")

@@ -23,6 +23,7 @@ _KINDS: dict[str, type] = {
     "network": bool,
     "isolation": str,
     "shares": tuple,
+    "labels": tuple,
 }
 _LENGTH_MAX = 300
 _QUOTED_OR_SIZE = re.compile(rf"""("[^"]*"|'[^']*')|\b{SIZE_PATTERN}\b""")

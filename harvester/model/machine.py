@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 
 from harvester.model.fields import Amount, Cpus, Gpus, LongText, ShortText
 
+LABELS_MAX = 32
+
 Capability = tuple[ShortText, ShortText]
 """A capability is a name and a value, such as `("Python", "3.12")`. Coordinators only compare them."""
 Capabilities = Annotated[tuple[Capability, ...], Meta(max_length=128)]
@@ -66,6 +68,8 @@ class MachineInfo(Struct, frozen=True):
     capabilities: Capabilities = ()
     """A snapshot can be resumed here only if all that it requires is among these."""
     sources: PackageSources = PackageSources()
+    labels: Annotated[tuple[ShortText, ...], Meta(max_length=LABELS_MAX)] = ()
+    """The admin gives these. The machine's own coordinator keeps them, and the agent only passes them on."""
 
     @property
     def platform(self) -> str:

@@ -161,6 +161,7 @@ class MachineView(Struct, frozen=True):
     outvoted: int = 0
     busy_cpus: int = 0
     """This many of its cpus are set aside for guests."""
+    labels: tuple[str, ...] = ()
 
 
 class QueueView(Struct, frozen=True):

@@ -47,6 +47,7 @@ ADMIN_ONLY = [
     messages.Invite(b""),
     messages.Revoke(b""),
     messages.Drain("desk"),
+    messages.Label(("desk",), "lab"),
     messages.Reload(),
     messages.Reserve(KEY, "ada", 0, 1),
     messages.Unreserve(KEY),

@@ -267,7 +267,8 @@ class Agent:
                 attempt.ask_to_leave(EndReason.OWNER, self._now)
 
     def _obey_own(self, orders: Orders) -> list[Action]:
-        """Carries out what the machine's own coordinator says of other homes' attempts."""
+        """Carries out what the machine's own coordinator says of it, and of other homes' attempts."""
+        self.machine = replace(self.machine, labels=orders.labels)
         self._evicts_foreign_attempts = orders.evicts_foreign_attempts
         for key, attempt in self.attempts.items():
             if key.home == self._homes.own:

@@ -4,7 +4,7 @@ import time
 
 from harvester.protocol import messages
 from harvester.protocol.messages import Request
-from harvester_coordinator.api import admin, agents, chunks, following, items, jobs, listings
+from harvester_coordinator.api import admin, agents, chunks, following, items, jobs, listings, machines
 from harvester_coordinator.api.access import ADMIN, AGENTS, SITES, require_role
 from harvester_coordinator.api.context import Api
 from harvester_coordinator.api.replies import Answer
@@ -17,6 +17,7 @@ ROUTES = {
     **items.routes,
     **jobs.routes,
     **listings.routes,
+    **machines.routes,
 }
 
 

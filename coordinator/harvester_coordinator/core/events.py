@@ -181,6 +181,12 @@ class Drained(Struct, frozen=True):
     by_admin: bool = True
 
 
+class Labelled(Struct, frozen=True):
+    machine_names: tuple[str, ...]
+    label: str
+    remove: bool = False
+
+
 class Revoked(Struct, frozen=True):
     member: str
     is_a_site: bool = False
@@ -247,7 +253,7 @@ JobEvent = (
     | RoomNeeded
 )
 ItemEvent = BatchReturned | BatchRequested | CallsSubmitted | OutputsMerged
-SiteEvent = Drained | Revoked | Reserved | Unreserved | ResourceCounted | ConfigReloaded
+SiteEvent = Drained | Labelled | Revoked | Reserved | Unreserved | ResourceCounted | ConfigReloaded
 Event = (
     JobEvent
     | NumbersReserved

@@ -176,7 +176,7 @@ class Assignment(Struct, frozen=True):
 class Orders(Reply, frozen=True):
     """Tells an agent all that its home wants changed.
 
-    The last three fields count only if they come from the machine's own coordinator.
+    The fields from `loan` on count only if they come from the machine's own coordinator.
     """
 
     boot: str
@@ -214,6 +214,8 @@ class Orders(Reply, frozen=True):
     evicts_foreign_attempts: bool = False
     """Other homes' attempts must leave, saved or not."""
     revoked_homes: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    """The agent tells these to the homes that borrow the machine."""
 
 
 class ReportRequest(Reply, frozen=True):

@@ -9,7 +9,7 @@ from litestar import post
 from litestar.params import PathParameter, QueryParameter
 from msgspec import Struct
 
-from harvester.client import draining, steering
+from harvester.client import draining, machine_selection, steering
 from harvester.client.watch import current
 from harvester.formatting.text import NAME_LENGTH_MAX
 from harvester.model.views import JobView
@@ -83,7 +83,8 @@ def drain_machine(
     undo: Annotated[bool, QueryParameter(description="End the drain.")] = False,
 ) -> Drained:
     """Moves a machine's guests away, and sends it no more. Only the admin may."""
-    return Drained(draining.drain(pool.folder, machine, undo=undo))
+    machines = machine_selection.find(pool.folder, [machine])
+    return Drained("; ".join(draining.drain(pool.folder, machines, undo=undo)))
 
 
 HANDLERS = (cancel_job, hold_job, release_job, retry_job, migrate_job, drain_machine)

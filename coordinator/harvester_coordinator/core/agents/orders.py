@@ -67,6 +67,7 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
         evicts_foreign_attempts=bool(foreign_homes)
         and state.scheduler.reservations.is_due(machine, state.now),
         revoked_homes=tuple(home for home in foreign_homes if home in state.remote_sites.peers.expelled),
+        labels=state.machines[machine].info.labels,
     )
 
 

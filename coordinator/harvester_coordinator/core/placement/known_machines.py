@@ -1,6 +1,6 @@
 """Lists the machines that a home's jobs could run on: its own, and those that other sites would lend."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.formatting.text import suggestion
@@ -21,6 +21,16 @@ def machine_named(state: SiteState, name: str) -> Machine:
     names.update(machine.info.name for machine in state.own_machines())
     hint = suggestion(name, names) if names else "no agent has joined yet"
     raise RequestError(f"there is no machine {name!r}; {hint}")
+
+
+def own_machines_named(state: SiteState, names: Iterable[str]) -> list[Machine]:
+    by_name = {machine.info.name: machine for machine in state.own_machines()}
+    try:
+        return [by_name[name] for name in names]
+    except KeyError as error:
+        raise RequestError(
+            f"{state.site.name} has no machine {error}; only the pool's admin reaches other sites' machines"
+        ) from None
 
 
 def known_machines(state: SiteState) -> dict[str, MachineInfo]:

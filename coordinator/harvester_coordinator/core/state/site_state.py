@@ -412,12 +412,20 @@ class SiteState(SiteRecords):
     def describe_machine(self, machine_id: str, info: MachineInfo, lender: str) -> None:
         """Adds a machine, or updates what is known of it."""
         machine = self.machines.get(machine_id)
+        labels = machine.info.labels if machine else ()
+        if not lender and info.labels != labels:  # An agent cannot label itself.
+            info = replace(info, labels=labels)
         if machine is None:
             self.machines[machine_id] = self.edit(Machine(machine_id, info, lender=lender))
         elif (machine.info, machine.lender) != (info, lender):
             self.edit(machine).info = info
             machine.lender = lender
         self._index_machine(self.machines[machine_id])
+
+    def set_labels(self, machine: Machine, labels: Iterable[str]) -> None:
+        self.edit(machine).info = replace(machine.info, labels=tuple(sorted(labels)))
+        self.notify_agent(machine.id)
+        self.mark_machine_dirty(machine.id)
 
     def set_draining(self, machine: Machine, draining: bool, *, by_site: bool) -> None:
         self.edit(machine).draining = draining

@@ -119,6 +119,7 @@ def _machine_view(ad: MachineAd, site: Site, age_s: float) -> MachineView:
         site=site.name,
         age_s=round(age_s, 1),
         busy_cpus=ad.busy_cpus,
+        labels=info.labels,
     )
 
 
