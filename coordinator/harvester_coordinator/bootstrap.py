@@ -13,7 +13,8 @@ from harvester.model import Role, Site
 from harvester.protocol.address import Address
 from harvester_checkpoint.store import disk
 from harvester_coordinator.membership.member_record import Member
-from harvester_coordinator.storage.database import DATABASE, Database, SiteRecord
+from harvester_coordinator.storage.database import Database, SiteRecord
+from harvester_coordinator.storage.sqlite import DATABASE, SqliteDatabase
 
 _NEW_DATABASE = "pool.db.new"
 
@@ -43,13 +44,13 @@ def open_pool(
     if (data / _NEW_DATABASE).exists() and not (data / DATABASE).exists():
         (data / _NEW_DATABASE).rename(data / DATABASE)
         disk.sync(data)
-    return folder.membership(), Database(data / DATABASE)
+    return folder.membership(), SqliteDatabase(data / DATABASE)
 
 
 def _create_database(path: Path, own: Membership) -> None:
     for leftover in path.parent.glob(f"{path.name}*"):
         leftover.unlink()
-    with closing(Database(path, create=True)) as database:
+    with closing(SqliteDatabase(path, create=True)) as database:
         database.store(SiteRecord(own.address))
         database.store(
             Member(

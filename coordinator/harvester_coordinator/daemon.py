@@ -4,7 +4,6 @@ import gc
 import logging
 import random
 import socket
-import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -57,6 +56,7 @@ from harvester_coordinator.membership.registry import MemberRegistry, OpenInvita
 from harvester_coordinator.notices.notifier import Notifier
 from harvester_coordinator.storage.chunks import QuotaExceeded
 from harvester_coordinator.storage.database import SiteRecord
+from harvester_coordinator.storage.errors import StorageError
 from harvester_coordinator.storage.gc import GarbageCollector
 from harvester_coordinator.storage.merge_outputs import OutputMerger
 from harvester_coordinator.storage.storage import Storage
@@ -173,7 +173,7 @@ class Daemon:
         self._peering.close()
         self._live_config.close()
         self._storage.use_history.store_all()
-        with suppress(sqlite3.Error):  # A full disk costs the charts their last minute.
+        with suppress(StorageError):  # A full disk costs the charts their last minute.
             self._storage.commit(self._now)
         self._storage.close()
         _log.info("stopped")
@@ -330,7 +330,7 @@ class Daemon:
         self._outbox = []
         try:
             self._storage.commit(self._now)
-        except sqlite3.Error as error:  # The changes wait for the next try.
+        except StorageError as error:  # The changes wait for the next try.
             if outbox or not self._is_commit_failing:
                 failure = disk_errors.failure_for(error, self._storage.folder)
                 outbox = [
@@ -351,7 +351,7 @@ class Daemon:
             return Failure(error.cause if isinstance(error, RequestError) else ErrorCode.INVALID, str(error))
         except StoreError as error:
             return Failure(ErrorCode.DAMAGED, str(error))
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, StorageError) as error:
             return disk_errors.failure_for(error, self._storage.folder)
 
 

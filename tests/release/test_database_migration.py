@@ -12,7 +12,7 @@ from cores.factories import coordinator
 from harvester.errors import RequestError
 from harvester_coordinator.core import actions, events
 from harvester_coordinator.core.state.records import CheckpointHold, ParentHold, UserHold
-from harvester_coordinator.storage.database import Database
+from harvester_coordinator.storage.sqlite import SqliteDatabase
 
 ARCHIVE = Path(__file__).with_name("pool-5428530.tar.gz")
 
@@ -32,7 +32,7 @@ def open_with_hold(folder, job_name, sentence):
         for table in ("tasks", "tallies"):
             change = f"UPDATE {table} SET body = json_set(body, '$.held', ?) WHERE id LIKE ?"
             connection.execute(change, (sentence.format(job=job), f"{job}%"))
-    with closing(Database(path)) as database:
+    with closing(SqliteDatabase(path)) as database:
         return coordinator([row for row in database.load() if isinstance(row, actions.Record)]), job
 
 

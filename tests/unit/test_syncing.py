@@ -10,7 +10,7 @@ import pytest
 from harvester_checkpoint.store import disk
 from harvester_checkpoint.store.blobs import digest_of
 from harvester_checkpoint.store.chunks import ChunkStore
-from harvester_coordinator.storage import database
+from harvester_coordinator.storage import sqlite
 
 F_FULLFSYNC = 51
 
@@ -47,6 +47,6 @@ def test_a_share_may_lack_the_command_but_a_failed_flush_is_an_error(tmp_path, c
 
 
 def test_sqlite_is_asked_to_flush_too(tmp_path):
-    with closing(database.connect(tmp_path / "pool.db")) as connection:
+    with closing(sqlite.connect(tmp_path / "pool.db")) as connection:
         assert connection.execute("PRAGMA fullfsync").fetchone() == (1,)
         assert connection.execute("PRAGMA synchronous").fetchone() == (2,)

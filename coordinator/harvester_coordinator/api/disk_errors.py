@@ -1,7 +1,6 @@
 """Decides what a coordinator tells its members while it cannot write to its disk."""
 
 import logging
-import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from harvester.errors import ErrorCode
 from harvester.protocol import messages
 from harvester.protocol.messages import Failure, Reply
 from harvester_checkpoint.store import disk
+from harvester_coordinator.storage.errors import StorageError
 
 _PROMISING_NOTHING = (
     messages.Changes,
@@ -33,7 +33,7 @@ _PROMISING_NOTHING = (
 _log = logging.getLogger(__name__)
 
 
-def failure_for(error: OSError | sqlite3.Error, folder: Path) -> Failure:
+def failure_for(error: OSError | StorageError, folder: Path) -> Failure:
     if disk.is_full(folder):
         cause = f"the disk is full; free some space for {folder}"
     else:

@@ -19,7 +19,8 @@ from harvester.model import State
 from harvester_checkpoint.store import disk
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Job, Task
-from harvester_coordinator.storage.database import DATABASE, Database, connect
+from harvester_coordinator.storage.errors import StorageError
+from harvester_coordinator.storage.sqlite import DATABASE, SqliteDatabase, connect
 
 SWEEP_LOCK = "sweep.lock"
 _ATTEMPTS_SKIPPED = 1_000_000
@@ -63,7 +64,7 @@ def _copy_records(source: Path, target: Path) -> int:
     try:
         with closing(connect(source)) as live, closing(connect(target)) as copy:
             live.backup(copy)
-        with closing(Database(target)) as database:
+        with closing(SqliteDatabase(target)) as database:
             rows = database.load()
             for task in (row for row in rows if isinstance(row, Task) and row.outcome is not State.DONE):
                 task.attempts_issued += _ATTEMPTS_SKIPPED
@@ -72,7 +73,7 @@ def _copy_records(source: Path, target: Path) -> int:
                 ledger.tasks_made += _ATTEMPTS_SKIPPED
                 database.store(ledger)
             database.commit()
-    except sqlite3.Error as error:
+    except (sqlite3.Error, StorageError) as error:
         raise HarvesterError(f"could not copy {source}: {error}") from error
     return sum(isinstance(row, Job) for row in rows)
 

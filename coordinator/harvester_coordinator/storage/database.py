@@ -1,16 +1,17 @@
-"""Stores a home's records in SQLite, with one table for each kind and one JSON document for each record."""
+"""The interface to a home's database, which SQLite and PostgreSQL both stand behind.
 
-import sqlite3
+Each kind of record has a table, with one JSON document for each record. `tables.py` declares the others.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import cast
+from contextlib import AbstractContextManager, suppress
+from typing import Any, Protocol, cast
 
 import msgspec
 from msgspec import Struct
 
 from harvester.errors import HarvesterError
-from harvester_checkpoint.store import disk
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import (
     Deletion,
@@ -23,11 +24,17 @@ from harvester_coordinator.core.state.records import (
 )
 from harvester_coordinator.membership.member_record import Member
 from harvester_coordinator.membership.registry import OpenInvitation
-from harvester_coordinator.storage import migrations
+from harvester_coordinator.storage.errors import StorageError
 from harvester_coordinator.storage.series import Series
+from harvester_coordinator.storage.tables import PLAIN_TABLES, Table
 
-DATABASE = "pool.db"
-_SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+Values = tuple[Any, ...]
+Statement = tuple[str, Sequence[Sequence[object]]]
+"""This is some SQL, which is executed once for each row of values."""
+
+
+class Read(Protocol):
+    def __call__(self, query: str, /, *values: object) -> Iterator[Values]: ...
 
 
 class SiteRecord(Struct):
@@ -68,55 +75,21 @@ _TABLES: dict[type[Row], str] = {
     Series: "series",
 }
 
-_SCHEMA = """
-    CREATE TABLE calls (job TEXT, item INT, has_files INT, body BLOB NOT NULL, PRIMARY KEY (job, item));
-    CREATE TABLE outcomes (
-        job TEXT, item INT, is_done INT, has_files INT, body BLOB NOT NULL, PRIMARY KEY (job, item)
-    );
-    CREATE INDEX undone ON outcomes (job, item) WHERE NOT is_done;
-    CREATE INDEX with_files ON outcomes (job, item) WHERE has_files;
-""" + "".join(
-    f"CREATE TABLE {table} (id TEXT PRIMARY KEY, body TEXT NOT NULL);" for table in _TABLES.values()
-)
+_RECORD_TABLES = {name: Table(name, {"id": str, "body": str}, key=("id",)) for name in _TABLES.values()}
+TABLES = [*_RECORD_TABLES.values(), *PLAIN_TABLES]
 
 
-def connect(path: Path, *, exclusive: bool = False) -> sqlite3.Connection:
-    """Opens a connection whose commits survive a power cut, also on macOS.
+class Database(ABC):
+    """Changes gather in memory until `commit`, so that one transaction serves many.
 
-    An exclusive one shuts out all others. It needs no `-shm` file, so it can read on a full disk.
-    """
-    connection = sqlite3.connect(path)
-    try:
-        if exclusive:
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA fullfsync = ON")
-        connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
-    except sqlite3.Error:
-        connection.close()
-        raise
-    return connection
-
-
-class Database:
-    """Changes gather in memory until `commit`, so that one write to the disk serves many.
-
-    On a full disk it still opens and can be read. Its commits then fail until there is room.
+    Each change takes effect exactly once, however many commits fail on the way. Every failure is a
+    `StorageError`. Only `snapshot` and `read_committed` may be called from another thread than the first.
     """
 
-    def __init__(self, path: Path, *, create: bool = False) -> None:
-        self._path = path
+    def __init__(self) -> None:
         self._pending: dict[tuple[str, str], Row | None] = {}
-        self._statements: list[tuple[str, Sequence[Sequence[object]]]] = []
-        self._executed = 0
-        """This many of the statements have been executed in the open transaction."""
-        if not create and (not path.exists() or path.stat().st_size == 0):
-            raise self._damaged("it is missing or empty")
-        try:
-            self._connect()
-            self._prepare(create)
-        except sqlite3.DatabaseError as error:
-            raise self._unusable(error) from error
+        self._statements: list[Statement] = []
+        self._guard: tuple[str, Values] | None = None
 
     @property
     def has_changes(self) -> bool:
@@ -128,14 +101,15 @@ class Database:
         return job in changed
 
     def load(self) -> list[Row]:
+        """Returns every committed record but the series."""
         try:
             rows: list[Row] = [
                 msgspec.json.decode(body, type=kind)
                 for kind, table in _TABLES.items()
                 if kind is not Series
-                for (body,) in self._connection.execute(f"SELECT body FROM {table}")
+                for (body,) in self._read_at_once(f"SELECT body FROM {table}")
             ]
-        except sqlite3.DatabaseError as error:
+        except StorageError as error:
             raise self._unusable(error) from error
         except (ValueError, TypeError) as error:
             raise self._damaged(str(error)) from error
@@ -152,7 +126,7 @@ class Database:
         key = _TABLES[Series], series_id
         if key in self._pending:
             return cast(Series | None, self._pending[key])
-        for (body,) in self._connection.execute("SELECT body FROM series WHERE id = ?", (series_id,)):
+        for (body,) in self._read_at_once("SELECT body FROM series WHERE id = ?", series_id):
             with suppress(msgspec.DecodeError):
                 return msgspec.json.decode(body, type=Series)
         return None
@@ -164,104 +138,59 @@ class Database:
         self._pending[_TABLES[type(row)], _id_of(row)] = None
 
     def write(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
-        """Adds a change to the tables of items, which is committed together with the records."""
+        """Adds a change to one of the plain tables, which is committed together with the records."""
         if rows:
             self._statements.append((statement, rows))
 
-    def read(self, question: str, *values: object) -> sqlite3.Cursor:
-        """Sees all that has been written, even if it is not yet committed."""
-        if self._executed < len(self._statements):
-            with self._rolling_back():
-                self._execute_statements()
-        return self._connection.execute(question, values)
+    @abstractmethod
+    def read(self, query: str, *values: object) -> list[Values]:
+        """Reads the plain tables, and sees all that has been written, even if it is not yet committed."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[Read]:
+        """Opens a connection of its own, whose reads all see what was committed before the first of them."""
+
+    def read_committed(self, query: str, *values: object) -> Iterator[Values]:
+        """Yields rows that have been committed, without holding them all in memory."""
+        with self.snapshot() as read:
+            yield from read(query, *values)
+
+    def guard_commits(self, query: str, *values: object) -> None:
+        """Runs this query inside each later commit, which raises `CommitRefused` unless it finds a row."""
+        self._guard = query, values
 
     def commit(self) -> None:
         """Makes every change durable in one transaction. On an error they stay pending, for the next try."""
-        with self._rolling_back():
-            self._execute_statements()
-            for (table, row_id), row in self._pending.items():
-                if row is None:
-                    self._connection.execute(f"DELETE FROM {table} WHERE id = ?", (row_id,))
-                else:
-                    body = msgspec.json.encode(row).decode()
-                    self._connection.execute(f"REPLACE INTO {table} VALUES (?, ?)", (row_id, body))
-            self._connection.commit()
+        records: dict[str, list[Values]] = {}
+        for (table, row_id), row in self._pending.items():
+            if row is None:
+                records.setdefault(f"DELETE FROM {table} WHERE id = ?", []).append((row_id,))
+            else:
+                body = msgspec.json.encode(row).decode()
+                records.setdefault(_RECORD_TABLES[table].upsert, []).append((row_id, body))
+        self._commit(list(records.items()))
         self._pending = {}
         self._statements = []
-        self._executed = 0
 
+    @abstractmethod
     def close(self) -> None:
-        self._connection.close()
+        """Drops the changes that have not been committed."""
 
-    @contextmanager
-    def _rolling_back(self) -> Iterator[None]:
-        if self._is_exclusive:  # The disk was full when the database was opened, and may have room now.
-            self._connection.close()
-            self._connect()
-        if self._is_exclusive:
-            raise sqlite3.OperationalError("database or disk is full")
-        try:
-            yield
-        except sqlite3.Error:
-            self._executed = 0
-            self._connection.rollback()
-            raise
+    @abstractmethod
+    def _read_at_once(self, query: str, *values: object) -> list[Values]:
+        """Reads without first executing the pending statements, and so works on a full disk."""
 
-    def _execute_statements(self) -> None:
-        for statement, rows in self._statements[self._executed :]:
-            self._connection.executemany(statement, rows)
-        self._executed = len(self._statements)
+    @abstractmethod
+    def _commit(self, records: Sequence[Statement]) -> None:
+        """Commits the pending statements and then these, if the guard allows it."""
 
-    def _connect(self) -> None:
-        try:
-            self._connection = connect(self._path)
-            self._is_exclusive = False
-        except sqlite3.OperationalError:
-            # The `-shm` file could not be made. Any other cause is raised again here.
-            self._connection = connect(self._path, exclusive=True)
-            self._is_exclusive = True
+    @abstractmethod
+    def _unusable(self, error: StorageError) -> HarvesterError:
+        """Tells the admin why the database could not be loaded, and what to do."""
 
-    def _prepare(self, create: bool) -> None:
-        ask = self._connection.execute
-        if (verdict := ask("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise self._damaged(verdict)
-        version = ask("PRAGMA user_version").fetchone()[0]
-        if version == 0 and not create:
-            raise self._damaged("it holds no pool")
-        if 0 < version < min(migrations.STEPS):
-            raise HarvesterError(f"{self._path} has format {version}, which no release of Harvester has used")
-        if version > migrations.FORMAT:
-            raise HarvesterError(
-                f"{self._path} is from a newer Harvester (format {version}); upgrade this one"
-            )
-        ask("PRAGMA journal_mode = WAL")
-        if version == 0:
-            self._connection.executescript(
-                f"BEGIN; {_SCHEMA} PRAGMA user_version = {migrations.FORMAT}; COMMIT;"
-            )
-            return
-        try:
-            migrations.upgrade(self._connection, version)
-        except (ValueError, KeyError, TypeError) as error:
-            raise self._damaged(repr(error)) from error
-
-    def _unusable(self, error: sqlite3.DatabaseError) -> HarvesterError:
-        """Only what SQLite found in the file counts as damage, whose advice is to give up the pool."""
-        primary_code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-        if primary_code in _SIGNS_OF_DAMAGE:
-            return self._damaged(str(error))
-        if disk.is_full(self._path.parent):
-            return HarvesterError(f"cannot open {self._path}: the disk is full; free some space there")
-        return HarvesterError(
-            f"cannot open {self._path} ({error}); check its disk, its permissions and who else has it open"
-        )
-
+    @abstractmethod
     def _damaged(self, how: str) -> HarvesterError:
-        return HarvesterError(
-            f"the database {self._path} is damaged ({how}), and the coordinator will not start empty; "
-            f"restore {self._path.parent.parent} from a backup, "
-            f"or move {self._path.parent.parent} aside to found a new pool"
-        )
+        """Tells the admin that the database has lost some of its contents, and what to do."""
 
 
 def _id_of(row: Row) -> str:

@@ -5,15 +5,13 @@ There may be millions, so they stay on disk until they are wanted.
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing
-from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from harvester.model import Call, ItemResult, State
 from harvester_checkpoint.store.blobs import Blob
-from harvester_coordinator.storage.database import Database, connect
+from harvester_coordinator.storage.database import Database, Values
+from harvester_coordinator.storage.tables import CALLS, OUTCOMES
 
 _PAGE_ROWS = 4096
 _PAGE_BYTES = 2 << 20
@@ -33,12 +31,12 @@ class ItemTable:
         rows = [
             (job, each.item, each.state is State.DONE, bool(each.files), _encode(each)) for each in results
         ]
-        self._database.write("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)", rows)
+        self._database.write(OUTCOMES.upsert, rows)
         self._database.write("DELETE FROM calls WHERE job = ? AND item = ?", [row[:2] for row in rows])
 
     def add_calls(self, job: str, first: int, calls: list[Call]) -> None:
         rows = [(job, item, bool(call.manifests), _encode(call)) for item, call in enumerate(calls, first)]
-        self._database.write("REPLACE INTO calls VALUES (?, ?, ?, ?)", rows)
+        self._database.write(CALLS.upsert, rows)
 
     def forget(self, job: str, items: Iterable[int]) -> None:
         self._database.write(
@@ -51,14 +49,16 @@ class ItemTable:
 
     def calls(self, job: str, items: list[int]) -> list[Call]:
         """Returns the calls of these items in order, as many as fit in a message."""
-        query = "SELECT body FROM calls WHERE job = ? AND item = ?"
-        return [*map(_read_call, _page(self._database.read(query, job, item).fetchone() for item in items))]
+        if not items:
+            return []
+        sizes = dict(self._of_calls("length(body)", job, items[:_PAGE_ROWS]))
+        page = list(_page((item, sizes[item]) for item in items[:_PAGE_ROWS]))
+        bodies = dict(self._of_calls("body", job, page))
+        return [_read_call(bodies[item]) for item in page]
 
     def result(self, job: str, item: int) -> ItemResult | None:
-        row = self._database.read(
-            "SELECT body FROM outcomes WHERE job = ? AND item = ?", job, item
-        ).fetchone()
-        return _read_result(row[0]) if row else None
+        rows = self._database.read("SELECT body FROM outcomes WHERE job = ? AND item = ?", job, item)
+        return _read_result(rows[0][0]) if rows else None
 
     def results(
         self,
@@ -70,20 +70,28 @@ class ItemTable:
         limit: int = _PAGE_ROWS,
     ) -> list[ItemResult]:
         table = "outcomes INDEXED BY undone WHERE NOT is_done AND" if only_undone else "outcomes WHERE"
-        query = f"SELECT body FROM {table} job = ? AND item >= ? AND item < ? ORDER BY item LIMIT ?"
-        with closing(self._database.read(query, job, first, stop, limit)) as rows:
-            return [*map(_read_result, _page(rows))]
+        source = f"FROM {table} job = ? AND item >= ? AND item < ? ORDER BY item LIMIT ?"
+        # The sizes are read first, so that no more than a page of bodies is ever in memory.
+        sizes = self._database.read(f"SELECT item, length(body) {source}", job, first, stop, min(limit, _PAGE_ROWS))
+        if not (page := list(_page(sizes))):
+            return []
+        rows = self._database.read(f"SELECT body {source}", job, first, stop, len(page))
+        return [_read_result(body) for (body,) in rows]
 
     def undone(self, job: str) -> list[int]:
-        query = "SELECT item FROM outcomes INDEXED BY undone WHERE job = ? AND NOT is_done"
+        query = "SELECT item FROM outcomes INDEXED BY undone WHERE job = ? AND NOT is_done ORDER BY item"
         return [item for (item,) in self._database.read(query, job)]
+
+    def _of_calls(self, column: str, job: str, items: list[int]) -> list[Values]:
+        query = f"SELECT item, {column} FROM calls WHERE job = ? AND item IN ({', '.join('?' * len(items))})"
+        return self._database.read(query, job, *items)
 
 
 class ItemTableReader:
     """Reads the items that have been committed. Any thread may use it."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, database: Database) -> None:
+        self._read = database.read_committed
 
     def results_with_files(self, job: str) -> Iterator[ItemResult]:
         query = "SELECT body FROM outcomes INDEXED BY with_files WHERE job = ? AND has_files ORDER BY item"
@@ -99,14 +107,11 @@ class ItemTableReader:
         for job, body in self._read("SELECT job, body FROM outcomes INDEXED BY with_files WHERE has_files"):
             yield from ((job, blob) for blob in [_read_result(body).files] if blob)
 
-    def _read(self, query: str, *values: object) -> Iterator[Any]:
-        with closing(connect(self._path)) as connection:
-            yield from connection.execute(query, values)
 
-
-def _page(rows: Iterable[tuple[bytes]]) -> Iterator[bytes]:
-    size = 0
-    for number, (body,) in enumerate(rows, 1):
-        yield body
-        if number >= _PAGE_ROWS or (size := size + len(body)) >= _PAGE_BYTES:
+def _page(sizes: Iterable[Values]) -> Iterator[int]:
+    """Takes items with their sizes, and yields the first of them, as many as fit in a message."""
+    total = 0
+    for item, size in sizes:
+        yield item
+        if (total := total + size) >= _PAGE_BYTES:
             return

@@ -1,30 +1,28 @@
-"""Converts a database from the format of an earlier release. Each step is one transaction."""
+"""Converts a database from the format of an earlier release. Tables that it lacks are created afterwards."""
 
 import json
 import re
 import sqlite3
 from collections.abc import Callable
 
+from harvester.errors import HarvesterError
 from harvester.model.migrations import Document, rename, upgrade_checkpoint, upgrade_result, upgrade_spec
 
 FORMAT = 4
-"""This is SQLite's `user_version`. It also covers the chunks and the output beside the database."""
+"""This is the database's version. It also covers the chunks and the output."""
 
 _USER_HOLD = re.compile(r"(?P<by>.+?) has put it on hold; ")
 
 
-def upgrade(connection: sqlite3.Connection, version: int) -> None:
-    for old in range(version, FORMAT):
-        with connection:
-            connection.execute("BEGIN")
-            STEPS[old](connection)
-            connection.execute(f"PRAGMA user_version = {old + 1}")
+def check_format(database: str, version: int, *, oldest: int) -> None:
+    if version < oldest:
+        raise HarvesterError(f"{database} has format {version}, which no release of Harvester has used")
+    if version > FORMAT:
+        raise HarvesterError(f"{database} is from a newer Harvester (format {version}); upgrade this one")
 
 
 def _from_format_3(connection: sqlite3.Connection) -> None:
     """Turns what format 3 implied by flags and sentences into tagged fields."""
-    for table in ("deletions", "number_blocks", "series"):
-        connection.execute(f"CREATE TABLE {table} (id TEXT PRIMARY KEY, body TEXT NOT NULL)")
     tables = {
         table: {key: json.loads(body) for key, body in connection.execute(f"SELECT id, body FROM {table}")}
         for table in ("jobs", "tasks", "tallies", "machines")

@@ -7,7 +7,7 @@ from harvester_coordinator.core import actions
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Job
 from harvester_coordinator.storage.chunks import ChunkRepository
-from harvester_coordinator.storage.database import DATABASE, Database, Row, SiteRecord
+from harvester_coordinator.storage.database import Database, Row, SiteRecord
 from harvester_coordinator.storage.item_table import ItemTable, ItemTableReader
 from harvester_coordinator.storage.output import OutputFiles
 from harvester_coordinator.storage.use_history import UseHistory
@@ -25,7 +25,7 @@ class Storage:
         self.chunks = ChunkRepository(folder / "chunks", quota_bytes)
         self.output = OutputFiles(folder / "output")
         self.items = ItemTable(database)
-        self.committed_items = ItemTableReader(folder / DATABASE)
+        self.committed_items = ItemTableReader(database)
         self.use_history = UseHistory(database)
         self._database = database
 
