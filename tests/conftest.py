@@ -20,6 +20,15 @@ def bare_lab(tmp_path):
     )
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """A server that the tests share. One that stops or pauses it must leave it running."""
+    from harness.postgres import Postgres
+
+    with contextlib.closing(Postgres()) as server:
+        yield server
+
+
 @pytest.fixture
 def lab(bare_lab):
     bare_lab.coordinator()

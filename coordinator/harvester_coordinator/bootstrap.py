@@ -5,6 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from harvester.config.database_url import DatabaseUrl
+from harvester.config.storage_location import StorageLocation
 from harvester.errors import HarvesterError
 from harvester.membership import address_book, certificates
 from harvester.membership.enrolment import found
@@ -13,38 +15,79 @@ from harvester.model import Role, Site
 from harvester.protocol.address import Address
 from harvester_checkpoint.store import disk
 from harvester_coordinator.membership.member_record import Member
+from harvester_coordinator.storage import opening
+from harvester_coordinator.storage.copying import copy_tables
 from harvester_coordinator.storage.database import Database, SiteRecord
+from harvester_coordinator.storage.errors import StorageError
 from harvester_coordinator.storage.sqlite import DATABASE, SqliteDatabase
 
 _NEW_DATABASE = "pool.db.new"
 
 
 def open_pool(
-    folder: MemberFolder, data: Path, name: str | None, listen: Address
+    folder: MemberFolder, location: StorageLocation, name: str | None, listen: Address
 ) -> tuple[Membership, Database]:
     """Opens the site, and founds it first if need be.
 
-    A site exists once its key file does. The database is made under another name before that, and renamed
-    after.
+    A site exists once its key file does. Its first records are written to a file of their own before that,
+    and put in their place after. So an empty database is filled only while that file exists.
     """
     if not (folder.has_joined and folder.membership().has_own_coordinator):
-        if (data / DATABASE).exists():
-            raise HarvesterError(
-                f"{folder.path} has a pool's database but not its keys; restore member.json from a backup, "
-                "or move the folder aside to found a new pool"
-            )
-        member = folder.membership() if folder.has_joined else found(name or "admin", listen)
-        if member.role is not Role.ADMIN:
-            member = _note_sponsor(folder, member)
-        own = replace(
-            member, coordinator_key=member.public_key, address=str(listen), has_own_coordinator=True
+        _found(folder, location, name, listen)
+    membership = folder.membership()
+    site = membership.public_key.hex()
+    if (location.own_folder / _NEW_DATABASE).exists() and not (location.own_folder / DATABASE).exists():
+        _put_in_place(location, site)
+    database = opening.open_storage(location, site)
+    location.remember()
+    return membership, database
+
+
+def _found(folder: MemberFolder, location: StorageLocation, name: str | None, listen: Address) -> None:
+    if (location.own_folder / DATABASE).exists() or StorageLocation.remembered(folder.path).database:
+        raise HarvesterError(
+            f"{folder.path} has a pool's database but not its keys; restore member.json from a backup, "
+            "or move the folder aside to found a new pool"
         )
-        _create_database(data / _NEW_DATABASE, own)
-        folder.save(own)
-    if (data / _NEW_DATABASE).exists() and not (data / DATABASE).exists():
-        (data / _NEW_DATABASE).rename(data / DATABASE)
-        disk.sync(data)
-    return folder.membership(), SqliteDatabase(data / DATABASE)
+    member = folder.membership() if folder.has_joined else found(name or "admin", listen)
+    if location.database:
+        opening.connect_postgres(location.database, None).close()
+    opening.check_files_are_free(location, None)
+    if member.role is not Role.ADMIN:
+        member = _note_sponsor(folder, member)
+    own = replace(member, coordinator_key=member.public_key, address=str(listen), has_own_coordinator=True)
+    _create_database(location.own_folder / _NEW_DATABASE, own)
+    folder.save(own)
+
+
+def _put_in_place(location: StorageLocation, site: str) -> None:
+    first_records = location.own_folder / _NEW_DATABASE
+    opening.claim_files(location, site)
+    if location.database:
+        _fill_postgres(location.database, site, first_records)
+        location.remember()
+        first_records.unlink()
+    else:
+        location.remember()
+        first_records.rename(location.own_folder / DATABASE)
+    disk.sync(location.own_folder)
+
+
+def _fill_postgres(url: DatabaseUrl, site: str, first_records: Path) -> None:
+    with (
+        closing(opening.connect_postgres(url, site)) as target,
+        closing(SqliteDatabase(first_records)) as source,
+    ):
+        if not (target.contents and target.contents.is_complete):
+            try:
+                target.create(site)
+                copy_tables(source, target)
+                target.complete()
+            except StorageError as error:
+                raise HarvesterError(
+                    f"could not make the pool's tables in {url}: {error}; "
+                    "name an empty database that this user owns"
+                ) from error
 
 
 def _create_database(path: Path, own: Membership) -> None:

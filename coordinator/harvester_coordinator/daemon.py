@@ -9,12 +9,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from harvester.config.settings import CoordinatorSettings
+from harvester.config.storage_location import StorageLocation
 from harvester.errors import ErrorCode, HarvesterError, RequestError
 from harvester.host.inbox import Inbox
 from harvester.membership import address_book
@@ -54,6 +54,7 @@ from harvester_coordinator.membership.member_record import Member, fact_of
 from harvester_coordinator.membership.peering import Peering
 from harvester_coordinator.membership.registry import MemberRegistry, OpenInvitation
 from harvester_coordinator.notices.notifier import Notifier
+from harvester_coordinator.storage.backup_schedule import BackupSchedule
 from harvester_coordinator.storage.chunks import QuotaExceeded
 from harvester_coordinator.storage.database import SiteRecord
 from harvester_coordinator.storage.errors import StorageError
@@ -72,16 +73,16 @@ _log = logging.getLogger(__name__)
 class Daemon:
     """The coordinator's shell. It owns the sockets and the disk, and carries out what the core decides."""
 
-    def __init__(self, folder: MemberFolder, data: Path, live_config: LiveConfig) -> None:
+    def __init__(self, folder: MemberFolder, location: StorageLocation, live_config: LiveConfig) -> None:
         settings = live_config.settings
         rng = random.Random()
         policies = policy_loader.assemble(settings, rng)
         first_listen = settings.listen or Address(EVERY_INTERFACE[0], DEFAULT_PORT)
-        membership, database = open_pool(folder, data, settings.name, first_listen)
+        membership, database = open_pool(folder, location, settings.name, first_listen)
         rows = database.load()
         known_sites = address_book.read(folder.path)
         self._live_config = live_config
-        self._storage = Storage(data, database, rows, settings.quota)
+        self._storage = Storage(location.files, database, rows, settings.quota)
         self._now = self._storage.site_record.clock
         self._new_members: list[Member] = []
         self._has_garbage = False
@@ -106,6 +107,7 @@ class Daemon:
         self._core = Coordinator(site, records, self._now, config, policies, gossiper)
         self._peering = Peering(folder.path, membership, gossiper.peers)
         self._set_up_serving()
+        self._backups = BackupSchedule(folder, location, settings)
 
         self._apply(events.Tick(time.time()))
         live_config.probe_resources(self._post)
@@ -166,6 +168,7 @@ class Daemon:
                 self._has_garbage = False
                 # The record holds the clock, which must outlive a restart even if nothing else has changed.
                 self._storage.store(self._storage.site_record)
+        self._backups.close()
         self._notifier.close()
         self._commit_and_send()
         self._workers.shutdown(cancel_futures=True)

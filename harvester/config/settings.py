@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from harvester.config.config_file import ConfigFile, Keys, as_text
+from harvester.config.database_url import DatabaseUrl
 from harvester.config.hours import ALWAYS, Hours
 from harvester.errors import HarvesterError
 from harvester.formatting.text import check_name, suggestion
@@ -66,6 +67,11 @@ class CoordinatorSettings(Struct, frozen=True):
     keep_for: float
     restart_limit: float
     quota: int
+    database: DatabaseUrl | None
+    data: Path | None
+    backup_every: float | None
+    backup_keep: int
+    backup_folder: Path | None
     notify_allow: tuple[str, ...] | None
     mail_server: str | None
     transfer: str
@@ -209,6 +215,10 @@ def period(text: str) -> float:
     return seconds
 
 
+def _period_or_never(text: str) -> float:
+    return math.inf if text.strip().lower() in ("never", "off", "0") else period(text)
+
+
 def _rate(text: str) -> int:
     return 0 if text.strip() == "0" else parse_size(text.strip().removesuffix("/s"))
 
@@ -298,6 +308,37 @@ NOTICES = (
     ),
     Setting("mail-server", str.strip, None, "URL", "Mail goes by this: mailtos://HOST?from=ADDRESS."),
 )
+STORAGE = (
+    Setting(
+        "database",
+        DatabaseUrl.parse,
+        None,
+        "URL",
+        "Keep the records in PostgreSQL: postgresql://USER@HOST/DATABASE. Default: as last time, or SQLite.",
+    ),
+    Setting(
+        "data",
+        _folder,
+        None,
+        "DIR",
+        "Where jobs' files and output are kept. Default: as last time, or inside this member's folder.",
+    ),
+    Setting(
+        "backup-every",
+        _period_or_never,
+        None,
+        "DURATION",
+        "The time between backups, or never. Default: 1d with SQLite, and never with PostgreSQL.",
+    ),
+    Setting("backup-keep", whole_number, "7", "N", "How many backups are kept."),
+    Setting(
+        "backup-folder",
+        _folder,
+        None,
+        "DIR",
+        "Where backups go, best on another disk. Default: inside this member's folder.",
+    ),
+)
 TABLES = ("groups", "users", "queues", "resources", "modules")
 """The coordinator reads these tables of `config.toml` itself."""
 
@@ -329,6 +370,7 @@ SETTINGS = {
             "The most work to redo after a bad checkpoint, without asking the job's user.",
         ),
         Setting("quota", parse_size, "100G", "SIZE", "How much each user may store."),
+        *STORAGE,
         *NOTICES,
         *SHARING,
         *SCHEDULING,

@@ -4,6 +4,7 @@ import secrets
 import time
 
 from cores.factories import coordinator
+from harvester.config.storage_location import StorageLocation
 from harvester.membership import certificates
 from harvester.membership.member import MemberFolder
 from harvester.model import (
@@ -44,7 +45,9 @@ class InProcessSite:
         member_folder.make()
         data = folder / "coordinator"
         data.mkdir()
-        self._own, database = open_pool(member_folder, data, "admin", Address("127.0.0.1", 0))
+        self._own, database = open_pool(
+            member_folder, StorageLocation(folder), "admin", Address("127.0.0.1", 0)
+        )
         rows = database.load()
         self.storage = Storage(data, database, rows, QUOTA_BYTES)
         self._core = coordinator(site=Site(self._own.public_key, "admin", "127.0.0.1:0"))

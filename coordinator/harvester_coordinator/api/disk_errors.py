@@ -1,4 +1,4 @@
-"""Decides what a coordinator tells its members while it cannot write to its disk."""
+"""Decides what a coordinator tells its members while it cannot write to its disk or its database."""
 
 import logging
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from harvester.errors import ErrorCode
 from harvester.protocol import messages
 from harvester.protocol.messages import Failure, Reply
 from harvester_checkpoint.store import disk
-from harvester_coordinator.storage.errors import StorageError
+from harvester_coordinator.storage.errors import StorageError, Unreachable
 
 _PROMISING_NOTHING = (
     messages.Changes,
@@ -34,6 +34,8 @@ _log = logging.getLogger(__name__)
 
 
 def failure_for(error: OSError | StorageError, folder: Path) -> Failure:
+    if isinstance(error, Unreachable):
+        return Failure(ErrorCode.BUSY, "the coordinator cannot reach its database")
     if disk.is_full(folder):
         cause = f"the disk is full; free some space for {folder}"
     else:

@@ -5,6 +5,7 @@ There may be millions, so they stay on disk until they are wanted.
 
 import sys
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import msgspec
 
@@ -51,9 +52,9 @@ class ItemTable:
         """Returns the calls of these items in order, as many as fit in a message."""
         if not items:
             return []
-        sizes = dict(self._of_calls("length(body)", job, items[:_PAGE_ROWS]))
+        sizes = self._of_calls("length(body)", job, items[:_PAGE_ROWS])
         page = list(_page((item, sizes[item]) for item in items[:_PAGE_ROWS]))
-        bodies = dict(self._of_calls("body", job, page))
+        bodies = self._of_calls("body", job, page)
         return [_read_call(bodies[item]) for item in page]
 
     def result(self, job: str, item: int) -> ItemResult | None:
@@ -72,7 +73,9 @@ class ItemTable:
         table = "outcomes INDEXED BY undone WHERE NOT is_done AND" if only_undone else "outcomes WHERE"
         source = f"FROM {table} job = ? AND item >= ? AND item < ? ORDER BY item LIMIT ?"
         # The sizes are read first, so that no more than a page of bodies is ever in memory.
-        sizes = self._database.read(f"SELECT item, length(body) {source}", job, first, stop, min(limit, _PAGE_ROWS))
+        sizes = self._database.read(
+            f"SELECT item, length(body) {source}", job, first, stop, min(limit, _PAGE_ROWS)
+        )
         if not (page := list(_page(sizes))):
             return []
         rows = self._database.read(f"SELECT body {source}", job, first, stop, len(page))
@@ -82,9 +85,9 @@ class ItemTable:
         query = "SELECT item FROM outcomes INDEXED BY undone WHERE job = ? AND NOT is_done ORDER BY item"
         return [item for (item,) in self._database.read(query, job)]
 
-    def _of_calls(self, column: str, job: str, items: list[int]) -> list[Values]:
+    def _of_calls(self, column: str, job: str, items: list[int]) -> dict[int, Any]:
         query = f"SELECT item, {column} FROM calls WHERE job = ? AND item IN ({', '.join('?' * len(items))})"
-        return self._database.read(query, job, *items)
+        return {row[0]: row[1] for row in self._database.read(query, job, *items)}
 
 
 class ItemTableReader:

@@ -12,6 +12,7 @@ from harvester.model.views import JobSample, PoolSample
 from harvester.protocol.messages import JobUse, PoolUse
 from harvester_coordinator.core.views.site import SiteViews
 from harvester_coordinator.storage.database import Database
+from harvester_coordinator.storage.errors import StorageError
 from harvester_coordinator.storage.series import Series
 
 JOB_PERIODS_MAX = 120
@@ -45,7 +46,10 @@ class UseHistory:
         """Adds what has been reported since the last call, which is made about once a second."""
         for job in self._reported:
             if use := views.use_of_job(job):
-                series = self._jobs[job] = self._of_job(job)
+                try:
+                    series = self._jobs[job] = self._of_job(job)
+                except StorageError:  # The chart only misses a point.
+                    continue
                 if series.add(wall_time, use):
                     series.coarsen(JOB_PERIODS_MAX)
                     self._unstored.setdefault(series.id, (series, views.now))
