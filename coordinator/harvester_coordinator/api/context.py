@@ -1,6 +1,6 @@
 """What a request's handler has to work with, and how handlers are listed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from harvester.model import Role
@@ -9,6 +9,7 @@ from harvester.protocol.messages import Request
 from harvester_coordinator.api.changed_jobs import ChangedJobs
 from harvester_coordinator.api.replies import Answer
 from harvester_coordinator.core.events import Event
+from harvester_coordinator.core.state.records import Job
 from harvester_coordinator.core.views.site import SiteViews
 from harvester_coordinator.membership.member_record import Member
 from harvester_coordinator.membership.registry import MemberRegistry
@@ -32,6 +33,23 @@ class Api(NamedTuple):
     changed_jobs: ChangedJobs
     modules: Callable[[], dict[str, Module]] = dict
     """This returns the modules that the admin's present settings describe."""
+
+    def audit(
+        self,
+        member: Member,
+        action: str,
+        subject: str,
+        detail: str | Sequence[str] = "",
+        *,
+        job: Job | None = None,
+        machine: str = "",
+    ) -> None:
+        """Records what a member has done, in the same commit as the change. Call it once that has succeeded.
+
+        The action is the command's name, such as "drain" or "config set", and the subject is what it acted
+        on. What the daemon does by itself is recorded with `storage.audit.record`, which this calls.
+        """
+        self.storage.audit.record(member.name, action, subject, detail, job=job, machine=machine)
 
 
 Handler = Callable[[Api, Member, _Request], Answer]

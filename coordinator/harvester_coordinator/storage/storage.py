@@ -6,6 +6,7 @@ from pathlib import Path
 from harvester_coordinator.core import actions
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Job
+from harvester_coordinator.storage.audit_log import AuditLog
 from harvester_coordinator.storage.chunks import ChunkRepository
 from harvester_coordinator.storage.database import Database, Row, SiteRecord
 from harvester_coordinator.storage.item_table import ItemTable, ItemTableReader
@@ -27,6 +28,7 @@ class Storage:
         self.items = ItemTable(database)
         self.committed_items = ItemTableReader(database)
         self.use_history = UseHistory(database)
+        self.audit = AuditLog(database, self.site_record.clock)
         self._database = database
 
     def store(self, row: Row) -> None:

@@ -56,7 +56,22 @@ OUTCOMES = Table(
     indexes={"undone": "(job, item) WHERE NOT is_done", "with_files": "(job, item) WHERE has_files"},
 )
 
+AUDIT = Table(
+    "audit",
+    {
+        "number": int,
+        "clock": float,
+        "at": float,
+        **dict.fromkeys(("actor", "action", "subject", "detail"), str),
+        **dict.fromkeys(("job", "user_key", "user_name", "machine"), str),
+    },
+    key=("number",),
+    indexes={"audit_by_user": "(user_key, number)"},
+)
+"""`clock` is the home's own, so that a wrong date makes nothing expire. `at` is by the wall clock."""
+
 PLAIN_TABLES = [
+    AUDIT,
     CALLS,
     OUTCOMES,
 ]
