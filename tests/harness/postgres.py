@@ -54,7 +54,13 @@ class Postgres:
         """Returns the URL of an empty database, for a user who owns it and has no other rights."""
         name = next(self._names)
         self.ask(f"CREATE DATABASE {name} OWNER harvester {options}")
-        return f"postgresql://harvester:{self.password}@127.0.0.1:{self.port}/{name}"
+        return self._url("harvester", name)
+
+    def new_schema(self):
+        """Returns a URL that serves as an empty database does, and is much quicker to make."""
+        name = next(self._names)
+        self.ask(f"CREATE SCHEMA {name} AUTHORIZATION harvester")
+        return f"{self._url('harvester', 'postgres')}?options=-csearch_path%3D{name}"
 
     def through(self, relay, url):
         """Returns the URL by which a database is reached through a `Relay` to this server's port."""
@@ -62,7 +68,7 @@ class Postgres:
 
     def ask(self, statement, url=None):
         """Runs a statement in a database, or as the superuser, and returns its rows."""
-        url = url or f"postgresql://postgres:{self.password}@127.0.0.1:{self.port}/postgres"
+        url = url or self._url("postgres", "postgres")
         with psycopg.connect(url, autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else []
@@ -101,6 +107,9 @@ class Postgres:
     def close(self):
         self.stop()
         shutil.rmtree(self._folder)
+
+    def _url(self, user, database):
+        return f"postgresql://{user}:{self.password}@127.0.0.1:{self.port}/{database}"
 
     def _signal(self, number):
         for process in psutil.Process(self._keeper.pid).children(recursive=True):

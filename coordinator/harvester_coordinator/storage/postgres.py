@@ -174,6 +174,7 @@ class PostgresDatabase(Database):
         count = _COUNT_COMMIT.format(guard=guard), [(self._commits, statements, *guard_values, self._writer)]
         with self._session() as connection:
             self._is_in_doubt = True
+            was_counted = True
             try:
                 with connection.pipeline():
                     self._execute(connection, [*self._statements[self._executed :], *records, count])
@@ -181,9 +182,14 @@ class PostgresDatabase(Database):
             except psycopg.errors.NotNullViolation as error:
                 if error.diag.column_name == "writer":
                     raise CommitRefused("another coordinator has taken over") from error
-                self._roll_back()
-                self._settle_doubt()
-                raise Unreachable("an earlier try of the commit arrived late") from error
+                if error.diag.column_name != "commits":
+                    raise
+                was_counted = False
+        if not was_counted:
+            self._roll_back()
+            self._settle_doubt()  # This raises, unless an earlier try of ours has arrived late.
+            self._commit(records)
+            return
         self._is_in_doubt = False
         self._commits += 1
         self._statements_committed = statements

@@ -1,6 +1,7 @@
 """Connects to PostgreSQL so that it takes the same SQL and values as SQLite, and so that no call hangs."""
 
 import functools
+import logging
 import re
 import socket
 from collections.abc import Iterator
@@ -96,7 +97,10 @@ def translate(statement: str) -> bytes:
 def as_storage_errors() -> Iterator[None]:
     try:
         yield
-    except psycopg.Error as error:
+    except psycopg.Error as last:
+        error = last
+        while isinstance(error.__context__, psycopg.Error):  # Leaving a pipeline that has failed fails too.
+            error = error.__context__
         # The rest of the server's message may quote a row.
         words = error.diag.message_primary or " ".join(str(error).split())
         raise (Unreachable if _is_lost(error) else StorageError)(words) from error
@@ -127,6 +131,8 @@ class _NumericLoader(Loader):
     def load(self, data: Buffer) -> int | float:
         return float(text) if b"." in (text := bytes(data)) else int(text)
 
+
+logging.getLogger("psycopg").setLevel(logging.ERROR)  # It would warn of those later failures.
 
 _ADAPTERS = AdaptersMap(psycopg.adapters)
 _ADAPTERS.register_dumper(str, _TextDumper)
