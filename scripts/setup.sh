@@ -35,6 +35,19 @@ need_programs() {
         "${missing[@]}" >/dev/null
 }
 
+# The tests run servers of their own. Debian would also make one and start it, unless it is told not to.
+need_postgres() {
+    local as_root=() setting=/etc/postgresql-common/createcluster.d/harvester-tests.conf
+    if command -v initdb >/dev/null || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
+        return 0
+    fi
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    need_programs pg_createcluster=postgresql-common
+    echo "create_main_cluster = false" | "${as_root[@]}" install -D -m 644 /dev/stdin "$setting"
+    need_programs initdb=postgresql
+    "${as_root[@]}" rm "$setting"
+}
+
 # pynput's dependencies compile on Linux.
 need_desktop_tools() {
     need_programs Xvfb=xvfb cc=build-essential dbus-daemon=dbus-daemon

@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import random
+import shutil
 import socket
 import tarfile
 from pathlib import Path
@@ -56,10 +57,14 @@ def reserved_address():
 
 
 @pytest.fixture
-def upgraded(alone_on_this_host, bare_lab):
+def upgraded(alone_on_this_host, bare_lab, request):
     """The stored pool, at a new address, with its coordinator and both agents running."""
     lab = bare_lab
     unpack(lab.root)
+    if getattr(request, "param", None) == "postgres":
+        url = request.getfixturevalue("postgres").new_database()
+        lab.admin.do("move-storage", "--database", url, "--data", lab.root / "data")
+        shutil.rmtree(lab.admin.folder.path / "coordinator/before-the-move")
     with reserved_address() as address:
         for file in lab.root.glob("homes/*/member.json"):
             file.write_text(json.dumps(json.loads(file.read_text()) | {"address": address}))
@@ -99,6 +104,9 @@ def texts_in(folder):
     return {path.name: path.read_text() for path in folder.iterdir() if path.is_file()}
 
 
+@pytest.mark.parametrize(
+    "upgraded", ["sqlite", pytest.param("postgres", marks=pytest.mark.full)], indirect=True
+)
 def test_a_released_pool_keeps_its_settings_and_finishes_every_job(upgraded):
     lab = upgraded
     ada = Member(lab, "ada")

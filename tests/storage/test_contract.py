@@ -20,7 +20,18 @@ from harvester_coordinator.storage.series import Series
 from harvester_coordinator.storage.sqlite import SqliteDatabase
 from harvester_coordinator.storage.tables import CALLS
 
-ODD_TEXTS = ["", "\0", "a\0b", "a\1", "a\1\1", "a\2", "A", "'; DROP TABLE calls --", "%s ? $1 \\", "é\n\uffff😀"]
+ODD_TEXTS = [
+    "",
+    "\0",
+    "a\0b",
+    "a\1",
+    "a\1\1",
+    "a\2",
+    "A",
+    "'; DROP TABLE calls --",
+    "%s ? $1 \\",
+    "é\n\uffff😀",
+]
 MANIFEST = Blob(1, (bytes(32),))
 
 

@@ -19,6 +19,7 @@ from harvester.protocol.address import Address
 from harvester.version import __version__
 from harvester_agent.install import applied, peer, program, state, steps
 from harvester_agent.install.service_manager import DAEMONS, Daemon, ServiceManager
+from harvester_agent.install.site_storage import SiteStorage
 from harvester_agent.install.steps import Step
 from harvester_checkpoint.store import disk
 
@@ -70,6 +71,10 @@ class Installation:
             _check_system(self._agent)
             flags["agent"] |= _with_full_paths(flags["agent"], self._agent)
 
+        self._storage = SiteStorage(manager, flags.get("coordinator", {}))
+        if "coordinator" in self.daemons:
+            flags["coordinator"] |= self._storage.full_paths
+
         self._copy = _copy_program(manager)
         joining = _join(manager, options.token, flags.get("agent", {}))
         founding = _restore(manager, options.backup) + _join_as_a_site(manager, options.site_token)
@@ -99,6 +104,7 @@ class Installation:
         for daemon in self.daemons if manager.for_everyone else ():
             plan += (step for step in manager.make_account(daemon, agent) if step.what not in planned)
         plan += _make_cache(manager, agent) if has_agent else ()
+        plan += self._storage.make_folders(agent) if "coordinator" in self.restarted else ()
         for daemon in reversed(self.restarted):
             plan += manager.stop(daemon)
         if self._copy:
@@ -113,7 +119,7 @@ class Installation:
     def _changes_to(self, daemon: Daemon) -> list[Step]:
         folder = MemberFolder(self._manager.home(daemon))
         if daemon == "coordinator":
-            return _write_settings(folder, daemon, self._flags[daemon])
+            return _write_settings(folder, daemon, self._flags[daemon]) + self._storage.allow_folders()
         flags = {key: value for key, value in self._flags[daemon].items() if key != "name"}
         return _write_settings(folder, daemon, flags) + self._renaming
 
@@ -134,7 +140,10 @@ def rollback(manager: ServiceManager) -> dict[Daemon, list[Step]]:
                 if daemon == "agent":
                     agent = manager.choose_isolation(agent, is_prepared=True)
                 put_back = Step(f"put back {file}", partial(disk.write_atomically, file, file.read_bytes()))
-                plans[daemon] = [*manager.stop(daemon), put_back, *_start(manager, daemon, agent)]
+                folders = (
+                    SiteStorage(manager, {}).allow_folders(again=True) if daemon == "coordinator" else []
+                )
+                plans[daemon] = [*manager.stop(daemon), put_back, *folders, *_start(manager, daemon, agent)]
     return plans
 
 

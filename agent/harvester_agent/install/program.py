@@ -129,7 +129,7 @@ def _is_the_systems(path: Path) -> bool:
 def _distributions() -> Iterator[metadata.Distribution]:
     from packaging.requirements import Requirement
 
-    pending = [HARVESTER]
+    pending = [HARVESTER, "psycopg", "psycopg-binary"]
     seen = set()
     while pending:
         if (name := canonical(pending.pop())) not in seen:

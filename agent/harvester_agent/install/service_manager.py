@@ -71,6 +71,10 @@ class ServiceManager(ABC):
         """Returns the settings that the service runs with, which may replace an `isolation` of auto."""
         return agent
 
+    def let_coordinator_write(self, folders: list[Path], *, again: bool) -> list[Step]:
+        """Plans opening these folders, and no others, to a service that the system confines to its own."""
+        return []
+
     def update_desktop_files(self) -> list[Step]:
         """Plans the missing or outdated files that go with an agent and need no restart of it."""
         return []

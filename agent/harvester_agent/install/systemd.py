@@ -82,6 +82,15 @@ class Systemd(ServiceManager):
         should_run = self.can_start_now and not self.is_turned_off(daemon)
         return not should_run or call(*self._systemctl, "is-active", unit.name, may_fail=True)
 
+    def let_coordinator_write(self, folders: list[Path], *, again: bool) -> list[Step]:
+        file = self._folders_drop_in
+        if not self.for_everyone or not (folders or file.exists() or again):
+            return []
+        if not folders:
+            return [Step(f"remove {file}", partial(file.unlink, missing_ok=True))]
+        text = units.coordinators_folders(folders)
+        return [self.files.write(file, text)] if again else self.files.update(file, text)
+
     def update_desktop_files(self) -> list[Step]:
         command = program.command(self.layout.program)
         steps = []
@@ -116,6 +125,8 @@ class Systemd(ServiceManager):
         unit = self._unit(daemon)
         paths = [self._enabling_link(unit), unit]
         commands = [run(*self._systemctl, "daemon-reload")]
+        if daemon == "coordinator":
+            paths.append(self._folders_drop_in)
         if daemon == "agent":
             paths += map(self._autostart, COMPANIONS)
         if daemon == "agent" and self.for_everyone:
@@ -142,6 +153,10 @@ class Systemd(ServiceManager):
     @property
     def _systemctl(self) -> tuple[str, ...]:
         return ("systemctl",) if self.for_everyone else ("systemctl", "--user")
+
+    @property
+    def _folders_drop_in(self) -> Path:
+        return self._unit("coordinator").with_suffix(".service.d") / "folders.conf"
 
     def _unit_text(self, daemon: Daemon, agent: AgentSettings) -> str:
         words = ["/bin/sh", str(program.command(self.layout.program)), daemon]

@@ -105,6 +105,22 @@ def service(
     return "\n".join((*lines, "", "[Install]", f"WantedBy={target(for_everyone=bool(account))}", ""))
 
 
+def coordinators_folders(folders: Sequence[Path]) -> str:
+    """Returns a drop-in that shows these folders to the coordinator, once they are mounted."""
+    for folder in folders:
+        if ":" in str(folder):
+            raise HarvesterError(f"a service cannot be shown {folder}, because its name has a colon")
+    lines = [
+        "[Unit]",
+        "Wants=network-online.target",
+        "After=network-online.target remote-fs.target",
+        "",
+        "[Service]",
+        *(f"BindPaths={_quoted(f'-{folder}')}" for folder in folders),
+    ]
+    return "\n".join((*lines, ""))
+
+
 def target(*, for_everyone: bool) -> str:
     return "multi-user.target" if for_everyone else "default.target"
 

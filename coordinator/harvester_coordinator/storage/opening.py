@@ -8,6 +8,7 @@ from msgspec import Struct
 from harvester.config.database_url import DatabaseUrl
 from harvester.config.storage_location import StorageLocation
 from harvester.errors import HarvesterError
+from harvester.host import paths
 from harvester.host.versioned_file import VersionedFile
 from harvester_coordinator.storage.database import Database
 from harvester_coordinator.storage.sqlite import DATABASE, SqliteDatabase
@@ -23,6 +24,8 @@ class _Owner(Struct):
     """This marks a folder of files as one site's. An empty mount point can then be told from the folder."""
 
     site: str
+    place: str
+    """This is the machine and the path at which the folder was marked."""
 
 
 def open_storage(location: StorageLocation, site: str, *, is_patient: bool = False) -> Database:
@@ -72,7 +75,7 @@ def claim_files(location: StorageLocation, site: str) -> None:
     check_files_are_free(location, site)
     if location.data or location.database:
         location.files.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _owner_file(location.files).write(_Owner(site))
+        _owner_file(location.files).write(_Owner(site, _place_of(location.files)))
 
 
 def release_files(location: StorageLocation) -> None:
@@ -115,6 +118,15 @@ def require_files(location: StorageLocation, site: str) -> None:
         raise HarvesterError(
             f"{location.files} holds the files of another pool or site; name the right folder with --data"
         )
+    if location.data is None and owner.place != _place_of(location.files):
+        raise HarvesterError(
+            f"{location.files} is a copy, whose files may be out of date; put the site's chunks, output and "
+            f"{_OWNER_FILE} in one folder, and give that to each of its coordinators with --data"
+        )
+
+
+def _place_of(folder: Path) -> str:
+    return f"{paths.machine_id()}:{folder.resolve()}"
 
 
 def _owner_file(folder: Path) -> VersionedFile[_Owner]:
