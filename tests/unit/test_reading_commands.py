@@ -110,6 +110,12 @@ def test_a_wrapper_that_makes_its_own_environment_finds_the_place_free(desk, mon
     assert programs.virtual_environments == ()
 
 
+def test_an_environment_that_does_not_exist_is_missing_in_the_job_too(desk, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", str(active := desk.venv("../active")))
+    _, programs = desk.read_script("source gone/bin/activate\n. ~/venvs/fit/bin/activate\npython x.py")
+    assert programs.virtual_environments == (str(active),)
+
+
 def test_a_command_behind_a_shim_brings_its_python_and_its_package(desk, monkeypatch):
     python = desk.write("../.pyenv/versions/3.12/bin/python")
     desk.write("../.pyenv/versions/3.12/lib/python3.12/os.py")

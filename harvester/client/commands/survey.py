@@ -220,13 +220,19 @@ class Survey:
             self._replace(file, "activate")
             self.findings.tools.setdefault("conda", [])
         elif name == "activate" and not file:
-            self._name_venv(Path(os.path.abspath(self._root / word)).parent.parent)
+            self._activate_missing(Path(os.path.abspath(self._root / word)).parent.parent)
         elif file and self._selection.has(file):
             self._follow_file(file, (word, *rest))
         elif file and not is_part_of_system(file):
             self.findings.unsent_files.append(file)
             if name in _STARTUP_FILES:
                 self._replace(file, "activate")
+
+    def _activate_missing(self, prefix: Path) -> None:
+        """Unless the job has made the environment by now, its shell finds no file either, and says so."""
+        is_synced = prefix.name == ".venv" and self.findings.tools.keys() - {*stand_ins.CONDAS, "pyenv"}
+        if is_synced or prefix in self.findings.created_venvs:
+            self._name_venv(prefix)
 
     def _replace(self, file: Path | None, stand_in: str) -> None:
         if file:
