@@ -146,3 +146,20 @@ def test_scontrol_requeue_runs_the_script_again_among_its_files(lab):
     """
     submit(lab, script).finish()
     assert lab.read("runs") == "run first step 0\nrun 1 step 0\n"
+
+
+def test_a_script_that_sets_its_path_afresh_finds_srun_but_no_missing_environment(pool):
+    body = """\
+        export PATH=/usr/bin:/bin
+        srun -n1 echo 'a  step'
+        no-such-program || echo code $?
+        set -e
+        source gone/bin/activate
+        echo went on
+        """
+    pool.write({"job.sh": f"#!/bin/bash\n#SBATCH --output=log\n{textwrap.dedent(body)}"})
+    pool.admin.harvester("submit", "job.sh").finish(1)
+    step, unknown, code, missing = pool.read("log").splitlines()
+    assert (step, code) == ("a  step", "code 127")
+    assert unknown.endswith("job.sh: line 5: no-such-program: command not found")
+    assert missing.endswith("gone/bin/activate: No such file or directory")

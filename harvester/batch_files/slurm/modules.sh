@@ -50,6 +50,15 @@ ml() {
     esac
 }
 
+# A cluster has Slurm's commands in /usr/bin, so a script that sets PATH afresh still expects to find them.
+# bash calls this in the process that would have run the command.
+command_not_found_handle() {
+    { set +x; } 2>/dev/null
+    [ ! -x "${HARVESTER_SLURM_COMMANDS-/dev/null}/$1" ] || exec "$HARVESTER_SLURM_COMMANDS/$@"
+    eval 'echo "${BASH_SOURCE[1]:-$0}: line ${BASH_LINENO[0]}: $1: command not found" >&2'
+    return 127
+}
+
 _harvester_each() {
     _harvester_function=$1
     shift
