@@ -24,6 +24,7 @@ from harvester.formatting.units import format_size
 from harvester.host.terminal import notice
 from harvester.membership.member import MemberFolder
 from harvester_checkpoint.store import trees
+from harvester_checkpoint.store.manifest import Redirections
 from harvester_checkpoint.store.trees import ScannedFile
 
 if TYPE_CHECKING:
@@ -108,6 +109,8 @@ class InputSelection:
         self.stand_ins: Mapping[str, str] = {}
         self.may_load_modules = False
         """These two are as in a `JobPlan`."""
+        self.redirections: Redirections | None = None
+        """This is as in a `Manifest`."""
 
     def has(self, path: Path) -> bool:
         """Tells whether the file at this absolute path travels among the job's own."""

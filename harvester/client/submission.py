@@ -113,7 +113,14 @@ def _list_inputs(
     selection.hashes.save()
     piped = _read_stdin(stdin, upload) if stdin else None
     root = os.fsencode(selection.root.as_posix()) if selection.tasks else b""
-    return upload, Manifest(entries, stdin=piped, packages=packages, attachments=attachments, root=root)
+    return upload, Manifest(
+        entries,
+        stdin=piped,
+        packages=packages,
+        attachments=attachments,
+        root=root,
+        redirections=selection.redirections,
+    )
 
 
 def _read_stdin(stdin: IO[bytes], upload: Upload) -> Blob:

@@ -1,16 +1,17 @@
-"""Lays the results of several jobs, ranks or tasks over one tree of files. Nothing is read but manifests."""
+"""Lays the results of several jobs, ranks or tasks over one tree of files."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from harvester.jobs import changes, parent_results
+from harvester.jobs.appended_files import EMPTY, AppendedFiles, Contents, Growth, are_named_for_appending
 from harvester.jobs.changes import Tree, by_path, has_same_content, parent_of
 from harvester.protocol.messages import Delivery, DependencyOutput
 from harvester_checkpoint.store.blobs import Blob
-from harvester_checkpoint.store.manifest import Entry, File, Folder, Link, Manifest, Obsolete
+from harvester_checkpoint.store.manifest import Entry, File, Folder, Inherited, Link, Manifest, Obsolete
 
 
 class StartingTree(NamedTuple):
@@ -19,6 +20,18 @@ class StartingTree(NamedTuple):
     entries: dict[bytes, Entry]
     obsolete: tuple[Obsolete, ...]
     """These are the versions that its parents, or theirs, replaced or deleted."""
+    inherited: Mapping[bytes, Inherited] = {}
+    """These are the files that they changed."""
+    unjoined: tuple[bytes, ...] = ()
+    """These files lack some of what they appended, so the job must not run."""
+
+    def inherited_after(self, result: Tree) -> tuple[Inherited, ...]:
+        """Lists what a later job must know of these files, in order to find the additions in a result."""
+        return tuple(
+            each
+            for path, each in self.inherited.items()
+            if path in result and (each.additions or not has_same_content(each.file, result[path]))
+        )
 
     def obsolete_after(self, result: Tree) -> tuple[Obsolete, ...]:
         """Lists every earlier version that a whole result no longer holds."""
@@ -31,19 +44,103 @@ class StartingTree(NamedTuple):
 
 
 def starting_tree(
-    inputs: Manifest, parents: Sequence[DependencyOutput], load: Callable[[Blob], Manifest]
+    inputs: Manifest,
+    parents: Sequence[DependencyOutput],
+    load: Callable[[Blob], Manifest],
+    contents: Contents,
 ) -> StartingTree:
     own = by_path(inputs.entries)
     if not parents:
         return StartingTree(own, ())
-    results = parent_results.as_seen_from(inputs.root, own, parents, load)
+    results = parent_results.as_seen_from(inputs.root, own, parents, load, contents)
     due = [result for result in results if result.delivery is not Delivery.INTO_THE_INPUTS]
     obsolete = dict.fromkeys(old for result in due for old in result.obsolete)
-    merged = MergedTree(own, (*obsolete, *(old for result in results for old in result.overruled_by(own))))
+    overruled = {old for result in results for old in result.overruled_by(own)}
+    appended = AppendedFiles(contents)
+    delivered = _note_delivered(results, appended)
+    # A batch job's inputs may have been read just before a delivery, and so differ without any edit.
+    passed_over = obsolete.keys() | (set() if inputs.root else overruled)
+    merged = MergedTree(own, (*obsolete, *overruled))
+    joined: list[Entry] = []
     for result in due:
-        merged.add(result.job, result.given, Manifest(tuple(result.made.values()), obsolete=result.obsolete))
-    obsolete |= dict.fromkeys(changes.obsolete_in(own.values(), merged.entries))
-    return StartingTree(merged.entries, tuple(obsolete))
+        growths = {
+            path: growth
+            for path, growth in result.growths.items()
+            if changes.as_obsolete(result.made[path]) not in passed_over
+        }
+        joined += (result.made[path] for path in growths)
+        whole = Manifest(tuple(result.made.values()), obsolete=result.obsolete)
+        merged.add(
+            result.job, result.given, without_additions(whole, result.given, growths, appended, delivered)
+        )
+    grown = appended.join(merged.entries, own)
+    obsolete |= dict.fromkeys(changes.obsolete_in((*own.values(), *joined), merged.entries))
+    contested = {path for path, _ in merged.clashes}
+    unjoined = appended.unjoined.union(
+        *(result.unjoined for result in due),
+        *(are_named_for_appending(contested & result.made.keys(), result.redirections) for result in due),
+    )
+    inherited = _rewritten(own, merged.entries) | grown
+    return StartingTree(merged.entries, tuple(obsolete), inherited, tuple(sorted(unjoined)))
+
+
+_Write = tuple[bytes, object, object]
+"""A path, with the content that a job found there and the content that it wrote."""
+
+
+def _write_of(entry: Entry, given: Tree) -> _Write:
+    before = given.get(entry.path)
+    return entry.path, before and changes.content_of(before), changes.content_of(entry)
+
+
+def _note_delivered(results: Sequence[parent_results.ParentResult], appended: AppendedFiles) -> set[_Write]:
+    """Notes the additions that a job's inputs already hold, and returns the other writes that they do."""
+    writes = set()
+    for result in results:
+        for path, entry in result.made.items() if result.delivery is Delivery.INTO_THE_INPUTS else ():
+            growth = result.growths.get(path)
+            if growth and isinstance(entry, File):
+                appended.note(entry, growth, is_delivered=True)
+                if growth.is_rewritten:
+                    writes.add(_write_of(appended.beginning_of(entry, growth), result.given))
+            else:
+                writes.add(_write_of(entry, result.given))
+    return writes
+
+
+def without_additions(
+    result: Manifest,
+    given: Tree,
+    growths: Mapping[bytes, Growth],
+    appended: AppendedFiles,
+    delivered: Collection[_Write] = (),
+) -> Manifest:
+    """Hands a result's additions to `appended`, and returns the rest of its changes."""
+    entries = []
+    for entry in result.entries:
+        if not (isinstance(entry, File) and (growth := growths.get(entry.path))):
+            entries.append(entry)
+            continue
+        appended.note(entry, growth)
+        if growth.is_rewritten:
+            beginning = appended.beginning_of(entry, growth)
+            if _write_of(beginning, given) not in delivered:
+                entries.append(beginning)
+    return Manifest(tuple(entries), obsolete=tuple(old for old in result.obsolete if old.path not in growths))
+
+
+def _rewritten(own: Tree, merged: Tree) -> dict[bytes, Inherited]:
+    deleted = (
+        replace(each, blob=EMPTY)
+        for each in own.values()
+        if isinstance(each, File) and each.path not in merged
+    )
+    written = (
+        each
+        for each in merged.values()
+        if isinstance(each, File) and not has_same_content(each, own.get(each.path))
+    )
+    return {file.path: Inherited(file, is_rewritten=True) for file in (*deleted, *written)}
 
 
 class MergedTree:

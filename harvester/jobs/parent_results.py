@@ -6,10 +6,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from harvester.jobs import changes
+from harvester.jobs.appended_files import Contents, Growth, growths_in
 from harvester.jobs.changes import Tree, by_path, has_same_content
 from harvester.protocol.messages import Delivery, DependencyOutput
 from harvester_checkpoint.store.blobs import Blob, StoreError
-from harvester_checkpoint.store.manifest import Entry, File, Folder, Manifest, Obsolete
+from harvester_checkpoint.store.manifest import Entry, File, Folder, Manifest, Obsolete, Redirections
 
 
 class ParentResult(NamedTuple):
@@ -18,6 +19,9 @@ class ParentResult(NamedTuple):
     made: Tree
     obsolete: tuple[Obsolete, ...]
     delivery: Delivery
+    growths: dict[bytes, Growth]
+    redirections: Redirections | None
+    unjoined: tuple[bytes, ...]
 
     def overruled_by(self, inputs: Tree) -> Iterator[Obsolete]:
         """Yields the versions of this result that its user has changed, as a later job's inputs show."""
@@ -73,8 +77,17 @@ class _Relocation:
         return replace(entry, path=path)
 
 
+def maker_of(job: str, files: Blob) -> str:
+    """Names the task that has left a result, in the same way for every job that gets its additions."""
+    return f"{job}-{b''.join(files.chunks)[:8].hex()}"
+
+
 def as_seen_from(
-    root: bytes, inputs: Tree, parents: Sequence[DependencyOutput], load: Callable[[Blob], Manifest]
+    root: bytes,
+    inputs: Tree,
+    parents: Sequence[DependencyOutput],
+    load: Callable[[Blob], Manifest],
+    contents: Contents,
 ) -> list[ParentResult]:
     """Leaves out the files that lie outside the job's root. `inputs` are its own."""
     relocations = []
@@ -88,8 +101,24 @@ def as_seen_from(
         # Only what has changed is kept, since there may be a thousand parents with large folders.
         replaced = filter(None, (relocation.of(old.path) for old in files.obsolete))
         paths = changes.with_folders((*changes.changed_paths(made, given), *replaced))
+        redirections = parents_inputs.redirections
+        maker = maker_of(parent.job, parent.files)
+        growths = growths_in(files, by_path(parents_inputs.entries), redirections, maker, contents)
         results.append(
-            ParentResult(parent.job, _only(paths, given), _only(paths, made), files.obsolete, parent.delivery)
+            ParentResult(
+                parent.job,
+                _only(paths, given),
+                _only(paths, made),
+                files.obsolete,
+                parent.delivery,
+                {
+                    place: each
+                    for path, each in growths.items()
+                    if (place := relocation.of(path)) and place in paths
+                },
+                redirections,
+                tuple(filter(None, map(relocation.of, files.unjoined))),
+            )
         )
     trees = [inputs, *(tree for result in results for tree in (result.given, result.made))]
     return [

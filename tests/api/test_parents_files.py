@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from harvester.client import numbers
+from harvester.jobs.appended_files import Contents
 from harvester.jobs.arrays import parse_sweep
 from harvester.jobs.changes import as_obsolete
 from harvester.jobs.merge_trees import starting_tree
@@ -13,6 +14,7 @@ from harvester.protocol import messages
 from harvester_checkpoint.store.blobs import digest_of, split_bytes
 from harvester_checkpoint.store.manifest import File, Folder, Manifest
 
+NOTHING_READ = Contents(pytest.fail, pytest.fail)
 HERE = "/home/ada/project"
 
 
@@ -31,7 +33,7 @@ def assert_starts_among(site, ada, job, files):
     record = site.views.jobs[job]
     assert not record.is_waiting
     load = partial(site.storage.chunks.read_manifest, ada.key.hex())
-    start = starting_tree(load(record.spec.inputs), record.ordered_parent_outputs, load)
+    start = starting_tree(load(record.spec.inputs), record.ordered_parent_outputs, load, NOTHING_READ)
     assert contents_of(start.entries.values()) == contents_of(entries_of(files))
 
 
@@ -90,14 +92,15 @@ def test_a_parents_files_keep_their_paths_if_it_came_from_another_folder(folder,
     given = entries_of({**beside, f"{prefix}old": b"1"})
     outside = {"elsewhere": b"9"} if beside else {}
     made = entries_of({**beside, f"{prefix}new": b"2", **outside})
+    inputs, result = split_bytes(b"inputs"), split_bytes(b"result")
     manifests = {
-        "inputs": Manifest(given, root=folder.encode()),
-        "result": Manifest(made, obsolete=(as_obsolete(given[-1]),)),
+        inputs: Manifest(given, root=folder.encode()),
+        result: Manifest(made, obsolete=(as_obsolete(given[-1]),)),
     }
     own_folder = {"step": None} if own_prefix else {}
     own = entries_of({**own_folder, f"{own_prefix}old": b"1"})
-    output = messages.DependencyOutput("aaaaaaaa", "inputs", "result")
-    start = starting_tree(Manifest(own, root=HERE.encode()), [output], manifests.get)
+    output = messages.DependencyOutput("aaaaaaaa", inputs, result)
+    start = starting_tree(Manifest(own, root=HERE.encode()), [output], manifests.get, NOTHING_READ)
     assert contents_of(start.entries.values()) == contents_of(
         entries_of({**own_folder, f"{own_prefix}new": b"2"})
     )

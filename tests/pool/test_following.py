@@ -293,11 +293,52 @@ def test_what_a_job_writes_to_its_log_by_name_is_kept(batch, lab):
 
 @full
 def test_a_job_is_told_if_its_parents_wrote_one_file(batch, lab):
-    array = batch.submit("echo $TASK >> results", tasks=2)
+    array = batch.submit("echo $TASK > results", tasks=2)
     batch.await_delivery(array, batch.submit("true", out="child.out", after=(str(array),)))
-    assert sorted(lab.read("results").split()) == ["1", "2"]
     assert "results.harvester-task-2" in lab.read("child.out")
-    assert sorted(os.listdir(lab.project)) == ["1.out", "2.out", "child.out", "results"]
+
+
+@full
+def test_a_job_finds_every_line_of_an_array_that_was_partly_delivered(batch, lab):
+    script = "[ $TASK != 1 ] || gate go; echo $TASK | tee -a all.txt >> gone; echo said $TASK"
+    array = batch.submit(script, tasks=3, out="all.out")
+    until(lambda: batch.records.undelivered_labels(array) == {1}, "all but the first task")
+    script = "cp all.txt seen; cp all.out log; echo end >> all.txt; rm gone"
+    child = batch.submit(script, out="child.out", after=(str(array),))
+    batch.open("go")
+    batch.await_delivery(array, child)
+    labels = ["1", "2", "3"]
+    assert lab.read("seen").split() == labels
+    assert lab.read("all.txt").split()[-2:] == ["1", "end"]
+    assert sorted(lab.read("all.txt").split()) == sorted([*labels, "end"])
+    said = [f"said {label}" for label in labels]
+    assert lab.read("log").splitlines() == said and sorted(lab.read("all.out").splitlines()) == sorted(said)
+    assert sorted(os.listdir(lab.project)) == ["all.out", "all.txt", "child.out", "log", "seen"]
+    assert lab.read("child.out") == ""
+
+
+@full
+def test_a_job_finds_each_line_once_however_its_parents_are_related(batch, lab):
+    lab.write({"all.txt": "old\n"})
+    top = batch.submit("gate go; echo header > all.txt", out="top.out")
+    array = batch.submit("echo same >> all.txt", tasks=2, out="array.out", after=(str(top),))
+    sides = [batch.submit(f"echo {name} >> all.txt", out=name, after=(str(array),)) for name in "ab"]
+    last = batch.submit("cp all.txt seen; sort -o all.txt all.txt", after=tuple(map(str, sides)))
+    batch.open("go")
+    batch.await_delivery(top, array, *sides, last)
+    assert lab.read("seen").split() == ["header", "same", "same", "a", "b"]
+    assert lab.read("all.txt").split() == ["a", "b", "header", "same", "same"]
+    assert not list(lab.project.glob("*harvester*"))
+
+
+@full
+def test_a_job_does_not_run_on_a_part_of_what_its_parents_appended(batch, lab):
+    array = batch.submit("gate go; [ -e all ] || echo header > all; echo $TASK >> all", tasks=2)
+    child = batch.submit("cp all seen", out="child.out", after=(str(array),))
+    batch.open("go")
+    assert batch.await_delivery(array, child)[1].state is State.FAILED
+    assert "wrote to all cannot be joined" in lab.read("child.out")
+    assert not (lab.project / "seen").exists()
 
 
 @full

@@ -78,13 +78,13 @@ def test_from_a_home_folder_only_what_the_script_names_travels(desk, capfd):
     assert "the folder is not sent whole" in capfd.readouterr().err
 
 
-def test_a_near_log_is_a_file_of_the_job_and_a_far_or_shared_one_is_not(desk):
+def test_a_near_log_is_a_file_of_the_job_even_if_shared_and_a_far_one_is_not(desk):
     near, far = str(desk.run / "../logs/x"), str(desk.home / "logs/x")
     prepared = desk.script("true", stdout=near, stderr=far)
     assert (prepared.tasks[0].stdout, prepared.tasks[0].stderr) == ("logs/x", far)
     assert prepared.selection.root == desk.home / "project"
     task = TaskSetup(("true",), folder=str(desk.run), stdout=str(desk.run / "all"), stderr="/dev/null")
-    assert desk.prepare(task, task).tasks[0] == TaskSetup(("true",), stdout=str(desk.run / "all"))
+    assert desk.prepare(task, task).tasks[0] == TaskSetup(("true",), stdout="all")
 
 
 def test_a_far_input_does_not_move_the_root(desk):

@@ -10,7 +10,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from harvester.errors import ErrorCode, RequestError
+from harvester.formatting.text import some_of
 from harvester.jobs import changes
+from harvester.jobs.appended_files import Contents
 from harvester.jobs.item_command import ItemCommand, ItemCommands
 from harvester.jobs.merge_trees import StartingTree, starting_tree
 from harvester.model import EndReason, Snapshot, Stream
@@ -26,7 +28,7 @@ from harvester_agent.runner.file_hash_cache import FileHashCache
 from harvester_agent.runner.partial_result import without_replacing
 from harvester_agent.runner.workspace import PYTHON_CACHE, Workspace
 from harvester_checkpoint.store import manifest, trees
-from harvester_checkpoint.store.blobs import Blob, StoreError
+from harvester_checkpoint.store.blobs import Blob, StoreError, read_exactly
 from harvester_checkpoint.store.chunks import ChunkStore
 from harvester_checkpoint.store.images import ImageAssembler, ImageChunker
 from harvester_checkpoint.store.manifest import File, Manifest, Part
@@ -194,9 +196,14 @@ class Stager:
         self._file_hashes.learn((*files, *scratch), self._workspace.claim, pids)
         return Manifest(trees.with_hard_links(files), scratch=trees.with_hard_links(scratch))
 
+    def with_inherited(self, result: Manifest) -> Manifest:
+        """Adds to a result what a later job needs in order to tell this one's additions from its parents'."""
+        return replace(result, inherited=self._start.inherited_after(changes.by_path(result.entries)))
+
     def pack(self, saved: Manifest, output_bytes: dict[Stream, int]) -> tuple[Snapshot, CheckpointStats]:
         obsolete = self._start.obsolete_after(changes.by_path(saved.entries))
         packed = replace(saved, obsolete=tuple(old for old in obsolete if not _is_compiled(old.path)))
+        packed = self.with_inherited(packed)
         blob = manifest.dump(packed, self.store.put)
         chunks = packed.chunks()
         new_bytes = sum(size for digest, size in chunks.items() if digest not in self._needed)
@@ -265,9 +272,22 @@ class Stager:
 
     def _download_inputs(self, assignment: Assignment, transfer: Transfer) -> Manifest:
         inputs = self._download(transfer, assignment.spec.inputs, EndReason.BAD_INPUT)
+
+        def read(digest: bytes, length: int) -> bytes:
+            transfer.download({digest: length}, self.store)
+            return read_exactly(self.store.get, digest, length)
+
         with _blaming(EndReason.BAD_INPUT):
             load = partial(transfer.download_manifest, store=self.store)
-            self._start = starting_tree(inputs, assignment.parent_outputs, load)
+            self._start = starting_tree(
+                inputs, assignment.parent_outputs, load, Contents(read, self.store.put)
+            )
+            if unjoined := self._start.unjoined:
+                raise AttemptAborted(
+                    EndReason.ENVIRONMENT,
+                    f"what the tasks before it wrote to {some_of(list(map(os.fsdecode, unjoined)))} "
+                    "cannot be joined; have them only append lines to it, or give each a file of its own",
+                )
             inputs = replace(inputs, entries=tuple(self._start.entries.values()))
             if assignment.parent_outputs:
                 self._download_chunks(transfer, Manifest(inputs.entries).chunks())

@@ -66,6 +66,26 @@ class Obsolete(Struct, frozen=True, array_like=True):
     mode: Mode | None
 
 
+class Inherited(Struct, frozen=True, array_like=True):
+    """A file as the jobs that a job came after have left it. One that they have deleted is empty."""
+
+    file: File
+    is_rewritten: bool
+    """Those jobs did more than append to it."""
+    additions: tuple[tuple[str, Annotated[int, Meta(ge=0)]], ...] = ()
+    """The file ends with these. Each pair is the task that appended, and the number of its bytes."""
+
+
+class Redirections(Struct, frozen=True):
+    """Patterns for the names of the files that a job's script writes with `>>`, and with `>`."""
+
+    appended: list[str]
+    overwritten: list[str]
+    emptied_logs: frozenset[bytes] = frozenset()
+    continued_logs: frozenset[bytes] = frozenset()
+    """These two have the paths of the logs that the job may share among its tasks, or with other jobs."""
+
+
 class Part(Struct, frozen=True, array_like=True):
     """One part of the image of a job's memory."""
 
@@ -100,6 +120,12 @@ class Manifest(Struct, frozen=True, rename={"attachments": "enclosures"}):
     """A checkpoint has these entries too, which are the job's /tmp and /dev/shm in folders of their own."""
     root: Origin = b""
     """Inputs may name the submitter's folder, so that a later job finds these files by their full paths."""
+    redirections: Redirections | None = None
+    """Inputs have these if what the job appends to a file is to be joined with what others append."""
+    inherited: tuple[Inherited, ...] = ()
+    """A result lists these, so that a later job can tell who has appended what."""
+    unjoined: tuple[PathBytes, ...] = ()
+    """An array's result lacks some of what its tasks have appended to these files."""
 
     def blobs(self) -> Iterator[Blob]:
         yield from (

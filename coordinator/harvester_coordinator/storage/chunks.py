@@ -17,7 +17,7 @@ from harvester.errors import ErrorCode, RequestError
 from harvester.formatting.units import format_size
 from harvester.model import AttemptKey
 from harvester_checkpoint.store import manifest
-from harvester_checkpoint.store.blobs import CHUNK_BYTES, Blob, StoreError, digest_of
+from harvester_checkpoint.store.blobs import CHUNK_BYTES, Blob, StoreError, digest_of, read_exactly
 from harvester_checkpoint.store.chunks import ChunkStore
 from harvester_checkpoint.store.manifest import Manifest
 
@@ -162,8 +162,18 @@ class ChunkRepository:
     def read_manifest(self, user: str, blob: Blob) -> Manifest:
         return manifest.load(blob, self._store(user).get)
 
+    def read_chunk(self, user: str, digest: bytes, length: int) -> bytes:
+        return read_exactly(self._store(user).get, digest, length)
+
+    def add_chunk(self, user: str, data: bytes) -> bytes:
+        """Stores a chunk that the home has made, for a manifest that it is about to add."""
+        digest = digest_of(data)
+        self._pin(user, None, [digest])
+        self._store(user).add({digest: data})
+        return digest
+
     def add_manifest(self, user: str, listed: Manifest) -> Blob:
-        """Stores a manifest that the home has made, over chunks that records already name.
+        """Stores a manifest that the home has made, over chunks that records name or `add_chunk` took.
 
         It counts as committed.
         """

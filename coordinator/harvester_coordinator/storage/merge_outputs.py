@@ -1,18 +1,23 @@
-"""Merges the files of all of a job's items into one folder. Nothing is copied: only a manifest is made."""
+"""Merges the files of all of a job's items into one folder. Only additions to a file are copied."""
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from functools import partial
 
+from msgspec.structs import replace
+
 from harvester.formatting.text import clip
+from harvester.jobs.appended_files import AppendedFiles, Contents, are_named_for_appending, growths_in
 from harvester.jobs.arrays import Labels
 from harvester.jobs.changes import by_path, with_folders
-from harvester.jobs.merge_trees import MergedTree, starting_tree
+from harvester.jobs.merge_trees import MergedTree, StartingTree, starting_tree, without_additions
+from harvester.jobs.parent_results import maker_of
 from harvester.model import MergedOutput
 from harvester_checkpoint.store.blobs import StoreError
-from harvester_checkpoint.store.manifest import Entry, File, Manifest, Obsolete
+from harvester_checkpoint.store.manifest import Entry, File, Inherited, Manifest
 from harvester_coordinator.core import events
 from harvester_coordinator.core.state.records import Job
 from harvester_coordinator.core.views.site import SiteViews
@@ -86,38 +91,74 @@ def merge_outputs(storage: Storage, job: Job) -> tuple[MergedOutput, str]:
     load = partial(repository.read_manifest, user)
     labels = Labels(spec.sweep)
     damage = ""
+    contents = Contents(partial(repository.read_chunk, user), partial(repository.add_chunk, user))
     try:
-        start = starting_tree(load(spec.inputs), job.ordered_parent_outputs, load)
+        inputs = load(spec.inputs)
+        start = starting_tree(inputs, job.ordered_parent_outputs, load, contents)
     except StoreError as error:
         return MergedOutput(), f"its files are damaged at the coordinator ({error}); submit it again"
     merged = MergedTree(start.entries)
+    appended = AppendedFiles(contents)
+    makers: Counter[str] = Counter()
     for item_result in storage.committed_items.results_with_files(job.id):
+        if not item_result.files:
+            continue
         label = labels.of(item_result.item)
+        maker = maker_of(job.id, item_result.files)
+        makers[maker] += 1
+        if makers[maker] > 1:  # Two tasks may leave the very same result.
+            maker += f"-{makers[maker]}"
         try:
-            result = load(item_result.files) if item_result.files else Manifest()
-            merged.add(f"task-{label}", start.entries, result)
+            result = replace(load(item_result.files), inherited=())
+            growths = growths_in(result, start.entries, inputs.redirections, maker, contents)
+            merged.add(
+                f"task-{label}", start.entries, without_additions(result, start.entries, growths, appended)
+            )
         except StoreError as error:
             damage = f"the files of task {label} are damaged at the coordinator ({error}); submit it again"
-    pieces = _pieces(tuple(merged.entries.values()), start.obsolete_after(merged.entries))
+    try:
+        grown = appended.join(merged.entries, start.entries)
+    except StoreError as error:
+        return MergedOutput(), f"its files are damaged at the coordinator ({error}); submit it again"
+    contested = are_named_for_appending((path for path, _ in merged.clashes), inputs.redirections)
+    inherited = {each.file.path: each for each in start.inherited_after(merged.entries)}
+    inherited |= {path: _with_earlier_additions(each, start) for path, each in grown.items()}
+    first = Manifest(
+        obsolete=start.obsolete_after(merged.entries), unjoined=tuple(sorted(appended.unjoined | contested))
+    )
+    pieces = _pieces(tuple(merged.entries.values()), first, inherited)
     manifests = tuple(repository.add_manifest(user, piece) for piece in pieces)
     clashes = ((_shown(path), _shown(beside)) for path, beside in merged.clashes[:_CLASHES_TOLD])
     return MergedOutput(manifests, tuple(clashes), len(merged.clashes)), damage
 
 
-def _pieces(entries: tuple[Entry, ...], obsolete: tuple[Obsolete, ...]) -> Iterator[Manifest]:
+def _with_earlier_additions(grown: Inherited, start: StartingTree) -> Inherited:
+    earlier = start.inherited.get(grown.file.path)
+    if earlier is None or grown.is_rewritten:
+        return grown
+    return Inherited(grown.file, earlier.is_rewritten, earlier.additions + grown.additions)
+
+
+def _pieces(
+    entries: tuple[Entry, ...], first: Manifest, inherited: Mapping[bytes, Inherited]
+) -> Iterator[Manifest]:
     """Splits a tree into manifests, since a manifest has a limit and an array has none on its files.
 
-    The first piece has the obsolete versions, so that a child applies the deletions first.
+    The first piece builds on `first`, which has the obsolete versions, so that a child deletes first.
     """
     known = by_path(entries)
     start = size = 0
-    if not entries and obsolete:
-        yield Manifest(obsolete=obsolete)
+    if not entries and first.obsolete:
+        yield first
     for stop, entry in enumerate(entries, 1):
         size += len(entry.path) + (64 + 34 * len(entry.blob.chunks) if isinstance(entry, File) else 256)
         if size >= _PIECE_BYTES or stop == len(entries):
             paths = sorted(with_folders(each.path for each in entries[start:stop]))
-            yield Manifest(tuple(known[path] for path in paths), obsolete=() if start else obsolete)
+            yield replace(
+                Manifest() if start else first,
+                entries=tuple(known[path] for path in paths),
+                inherited=tuple(inherited[path] for path in paths if path in inherited),
+            )
             start = stop
             size = 0
 

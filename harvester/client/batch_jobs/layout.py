@@ -20,6 +20,7 @@ from harvester.errors import HarvesterError
 from harvester.model import AT_HOME_MAX
 from harvester.model.task_setup import TaskSetup
 from harvester_checkpoint.store.blobs import digest_of
+from harvester_checkpoint.store.manifest import Redirections
 
 FAR_INPUTS = ".harvester-inputs"
 """An input that lies outside the root is found in this folder of the job."""
@@ -57,13 +58,22 @@ class Layout:
         for path in self._side_folders():
             if not self._widen_to(path, only_if_near=True):
                 self.far_folders[path] = self.place_of(path)
-        uses = Counter(log for task in self.tasks for log in {task.stdout, task.stderr} if log)
+        self._log_uses = Counter(log for task in self.tasks for log in {task.stdout, task.stderr} if log)
         self.own_logs = {
             log
-            for log, count in uses.items()
-            if count == 1 and (place_among(self.far_folders, log) or self._widen_to(log, only_if_near=True))
+            for log, count in self._log_uses.items()
+            if (count == 1 or not self.tasks[0].scratch)
+            and (place_among(self.far_folders, log) or self._widen_to(log, only_if_near=True))
         }
-        """These logs are files of the job. Tasks that share a log would each bring back a version of it."""
+        """These logs are files of the job. What tasks in scratch folders write to one log is never joined."""
+
+    def with_logs(self, redirections: Redirections) -> Redirections:
+        """Adds the logs that may have several writers. That of a single task of an array has only one."""
+        shared = (log for log in self.own_logs if self._log_uses[log] > 1 or len(self.tasks) == 1)
+        places = frozenset(os.fsencode(self.place_of(log)) for log in shared)
+        if self.tasks[0].appends:
+            return replace(redirections, continued_logs=places)
+        return replace(redirections, emptied_logs=places)
 
     def holds_home(self, folder: str) -> bool:
         return is_within(self._home, folder)

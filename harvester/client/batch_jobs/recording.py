@@ -11,10 +11,11 @@ from pathlib import Path
 
 from harvester.batch_files.plan import JobPlan
 from harvester.client.batch_jobs import background
-from harvester.client.batch_jobs.records import FollowedJob, Records, Redirections, Stamp, TaskLogs
+from harvester.client.batch_jobs.records import FollowedJob, Records, Stamp, TaskLogs
 from harvester.errors import HarvesterError, Unreachable
 from harvester.host import locks
 from harvester.membership.member import MemberFolder
+from harvester_checkpoint.store.manifest import Redirections
 
 _SCRIPT_BYTES_MAX = 1 << 20
 _WORDS_READ_MAX = 8
@@ -52,7 +53,7 @@ def recorded(
         rewritten=list(rewritten),
         sweep=plan.request.sweep,
         stale_logs=stale_logs,
-        redirections=None if plan.tasks[0].scratch else redirections_in(_script_of(plan)),
+        redirections=redirections_of(plan),
         listener=plan.listener,
         listener_data=plan.listener_data,
     )
@@ -74,6 +75,10 @@ def recorded(
 def submission_lock(pool: MemberFolder) -> Path:
     """Commands share this lock while they submit. Without one, a job that cannot be found never will be."""
     return pool.make() / "submitting.lock"
+
+
+def redirections_of(plan: JobPlan) -> Redirections | None:
+    return None if plan.tasks[0].scratch else redirections_in(_script_of(plan))
 
 
 def redirections_in(script: str) -> Redirections:

@@ -18,6 +18,7 @@ from harvester.host.versioned_file import VersionedFile
 from harvester.jobs.arrays import Labels
 from harvester.membership.member import MemberFolder
 from harvester.model import State, Sweep
+from harvester_checkpoint.store.manifest import Redirections
 
 _KEPT_S = 30 * 86400.0
 _NOTICES = "notices"
@@ -32,13 +33,6 @@ class TaskLogs(Struct, frozen=True, array_like=True):
 
     stdout: str = ""
     stderr: str = ""
-
-
-class Redirections(Struct, frozen=True):
-    """Patterns for the names of the files that a job's script writes with `>>`, and with `>`."""
-
-    appended: list[str]
-    overwritten: list[str]
 
 
 class FollowedJob(Struct, frozen=True):

@@ -13,7 +13,7 @@ from harvester.batch_files.plan import JobPlan
 from harvester.client.batch_jobs import listeners
 from harvester.client.batch_jobs.layout import Layout
 from harvester.client.batch_jobs.plan_files import PlanSelection
-from harvester.client.batch_jobs.recording import recorded
+from harvester.client.batch_jobs.recording import recorded, redirections_of
 from harvester.client.batch_jobs.unseen_paths import tell_of_unseen_paths
 from harvester.client.dependencies import discover
 from harvester.client.submission import spec_for, submit
@@ -39,7 +39,7 @@ class SubmittedPlan(NamedTuple):
     """These are the tasks as they were sent, so `root / task.stdout` is a log, unless that is empty.
 
     A log with a relative path is also a file of the task's result. One with an absolute path is not, since
-    several tasks share it or it lies far from the job's folder. Only the submitter writes such a log.
+    it lies far from the job's folder or tasks in scratch folders share it. Only the submitter writes it.
     """
 
 
@@ -113,6 +113,8 @@ def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:
     check_command((), request.env)
     for task in tasks:
         check_command(task.command, task.variables)
+    if redirections := redirections_of(plan):
+        selection.redirections = layout.with_logs(redirections)
     selection.command = tasks[0].command
     selection.attachments |= pages_of_setups(tasks)
     spec = spec_for(request, selection, environment, shlex.join(plan.tasks[0].command))

@@ -17,11 +17,12 @@ from harvester.client.batch_jobs.listeners import Listener, TaskEnded, TaskStart
 from harvester.client.batch_jobs.task_files import ChangeFinder, Changes
 from harvester.client.batch_jobs.task_logs import LogWriter, TaskOutput
 from harvester.client.delivery import steps
-from harvester.client.delivery.existing_files import LocalTree
+from harvester.client.delivery.existing_files import LocalTree, local_path
 from harvester.client.delivery.plan import Plan, Result, SharedFolder
 from harvester.client.delivery.receipts import Receipts
 from harvester.formatting.text import printable, some_of
 from harvester.jobs import changes
+from harvester.jobs.appended_files import Contents
 from harvester.jobs.arrays import Labels
 from harvester.jobs.merge_trees import starting_tree
 from harvester.membership.member import MemberFolder
@@ -30,7 +31,7 @@ from harvester.protocol.messages import DependencyOutput, News, TaskNews
 from harvester.protocol.rpc import RpcClient
 from harvester.protocol.transfer import Transfer, lengths
 from harvester_checkpoint.store import manifest
-from harvester_checkpoint.store.blobs import Blob
+from harvester_checkpoint.store.blobs import Blob, digest_of
 from harvester_checkpoint.store.manifest import File, Manifest, Obsolete
 
 _GATHERED_BYTES_MAX = 4 << 20
@@ -46,6 +47,9 @@ class _Start(NamedTuple):
     obsolete: tuple[Obsolete, ...]
     copies: list[str]
     """These are the versions of a file that several parents wrote."""
+    joined: set[bytes]
+    """Its parents have appended to these files."""
+    contents: Contents
 
 
 class _Ended(NamedTuple):
@@ -153,7 +157,7 @@ class TaskDelivery:
         self._deliver_group(group, together)
 
     def _tell_of_parents_clashes(self, task: TaskNews) -> None:
-        """The folder here may have all that several parents appended to a file, but their child did not."""
+        """Only what parents have appended is joined. Of other versions, their child was given the first."""
         copies = self._start.copies if self._news.parents and task.machine else []
         line = (
             f"several jobs or tasks before job {self._job.number} wrote one file, so it was given only the "
@@ -198,6 +202,8 @@ class TaskDelivery:
             self._journal.delivery.retried_ns or self._job.submitted_ns,
         )
         given = destination.tree_of(self._start.entries)
+        if reordered := self._reordered(destination, local, together.paths):
+            given = {**given, **reordered}
         made = destination.tree_of(dict(sorted(together.made.items())))
         obsolete = tuple(
             replace(old, path=path, fingerprint=changes.fingerprint(given[path]))
@@ -205,6 +211,23 @@ class TaskDelivery:
         )
         result = Result(self._news.job.id, given, made, obsolete, shared=shared)
         return steps.deliver(self._channel, result, destination.folder, self._member, known)
+
+    def _reordered(self, destination: Destination, local: LocalTree, places: set[bytes]) -> changes.Tree:
+        """Finds the files here that have the lines which the job was given, but in their order of arrival."""
+        found = {}
+        for place in places & self._start.joined:
+            given = self._start.entries[place]
+            path = destination.path_of(place)
+            present = local.get(path) if path else None
+            if (
+                isinstance(given, File)
+                and isinstance(present, File)
+                and self._start.contents.has_lines_of(
+                    given.blob, local_path(destination.folder, present.path)
+                )
+            ):
+                found[present.path] = present
+        return found
 
     def _report(self, plan: Plan, folder: Path, makers: dict[bytes, TaskNews], first: TaskNews) -> None:
         for path, beside in plan.copies:
@@ -307,7 +330,7 @@ class TaskDelivery:
     @cached_property
     def _finder(self) -> ChangeFinder:
         given = self._start.entries
-        return ChangeFinder(self._job, self._news.job.id, given, self._transfer, self._receipts.paths)
+        return ChangeFinder(self._job, self._news.job.id, given, self._start.contents, self._receipts.paths)
 
 
 @lru_cache(maxsize=4)
@@ -315,12 +338,25 @@ def _starting_tree(
     channel: RpcClient, job: str, inputs: Blob, parents: tuple[DependencyOutput, ...]
 ) -> _Start:
     """The tasks of an array end at many different moments, and all started among the same files."""
-    load = lru_cache(maxsize=4)(Transfer(channel, job=job).read_manifest)
+    transfer = Transfer(channel, job=job)
+    made_here: dict[bytes, bytes] = {}
+
+    def keep(data: bytes) -> bytes:
+        made_here[digest := digest_of(data)] = data
+        return digest
+
+    def read(digest: bytes, length: int) -> bytes:
+        return made_here.get(digest) or dict(transfer.fetch({digest: length}))[digest]
+
+    contents = Contents(read, keep)
+    load = lru_cache(maxsize=4)(transfer.read_manifest)
     own = load(inputs)
-    entries, obsolete = starting_tree(own, parents, load)
+    start = starting_tree(own, parents, load, contents)
+    entries = start.entries
+    joined = {path for path, each in start.inherited.items() if each.additions}
     inherited = entries.keys() - {entry.path for entry in own.entries}
     copies = (path for path in inherited if isinstance(entries[path], File) and _COPY.search(path))
-    return _Start(entries, obsolete, sorted(map(os.fsdecode, copies)))
+    return _Start(entries, start.obsolete, sorted(map(os.fsdecode, copies)), joined, contents)
 
 
 def _shown(folder: Path, path: bytes) -> str:

@@ -6,26 +6,20 @@ user's copy, as it would have been on a shared file system.
 """
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from harvester.client.batch_jobs.destinations import destinations_of
-from harvester.client.batch_jobs.records import FollowedJob, Redirections
-from harvester.client.batch_jobs.task_logs import TaskOutput, read_part
+from harvester.client.batch_jobs.records import FollowedJob
+from harvester.client.batch_jobs.task_logs import TaskOutput
 from harvester.client.delivery.existing_files import local_path
 from harvester.client.delivery.steps import without_settings
 from harvester.jobs import changes
+from harvester.jobs.appended_files import Contents, is_said_to_be_appended, was_appended_to
 from harvester.jobs.changes import Tree, by_path, has_same_content
 from harvester.model import STREAMS, Stream
-from harvester.protocol.transfer import Transfer
-from harvester_checkpoint.store.blobs import CHUNK_BYTES, digest_of
 from harvester_checkpoint.store.manifest import Entry, File, Folder, Manifest, Obsolete
-
-_APPENDED_BYTES_MAX = 32 << 20
-"""A file that has grown by more than this is delivered whole, since an addition is held in memory."""
 
 
 class Addition(NamedTuple):
@@ -72,13 +66,13 @@ class ChangeFinder:
     """Compares the results of one job's tasks with the files that they all started among."""
 
     def __init__(
-        self, job: FollowedJob, job_id: str, given: Tree, transfer: Transfer, fetched_paths: set[bytes]
+        self, job: FollowedJob, job_id: str, given: Tree, contents: Contents, fetched_paths: set[bytes]
     ) -> None:
         """`harvester fetch` has already brought a version of each of `fetched_paths`."""
         self._job = job
         self._job_id = job_id
         self._given = given
-        self._transfer = transfer
+        self._contents = contents
         self._fetched_paths = fetched_paths
         self._destinations = destinations_of(job)
         self._home = self._destinations[0].place_of(os.path.join(os.path.realpath(Path.home()), ""))
@@ -145,13 +139,9 @@ class ChangeFinder:
         before = self._given.get(entry.path)
         if not (redirections and isinstance(entry, File) and isinstance(before, File | None)):
             return None
-        if entry.link_group or entry.path in self._fetched_paths or _is_overwritten(entry, redirections):
-            return None
-        if before and changes.has_new_mode(entry, before):
-            return None
-        start = before.blob.size if before else 0
-        is_stated = _closeness(entry, redirections.appended) > 0
-        if not (is_stated or start) or not 0 < entry.blob.size - start <= _APPENDED_BYTES_MAX:
+        if entry.path in self._fetched_paths or not was_appended_to(
+            entry, before, redirections, self._contents
+        ):
             return None
         targets = (
             local_path(each.folder, path) for each in self._destinations if (path := each.path_of(entry.path))
@@ -164,32 +154,9 @@ class ChangeFinder:
             or (target.exists() and not target.is_file())
         ):
             return None
-        whole, rest = divmod(start, CHUNK_BYTES)
-        if before and entry.blob.chunks[:whole] != before.blob.chunks[:whole]:
-            return None
-        if before and rest:
-            end = read_part(self._transfer, entry.blob, start - rest, rest)
-            if digest_of(end) != before.blob.chunks[-1] or not (is_stated or _is_lines(end)):
-                return None
-        data = read_part(self._transfer, entry.blob, start, entry.blob.size - start)
-        if not (is_stated or _is_lines(data)):
-            return None
+        start = before.blob.size if before else 0
+        is_stated = is_said_to_be_appended(entry, redirections)
+        data = self._contents.read(entry.blob, start, entry.blob.size)
         return Addition(
             target, data, 0o666 if entry.mode is None else entry.mode, None if is_stated else start
         )
-
-
-def _is_overwritten(entry: Entry, redirections: Redirections) -> bool:
-    """The closer pattern decides, so `> $N.txt` says nothing of the file in `>> all.txt`."""
-    closeness = _closeness(entry, redirections.overwritten)
-    return closeness > 0 and closeness >= _closeness(entry, redirections.appended)
-
-
-def _closeness(entry: Entry, patterns: Iterable[str]) -> int:
-    """Counts the characters of a file's name that the best pattern spells out. It is 0 if none matches."""
-    name = os.fsdecode(entry.path.rpartition(b"/")[2])
-    return max((len(each.replace("*", "")) for each in patterns if fnmatchcase(name, each)), default=0)
-
-
-def _is_lines(data: bytes) -> bool:
-    return data.endswith(b"\n") and b"\0" not in data

@@ -164,7 +164,7 @@ class BatchRunner:
             pending = self._pending_result(item, ending)
             self._item = None
             if not self._runs_calls:
-                pending.files = self._differ.take_and_undo()
+                pending.files = self._stager.with_inherited(self._differ.take_and_undo())
             if not leaves_whole_files(ending):
                 self._downloads.start_again()
             if self._differ.unreadable and not pending.result.detail:
