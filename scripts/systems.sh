@@ -30,7 +30,7 @@ need_wayland_desktops() {
     need_programs mutter=mutter sway=sway wtype=wtype
     # Debian 12's sway has only KDE's idle protocol, and its Wine is too old for programs built with today's Rust.
     need_debian debian systemd systemd-sysv dbus libpam-systemd polkitd python3 python3-venv bubblewrap \
-        slirp4netns apparmor sway wtype wine wine64
+        slirp4netns apparmor sudo sway wtype wine wine64
 }
 
 # need_libraries NAME UV_FLAG...: Harvester's dependencies, as they are for another system.
@@ -46,6 +46,11 @@ need_libraries() {
 need_container() {
     need_programs systemd-nspawn=systemd-container
     need_libraries debian --python-version 3.13
+    # The container has no network, so its pip takes the README's and Ansible's packages from here.
+    [ ! "$systems/debian-wheels/fetched" -nt pyproject.toml ] || return 0
+    python -m pip download --quiet --python-version 3.13 --only-binary :all: --dest "$systems/debian-wheels" \
+        . hatchling ansible-core
+    touch "$systems/debian-wheels/fetched"
 }
 
 # need_conda NAME MICROMAMBA_ARGUMENT...

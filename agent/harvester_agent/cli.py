@@ -28,6 +28,7 @@ def agent(**flags: str | bool | None) -> None:
     from harvester_agent.environments import pythons
     from harvester_agent.owner.rules import OwnerRules
     from harvester_agent.runner.host_config import HostConfig
+    from harvester_agent.upgrade.folder import UpgradeFolder
 
     folder = MemberFolder.locate()
     chosen = settings.AgentSettings(**settings.resolve("agent", flags, folder.path / "config.toml"))
@@ -66,6 +67,7 @@ def agent(**flags: str | bool | None) -> None:
                 *([HAS_LMOD] if lmod.has_lmod() else []),
             ),
             takes_gangs=not chosen.no_gangs,
+            allows_upgrades=UpgradeFolder.of_this_program().allows_upgrades_of(folder.path),
         )
         daemon = Daemon(folder, data, machine, host_config, owner_rules)
         service.on_stop(lambda: daemon.post(Stopping()))

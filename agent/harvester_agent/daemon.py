@@ -15,7 +15,7 @@ from harvester.host import paths, service
 from harvester.ipc.messages import Status
 from harvester.membership import address_book
 from harvester.membership.member import MemberFolder
-from harvester.model import AttemptKey, EndReason, MachineInfo, Site, home_id
+from harvester.model import AttemptKey, Availability, EndReason, MachineInfo, Site, home_id
 from harvester.model.views import Finding, GuestView, StatusView
 from harvester.protocol.messages import StreamOffer
 from harvester_agent import clock, power
@@ -40,6 +40,7 @@ from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.workspace import Workspace
 from harvester_agent.sampler import Sampler
 from harvester_agent.sensors.manager import SensorManager
+from harvester_agent.upgrade.folder import UpgradeFolder
 
 _CLOSE_SAMPLE_S = 0.25
 _CLOSE_SAMPLE_S_MAX = 1.0
@@ -116,6 +117,8 @@ class Daemon:
         server.open(paths.socket_of(folder.path), for_everyone=False)
         if settings.socket:
             server.open(settings.socket, for_everyone=True)
+        if machine.allows_upgrades:
+            self._follow_rollouts()
         self._connections = {self._home: self._connect(self._home)}
 
     def post(self, event: Event) -> None:
@@ -199,6 +202,17 @@ class Daemon:
 
         runner = self._runners.get(offer.attempt) if offer.attempt.home == home else None
         SERVER.take_up(offer, self._context.homes[home], runner)
+
+    def _follow_rollouts(self) -> None:
+        from harvester_agent.upgrade.follower import Follower, Occupancy
+
+        def occupancy() -> Occupancy:
+            state = self._await_status().full.view.state
+            is_free = state in (Availability.AVAILABLE, Availability.DRAINING)
+            return Occupancy(is_free, has_guests=bool(self._core.attempts))
+
+        follower = Follower(UpgradeFolder.of_this_program(), self._folder.path, self.post, occupancy)
+        follower.start(lambda: self._context.homes[self._home])
 
     def _keep_addresses(self) -> None:
         if (sites := list(self._sites.values())) != self._written_sites:

@@ -242,7 +242,7 @@ class Daemon:
     def _receive(self, peer: Peer, frame: memoryview) -> None:
         try:
             version, number = codec.header(frame)
-            if version != codec.PROTOCOL:
+            if not codec.is_understood(frame):
                 older = "this machine" if version < codec.PROTOCOL else "the coordinator"
                 complaint = (
                     f"the coordinator speaks protocol {codec.PROTOCOL}, not {version}; upgrade {older}"

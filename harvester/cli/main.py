@@ -38,7 +38,7 @@ _SECTIONS = {
     "For researchers: following jobs": "join completion jobs show tasks why logs ls tail wait fetch top web",
     "For researchers: steering jobs": "exec forward cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
-    "For admins: daemons": "install uninstall agent watch coordinator backup sites",
+    "For admins: daemons": "install upgrade uninstall agent watch coordinator backup sites",
     "For admins: machines": "machines label doctor drain",
     "For admins: a coordinator that has moved": "repoint",
     "For admins: people and sharing": "invite members revoke users reserve reservations reload simulate",
@@ -66,9 +66,13 @@ class _Commands(click.Group):
         raise click.UsageError(f"there is no command {cmd_name!r}; {hint}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections = {heading: names.split() for heading, names in _SECTIONS.items()}
+        present = self.list_commands(ctx)
+        sections = {
+            heading: [name for name in names.split() if name in present]
+            for heading, names in _SECTIONS.items()
+        }
         listed = {name for names in sections.values() for name in names}
-        sections["Other commands"] = [name for name in self.list_commands(ctx) if name not in listed]
+        sections["Other commands"] = [name for name in present if name not in listed]
         for heading, names in sections.items():
             rows = [(name, self.get_command(ctx, name).get_short_help_str(_SUMMARY_WIDTH)) for name in names]
             if rows:

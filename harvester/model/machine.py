@@ -70,6 +70,8 @@ class MachineInfo(Struct, frozen=True):
     sources: PackageSources = PackageSources()
     labels: Annotated[tuple[ShortText, ...], Meta(max_length=LABELS_MAX)] = ()
     """The admin gives these. The machine's own coordinator keeps them, and the agent only passes them on."""
+    allows_upgrades: bool = False
+    """The agent was installed to take signed releases."""
 
     @property
     def platform(self) -> str:

@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from harvester.errors import HarvesterError
-from harvester.protocol.messages import Message
+from harvester.protocol.messages import IN_EVERY_PROTOCOL, Message, Request
 
 PROTOCOL = 3
 REQUEST_BYTES_MAX = 2 << 20
@@ -37,6 +37,16 @@ def header(frame: bytes | memoryview) -> tuple[int, int]:
         raise Malformed("a message is too short")
     version, number = _HEADER.unpack_from(frame)
     return version, number
+
+
+def is_understood(frame: bytes | memoryview) -> bool:
+    """Says whether a request is of this protocol, or is one of those that are the same in all."""
+    if header(frame)[0] == PROTOCOL:
+        return True
+    try:
+        return isinstance(decode(frame, Request), IN_EVERY_PROTOCOL)
+    except Malformed:
+        return False
 
 
 def decode(frame: bytes | memoryview, kind: type[_Kind]) -> _Kind:

@@ -8,6 +8,7 @@ import pytest
 from harvester.errors import ErrorCode, RequestError
 from harvester.membership import certificates
 from harvester.model import AttemptKey, JobSpec, Role, Signal, Snapshot
+from harvester.model.upgrades import UpgradeState
 from harvester.protocol import messages
 from harvester_checkpoint.store.blobs import digest_of, split_bytes
 from harvester_checkpoint.store.manifest import File, Link, Manifest
@@ -44,6 +45,9 @@ def requests_about(job):
 
 
 ADMIN_ONLY = [
+    messages.StartUpgrade(b"", "1.0", NOTHING, None, 1),
+    messages.StopUpgrade(),
+    messages.ShowUpgrade(),
     messages.Invite(b""),
     messages.Revoke(b""),
     messages.Drain("desk"),
@@ -74,6 +78,9 @@ FOR_USERS = [
     *requests_about("last"),
 ]
 FOR_AGENTS = [
+    messages.AskForRelease(),
+    messages.ReportUpgrade("", UpgradeState.WAITING),
+    messages.GetReleaseChunk(bytes(32)),
     messages.Append(NO_ATTEMPT, "stdout", 0, b""),
     messages.CommitSnapshot(NO_ATTEMPT, Snapshot(1, NOTHING, {})),
     messages.GetBatch(NO_ATTEMPT, 1, [], 1),

@@ -5,20 +5,25 @@ import json
 import os
 import shlex
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
 
-from harness.systems import DEBIAN, SYSTEMS, unpack_harvester
+from harness.systems import CHECKOUT, DEBIAN, SYSTEMS, unpack_harvester
 from harness.waiting import until
 
-FROM_THE_STICK = "PYTHONPATH=/media/harvester-packages:/media/debian-packages python3 -m harvester"
+FROM_THE_STICK = (
+    "PYTHONPATH=/media/harvester-packages:/media/debian-packages "
+    "python3 -X pycache_prefix=/var/cache/bytecode -m harvester"  # The stick is read-only.
+)
 _BOOT = """
 echo 0 > {cgroup}/cgroup.procs
 mount -t overlay none -o lowerdir={lower},upperdir={top}/upper,workdir={top}/work {top}/root
 exec systemd-nspawn --quiet --boot --directory {top}/root --machine desk --register=no --keep-unit \
     --private-network --console=pipe --link-journal=no --resolv-conf=off --timezone=off \
-    --bind-ro={ours}:/media/harvester-packages --bind-ro={libraries}:/media/debian-packages
+    --bind-ro={wheels}:/media/wheels --bind-ro={ours}:/media/harvester-packages \
+    --bind-ro={libraries}:/media/debian-packages
 """
 
 
@@ -29,6 +34,9 @@ class Container:
             (self._top / name).mkdir(parents=True)
         # The kernel is the host's, so the container must load no profile into it.
         (self._top / "upper/etc/systemd/system/apparmor.service").symlink_to(os.devnull)
+        (self._top / "upper/etc/pip.conf").write_text(
+            "[global]\nno-index = yes\nfind-links = /media/wheels\n"
+        )
         (self._top / "upper/etc/hostname").write_text("desk\n")
         (self._top / "upper/etc/machine-id").write_text(f"{os.urandom(16).hex()}\n")
         self.harvester = unpack_harvester(lab.root / "harvester-packages")
@@ -47,6 +55,7 @@ class Container:
             "cgroup": self._cgroup,
             "lower": DEBIAN,
             "top": self._top,
+            "wheels": SYSTEMS / "debian-wheels",
             "ours": self.harvester,
             "libraries": SYSTEMS / "debian-packages",
         }
@@ -74,6 +83,22 @@ class Container:
         self._init.send_signal(signal.SIGRTMIN + 4)
         self._nspawn.finish()
         self._remove_cgroups()
+
+    def cut_power(self):
+        self._init.kill()
+        self._nspawn.process.wait()
+        self._remove_cgroups()
+
+    def copy_in(self, revision, folder):
+        """Puts the project's files at a revision into a folder. With None, they are the checkout's own."""
+        archive = self.harvester / "project.tar"
+        if revision:
+            subprocess.run(["git", "archive", "--output", archive, revision], cwd=CHECKOUT, check=True)
+        else:
+            listing = "git ls-files -z --cached --others --exclude-standard | tar -cf $0 --null -T -"
+            subprocess.run(["sh", "-c", listing, archive], cwd=CHECKOUT, check=True)
+        self.do(f"mkdir -p {folder}; tar -xf /media/harvester-packages/project.tar -C {folder}")
+        archive.unlink()
 
     def start(self, script, user="root"):
         enter = (

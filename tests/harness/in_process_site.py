@@ -161,11 +161,19 @@ class AgentCaller(Caller):
     """An agent that runs nothing, and reports what the test tells it to."""
 
     capabilities = ()
+    allows_upgrades = False
     availability = Availability.AVAILABLE
 
     def report(self, *attempts):
         machine = MachineInfo(
-            self.name, 1, 1 << 30, "linux", "x86_64", "3.11", capabilities=self.capabilities
+            self.name,
+            1,
+            1 << 30,
+            "linux",
+            "x86_64",
+            "3.11",
+            capabilities=self.capabilities,
+            allows_upgrades=self.allows_upgrades,
         )
         self.ask(messages.Report("b007b007", 1, machine, self.availability, "idle", 1, 1 << 30, attempts))
         return self.site.orders[self.key.hex()]

@@ -1,57 +1,19 @@
 """Installing, in a container that boots systemd and logind."""
 
 import shlex
-import textwrap
 
 import pytest
 
-from harness.container import FROM_THE_STICK, Container
+from harness.container import FROM_THE_STICK
+from harness.installed_pool import QUICK, SHARE, await_output, start_job
 from harness.waiting import until
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
-
-QUICK = "--idle-after 1s --max-load 1000 --save-after 200ms"
-SHARE = "--share '/srv/a b%n:rw'"
-COUNTING = """
-import os, time, harvester
-state = harvester.state(starts=0, began=None)
-while not os.path.exists("/srv/a b%n/go"):
-    if (began := open("/proc/1/stat").read().split()[21]) != state.began:  # Each attempt has a new init.
-        state.starts, state.began = state.starts + 1, began
-        print("start", state.starts)
-    harvester.safepoint()
-    time.sleep(0.01)
-open("/srv/a b%n/answer", "w").write(f"{os.getuid() != 0} {os.path.exists('/home/ada')}")
-"""
-
-
-@pytest.fixture
-def box(bare_lab):
-    (container := Container(bare_lab)).boot()
-    container.do("for name in ada bob; do useradd --create-home $name; done; mkdir -m 777 '/srv/a b%n'")
-    yield container
-    print(
-        container.start("journalctl --no-pager -o cat -t harvester-agent -t harvester-coordinator | tail -60")
-        .finish()
-        .out
-    )
 
 
 def found_pool(box):
     box.do(f"{FROM_THE_STICK} install --coordinator --listen 127.0.0.1:7461")
     return box.do("harvester invite --role agent").strip()
-
-
-def start_job(box):
-    box.do(f"mkdir -p job; printf %s {shlex.quote(textwrap.dedent(COUNTING))} > job/job.py")
-    job = box.do("cd job; remote-run -d job.py").strip()
-    await_output(box, job, "start 1\n")
-    return job
-
-
-def await_output(box, job, text):
-    logs = box.start(f"exec harvester logs -f {job}")
-    until(lambda: logs.out == text, text)
 
 
 def main_pids(box):

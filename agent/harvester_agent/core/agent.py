@@ -61,6 +61,7 @@ class Agent:
         self.forecaster = IdleForecaster(forecaster)
         self._boot = boot
         self._evicts_foreign_attempts = False
+        self._is_upgrading = False
         self._policy = policy
         self._now = now
         self._availability_tracker = AvailabilityTracker(policy, machine.dedicated)
@@ -114,6 +115,8 @@ class Agent:
         status = self._availability_tracker.availability(self._now)
         if status.state is Availability.AVAILABLE and self.is_drained:
             return LendingStatus(Availability.DRAINING, "drained by the admin")
+        if status.state is Availability.AVAILABLE and self._is_upgrading:
+            return LendingStatus(Availability.DRAINING, "its agent is being upgraded")
         return status
 
     @property
@@ -229,6 +232,9 @@ class Agent:
                 self._availability_tracker.note(
                     events.Input(self._now, "the machine, and has cleared it"), self._now
                 )
+            case events.Upgrading(is_under_way):
+                self._is_upgrading = is_under_way
+                leaving = []  # The orders that answer the next report ask them to.
             case events.SourcesChecked(sources):
                 self.machine = replace(self.machine, sources=sources)
                 leaving = []
@@ -276,11 +282,9 @@ class Agent:
             if orders.evicts_foreign_attempts:
                 attempt.must_leave = True
                 self._ask_to_leave_unless_stopping(attempt, EndReason.PREEMPT)
-            elif orders.draining or attempt.leave_reason is EndReason.DRAIN:
-                is_heard = self._senders[key.home].connected
-                self._ask_to_leave_unless_stopping(
-                    attempt, EndReason.DRAIN if orders.draining and is_heard else None
-                )
+            elif self._is_drained_of(attempt) or attempt.leave_reason is EndReason.DRAIN:
+                may_leave = self._is_drained_of(attempt) and self._senders[key.home].connected
+                self._ask_to_leave_unless_stopping(attempt, EndReason.DRAIN if may_leave else None)
         revoked_homes = (action for home in orders.revoked_homes for action in self._discard_all_of(home))
         return [*revoked_homes, *self._homes.lend(orders.loan, self._now)]
 
@@ -308,9 +312,9 @@ class Agent:
             attempt.must_leave = preempted.get(key, False)
             attempt.is_stalled = key in orders.freeze
             attempt.has_room_to_restart = key in orders.restart_elsewhere
+            draining = EndReason.DRAIN if self._is_drained_of(attempt) else None
             self._ask_to_leave_unless_stopping(
-                attempt,
-                EndReason.PREEMPT if key in preempted else EndReason.DRAIN if self.is_drained else moving,
+                attempt, EndReason.PREEMPT if key in preempted else draining or moving
             )
             if attempt.migration and attempt.migration.wants_destination and key in copied:
                 attempt.migration.note_destination(copied[key])
@@ -320,6 +324,11 @@ class Agent:
             elif attempt.uploaded and key in orders.resend:
                 actions += attempt.upload()
         return actions
+
+    def _is_drained_of(self, attempt: AttemptState) -> bool:
+        """An upgrade can wait, so it sends away only the guests that lose no work by leaving."""
+        loses_nothing = attempt.can_be_saved or attempt.assignment.is_batch_worker or attempt.spec.copies > 0
+        return self.is_drained or (self._is_upgrading and loses_nothing)
 
     def _forget(self, attempt: AttemptState) -> Discard:
         may_return = attempt.phase is Phase.ENDED and attempt.ending and not attempt.ending.by.has_result

@@ -105,6 +105,12 @@ class Resumed(Struct, frozen=True):
     pass
 
 
+class Upgrading(Struct, frozen=True):
+    """The machine is wanted empty for an upgrade, or no longer is."""
+
+    is_under_way: bool
+
+
 class Stopping(Struct, frozen=True):
     pass
 
@@ -225,6 +231,6 @@ class UploadFailed(AttemptEvent, frozen=True):
 
 
 AvailabilityEvent = Input | SensorHealth | Sampled | Paused | Resumed | Vetoed
-MachineEvent = Resized | SourcesChecked | EvictAllRequested | Sleeping | Woke | Stopping
+MachineEvent = Resized | SourcesChecked | EvictAllRequested | Sleeping | Woke | Upgrading | Stopping
 HomeEvent = Connected | Disconnected | Dismissed | Ordered
 Event = AvailabilityEvent | MachineEvent | CacheChanged | Tick | HomeEvent | Recovered | AttemptEvent

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import click
 
-from harvester.cli.options import daemon_options
+from harvester.cli.options import Parsed, daemon_options
 from harvester.errors import HarvesterError
+from harvester.formatting.text import decode_typed
 from harvester.host import paths
 from harvester.host.terminal import notice, print_line
 from harvester.ipc import messages
 from harvester.ipc.client import ask_agent
+from harvester.membership import releases
 from harvester.membership.connect import connect
 from harvester.membership.member import MemberFolder
 from harvester.membership.tokens import Token
@@ -29,6 +31,7 @@ from harvester_checkpoint.store import disk
 
 _START_S = 30.0
 _CONNECT_S = 8.0
+_TOKEN_BYTES_MAX = 1 << 16
 
 _user_option = click.option("--user", is_flag=True, help="For this account alone, without root.")
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
@@ -41,6 +44,14 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Print the plan, 
 )
 @click.option("--peer", is_flag=True, help="Install both: this desktop is its own coordinator.")
 @click.option("--from", "backup", type=Path, metavar="DIR", help="Install the coordinator from a backup.")
+@click.option(
+    "--allow-upgrades",
+    "release_keys",
+    type=Parsed("key", releases.parse_key),
+    multiple=True,
+    help="Take releases signed with this key, which `harvester upgrade key` prints. May be repeated.",
+)
+@click.option("--no-upgrades", is_flag=True, help="Take no more releases.")
 @_user_option
 @_dry_run_option
 @daemon_options("agent", "coordinator", without=("socket",))
@@ -49,18 +60,25 @@ def install(
     coordinator: bool,
     peer: bool,
     backup: Path | None,
+    release_keys: tuple[bytes, ...],
+    no_upgrades: bool,
     user: bool,
     dry_run: bool,
     **flags: object,
 ) -> None:
     """Install an agent, given a token, or a coordinator. Run it from a newer copy to upgrade.
 
-    A coordinator founds a new pool, unless it is given a coordinator's token.
+    A coordinator founds a new pool, unless it is given a coordinator's token. With - for TOKEN, it is read
+    from stdin, where `ps` does not show it.
 
     The other options are the daemons' settings, and go into their config.toml.
     """
     given = {key: value for key, value in flags.items() if value not in (None, ())}
-    options = _options(Token.parse("".join(token)) if token else None, coordinator, peer, backup, given)
+    if release_keys and no_upgrades:
+        raise click.UsageError("give either --allow-upgrades or --no-upgrades")
+    options = _options(_read_token(token), coordinator, peer, backup, given)
+    if release_keys or no_upgrades:
+        options = options._replace(release_keys=release_keys)
     manager = _manager(user, dry_run)
     installation = plans.Installation(manager, options)
     forecast = installation.preparation + installation.activation(is_prepared=False)
@@ -128,6 +146,12 @@ def uninstall(coordinator: bool, keep_state: bool, user: bool, dry_run: bool) ->
         notice("the agent is removed; its pool lists it as lost until the admin runs `harvester revoke NAME`")
         if manager.home("coordinator").exists():
             notice("the coordinator runs on; --coordinator deletes it, with its whole pool")
+
+
+def _read_token(words: tuple[str, ...]) -> Token | None:
+    if words == ("-",):
+        return Token.parse(decode_typed(sys.stdin.buffer.read(_TOKEN_BYTES_MAX)))
+    return Token.parse("".join(words)) if words else None
 
 
 def _options(

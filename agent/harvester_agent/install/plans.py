@@ -36,6 +36,8 @@ class InstallOptions(NamedTuple):
     backup: Path | None
     flags: Mapping[str, object]
     """These are the daemons' settings that were given as flags."""
+    release_keys: tuple[bytes, ...] | None = None
+    """The agent is to take releases that are signed with these. None leaves that as it is."""
 
 
 def daemons_for(manager: ServiceManager, options: InstallOptions) -> list[Daemon]:
@@ -75,7 +77,13 @@ class Installation:
         if "coordinator" in self.daemons:
             flags["coordinator"] |= self._storage.full_paths
 
+        if options.release_keys and "coordinator" in self.daemons:
+            raise HarvesterError(
+                "--allow-upgrades is for a machine with only an agent, because a coordinator cannot go back; "
+                "upgrade this one with `harvester install`"
+            )
         self._copy = _copy_program(manager)
+        self._upgrades = manager.set_up_upgrades(options.release_keys, has_new_program=bool(self._copy))
         joining = _join(manager, options.token, flags.get("agent", {}))
         founding = _restore(manager, options.backup) + _join_as_a_site(manager, options.site_token)
         pairing = _pair(manager, options, site["listen"], flags)
@@ -121,7 +129,7 @@ class Installation:
         if daemon == "coordinator":
             return _write_settings(folder, daemon, self._flags[daemon]) + self._storage.allow_folders()
         flags = {key: value for key, value in self._flags[daemon].items() if key != "name"}
-        return _write_settings(folder, daemon, flags) + self._renaming
+        return _write_settings(folder, daemon, flags) + self._renaming + self._upgrades
 
     def _is_outdated(self, daemon: Daemon, agent: AgentSettings) -> bool:
         if self._copy or self._has_new_keys[daemon]:
@@ -157,7 +165,8 @@ def uninstall(manager: ServiceManager, *, with_pool: bool, keep_state: bool) -> 
         raise HarvesterError(
             f"nothing is installed here for {'everyone' if manager.for_everyone else 'this user'}"
         )
-    plan = [step for daemon in daemons for step in (*manager.stop(daemon), *manager.withdraw(daemon))]
+    plan = manager.remove_upgrades()  # An updater that is at work would start the agent again.
+    plan += (step for daemon in daemons for step in (*manager.stop(daemon), *manager.withdraw(daemon)))
     if not keep_state:
         with contextlib.suppress(HarvesterError):
             if (cache := _agents_settings(manager, {}).cache_folder) and manager.files.has_made(cache):

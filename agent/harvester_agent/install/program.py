@@ -11,7 +11,7 @@ import stat
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,7 +20,7 @@ from harvester.errors import HarvesterError
 from harvester.host import uv
 from harvester.host.packages import HARVESTER, canonical
 from harvester.host.paths import python_in
-from harvester_agent.install.steps import call
+from harvester_agent.install.steps import call, write_whole
 from harvester_checkpoint.store import disk
 
 COMMANDS = {"harvester": "harvester.cli.main", "remote-run": "harvester.cli.remote_run"}
@@ -48,7 +48,7 @@ def is_installed_at(folder: Path) -> bool:
     if not python_in(folder).exists() or not all(command(folder, name).exists() for name in COMMANDS):
         return False
     return all(
-        target.is_file() and filecmp.cmp(source, target, shallow=False) for source, target in _files(folder)
+        target.is_file() and filecmp.cmp(source, target, shallow=False) for source, target in files(folder)
     )
 
 
@@ -60,13 +60,20 @@ def staging_folder(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.new")
 
 
-def build(folder: Path, *, for_everyone: bool) -> None:
-    """Builds and tries a copy beside the folder, so that a failure leaves an installed copy as it is."""
+def copy_own_files(environment: Path) -> None:
+    for source, target in files(environment):
+        _copy_file(source, target)
+
+
+def build(folder: Path, *, for_everyone: bool, fill: Callable[[Path], None] = copy_own_files) -> None:
+    """Builds and tries a copy beside the folder, so that a failure leaves an installed copy as it is.
+
+    `fill` puts the program's files into the empty environment.
+    """
     disk.remove(staging := staging_folder(folder))
     staging.mkdir()
     call(_interpreter(staging, for_everyone), "-I", "-m", "venv", "--without-pip", staging)
-    for source, target in _files(staging):
-        _copy_file(source, target)
+    fill(staging)
     _write_commands(staging, folder)
     call(python_in(staging), "-I", "-m", "compileall", "-qq", _site_packages(staging), may_fail=True)
     _try(staging, for_everyone)
@@ -75,7 +82,7 @@ def build(folder: Path, *, for_everyone: bool) -> None:
 def put_in_place(folder: Path) -> None:
     staging = staging_folder(folder)
     old = folder.with_name(f"{folder.name}.old")
-    _point_at(staging, folder)
+    point_at(staging, staging, folder)
     disk.remove(old)
     if folder.exists():
         folder.rename(old)
@@ -87,14 +94,14 @@ def _site_packages(folder: Path) -> Path:
     return Path(sysconfig.get_path("purelib", "venv", {"base": str(folder), "platbase": str(folder)}))
 
 
-def _files(folder: Path) -> Iterator[tuple[Path, Path]]:
+def files(folder: Path) -> Iterator[tuple[Path, Path]]:
     """Yields each file of the running program, and its place in a copy at this folder."""
     site = _site_packages(folder)
     for package in _PACKAGES:
         found = find_spec(package)
         assert found is not None and found.origin is not None
         yield from _files_in(Path(found.origin).parent, site / package)
-    for distribution in _distributions():
+    for distribution in distributions():
         yield from _files_of(distribution, site)
     installer = Path(uv.program())
     yield installer, python_in(folder).with_name(installer.name)
@@ -107,9 +114,11 @@ def _interpreter(staging: Path, for_everyone: bool) -> Path:
     """
     own = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     name = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    if not for_everyone and own.is_relative_to(Path.home()):
+    # An updater may run on a Python that lies inside the very program that it is about to replace.
+    will_last = not own.is_relative_to(staging.with_suffix("").resolve())
+    if will_last and not for_everyone and own.is_relative_to(Path.home()):
         return own
-    for candidate in (own, Path("/usr/bin", name), Path("/usr/local/bin", name)):
+    for candidate in (*([own] if will_last else []), Path("/usr/bin", name), Path("/usr/local/bin", name)):
         if candidate.exists() and _is_the_systems(candidate.resolve()):
             return candidate
     prefix = Path(sys.base_prefix).resolve()
@@ -126,7 +135,7 @@ def _is_the_systems(path: Path) -> bool:
     )
 
 
-def _distributions() -> Iterator[metadata.Distribution]:
+def distributions() -> Iterator[metadata.Distribution]:
     from packaging.requirements import Requirement
 
     pending = [HARVESTER, "psycopg", "psycopg-binary"]
@@ -167,7 +176,11 @@ def _copy_file(source: Path, target: Path) -> None:
     """Copies a file and makes it readable by all, whatever umask it was installed under."""
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, target)
-    target.chmod(0o755 if os.stat(source).st_mode & stat.S_IXUSR else 0o644)
+    target.chmod(public_mode(os.stat(source).st_mode))
+
+
+def public_mode(mode: int) -> int:
+    return 0o755 if mode & stat.S_IXUSR else 0o644
 
 
 def _write_commands(staging: Path, folder: Path) -> None:
@@ -185,14 +198,14 @@ def _write_commands(staging: Path, folder: Path) -> None:
         command(staging, name).chmod(0o755)
 
 
-def _point_at(staging: Path, folder: Path) -> None:
-    """Rewrites the paths to the interpreter, which change if that is a copy inside the folder."""
-    description = staging / "pyvenv.cfg"
-    description.write_bytes(description.read_bytes().replace(os.fsencode(staging), os.fsencode(folder)))
-    for link in filter(Path.is_symlink, python_in(staging).parent.iterdir()):
-        if (target := link.readlink()).is_relative_to(staging):
+def point_at(copy: Path, former: Path, future: Path) -> None:
+    """Rewrites the paths to a copy's interpreter, which change with its folder if that holds the Python."""
+    description = copy / "pyvenv.cfg"
+    write_whole(description, description.read_bytes().replace(os.fsencode(former), os.fsencode(future)))
+    for link in filter(Path.is_symlink, python_in(copy).parent.iterdir()):
+        if (target := link.readlink()).is_relative_to(former):
             link.unlink()
-            link.symlink_to(folder / target.relative_to(staging))
+            link.symlink_to(future / target.relative_to(former))
 
 
 def _try(staging: Path, for_everyone: bool) -> None:
@@ -200,7 +213,7 @@ def _try(staging: Path, for_everyone: bool) -> None:
         str(python_in(staging)),
         "-I",
         "-c",
-        "import harvester_agent.daemon, harvester_coordinator.daemon",
+        "import harvester_agent.daemon, harvester_agent.install.updater, harvester_coordinator.daemon",
     ]
     stranger = _NOBODY if for_everyone and sys.platform == "linux" else None
     done = subprocess.run(trial, cwd=staging, user=stranger, capture_output=True, text=True, errors="replace")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from harvester.config.settings import AgentSettings
+from harvester.errors import HarvesterError
 from harvester.host.paths import InstallPaths
 from harvester_agent.install import program
 from harvester_agent.install.steps import Files, Step, remove
@@ -77,6 +78,17 @@ class ServiceManager(ABC):
 
     def update_desktop_files(self) -> list[Step]:
         """Plans the missing or outdated files that go with an agent and need no restart of it."""
+        return []
+
+    def set_up_upgrades(self, keys: tuple[bytes, ...] | None, *, has_new_program: bool) -> list[Step]:
+        """Plans that the agent takes releases signed with these keys. None leaves the keys as they are."""
+        if keys:
+            raise HarvesterError(
+                "--allow-upgrades needs Linux with systemd; here, run `harvester install` from a newer copy"
+            )
+        return []
+
+    def remove_upgrades(self) -> list[Step]:
         return []
 
     @property

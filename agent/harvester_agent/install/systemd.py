@@ -17,6 +17,7 @@ from harvester.host import paths
 from harvester_agent.install import program, state, units
 from harvester_agent.install.service_manager import COMPANIONS, Daemon, ServiceManager
 from harvester_agent.install.steps import Step, call, is_written, remove, run
+from harvester_agent.install.updater_units import UpdaterUnits
 
 assert sys.platform == "linux"
 
@@ -121,6 +122,13 @@ class Systemd(ServiceManager):
         awaits_profile = not is_prepared and apparmor.is_restricting() and shutil.which("bwrap")
         return agent if awaits_profile else replace(agent, isolation="account")
 
+    def set_up_upgrades(self, keys: tuple[bytes, ...] | None, *, has_new_program: bool) -> list[Step]:
+        self._updater.check_is_idle()
+        return self._updater.update(keys, has_new_program=has_new_program)
+
+    def remove_upgrades(self) -> list[Step]:
+        return self._updater.withdraw()
+
     def withdraw(self, daemon: Daemon) -> list[Step]:
         unit = self._unit(daemon)
         paths = [self._enabling_link(unit), unit]
@@ -149,6 +157,13 @@ class Systemd(ServiceManager):
 
     def where_is_the_log(self, daemon: Daemon) -> str:
         return f"`journalctl {'' if self.for_everyone else '--user '}-t harvester-{daemon}`"
+
+    @property
+    def _updater(self) -> UpdaterUnits:
+        unit = self._unit("agent")
+        return UpdaterUnits(
+            self.layout, self.files, unit, for_everyone=self.for_everyone, is_live=self.can_start_now
+        )
 
     @property
     def _systemctl(self) -> tuple[str, ...]:
@@ -187,7 +202,7 @@ class Systemd(ServiceManager):
         return folder / f"{self._name(daemon)}.service"
 
     def _enabling_link(self, unit: Path) -> Path:
-        return unit.parent / f"{units.target(for_everyone=self.for_everyone)}.wants" / unit.name
+        return units.enabling_link(unit, for_everyone=self.for_everyone)
 
     def _autostart(self, word: str) -> Path:
         folder = Path("/etc/xdg") if self.for_everyone else platformdirs.user_config_path()

@@ -125,6 +125,44 @@ def target(*, for_everyone: bool) -> str:
     return "multi-user.target" if for_everyone else "default.target"
 
 
+def enabling_link(unit: Path, *, for_everyone: bool) -> Path:
+    return unit.parent / f"{target(for_everyone=for_everyone)}.wants" / unit.name
+
+
+def updater(command: Sequence[str], *, for_everyone: bool) -> str:
+    """Returns the updater's unit. It restarts after a crash of its own, and then goes back."""
+    return f"""\
+[Unit]
+Description=Harvester's updater
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=:{command[0]} {" ".join(map(_quoted, command[1:]))}
+SyslogIdentifier=harvester-upgrade
+Restart=on-failure
+RestartSec=15
+Nice=19
+IOSchedulingClass=idle
+{f"Slice={SLICE}" if for_everyone else "CPUWeight=1"}
+
+[Install]
+WantedBy={target(for_everyone=for_everyone)}
+"""
+
+
+def updater_trigger(request: Path, *, for_everyone: bool) -> str:
+    return f"""\
+[Unit]
+Description=Starts Harvester's updater when the agent has a release for it
+
+[Path]
+PathExists={_one_line(str(request)).replace("%", "%%")}
+
+[Install]
+WantedBy={target(for_everyone=for_everyone)}
+"""
+
+
 def autostart(command: Path, word: str, comment: str) -> str:
     quoted = re.sub(r'["`$\\]', r"\\\g<0>", path := _one_line(str(command))).replace("%", "%%")
     lines = (

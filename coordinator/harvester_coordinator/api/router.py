@@ -4,7 +4,17 @@ import time
 
 from harvester.protocol import messages
 from harvester.protocol.messages import Request
-from harvester_coordinator.api import admin, agents, chunks, following, items, jobs, listings, machines
+from harvester_coordinator.api import (
+    admin,
+    agents,
+    chunks,
+    following,
+    items,
+    jobs,
+    listings,
+    machines,
+    upgrades,
+)
 from harvester_coordinator.api.access import ADMIN, AGENTS, SITES, require_role
 from harvester_coordinator.api.context import Api
 from harvester_coordinator.api.replies import Answer
@@ -18,6 +28,7 @@ ROUTES = {
     **jobs.routes,
     **listings.routes,
     **machines.routes,
+    **upgrades.routes,
 }
 
 

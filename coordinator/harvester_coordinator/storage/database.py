@@ -24,6 +24,7 @@ from harvester_coordinator.core.state.records import (
 )
 from harvester_coordinator.membership.member_record import Member
 from harvester_coordinator.membership.registry import OpenInvitation
+from harvester_coordinator.rollout import Rollout
 from harvester_coordinator.storage.errors import StorageError
 from harvester_coordinator.storage.series import Series
 from harvester_coordinator.storage.tables import PLAIN_TABLES, Table
@@ -55,6 +56,7 @@ Row = (
     | ItemLedger
     | Usage
     | Reservation
+    | Rollout
     | Deletion
     | NumberBlock
     | Series
@@ -70,6 +72,7 @@ _TABLES: dict[type[Row], str] = {
     ItemLedger: "tallies",
     Usage: "usage",
     Reservation: "reservations",
+    Rollout: "rollout",
     Deletion: "deletions",
     NumberBlock: "number_blocks",
     Series: "series",
@@ -195,7 +198,7 @@ class Database(ABC):
 
 def _id_of(row: Row) -> str:
     match row:
-        case SiteRecord():
+        case SiteRecord() | Rollout():
             return ""
         case Member() | OpenInvitation():
             return row.key

@@ -17,6 +17,8 @@ from harvester_coordinator.storage.backup import SWEEP_LOCK
 from harvester_coordinator.storage.storage import Storage
 
 _FEW_JOBS = 5000
+_RELEASE = "release"
+"""The release that is on offer is kept as a job's files are, under this in place of a job's id."""
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ class GarbageCollector:
     ) -> None:
         """`post` hands an event to the core from any thread."""
         self._views = views
+        self._storage = storage
         self._repository = storage.chunks
         self._output = storage.output
         self._items = storage.committed_items
@@ -72,6 +75,8 @@ class GarbageCollector:
         manifests: dict[str, dict[str, list[Blob]]] = {}
         for job in views.jobs.values():
             manifests.setdefault(job.user, {})[job.id] = views.all_manifests(job)
+        if rollout := self._storage.rollout:
+            manifests.setdefault(rollout.uploader, {})[_RELEASE] = [rollout.manifest]
         users = {job: views.jobs[job].user for job in views.ledgers}
         overdue = {user: list(views.overdue_jobs(user)) for user in manifests}
         self._sweeping = self._workers.submit(

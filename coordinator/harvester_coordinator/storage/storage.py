@@ -6,6 +6,7 @@ from pathlib import Path
 from harvester_coordinator.core import actions
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Job
+from harvester_coordinator.rollout import Rollout
 from harvester_coordinator.storage.audit_log import AuditLog
 from harvester_coordinator.storage.chunks import ChunkRepository
 from harvester_coordinator.storage.database import Database, Row, SiteRecord
@@ -23,6 +24,7 @@ class Storage:
     def __init__(self, folder: Path, database: Database, rows: Iterable[Row], quota_bytes: int) -> None:
         self.folder = folder
         self.site_record = next(row for row in rows if isinstance(row, SiteRecord))
+        self.rollout = next((row for row in rows if isinstance(row, Rollout)), None)
         self.chunks = ChunkRepository(folder / "chunks", quota_bytes)
         self.output = OutputFiles(folder / "output")
         self.items = ItemTable(database)

@@ -17,3 +17,4 @@ from harvester.protocol.messages.machines import *
 from harvester.protocol.messages.members import *
 from harvester.protocol.messages.site import *
 from harvester.protocol.messages.streams import *
+from harvester.protocol.messages.upgrades import *
