@@ -112,6 +112,7 @@ class FaultScenario:
             kinds |= {
                 self._reboot: 1,
                 self._crash: 1,
+                self._take_over: 1,
                 self._restart: 3,
                 self._cut: 1.5,
                 self._heal: 1,
@@ -232,6 +233,11 @@ class FaultScenario:
 
     def _crash(self) -> None:
         self._rng.choice(self._sites).crash()
+
+    def _take_over(self) -> None:
+        rng = self._rng
+        takeover_s = rng.choice([0, 0.5, 8])
+        rng.choice(self._sites).pause_leader(rng.uniform(0, 2), takeover_s, wakes_s=rng.uniform(0, 4))
 
     def _restart(self) -> None:
         for site in self._sites:

@@ -65,6 +65,10 @@ class InvariantChecker:
         self.jobs: dict[str, _JobTruth] = {}
         self.faulty_machine = ""
         """This is the name of the one desktop, if any, whose results are wrong."""
+        self.stale_orders = 0
+        """This many orders of a deposed leader have reached an agent that had heard from its successor."""
+        self._epochs_heard: dict[tuple[str, str], int] = {}
+        """This holds the highest epoch of each home that each start of an agent has heard of."""
         self._clock = clock
         self._just_ended: list[str] = []
         self._lingering: dict[str, tuple[float, float | None]] = {}
@@ -188,6 +192,8 @@ class InvariantChecker:
         name = desktop.name
         now = self._clock.now
         self._require(sum(each.cpus for each in guests) <= desktop.info.cpus, f"{name} has too many guests")
+        if isinstance(event, events.Ordered):
+            self._check_epoch(name, event, decided)
         if isinstance(event, events.Disconnected):
             stops = (action for action in decided if isinstance(action, actions.Discard))
             self._require(not any(stops), f"an outage of its home made {name} drop an attempt")
@@ -248,6 +254,15 @@ class InvariantChecker:
                 len(desktop.links) > 1,
             )
             self._require(not any(things), f"{desktop.name} still holds something of a job's")
+
+    def _check_epoch(self, machine: str, event: events.Ordered, decided: list[actions.Action]) -> None:
+        orders = event.orders
+        heard = self._epochs_heard.get((orders.boot, event.home), 0)
+        self._epochs_heard[orders.boot, event.home] = max(heard, orders.epoch)
+        if orders.epoch < heard:
+            self.stale_orders += 1
+            is_obeyed = any(isinstance(action, actions.Fetch) for action in decided)
+            self._require(not is_obeyed, f"{machine} took an attempt from a deposed leader")
 
     def _check_task(self, task: Task, truth: _TaskTruth) -> None:
         job = f"job {task.job}"

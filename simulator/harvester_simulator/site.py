@@ -32,7 +32,7 @@ _LONG_POLL_S = 1.0
 
 
 class SimulatedSite:
-    """One simulated coordinator, which can crash and start again from what it had stored."""
+    """One simulated coordinator, which can crash or be replaced, and start again from what it had stored."""
 
     def __init__(
         self,
@@ -51,6 +51,9 @@ class SimulatedSite:
         self._scheduling_config = scheduling_config
         self._known = [sponsor] if sponsor else []
         self._disk: dict[tuple[type[Record], object], bytes] = {}
+        self._epoch = 1
+        self._unsent_orders: list[tuple[Desktop, Orders]] | None = None
+        """While the leader is about to be paused, the orders that it has committed gather here."""
         self._merging: set[tuple[str, int]] = set()
         self._alarm = Timer(world.clock, lambda: self.handle(events.Tick()))
 
@@ -68,6 +71,7 @@ class SimulatedSite:
             settings.restart_limit,
             settings.quota,
             self._scheduling_config,
+            self._epoch,
         )
         self.core = Coordinator(
             self.site, records, now, config, policy_loader.assemble(settings, rng), gossiper
@@ -82,6 +86,35 @@ class SimulatedSite:
         if self.core:
             self._known = list(self.core.gossiper.peers.sites.values())
             self.core = None
+
+    def pause_leader(self, stalls_s: float, takeover_s: float, wakes_s: float) -> None:
+        """Has a standby take over from a leader that is paused between its commits and its sending.
+
+        The leader commits for `stalls_s` more, and its successor starts `takeover_s` later. `wakes_s` after
+        that the old leader sends its orders. It can commit nothing more, since its epoch is over.
+        """
+        if self.core is None or self._unsent_orders is not None:
+            return
+        clock = self._world.clock
+        unsent: list[tuple[Desktop, Orders]] = []
+        self._unsent_orders = unsent
+
+        def pause() -> None:
+            self._unsent_orders = None
+            self.crash()
+            self._epoch += 1
+            clock.after(takeover_s, take_over)
+
+        def take_over() -> None:
+            if self.core is None:
+                self.start()
+            clock.after(wakes_s, wake)
+
+        def wake() -> None:
+            for desktop, orders in unsent:
+                self._send_orders(desktop, orders)
+
+        clock.after(stalls_s, pause)
 
     def handle(self, event: Event) -> None:
         """Gives an event to the core, and carries out its actions.
@@ -107,8 +140,10 @@ class SimulatedSite:
                 case actions.StoreResults(job, outcomes):
                     world.checker.items_are_settled(job, outcomes)
                 case actions.Send(machine, orders):
-                    desktop = world.desktops[machine]
-                    world.network.carry(self.name, desktop.name, orders, partial(self._order, desktop))
+                    if self._unsent_orders is None:
+                        self._send_orders(world.desktops[machine], orders)
+                    else:
+                        self._unsent_orders.append((world.desktops[machine], orders))
                 case actions.SendGossip(site, packet):
                     other = world.sites[site.id]
                     world.network.carry(self.name, other.name, packet, partial(other.hear, self.site.id))
@@ -158,6 +193,9 @@ class SimulatedSite:
 
     def hear(self, site: str, packet: Packet) -> None:
         self.handle(events.GossipReceived(site, packet))
+
+    def _send_orders(self, desktop: "Desktop", orders: Orders) -> None:
+        self._world.network.carry(self.name, desktop.name, orders, partial(self._order, desktop))
 
     def _order(self, desktop: "Desktop", orders: Orders) -> None:
         if desktop.links.get(self.site.id):

@@ -8,12 +8,14 @@ from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
+from msgspec.structs import replace
 
 from harness import studies
 from harness.lab import BIN
 from harvester.model import Calls
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.freezing_and_eviction import GuestControl
+from harvester_agent.core.heartbeat import ReportSender
 from harvester_coordinator.core.placement import filters
 from harvester_coordinator.core.state.item_ledger import RangeQueue
 from harvester_coordinator.core.state.pending_work import PendingWork
@@ -93,12 +95,23 @@ def test_a_slip_in_the_bookkeeping_is_found(monkeypatch, where, name, fault, fou
         survive(range(40))
 
 
+def accept_from_any_epoch(sender, orders, accept=ReportSender.accept):
+    return accept(sender, replace(orders, epoch=0))
+
+
+@pytest.mark.full
+def test_an_agent_that_obeys_a_deposed_leader_is_found(monkeypatch):
+    monkeypatch.setattr(ReportSender, "accept", accept_from_any_epoch)
+    assert any("from a deposed leader" in violation for violation in violations(range(200)))
+
+
 @pytest.mark.full
 def test_the_seeds_cover_every_fault_ending_and_migration_mode_and_a_loan():
     happened, seen = Counter(), set()
     for seed in range(25):
         (scenario := FaultScenario(seed)).run()
         happened += scenario.happened
+        seen |= {"stale orders"} if scenario.world.checker.stale_orders else set()
         for pool in (site.core.state for site in scenario.world.sites.values()):
             views = [job_view(pool, job) for job in pool.jobs.values()]
             seen |= {each.ended_by for view in views for each in view.attempts}
@@ -112,7 +125,7 @@ def test_the_seeds_cover_every_fault_ending_and_migration_mode_and_a_loan():
             seen |= {
                 "batches" for task in truth.tasks.values() for guest in task.guests if guest.is_batch_worker
             }
-    assert len(happened) == 15
+    assert len(happened) == 16
     assert seen >= {"array", "batches", "replicas", "calls"}
     assert seen >= {
         "exit",
@@ -125,6 +138,7 @@ def test_the_seeds_cover_every_fault_ending_and_migration_mode_and_a_loan():
         "disk",
         "precopy",
         "borrowed",
+        "stale orders",
     }
 
 
