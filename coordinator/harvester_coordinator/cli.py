@@ -19,6 +19,7 @@ def coordinator(**flags: str | None) -> None:
     from harvester.config.storage_location import StorageLocation
     from harvester_coordinator.config.reload import LiveConfig
     from harvester_coordinator.daemon import Daemon
+    from harvester_coordinator.standby import Standby
 
     folder = MemberFolder.locate()
     live_config = LiveConfig(flags, folder.path / "config.toml")
@@ -26,7 +27,7 @@ def coordinator(**flags: str | None) -> None:
     with folder.exclusively("coordinator"):
         settings = live_config.settings
         location = StorageLocation.remembered(folder.path).changed(settings.database, settings.data)
-        daemon = Daemon(folder, location, live_config)
+        daemon = (Standby if location.database else Daemon)(folder, location, live_config)
         service.on_stop(daemon.stop)
         service.on_hangup(daemon.reload_soon)
         daemon.run()

@@ -3,25 +3,23 @@
 import gc
 import logging
 import random
-import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
-from harvester.config.settings import CoordinatorSettings
 from harvester.config.storage_location import StorageLocation
 from harvester.errors import ErrorCode, HarvesterError, RequestError
 from harvester.host.inbox import Inbox
+from harvester.host.log_file import UNFENCED
 from harvester.membership import address_book
-from harvester.membership.member import MemberFolder, Membership
+from harvester.membership.member import MemberFolder
 from harvester.model import Role, Site, home_id
-from harvester.protocol import codec, name_resolution
-from harvester.protocol.address import DEFAULT_PORT, EVERY_INTERFACE, Address, Addresses
+from harvester.protocol import codec
 from harvester.protocol.messages import (
     Failure,
     Greeting,
@@ -32,8 +30,9 @@ from harvester.protocol.messages import (
     Request,
     StreamRequest,
 )
-from harvester.protocol.transport import Listener, Peer
+from harvester.protocol.transport import Peer
 from harvester_checkpoint.store.blobs import StoreError
+from harvester_coordinator import listening
 from harvester_coordinator.api import disk_errors, router
 from harvester_coordinator.api.admin import revocation_of
 from harvester_coordinator.api.context import Api
@@ -56,11 +55,13 @@ from harvester_coordinator.membership.registry import MemberRegistry, OpenInvita
 from harvester_coordinator.notices.notifier import Notifier
 from harvester_coordinator.storage.backup_schedule import BackupSchedule
 from harvester_coordinator.storage.chunks import QuotaExceeded
-from harvester_coordinator.storage.database import SiteRecord
-from harvester_coordinator.storage.errors import StorageError
+from harvester_coordinator.storage.errors import CommitRefused, StorageError
 from harvester_coordinator.storage.gc import GarbageCollector
 from harvester_coordinator.storage.merge_outputs import OutputMerger
 from harvester_coordinator.storage.storage import Storage
+
+if TYPE_CHECKING:
+    from harvester_coordinator.leadership.keeper import LeaseKeeper
 
 _DISK_THREADS = 4
 _DISK_REQUESTS_MAX = 48
@@ -70,19 +71,33 @@ _TICK_S_MAX = 1.0
 _log = logging.getLogger(__name__)
 
 
+class Term(NamedTuple):
+    """What a standby hands to the daemon when it has been granted the lease."""
+
+    keeper: "LeaseKeeper"
+    socket: listening.Socket
+
+
 class Daemon:
     """The coordinator's shell. It owns the sockets and the disk, and carries out what the core decides."""
 
-    def __init__(self, folder: MemberFolder, location: StorageLocation, live_config: LiveConfig) -> None:
+    def __init__(
+        self,
+        folder: MemberFolder,
+        location: StorageLocation,
+        live_config: LiveConfig,
+        term: Term | None = None,
+    ) -> None:
         settings = live_config.settings
         rng = random.Random()
         policies = policy_loader.assemble(settings, rng)
-        first_listen = settings.listen or Address(EVERY_INTERFACE[0], DEFAULT_PORT)
-        membership, database = open_pool(folder, location, settings.name, first_listen)
+        membership, database = open_pool(folder, location, settings.name, listening.first_address(settings))
+        self._keeper = term.keeper if term else None
+        file_changes = self._keeper.fence(database, location.files) if self._keeper else UNFENCED
         rows = database.load()
         known_sites = address_book.read(folder.path)
         self._live_config = live_config
-        self._storage = Storage(location.files, database, rows, settings.quota)
+        self._storage = Storage(location.files, database, rows, settings.quota, file_changes)
         self._now = self._storage.site_record.clock
         self._new_members: list[Member] = []
         self._has_garbage = False
@@ -92,7 +107,9 @@ class Daemon:
         self._registry.rename(me, settings.name or me.name, as_machine=False)
         if membership.agent_beside:
             self._registry.enrol_agent(membership.agent_beside)
-        site = self._listen(folder, membership, me.name)
+        record = self._storage.site_record
+        opened = term.socket if term else listening.listen_alone(folder, location, settings, record)
+        site = self._listen(folder, opened, me.name)
 
         gossip = GossipConfig(settings.gossip_every, epoch=max(0, round(1000 * time.time())))
         gossiper = Gossiper(site, known_sites, self._now, gossip, rng, self._registry.is_proven)
@@ -103,6 +120,7 @@ class Daemon:
             settings.restart_limit,
             settings.quota,
             live_config.scheduling_config,
+            self._keeper.epoch if self._keeper else 0,
         )
         self._core = Coordinator(site, records, self._now, config, policies, gossiper)
         self._peering = Peering(folder.path, membership, gossiper.peers)
@@ -139,6 +157,7 @@ class Daemon:
         woke_at = time.monotonic()
         while not self._stopping:
             frames = self._listener.receive(min(tick_s, gossiper.due_at - self._now), self._inbox.fileno())
+            self._confirm_lease()
             # The home's clock skips a stall of ours, because machines that we could not hear were not silent.
             previous = woke_at
             woke_at = time.monotonic()
@@ -181,19 +200,26 @@ class Daemon:
         self._storage.close()
         _log.info("stopped")
 
-    def _listen(self, folder: MemberFolder, membership: Membership, name: str) -> Site:
-        settings = self._live_config.settings
+    def _listen(self, folder: MemberFolder, opened: listening.Socket, name: str) -> Site:
         record = self._storage.site_record
-        listen = _listen_address(settings, record)
-        self._listener = Listener(
-            _reachable(listen, settings, record), membership.secret_key, self._registry.knows
-        )
-        own, advertised = _note_addresses(settings, record, Address(listen.host, self._listener.port))
+        record.listen = str(opened.bound)
+        if self._live_config.settings.advertise:
+            record.advertise = opened.advertise
         self._storage.store(record)
-        if (membership.address, membership.name) != (str(own), name):
-            folder.save(replace(membership, address=str(own), name=name))
-        _log.info("listening on %s; members call %s", record.listen, advertised)
-        return Site(membership.public_key, name, str(advertised))
+        self._listener = opened.listener
+        self._listener.admits = self._registry.knows
+        membership = folder.membership()
+        if membership.name != name:
+            folder.save(replace(membership, name=name))
+        addresses = listening.advertised(record)
+        if self._keeper:
+            addresses = listening.own_first(addresses)
+        _log.info("listening on %s; members call %s", record.listen, addresses)
+        return Site(membership.public_key, name, str(addresses))
+
+    def _confirm_lease(self) -> None:
+        if self._keeper:
+            self._keeper.confirm()
 
     def _set_up_serving(self) -> None:
         views = self._core.views
@@ -334,6 +360,8 @@ class Daemon:
         try:
             self._storage.commit(self._now)
         except StorageError as error:  # The changes wait for the next try.
+            if self._keeper and isinstance(error, CommitRefused):
+                self._keeper.step_down(f"the database refused a commit: {error}")
             if outbox or not self._is_commit_failing:
                 failure = disk_errors.failure_for(error, self._storage.folder)
                 outbox = [
@@ -343,6 +371,7 @@ class Daemon:
             self._is_commit_failing = True
         else:
             self._is_commit_failing = False
+        self._confirm_lease()
         for caller, reply in outbox:
             self._listener.send(caller.peer, codec.encode(caller.number, reply))
         return not self._is_commit_failing
@@ -364,32 +393,3 @@ def disable_full_collections() -> None:
     The periodic sweep of old jobs runs one instead, while there are few jobs.
     """
     gc.set_threshold(*gc.get_threshold()[:2], 1 << 30)
-
-
-def _listen_address(settings: CoordinatorSettings, record: SiteRecord) -> Address:
-    """Returns the address to bind. Port 0 takes a free port at first, and the same one ever after."""
-    last = Address.parse(record.listen)
-    wanted = settings.listen or last
-    return wanted if wanted.port else Address(wanted.host, last.port)
-
-
-def _reachable(listen: Address, settings: CoordinatorSettings, record: SiteRecord) -> Address:
-    """Adds IPv6 to `0.0.0.0` if that is the only way to the address that members are given."""
-    if listen.host != EVERY_INTERFACE[0]:
-        return listen
-    advertised = settings.advertise or (Addresses.parse(record.advertise) if record.advertise else None)
-    hosts = [each.host for each in advertised] if advertised else [socket.gethostname()]
-    if any(map(name_resolution.has_only_ipv6, hosts)):
-        return Address(name_resolution.EVERY_IPV4_AND_IPV6_INTERFACE, listen.port)
-    return listen
-
-
-def _note_addresses(
-    settings: CoordinatorSettings, record: SiteRecord, bound: Address
-) -> tuple[Address, Addresses]:
-    """Returns the address that the admin's own commands call, and the one that new members are given."""
-    if settings.advertise or record.listen != str(bound):
-        record.advertise = str(settings.advertise) if settings.advertise else None
-    record.listen = str(bound)
-    advertised = Address(socket.gethostname(), bound.port) if bound.host in EVERY_INTERFACE else bound
-    return bound.from_here, Addresses.parse(record.advertise or str(advertised))

@@ -34,6 +34,7 @@ from benchmarks import (
     streams,
     submit_files,
     sweeps,
+    takeover,
     web,
 )
 from harness import logins, studies
@@ -377,6 +378,11 @@ def pages_rows() -> Iterator[Row]:
         yield Row(what, "times", 1.1, in_lab(web.beside_pages, measure, web.OPEN_PAGES) / alone_s, {})
 
 
+def takeover_rows() -> Iterator[Row]:
+    for how, number in takeover.ENDS.items():
+        yield Row(f"a new job is done after the leader {how}", "s", 15, in_lab(takeover.back_s, number), {})
+
+
 def slowdown_rows() -> Iterator[Row]:
     yield Row("owner's work beside guests", "times", 1.05, in_lab(ours.slowdown), {})
 
@@ -398,6 +404,7 @@ GROUPS = {
         *(commands_rows, queue_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         exec_rows,
         dags_rows,
+        takeover_rows,
         sbatch_rows,
         *(scheduling_rows, simulated_rows),
         *(streams_rows, listings_rows, web_rows, pages_rows),

@@ -261,8 +261,10 @@ class InvariantChecker:
         self._epochs_heard[orders.boot, event.home] = max(heard, orders.epoch)
         if orders.epoch < heard:
             self.stale_orders += 1
-            is_obeyed = any(isinstance(action, actions.Fetch) for action in decided)
-            self._require(not is_obeyed, f"{machine} took an attempt from a deposed leader")
+            for action in decided:
+                is_dropped = isinstance(action, actions.Discard) and action.key in orders.forget
+                is_obeyed = is_dropped or isinstance(action, actions.Fetch)
+                self._require(not is_obeyed, f"{machine} took an order from a deposed leader")
 
     def _check_task(self, task: Task, truth: _TaskTruth) -> None:
         job = f"job {task.job}"

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _LOOK_EVERY_S = 0.25
 _LONG_POLL_S = 1.0
+_NOTICING_S = 3.0
 
 
 class SimulatedSite:
@@ -54,6 +55,8 @@ class SimulatedSite:
         self._epoch = 1
         self._unsent_orders: list[tuple[Desktop, Orders]] | None = None
         """While the leader is about to be paused, the orders that it has committed gather here."""
+        self._deposed: Coordinator | None = None
+        """This is a leader that has woken after a takeover, and has not noticed yet."""
         self._merging: set[tuple[str, int]] = set()
         self._alarm = Timer(world.clock, lambda: self.handle(events.Tick()))
 
@@ -91,10 +94,11 @@ class SimulatedSite:
         """Has a standby take over from a leader that is paused between its commits and its sending.
 
         The leader commits for `stalls_s` more, and its successor starts `takeover_s` later. `wakes_s` after
-        that the old leader sends its orders. It can commit nothing more, since its epoch is over.
+        that the old leader sends its orders, and answers some reports until it notices that it is deposed.
         """
         if self.core is None or self._unsent_orders is not None:
             return
+        paused = self.core
         clock = self._world.clock
         unsent: list[tuple[Desktop, Orders]] = []
         self._unsent_orders = unsent
@@ -113,6 +117,11 @@ class SimulatedSite:
         def wake() -> None:
             for desktop, orders in unsent:
                 self._send_orders(desktop, orders)
+            self._deposed = paused
+            clock.after(_NOTICING_S, notice)
+
+        def notice() -> None:
+            self._deposed = None
 
         clock.after(stalls_s, pause)
 
@@ -125,6 +134,9 @@ class SimulatedSite:
             return
         world = self._world
         if isinstance(event, events.Reported) and event.machine in world.revoked:
+            return
+        if self._deposed and isinstance(event, events.Reported) and world.rng.random() < 0.5:
+            self._answer_as_deposed(self._deposed, event)
             return
         finished = []
         for action in core.handle(event, world.clock.now):
@@ -193,6 +205,16 @@ class SimulatedSite:
 
     def hear(self, site: str, packet: Packet) -> None:
         self.handle(events.GossipReceived(site, packet))
+
+    def _answer_as_deposed(self, core: Coordinator, event: events.Reported) -> None:
+        """Sends orders that need no commit. The first commit is refused, and ends the deposed leader."""
+        decided = core.handle(event, core.views.now)
+        if any(isinstance(each, actions.Store | actions.Erase | actions.StoreResults) for each in decided):
+            self._deposed = None
+            return
+        for action in decided:
+            if isinstance(action, actions.Send):
+                self._send_orders(self._world.desktops[action.machine], action.orders)
 
     def _send_orders(self, desktop: "Desktop", orders: Orders) -> None:
         self._world.network.carry(self.name, desktop.name, orders, partial(self._order, desktop))

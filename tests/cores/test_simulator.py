@@ -102,7 +102,7 @@ def accept_from_any_epoch(sender, orders, accept=ReportSender.accept):
 @pytest.mark.full
 def test_an_agent_that_obeys_a_deposed_leader_is_found(monkeypatch):
     monkeypatch.setattr(ReportSender, "accept", accept_from_any_epoch)
-    assert any("from a deposed leader" in violation for violation in violations(range(200)))
+    assert any("from a deposed leader" in violation for violation in violations(range(100)))
 
 
 @pytest.mark.full

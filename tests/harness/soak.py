@@ -67,14 +67,66 @@ class Answer(NamedTuple):
     files: dict[str, str]
 
 
-class Soak:
+class Workload:
+    """Submits jobs whose answers are known, and checks them."""
+
     def __init__(self, lab, seed):
-        self.lab, self.dice = lab, Random(seed)
-        self.shown, self.tasks = Counter(), 0
+        self.lab, self.dice, self.tasks = lab, Random(seed), 0
+        self._answers, self._shared = {}, lab.shared_folder()
+        lab.write(PROGRAMS)
+
+    def _check_answers(self):
+        answers, self._answers = self._answers, {}
+        for (site, job), answer in answers.items():
+            self._check(site, job, answer)
+
+    def _new_gate(self):
+        return self._shared / self.dice.randbytes(8).hex()
+
+    def _submit_mixed_work(self, site, sizes=(290, 320)):
+        first, size = self.dice.randrange(10**6), self.dice.randint(*sizes)
+        labels, small = range(first, first + size), range(first, first + 3)
+        self._submit(
+            site, ("--array", f"{first}-{small[-1]}", "cube.py"), 3, "".join(f"{n**3}\n" for n in small)
+        )
+        self._submit(
+            site,
+            ("--replicas", "2", "sh", "-c", f"echo {first} | tee made"),
+            1,
+            f"{first}\n",
+            {"made": f"{first}\n"},
+        )
+        return self._submit(
+            site,
+            ("--array", f"{first}-{labels[-1]}", "sh", "-c", SWEEP),
+            size,
+            "".join(f"{7 * n}\n" for n in labels),
+            {f"{n}.txt": f"{n}\n" for n in labels if n % 10 == 0},
+            failed=sum(n % 100 == 1 for n in labels),
+        )
+
+    def _submit(self, site, command, count, stdout, files=(), failed=0):
+        tasks = {"done": count - failed} | ({"failed": failed} if failed else {})
+        self._answers[site, job := site.submit(*command)] = Answer(
+            tasks, 3 * bool(failed), stdout, dict(files)
+        )
+        return job
+
+    def _check(self, site, job, answer):
+        (folder := self.lab.root / "results" / job).mkdir(parents=True)
+        code = site.harvester("wait", job, cwd=folder).code
+        files = {path.name: path.read_text() for path in folder.iterdir()}
+        assert Answer(self.lab.job(job, site).tasks, code, site.do("logs", job), files) == answer, job
+        self.tasks += sum(answer.tasks.values())
+
+
+class Soak(Workload):
+    def __init__(self, lab, seed):
+        super().__init__(lab, seed)
+        self.shown = Counter()
         self.spared = set()
         """Daemons that are no longer killed, so that a leak of theirs would show."""
-        self._answers, self._shared, self._relays = {}, lab.shared_folder(), {}
-        lab.write(PROGRAMS)
+        self._relays = {}
         self._homes_disk = SmallDisk(lab, lab.admin.folder.make("coordinator"), "256m")
         self._agents_disk = SmallDisk(lab, workspace.ROOT)
         lab.coordinator("--lost-after", "5s", program=(*self._homes_disk.enter, BIN / "harvester"))
@@ -92,9 +144,7 @@ class Soak:
             self._step(fault)
         stop.touch()
         self.tasks += int(caller.finish().out)
-        answers, self._answers = self._answers, {}
-        for (site, job), answer in answers.items():
-            self._check(site, job, answer)
+        self._check_answers()
 
     def memory_bytes(self):
         daemons = {each.name: each.daemon for each in (*self._sites, *self.lab.agents.values())}
@@ -145,9 +195,6 @@ class Soak:
             agent, *flags, program=(*self._agents_disk.enter * (name == "small"), BIN / "harvester")
         )
 
-    def _new_gate(self):
-        return self._shared / self.dice.randbytes(8).hex()
-
     def _step(self, fault):
         lab, dice = self.lab, self.dice
         unspared = [name for name, home in self._home_of.items() if not self.spared & {name, home.name}]
@@ -164,42 +211,6 @@ class Soak:
         getattr(self, f"_{fault}")(lab.agents[victim], site, witness)
         self.shown[fault] += 1
         gate.touch()
-
-    def _submit_mixed_work(self, site):
-        first, size = self.dice.randrange(10**6), self.dice.randint(290, 320)
-        labels, small = range(first, first + size), range(first, first + 3)
-        self._submit(
-            site, ("--array", f"{first}-{small[-1]}", "cube.py"), 3, "".join(f"{n**3}\n" for n in small)
-        )
-        self._submit(
-            site,
-            ("--replicas", "2", "sh", "-c", f"echo {first} | tee made"),
-            1,
-            f"{first}\n",
-            {"made": f"{first}\n"},
-        )
-        return self._submit(
-            site,
-            ("--array", f"{first}-{labels[-1]}", "sh", "-c", SWEEP),
-            size,
-            "".join(f"{7 * n}\n" for n in labels),
-            {f"{n}.txt": f"{n}\n" for n in labels if n % 10 == 0},
-            failed=sum(n % 100 == 1 for n in labels),
-        )
-
-    def _submit(self, site, command, count, stdout, files=(), failed=0):
-        tasks = {"done": count - failed} | ({"failed": failed} if failed else {})
-        self._answers[site, job := site.submit(*command)] = Answer(
-            tasks, 3 * bool(failed), stdout, dict(files)
-        )
-        return job
-
-    def _check(self, site, job, answer):
-        (folder := self.lab.root / "results" / job).mkdir(parents=True)
-        code = site.harvester("wait", job, cwd=folder).code
-        files = {path.name: path.read_text() for path in folder.iterdir()}
-        assert Answer(self.lab.job(job, site).tasks, code, site.do("logs", job), files) == answer, job
-        self.tasks += sum(answer.tasks.values())
 
     def _await_ending(self, site, job, *ways, meanwhile=lambda: None):
         until(

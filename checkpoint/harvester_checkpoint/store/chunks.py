@@ -2,13 +2,17 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from harvester_checkpoint.store.blobs import Data, StoreError, digest_of
 from harvester_checkpoint.store.disk import scratch_beside, sync, sync_all
 
 _DIGEST_HEX_LENGTH = 64
+
+
+def _unlink(path: Path) -> None:
+    path.unlink(missing_ok=True)
 
 
 class ChunkStore:
@@ -19,10 +23,13 @@ class ChunkStore:
     In a durable store a chunk's data reaches the disk before its name does, and `sync` makes the names last.
     """
 
-    def __init__(self, folder: Path, *, durable: bool = False) -> None:
+    def __init__(
+        self, folder: Path, *, durable: bool = False, unlink: Callable[[Path], None] = _unlink
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
         self._durable = durable
+        self._unlink = unlink
 
     def __contains__(self, digest: bytes) -> bool:
         return os.path.exists(self.path_of(digest))
@@ -65,7 +72,7 @@ class ChunkStore:
         return data
 
     def remove(self, digest: bytes) -> None:
-        Path(self.path_of(digest)).unlink(missing_ok=True)
+        self._unlink(Path(self.path_of(digest)))
 
     def size(self) -> int:
         return self.size_of(self)
@@ -83,7 +90,7 @@ class ChunkStore:
     def remove_scratch(self) -> None:
         """Clears away what a crash left half written. Call it only while nothing is being put."""
         for scratch in self._folder.glob(".*"):
-            scratch.unlink()
+            self._unlink(scratch)
 
     def path_of(self, digest: bytes) -> str:
         return f"{self._folder}/{digest.hex()}"

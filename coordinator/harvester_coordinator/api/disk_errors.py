@@ -17,6 +17,7 @@ _PROMISING_NOTHING = (
     messages.Chunks,
     messages.Failure,
     messages.FoundJobs,
+    messages.Greeting,
     messages.Jobs,
     messages.JobUse,
     messages.Machines,

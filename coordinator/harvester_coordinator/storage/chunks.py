@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.formatting.units import format_size
+from harvester.host.log_file import UNFENCED, FileChanges
 from harvester.model import AttemptKey
 from harvester_checkpoint.store import manifest
 from harvester_checkpoint.store.blobs import CHUNK_BYTES, Blob, StoreError, digest_of, read_exactly
@@ -54,9 +55,10 @@ class _Pin:
 
 
 class ChunkRepository:
-    def __init__(self, folder: Path, quota_bytes: int) -> None:
+    def __init__(self, folder: Path, quota_bytes: int, changes: FileChanges = UNFENCED) -> None:
         folder.mkdir(exist_ok=True)
         self._folder = folder
+        self._changes = changes
         self._quota_bytes = quota_bytes
         self._chunk_bytes: dict[str, int] = {}
         self._writes: Counter[str] = Counter()
@@ -298,5 +300,7 @@ class ChunkRepository:
     def _store(self, user: str) -> ChunkStore:
         with self._lock:
             if user not in self._stores:
-                self._stores[user] = ChunkStore(self._folder / user, durable=True)
+                self._stores[user] = ChunkStore(
+                    self._folder / user, durable=True, unlink=self._changes.remove
+                )
             return self._stores[user]

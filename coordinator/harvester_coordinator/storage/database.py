@@ -124,6 +124,16 @@ class Database(ABC):
             raise self._damaged("records are missing")
         return rows
 
+    def read_site_record(self) -> SiteRecord:
+        """Reads the site's own record alone, which is all that a standby needs."""
+        try:
+            ((body,),) = self._read_at_once("SELECT body FROM site")
+            return msgspec.json.decode(body, type=SiteRecord)
+        except StorageError as error:
+            raise self._unusable(error) from error
+        except ValueError as error:
+            raise self._damaged(str(error)) from error
+
     def read_series(self, series_id: str) -> Series | None:
         """Series are too many to be loaded at the start. One that is damaged counts as missing."""
         key = _TABLES[Series], series_id

@@ -7,15 +7,16 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 
 from harvester.errors import ErrorCode, RequestError
-from harvester.host.log_file import ROTATE_AT_BYTES, Excerpt, LogFile
+from harvester.host.log_file import ROTATE_AT_BYTES, UNFENCED, Excerpt, FileChanges, LogFile
 from harvester.model import STREAMS, AttemptKey, Stream
 from harvester_checkpoint.store import disk
 
 
 class OutputFiles:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, changes: FileChanges = UNFENCED) -> None:
         folder.mkdir(exist_ok=True)
         self._folder = folder
+        self._changes = changes
         self._lock = threading.Lock()
 
     def append(self, key: AttemptKey, stream: Stream, offset: int, data: bytes) -> int:
@@ -23,13 +24,8 @@ class OutputFiles:
 
         Data that would leave a gap is ignored, and nothing is overwritten.
         """
-        log = self._log(key, stream)
         with self._lock:
-            length = log.kept().stop
-            if offset > length:
-                return length
-            log.append(new := data[length - offset :])
-            return length + len(new)
+            return self._log(key, stream).extend(offset, data)
 
     def drop_before(self, key: AttemptKey, stream: Stream, offset: int) -> int:
         """Drops the older part of a service's stream, and returns how many bytes that has freed."""
@@ -73,10 +69,10 @@ class OutputFiles:
             job, task, attempt, *_ = path.name.split(".")
             if job not in kept_jobs or int(attempt) < oldest_attempts.get((job, int(task)), 0):
                 with self._lock:  # It may be the scratch file of `drop_before`.
-                    path.unlink(missing_ok=True)
+                    self._changes.remove(path)
 
     def _log(self, key: AttemptKey, stream: Stream) -> LogFile:
-        return LogFile(self._folder / f"{key}.{stream}")
+        return LogFile(self._folder / f"{key}.{stream}", self._changes)
 
 
 def _job_of(path: Path) -> str:

@@ -120,6 +120,15 @@ class PostgresDatabase(Database):
             raise self._unusable(error) from error
         return super().load()
 
+    def shut_out_other_writers(self) -> None:
+        """Makes sure that no commit which another coordinator has begun takes effect after this returns.
+
+        Such a commit may have passed its guard already. Counting one more commit either waits for it or
+        makes it fail.
+        """
+        self.end_other_transactions()
+        self._read_at_once("UPDATE harvester SET commits = commits + 1, writer = '' RETURNING commits")
+
     def end_other_transactions(self) -> None:
         """Disconnects whoever holds locks on the site's records, such as a leader that froze in a commit."""
         self._read_at_once(

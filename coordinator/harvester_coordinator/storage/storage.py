@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from harvester.host.log_file import UNFENCED, FileChanges
 from harvester_coordinator.core import actions
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Job
@@ -21,12 +22,19 @@ class Storage:
     Chunks and output are written at once, and are durable before any record that names them is stored.
     """
 
-    def __init__(self, folder: Path, database: Database, rows: Iterable[Row], quota_bytes: int) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        database: Database,
+        rows: Iterable[Row],
+        quota_bytes: int,
+        changes: FileChanges = UNFENCED,
+    ) -> None:
         self.folder = folder
         self.site_record = next(row for row in rows if isinstance(row, SiteRecord))
         self.rollout = next((row for row in rows if isinstance(row, Rollout)), None)
-        self.chunks = ChunkRepository(folder / "chunks", quota_bytes)
-        self.output = OutputFiles(folder / "output")
+        self.chunks = ChunkRepository(folder / "chunks", quota_bytes, changes)
+        self.output = OutputFiles(folder / "output", changes)
         self.items = ItemTable(database)
         self.committed_items = ItemTableReader(database)
         self.use_history = UseHistory(database)
