@@ -3,6 +3,7 @@
 import gc
 import logging
 import random
+import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -110,6 +111,9 @@ class Daemon:
         record = self._storage.site_record
         opened = term.socket if term else listening.listen_alone(folder, location, settings, record)
         site = self._listen(folder, opened, me.name)
+        if term:
+            detail = f"{socket.gethostname()} leads in epoch {term.keeper.epoch}"
+            self._storage.audit.record(me.name, "lead", str(opened.bound), detail)
 
         gossip = GossipConfig(settings.gossip_every, epoch=max(0, round(1000 * time.time())))
         gossiper = Gossiper(site, known_sites, self._now, gossip, rng, self._registry.is_proven)

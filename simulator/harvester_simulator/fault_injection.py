@@ -73,6 +73,7 @@ class FaultScenario:
         """No job depends on this desktop, so it may be revoked."""
         self._has_faults = rng.random() < 0.8
         """Without network and machine faults no lease is ever lost, so no two attempts may ever overlap."""
+        self._has_standbys = seed % 3 == 1
         self._submit_weight = rng.choice([2, 3, 6])
         """This is the weight of submitting.
 
@@ -112,12 +113,13 @@ class FaultScenario:
             kinds |= {
                 self._reboot: 1,
                 self._crash: 1,
-                self._take_over: 1,
                 self._restart: 3,
                 self._cut: 1.5,
                 self._heal: 1,
                 self._revoke: 0.3,
             }
+        if self._has_faults and self._has_standbys:
+            kinds[self._take_over] = 2
         (kind,) = self._rng.choices(list(kinds), list(kinds.values()))
         self.happened[kind.__name__.strip("_")] += 1
         with contextlib.suppress(RequestError):

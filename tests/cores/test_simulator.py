@@ -22,7 +22,12 @@ from harvester_coordinator.core.state.pending_work import PendingWork
 from harvester_coordinator.core.state.records import Machine
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.views.jobs import job_view
-from harvester_simulator.fault_injection import FaultScenario
+from harvester_simulator.fault_injection import RULES, FaultScenario
+from harvester.config import settings
+from harvester_agent.core.events import Connected
+from harvester_coordinator.scheduling.config import SchedulingConfig
+from harvester_simulator.guest import job
+from harvester_simulator.world import World
 from harvester_simulator.invariants import InvariantViolation
 
 SLOW = range(0, 10_000, 200)
@@ -99,10 +104,34 @@ def accept_from_any_epoch(sender, orders, accept=ReportSender.accept):
     return accept(sender, replace(orders, epoch=0))
 
 
-@pytest.mark.full
+def wake_a_leader_that_knows_nothing_of_a_running_job():
+    world = World(0)
+    chosen = settings.CoordinatorSettings(**settings.resolve("coordinator", {}, None))
+    site = world.add_site(chosen, SchedulingConfig())
+    desktop = world.add_desktop(site, 1, RULES, dedicated=True)
+    world.open()
+    world.clock.run(5)
+    site.pause_leader(stalls_s=0, takeover_s=0, wakes_s=5)
+    world.clock.run(1)
+    desktop.handle(Connected(site.site.id))
+    name = world.submit(site, job(20, can_be_saved=False))
+    for _ in range(40):
+        world.clock.run(0.2)
+        desktop.handle(Connected(site.site.id))
+    world.clock.run(30)
+    return world.checker, name
+
+
+def test_a_deposed_leaders_orders_do_a_running_job_no_harm():
+    checker, name = wake_a_leader_that_knows_nothing_of_a_running_job()
+    assert checker.stale_orders and checker.has_ended(name)
+    assert len(checker.jobs[name].tasks[0].guests) == 1
+
+
 def test_an_agent_that_obeys_a_deposed_leader_is_found(monkeypatch):
     monkeypatch.setattr(ReportSender, "accept", accept_from_any_epoch)
-    assert any("from a deposed leader" in violation for violation in violations(range(100)))
+    with pytest.raises(InvariantViolation, match="from a deposed leader"):
+        wake_a_leader_that_knows_nothing_of_a_running_job()
 
 
 @pytest.mark.full
@@ -113,7 +142,7 @@ def test_the_seeds_cover_every_fault_ending_and_migration_mode_and_a_loan():
         happened += scenario.happened
         seen |= {"stale orders"} if scenario.world.checker.stale_orders else set()
         for pool in (site.core.state for site in scenario.world.sites.values()):
-            views = [job_view(pool, job) for job in pool.jobs.values()]
+            views = [job_view(pool, each) for each in pool.jobs.values()]
             seen |= {each.ended_by for view in views for each in view.attempts}
             seen |= {move.way for view in views for move in view.moves}
             seen |= {"borrowed" for machine in pool.machines.values() if machine.hosted_s and machine.lender}

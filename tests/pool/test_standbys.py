@@ -1,10 +1,12 @@
 """A site with a standby, on real PostgreSQL. Each test checks the answers, and that the fault happened."""
 
+import shutil
 import signal
 from contextlib import closing
 
 import pytest
 
+from harness.lab import Member
 from harness.standbys import Coordinators, Trial
 from harness.waiting import until
 from harvester.config.database_url import DatabaseUrl
@@ -84,6 +86,15 @@ def test_a_clean_stop_releases_the_lease_and_an_open_transaction_holds_nobody_up
         assert site.second.do("invite", "--role", "user").startswith("hv1_")
         names = postgres.ask("SELECT application_name FROM pg_stat_activity")
         assert ("harvester paused",) not in names
+
+
+def test_a_standby_that_has_only_a_copy_of_the_files_is_refused(bare_lab, postgres):
+    bare_lab.coordinator("--database", postgres.new_database())
+    copy = Member(bare_lab, "copy")
+    shutil.copytree(bare_lab.admin.folder.path, copy.folder.path)
+    copy.start_daemon(*bare_lab.admin.daemon_argv)
+    assert copy.daemon.code != 0
+    assert "as a standby" in copy.daemon.err and "must share its files" in copy.daemon.err
 
 
 def test_a_commit_is_refused_as_soon_as_the_epoch_has_risen(site, postgres):
