@@ -73,7 +73,6 @@ class Standby:
                 self._socket.listener.close()
                 _log.info("stopped")
                 return
-            _log.info("leading in epoch %d", keeper.epoch)
             self._daemon = self._take_over(Term(keeper, self._socket))
             if self._is_stopping:
                 self._daemon.stop()

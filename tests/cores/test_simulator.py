@@ -12,8 +12,10 @@ from msgspec.structs import replace
 
 from harness import studies
 from harness.lab import BIN
+from harvester.config import settings
 from harvester.model import Calls
 from harvester_agent.core.agent import Agent
+from harvester_agent.core.events import Connected
 from harvester_agent.core.freezing_and_eviction import GuestControl
 from harvester_agent.core.heartbeat import ReportSender
 from harvester_coordinator.core.placement import filters
@@ -22,13 +24,11 @@ from harvester_coordinator.core.state.pending_work import PendingWork
 from harvester_coordinator.core.state.records import Machine
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.views.jobs import job_view
-from harvester_simulator.fault_injection import RULES, FaultScenario
-from harvester.config import settings
-from harvester_agent.core.events import Connected
 from harvester_coordinator.scheduling.config import SchedulingConfig
+from harvester_simulator.fault_injection import RULES, FaultScenario
 from harvester_simulator.guest import job
-from harvester_simulator.world import World
 from harvester_simulator.invariants import InvariantViolation
+from harvester_simulator.world import World
 
 SLOW = range(0, 10_000, 200)
 

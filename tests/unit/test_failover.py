@@ -10,9 +10,9 @@ from harness.waiting import until
 from harvester.errors import HarvesterError, StandingBy, Unreachable
 from harvester.membership import certificates, enrolment
 from harvester.membership.member import MemberFolder
-from harvester.protocol import codec, failover
+from harvester.protocol import codec, failover, transport
 from harvester.protocol.address import Address, Addresses
-from harvester.protocol.messages import Greeting
+from harvester.protocol.messages import Greeting, Hello
 from harvester.protocol.transport import Endpoint, Listener
 
 SITE = certificates.connection_keys(bytes(range(32)))
@@ -85,6 +85,14 @@ def test_a_silent_leader_is_left_only_once_another_has_taken_over(greeter, monke
             until(lambda: connection.receive(0.05), "the successor to be found")
     with connect(old, new) as connection:
         assert connection.address == new.address
+
+
+def test_gossip_goes_on_to_the_next_address_while_a_probe_is_unanswered(greeter, monkeypatch):
+    monkeypatch.setattr(transport, "_UNHEARD_S_MAX", 0.3)
+    standby, leader = greeter(0, leads=False), greeter(1, leads=True)
+    endpoint = Endpoint(Addresses([standby.address, leader.address]), SITE.public, *MEMBER)
+    with closing(transport.Dialer()) as dialer:
+        until(lambda: dialer.send(endpoint, codec.encode(0, Hello()), is_probe=True), "the leader's answer")
 
 
 def test_learned_addresses_are_kept_until_the_member_is_pointed_elsewhere(tmp_path):
