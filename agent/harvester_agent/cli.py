@@ -9,6 +9,7 @@ import click
 
 from harvester.cli.options import daemon_options
 from harvester.config import settings
+from harvester.config.config_file import ConfigFile
 from harvester.errors import HarvesterError
 from harvester.formatting.text import NAME_LENGTH_MAX
 from harvester.host import lmod, service
@@ -26,12 +27,14 @@ def agent(**flags: str | bool | None) -> None:
     from harvester_agent.core.events import Stopping
     from harvester_agent.daemon import Daemon
     from harvester_agent.environments import pythons
+    from harvester_agent.owner.central_settings import CentralSettings
     from harvester_agent.owner.rules import OwnerRules
     from harvester_agent.runner.host_config import HostConfig
     from harvester_agent.upgrade.folder import UpgradeFolder
 
     folder = MemberFolder.locate()
-    chosen = settings.AgentSettings(**settings.resolve("agent", flags, folder.path / "config.toml"))
+    file = ConfigFile(folder.path / "config.toml")
+    own = settings.AgentSettings(**settings.resolve_in("agent", flags, file))
     if (membership := folder.membership()).role is Role.USER:
         raise HarvesterError(
             f"{membership.name} joined as a user; an agent needs its own HARVESTER_HOME and an agent's token"
@@ -46,6 +49,8 @@ def agent(**flags: str | bool | None) -> None:
         known_as = (
             membership.name if membership.role is Role.AGENT else socket.gethostname()[:NAME_LENGTH_MAX]
         )
+        central = CentralSettings(data, membership.pool_key, own, settings.given_names("agent", flags, file))
+        chosen = central.in_force
         host_config = HostConfig.set_up(data, chosen)
         owner_rules = OwnerRules(data, chosen)
         machine = MachineInfo(
@@ -69,6 +74,6 @@ def agent(**flags: str | bool | None) -> None:
             takes_gangs=not chosen.no_gangs,
             allows_upgrades=UpgradeFolder.of_this_program().allows_upgrades_of(folder.path),
         )
-        daemon = Daemon(folder, data, machine, host_config, owner_rules)
+        daemon = Daemon(folder, data, machine, host_config, owner_rules, central)
         service.on_stop(lambda: daemon.post(Stopping()))
         daemon.run()

@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from harvester.ipc.messages import Status
 from harvester.membership import address_book
 from harvester.membership.member import MemberFolder
 from harvester.model import AttemptKey, Availability, EndReason, MachineInfo, Site, home_id
+from harvester.model.central_settings import SettingValues
 from harvester.model.views import Finding, GuestView, StatusView
-from harvester.protocol.messages import StreamOffer
+from harvester.protocol.messages import Checkup, StreamOffer
 from harvester_agent import clock, power
 from harvester_agent.control_connection import ControlConnection
 from harvester_agent.core import actions, events
@@ -25,8 +27,11 @@ from harvester_agent.core.actions import Action
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.events import Event
 from harvester_agent.core.reasons import LendingStatus
+from harvester_agent.doctor import checks
+from harvester_agent.doctor.monitor import CheckMonitor, findings_of
 from harvester_agent.environments.source_monitor import SourceMonitor
 from harvester_agent.isolation import detect
+from harvester_agent.owner.central_settings import CentralSettings
 from harvester_agent.owner.controls import Controls
 from harvester_agent.owner.cpu_time_file import CpuTimeFile
 from harvester_agent.owner.idle_history_file import IdleHistoryFile
@@ -62,6 +67,7 @@ class Daemon:
         machine: MachineInfo,
         host_config: HostConfig,
         owner_rules: OwnerRules,
+        central: CentralSettings,
     ) -> None:
         settings = owner_rules.settings
         membership = folder.membership()
@@ -76,9 +82,10 @@ class Daemon:
         self._rules = owner_rules
         self._cpu_time = CpuTimeFile(data)
         is_exposed = detect.is_exposed(machine.isolation, settings)
-        rules = policy_of(
-            settings, barred=f"guests cannot be isolated here; {detect.CURE}" if is_exposed else ""
-        )
+        self._barred = f"guests cannot be isolated here; {detect.CURE}" if is_exposed else ""
+        rules = policy_of(settings, self._barred)
+        self._central = central
+        self._configuring = ThreadPoolExecutor(1, "settings")
         self._history_file = IdleHistoryFile(data)
         boot = os.urandom(8).hex()
         self._core = Agent(machine, rules, self._home, boot, clock.now(), self._history_file.record)
@@ -106,6 +113,8 @@ class Daemon:
 
         # The first report must know of the pause, the rules, and every attempt that outlived the last agent.
         self._controls = Controls(data, owner_rules, self.post, self._await_status)
+        self._checks = CheckMonitor(partial(self._check_the_machine, in_detail=False), self.post)
+        self._announce_settings()
         self._sample()
         self._recover()
         self._sources = SourceMonitor(
@@ -168,6 +177,10 @@ class Daemon:
                 self._call(site)
             case actions.Disconnect(home):
                 self._connections.pop(home).close()
+            case actions.Configure(values):
+                self._configuring.submit(self._configure, values)
+            case actions.Examine(checkup_id):
+                threading.Thread(target=self._examine_for_admin, args=(checkup_id,), daemon=True).start()
             case actions.Fetch(assignment, gpus):
                 self._runners[assignment.key] = AttemptRunner(
                     assignment, self._context._replace(machine=self._core.machine), gpus
@@ -179,6 +192,25 @@ class Daemon:
                     self._clear(guest.discard(but_its_chunks=but_its_chunks))
             case actions.AttemptAction(key):
                 self._runners[key].carry_out(action)
+
+    def _configure(self, values: SettingValues) -> None:
+        """Puts the coordinator's settings in force. It writes to the disk, so the main thread does not."""
+        self._central.change(values)
+        settings = self._central.in_force
+        self._rules.use_settings(settings)
+        self._controls.apply_rules()
+        self._sensors.set_idle_after(settings.idle_after)
+        self._cache.resize(settings.cache_size, settings.reserve_disk)
+        self._sampler.reserve_disk_bytes = settings.reserve_disk
+        self._context = self._context._replace(host_config=self._context.host_config.with_limits(settings))
+        self._announce_settings()
+
+    def _announce_settings(self) -> None:
+        settings = self._central.in_force
+        lent = self._rules.view
+        policy = policy_of(settings, self._barred)
+        answers = self._central.answers
+        self.post(events.Reconfigured(policy, lent.cpus, lent.memory_bytes, not settings.no_gangs, answers))
 
     def _call(self, site: Site) -> None:
         """Connects to another home.
@@ -244,7 +276,9 @@ class Daemon:
 
     def _sample(self) -> None:
         self._controls.apply_rules()
-        self.post(self._sampler.sample(self._core.machine, dict(self._runners)))
+        sample = self._sampler.sample(self._core.machine, dict(self._runners))
+        self._checks.note_sample(sample)
+        self.post(sample)
 
     def _recover(self) -> None:
         for attempt_store in AttemptStore.all_in(self._context.host_config.attempts_folder):
@@ -302,9 +336,19 @@ class Daemon:
         )
         return AgentStatus(status, verdict.public_reason)
 
-    def _examine(self, in_detail: bool) -> list[Finding]:
-        from harvester_agent.doctor import checks
+    def _examine_for_admin(self, checkup_id: str) -> None:
+        findings = findings_of(partial(self._examine, in_detail=False))
+        self.post(events.Examined(Checkup(checkup_id, tuple(findings))))
 
+    def _examine(self, in_detail: bool) -> list[Finding]:
+        return [
+            *self._check_the_machine(in_detail=in_detail),
+            *checks.connection(self._folder),
+            *checks.sources(self._sources.check()),
+        ]
+
+    def _check_the_machine(self, *, in_detail: bool) -> list[Finding]:
+        """Runs the checks that need no network."""
         settings = self._rules.settings
         machine = self._core.machine
         return [
@@ -314,8 +358,6 @@ class Daemon:
             *checks.saving(self._context.host_config.why_processes_are_not_saved),
             *checks.network(settings, is_offered=machine.network),
             *checks.gpus(self._context.host_config.gpus),
-            *checks.connection(self._folder),
-            *checks.sources(self._sources.check()),
             *checks.disk(self._folder, settings),
         ]
 

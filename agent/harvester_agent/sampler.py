@@ -23,7 +23,7 @@ class Sampler:
         self._sensors = sensors
         self._gpus = gpus
         self._cache = cache
-        self._reserve_disk_bytes = reserve_disk_bytes
+        self.reserve_disk_bytes = reserve_disk_bytes
         self._load = load.LoadMeter()
         self._cores = load.usable_cores()
         self._core_loads = cpu_affinity.of_this_machine()
@@ -31,7 +31,7 @@ class Sampler:
     def sample(self, machine: MachineInfo, guests: Mapping[AttemptKey, AttemptRunner]) -> events.Sampled:
         cache_can_free_disk = self._cache.can_free_disk
         self._cache.watch()
-        disk_is_short = disk_space.is_short(workspace.ROOT, self._reserve_disk_bytes)
+        disk_is_short = disk_space.is_short(workspace.ROOT, self.reserve_disk_bytes)
         self._core_loads.measure()
         measured = {
             key: guest.sample(machine, self._lent_cores(machine), disk_is_short=disk_is_short)

@@ -73,10 +73,13 @@ class Watcher:
             self._threads = [SensorThread(sensor, period_s, self._note_health) for sensor in sensors]
         elif config.sensors != self._named:
             login_process.start_afresh()
-        self._inhibitors.look_every(slow_period_s)
-        for thread in self._threads:
-            thread.look_every(period_s)
+        idle_after_s = None
         while True:
+            if config.idle_after_s != idle_after_s:
+                idle_after_s = config.idle_after_s
+                self._inhibitors.look_every(InhibitorSensor.period_s(idle_after_s))
+                for thread in self._threads:
+                    thread.look_every(period_for(idle_after_s))
             for thread in self._threads:
                 thread.watch_closely(config.closely)
             config = receive(connection, messages.SensorConfig, None)

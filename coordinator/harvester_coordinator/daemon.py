@@ -34,6 +34,7 @@ from harvester.protocol.messages import (
 from harvester.protocol.transport import Peer
 from harvester_checkpoint.store.blobs import StoreError
 from harvester_coordinator import listening
+from harvester_coordinator.alerts.alerter import Alerter
 from harvester_coordinator.api import disk_errors, router
 from harvester_coordinator.api.admin import revocation_of
 from harvester_coordinator.api.context import Api
@@ -54,6 +55,7 @@ from harvester_coordinator.membership.member_record import Member, fact_of
 from harvester_coordinator.membership.peering import Peering
 from harvester_coordinator.membership.registry import MemberRegistry, OpenInvitation
 from harvester_coordinator.notices.notifier import Notifier
+from harvester_coordinator.notices.senders import Senders
 from harvester_coordinator.storage.backup_schedule import BackupSchedule
 from harvester_coordinator.storage.chunks import QuotaExceeded
 from harvester_coordinator.storage.errors import CommitRefused, StorageError
@@ -130,6 +132,10 @@ class Daemon:
         self._peering = Peering(folder.path, membership, gossiper.peers)
         self._set_up_serving()
         self._backups = BackupSchedule(folder, location, settings)
+        senders = Senders(partial(self._inbox.put, lambda: None))
+        self._alerter = Alerter(
+            self._core.views, self._storage, rows, live_config.alert_destinations, senders
+        )
 
         self._apply(events.Tick(time.time()))
         live_config.probe_resources(self._post)
@@ -181,6 +187,7 @@ class Daemon:
                 self._peering.review(self._now)
                 self._long_polls.note_time(self._now)
                 self._streams.review()
+            self._alerter.review()
             if not self._commit_and_send():
                 continue
             self._notifier.send_what_is_due()
@@ -193,6 +200,7 @@ class Daemon:
                 self._storage.store(self._storage.site_record)
         self._backups.close()
         self._notifier.close()
+        self._alerter.close()
         self._commit_and_send()
         self._workers.shutdown(cancel_futures=True)
         self._listener.close()

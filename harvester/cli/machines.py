@@ -52,12 +52,16 @@ def machines(selector: str | None, as_json: bool) -> None:
                 *hardware,
                 ",".join(view.shares) or "-",
                 ",".join(view.labels) or "-",
+                view.version or "-",
+                machine_selection.last_contact(view),
+                ",".join(view.failing_checks) or "-",
                 "; ".join(filter(None, (view.reason, _dissent(view)))),
             )
         )
     offers = ("cpus", "gpus", "memory", "isolation", "shares")
     site_columns = ("site", "age") if has_sites else ()
-    print_table(("name", "state", *site_columns, "guests", *offers, "labels", "reason"), rows)
+    upkeep = ("labels", "version", "contact", "failing")
+    print_table(("name", "state", *site_columns, "guests", *offers, *upkeep, "reason"), rows)
 
 
 def _dissent(view: MachineView) -> str:

@@ -23,6 +23,7 @@ _BUILT_IN = {
     **dict.fromkeys(("migrate", "hold", "release", "retry", "forget"), "harvester.cli.jobs"),
     **dict.fromkeys(("users", "reserve", "reservations", "reload"), "harvester.cli.sharing"),
     **dict.fromkeys(("wait", "cancel"), "harvester.cli.wait_and_cancel"),
+    "config": "harvester.cli.config",
     "completion": "harvester.cli.completion",
     "forward": "harvester.cli.forward",
     "slurm-path": "harvester.cli.slurm_path",
@@ -39,7 +40,7 @@ _SECTIONS = {
     "For researchers: steering jobs": "exec forward cancel hold release retry migrate forget verify",
     "For a desktop's owner": "status pause resume clear rules tray",
     "For admins: daemons": "install upgrade uninstall agent watch coordinator backup sites",
-    "For admins: machines": "machines label doctor drain",
+    "For admins: machines": "machines label config doctor drain",
     "For admins: a coordinator that has moved": "repoint",
     "For admins: people and sharing": "invite members revoke users reserve reservations reload simulate",
 }

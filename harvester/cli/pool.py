@@ -5,6 +5,8 @@ from functools import partial
 import click
 
 from harvester.cli.options import DURATION, NAME, json_option
+from harvester.client import machine_selection
+from harvester.errors import HarvesterError
 from harvester.host.terminal import notice, print_json, print_line, print_table
 from harvester.membership import enrolment, tokens
 from harvester.membership import other_sites as reach
@@ -61,13 +63,20 @@ def members(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="NAME|TOKEN")
-def revoke(name: str) -> None:
-    """Shut a member out, or close a token to newcomers."""
+@click.argument("name", metavar="NAME|LABEL|PATTERN|TOKEN")
+@click.option("--yes", is_flag=True, help="Revoke the machines that a label or a pattern matches.")
+def revoke(name: str, yes: bool) -> None:
+    """Shut a member or some machines out, or close a token to newcomers."""
     folder = MemberFolder.for_commands(as_admin=True)
     if name.startswith(tokens.PREFIX):
         enrolment.revoke_token(folder, Token.parse(name))
         notice("the token is revoked; those who have joined with it stay")
-    else:
-        warning = reach.at_any(folder, partial(enrolment.revoke, folder.membership(), name))
-        notice("; ".join(filter(None, (f"{name} is revoked", warning))))
+        return
+    enrolment.require_admin(folder.membership())
+    if machines := reach.at_any(folder, partial(machine_selection.agents_to_revoke, name)):
+        notice(machine_selection.describe(name, machines))
+        if not yes:
+            raise HarvesterError("each would need a new token to come back; add --yes to revoke them all")
+    for member in [machine.name for machine in machines] or [name]:
+        warning = reach.at_any(folder, partial(enrolment.revoke, folder.membership(), member))
+        notice("; ".join(filter(None, (f"{member} is revoked", warning))))

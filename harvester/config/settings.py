@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +37,23 @@ PRESETS: dict[str, dict[str, str]] = {
 """Each preset replaces the defaults of some settings."""
 
 
+class Bound(Enum):
+    """A bound on a central setting that differs from one machine to the next."""
+
+    OWN = auto()
+    """This is the value in the machine's own settings."""
+    USUAL = auto()
+    """This is the amount that the machine would lend if nothing were set."""
+
+
+class Central(NamedTuple):
+    """The range within which a coordinator may set one of an agent's settings."""
+
+    least: str | Bound | None = None
+    most: str | Bound | None = None
+    lower_lends_more: bool = False
+
+
 class Setting(NamedTuple):
     name: str
     parse: Callable[[str], object]
@@ -43,6 +61,12 @@ class Setting(NamedTuple):
     metavar: str | None
     """This is None for a switch."""
     help: str
+    central: Central | None = None
+    """Unless an agent's setting has this, it can be changed only at the machine."""
+
+    @property
+    def key(self) -> str:
+        return self.name.replace("-", "_")
 
 
 class SharedFolder(NamedTuple):
@@ -74,6 +98,7 @@ class CoordinatorSettings(Struct, frozen=True):
     backup_folder: Path | None
     notify_allow: tuple[str, ...] | None
     mail_server: str | None
+    alert: tuple[str, ...] | None
     transfer: str
     selection: str
     information: str
@@ -307,6 +332,7 @@ NOTICES = (
         "Where --notify may send: https://hooks.lab.org,mailto:*@lab.org. Default: nowhere.",
     ),
     Setting("mail-server", str.strip, None, "URL", "Mail goes by this: mailtos://HOST?from=ADDRESS."),
+    Setting("alert", _words, None, "LIST", "Where to tell of lost or failing machines, and of low disks."),
 )
 STORAGE = (
     Setting(
@@ -378,27 +404,76 @@ SETTINGS = {
     "agent": (
         _PRESET,
         Setting("name", check_name, None, "NAME", "This machine's name in the pool."),
-        Setting("cpus", whole_number, None, "N", "How many cpus to lend. Default: all."),
-        Setting("memory", parse_size, None, "SIZE", "How much to lend. Default: 75%, or 90% if dedicated."),
-        Setting("idle-after", parse_duration, "2m", "DURATION", "Quiet time before guests may run."),
-        Setting("max-load", positive_number, "0.75", "CORES", "Other work above this counts as the owner."),
-        Setting("save-after", parse_duration, "2s", "DURATION", "Wait between freezing and saving."),
-        Setting("save-limit", parse_duration, "30s", "DURATION", "Running time that saving may take."),
+        Setting(
+            "cpus", whole_number, None, "N", "How many cpus to lend. Default: all.", Central(most=Bound.USUAL)
+        ),
+        Setting(
+            "memory",
+            parse_size,
+            None,
+            "SIZE",
+            "How much to lend. Default: 75%, or 90% if dedicated.",
+            Central(least="64M", most=Bound.USUAL),
+        ),
+        Setting(
+            "idle-after",
+            parse_duration,
+            "2m",
+            "DURATION",
+            "Quiet time before guests may run.",
+            Central(least="10s", lower_lends_more=True),
+        ),
+        Setting(
+            "max-load",
+            positive_number,
+            "0.75",
+            "CORES",
+            "Other work above this counts as the owner.",
+            Central(most="0.9"),
+        ),
+        Setting(
+            "save-after",
+            parse_duration,
+            "2s",
+            "DURATION",
+            "Wait between freezing and saving.",
+            Central(least="1s", most="1m", lower_lends_more=True),
+        ),
+        Setting(
+            "save-limit",
+            parse_duration,
+            "30s",
+            "DURATION",
+            "Running time that saving may take.",
+            Central(most="2m"),
+        ),
         Setting(
             "precopy-rate",
             _rate,
             "50M",
             "SIZE",
             "Bytes a second to pre-copy while the owner is here. 0 forbids it.",
+            Central(most="100M"),
         ),
-        Setting("grace", parse_duration, "10m", "DURATION", "How long a frozen guest may wait."),
+        Setting(
+            "grace",
+            parse_duration,
+            "10m",
+            "DURATION",
+            "How long a frozen guest may wait.",
+            Central(most="30m"),
+        ),
         Setting("stop-within", period, "75s", "DURATION", "The time that the system allows for stopping."),
         Setting("sensors", _sensors, "auto", "LIST", f"Any of {', '.join(SENSORS)}."),
         Setting("socket", _folder, None, "PATH", "A socket for every login's watcher and tray."),
-        Setting("hours", Hours.parse, ALWAYS, "HOURS", "When to lend: 'Mon-Fri 18:00-08:00, Sat-Sun'."),
-        Setting("on-battery", switch, None, None, "Lend while on battery too."),
+        Setting(
+            "hours", Hours.parse, ALWAYS, "HOURS", "When to lend: 'Mon-Fri 18:00-08:00, Sat-Sun'.", Central()
+        ),
+        Setting("on-battery", switch, None, None, "Lend while on battery too.", Central(most="false")),
         Setting("busy-programs", _programs, None, "LIST", "While one of these runs, the owner is here."),
-        Setting("keep-awake", switch, None, None, "Let running guests keep the machine from sleeping."),
+        Setting(
+            "keep-awake", switch, None, None, "Let running guests keep the machine from sleeping.", Central()
+        ),
         Setting("dedicated", switch, "false", None, "A server with no owner to watch for."),
         Setting(
             "isolation", _one_of("level", ISOLATIONS), "auto", "LEVEL", f"One of {', '.join(ISOLATIONS)}."
@@ -419,17 +494,46 @@ SETTINGS = {
             None,
             "Give those jobs this machine's network, loopback too, if they cannot have their own.",
         ),
-        Setting("no-gangs", switch, "false", None, "Take no rank of a parallel job, and no Dask worker."),
+        Setting(
+            "no-gangs",
+            switch,
+            "false",
+            None,
+            "Take no rank of a parallel job, and no Dask worker.",
+            Central(least=Bound.OWN, lower_lends_more=True),
+        ),
         Setting("share", _shares, None, "LIST", "Folders that guests see in place: /data,/scratch:rw."),
-        Setting("max-processes", whole_number, "1024", "N", "The most processes that a guest may have."),
-        Setting("max-disk", parse_size, "100G", "SIZE", "The most disk space that a guest may use."),
-        Setting("reserve-disk", parse_size, "2G", "SIZE", "Free space that is kept for the owner."),
+        Setting(
+            "max-processes",
+            whole_number,
+            "1024",
+            "N",
+            "The most processes that a guest may have.",
+            Central(most=Bound.OWN),
+        ),
+        Setting(
+            "max-disk",
+            parse_size,
+            "100G",
+            "SIZE",
+            "The most disk space that a guest may use.",
+            Central(most=Bound.OWN),
+        ),
+        Setting(
+            "reserve-disk",
+            parse_size,
+            "2G",
+            "SIZE",
+            "Free space that is kept for the owner.",
+            Central(least=Bound.OWN, lower_lends_more=True),
+        ),
         Setting(
             "cache-size",
             parse_size,
             "20G",
             "SIZE",
             "Disk space for cached environments, and as much for jobs' cached data.",
+            Central(most="100G"),
         ),
         Setting(
             "cache-folder",
@@ -460,7 +564,7 @@ def resolve_in(daemon: str, flags: Mapping[str, object], file: ConfigFile) -> di
     written = _written(file, daemon)
     values: dict[str, Any] = {}
     for setting in SETTINGS[daemon]:
-        key = setting.name.replace("-", "_")
+        key = setting.key
         if flags.get(key) not in (None, ()):
             try:
                 values[key] = setting.parse(as_text(flags[key]))
@@ -472,6 +576,12 @@ def resolve_in(daemon: str, flags: Mapping[str, object], file: ConfigFile) -> di
             default = PRESETS[values.get("preset", "default")].get(setting.name, setting.default)
             values[key] = None if default is None else setting.parse(default)
     return values
+
+
+def given_names(daemon: str, flags: Mapping[str, object], file: ConfigFile) -> set[str]:
+    """Returns the names of the settings that a flag or the file gives."""
+    flagged = (each.name for each in SETTINGS[daemon] if flags.get(each.key) not in (None, ()))
+    return {*flagged, *_written(file, daemon)}
 
 
 def _written(file: ConfigFile, daemon: str) -> dict[str, Keys]:

@@ -29,6 +29,11 @@ class Availability(StrEnum):
     DRAINING = "draining"
     LOST = "lost"
 
+    @property
+    def is_away(self) -> bool:
+        """Says whether no agent is expected to answer there."""
+        return self is Availability.LOST
+
 
 PYTHON_INDEX = "python"
 """This is the kind of source that Python packages come from."""
@@ -72,6 +77,8 @@ class MachineInfo(Struct, frozen=True):
     """The admin gives these. The machine's own coordinator keeps them, and the agent only passes them on."""
     allows_upgrades: bool = False
     """The agent was installed to take signed releases."""
+    failing_checks: Annotated[tuple[ShortText, ...], Meta(max_length=32)] = ()
+    """These checks of `harvester doctor` failed when the agent last ran them."""
 
     @property
     def platform(self) -> str:

@@ -162,6 +162,9 @@ class MachineView(Struct, frozen=True):
     busy_cpus: int = 0
     """This many of its cpus are set aside for guests."""
     labels: tuple[str, ...] = ()
+    failing_checks: tuple[str, ...] = ()
+    last_contact: float | None = None
+    """Its coordinator last heard from it at this time of the wall clock, if that is known."""
 
 
 class QueueView(Struct, frozen=True):

@@ -30,6 +30,7 @@ from benchmarks import (
     pinning,
     placing,
     processes,
+    settings,
     slurm_commands,
     streams,
     submit_files,
@@ -265,6 +266,10 @@ def listings_rows() -> Iterator[Row]:
         yield Row(f"100,000 jobs, 1,000 machines: the coordinator lists {what}", "ms", 50, took_ms, {})
 
 
+def settings_rows() -> Iterator[Row]:
+    yield Row("a setting reaches 1,000 scripted agents", "s", 10, in_lab(settings.reach_s), {})
+
+
 def idle_rows() -> Iterator[Row]:
     costs = {"HyperQueue": in_lab(hyperqueue_peer.idle), "Dask": in_lab(dask_peer.idle)}
     (memory, cpu) = in_lab(ours.idle)
@@ -405,6 +410,7 @@ GROUPS = {
         exec_rows,
         dags_rows,
         takeover_rows,
+        settings_rows,
         sbatch_rows,
         *(scheduling_rows, simulated_rows),
         *(streams_rows, listings_rows, web_rows, pages_rows),

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import psutil
 import zmq
+from msgspec.structs import replace
 
 from benchmarks.measuring import seconds_to_run
 from harness.lab import BIN, Lab, Member
@@ -21,6 +22,7 @@ from harvester.errors import Unreachable
 from harvester.membership import enrolment
 from harvester.membership.member import Membership
 from harvester.model import Availability, MachineInfo, Role
+from harvester.model.central_settings import SettingAnswer, SettingStatus
 from harvester.protocol import codec, messages, transport
 from harvester_agent.core.heartbeat import ReportSender
 
@@ -102,7 +104,9 @@ class ScriptedAgent:
 
     def take_turn(self) -> None:
         while self._socket.get(zmq.EVENTS) & zmq.POLLIN:
-            self._contact.accept(codec.decode(self._socket.recv(), messages.Reply))
+            self._contact.accept(orders := codec.decode(self._socket.recv(), messages.Reply))
+            answers = tuple(SettingAnswer(*each, SettingStatus.APPLIED) for each in orders.settings)
+            self._report = replace(self._report, settings=answers)
         if report := self._contact.to_send(self._report, time.monotonic()):
             self._socket.send(codec.encode(codec.UNASKED, report))
 

@@ -3,44 +3,22 @@
 import asyncio
 import email
 import email.policy
-import json
 import signal
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from aiosmtpd.smtp import SMTP
 
+from harness import webhook
 from harness.waiting import until
 
 pytestmark = pytest.mark.full
 
 
-class Webhook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.posts.append((self.path, json.loads(body)))
-        self.server.may_answer.wait()
-        self.send_response(self.server.status)
-        self.send_header("Location", "/redirected")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def web():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Webhook) as server:
-        server.posts = []
-        server.status = 200
-        server.may_answer = threading.Event()
-        server.may_answer.set()
-        server.address = f"127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with webhook.serve() as server:
         yield server
-        server.may_answer.set()
-        server.shutdown()
 
 
 class Mailbox(list):

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from harvester.model import AttemptEnd, AttemptKey, Signal, Site, Snapshot
+from harvester.model.central_settings import SettingValues
 from harvester.protocol.messages import Assignment, Report
 from harvester_agent.core.events import RecoveryRecord
 from harvester_agent.core.sensor_events import Input as Input
@@ -22,6 +23,18 @@ class Connect(Struct, frozen=True):
 
 class Disconnect(Struct, frozen=True):
     home: str
+
+
+class Configure(Struct, frozen=True):
+    """Puts the coordinator's settings in force. `Reconfigured` follows."""
+
+    values: SettingValues
+
+
+class Examine(Struct, frozen=True):
+    """Runs the checks of `harvester doctor` for the admin. `Examined` follows."""
+
+    id: str
 
 
 class Fetch(Struct, frozen=True):
@@ -104,4 +117,4 @@ class Discard(AttemptAction, frozen=True):
     """If this is set, the attempt's chunks go to the cache, because its task may come back."""
 
 
-Action = Send | Connect | Disconnect | Fetch | AttemptAction
+Action = Send | Connect | Disconnect | Configure | Examine | Fetch | AttemptAction

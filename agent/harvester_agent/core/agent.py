@@ -27,6 +27,7 @@ from harvester_agent.core.homes import Homes
 from harvester_agent.core.idle_forecast import IdleForecaster, IdleHistory
 from harvester_agent.core.policy import AgentPolicy
 from harvester_agent.core.reasons import LendingStatus
+from harvester_agent.core.upkeep import Upkeep
 
 _AWAKE_GAP_SAMPLES_MAX = 2.5
 """A longer gap between events is sleep, in which no guest ran."""
@@ -66,6 +67,9 @@ class Agent:
         self._now = now
         self._availability_tracker = AvailabilityTracker(policy, machine.dedicated)
         self._guest_control = GuestControl(policy, self._availability_tracker)
+        self._upkeep = Upkeep()
+        self._earlier_memory_bytes = 0
+        """The machine lent this much before a central setting lowered it, and older guests may keep it."""
         self._data_hints: dict[str, frozenset[int]] = {}
         self._had_cached_at = -math.inf
         self._homes = Homes(home)
@@ -172,6 +176,12 @@ class Agent:
                 self._availability_tracker.note(event, self._now)
             case events.Sampled():
                 self._note_sample(event)
+            case events.Reconfigured():
+                self._reconfigure(event)
+            case events.ChecksRun(failing):
+                self.machine = replace(self.machine, failing_checks=failing)
+            case events.Examined(checkup):
+                self._upkeep.note_checkup(checkup)
             case events.CacheChanged(data_hints):
                 self._data_hints = data_hints
             case events.Recovered(recovery_record, site):
@@ -184,6 +194,19 @@ class Agent:
             case _ if isinstance(event, events.MachineEvent):
                 self._note_machine_event(event)
         return []
+
+    def _reconfigure(self, event: events.Reconfigured) -> None:
+        """Takes on new settings. Guests that are here keep the room and the limits that they came with."""
+        attempts = self._unended_attempts()
+        for attempt in attempts:
+            attempt.first_policy = attempt.first_policy or self._policy
+        self._earlier_memory_bytes = max(self._earlier_memory_bytes, self.machine.memory_bytes)
+        self._policy = self._guest_control.policy = event.policy
+        self._availability_tracker.change_policy(event.policy, self._now, has_guests=bool(attempts))
+        self._upkeep.note_answers(event.answers)
+        self.machine = replace(
+            self.machine, cpus=event.cpus, memory_bytes=event.memory_bytes, takes_gangs=event.takes_gangs
+        )
 
     def _note_home_event(self, event: events.HomeEvent) -> list[Action]:
         sender = self._senders[event.home]
@@ -240,6 +263,7 @@ class Agent:
                 leaving = []
             case events.Resized(cpus, memory_bytes):
                 self.machine = replace(self.machine, cpus=cpus, memory_bytes=memory_bytes)
+                self._earlier_memory_bytes = 0
                 leaving = self._beyond_what_is_lent()
                 cause = EndReason.OWNER
         for attempt in leaving:
@@ -267,7 +291,10 @@ class Agent:
             self._had_cached_at = self._now
         may_recover = self._now < self._had_cached_at + _FREEING_S  # The cache goes before any guest does.
         judged = replace(sample, disk_is_short=False) if may_recover else sample
-        limits.enforce(judged, self.attempts.values(), self.machine, self._policy)
+        if not any(attempt.first_policy for attempt in self._unended_attempts()):
+            self._earlier_memory_bytes = 0
+        lent = replace(self.machine, memory_bytes=max(self.machine.memory_bytes, self._earlier_memory_bytes))
+        limits.enforce(judged, self.attempts.values(), lent, self._policy)
         for attempt in self.attempts.values():
             if sample.owners_gpus.intersection(attempt.gpus):
                 attempt.ask_to_leave(EndReason.OWNER, self._now)
@@ -286,7 +313,7 @@ class Agent:
                 may_leave = self._is_drained_of(attempt) and self._senders[key.home].connected
                 self._ask_to_leave_unless_stopping(attempt, EndReason.DRAIN if may_leave else None)
         revoked_homes = (action for home in orders.revoked_homes for action in self._discard_all_of(home))
-        return [*revoked_homes, *self._homes.lend(orders.loan, self._now)]
+        return [*revoked_homes, *self._upkeep.obey(orders), *self._homes.lend(orders.loan, self._now)]
 
     def _obey(self, home: str, orders: Orders) -> list[Action]:
         forgotten = [key for key in orders.forget if key.home == home and key in self.attempts]
@@ -405,4 +432,7 @@ class Agent:
                 (attempt.key.home, attempt.spec.cpus * (attempt.phase is not Phase.ENDED))
                 for attempt in foreign_attempts
             ),
+            settings=self._upkeep.answers if is_own else (),
+            checkup=self._upkeep.checkup if is_own else None,
+            is_leaving=self._stopping or self._is_sleeping,
         )

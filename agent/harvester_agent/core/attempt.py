@@ -36,6 +36,7 @@ from harvester_agent.core.checkpoint_cost import CheckpointCostModel
 from harvester_agent.core.events import AttemptEvent, RecoveryRecord
 from harvester_agent.core.health import HealthRecord
 from harvester_agent.core.migration import Migration
+from harvester_agent.core.policy import AgentPolicy
 
 _AGENT_DIED = AttemptEnd(EndReason.LOST, detail="its agent died")
 _KILLED_BY_SIGNAL = 128
@@ -88,6 +89,8 @@ class AttemptState:
     is_stalled: bool = False
     """Its home has said that another rank is frozen."""
     health: HealthRecord = field(default_factory=HealthRecord)
+    first_policy: AgentPolicy | None = None
+    """If the settings have changed since the attempt came, it is still held to the limits of these."""
 
     # These describe signals.
     signals: list[tuple[int, Signal]] = field(default_factory=list)

@@ -28,6 +28,14 @@ class AvailabilityTracker:
         self._sampled_at: float | None = None
         self._load = 0.0
         self._last_busy_at = -math.inf
+        self._settled_at = -math.inf
+        """Activity up to this time no longer counts, although `idle_after_s` has grown since."""
+
+    def change_policy(self, policy: AgentPolicy, now: float, *, has_guests: bool) -> None:
+        """A longer quiet time is no reason to evict guests from a machine whose owner is still away."""
+        if has_guests and not self._activity(now):
+            self._settled_at = max(self.last_input_at, self._last_busy_at)
+        self._policy = policy
 
     def note(self, event: AvailabilityEvent, now: float) -> None:
         match event:
@@ -104,8 +112,11 @@ class AvailabilityTracker:
         return None
 
     def _activity(self, now: float) -> LendingStatus | None:
-        if now < self.last_input_at + self._policy.idle_after_s:
+        if self._is_recent(self.last_input_at, now):
             return reasons.in_use(f"you are using {self._input_kind}")
-        if self._load > self._policy.max_load or now < self._last_busy_at + self._policy.idle_after_s:
+        if self._load > self._policy.max_load or self._is_recent(self._last_busy_at, now):
             return reasons.in_use(f"your programs put the load over {self._policy.max_load:g}")
         return None
+
+    def _is_recent(self, activity_at: float, now: float) -> bool:
+        return activity_at > self._settled_at and now < activity_at + self._policy.idle_after_s

@@ -5,7 +5,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from harvester.model import AttemptEnd, AttemptKey, PackageSources, RunUsage, Site, Snapshot
-from harvester.protocol.messages import Assignment, Orders
+from harvester.model.central_settings import SettingAnswer
+from harvester.protocol.messages import Assignment, Checkup, Orders
+from harvester_agent.core.policy import AgentPolicy
 from harvester_agent.core.reasons import LendingStatus
 from harvester_agent.core.sensor_events import Input as Input
 from harvester_agent.core.sensor_events import SensorHealth as SensorHealth
@@ -109,6 +111,26 @@ class Upgrading(Struct, frozen=True):
     """The machine is wanted empty for an upgrade, or no longer is."""
 
     is_under_way: bool
+
+
+class Reconfigured(Struct, frozen=True):
+    """The coordinator's settings have been put in force, as far as the machine allows."""
+
+    policy: AgentPolicy
+    cpus: int
+    memory_bytes: int
+    takes_gangs: bool
+    answers: tuple[SettingAnswer, ...]
+
+
+class ChecksRun(Struct, frozen=True):
+    """The agent has run its regular checks, of which these have failed."""
+
+    failing: tuple[str, ...]
+
+
+class Examined(Struct, frozen=True):
+    checkup: Checkup
 
 
 class Stopping(Struct, frozen=True):
@@ -232,5 +254,15 @@ class UploadFailed(AttemptEvent, frozen=True):
 
 AvailabilityEvent = Input | SensorHealth | Sampled | Paused | Resumed | Vetoed
 MachineEvent = Resized | SourcesChecked | EvictAllRequested | Sleeping | Woke | Upgrading | Stopping
+UpkeepEvent = Reconfigured | ChecksRun | Examined
 HomeEvent = Connected | Disconnected | Dismissed | Ordered
-Event = AvailabilityEvent | MachineEvent | CacheChanged | Tick | HomeEvent | Recovered | AttemptEvent
+Event = (
+    AvailabilityEvent
+    | MachineEvent
+    | UpkeepEvent
+    | CacheChanged
+    | Tick
+    | HomeEvent
+    | Recovered
+    | AttemptEvent
+)

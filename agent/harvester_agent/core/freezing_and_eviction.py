@@ -60,7 +60,7 @@ class GuestControl:
     """Chooses the actions that bring each attempt into line with what the owner and the homes want."""
 
     def __init__(self, policy: AgentPolicy, availability_tracker: AvailabilityTracker) -> None:
-        self._policy = policy
+        self.policy = policy
         self._availability_tracker = availability_tracker
         self._availability = Availability.OWNER
         self._save_budget_s = policy.save_limit_s
@@ -72,9 +72,7 @@ class GuestControl:
 
     @property
     def _lingering_left_s(self) -> float:
-        return (
-            self._save_budget_s - self._policy.save_limit_s / 2 if self._policy.precopy_bytes_per_s else 0.0
-        )
+        return self._save_budget_s - self.policy.save_limit_s / 2 if self.policy.precopy_bytes_per_s else 0.0
 
     def spend(self, attempts: Collection[AttemptState], seconds: float) -> None:
         for attempt in attempts:
@@ -86,7 +84,7 @@ class GuestControl:
     def decide(self, attempts: Collection[AttemptState], now: float) -> list[Action]:
         self._availability = self._availability_tracker.availability(now)[0]
         if not self._owner_is_here:
-            self._save_budget_s = self._policy.save_limit_s
+            self._save_budget_s = self.policy.save_limit_s
         # Freeze first: everything else can wait, and the owner is typing.
         actions: list[Action] = [
             self._freeze(attempt, now) for attempt in attempts if self._must_freeze(attempt, now)
@@ -94,7 +92,7 @@ class GuestControl:
         for attempt in attempts:
             if attempt.ran_s >= self._too_late_after_s(attempt):
                 attempt.save_asked = False
-                limit = format_duration(self._policy.save_limit_s)
+                limit = format_duration(self.policy.save_limit_s)
                 attempt.fail_save(
                     f"in {limit} it reached no line of its own; break its long call into shorter ones"
                     if attempt.saving_since_s is None
@@ -124,7 +122,7 @@ class GuestControl:
     def deadlines(self, attempts: Collection[AttemptState], now: float) -> list[float]:
         times = [self._turn_ends_at]
         for attempt in attempts:
-            times += [attempt.frozen_at + self._policy.save_after_s, attempt.frozen_at + self._policy.grace_s]
+            times += [attempt.frozen_at + self.policy.save_after_s, attempt.frozen_at + self.policy.grace_s]
             times += [self._must_leave_at(attempt), self._would_restart_at(attempt)]
             if attempt.is_copying:
                 times += [self._must_stop_copying_at(attempt), now + self._lingering_left_s]
@@ -148,7 +146,7 @@ class GuestControl:
             and attempt.forked_after_s is None
             and not attempt.termination
         )
-        return attempt.asked_after_s + self._policy.save_limit_s if is_awaited else math.inf
+        return attempt.asked_after_s + self.policy.save_limit_s if is_awaited else math.inf
 
     def _must_freeze(self, attempt: AttemptState, now: float) -> bool:
         if not self._owner_is_here:
@@ -208,7 +206,7 @@ class GuestControl:
     def _eviction(self, attempt: AttemptState, now: float) -> AttemptEnd | None:
         if self._availability_tracker.sample.memory_is_short:
             return AttemptEnd(EndReason.OWNER, detail="the machine is short of memory")
-        policy = self._policy
+        policy = self.policy
         owner_stays = self._availability is Availability.PAUSED or (
             self._availability_tracker.last_input_at
             > attempt.frozen_at + max(policy.save_after_s, _ONE_TOUCH_S)
@@ -243,23 +241,23 @@ class GuestControl:
         if not is_stuck or attempt.spec.stay or isinstance(attempt.spec.kind, Gang):
             return math.inf
         unsaved_s = 0.0 if attempt.spec.copies else attempt.ran_s - attempt.recorded_after_s
-        return attempt.frozen_at + max(self._policy.save_after_s, unsaved_s)
+        return attempt.frozen_at + max(self.policy.save_after_s, unsaved_s)
 
     def _must_leave_at(self, attempt: AttemptState) -> float:
         """Returns when an attempt that was asked to leave goes, saved or not.
 
         A requested move never costs work.
         """
-        saving_s = self._policy.save_after_s + self._policy.save_limit_s if attempt.can_be_saved else 0.0
+        saving_s = self.policy.save_after_s + self.policy.save_limit_s if attempt.can_be_saved else 0.0
         match attempt.leave_reason:
             case EndReason.SHUTDOWN:
-                return attempt.leave_asked_at + min(saving_s, _SAVING_SHARE * self._policy.stop_within_s)
+                return attempt.leave_asked_at + min(saving_s, _SAVING_SHARE * self.policy.stop_within_s)
             case EndReason.OWNER:
                 return attempt.leave_asked_at + saving_s
             case EndReason.PREEMPT if attempt.must_leave:
                 return attempt.leave_asked_at + saving_s
             case EndReason.DRAIN if not attempt.spec.stay:
-                return attempt.leave_asked_at + max(saving_s, self._policy.grace_s)
+                return attempt.leave_asked_at + max(saving_s, self.policy.grace_s)
             case _:
                 return math.inf
 
@@ -315,7 +313,7 @@ class GuestControl:
             return attempt.costs.way_at_leisure(attempt.usage.memory_bytes)
         unsaved_s = attempt.ran_s - attempt.saved_after_s
         return attempt.costs.way_beside_owner(
-            unsaved_s, self._policy.precopy_bytes_per_s, self._lingering_left_s
+            unsaved_s, self.policy.precopy_bytes_per_s, self._lingering_left_s
         )
 
     def _must_stop_copying_at(self, attempt: AttemptState) -> float:
@@ -327,7 +325,7 @@ class GuestControl:
         )
 
     def _set_upload_rate(self, attempt: AttemptState) -> SetUploadRate | None:
-        bytes_per_s = self._policy.precopy_bytes_per_s if self._owner_is_here and attempt.is_copying else 0
+        bytes_per_s = self.policy.precopy_bytes_per_s if self._owner_is_here and attempt.is_copying else 0
         if bytes_per_s == attempt.upload_bytes_per_s:
             return None
         attempt.upload_bytes_per_s = bytes_per_s
@@ -345,7 +343,7 @@ class GuestControl:
         ready = [
             attempt
             for attempt in wanting
-            if attempt.leave_reason in _URGENT or now >= attempt.frozen_at + self._policy.save_after_s
+            if attempt.leave_reason in _URGENT or now >= attempt.frozen_at + self.policy.save_after_s
         ]
         if not ready or any(attempt.phase is Phase.THAWED for attempt in attempts):
             return []

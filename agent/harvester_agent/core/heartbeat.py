@@ -74,11 +74,13 @@ class ReportSender:
             sent = sent.without_usage()
         if self._tells_changes or Availability.LOST in (sent.availability, report.availability):
             return report != sent
-        return (report.attempts, report.foreign_attempts, report.machine) != (
-            sent.attempts,
-            sent.foreign_attempts,
-            sent.machine,
-        )
+        return _cannot_wait(report) != _cannot_wait(sent)
+
+
+def _cannot_wait(report: Report) -> tuple[object, ...]:
+    """Returns the parts of a report whose changes are told at once, whatever the home's policy."""
+    upkeep = report.settings, report.checkup, report.is_leaving
+    return report.attempts, report.foreign_attempts, report.machine, *upkeep
 
 
 def _usage_every_s(report: Report) -> float:

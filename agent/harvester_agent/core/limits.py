@@ -23,7 +23,7 @@ def enforce(
     measured = [attempt for attempt in attempts if attempt.is_active and attempt.key in sample.usage]
     for attempt in measured:
         attempt.usage = sample.usage[attempt.key]
-        attempt.breach = attempt.breach or _own_breach(attempt, policy)
+        attempt.breach = attempt.breach or _own_breach(attempt, attempt.first_policy or policy)
     # A guest that is already going may be all that it takes.
     if not measured or any(
         attempt.phase is Phase.DYING or (attempt.is_active and attempt.breach) for attempt in attempts

@@ -1,4 +1,4 @@
-"""The settings by which the agent's core decides. They last until the agent restarts."""
+"""The settings by which the agent's core decides."""
 
 from msgspec import Struct
 

@@ -6,31 +6,60 @@ import tempfile
 from pathlib import Path
 
 import click
+from msgspec.structs import asdict
 
+from harvester.cli.machines import SELECTOR, SELECTOR_METAVAR, matched
 from harvester.cli.options import json_option
+from harvester.client import checkups
 from harvester.config import settings
 from harvester.errors import HarvesterError
 from harvester.host import paths
 from harvester.host.terminal import print_json, print_line
 from harvester.ipc import messages
 from harvester.ipc.client import ask_agent
+from harvester.membership import enrolment
 from harvester.membership.member import MemberFolder
 from harvester.model import Role
 from harvester.model.views import Finding
 
 
 @click.command()
+@click.argument("selector", type=SELECTOR, required=False, metavar=f"[{SELECTOR_METAVAR}]")
 @json_option
-def doctor(as_json: bool) -> int:
-    """Check this machine, and give the cure for whatever is wrong."""
+def doctor(selector: str | None, as_json: bool) -> int:
+    """Check this machine or others of the pool, and give the cure for whatever is wrong."""
+    findings = _ask_the_pool(selector, as_json) if selector else _check_here(as_json)
+    return 0 if all(finding.ok for finding in findings) else 1
+
+
+def _check_here(as_json: bool) -> list[Finding]:
     findings = _examine()
     if as_json:
         print_json(findings)
-    for finding in () if as_json else findings:
+    else:
+        _print(findings)
+    return findings
+
+
+def _ask_the_pool(selector: str, as_json: bool) -> list[Finding]:
+    folder = MemberFolder.for_commands(as_admin=True)
+    enrolment.require_admin(folder.membership())
+    by_machine = checkups.examine(folder, matched(folder, selector))
+    if as_json:
+        print_json([{"machine": name, **asdict(each)} for name in by_machine for each in by_machine[name]])
+    else:
+        for number, findings in enumerate(by_machine.values()):
+            if number:
+                print_line("")
+            _print(findings)
+    return [finding for findings in by_machine.values() for finding in findings]
+
+
+def _print(findings: list[Finding]) -> None:
+    for finding in findings:
         print_line(f"{_label(finding):4}  {finding.check:10}  {finding.detail}")
         if finding.cure:
             print_line(f"{'':16}  cure: {finding.cure}")
-    return 0 if all(finding.ok for finding in findings) else 1
 
 
 def _label(finding: Finding) -> str:

@@ -20,8 +20,6 @@ _LAYOUT = 2
 class EnvironmentCache:
     def __init__(self, folder: Path, settings: AgentSettings) -> None:
         self.folder = folder
-        self.guest_bytes_max = settings.max_disk
-        self.reserve_bytes = settings.reserve_disk
         self.managed_pythons = folder / "pythons"
         self.conda_mirror = settings.conda_mirror
         self.conda_downloads = folder / "conda"
@@ -29,9 +27,14 @@ class EnvironmentCache:
         self._built = folder / "environments"
         self._locks = folder / "locks"
         self._downloads_lock = self._locks / "downloads"
-        self._settings = settings
+        self.use_settings(settings)
         for each in (self._built, self._locks):
             each.mkdir(parents=True, exist_ok=True)
+
+    def use_settings(self, settings: AgentSettings) -> None:
+        self.guest_bytes_max = settings.max_disk
+        self.reserve_bytes = settings.reserve_disk
+        self._settings = settings
 
     @property
     def package_index(self) -> str:

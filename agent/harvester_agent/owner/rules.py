@@ -3,7 +3,9 @@
 Each is also a setting, and where the admin has set it the owner may only lend less.
 """
 
+import threading
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from msgspec import Struct
@@ -32,6 +34,17 @@ class _Record(Struct):
     rules: dict[str, str]
 
 
+class Amounts(NamedTuple):
+    cpus: int
+    memory: int
+
+
+def usual_amounts(*, dedicated: bool) -> Amounts:
+    """Returns what this machine lends if nothing is set."""
+    share = _SERVERS_SHARE if dedicated else _DESKTOPS_SHARE
+    return Amounts(len(usable_cores()), int(psutil.virtual_memory().total * share))
+
+
 class OwnerRules:
     """Combines the admin's settings with the owner's stored choices.
 
@@ -48,6 +61,7 @@ class OwnerRules:
         self.limits = _limits_in(settings)
         self.damage = ""
         """This says why the stored choices cannot be read, if they cannot."""
+        self._adopting = threading.Lock()
         self._file = VersionedFile(folder / "rules.json", _Record)
         self._adopt({})
         try:
@@ -57,6 +71,13 @@ class OwnerRules:
             raise
         except HarvesterError as error:
             self.damage = str(error)
+
+    def use_settings(self, settings: AgentSettings) -> None:
+        """Takes on new settings of the admin's. The owner's choices stay."""
+        with self._adopting:
+            self.settings = settings
+            self.limits = _limits_in(settings)
+            self._adopt(self._stored)
 
     def lends_at(self, weekday: int, minute: int) -> bool:
         return self.settings.hours.allow(weekday, minute) and self._owners_hours.allow(weekday, minute)
@@ -72,8 +93,7 @@ class OwnerRules:
             raise HarvesterError(f"memory: give {least} to {most}; to lend nothing, pause")
         if limit := _limits_exceeded(wanted, self.limits).get(name):
             raise HarvesterError(
-                f"{name}: the admin's limit is {limit}; lend no more than that, "
-                "or have the admin change it in config.toml"
+                f"{name}: the admin's limit is {limit}; lend no more than that, or have the admin change it"
             )
         self._keep(self._stored | {name: value})
 
@@ -82,7 +102,8 @@ class OwnerRules:
 
     def _keep(self, choices: dict[str, str]) -> None:
         self._file.write(_Record(choices))
-        self._adopt(choices)
+        with self._adopting:
+            self._adopt(choices)
         self.damage = ""
 
     def _adopt(self, choices: dict[str, str]) -> None:
@@ -99,8 +120,7 @@ class OwnerRules:
         self.view = self._view_of(rules)
 
     def _view_of(self, rules: AgentSettings) -> RulesView:
-        usual_share = _SERVERS_SHARE if rules.dedicated else _DESKTOPS_SHARE
-        memory_bytes = rules.memory or self.memory_bytes * usual_share
+        memory_bytes = rules.memory or usual_amounts(dedicated=rules.dedicated).memory
         return RulesView(
             hours=_describe_hours(rules.hours, self.limits),
             on_battery=rules.on_battery or rules.dedicated,
@@ -154,7 +174,7 @@ def _describe_hours(hours: Hours, limits: AdminLimits) -> str:
 
 
 def policy_of(settings: AgentSettings, barred: str = "") -> AgentPolicy:
-    """Returns the settings that the core decides by. They last until the agent restarts."""
+    """Returns the settings that the core decides by."""
     return AgentPolicy(
         idle_after_s=settings.idle_after,
         max_load=settings.max_load,

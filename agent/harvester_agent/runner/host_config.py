@@ -85,6 +85,15 @@ class HostConfig(NamedTuple):
     def saves_processes(self) -> bool:
         return not self.why_processes_are_not_saved
 
+    def with_limits(self, settings: AgentSettings) -> "HostConfig":
+        """Returns what the guests that come from now on share, once the settings have changed."""
+        self.environments.use_settings(settings)
+        return self._replace(
+            processes_max=settings.max_processes,
+            disk_bytes_max=settings.max_disk,
+            save_limit_s=settings.save_limit,
+        )
+
     def limits(self, memory_bytes: int) -> ResourceLimits:
         threads = _THREADS_PER_PROCESS * self.processes_max
         memory = int(memory_bytes * _MEMORY_HEADROOM) + _MEMORY_SLACK_BYTES

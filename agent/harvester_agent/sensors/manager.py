@@ -48,10 +48,10 @@ class SensorManager:
         self._left_to_watchers = () if has_desktop else named
 
         self._in_own_login = self._start(desktop.sensors(named, post) if has_desktop else [])
+        self._inhibitors = None
         if has_desktop:
-            SensorThread(InhibitorSensor(post), InhibitorSensor.period_s(idle_after_s)).has_looked.wait(
-                _FIRST_LOOK_S
-            )
+            self._inhibitors = SensorThread(InhibitorSensor(post), InhibitorSensor.period_s(idle_after_s))
+            self._inhibitors.has_looked.wait(_FIRST_LOOK_S)
         others: list[Sensor] = []
         if sys.platform != "win32" and (auto or "tty" in names):
             others.append(TerminalSensor(post))
@@ -64,6 +64,16 @@ class SensorManager:
         """Returns the names of the sensors, those of the watchers included."""
         every = (*self.health(), *(each.health for each in self._watchers_sensors()))
         return list(dict.fromkeys(each.name for each in every))
+
+    def set_idle_after(self, idle_after_s: float) -> None:
+        """Has every sensor, the watchers' too, look often enough for a new quiet time."""
+        self._idle_after_s = idle_after_s
+        self.period_s = period_for(idle_after_s)
+        for thread in self._threads:
+            thread.look_every(self.period_s)
+        if self._inhibitors:
+            self._inhibitors.look_every(InhibitorSensor.period_s(idle_after_s))
+        self._tell_watchers()
 
     def watch_closely(self, closely: bool) -> None:
         for thread in self._threads:
@@ -90,11 +100,8 @@ class SensorManager:
 
     def poll(self, closely: bool) -> bool:
         if closely != self._closely:
-            with self._lock:
-                self._closely = closely
-                for connection in self._by_watcher:
-                    with contextlib.suppress(OSError):
-                        connection.send(self._sensor_config())
+            self._closely = closely
+            self._tell_watchers()
         before = self._logins
         self._logins = login.logins() if self._lists_logins else None
         if before is not None and any(
@@ -127,6 +134,12 @@ class SensorManager:
 
     def _watchers_sensors(self) -> list[LoginSensor]:
         return [each for sensors in list(self._by_watcher.values()) for each in sensors.values()]
+
+    def _tell_watchers(self) -> None:
+        with self._lock:
+            for connection in self._by_watcher:
+                with contextlib.suppress(OSError):
+                    connection.send(self._sensor_config())
 
     def _sensor_config(self) -> messages.SensorConfig:
         return messages.SensorConfig(self._closely, self._idle_after_s, self._left_to_watchers)

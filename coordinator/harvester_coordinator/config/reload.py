@@ -31,6 +31,9 @@ class LiveConfig:
         """Returns where a URL of `--notify` leads, and raises unless the present settings allow it."""
         return self._notice_policy.destination(url)
 
+    def alert_destinations(self) -> list[Destination]:
+        return self._notice_policy.alert_destinations
+
     def reload(self) -> str:
         """Returns what the admin should know."""
         try:
@@ -60,6 +63,6 @@ class LiveConfig:
         return (
             chosen,
             scheduling.read(file, chosen),
-            NoticePolicy(chosen.notify_allow or (), chosen.mail_server),
+            NoticePolicy(chosen.notify_allow or (), chosen.mail_server, chosen.alert or ()),
             modules.read(file),
         )

@@ -6,6 +6,7 @@ from harvester.model import ItemResult, Site
 from harvester.protocol.messages import Orders
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import (
+    CentralSetting,
     Deletion,
     Job,
     Machine,
@@ -16,7 +17,7 @@ from harvester_coordinator.core.state.records import (
 )
 from harvester_coordinator.gossip.packets import Fact, Packet
 
-Record = Job | Task | ItemLedger | Machine | Usage | Reservation | Deletion | NumberBlock
+Record = CentralSetting | Job | Task | ItemLedger | Machine | Usage | Reservation | Deletion | NumberBlock
 
 
 class Store(Struct, frozen=True):

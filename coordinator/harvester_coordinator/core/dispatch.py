@@ -3,7 +3,7 @@
 from harvester.errors import RequestError
 from harvester_coordinator.core import events, job_commands, reservations
 from harvester_coordinator.core.actions import Action, Send
-from harvester_coordinator.core.agents import labels, reconcile, sessions
+from harvester_coordinator.core.agents import central_settings, checkups, labels, reconcile, sessions
 from harvester_coordinator.core.agents.orders import orders_for
 from harvester_coordinator.core.events import Event
 from harvester_coordinator.core.jobs import dependencies, notices
@@ -134,6 +134,10 @@ class EventDispatcher:
         match event:
             case events.Drained():
                 sessions.drain(state, event)
+            case events.SettingChanged():
+                central_settings.change(state, event)
+            case events.CheckupAsked():
+                checkups.ask(state, event)
             case events.Labelled():
                 labels.change(state, event)
             case events.Revoked(member):

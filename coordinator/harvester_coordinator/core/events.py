@@ -187,6 +187,18 @@ class Labelled(Struct, frozen=True):
     remove: bool = False
 
 
+class SettingChanged(Struct, frozen=True):
+    name: str
+    value: str | None
+    """With None, the setting is unset."""
+    label: str | None = None
+
+
+class CheckupAsked(Struct, frozen=True):
+    id: str
+    machine_names: tuple[str, ...]
+
+
 class Revoked(Struct, frozen=True):
     member: str
     is_a_site: bool = False
@@ -253,7 +265,17 @@ JobEvent = (
     | RoomNeeded
 )
 ItemEvent = BatchReturned | BatchRequested | CallsSubmitted | OutputsMerged
-SiteEvent = Drained | Labelled | Revoked | Reserved | Unreserved | ResourceCounted | ConfigReloaded
+SiteEvent = (
+    Drained
+    | Labelled
+    | SettingChanged
+    | CheckupAsked
+    | Revoked
+    | Reserved
+    | Unreserved
+    | ResourceCounted
+    | ConfigReloaded
+)
 Event = (
     JobEvent
     | NumbersReserved

@@ -68,11 +68,15 @@ class Destination(Struct, frozen=True):
 
 
 class NoticePolicy:
-    """The admin's settings `notify-allow` and `mail-server`."""
+    """The admin's settings `notify-allow`, `mail-server` and `alert`."""
 
-    def __init__(self, allowed: Sequence[str] = (), mail_server: str | None = None) -> None:
+    def __init__(
+        self, allowed: Sequence[str] = (), mail_server: str | None = None, alert: Sequence[str] = ()
+    ) -> None:
         self._allowed = {_read_allowed(entry, number) for number, entry in enumerate(allowed, 1)}
         self._mail_server = _read_mail_server(mail_server) if mail_server else None
+        self.alert_destinations = [self._read_alert(url, number) for number, url in enumerate(alert, 1)]
+        """The admin has named these, so they need not be in `notify-allow`."""
 
     def destination(self, url: str) -> Destination:
         """Returns where a URL leads, or raises `HarvesterError` with what to ask the admin for."""
@@ -82,6 +86,19 @@ class NoticePolicy:
         if destination.origin not in self._allowed:
             raise self._not_allowed(destination.origin)
         return destination
+
+    def _read_alert(self, url: str, number: int) -> Destination:
+        try:
+            if not (mailbox := _MAILBOX.fullmatch(url)):
+                return _read_url(url)
+            if "*" in mailbox["address"] or self._mail_server is None:
+                raise HarvesterError("mail takes one address, as in mailto:it@lab.org, and a mail-server")
+        except HarvesterError as error:
+            raise HarvesterError(f"alert, entry {number}: {error}") from None
+        return Destination(url, self._mail_to(mailbox["address"]))
+
+    def _mail_to(self, address: str) -> str:
+        return f"{self._mail_server}&{_query({'to': address})}"
 
     def _mailbox(self, address: str, domain: str) -> Destination:
         if "*" in address:
@@ -94,7 +111,7 @@ class NoticePolicy:
             )
         if self._allowed.isdisjoint((origin, f"mailto:{address.lower()}", "mailto:*@*")):
             raise self._not_allowed(origin)
-        return Destination(origin, f"{self._mail_server}&{_query({'to': address})}")
+        return Destination(origin, self._mail_to(address))
 
     def _not_allowed(self, origin: str) -> HarvesterError:
         others = f" (it has {some_of(sorted(self._allowed))})" if self._allowed else ""

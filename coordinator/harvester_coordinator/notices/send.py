@@ -1,4 +1,4 @@
-"""Sends one notice, which it reads from stdin. If that fails, it prints why and exits with 1.
+"""Sends one notice or alert, which it reads from stdin. If that fails, it prints why and exits with 1.
 
 This runs as a process of its own, so that a server which never answers can be given up on, and so that the
 coordinator neither loads apprise nor has its log, which may quote a URL.
@@ -9,6 +9,7 @@ import logging
 import os
 import re
 import sys
+from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
@@ -21,7 +22,9 @@ _TYPES = {State.DONE: "success", State.FAILED: "failure"}
 _PATIENCE_S = 15.0
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, tag=True):
+    """Tells a user about a job."""
+
     destination: Destination
     job: str
     name: str
@@ -45,12 +48,52 @@ class Message(Struct, frozen=True):
             lines.append(f"To let it go on, run: harvester release {self.job}")
         else:
             lines.append(f"To bring back its files, run this in its folder: harvester wait {self.job}")
-        text = "\n".join(map(printable, lines))
-        # In a chat, @everyone would call everyone, and brackets would make a link.
-        return re.sub(r"([@<\]])", "\\1\N{ZERO WIDTH SPACE}", text) if self.destination.is_chat else text
+        return _plain_text(lines, self.destination)
+
+    @property
+    def kind(self) -> str:
+        return _TYPES.get(self.state, "warning")
+
+    @property
+    def fields(self) -> dict[str, object]:
+        """A plain webhook gets these too."""
+        about_the_job = {"job": self.job, "name": self.name, "state": self.state}
+        return {**about_the_job, "exit_code": self.exit_code, "text": self.title}
 
 
-def send(message: Message) -> str:
+class Alert(Struct, frozen=True, tag=True):
+    """Tells the admin about the site. Its title holds nothing that an agent has written."""
+
+    destination: Destination
+    title: str
+    lines: tuple[str, ...]
+    is_good_news: bool
+
+    @property
+    def body(self) -> str:
+        return _plain_text(self.lines, self.destination)
+
+    @property
+    def kind(self) -> str:
+        return "success" if self.is_good_news else "warning"
+
+    @property
+    def fields(self) -> dict[str, object]:
+        """A plain webhook may lead to a chat, which shows `text`."""
+        return {"text": _for_a_chat("\n".join(map(printable, (self.title, *self.lines))))}
+
+
+def _plain_text(lines: Iterable[str], destination: Destination) -> str:
+    text = "\n".join(map(printable, lines))
+    return _for_a_chat(text) if destination.is_chat else text
+
+
+def _for_a_chat(text: str) -> str:
+    """In a chat, @everyone would call everyone, and brackets would make a link."""
+    return re.sub(r"([@<\]])", "\\1\N{ZERO WIDTH SPACE}", text)
+
+
+def send(message: Message | Alert) -> str:
     """Returns what went wrong, or nothing if the notice was taken."""
     import apprise
     from apprise.plugins.custom_json import NotifyJSON
@@ -64,13 +107,11 @@ def send(message: Message) -> str:
     service.socket_connect_timeout = _PATIENCE_S
     service.socket_read_timeout = _PATIENCE_S
     if destination.webhook_path is not None and isinstance(service, NotifyJSON):
-        fields = {"job": message.job, "name": message.name, "state": message.state}
         service.fullpath = destination.webhook_path
-        service.payload_extras = fields | {"exit_code": message.exit_code, "text": message.title}
+        service.payload_extras = message.fields
     log = io.StringIO()
     logging.basicConfig(stream=log)
-    kind = _TYPES.get(message.state, "warning")
-    if apprise.Apprise(service).notify(message.body, message.title, kind, apprise.NotifyFormat.TEXT):
+    if apprise.Apprise(service).notify(message.body, message.title, message.kind, apprise.NotifyFormat.TEXT):
         return ""
     status = re.search(r"error=(\d{3})\b", log.getvalue())
     return (
@@ -79,6 +120,6 @@ def send(message: Message) -> str:
 
 
 if __name__ == "__main__":
-    failure = send(msgspec.json.decode(sys.stdin.buffer.read(), type=Message))
+    failure = send(msgspec.json.decode(sys.stdin.buffer.read(), type=Message | Alert))
     print(failure, flush=True)
     os._exit(1 if failure else 0)  # The sooner that this is recorded, the less likely a repeat after a crash.

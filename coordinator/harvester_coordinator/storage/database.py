@@ -14,6 +14,7 @@ from msgspec import Struct
 from harvester.errors import HarvesterError
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import (
+    CentralSetting,
     Deletion,
     Job,
     Machine,
@@ -25,6 +26,7 @@ from harvester_coordinator.core.state.records import (
 from harvester_coordinator.membership.member_record import Member
 from harvester_coordinator.membership.registry import OpenInvitation
 from harvester_coordinator.rollout import Rollout
+from harvester_coordinator.storage.alert_record import AlertRecord
 from harvester_coordinator.storage.errors import StorageError
 from harvester_coordinator.storage.series import Series
 from harvester_coordinator.storage.tables import PLAIN_TABLES, Table
@@ -60,6 +62,8 @@ Row = (
     | Deletion
     | NumberBlock
     | Series
+    | CentralSetting
+    | AlertRecord
 )
 
 _TABLES: dict[type[Row], str] = {
@@ -76,6 +80,8 @@ _TABLES: dict[type[Row], str] = {
     Deletion: "deletions",
     NumberBlock: "number_blocks",
     Series: "series",
+    CentralSetting: "central_settings",
+    AlertRecord: "alerts",
 }
 
 _RECORD_TABLES = {name: Table(name, {"id": str, "body": str}, key=("id",)) for name in _TABLES.values()}
@@ -215,6 +221,8 @@ def _id_of(row: Row) -> str:
         case (
             Machine() | Job() | ItemLedger() | Usage() | Reservation() | Deletion() | NumberBlock() | Series()
         ):
+            return row.id
+        case CentralSetting() | AlertRecord():
             return row.id
         case Task():
             return f"{row.job}.{row.index}"

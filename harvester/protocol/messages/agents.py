@@ -29,7 +29,9 @@ from harvester.model import (
     State,
     Stream,
 )
+from harvester.model.central_settings import SettingAnswer, SettingValues
 from harvester.model.forecast import UNKNOWN, Forecast
+from harvester.model.views import Finding
 from harvester.protocol.messages.base import Reply, Request
 from harvester_checkpoint.store.blobs import Blob
 
@@ -85,6 +87,13 @@ class AttemptReport(Struct, frozen=True):
         return replace(self, usage=None, memory_bytes=0) if self.usage else self
 
 
+class Checkup(Struct, frozen=True):
+    """What `harvester doctor` has found, for the request with this id."""
+
+    id: ShortText
+    findings: Annotated[tuple[Finding, ...], Meta(max_length=200)]
+
+
 class Report(Request, frozen=True):
     """Tells a home the agent's whole state. The reply is `Orders`, which also come unasked."""
 
@@ -107,6 +116,11 @@ class Report(Request, frozen=True):
     """A home that has borrowed the machine is told here which coordinator lends it."""
     foreign_attempts: tuple[tuple[Hex, Amount], ...] = ()
     """The machine's own coordinator is told the home and the cpus of each attempt of another site."""
+    settings: Annotated[tuple[SettingAnswer, ...], Meta(max_length=100)] = ()
+    """The machine's own coordinator is told what has become of each of its settings."""
+    checkup: Checkup | None = None
+    is_leaving: bool = False
+    """The agent is stopping or the machine is going to sleep, so a silence after this is no fault."""
 
     def without_usage(self) -> "Report":
         if not self.attempts:
@@ -216,6 +230,9 @@ class Orders(Reply, frozen=True):
     revoked_homes: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     """The agent tells these to the homes that borrow the machine."""
+    settings: Annotated[SettingValues, Meta(max_length=100)] = ()
+    checkup: ShortText = ""
+    """The agent must run the checks of `harvester doctor`, and report them under this id."""
 
 
 class ReportRequest(Reply, frozen=True):

@@ -42,13 +42,11 @@ class DataCache:
         folder.mkdir(mode=0o700, exist_ok=True)
         self.folder = folder
         self.users = folder / "users"
-        self.size_bytes = size_bytes
-        self.capacity_bytes = int(_KEPT_SHARE * size_bytes)
+        self.resize(size_bytes, reserve_bytes)
         self.hints = Hints(folder, announce)
         self.whole_files = WholeFiles(folder, workspaces)
         self.times_cleared = 0
         self._workspaces = workspaces
-        self._reserve_bytes = reserve_bytes
         self._claims: dict[str, Claims] = {}
         self._lock = threading.Lock()
         self._trimming = threading.Lock()
@@ -58,6 +56,11 @@ class DataCache:
         """These folders may hold something that can be deleted. Each comes with the number of its disk."""
         self._thread = threading.Thread()
         self._note_yielding()
+
+    def resize(self, size_bytes: int, reserve_bytes: int) -> None:
+        self.size_bytes = size_bytes
+        self.capacity_bytes = int(_KEPT_SHARE * size_bytes)
+        self._reserve_bytes = reserve_bytes
 
     @property
     def can_free_disk(self) -> bool:

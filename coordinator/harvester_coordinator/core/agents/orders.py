@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from harvester.model import STREAMS, AttemptKey
 from harvester.protocol.messages import Assignment, Loan, Orders
+from harvester_coordinator.core.agents import central_settings, checkups
 from harvester_coordinator.core.agents.reconcile import lacks_a_snapshot
 from harvester_coordinator.core.state.records import Attempt, BatchWorker, Checkpoint, Machine, Task
 from harvester_coordinator.core.state.site_state import SiteState
@@ -68,6 +69,8 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
         and state.scheduler.reservations.is_due(machine, state.now),
         revoked_homes=tuple(home for home in foreign_homes if home in state.remote_sites.peers.expelled),
         labels=state.machines[machine].info.labels,
+        settings=central_settings.values_for(state, state.machines[machine]),
+        checkup=checkups.unanswered(session),
     )
 
 

@@ -5,11 +5,14 @@ from msgspec.structs import replace
 from harvester.model import AttemptEnd, AttemptKey, Availability, EndReason, Snapshot, State, history
 from harvester.protocol.messages import AttemptReport, Report
 from harvester_coordinator.core import accounting
+from harvester_coordinator.core.agents import checkups
 from harvester_coordinator.core.jobs import attempt_end, signals
 from harvester_coordinator.core.kinds import rules_of
-from harvester_coordinator.core.state.records import Attempt, Checkpoint, Task, environment_hash
+from harvester_coordinator.core.state.records import Attempt, Checkpoint, Machine, Task, environment_hash
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.state.transient import AgentSession, PastMove
+
+_CONTACT_EVERY_S = 1800.0
 
 
 def apply_report(state: SiteState, machine: str, report: Report, host: str) -> None:
@@ -19,6 +22,8 @@ def apply_report(state: SiteState, machine: str, report: Report, host: str) -> N
         return
     state.describe_machine(machine, report.machine, report.lender)
     _update_session(state, machine, report, host)
+    _update_record(state, state.machines[machine], report)
+    checkups.note_answer(session, report.checkup)
 
     for key, task in list(session.prepared.items()):
         _follow_prepared(state, task, session.attempts.get(key), report)
@@ -63,6 +68,15 @@ def _update_session(state: SiteState, machine: str, report: Report, host: str) -
     session.host = host
     state.pending.dirty_machines[machine] = None
     state.notify_agent(machine)
+
+
+def _update_record(state: SiteState, machine: Machine, report: Report) -> None:
+    """Stores what must be known of a machine even if it is off when this coordinator next starts."""
+    is_stale = machine.last_contact is None or abs(state.wall_time - machine.last_contact) > _CONTACT_EVERY_S
+    if is_stale or (machine.settings, machine.has_left) != (report.settings, report.is_leaving):
+        state.edit(machine).last_contact = state.wall_time
+        machine.settings = report.settings
+        machine.has_left = report.is_leaving
 
 
 def _matters_to_placement(last: Report, report: Report) -> bool:

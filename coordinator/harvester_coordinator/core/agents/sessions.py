@@ -28,6 +28,7 @@ def expire_silent(state: SiteState) -> None:
         if session.expired or state.now - session.heard_at < lease_s:
             continue
         session.expired = True
+        state.edit(state.machines[machine]).last_contact = state.last_contact(state.machines[machine])
         state.mark_machine_dirty(machine)
         ending = AttemptEnd(EndReason.LOST, detail=f"silent for {format_duration(lease_s)}")
         for task in list(session.tasks.values()):

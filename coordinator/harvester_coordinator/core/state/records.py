@@ -21,6 +21,7 @@ from harvester.model import (
     Snapshot,
     State,
 )
+from harvester.model.central_settings import SettingAnswer
 from harvester.model.history import HistoryEntry
 from harvester.protocol.messages import LOSS_EVERY_S, DependencyOutput
 
@@ -496,6 +497,20 @@ class Reservation(Struct):
     """The pool's admin made it, so the site's own coordinator member cannot cancel it."""
 
 
+class CentralSetting(Struct):
+    """One of the agents' settings, which the admin has set for all of the site's machines or for a label."""
+
+    name: str
+    label: str | None
+    value: str
+    number: int
+    """A setting that was made later has a higher number."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.name} {self.label or ''}"
+
+
 class Machine(Struct):
     """A machine that has reported to this coordinator: one of its own, or one that it has borrowed."""
 
@@ -515,6 +530,12 @@ class Machine(Struct):
     """These are the hashes of the environments that it has built for this home's jobs, oldest first."""
     votes: int = 0
     outvoted: int = 0
+    settings: tuple[SettingAnswer, ...] = ()
+    """Its agent last gave these answers to the central settings."""
+    has_left: bool = False
+    """Its last report said that its agent was stopping, or that it was going to sleep."""
+    last_contact: float | None = None
+    """This is by the wall clock. While the machine keeps reporting, it is renewed only now and then."""
 
     @property
     def loss_every_s(self) -> float:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from harvester.model import Amount, Availability, Health, LongText, MachineInfo, ShortText
+from harvester.model.fields import Seconds
 from harvester.model.forecast import UNKNOWN, Forecast
 from harvester_coordinator.gossip.packets import Fact
 from harvester_coordinator.gossip.peers import Peers
@@ -61,6 +62,8 @@ class MachineAd(Struct, frozen=True, array_like=True):
     free_memory_bytes: Amount = 0
     free_gpus: Amount = 0
     forecast: Forecast = UNKNOWN
+    last_contact: Seconds | None = None
+    """This is given only for a lost machine, since it would make news of every heartbeat."""
 
 
 @dataclass

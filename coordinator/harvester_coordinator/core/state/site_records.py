@@ -28,6 +28,7 @@ from harvester_coordinator.core.state.poll import Poll
 from harvester_coordinator.core.state.records import (
     Attempt,
     BatchWorker,
+    CentralSetting,
     Copy,
     Job,
     Machine,
@@ -90,6 +91,7 @@ class SiteRecords:
         """These are the site's own machines, and all that it has ever borrowed."""
         self.usage: dict[str, Usage] = {}
         self.reservations: dict[str, Reservation] = {}
+        self.central_settings: dict[str, CentralSetting] = {}
         self.deletions = Deletions()
         self.numbers = JobNumbers(self.pending, ())
 
@@ -146,6 +148,7 @@ class SiteRecords:
         yield from self.machines.values()
         yield from self.usage.values()
         yield from self.reservations.values()
+        yield from self.central_settings.values()
         yield from self.deletions
         yield from self.numbers
 
@@ -239,6 +242,10 @@ class SiteRecords:
         if machine.draining:
             return MachineStatus(Availability.DRAINING, "drained by the admin")
         return MachineStatus(session.report.availability, session.report.reason)
+
+    def last_contact(self, machine: Machine) -> float | None:
+        session = self.sessions[machine.id]
+        return session.heard_at + self.wall_offset_s if session.report else machine.last_contact
 
     def is_available(self, machine: Machine) -> bool:
         return self.status_of(machine).availability is Availability.AVAILABLE

@@ -26,6 +26,7 @@ from harvester_coordinator.core.state.job_numbers import JobNumbers
 from harvester_coordinator.core.state.records import (
     Attempt,
     BatchWorker,
+    CentralSetting,
     Deletion,
     Eviction,
     Hold,
@@ -440,6 +441,12 @@ class SiteState(SiteRecords):
         self.poll.unanswered.discard(machine)
         self.mark_machine_dirty(machine)
 
+    def add_central_setting(self, setting: CentralSetting) -> None:
+        self.central_settings[setting.id] = self.edit(setting)
+
+    def remove_central_setting(self, setting: CentralSetting) -> None:
+        self.pending.erase(self.central_settings.pop(setting.id))
+
     def add_reservation(self, reservation: Reservation) -> None:
         self.reservations[reservation.id] = self.edit(reservation)
 
@@ -586,6 +593,8 @@ class SiteState(SiteRecords):
                     self.usage[record.id] = record
                 case Reservation():
                     self.reservations[record.id] = record
+                case CentralSetting():
+                    self.central_settings[record.id] = record
                 case Deletion():
                     deletions.append(record)
         self.numbers = JobNumbers(self.pending, (each for each in records if isinstance(each, NumberBlock)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from harvester.model import AttemptKey, EndReason, RunUsage, Site
+from harvester.model.views import Finding
 from harvester.protocol.messages import AttemptReport, Report
 from harvester_coordinator.core.state.records import Job, Task, TaskId
 from harvester_coordinator.policies import Load
@@ -57,6 +58,8 @@ class AgentSession:
     offered_at: float = 0.0
     """The machine last answered a poll, or gained room, at this time."""
     grant: LoanGrant | None = None
+    checkups: dict[str, tuple[Finding, ...] | None] = field(default_factory=dict)
+    """This holds the latest requests of `harvester doctor` by their ids, each with its answer or None."""
 
 
 class Reading(NamedTuple):

@@ -28,10 +28,13 @@ def machine_views(state: SiteState) -> list[MachineView]:
     views = []
     for machine in state.own_machines():
         view = _machine_view(lender.advertise(machine), state.site, now - state.sessions[machine.id].heard_at)
-        views.append(replace(view, votes=machine.votes, outvoted=machine.outvoted))
+        contact = state.last_contact(machine)
+        views.append(replace(view, votes=machine.votes, outvoted=machine.outvoted, last_contact=contact))
     for (site, _), remote in remote_sites.listed():
         age_s = min(now - remote.heard_at, remote_sites.age_s(site, now) or 0)
         view = _machine_view(remote.ad, remote_sites.peers.sites[site], age_s)
+        if view.state is not Availability.LOST:
+            view = replace(view, last_contact=state.wall_time - age_s)
         if silence := remote_sites.why_silent(site, now):
             view = replace(view, state=Availability.LOST, reason=silence)
         views.append(view)
@@ -120,6 +123,8 @@ def _machine_view(ad: MachineAd, site: Site, age_s: float) -> MachineView:
         age_s=round(age_s, 1),
         busy_cpus=ad.busy_cpus,
         labels=info.labels,
+        failing_checks=info.failing_checks,
+        last_contact=ad.last_contact,
     )
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, zip_longest
 
 from harvester.model import AttemptKey, ItemResult, JobSpec, MachineInfo, PackageSources, State
+from harvester.model.central_settings import SettingView
 from harvester.model.views import (
+    Finding,
     JobView,
     MachineView,
     OverviewView,
@@ -19,6 +21,7 @@ from harvester.model.views import (
 )
 from harvester.protocol.messages import Batch, GetBatch, Jobs, ListJobs, MoveProgress
 from harvester_checkpoint.store.blobs import Blob
+from harvester_coordinator.core.agents import central_settings, checkups
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.kinds.items import batches
 from harvester_coordinator.core.kinds.items.executor import ABANDONED
@@ -48,6 +51,10 @@ class SiteViews:
     @property
     def keep_for_s(self) -> float:
         return self._state.config.keep_for_s
+
+    @property
+    def lost_after_s(self) -> float:
+        return self._state.config.lost_after_s
 
     @property
     def scheduling_config(self) -> SchedulingConfig:
@@ -219,6 +226,19 @@ class SiteViews:
 
     def machine_views(self) -> list[MachineView]:
         return machines.machine_views(self._state)
+
+    def is_missing(self, machine: Machine) -> bool | None:
+        """Says whether a machine has gone silent without warning. Just after a start, that is not known."""
+        session = self._state.sessions[machine.id]
+        if machine.has_left:
+            return False
+        return session.expired if session.expired or session.report else None
+
+    def setting_views(self) -> list[SettingView]:
+        return central_settings.views(self._state)
+
+    def checkups(self, checkup_id: str, machine_names: Iterable[str]) -> dict[str, tuple[Finding, ...]]:
+        return checkups.answers(self._state, checkup_id, machine_names)
 
     def known_machines(self) -> list[MachineInfo]:
         """Returns the machines of the whole pool."""

@@ -3,7 +3,7 @@
 import { change } from "../address.js";
 import { post } from "../api.js";
 import { h } from "../dom.js";
-import { count, size } from "../format.js";
+import { ago, count, size } from "../format.js";
 import { watch } from "../live.js";
 import { act, confirmed } from "../widgets/actions.js";
 import {
@@ -29,7 +29,8 @@ export function machinesPage({ settings, isAdmin }) {
 
 function listMachines(all, settings, isAdmin) {
   const { search = "", state = "" } = settings;
-  const named = all.filter(({ name }) => name.toLowerCase().includes(search.trim().toLowerCase()));
+  const isFound = (word) => word.toLowerCase().includes(search.trim().toLowerCase());
+  const named = all.filter(({ name, labels }) => [name, ...labels].some(isFound));
   const matching = named.filter((machine) => !state || stateOf(machine) === state);
   const counts = Object.fromEntries(countByState(named));
   const options = Object.entries(MACHINE_STATES).map(([each, label]) => [
@@ -42,7 +43,7 @@ function listMachines(all, settings, isAdmin) {
     h(
       "div",
       { class: "row" },
-      searchField("Search by name", search, (text) => change({ search: text, first: "" })),
+      searchField("Search by name or label", search, (text) => change({ search: text, first: "" })),
     ),
     choices("State", [["", `all ${count(named.length)}`], ...options], state, (chosen) =>
       change({ state: chosen, first: "" }),
@@ -64,6 +65,8 @@ function machineTable(machines, hasSites, isAdmin) {
       class: "fills muted wide-only",
       cell: ({ reason }) => h("span", { title: reason }, reason),
     },
+    { title: "Failing checks", cell: (machine) => machine.failing_checks.join(", ") },
+    { title: "Labels", class: "muted wide-only", cell: (machine) => machine.labels.join(", ") },
     { title: "Tasks", class: "number", cell: (machine) => machine.guests },
     {
       title: "Cpus at work",
@@ -73,9 +76,15 @@ function machineTable(machines, hasSites, isAdmin) {
     { title: "Memory", class: "number wide-only", cell: (machine) => size(machine.memory_bytes) },
     { title: "GPUs", class: "number wide-only", cell: (machine) => machine.gpus },
     { title: "System", class: "muted wide-only", cell: (machine) => `${machine.os} ${machine.arch}` },
+    { title: "Version", class: "muted wide-only", cell: (machine) => machine.version },
+    { title: "Last contact", class: "muted wide-only", cell: lastContact },
     isAdmin && { title: "Action", class: "number choices", cell: drainButton },
   ];
   return table(columns, machines, (machine) => `${machine.site}/${machine.name}`);
+}
+
+function lastContact({ last_contact: at }) {
+  return at === null ? "unknown" : ago(at);
 }
 
 function drainButton({ name, state }) {
