@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from harvester.errors import ErrorCode, RequestError
+from harvester.formatting.redaction import redact
 from harvester.host import paths, service
 from harvester.ipc.messages import Status
 from harvester.membership import address_book
@@ -367,8 +368,13 @@ class Daemon:
             _log.info("%s: %s", verdict.state, verdict.full_reason)
         match event:
             case events.Fetched(key):
-                _log.info("job %s has arrived", key)
+                _log.info("%s has arrived", self._describe(key))
             case events.SaveFailed(key, why) | events.UploadFailed(key, _, why):
-                _log.warning("job %s could not be saved: %s", key, why)
+                _log.warning("%s could not be saved: %s", self._describe(key), redact(why))
             case events.Ended(key, ending):
-                _log.info("job %s has ended: %s %s", key, ending.by, ending.detail)
+                _log.info("%s has ended: %s %s", self._describe(key), ending.by, redact(ending.detail))
+
+    def _describe(self, key: AttemptKey) -> str:
+        """Leaves out the job's name, which is often its command."""
+        attempt = self._core.attempts.get(key)
+        return f"job {key} of {attempt.assignment.user}" if attempt else f"job {key}"

@@ -137,6 +137,8 @@ class Daemon:
             self._core.views, self._storage, rows, live_config.alert_destinations, senders
         )
 
+        self._storage.fill_history(self._core.views)
+        self._storage.audit.record(me.name, "coordinator start", site.name, live_config.summary())
         self._apply(events.Tick(time.time()))
         live_config.probe_resources(self._post)
         for member in self._registry.members():
@@ -151,7 +153,7 @@ class Daemon:
     def reload_soon(self) -> None:
         def reload() -> None:
             try:
-                _log.info("%s", self._reload())
+                _log.info("%s", self._reload(self._core.views.site.name))
             except RequestError as error:
                 _log.warning("%s", error)
 
@@ -184,12 +186,14 @@ class Daemon:
                 ticked_at = self._now
                 self._apply(events.Tick(time.time()))
                 self._storage.use_history.measure(self._core.views, time.time())
+                self._storage.expire_records(self._now, settings.keep_audit_for)
                 self._peering.review(self._now)
                 self._long_polls.note_time(self._now)
                 self._streams.review()
             self._alerter.review()
             if not self._commit_and_send():
                 continue
+            self._streams.offer_new()
             self._notifier.send_what_is_due()
             self._merger.merge_what_is_due()
             is_due = self._has_garbage or self._collector.is_room_wanted or self._now - swept_at >= sweep_s
@@ -257,6 +261,7 @@ class Daemon:
             find_destination,
             self._long_polls.changed_jobs,
             lambda: self._live_config.modules,
+            watts_per_cpu=self._live_config.settings.watts_per_cpu,
         )
         self._agents = AgentConnections(lambda peer: self._send_at_once(peer, ReportRequest()))
         self._streams = StreamRelay(self._api, self._send_at_once, self._agents.find)
@@ -267,8 +272,12 @@ class Daemon:
         """Sends a message that tells of no change, and so need not wait for a commit."""
         return self._listener.send(peer, codec.encode(codec.UNASKED, message))
 
-    def _reload(self) -> str:
+    def _reload(self, actor: str) -> str:
+        before = self._live_config.parts()
         note = self._live_config.reload()
+        changed = [name for name, value in self._live_config.parts().items() if value != before[name]]
+        news = f"changed {', '.join(changed)}" if changed else "nothing changed"
+        self._storage.audit.record(actor, "reload", self._core.views.site.name, news)
         self._apply(events.ConfigReloaded(self._live_config.scheduling_config))
         self._live_config.probe_resources(self._post)
         return note

@@ -1,13 +1,12 @@
 """Defines `harvester tasks`, which prints each page of an array's tasks as it arrives."""
 
-import json
 from collections.abc import Iterator
 
 import click
-import msgspec
 
 from harvester.cli.options import job_argument, json_option
 from harvester.client.task_table import TaskTable
+from harvester.formatting.paged_listings import aligned_lines, json_list
 from harvester.formatting.spreadsheets import csv_text
 from harvester.formatting.text import printable
 from harvester.formatting.units import format_duration, format_size
@@ -34,12 +33,7 @@ def tasks(job: str, as_json: bool, as_csv: bool) -> None:
 
 
 def _as_json(table: TaskTable) -> Iterator[str]:
-    """Yields one JSON list, with a task on each line."""
-    separator = "[\n"
-    for page in table.pages():
-        yield separator + ",\n".join(f"  {json.dumps(task)}" for task in msgspec.to_builtins(page))
-        separator = ",\n"
-    yield "\n]\n"
+    return json_list(table.pages())
 
 
 def _as_csv(table: TaskTable) -> Iterator[str]:
@@ -54,15 +48,8 @@ def _as_csv(table: TaskTable) -> Iterator[str]:
 
 
 def _as_text(table: TaskTable) -> Iterator[str]:
-    """Yields aligned lines. A column grows when a later page needs more room."""
-    rows = [["TASK", *map(printable, table.parameters), *_TEXT_HEADERS]]
-    widths = [0] * len(rows[0])
-    for page in table.pages():
-        rows += map(_text_row, page)
-        for place, column in enumerate(zip(*rows, strict=False)):
-            widths[place] = max(widths[place], *map(len, column))
-        yield "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
-        rows = []
+    headers = ["TASK", *map(printable, table.parameters), *_TEXT_HEADERS]
+    return aligned_lines(headers, (map(_text_row, page) for page in table.pages()))
 
 
 def _text_row(task: TaskView) -> list[str]:

@@ -89,6 +89,8 @@ class CoordinatorSettings(Struct, frozen=True):
     name: str | None
     lost_after: float
     keep_for: float
+    keep_audit_for: float
+    watts_per_cpu: float
     restart_limit: float
     quota: int
     database: DatabaseUrl | None
@@ -388,6 +390,14 @@ SETTINGS = {
         ),
         Setting("lost-after", period, "2m", "DURATION", "Silence after which a machine loses its jobs."),
         Setting("keep-for", period, "7d", "DURATION", "How long a finished job and its files are kept."),
+        Setting("keep-audit-for", period, "730d", "DURATION", "How long `audit` and `history` reach back."),
+        Setting(
+            "watts-per-cpu",
+            positive_number,
+            "10",
+            "WATTS",
+            "What `report` assumes that a busy cpu draws, where energy is not measured.",
+        ),
         Setting(
             "restart-limit",
             parse_duration,

@@ -50,10 +50,10 @@ def redact(text: str) -> str:
         if name.start() < position:
             continue
         start = _start_of_secret(text, name, earlier)
-        _remember(earlier, name[0])
-        if start is not None and (value := _VALUE.match(text, start)):
+        if start is not None and (end := _end_of_secret(text, name, start, earlier)) > start:
             kept += [text[position:start], HIDDEN]
-            position = value.end()
+            position = end
+        _remember(earlier, name[0])
     return "".join([*kept, text[position:]])
 
 
@@ -119,6 +119,18 @@ def _start_of_secret(text: str, name: re.Match[str], earlier: list[str]) -> int 
         return assigns.end() if is_secret or is_secret_name(word) else None
     spaces = _SPACES.match(text, name.end())
     return spaces.end() if spaces and _takes_a_secret(word, earlier, _word_at(text, spaces.end())) else None
+
+
+def _end_of_secret(text: str, name: re.Match[str], start: int, earlier: list[str]) -> int:
+    """In `'NAME=two words'` the secret goes on to the closing quote, unless the quotes hold a script."""
+    quote = text[: name.start()][-1:]
+    is_a_script = bool(earlier and _SCRIPT_FLAG.fullmatch(earlier[-1]))
+    if quote in ("'", '"') and text[name.end() : start] == "=" and not is_a_script:
+        closed_at = text.find(quote, start)
+        if closed_at > start:
+            return closed_at
+    value = _VALUE.match(text, start)
+    return value.end() if value else start
 
 
 def _word_at(text: str, start: int) -> str:

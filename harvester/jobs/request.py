@@ -12,6 +12,7 @@ from harvester.formatting.text import clip, suggestion
 from harvester.jobs.arrays import PLACEHOLDER
 from harvester.jobs.options import OPTIONS, Option
 from harvester.model import (
+    COMMAND_BYTES_MAX,
     LONG_TEXT_MAX,
     NOTIFY_MAX,
     PARENTS_MAX,
@@ -96,6 +97,7 @@ class JobRequest:
     final_codes: tuple[int, ...] = ()
     tags: tuple[tuple[str, str], ...] = ()
     entry_points: tuple[tuple[str, str], ...] = ()
+    submitted_as: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if problem := next(self._problems(), None):
@@ -172,6 +174,7 @@ class JobRequest:
             success_code=self.success_code,
             final_codes=self.final_codes,
             entry_points=dict(self.entry_points),
+            submitted_as=tuple(clip(word, COMMAND_BYTES_MAX) for word in self.submitted_as),
             tags={name: clip(value, LONG_TEXT_MAX) for name, value in self.tags},
         )
 

@@ -250,6 +250,12 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     """These mean nothing to the pool. They come back in the job's view."""
     entry_points: Annotated[dict[_CommandName, _JobSideModule], Meta(max_length=32)] = {}
     """The job finds these commands on its PATH. Each calls `main` in that module, on the agent's Python."""
+    submitted_as: tuple[str, ...] = ()
+    """For a batch file's job, this is the file's name and the arguments. Only the lasting records use it."""
+
+    @property
+    def command_as_submitted(self) -> tuple[str, ...]:
+        return self.submitted_as or self.command
 
     @property
     def nodes(self) -> int:

@@ -1,8 +1,9 @@
 """What running has taken: time, cpu and memory."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from harvester.model.fields import SECONDS_MAX, Amount, Seconds
 
@@ -17,6 +18,8 @@ class RunUsage(Struct, frozen=True, array_like=True):
     """This is 0 if it is not known."""
     wanted_cpu_s: Seconds = 0.0
     """This estimates `cpu_s` plus the time for which threads had to wait for a core."""
+    joules: Annotated[float, Meta(ge=0, le=1e15)] | None = None
+    """This is one attempt's share of its machine's energy, or None if the machine cannot measure that."""
 
 
 def total_usage(parts: Iterable[RunUsage | None]) -> RunUsage | None:

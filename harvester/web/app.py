@@ -14,7 +14,7 @@ from litestar.types import ASGIApp
 
 from harvester.version import __version__
 from harvester.web import metrics, problems
-from harvester.web.api import actions, files, jobs, logs, site, submission
+from harvester.web.api import actions, files, jobs, logs, report, site, submission
 from harvester.web.guard import STATIC, Guard
 from harvester.web.pool import Pool
 from harvester.web.shared_answers import SharedAnswers
@@ -45,7 +45,9 @@ def create_app(pool: Pool, token: str, hostnames: Collection[str]) -> ASGIApp:
             raise NotFoundException
         return Response(assets[name].read_bytes(), media_type=_MEDIA_TYPES[assets[name].suffix])
 
-    handlers = [each for module in (submission, jobs, actions, logs, files, site) for each in module.HANDLERS]
+    handlers = [
+        each for module in (submission, jobs, actions, logs, files, site, report) for each in module.HANDLERS
+    ]
     app = Litestar(
         [index, asset, metrics.metrics, Router("/api/v1", route_handlers=handlers)],
         dependencies={"pool": Provide(lambda: pool, sync_to_thread=False)},

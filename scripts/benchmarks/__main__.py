@@ -30,6 +30,7 @@ from benchmarks import (
     pinning,
     placing,
     processes,
+    reports,
     settings,
     slurm_commands,
     streams,
@@ -270,6 +271,13 @@ def settings_rows() -> Iterator[Row]:
     yield Row("a setting reaches 1,000 scripted agents", "s", 10, in_lab(settings.reach_s), {})
 
 
+def report_rows() -> Iterator[Row]:
+    for back_end in reports.BACK_ENDS:
+        took_s, longest_wait_s = in_lab(reports.over_many_attempts, back_end)
+        yield Row(f"`harvester report` over a million attempts, on {back_end}", "s", 2, took_s, {})
+        yield Row("the longest wait for another request meanwhile", "ms", 100, 1000 * longest_wait_s, {})
+
+
 def idle_rows() -> Iterator[Row]:
     costs = {"HyperQueue": in_lab(hyperqueue_peer.idle), "Dask": in_lab(dask_peer.idle)}
     (memory, cpu) = in_lab(ours.idle)
@@ -412,6 +420,7 @@ GROUPS = {
         takeover_rows,
         settings_rows,
         sbatch_rows,
+        report_rows,
         *(scheduling_rows, simulated_rows),
         *(streams_rows, listings_rows, web_rows, pages_rows),
     )

@@ -4,6 +4,7 @@ import secrets
 import time
 
 from cores.factories import coordinator
+from harvester.config.database_url import DatabaseUrl
 from harvester.config.storage_location import StorageLocation
 from harvester.membership import certificates
 from harvester.membership.member import MemberFolder
@@ -40,14 +41,13 @@ QUOTA_BYTES = 1 << 20
 class InProcessSite:
     """Stands in for the daemon's loop and sockets only. Every request is answered before the next one."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, database_url=None):
         member_folder = MemberFolder(folder)
         member_folder.make()
         data = folder / "coordinator"
         data.mkdir()
-        self._own, database = open_pool(
-            member_folder, StorageLocation(folder), "admin", Address("127.0.0.1", 0)
-        )
+        location = StorageLocation(folder, database_url and DatabaseUrl.parse(database_url))
+        self._own, database = open_pool(member_folder, location, "admin", Address("127.0.0.1", 0))
         rows = database.load()
         self.storage = Storage(data, database, rows, QUOTA_BYTES)
         self._core = coordinator(site=Site(self._own.public_key, "admin", "127.0.0.1:0"))
@@ -58,9 +58,10 @@ class InProcessSite:
             registry,
             self._apply,
             lambda _: None,
-            lambda: "reloaded",
+            lambda _: "reloaded",
             NoticePolicy().destination,
             ChangedJobs(),
+            watts_per_cpu=10,
         )
         self.views = self._core.views
         self.now = 0
@@ -104,6 +105,9 @@ class InProcessSite:
         self.now += 1
         self._apply(events.Tick(wall_time))
         self.storage.use_history.measure(self.views, wall_time)
+
+    def reload(self, scheduling_config):
+        self._apply(events.ConfigReloaded(scheduling_config))
 
     def _apply(self, event):
         for action in self._core.handle(event, self.now):

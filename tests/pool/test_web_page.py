@@ -13,7 +13,7 @@ pytestmark = pytest.mark.full
 
 MARKUP = "<img src=x onerror=alert(1)>"
 COUNTING = 'n=0; while :; do n=$((n + 1)); echo "step $n" | tee -a steps.txt; sleep 0.2; done'
-PAGES = ("#/", "#/jobs", "#/machines", "#/users")
+PAGES = ("#/", "#/jobs", "#/machines", "#/users", "#/report")
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +92,27 @@ def test_a_job_is_followed_and_steered(pool, page):
     expect(state_of(page)).to_contain_text("cancelled")
     button(page, "Retry").click()
     expect(state_of(page)).to_have_text("running")
+
+
+def test_the_report_is_shown_for_a_period_and_downloaded(pool, page):
+    pool.enrol(MARKUP).remote_run("sleep", "1").finish()
+    web = Web(pool.admin)
+    assert web.json("/report", since="1h", by="machine")["by_machine"][0]["cpu_hours"] > 0
+    assert web.api.get("/report", params={"since": "soon"}).status_code == 400
+    page.goto(web.url)
+    page.get_by_role("link", name="Report").click()
+    expect(page.locator("tbody td").first).to_have_text(MARKUP)
+    button(page, "Machine").click()
+    expect(page.locator("tbody td").first).to_have_text("a")
+    page.screenshot(path="/tmp/audit-1.png")
+    with page.expect_download() as saved:
+        button(page, "Download CSV").click()
+    assert Path(saved.value.path()).read_text() == pool.admin.do("report", "--by", "machine", "--csv")
+    button(page, "Dates").click()
+    page.get_by_label("To", exact=True).fill("2020-01-31")
+    expect(page.get_by_text("Nothing ran in this period")).to_be_visible()
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.screenshot(path="/tmp/audit-2.png")
 
 
 def test_the_admin_searches_and_drains_by_keyboard_alone(pool, page):

@@ -117,6 +117,9 @@ def test_a_released_pool_keeps_its_settings_and_finishes_every_job(upgraded):
     assert {each[field] for each in (old, *old["attempts"]) for field in unknown} == {None}
     assert [event["kind"] for event in old["events"]] == ["submitted", "note", "ended"]
     assert "running on first" in ada.do("show", old["id"])
+    past = {each["id"]: (each["state"], each["exit_code"], each["machines"]) for each in ada.json("history")}
+    assert past[jobs["finished"]] == ("done", 0, ["first"]) and past[jobs["failed"]][:2] == ("failed", 3)
+    assert jobs["held"] not in past
     ada.do("release", jobs["held"])
 
     expected = expected_results()

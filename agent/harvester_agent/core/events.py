@@ -36,6 +36,7 @@ class Measured(NamedTuple):
     cpu_s: float = 0.0
     peak_memory_bytes: int = 0
     wanted_cpu_s: float = 0.0
+    joules: float | None = None
 
 
 class ResourceUsage(Struct, frozen=True):

@@ -28,14 +28,14 @@ class LoadMeter:
         return (self._foreign_s - before) / max(self._read_at - then, 0.1)
 
     def _foreign_seconds(self, guest_cpu_s: float) -> float:
-        return _busy_seconds() - cpu_seconds(self._agent) - guest_cpu_s
+        return busy_seconds() - cpu_seconds(self._agent) - guest_cpu_s
 
 
-def _busy_seconds() -> float:
+def busy_seconds() -> float:
     if sys.platform == "win32":
-        from harvester_agent.sensors.windows import busy_seconds
+        from harvester_agent.sensors import windows
 
-        return busy_seconds()
+        return windows.busy_seconds()
     machine = psutil.cpu_times()
     return machine.user + machine.nice + machine.system
 

@@ -1,10 +1,11 @@
-"""Adds up the cpu time and the peak memory of one attempt, over every launch of its processes."""
+"""Adds up the cpu time, the energy and the peak memory of one attempt, over every launch of its processes."""
 
 import threading
 import time
 from collections.abc import Callable
 
 from harvester_agent.core.events import Measured
+from harvester_agent.metrics.energy import EnergyMeter
 
 _RECOUNT_AFTER_SHARE = 0.02
 """Counting many threads is slow, so the next count waits for this share of the time since the launch."""
@@ -36,6 +37,7 @@ class UsageMeter:
         self._ready_threads = 0
         """At `_counted_at`, this many threads were running or waiting for a core."""
         self._wanted_cpu_s = 0.0
+        self._energy = EnergyMeter()
 
     @property
     def total(self) -> Measured | None:
@@ -54,6 +56,7 @@ class UsageMeter:
             self._earlier = self._total() or Measured()
             self._present = Measured()
             self._is_launched = True
+            self._energy.charge(0.0)
             self._launched_at = self._counted_at = time.monotonic()
             self._ready_threads = 1
             self.period += 1
@@ -97,6 +100,7 @@ class UsageMeter:
         self._counted_at = now
 
     def _raise_to(self, seen: Measured) -> None:
+        self._energy.charge(max(0.0, seen.cpu_s - self._present.cpu_s))
         self._present = Measured(
             max(self._present.cpu_s, seen.cpu_s), max(self._present.peak_memory_bytes, seen.peak_memory_bytes)
         )
@@ -108,4 +112,5 @@ class UsageMeter:
             self._earlier.cpu_s + self._present.cpu_s,
             max(self._earlier.peak_memory_bytes, self._present.peak_memory_bytes),
             self._wanted_cpu_s,
+            self._energy.joules,
         )

@@ -86,6 +86,12 @@ def require_role(member: Member, roles: tuple[Role, ...]) -> None:
         )
 
 
+def require_audit_allowance(api: Api, member: Member) -> None:
+    """Makes a user wait who floods the audit record, which no quota covers and nobody can shorten."""
+    if member.role is Role.USER and api.storage.audit.is_flooded_by(member.name):
+        raise RequestError("you have sent very many commands, so the next ones are slowed", ErrorCode.BUSY)
+
+
 def _last_job(api: Api, member: Member) -> Job | Deletion | None:
     """Returns the newest job. A deleted one counts, so that an older job is not mistaken for it."""
     kept = api.views.last_job_of(member.key)

@@ -3,8 +3,10 @@
 import time
 
 from harvester.errors import RequestError
+from harvester.formatting.moments import format_moment
 from harvester.formatting.text import some_of, suggestion
 from harvester.model import Role
+from harvester.model.views import ReservationView
 from harvester.protocol import messages
 from harvester.protocol.messages import Done
 from harvester.version import __version__
@@ -38,12 +40,13 @@ def revoke(api: Api, member: Member, request: messages.Revoke) -> Answer:
 @routes.add(messages.Drain, SITES)
 def drain(api: Api, member: Member, request: messages.Drain) -> Answer:
     api.apply(events.Drained(request.machine, request.draining, member.role is Role.ADMIN))
+    api.audit(member, "drain", request.machine, "" if request.draining else "--undo", machine=request.machine)
     return Done(api.views.drain_status(request.machine))
 
 
 @routes.add(messages.Reload, SITES)
 def reload(api: Api, member: Member, request: messages.Reload) -> Answer:
-    note = api.reload()
+    note = api.reload(member.name)
     if unknown := _unknown_names(api):
         note += f"; the pool has no user or machine called {some_of(unknown)}"
     return Done(note)
@@ -57,6 +60,7 @@ def reserve(api: Api, member: Member, request: messages.Reserve) -> Answer:
         raise RequestError(
             f"there is no user or group {request.holder!r}; {suggestion(request.holder, known)}"
         )
+    is_new = all(each.id != request.id for each in api.views.reservation_views())
     api.apply(
         events.Reserved(
             request.id,
@@ -69,12 +73,17 @@ def reserve(api: Api, member: Member, request: messages.Reserve) -> Answer:
             by_admin=member.role is Role.ADMIN,
         )
     )
-    return messages.Reservations([each for each in api.views.reservation_views() if each.id == request.id])
+    made = [each for each in api.views.reservation_views() if each.id == request.id]
+    if is_new:
+        _audit_reservations(api, member, "reserve", made)
+    return messages.Reservations(made)
 
 
 @routes.add(messages.Unreserve, SITES)
 def unreserve(api: Api, member: Member, request: messages.Unreserve) -> Answer:
+    cancelled = [each for each in api.views.reservation_views() if each.id == request.id]
     api.apply(events.Unreserved(request.id, member.role is Role.ADMIN))
+    _audit_reservations(api, member, "unreserve", cancelled)
     return Done()
 
 
@@ -109,6 +118,14 @@ def list_users(api: Api, member: Member, request: messages.ListUsers) -> Answer:
 @routes.add(messages.AskTime, ANYONE)
 def tell_time(api: Api, member: Member, request: messages.AskTime) -> Answer:
     return messages.Time(time.time(), __version__)
+
+
+def _audit_reservations(api: Api, member: Member, action: str, views: list[ReservationView]) -> None:
+    """Makes an entry for each machine, so that `audit --machine` finds it."""
+    for view in views:
+        terms = f"for {view.holder} from {format_moment(view.start)} to {format_moment(view.end)}"
+        for machine in view.machines:
+            api.audit(member, action, view.id, f"{machine} {terms}", machine=machine)
 
 
 def _unknown_names(api: Api) -> list[str]:

@@ -27,12 +27,15 @@ class Api(NamedTuple):
     apply: Callable[[Event], None]
     notice: Callable[[str], None]
     """This wakes the long polls that wait for news of a job."""
-    reload: Callable[[], str]
+    reload: Callable[[str], str]
+    """This reads the settings again, on behalf of the member with this name."""
     check_destination: Callable[[str], object]
     """This raises `HarvesterError` for a URL of `--notify` that the admin has not allowed."""
     changed_jobs: ChangedJobs
     modules: Callable[[], dict[str, Module]] = dict
     """This returns the modules that the admin's present settings describe."""
+    watts_per_cpu: float = 0.0
+    """The report assumes this where energy is not measured."""
 
     def audit(
         self,

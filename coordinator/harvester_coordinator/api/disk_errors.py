@@ -13,6 +13,7 @@ from harvester_checkpoint.store import disk
 from harvester_coordinator.storage.errors import StorageError, Unreachable
 
 _PROMISING_NOTHING = (
+    messages.Audit,
     messages.Changes,
     messages.Chunks,
     messages.Failure,
@@ -24,9 +25,11 @@ _PROMISING_NOTHING = (
     messages.Members,
     messages.Output,
     messages.Overview,
+    messages.PastJobs,
     messages.PoolUse,
     messages.Sites,
     messages.Time,
+    messages.UsageReport,
     messages.Users,
 )
 """These replies only show what there is, and no member acts on them in a way that a crash would undo."""

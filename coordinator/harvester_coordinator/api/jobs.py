@@ -5,6 +5,8 @@ import time
 from msgspec.structs import replace
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError
+from harvester.formatting.redaction import cut_short
+from harvester.formatting.units import count
 from harvester.jobs import data_hints
 from harvester.jobs.arrays import Labels
 from harvester.model import HAS_LMOD, AttemptKey, Condition, DataSample, ItemResult, Milestone
@@ -20,6 +22,17 @@ from harvester_coordinator.membership.member_record import Member
 from harvester_coordinator.scheduling.config import DEFAULT_QUEUE
 
 _WATCH_S = 5.0
+
+AUDITED = (
+    messages.Cancel,
+    messages.Hold,
+    messages.Migrate,
+    messages.Release,
+    messages.Retry,
+    messages.SendSignal,
+    messages.Submit,
+)
+"""A user can add to the audit record as often as they like by these requests."""
 
 routes = Routes()
 
@@ -49,10 +62,12 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
 
     def accept(data: DataSample | None) -> Reply:
         api.registry.member(member.key)  # This raises if the member was revoked meanwhile.
-        if api.views.job_by_key(member.key, request.key) is None:
+        is_new = api.views.job_by_key(member.key, request.key) is None
+        if is_new:
             parents = tuple(access.find_job(api, member, each).id for each in request.spec.after)
             conditions = tuple(_with_parents_id(api, member, each) for each in request.spec.conditions)
             spec = replace(request.spec, after=parents, conditions=conditions, data=data)
+            spec = replace(spec, submitted_as=tuple(cut_short(spec.submitted_as)))
             results = _results_for(api, conditions)
             api.apply(
                 events.Submitted(member.key, member.name, request.key, spec, time.time(), notify, results)
@@ -60,6 +75,8 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
         api.storage.chunks.note_recorded(member.key, request.spec.inputs)
         job = api.views.job_by_key(member.key, request.key)
         assert job is not None
+        if is_new:
+            api.audit(member, "submit", job.id, job.spec.command_as_submitted, job=job)
         return messages.Submitted(
             job.id, api.views.obstacle(job), api.views.saving_warning(job, request.spec)
         )
@@ -146,7 +163,10 @@ def cancel(api: Api, member: Member, request: messages.Cancel) -> Answer:
     admin = access.admin_name(member, job)
     if request.tasks:
         api.apply(events.TasksCancelled(job.id, request.tasks, admin))
+        api.audit(member, "cancel", job.id, count(request.tasks.size, "task"), job=job)
     else:
+        # This comes first because it cannot be refused, and may end the job at once.
+        api.audit(member, "cancel", job.id, job=job)
         api.apply(events.Cancelled(job.id, admin))
     return Done()
 
@@ -155,6 +175,7 @@ def cancel(api: Api, member: Member, request: messages.Cancel) -> Answer:
 def send_signal(api: Api, member: Member, request: messages.SendSignal) -> Answer:
     job = access.find_job(api, member, request.job)
     api.apply(events.Signalled(job.id, request.key, request.signal, request.tasks))
+    api.audit(member, "signal", job.id, request.signal.name, job=job)
     return Done()
 
 
@@ -162,6 +183,7 @@ def send_signal(api: Api, member: Member, request: messages.SendSignal) -> Answe
 def hold(api: Api, member: Member, request: messages.Hold) -> Answer:
     job = access.find_job(api, member, request.job)
     api.apply(events.Held(job.id, member.name, request.by_force, access.admin_name(member, job)))
+    api.audit(member, "hold", job.id, "--force" if request.by_force else "", job=job)
     return Done()
 
 
@@ -169,6 +191,7 @@ def hold(api: Api, member: Member, request: messages.Hold) -> Answer:
 def release(api: Api, member: Member, request: messages.Release) -> Answer:
     job = access.find_job(api, member, request.job)
     api.apply(events.Released(job.id, request.restart, access.admin_name(member, job)))
+    api.audit(member, "release", job.id, "--restart" if request.restart else "", job=job)
     return Done()
 
 
@@ -179,6 +202,7 @@ def retry(api: Api, member: Member, request: messages.Retry) -> Answer:
         items = api.storage.items.undone(job.id)
         api.apply(events.Retried(job.id, request.key, items, access.admin_name(member, job)))
         api.storage.items.forget(job.id, items)
+        api.audit(member, "retry", job.id, job=job)
     return Done(job.id)
 
 
@@ -190,6 +214,7 @@ def migrate(api: Api, member: Member, request: messages.Migrate) -> Answer:
     attempt = task.attempts[-1]
     assert attempt.move is not None
     destination = api.views.machines[attempt.move.destination].info.name
+    api.audit(member, "migrate", job.id, f"to {destination}", job=job, machine=destination)
     return messages.MovePlanned(
         job.id, attempt.number, task.history[-1].number, destination, attempt.last_save_failed
     )
@@ -218,7 +243,9 @@ def received(api: Api, member: Member, request: messages.Received) -> Answer:
 
 @routes.add(messages.Forget, USERS)
 def forget(api: Api, member: Member, request: messages.Forget) -> Answer:
-    api.apply(events.Forgotten(access.find_job(api, member, request.job).id, member.name))
+    job = access.find_job(api, member, request.job)
+    api.apply(events.Forgotten(job.id, member.name))
+    api.audit(member, "forget", job.id, job=job)
     return Done()
 
 

@@ -13,9 +13,10 @@ from harvester_coordinator.api import (
     jobs,
     listings,
     machines,
+    records,
     upgrades,
 )
-from harvester_coordinator.api.access import ADMIN, AGENTS, SITES, require_role
+from harvester_coordinator.api.access import ADMIN, AGENTS, SITES, require_audit_allowance, require_role
 from harvester_coordinator.api.context import Api
 from harvester_coordinator.api.replies import Answer
 
@@ -28,6 +29,7 @@ ROUTES = {
     **jobs.routes,
     **listings.routes,
     **machines.routes,
+    **records.routes,
     **upgrades.routes,
 }
 
@@ -45,4 +47,6 @@ def answer(api: Api, key: str, host: str, request: Request) -> Answer:
     roles, handler = ROUTES[type(request)]
     is_this_site = member.key == api.views.site.key.hex()
     require_role(member, ADMIN if roles == SITES and not is_this_site else roles)
+    if isinstance(request, jobs.AUDITED):
+        require_audit_allowance(api, member)
     return handler(api, member, request)

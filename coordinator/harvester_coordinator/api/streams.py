@@ -1,9 +1,10 @@
 """Relays streams between jobs' users and the agents that run those jobs.
 
-Nothing of a stream is stored, and the core never hears of it. The right to a stream is checked again at
-every segment and every tick, so it ends when its attempt does, or when either member is revoked.
+Nothing that a stream carries is stored, and the core never hears of it. The right to a stream is checked
+again at every segment and every tick, so it ends when its attempt does, or when either member is revoked.
 """
 
+import math
 import secrets
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from harvester.errors import ErrorCode, RequestError
 from harvester.jobs.arrays import Labels
 from harvester.model import AttemptKey, State
-from harvester.model.streams import Port
+from harvester.model.streams import Exec, Port
 from harvester.protocol import messages
 from harvester.protocol.messages import Failure, Reply
 from harvester.protocol.stream import SILENCE_S
@@ -25,6 +26,8 @@ from harvester_coordinator.membership.member_record import Member
 STREAMS_PER_USER_MAX = 128
 """With the ends' windows, this bounds the memory that one user's streams can take."""
 _OFFER_AGAIN_S = 0.5
+_AUDIT_FORWARD_AGAIN_S = 600.0
+"""Every connection through `harvester forward` is a stream, so they share an entry of the audit record."""
 
 
 @dataclass
@@ -34,7 +37,7 @@ class _Stream:
     machine: str
     user: Peer
     heard_at: float
-    offered_at: float = 0.0
+    offered_at: float = math.inf
     agent: Peer | None = None
 
     def other_end(self, peer: Peer) -> Peer | None:
@@ -54,6 +57,8 @@ class StreamRelay:
         self._by_id: dict[str, _Stream] = {}
         self._by_peer: dict[Peer, _Stream] = {}
         self._counts = Counter[str]()
+        self._unoffered: list[_Stream] = []
+        self._forwards_audited_at: dict[tuple[str, AttemptKey, int], float] = {}
 
     def answer(self, peer: Peer, request: messages.StreamRequest) -> Reply | None:
         member = self._api.registry.member(peer.key)
@@ -77,6 +82,17 @@ class StreamRelay:
                 self._close(stream, Failure(ErrorCode.TOO_EARLY, objection))
             elif stream.agent is None and now - stream.offered_at >= _OFFER_AGAIN_S:
                 self._offer(stream)
+        self._forwards_audited_at = {
+            forward: at
+            for forward, at in self._forwards_audited_at.items()
+            if now - at < _AUDIT_FORWARD_AGAIN_S
+        }
+
+    def offer_new(self) -> None:
+        """Call this after each commit, so that no command runs before the audit record has it."""
+        for stream in self._unoffered:
+            self._offer(stream)
+        self._unoffered.clear()
 
     def _objection_to(self, stream: _Stream) -> str:
         views = self._api.views
@@ -97,6 +113,7 @@ class StreamRelay:
         access.require_role(member, access.USERS)
         if peer in self._by_peer:
             raise RequestError("this connection already carries a stream")
+        access.require_audit_allowance(self._api, member)
         views = self._api.views
         job = access.find_job(self._api, member, request.job)
         task = self._task_of(job, request)
@@ -120,8 +137,19 @@ class StreamRelay:
         self._by_id[offer.stream] = stream
         self._by_peer[peer] = stream
         self._counts[peer.key] += 1
-        self._offer(stream)
+        self._unoffered.append(stream)
+        self._audit(member, job, stream)
         return stream.pending
+
+    def _audit(self, member: Member, job: Job, stream: _Stream) -> None:
+        machine = stream.pending.machine
+        match stream.offer.target:
+            case Exec(command):
+                words = [word.decode(errors="backslashreplace") for word in command]
+                self._api.audit(member, "exec", job.id, words or "a shell", job=job, machine=machine)
+            case Port(port) if (member.key, stream.offer.attempt, port) not in self._forwards_audited_at:
+                self._forwards_audited_at[member.key, stream.offer.attempt, port] = self._api.views.now
+                self._api.audit(member, "forward", job.id, f"port {port}", job=job, machine=machine)
 
     def _task_of(self, job: Job, request: messages.OpenStream) -> Task | None:
         views = self._api.views
@@ -174,6 +202,7 @@ class StreamRelay:
 
     def _close(self, stream: _Stream, failure: Failure | None, by: Peer | None = None) -> None:
         del self._by_id[stream.offer.stream]
+        self._unoffered = [each for each in self._unoffered if each is not stream]
         self._counts -= Counter([stream.user.key])
         for peer in filter(None, (stream.user, stream.agent)):
             del self._by_peer[peer]

@@ -1,13 +1,16 @@
 """Holds a running coordinator's settings. Those of scheduling, notices and modules can be reloaded."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
 
 from harvester.config import settings
 from harvester.config.config_file import ConfigFile
 from harvester.config.settings import CoordinatorSettings
 from harvester.errors import HarvesterError, RequestError
+from harvester.formatting.units import format_duration, format_size
 from harvester.model.modules import Module
+from harvester.version import __version__
 from harvester_coordinator.config import modules, scheduling
 from harvester_coordinator.config.resource_probes import ResourceProber
 from harvester_coordinator.core.events import ResourceCounted
@@ -50,6 +53,20 @@ class LiveConfig:
         )
         return "the settings are reloaded" + (
             f", but {', '.join(stale)} will take a restart" if stale else ""
+        )
+
+    def parts(self) -> dict[str, object]:
+        """Returns all that a reload can change, by the names under which the audit record tells of it."""
+        config = self.scheduling_config
+        parts = {each.name.replace("_", "-"): getattr(config, each.name) for each in fields(config)}
+        return parts | {"notices": vars(self._notice_policy), "modules": self.modules}
+
+    def summary(self) -> str:
+        """Gives the version and the settings that limit what is kept. Others may hold secrets."""
+        chosen = self.settings
+        return (
+            f"version {__version__}, keep-for {format_duration(chosen.keep_for)}, "
+            f"keep-audit-for {format_duration(chosen.keep_audit_for)}, quota {format_size(chosen.quota)}"
         )
 
     def close(self) -> None:

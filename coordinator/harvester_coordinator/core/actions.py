@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from harvester.model import ItemResult, Site
-from harvester.protocol.messages import Orders
+from harvester.protocol.messages import Orders, PastJob
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import (
     CentralSetting,
@@ -15,6 +15,7 @@ from harvester_coordinator.core.state.records import (
     Task,
     Usage,
 )
+from harvester_coordinator.core.state.work import Work
 from harvester_coordinator.gossip.packets import Fact, Packet
 
 Record = CentralSetting | Job | Task | ItemLedger | Machine | Usage | Reservation | Deletion | NumberBlock
@@ -35,6 +36,26 @@ class StoreResults(Struct, frozen=True):
     results: list[ItemResult]
 
 
+class Audit(Struct, frozen=True):
+    """Adds news of a job to the audit record. Its detail holds no text from a user or an agent."""
+
+    job: Job
+    action: str
+    detail: str
+    machine: str
+
+
+class StoreWork(Struct, frozen=True):
+    work: Work
+
+
+class StorePastJob(Struct, frozen=True):
+    """Remembers a job that has just ended. The summary's name and command may still hold secrets."""
+
+    job: Job
+    summary: PastJob
+
+
 class StoreMember(Struct, frozen=True):
     """Stores a member's entry that another coordinator has passed on."""
 
@@ -53,4 +74,4 @@ class SendGossip(Struct, frozen=True):
     packet: Packet
 
 
-Action = Store | Erase | StoreResults | StoreMember | Send | SendGossip
+Action = Store | Erase | StoreResults | Audit | StoreWork | StorePastJob | StoreMember | Send | SendGossip

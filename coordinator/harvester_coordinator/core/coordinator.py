@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from harvester.errors import ErrorCode, RequestError
 from harvester.model import Site, home_id
 from harvester_coordinator.core import accounting, events
-from harvester_coordinator.core.actions import Action, Record, SendGossip, StoreMember
+from harvester_coordinator.core.actions import Action, Record, SendGossip, StoreMember, StorePastJob
 from harvester_coordinator.core.config import CoreConfig
 from harvester_coordinator.core.dispatch import EventDispatcher
 from harvester_coordinator.core.events import Event
@@ -61,6 +61,8 @@ class Coordinator:
             self._gossip_if_due(now)
             self._note_silent_sites(now)
         gossip = [SendGossip(site, packet) for site, packet in self.gossiper.take_outgoing()]
+        for job in self.state.pending.take_ended_jobs():
+            self.state.pending.add_action(StorePastJob(job, self.views.past_job(job)))
         actions = self._dispatcher.take_actions()
         self._index.note_changes(actions)
         return [*actions, *new_members, *gossip]

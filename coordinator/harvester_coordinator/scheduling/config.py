@@ -93,6 +93,9 @@ class SchedulingConfig:
     def user(self, name: str) -> User:
         return self.users.get(name) or self.users.get("*", _PLAIN_USER)
 
+    def group_of(self, user: str) -> str | None:
+        return self._group_by_user.get(user)
+
     def groups_of(self, user: str) -> list[str]:
         """Returns the user's group and the groups above it, outermost first."""
         groups = []

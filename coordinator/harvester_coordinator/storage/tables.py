@@ -14,6 +14,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from harvester_coordinator.core.state.work import WorkAmounts
+
 
 @dataclass(frozen=True)
 class Table:
@@ -70,8 +72,35 @@ AUDIT = Table(
 )
 """`clock` is the home's own, so that a wrong date makes nothing expire. `at` is by the wall clock."""
 
+PAST_JOBS = Table(
+    "past_jobs",
+    {
+        "submitted_at": float,
+        "number": int,
+        "clock": float,
+        "ended_at": float,
+        **dict.fromkeys(("user_key", "user_name", "body"), str),
+    },
+    key=("submitted_at", "number"),
+    indexes={"past_jobs_by_clock": "(clock)"},
+)
+
+_WORK_COLUMNS = {
+    **dict.fromkeys(("user_key", "user_name", "group_name", "machine"), str),
+    **dict.fromkeys(("started_at", "ended_at", *WorkAmounts._fields), float),
+}
+WORK = Table(
+    "work_done",
+    {"number": int, **_WORK_COLUMNS},
+    key=("number",),
+    indexes={"work_by_user": f"({', '.join(_WORK_COLUMNS)})"},
+)
+"""A report reads only the index, whose order saves SQLite from sorting every row."""
+
 PLAIN_TABLES = [
     AUDIT,
     CALLS,
     OUTCOMES,
+    PAST_JOBS,
+    WORK,
 ]

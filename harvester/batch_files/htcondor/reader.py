@@ -78,7 +78,7 @@ def read_submit_file(
             own_number: int | None = job.cluster
             if job.cluster in clusters:
                 own_number = next_number() if next_number else None
-            plans.append(_plan_of(job, own_number, submitter))
+            plans.append(_plan_of(job, own_number, submitter, path))
             clusters.add(job.cluster)
     return [replace(plans[0], notices=reading.notices()), *plans[1:]]
 
@@ -135,7 +135,7 @@ def _priority(text: str) -> int:
     return max(-_PRIORITY_MAX, min(_PRIORITY_MAX, int(classads.number_of(text or "0"))))
 
 
-def _plan_of(job: _Job, number: int | None, submitter: Submitter) -> JobPlan:
+def _plan_of(job: _Job, number: int | None, submitter: Submitter, path: Path) -> JobPlan:
     order = sorted(range(len(job.tasks)), key=job.processes.__getitem__)
     processes = [job.processes[each] for each in order]
     tasks = [job.tasks[each] for each in order]
@@ -152,6 +152,7 @@ def _plan_of(job: _Job, number: int | None, submitter: Submitter) -> JobPlan:
         inputs=tuple(each.path for each in executables if is_in_place and each.path and not each.script),
         sweep=_sweep_of(processes) if is_array else None,
         at_once=job.request.at_once if is_array else 0,
+        submitted_as=(str(path), *tasks[0].setup.command),
     )
     logs = [task.user_log for task in tasks]
     return JobPlan(

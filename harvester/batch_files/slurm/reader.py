@@ -165,7 +165,15 @@ class BatchJob:
             priority=self._priority(),
             may_ask_to_restart="no-requeue" not in settings,
             tags=self._tags(),
+            submitted_as=self._submitted_as(),
         )
+
+    def _submitted_as(self) -> tuple[str, ...]:
+        if self._path:
+            return (self._path, *self._arguments)
+        if self._source.file == "--wrap":
+            return ("sh", "-c", self.settings.text("wrap"))
+        return ("/dev/stdin", *self._arguments)
 
     def _tags(self) -> tuple[tuple[str, str], ...]:
         """Returns what squeue, sacct and scontrol show of the job, beyond what the pool knows itself."""

@@ -30,6 +30,7 @@ _DESCRIBED = (
     "number",
     "tags",
     "entry_points",
+    "submitted_as",
 )
 _Row = tuple[str, str]
 
@@ -55,7 +56,7 @@ def show(batch_file: BatchFile, *, as_json: bool) -> None:
 def _as_data(plan: JobPlan) -> dict[str, object]:
     request = plan.request
     options = {field.name: getattr(request, field.name) for field in dataclasses.fields(request)}
-    del options["sweep"]
+    del options["sweep"], options["submitted_as"]
     labels = Labels(request.sweep)
     return options | {
         "variables": _own(request.env),

@@ -15,6 +15,7 @@ from harvester.protocol.messages.items import *
 from harvester.protocol.messages.jobs import *
 from harvester.protocol.messages.machines import *
 from harvester.protocol.messages.members import *
+from harvester.protocol.messages.records import *
 from harvester.protocol.messages.site import *
 from harvester.protocol.messages.streams import *
 from harvester.protocol.messages.upgrades import *

@@ -9,6 +9,7 @@ import { jobPage } from "./pages/job.js";
 import { jobsPage } from "./pages/jobs.js";
 import { machinesPage } from "./pages/machines.js";
 import { overviewPage } from "./pages/overview.js";
+import { reportPage } from "./pages/report.js";
 import { signInPage } from "./pages/sign-in.js";
 import { usersPage } from "./pages/users.js";
 import { setUpTheme } from "./theme.js";
@@ -19,6 +20,7 @@ const PAGES = new Map([
   ["jobs", jobsPage],
   ["machines", machinesPage],
   ["users", usersPage],
+  ["report", reportPage],
 ]);
 const main = document.querySelector("main");
 

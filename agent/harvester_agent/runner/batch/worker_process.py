@@ -97,7 +97,7 @@ class WorkerProcess:
 
     def measure_item(self, reply: WorkerReply | None) -> Measured:
         """Returns what was used since the last order. The worker and the samples can each miss some of it."""
-        cpu_s, peak_bytes, _ = self._tree.usage.of_item
+        cpu_s, peak_bytes, *_ = self._tree.usage.of_item
         if reply:
             cpu_s = max(cpu_s, min(reply.cpu_us, _CLAIM_MAX) / 1e6)
             peak_bytes = max(peak_bytes, min(reply.largest_bytes, _CLAIM_MAX))

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from harvester.model import AttemptEnd, AttemptKey, Availability, EndReason, Snapshot, State, history
 from harvester.protocol.messages import AttemptReport, Report
-from harvester_coordinator.core import accounting
+from harvester_coordinator.core import accounting, attempt_log
 from harvester_coordinator.core.agents import checkups
 from harvester_coordinator.core.jobs import attempt_end, signals
 from harvester_coordinator.core.kinds import rules_of
@@ -119,6 +119,7 @@ def _adopt_if_possible(state: SiteState, machine: str, key: AttemptKey) -> None:
     attempt.move = None
     attempt.eviction = None
     state.log(task, history.Adopted(attempt.machine_name))
+    attempt_log.note_adoption(state, task, attempt)
     state.attach_attempt(task)
 
 
@@ -131,6 +132,7 @@ def _follow(state: SiteState, task: Task, reported: AttemptReport, report: Repor
     signals.note_delivered(state, task, reported.last_signal)
     if reported.usage and attempt.started:
         accounting.note_reading(state, task, reported.usage, reported.memory_bytes)
+        attempt_log.note_progress(state, task, attempt, reported.usage)
     if reported.bulk_bytes and reported.bulk_bytes != task.bulk_bytes:
         state.edit(task).bulk_bytes = reported.bulk_bytes
     if reported.failed_saves > attempt.failed_saves:
@@ -175,6 +177,7 @@ def _note_start(state: SiteState, task: Task, reported: AttemptReport, report: R
     task.platform = report.machine.platform
     started = history.Started(attempt.machine_name, from_checkpoint=attempt.base is not None)
     state.log(task, started, attempt.wall_started_at)
+    attempt_log.note_start(state, task, attempt)
     machine = state.machines[attempt.machine]
     environment = environment_hash(job.spec.environment)
     if environment is not None and environment not in machine.environments:

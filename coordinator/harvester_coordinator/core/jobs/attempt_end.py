@@ -20,7 +20,7 @@ from harvester.model import (
     history,
 )
 from harvester.model.history import NextStep
-from harvester_coordinator.core import accounting
+from harvester_coordinator.core import accounting, attempt_log
 from harvester_coordinator.core.jobs import retry_rules
 from harvester_coordinator.core.placement.filters import why_infeasible
 from harvester_coordinator.core.placement.known_machines import known_machines
@@ -71,10 +71,11 @@ def close(state: SiteState, task: Task, ending: AttemptEnd, *, lost_work: bool) 
     move = attempt.move
     if move and move.successor:
         state.set_move(task, replace(move, successor=0))
+    is_wasted = lost_work and (attempt.is_called_off or not ending.by.has_result)
+    attempt_log.note_end(state, task, ending, is_wasted=is_wasted)
     if attempt.started:
         has_run_its_course = ending.by in (EndReason.EXIT, EndReason.TIME)
         ran_s = ending.result.ran_s if ending.result and has_run_its_course else None
-        is_wasted = lost_work and (attempt.is_called_off or not ending.by.has_result)
         accounting.note_end(state, task, attempt, lost_work=is_wasted, ran_s=ran_s)
     state.end_attempt(task, attempt, ending.by)
     attempt.migration_stats = ending.migration_stats

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from harvester.model import ItemResult
 from harvester_coordinator.core.actions import Action, Erase, Record, Store, StoreResults
-from harvester_coordinator.core.state.records import Task
+from harvester_coordinator.core.state.records import Job, Task
 
 _Value = TypeVar("_Value")
 
@@ -28,7 +28,9 @@ class PendingWork:
         """These jobs have `--notify`, and may have ended, been held, or gone on again."""
         self.bound_tasks: list[tuple[Task, list[str]]] = []
         """These tasks have just been queued, each with the machines that were kept for it."""
+        self.ended_jobs: list[Job] = []
         self._writes: dict[int, Action] = {}
+        self._actions: list[Action] = []
         self._results: dict[str, list[ItemResult]] = {}
 
     def store(self, record: Record) -> None:
@@ -40,9 +42,14 @@ class PendingWork:
     def store_result(self, job: str, result: ItemResult) -> None:
         self._results.setdefault(job, []).append(result)
 
+    def add_action(self, action: Action) -> None:
+        self._actions.append(action)
+
     def take_writes(self) -> list[Action]:
-        writes = [*self._writes.values(), *(StoreResults(*each) for each in self._results.items())]
+        results = (StoreResults(*each) for each in self._results.items())
+        writes = [*self._writes.values(), *results, *self._actions]
         self._writes = {}
+        self._actions = []
         self._results = {}
         return writes
 
@@ -54,6 +61,11 @@ class PendingWork:
 
     def take_jobs_with_news(self) -> list[str]:
         return _take_keys(self.jobs_with_news)
+
+    def take_ended_jobs(self) -> list[Job]:
+        ended = self.ended_jobs
+        self.ended_jobs = []
+        return ended
 
     def take_bound_tasks(self) -> list[tuple[Task, list[str]]]:
         bound = self.bound_tasks

@@ -24,6 +24,7 @@ from harvester.model import (
 from harvester.model.central_settings import SettingAnswer
 from harvester.model.history import HistoryEntry
 from harvester.protocol.messages import LOSS_EVERY_S, DependencyOutput
+from harvester_coordinator.core.state.work import WorkAmounts
 
 TaskId = tuple[str, int]
 """A task is identified by its job's id and its index in that job."""
@@ -165,6 +166,9 @@ class Attempt(Struct):
     """While the attempt is live this is seldom brought up to date, and its `Reading` is newer."""
     has_been_healthy: bool = False
     """This copy of a service has been healthy at some time."""
+    counted: WorkAmounts | None = None
+    """This much of its work has been stored for reports, up to `counted_until` by the wall clock."""
+    counted_until: float | None = None
 
 
 class WholeJob(Struct, tag="whole"):
@@ -196,6 +200,11 @@ class BatchWorker(Struct, tag="batch_worker"):
     sequence: int = 0
     """This is the number of the worker's latest request."""
     is_dismissed: bool = False
+    unaudited: dict[str, list[tuple[int, int]]] = {}
+    """These items are not in the audit record yet. Each kind of end has ranges of labels, first to last."""
+    items_run_s: float = 0.0
+    """This and `items_cpu_s` add up the items that it has returned."""
+    items_cpu_s: float = 0.0
 
 
 class Copy(Struct, tag="copy"):

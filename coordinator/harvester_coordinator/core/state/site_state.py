@@ -152,6 +152,7 @@ class SiteState(SiteRecords):
         self.edit(job).finished_at = self.now
         job.wall_ended_at = max(self.wall_time, job.wall_started_at or job.submitted_at)
         self.finished[job.id] = job
+        self.pending.ended_jobs.append(job)
         self._retain(job)
         self.dispatches.pop(job.id, None)
         self.services.pop(job.id, None)

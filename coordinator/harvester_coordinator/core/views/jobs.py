@@ -7,7 +7,7 @@ from typing import Literal
 from harvester.formatting.text import clip
 from harvester.model import Array, MigrationMode, State
 from harvester.model.views import JobView, MigrationView, OverviewView, RecentMoveView
-from harvester.protocol.messages import Jobs, ListJobs
+from harvester.protocol.messages import Jobs, ListJobs, PastJob
 from harvester_coordinator.core.jobs.dependencies import failure_above
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.kinds.base import STATE_PRECEDENCE, figures_of
@@ -22,6 +22,7 @@ from harvester_coordinator.core.views.timeline import events_of
 _JOBS_IN_AN_OVERVIEW = 200
 _ATTEMPTS_MAX = 100_000
 _ITEM_ATTEMPTS_IN_BRIEF = 100
+_MACHINES_REMEMBERED_MAX = 1000
 _COMMAND_CHARACTERS_MAX = 1 << 20
 
 
@@ -67,6 +68,32 @@ def job_view(state: SiteState, job: Job, *, in_full: bool = False) -> JobView:
         gpus=job.spec.gpus,
         nodes=job.spec.nodes,
         at_once=job.spec.kind.at_once if isinstance(job.spec.kind, Array) else None,
+    )
+
+
+def past_job(state: SiteState, job: Job) -> PastJob:
+    """Sums up a job that has ended."""
+    rules = rules_of(state, job.id)
+    leading = rules.leading_task()
+    _, cpu_s, _ = figures_of(None if job.wall_started_at is None else rules.usage())
+    machines = [each.machine_name for task in rules.tasks for each in task.attempts if each.started]
+    if ledger := state.ledgers.get(job.id):
+        machines += ledger.attempts
+    return PastJob(
+        id=job.id,
+        number=job.spec.number,
+        name=job.spec.name,
+        user=job.user_name,
+        command=list(job.spec.command),
+        state=leading.state,
+        exit_code=leading.exit_code,
+        submitted_at=job.submitted_at,
+        started_at=job.wall_started_at,
+        ended_at=job.wall_ended_at,
+        cpus=job.spec.cpus,
+        cpu_s=cpu_s,
+        tasks=sum(rules.count_tasks().values()),
+        machines=list(dict.fromkeys(machines))[:_MACHINES_REMEMBERED_MAX],
     )
 
 

@@ -19,8 +19,9 @@ from harvester.model.views import (
     UserView,
     WhyView,
 )
-from harvester.protocol.messages import Batch, GetBatch, Jobs, ListJobs, MoveProgress
+from harvester.protocol.messages import Batch, GetBatch, Jobs, ListJobs, MoveProgress, PastJob
 from harvester_checkpoint.store.blobs import Blob
+from harvester_coordinator.core import attempt_log
 from harvester_coordinator.core.agents import central_settings, checkups
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.kinds.items import batches
@@ -30,6 +31,7 @@ from harvester_coordinator.core.placement.planner import Planner
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import Deletion, Job, Machine, Notice, Task, TaskId, Verdict
 from harvester_coordinator.core.state.site_state import SiteState
+from harvester_coordinator.core.state.work import Work
 from harvester_coordinator.core.views import explain, jobs, machines, moves, tasks, users
 from harvester_coordinator.core.views.job_index import JobIndex
 from harvester_coordinator.scheduling.config import SchedulingConfig
@@ -183,6 +185,12 @@ class SiteViews:
 
     def job_view(self, job: Job, *, in_full: bool = False) -> JobView:
         return jobs.job_view(self._state, job, in_full=in_full)
+
+    def past_job(self, job: Job) -> PastJob:
+        return jobs.past_job(self._state, job)
+
+    def unstored_work(self) -> Iterator[Work]:
+        return attempt_log.unstored_work(self._state)
 
     def brief_views(self, job_ids: Iterable[str]) -> list[JobView]:
         return jobs.brief_views(self._state, job_ids)

@@ -33,7 +33,7 @@ def user_views(state: SiteState, members: Iterable[str]) -> list[UserView]:
         views.append(
             UserView(
                 name=name,
-                group=next(reversed(state.scheduler.config.groups_of(name)), None),
+                group=state.scheduler.config.group_of(name),
                 share=round(sum(entitlements.get(leaf, 0.0) for leaf in leaves), 4),
                 usage=round(shares.dominant(shares.held_by(name)), 4),
                 recent_usage=round(shares.dominant(past), 4),

@@ -21,6 +21,7 @@ from harvester.model import (
     history,
 )
 from harvester.protocol.messages import BATCH_MAX, Batch, GetBatch
+from harvester_coordinator.core import attempt_log
 from harvester_coordinator.core.jobs import attempt_end, retry_rules
 from harvester_coordinator.core.jobs.attempt_end import ClosedAttempt
 from harvester_coordinator.core.placement.filters import why_ineligible
@@ -106,9 +107,11 @@ def record_results(state: SiteState, task: Task, request: GetBatch) -> None:
     machine = task.live.machine_name
     unfinished = set(worker.batch)
     to_repeat = []
+    ran = []
     for result in [] if is_a_repeat else request.results:
         if result.item in unfinished:
             unfinished.remove(result.item)
+            ran.append(result)
             state.edit(ledger).note_attempt(machine, result.by)
             if result.cpu_s is not None and not _runs_calls(state, task.job):
                 # Its threads were not counted, so it is taken to have wanted all of its cpus.
@@ -120,6 +123,7 @@ def record_results(state: SiteState, task: Task, request: GetBatch) -> None:
     kept = [item for item in unfinished if item == request.keeps]
     returned = [*to_repeat, *unfinished.difference(kept)]
     state.edit(task)
+    attempt_log.note_items(state, task, ran)
     worker.sequence = request.sequence
     worker.batch = kept
     if returned:
