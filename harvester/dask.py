@@ -21,7 +21,7 @@ from harvester.errors import HarvesterError
 from harvester.executor.target import ExecutionTarget, read_options
 from harvester.host.terminal import notice
 from harvester.membership.connect import connect
-from harvester.model import Availability, CheckpointMode, State
+from harvester.model import CheckpointMode, State
 from harvester.protocol import messages
 from harvester.protocol.address import Addresses
 from harvester.sandbox import port_offers
@@ -141,7 +141,7 @@ class _WorkerScaler:
     def slots(self) -> float:
         with self._lock:
             machines = self._channel.call(messages.ListMachines(), messages.Machines).machines
-        able = (each for each in machines if each.network and each.state is not Availability.LOST)
+        able = (each for each in machines if each.network and not each.state.is_away)
         return sum(each.cpus // self.cpus for each in able) or 1
 
     def submit_worker(self, worker_config: dict[str, object]) -> str:

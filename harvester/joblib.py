@@ -16,7 +16,6 @@ from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 from harvester.errors import HarvesterError
 from harvester.executor import Executor, abort
 from harvester.membership.connect import ask
-from harvester.model import Availability
 from harvester.protocol.messages import ListMachines, Machines
 from harvester.sandbox.workers import script
 
@@ -85,7 +84,7 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         slots: int = joblib.cpu_count() // cpus
         with suppress(HarvesterError):
             machines = ask(ListMachines(), Machines).machines
-            slots = sum(each.cpus // cpus for each in machines if each.state is not Availability.LOST)
+            slots = sum(each.cpus // cpus for each in machines if not each.state.is_away)
         return max(2, slots + 1 + (n_jobs or -1))
 
     def configure(self, n_jobs: int | None = None, parallel: object = None, **keywords: Any) -> int:

@@ -28,7 +28,7 @@ from harvester_agent.core.actions import Action
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.events import Event
 from harvester_agent.core.reasons import LendingStatus
-from harvester_agent.doctor import checks
+from harvester_agent.doctor import checks, waking
 from harvester_agent.doctor.monitor import CheckMonitor, findings_of
 from harvester_agent.environments.source_monitor import SourceMonitor
 from harvester_agent.isolation import detect
@@ -39,6 +39,8 @@ from harvester_agent.owner.idle_history_file import IdleHistoryFile
 from harvester_agent.owner.rules import OwnerRules, policy_of
 from harvester_agent.owner.server import LocalServer
 from harvester_agent.owner.status import AgentStatus
+from harvester_agent.power.conditions import ConditionMonitor
+from harvester_agent.power.worker import PowerWorker
 from harvester_agent.runner.attempt_runner import AgentContext, AttemptRunner
 from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.cache.data_cache import DataCache
@@ -104,11 +106,11 @@ class Daemon:
         self._clearing: list[threading.Thread] = []
         self._refusal: RequestError | None = None
         self._told: LendingStatus | None = None
-        self._holding = {"awake": False, "has_guests": False}
-        self._power = power.of_this_system(self.post)
         self._sensors = SensorManager(
             () if machine.dedicated else settings.sensors, settings.idle_after, self.post
         )
+        self._power = PowerWorker(power.of_this_system(self.post, self._sensors.ask_to_keep_awake))
+        self._power_conditions = ConditionMonitor(owner_rules, self.post)
         self._sampler = Sampler(self._sensors, host_config.gpus, self._cache, settings.reserve_disk)
         _log.info("watching for the owner with: %s", ", ".join(self._sensors.working()) or "nothing")
 
@@ -160,10 +162,7 @@ class Daemon:
         if isinstance(event, events.EvictAllRequested):
             self._clear(self._cache.clear())
         self._sensors.watch_closely(self._core.needs_close_watch)
-        self._holding = {
-            "awake": self._core.has_running_guests and self._rules.view.keep_awake,
-            "has_guests": bool(self._core.attempts),
-        }
+        self._power.hold(keeps_awake=self._core.sleep.keeps_awake, delays_sleep=self._core.delays_sleep)
         if self._controls.followers:
             self._controls.publish(self._status())
         if isinstance(event, events.Ended) and event.ending.by is EndReason.FAULT:
@@ -182,6 +181,10 @@ class Daemon:
                 self._configuring.submit(self._configure, values)
             case actions.Examine(checkup_id):
                 threading.Thread(target=self._examine_for_admin, args=(checkup_id,), daemon=True).start()
+            case actions.Suspend():
+                self._power.suspend()
+            case actions.WakeNeighbour(interface):
+                self._power.wake(interface)
             case actions.Fetch(assignment, gpus):
                 self._runners[assignment.key] = AttemptRunner(
                     assignment, self._context._replace(machine=self._core.machine), gpus
@@ -268,7 +271,6 @@ class Daemon:
                 began = clock.now()
                 self._sample()
                 took_s = clock.now() - began
-                self._power.hold(**self._holding)
                 self._cpu_time.note(self._core.given_s)
                 self._history_file.note(self._core.forecaster.record)
                 self._keep_addresses()
@@ -277,6 +279,7 @@ class Daemon:
 
     def _sample(self) -> None:
         self._controls.apply_rules()
+        self._power_conditions.look()
         sample = self._sampler.sample(self._core.machine, dict(self._runners))
         self._checks.note_sample(sample)
         self.post(sample)
@@ -352,6 +355,7 @@ class Daemon:
         """Runs the checks that need no network."""
         settings = self._rules.settings
         machine = self._core.machine
+        sleep = self._core.sleep
         return [
             *checks.lending(self._rules, is_drained=self._core.is_drained),
             *checks.sensors(self._sensors, in_detail=in_detail),
@@ -359,6 +363,7 @@ class Daemon:
             *checks.saving(self._context.host_config.why_processes_are_not_saved),
             *checks.network(settings, is_offered=machine.network),
             *checks.gpus(self._context.host_config.gpus),
+            *waking.check(is_wakeable=sleep.is_wakeable, may_keep_awake=sleep.conditions.may_keep_awake),
             *checks.disk(self._folder, settings),
         ]
 

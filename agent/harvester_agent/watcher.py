@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 
 from harvester.errors import HarvesterError
@@ -13,6 +14,7 @@ from harvester.ipc.connection import IpcConnection
 from harvester.model import LONG_TEXT_MAX
 from harvester_agent import clock
 from harvester_agent.core.sensor_events import Input, SensorHealth
+from harvester_agent.power.session_inhibitor import SessionInhibitor
 from harvester_agent.sensors import desktop, login
 from harvester_agent.sensors.base import SensorThread, period_for
 from harvester_agent.sensors.inhibitors import InhibitorSensor
@@ -39,6 +41,8 @@ class Watcher:
         self._named: tuple[str, ...] = ()
         self._failing_since: float | None = None
         self._has_worked = False
+        self._session_inhibitor = SessionInhibitor()
+        self._keeps_awake = False
 
     def run(self) -> None:
         its_login = os.environ.get("XDG_SESSION_ID", "")[:NAME_LENGTH_MAX] or None
@@ -52,6 +56,7 @@ class Watcher:
                     complaint = str(error)
                     notice(f"{complaint}; trying again")
             self._connection = None
+            self._keep_awake(False)
             for thread in self._threads:
                 thread.watch_closely(False)
             login_process.rest()
@@ -82,7 +87,15 @@ class Watcher:
                     thread.look_every(period_for(idle_after_s))
             for thread in self._threads:
                 thread.watch_closely(config.closely)
+            self._keep_awake(config.keep_awake and sys.platform == "linux")
             config = receive(connection, messages.SensorConfig, None)
+
+    def _keep_awake(self, is_wanted: bool) -> None:
+        is_held = self._session_inhibitor.hold(is_wanted)
+        if is_held != self._keeps_awake:
+            self._keeps_awake = is_held
+            with self._lock:
+                self._send(messages.KeepingAwake(is_held))
 
     def _note_input(self, seen: Input) -> None:
         with self._lock:

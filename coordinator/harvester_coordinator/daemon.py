@@ -33,7 +33,7 @@ from harvester.protocol.messages import (
 )
 from harvester.protocol.transport import Peer
 from harvester_checkpoint.store.blobs import StoreError
-from harvester_coordinator import listening
+from harvester_coordinator import listening, waker
 from harvester_coordinator.alerts.alerter import Alerter
 from harvester_coordinator.api import disk_errors, router
 from harvester_coordinator.api.admin import revocation_of
@@ -140,6 +140,8 @@ class Daemon:
         self._storage.fill_history(self._core.views)
         self._storage.audit.record(me.name, "coordinator start", site.name, live_config.summary())
         self._apply(events.Tick(time.time()))
+        self._waker = waker.Waker(self._apply)
+        self._waker.review(live_config.wake, self._now)
         live_config.probe_resources(self._post)
         for member in self._registry.members():
             self._apply(events.MemberAdded(fact_of(member), is_new=member is me))
@@ -190,6 +192,7 @@ class Daemon:
                 self._peering.review(self._now)
                 self._long_polls.note_time(self._now)
                 self._streams.review()
+                self._waker.review(self._live_config.wake, self._now)
             self._alerter.review()
             if not self._commit_and_send():
                 continue
@@ -358,6 +361,8 @@ class Daemon:
                     self._outbox.append((Caller(peer, codec.UNASKED), farewell))
                 case actions.Send(key, orders):
                     self._outbox.append((Caller(self._agents.peer(key), codec.UNASKED), orders))
+                case actions.Wake():
+                    waker.send(action, self._storage.audit, self._core.views.site.name)
                 case actions.SendGossip(site, packet):
                     self._peering.send(site, packet)
         for action in decided:

@@ -26,6 +26,7 @@ _COLOURS: dict[str, str] = {
     **dict.fromkeys(("full", State.MOVING), "cyan"),
     **dict.fromkeys((Availability.OWNER, State.SUSPENDED), "yellow"),
     **dict.fromkeys((Availability.PAUSED, Availability.DRAINING, State.HELD), "magenta"),
+    Availability.ASLEEP: "blue",
     Availability.LOST: "red",
 }
 

@@ -101,6 +101,7 @@ class CoordinatorSettings(Struct, frozen=True):
     notify_allow: tuple[str, ...] | None
     mail_server: str | None
     alert: tuple[str, ...] | None
+    wake: tuple[str, ...] | None
     transfer: str
     selection: str
     information: str
@@ -139,6 +140,7 @@ class AgentSettings(Struct, frozen=True):
     on_battery: bool | None
     busy_programs: tuple[str, ...] | None
     keep_awake: bool | None
+    sleep_after: float
     dedicated: bool
     isolation: str
     guest_account: str
@@ -188,6 +190,10 @@ def _percentage(text: str) -> float:
 
 def names_in(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(check_name, filter(None, map(str.strip, text.split(","))))))
+
+
+def _selectors(text: str) -> tuple[str, ...]:
+    return ("*",) if "*" in map(str.strip, text.split(",")) else names_in(text)
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -367,6 +373,9 @@ STORAGE = (
         "Where backups go, best on another disk. Default: inside this member's folder.",
     ),
 )
+WAKE = Setting(
+    "wake", _selectors, None, "LIST", "Machines that waiting jobs may wake: names, patterns, labels, or '*'."
+)
 TABLES = ("groups", "users", "queues", "resources", "modules")
 """The coordinator reads these tables of `config.toml` itself."""
 
@@ -407,6 +416,7 @@ SETTINGS = {
         ),
         Setting("quota", parse_size, "100G", "SIZE", "How much each user may store."),
         *STORAGE,
+        WAKE,
         *NOTICES,
         *SHARING,
         *SCHEDULING,
@@ -482,7 +492,20 @@ SETTINGS = {
         Setting("on-battery", switch, None, None, "Lend while on battery too.", Central(most="false")),
         Setting("busy-programs", _programs, None, "LIST", "While one of these runs, the owner is here."),
         Setting(
-            "keep-awake", switch, None, None, "Let running guests keep the machine from sleeping.", Central()
+            "keep-awake",
+            switch,
+            None,
+            None,
+            "Let guests keep the machine awake on mains. Default: yes.",
+            Central(),
+        ),
+        Setting(
+            "sleep-after",
+            period,
+            "5m",
+            "DURATION",
+            "Unused time before a woken machine sleeps again.",
+            Central(least="1m"),
         ),
         Setting("dedicated", switch, "false", None, "A server with no owner to watch for."),
         Setting(

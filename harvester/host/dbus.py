@@ -26,6 +26,12 @@ class Service(NamedTuple):
 BUS = Service("org.freedesktop.DBus", "/org/freedesktop/DBus", "org.freedesktop.DBus")
 LOGIND = Service("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
 PANEL = Service("org.kde.StatusNotifierWatcher", "/StatusNotifierWatcher", "org.kde.StatusNotifierWatcher")
+GNOME_SESSION = Service("org.gnome.SessionManager", "/org/gnome/SessionManager", "org.gnome.SessionManager")
+KDE_POWER = Service(
+    "org.kde.Solid.PowerManagement",
+    "/org/kde/Solid/PowerManagement/PolicyAgent",
+    "org.kde.Solid.PowerManagement.PolicyAgent",
+)
 TRAY_NAME = "org.harvester.Tray"
 PROPERTIES = "org.freedesktop.DBus.Properties"
 

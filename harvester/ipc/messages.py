@@ -109,6 +109,14 @@ class SensorConfig(FromAgent, frozen=True):
     idle_after_s: Seconds
     sensors: tuple[str, ...]
     """These are the sensors to use, if `--sensors` names any."""
+    keep_awake: bool = False
+    """The watcher must ask its desktop not to suspend the machine for idleness."""
+
+
+class KeepingAwake(ToAgent, frozen=True):
+    """Says whether a watcher's desktop has agreed not to suspend the machine for idleness."""
+
+    is_held: bool
 
 
 class InputSeen(ToAgent, frozen=True):

@@ -27,12 +27,13 @@ class Availability(StrEnum):
     OWNER = "owner"
     PAUSED = "paused"
     DRAINING = "draining"
+    ASLEEP = "asleep"
     LOST = "lost"
 
     @property
     def is_away(self) -> bool:
         """Says whether no agent is expected to answer there."""
-        return self is Availability.LOST
+        return self in (Availability.ASLEEP, Availability.LOST)
 
 
 PYTHON_INDEX = "python"

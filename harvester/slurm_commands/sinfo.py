@@ -57,7 +57,7 @@ class _Row(NamedTuple):
 def state_of(machine: MachineView) -> str:
     """A desktop that its owner is using, or has paused, counts as reserved."""
     match machine.state:
-        case Availability.LOST:
+        case Availability.LOST | Availability.ASLEEP:
             return "down"
         case Availability.DRAINING:
             return "draining" if machine.guests else "drained"

@@ -19,6 +19,7 @@ from benchmarks import (
     dags,
     dask_peer,
     data,
+    energy,
     entering,
     frames,
     htcondor_peer,
@@ -44,6 +45,7 @@ from harness.lab import BIN, Lab
 from harvester.config.settings import SCHEDULERS
 from harvester_coordinator.gossip.gossiper import ROUND_BYTES_MAX
 from harvester_simulator import plot
+from harvester_simulator.power import PowerMode
 
 GIB = 1 << 30
 
@@ -376,6 +378,17 @@ def streams_rows() -> Iterator[Row]:
         yield Row(f"{what} beside a stalled stream", "times", 1.1, in_lab(measure), {})
 
 
+def energy_rows() -> Iterator[Row]:
+    for load in energy.LOADS:
+        for mode in PowerMode:
+            week = energy.simulate(mode, load)
+            what = (
+                f"a simulated week, {mode}, load {load:g}, {week.jobs} jobs done and {week.unfinished} left"
+            )
+            yield Row(f"{what}: energy", "kWh", None, week.energy_kwh, {})
+            yield Row(f"{what}: mean wait", "min", None, week.mean_wait_s / 60, {})
+
+
 def web_rows() -> Iterator[Row]:
     yield Row("a change shows on the web page, at worst", "s", 1, in_lab(web.change_s), {})
     for address, seconds in in_lab(web.load_s).items():
@@ -421,6 +434,7 @@ GROUPS = {
         settings_rows,
         sbatch_rows,
         report_rows,
+        energy_rows,
         *(scheduling_rows, simulated_rows),
         *(streams_rows, listings_rows, web_rows, pages_rows),
     )

@@ -106,6 +106,11 @@ def _loads(text: str) -> list[float]:
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="One seed gives one result.")
 @click.option("--plot", type=Path, metavar="FILE.svg", help="Draw waits and evictions against the load.")
 @click.option(
+    "--energy",
+    is_flag=True,
+    help="Let desktops sleep, and compare always-on, sleep, keep-awake and wake.",
+)
+@click.option(
     "--faults",
     type=click.IntRange(1, 1_000_000),
     metavar="N",
@@ -130,6 +135,7 @@ def simulate(
     loads: list[float],
     seed: int,
     plot: Path | None,
+    energy: bool,
     faults: int | None,
     trace: Path | None,
     scheduler: str | None,
@@ -144,8 +150,10 @@ def simulate(
     harvester simulate default location=random sprite,grace=2m --load 0.3,0.6
     """
     if trace:
-        if faults or plot or len(choices) > 1:
-            raise click.UsageError("--trace takes one choice at most, and neither --faults nor --plot")
+        if faults or plot or energy or len(choices) > 1:
+            raise click.UsageError(
+                "--trace takes one choice at most, and neither --faults nor --plot nor --energy"
+            )
         chosen_scheduler = (f"scheduler={scheduler}",) if scheduler else ()
         _replay(trace, ("fair-share=fifo", *choices, *chosen_scheduler), cpus, as_json)
         return
@@ -155,19 +163,26 @@ def simulate(
         )
     if faults:
         if choices or plot or as_json:
-            raise click.UsageError("--faults goes with --seed alone")
-        _check_promises(range(seed, seed + faults))
+            raise click.UsageError("--faults goes with --seed alone, or with --energy")
+        _check_promises(range(seed, seed + faults), with_sleep=energy)
         return
     if plot and (plot.suffix.lower() != ".svg" or not plot.parent.is_dir() or plot.is_dir()):
         raise click.UsageError("--plot needs a name that ends in .svg, in a folder that exists")
     if plot and not find_spec("matplotlib"):
         raise click.UsageError("--plot needs matplotlib; install Harvester with its `plot` extra")
-    runs = _compare(choices or tuple(PRESETS), loads, seed, shape)
+    if energy and len(choices) > 1:
+        raise click.UsageError("--energy takes one choice at most; commas join several settings into one")
+    if energy:
+        runs = _compare_power_modes(choices or ("default",), loads, seed, shape)
+    else:
+        runs = _compare(choices or tuple(PRESETS), loads, seed, shape)
     if as_json:
         listed = [
             {"choice": name, "load": load} | msgspec.to_builtins(each) for (name, load), each in runs.items()
         ]
         print_json(listed[0] | {"runs": listed})
+    elif energy:
+        _print_energy(runs)
     else:
         _print(runs)
     if (fewest := min(each.jobs for each in runs.values())) < _JOBS_TO_TRUST:
@@ -210,16 +225,19 @@ def _replay(path: Path, words: tuple[str, ...], cpus: int | None, as_json: bool)
     print_table(("scheduler", "cpus", "jobs", "bounded slowdown", "mean wait", "longest", "used"), [row])
 
 
-def _check_promises(seeds: range) -> None:
+def _check_promises(seeds: range, *, with_sleep: bool) -> None:
     from harvester_simulator.fault_injection import FaultScenario
     from harvester_simulator.invariants import InvariantViolation
+    from harvester_simulator.power_faults import PowerFaultScenario
 
+    scenario = PowerFaultScenario if with_sleep else FaultScenario
+    option = " --energy" if with_sleep else ""
     for seed in seeds:
         try:
-            FaultScenario(seed).run()
+            scenario(seed).run()
         except InvariantViolation as broken:
             raise HarvesterError(
-                f"{broken}; `harvester simulate --faults 1 --seed {seed}` replays it"
+                f"{broken}; `harvester simulate --faults 1 --seed {seed}{option}` replays it"
             ) from None
     print_line(f"every promise held for {count(len(seeds), 'seed')}")
 
@@ -242,6 +260,46 @@ def _compare(names: tuple[str, ...], loads: list[float], seed: int, shape: dict[
             notice(f"simulating {name} at a load of {lab.load:g}")
             runs[name, lab.load] = experiment.run(lab, choice, seed)
     return runs
+
+
+def _compare_power_modes(
+    choice: tuple[str, ...], loads: list[float], seed: int, shape: dict[str, Any]
+) -> Runs:
+    from harvester_simulator.power import PowerMode
+
+    runs: Runs = {}
+    for mode in PowerMode:
+        notice(f"with {mode}:")
+        for (_, load), metrics in _compare(choice, loads, seed, shape | {"power": mode}).items():
+            runs[mode.value, load] = metrics
+    return dict(sorted(runs.items(), key=lambda run: run[0][1]))
+
+
+def _print_energy(runs: Runs) -> None:
+    from harvester_simulator.power import ASLEEP_W, GUEST_W, IDLE_W, PowerMode
+
+    rows = []
+    for (mode, load), each in runs.items():
+        waits = (format_duration(round(seconds)) for seconds in (each.mean_wait_s, each.max_wait_s))
+        share = each.energy_kwh / (runs[PowerMode.ALWAYS_ON, load].energy_kwh or 1)
+        energy = (f"{each.asleep:.0%}", each.wake_ups, f"{each.energy_kwh:.1f}", f"{share:.0%}")
+        rows.append((mode, f"{load:g}", each.jobs, each.unfinished, *waits, *energy))
+    print_table(
+        (
+            "power",
+            "load",
+            "done",
+            "left",
+            "mean wait",
+            "longest",
+            "asleep",
+            "wake-ups",
+            "kWh",
+            "of always-on",
+        ),
+        rows,
+    )
+    notice(f"this assumes {ASLEEP_W:g} W asleep, {IDLE_W:g} W awake, and {GUEST_W:g} W more for a guest")
 
 
 def _print(runs: Runs) -> None:

@@ -11,7 +11,7 @@ from harvester.formatting.text import suggestion
 from harvester_coordinator.config import policy_loader, scheduling
 from harvester_simulator.experiment import Configuration
 
-_AGENTS_KEYS = ("preset", "idle-after", "save-after", "save-limit", "precopy-rate", "grace")
+_AGENTS_KEYS = ("preset", "idle-after", "save-after", "save-limit", "precopy-rate", "grace", "sleep-after")
 _KEYS = (
     *_AGENTS_KEYS,
     *(setting.name for setting in settings.SHARING + settings.SCHEDULING if setting.name != "lend-to"),

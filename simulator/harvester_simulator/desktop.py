@@ -21,6 +21,7 @@ from harvester_coordinator.core.events import Reported, SnapshotCommitted
 from harvester_simulator.batch_worker import SimulatedBatchWorker
 from harvester_simulator.event_loop import Timer
 from harvester_simulator.guest import Guest
+from harvester_simulator.power import SimulatedPower
 
 if TYPE_CHECKING:
     from harvester_simulator.world import World
@@ -55,12 +56,14 @@ class Desktop:
         self._clock = world.clock
         self._rng = world.rng
         self._alarm = Timer(world.clock, lambda: self.handle(events.Tick()))
+        self.power = SimulatedPower(world, self)
         self.core = self._new_core(IdleHistory())
         self._start_agent()
         self._keep_sampling()
 
     def reboot(self) -> None:
         """Restarts the machine as after a power cut: guests die, and what is on disk stays."""
+        self.power.wake()
         for guest in self.guests.values():
             self._change(guest, ended=True)
         self.guests = {}
@@ -71,19 +74,30 @@ class Desktop:
 
     def visit(self, seconds: float) -> None:
         """Has the owner come, and type for this long."""
+        self.power.wake()
         self._world.counters.evictions += sum(guest.may_run for guest in self.guests.values())
-        is_a_return = self._clock.now >= self.owner_leaves_at + self.rules.idle_after_s
+        is_a_return = self._clock.now >= self.power.last_input_at + self.rules.idle_after_s
         self.owner_leaves_at = max(self.owner_leaves_at, self._clock.now + seconds)
         self.handle(events.Input(self.owner_leaves_at, "the keyboard"))
+        self.power.start_timer()
         if is_a_return:
             self._world.checker.owner_has_come(self)
 
+    def set_power_conditions(self, conditions: events.PowerConditions) -> None:
+        self.power.conditions = conditions
+        self.handle(conditions)
+
     def handle(self, event: Event) -> None:
+        if self.power.is_asleep:  # It hears nothing, and its own threads go on only once it has woken.
+            if not isinstance(event, events.Tick | events.Sampled | events.Ordered):
+                self.power.postpone(partial(self.handle, event))
+            return
         actions = self.core.handle(event, self._clock.now)
         for action in actions:
             self._carry_out(action)
         self._alarm.set(self.core.next_deadline())
         self._world.checker.desktop_has_stepped(self, event, actions)
+        self.power.sleep_if_ready()
 
     def connect(self, home: str) -> None:
         """Tries to connect until the coordinator answers, or the core hangs up."""
@@ -101,6 +115,7 @@ class Desktop:
         )
 
     def _start_agent(self) -> None:
+        self.handle(self.power.conditions)
         self.handle(events.Input(self.owner_leaves_at, "the keyboard"))
         self.handle(events.Sampled(local_s=self._clock.now))
         for key, recovery_record in list(self.attempt_stores.items()):
@@ -123,6 +138,8 @@ class Desktop:
 
     def _reaches(self, home: str) -> bool:
         site = self._world.sites[home]
+        if self.power.is_asleep:
+            return False
         return site.core is not None and self._world.network.connects(self.name, site.name)
 
     def _dial(self, home: str) -> None:
@@ -132,7 +149,7 @@ class Desktop:
     def _send(self, home: str, report: Report) -> None:
         site = self._world.sites[home]
         self._world.network.carry(
-            self.name, site.name, report, lambda got: site.handle(Reported(self.key, got))
+            self.name, site.name, report, lambda got: site.handle(Reported(self.key, got, self.power.address))
         )
         if not self._reaches(home):
             self._soon(self._rng.uniform(0, 10), partial(self._notice_silence, home))
@@ -150,6 +167,12 @@ class Desktop:
                 self._dial(site.id)
             case actions.Disconnect(home):
                 del self.links[home]
+            case actions.Suspend():
+                self.power.happened["put to sleep"] += 1
+                self._soon(0.01, self.power.begin_to_sleep)
+            case actions.WakeNeighbour(interface):
+                self.power.happened["relayed"] += 1
+                self._world.broadcast(interface, self.power.conditions.interfaces)
             case actions.Fetch(assignment):
                 self._fetch(assignment)
             case actions.UpdateAssignment(_, assignment):

@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from harvester.config.settings import AgentSettings, CoordinatorSettings
 from harvester_agent.owner.rules import policy_of
 from harvester_coordinator.scheduling.config import SchedulingConfig
-from harvester_simulator import owners
+from harvester_simulator import owners, power
 from harvester_simulator.desktop import Desktop
 from harvester_simulator.guest import job
+from harvester_simulator.power import PowerMode
 from harvester_simulator.replay import SHORT_JOB_S
 from harvester_simulator.site import SimulatedSite
 from harvester_simulator.world import Counters, World
@@ -43,6 +44,7 @@ class Workload:
     learning_s: float = 0.0
     """The desktops watch their owners for this long before any job comes."""
     length_s: float
+    power: PowerMode = PowerMode.ALWAYS_ON
 
 
 class Configuration(NamedTuple):
@@ -65,6 +67,11 @@ class Metrics(Struct, frozen=True):
     unfinished: int
     evictions: int
     messages: int
+    asleep: float
+    """The machines slept for this share of the time."""
+    wake_ups: int
+    energy_kwh: float
+    """This leaves out what the owners' own work adds."""
 
 
 def run(lab: Workload, choice: Configuration, seed: int) -> Metrics:
@@ -82,23 +89,45 @@ def run(lab: Workload, choice: Configuration, seed: int) -> Metrics:
         _plan_visit(world, desktop, owners.KINDS[kind](Random(f"{seed} owner {number}")))
     settling_s = _SETTLING_ROUNDS * settings.gossip_every if lab.sites > 1 else 1
     world.clock.run(max(0, lab.learning_s - settling_s))
+    for site in sites:
+        site.wakes = ("*",) if lab.power is PowerMode.WAKE else ()
     world.open()
     world.clock.run(settling_s)
+    if lab.power is not PowerMode.ALWAYS_ON:
+        _let_desktops_sleep(world, may_keep_awake=lab.power is not PowerMode.SLEEP)
     world.counters = Counters()
     world.network.messages = 0
     _plan_job(world, lab, sites, Random(f"{seed} jobs"))
     world.clock.run(lab.length_s)
     done = world.counters.done or [(0.0, 0.0)]
+    machine_s = len(kinds) * lab.length_s
+    asleep_s = sum(desktop.power.slept_s for desktop in world.desktops.values())
+    worked_s = world.counters.worked_s + sum(
+        guest.catch_up(world.clock.now) for each in world.desktops.values() for guest in each.guests.values()
+    )
     return Metrics(
         jobs=len(world.counters.done),
         mean_bounded_slowdown=round(fmean(max(1, took / max(work, SHORT_JOB_S)) for work, took in done), 3),
         mean_wait_s=round(fmean(took - work for work, took in done), 1),
         max_wait_s=round(max(took - work for work, took in done), 1),
-        utilization=round(sum(work for work, _ in done) / (len(kinds) * lab.length_s), 4),
+        utilization=round(sum(work for work, _ in done) / machine_s, 4),
         unfinished=len(world.checker.jobs) - len(world.counters.done),
         evictions=world.counters.evictions,
         messages=world.network.messages,
+        asleep=round(asleep_s / machine_s, 4),
+        wake_ups=sum(desktop.power.happened["woken"] for desktop in world.desktops.values()),
+        energy_kwh=round(power.kilowatt_hours(machine_s, asleep_s, worked_s), 2),
     )
+
+
+def _let_desktops_sleep(world: World, *, may_keep_awake: bool) -> None:
+    for number, desktop in enumerate(world.desktops.values(), 1):
+        if not desktop.info.dedicated:
+            interfaces = (power.interface_of(number, subnet=0),)
+            desktop.set_power_conditions(
+                replace(desktop.power.conditions, may_keep_awake=may_keep_awake, interfaces=interfaces)
+            )
+            desktop.power.sleep_when_idle_for(power.OWN_IDLE_S)
 
 
 def _plan_visit(world: World, desktop: Desktop, visits: owners.Visits) -> None:

@@ -38,6 +38,7 @@ RULES = AgentPolicy(
     processes_max=10,
     disk_bytes_max=1 << 30,
     sample_every_s=10,
+    sleep_after_s=15,
 )
 _FAULTS_S = 100.0
 _GAP_S = 1.2
@@ -277,5 +278,9 @@ class FaultScenario:
         while self._a_live_job() and world.clock.now < _SETTLING_S_MAX:
             self._release()
             world.clock.run(10)
+        self._wind_down()
+
+    def _wind_down(self) -> None:
+        world = self.world
         world.clock.run(45)
         world.checker.all_is_settled((site.core.state for site in self._sites if site.core), self._desktops)

@@ -1,13 +1,13 @@
 """Checks the pool's promises under failure, after every step of every core."""
 
 import json
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from harvester.errors import HarvesterError
-from harvester.model import EndReason, ItemResult, JobSpec, Milestone, State
+from harvester.model import Availability, EndReason, ItemResult, JobSpec, Milestone, State
 from harvester_agent.core import actions, events
 from harvester_coordinator.core.actions import Record
 from harvester_coordinator.core.jobs.retry_rules import LOSSES_MAX
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from harvester_simulator.desktop import Desktop
 
 _SLACK_S = 0.01
+_PACKETS_IN_A_ROW_MAX = 3
+_BETWEEN_ROWS_S = 200.0
 
 
 class InvariantViolation(HarvesterError):
@@ -71,6 +73,8 @@ class InvariantChecker:
         """This holds the highest epoch of each home that each start of an agent has heard of."""
         self._clock = clock
         self._just_ended: list[str] = []
+        self._packets: dict[str, deque[float]] = {}
+        """This holds the times of the last packets for each desktop that has not woken since."""
         self._lingering: dict[str, tuple[float, float | None]] = {}
         """This holds, for each desktop, how long guests have run beside its owner, and since when one is
         running.
@@ -86,6 +90,8 @@ class InvariantChecker:
         self._require(self.jobs[job].is_stored, f"job {job} was acknowledged before it was durable")
 
     def site_has_started(self, state: SiteState) -> None:
+        for machine in state.machines:
+            self._packets.pop(machine, None)
         for job, truth in self.jobs.items():
             is_kept = truth.home != state.home or truth.has_ended or job in state.jobs
             self._require(is_kept, f"job {job} did not outlive a restart")
@@ -185,6 +191,37 @@ class InvariantChecker:
             is_still or not desktop.rules.save_after_s, f"a guest ran on for {desktop.name}'s owner"
         )
 
+    def wake_is_sent(self, state: SiteState, desktop: "Desktop") -> None:
+        name = desktop.name
+        self._require(state.queue, f"{name} was woken with no task waiting")
+        self._require(not state.machines[desktop.key].draining, f"{name} was woken although it is drained")
+        self._require(desktop.power.conditions.may_keep_awake, f"{name} was woken against its owner's rule")
+        if not desktop.power.is_asleep:
+            return
+        sent = self._packets.setdefault(desktop.key, deque(maxlen=_PACKETS_IN_A_ROW_MAX))
+        has_paused = len(sent) < _PACKETS_IN_A_ROW_MAX or self._clock.now > sent[0] + _BETWEEN_ROWS_S
+        self._require(has_paused, f"{name} was sent packet after packet")
+        sent.append(self._clock.now)
+
+    def _check_sleep(self, desktop: "Desktop", decided: list[actions.Action]) -> None:
+        name = desktop.name
+        quiet_s = self._clock.now - desktop.owner_leaves_at
+        self._packets.pop(desktop.key, None)
+        if actions.Suspend() in decided:
+            self._require(not desktop.guests, f"{name} was put to sleep under a guest")
+            self._require(quiet_s >= desktop.rules.sleep_after_s, f"{name} was put to sleep under its owner")
+        guests = [each for each in desktop.guests.values() if not each.ended]
+        is_allowed = desktop.power.conditions.may_keep_awake
+        if desktop.core.sleep.keeps_awake:
+            self._require(is_allowed, f"{name} was kept awake against its owner's rule")
+            is_needed = not guests or not all(each.frozen for each in guests)
+            self._require(is_needed, f"{name} was kept awake for frozen guests")
+        elif is_allowed and quiet_s >= desktop.rules.idle_after_s and not desktop.core.sleep.notice:
+            is_working = desktop.core.availability().state is Availability.AVAILABLE and any(
+                each.may_run for each in guests
+            )
+            self._require(not is_working, f"{name} was free to sleep under a running guest")
+
     def desktop_has_stepped(
         self, desktop: "Desktop", event: events.Event, decided: list[actions.Action]
     ) -> None:
@@ -194,6 +231,7 @@ class InvariantChecker:
         self._require(sum(each.cpus for each in guests) <= desktop.info.cpus, f"{name} has too many guests")
         if isinstance(event, events.Ordered):
             self._check_epoch(name, event, decided)
+        self._check_sleep(desktop, decided)
         if isinstance(event, events.Disconnected):
             stops = (action for action in decided if isinstance(action, actions.Discard))
             self._require(not any(stops), f"an outage of its home made {name} drop an attempt")

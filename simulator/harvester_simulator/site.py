@@ -22,6 +22,7 @@ from harvester_coordinator.gossip.gossiper import GossipConfig, Gossiper
 from harvester_coordinator.gossip.packets import Packet
 from harvester_coordinator.scheduling.config import SchedulingConfig
 from harvester_simulator.event_loop import Timer
+from harvester_simulator.power import interface_of
 
 if TYPE_CHECKING:
     from harvester_simulator.desktop import Desktop
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _LOOK_EVERY_S = 0.25
 _LONG_POLL_S = 1.0
 _NOTICING_S = 3.0
+_INTERFACES = (interface_of(0, subnet=0),)
 
 
 class SimulatedSite:
@@ -47,6 +49,8 @@ class SimulatedSite:
         self.site = Site(world.rng.randbytes(32), name, name)
         self.core: Coordinator | None = None
         self.has_ever_run = False
+        self.wakes: tuple[str, ...] = ()
+        """Waiting jobs may wake the machines that these select."""
         self._world = world
         self._settings = settings
         self._scheduling_config = scheduling_config
@@ -81,6 +85,8 @@ class SimulatedSite:
         )
         self.has_ever_run = True
         self._world.checker.site_has_started(self.core.state)
+        if self.wakes:
+            self.handle(events.WakingConfigured(self.wakes, _INTERFACES))
         for key in self._world.revoked:
             self.handle(events.Revoked(key))
         self._alarm.set(now + rng.random() * min(1, settings.gossip_every))
@@ -152,10 +158,9 @@ class SimulatedSite:
                 case actions.StoreResults(job, outcomes):
                     world.checker.items_are_settled(job, outcomes)
                 case actions.Send(machine, orders):
-                    if self._unsent_orders is None:
-                        self._send_orders(world.desktops[machine], orders)
-                    else:
-                        self._unsent_orders.append((world.desktops[machine], orders))
+                    self._send_or_hold_back(world.desktops[machine], orders)
+                case actions.Wake():
+                    self._wake(core.state, action)
                 case actions.SendGossip(site, packet):
                     other = world.sites[site.id]
                     world.network.carry(self.name, other.name, packet, partial(other.hear, self.site.id))
@@ -215,6 +220,19 @@ class SimulatedSite:
         for action in decided:
             if isinstance(action, actions.Send):
                 self._send_orders(self._world.desktops[action.machine], action.orders)
+
+    def _wake(self, state: SiteState, action: actions.Wake) -> None:
+        world = self._world
+        (sleeper,) = (each for each in world.desktops.values() if each.name == action.machine_name)
+        world.checker.wake_is_sent(state, sleeper)
+        if not action.is_relayed:
+            world.broadcast(action.interface, _INTERFACES)
+
+    def _send_or_hold_back(self, desktop: "Desktop", orders: Orders) -> None:
+        if self._unsent_orders is None:
+            self._send_orders(desktop, orders)
+        else:
+            self._unsent_orders.append((desktop, orders))
 
     def _send_orders(self, desktop: "Desktop", orders: Orders) -> None:
         self._world.network.carry(self.name, desktop.name, orders, partial(self._order, desktop))

@@ -5,6 +5,7 @@ from random import Random
 
 from harvester.config.settings import CoordinatorSettings
 from harvester.model import JobSpec, MachineInfo, State
+from harvester.model.power import WiredInterface
 from harvester_agent.core.policy import AgentPolicy
 from harvester_coordinator.core.actions import Record
 from harvester_coordinator.core.events import CallsSubmitted, Revoked, Submitted
@@ -74,6 +75,13 @@ class World:
         desktop.reboot()
         for site in self.sites.values():
             site.handle(Revoked(desktop.key))
+
+    def broadcast(self, sleeper: WiredInterface, senders: tuple[WiredInterface, ...]) -> None:
+        """Sends a Wake-on-LAN packet, which does not leave its sender's subnet."""
+        if any(map(sleeper.is_on_the_subnet_of, senders)):
+            for desktop in self.desktops.values():
+                if sleeper in desktop.power.conditions.interfaces:
+                    desktop.power.hear_packet()
 
     def transfer_s(self) -> float:
         """Returns a random duration for a fetch, a save or an upload."""

@@ -43,7 +43,7 @@ for _ in range(5):
         caller.connect("socket")
         os._exit(0)
     os.wait()
-    caller.sendall(b'2 {"type": "SetRule", "name": "keep-awake", "value": "true"}\\n')
+    caller.sendall(b'2 {"type": "SetRule", "name": "keep-awake", "value": "false"}\\n')
     print(caller.recv(4096).decode(), end="")
 """
 
@@ -115,6 +115,6 @@ def test_a_guest_cannot_pass_for_the_agents_account_by_exiting_after_it_connects
     lab.write({"job.py": HIDING_GUEST})
     answers = lab.admin.remote_run("job.py", agent.folder.path / "agent").finish().out
     assert answers.count("a guest has no say") == 5
-    assert not agent.status().rules.keep_awake
-    agent.do("rules", "keep-awake", "true")
     assert agent.status().rules.keep_awake
+    agent.do("rules", "keep-awake", "false")
+    assert not agent.status().rules.keep_awake

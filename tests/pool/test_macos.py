@@ -57,7 +57,7 @@ def test_a_watcher_sees_input_and_a_film_and_a_job_moves(lab, mac):
     (mac / "home").symlink_to(desk.folder.path)
     desk.env["HARVESTER_HOME"] = str(mac / "home")
     desk.start(*MAC, "watch", env={"FAKE_LOGIN": "1"})
-    lab.run_agent(desk, *QUICK, "--keep-awake", "--save-after", "1h", program=MAC)
+    lab.run_agent(desk, *QUICK, "--save-after", "1h", program=MAC)
     job = lab.admin.submit("sh", "-c", "(sleep 600 &); sleep 600 & echo ready; wait")  # One is an orphan.
     lab.await_output(job, "ready")
     family = until(lambda: len(found := desk.guests()) == 3 and found)

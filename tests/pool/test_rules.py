@@ -150,7 +150,7 @@ def test_the_menu_names_the_guests_clears_them_and_sets_rules(lab):
 
     click(login, "Weekends")
     click(login, "Jobs may keep it awake")
-    until(lambda: (rules := desk.status().rules).hours == "Sat-Sun" and rules.keep_awake)
+    until(lambda: (rules := desk.status().rules).hours == "Sat-Sun" and not rules.keep_awake)
 
 
 def test_hours_given_outlive_a_restart(lab):
@@ -185,7 +185,7 @@ def test_sleep_sends_the_guests_on_and_waking_rejoins(lab):
         )
 
     announce(True)
-    assert lab.await_machine("first", "lost").reason == "asleep"
+    assert lab.await_machine("first", "asleep").reason == "asleep"
     lab.server("second")
     assert programs.outcome(lab, job) == programs.undisturbed(lab, programs.SAVABLE)
     announce(False)
@@ -195,5 +195,5 @@ def test_sleep_sends_the_guests_on_and_waking_rejoins(lab):
 def test_a_guest_cannot_reach_the_owners_controls(lab):
     agent = lab.server("a", "--isolation", "none", program=(*AS_AN_ORDINARY_ACCOUNT, BIN / "harvester"))
     as_the_owner = ("env", "-u", "PYTHONPATH", f"HARVESTER_HOME={agent.folder.path}", BIN / "harvester")
-    run = lab.admin.remote_run(*as_the_owner, "rules", "keep-awake", "true")
-    assert "a guest has no say" in run.finish(1).err and not agent.status().rules.keep_awake
+    run = lab.admin.remote_run(*as_the_owner, "rules", "keep-awake", "false")
+    assert "a guest has no say" in run.finish(1).err and agent.status().rules.keep_awake

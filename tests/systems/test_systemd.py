@@ -71,7 +71,7 @@ def test_install_reboot_upgrade_clone_and_uninstall(box):
 
 
 def test_logins_come_and_go(box):
-    box.do(f"{FROM_THE_STICK} install {found_pool(box)} {QUICK} --keep-awake --save-after 1h {SHARE}")
+    box.do(f"{FROM_THE_STICK} install {found_pool(box)} {QUICK} --save-after 1h {SHARE}")
     job = start_job(box)
     until(lambda: "guests are running" in box.do("systemd-inhibit --list"))
     assert "guests must be saved delay" in " ".join(box.do("systemd-inhibit --list").split())

@@ -43,7 +43,7 @@ def send(to, name, value):
 
 def test_the_settings_that_a_coordinator_may_change_are_these_and_no_others():
     assert set(central.SETTABLE) == {
-        *("cpus", "memory", "hours", "on-battery", "keep-awake", "no-gangs"),
+        *("cpus", "memory", "hours", "on-battery", "keep-awake", "sleep-after", "no-gangs"),
         *("idle-after", "max-load", "save-after", "save-limit", "precopy-rate", "grace"),
         *("max-processes", "max-disk", "reserve-disk", "cache-size"),
     }

@@ -121,7 +121,7 @@ def _icon(status: messages.Status) -> Icon:
         guest.state is not State.SUSPENDED for guest in view.guests
     ):
         return Icon.RUNNING
-    if not view.connected or view.state is Availability.LOST:
+    if not view.connected or view.state.is_away:
         return Icon.DISCONNECTED
     if view.state is Availability.DRAINING:
         return Icon.PAUSED

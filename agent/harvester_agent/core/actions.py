@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from harvester.model import AttemptEnd, AttemptKey, Signal, Site, Snapshot
 from harvester.model.central_settings import SettingValues
+from harvester.model.power import WiredInterface
 from harvester.protocol.messages import Assignment, Report
 from harvester_agent.core.events import RecoveryRecord
 from harvester_agent.core.sensor_events import Input as Input
@@ -35,6 +36,14 @@ class Examine(Struct, frozen=True):
     """Runs the checks of `harvester doctor` for the admin. `Examined` follows."""
 
     id: str
+
+
+class Suspend(Struct, frozen=True):
+    """Puts the machine back to sleep."""
+
+
+class WakeNeighbour(Struct, frozen=True):
+    interface: WiredInterface
 
 
 class Fetch(Struct, frozen=True):
@@ -117,4 +126,4 @@ class Discard(AttemptAction, frozen=True):
     """If this is set, the attempt's chunks go to the cache, because its task may come back."""
 
 
-Action = Send | Connect | Disconnect | Configure | Examine | Fetch | AttemptAction
+Action = Send | Connect | Disconnect | Configure | Examine | Suspend | WakeNeighbour | Fetch | AttemptAction

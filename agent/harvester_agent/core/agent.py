@@ -17,7 +17,15 @@ from harvester.model import (
 from harvester.model.forecast import NO_OWNER
 from harvester.protocol.messages import Assignment, Orders, Report
 from harvester_agent.core import events, limits
-from harvester_agent.core.actions import Action, Discard, Fetch, Send, UpdateAssignment
+from harvester_agent.core.actions import (
+    Action,
+    Discard,
+    Fetch,
+    Send,
+    Suspend,
+    UpdateAssignment,
+    WakeNeighbour,
+)
 from harvester_agent.core.attempt import AttemptState
 from harvester_agent.core.attempt_phases import Phase, Trigger
 from harvester_agent.core.availability import AvailabilityTracker
@@ -27,6 +35,7 @@ from harvester_agent.core.homes import Homes
 from harvester_agent.core.idle_forecast import IdleForecaster, IdleHistory
 from harvester_agent.core.policy import AgentPolicy
 from harvester_agent.core.reasons import LendingStatus
+from harvester_agent.core.sleep import SleepControl
 from harvester_agent.core.upkeep import Upkeep
 
 _AWAKE_GAP_SAMPLES_MAX = 2.5
@@ -70,6 +79,7 @@ class Agent:
         self._upkeep = Upkeep()
         self._earlier_memory_bytes = 0
         """The machine lent this much before a central setting lowered it, and older guests may keep it."""
+        self.sleep = SleepControl(policy, self._availability_tracker, now)
         self._data_hints: dict[str, frozenset[int]] = {}
         self._had_cached_at = -math.inf
         self._homes = Homes(home)
@@ -95,6 +105,8 @@ class Agent:
             self.forecaster.note(
                 self._availability_tracker.availability(now).state is Availability.AVAILABLE, now
             )
+        if self.sleep.review(now, has_guests=bool(self.attempts), is_working=self._is_working):
+            actions.append(Suspend())
         actions += self._homes.review({key.home for key in self.attempts}, now)
         reports = ((home, sender.to_send(self._report(home), now)) for home, sender in self._senders.items())
         return actions + [Send(home, report) for home, report in reports if report]
@@ -104,7 +116,7 @@ class Agent:
         times = self._availability_tracker.deadlines() + self._guest_control.deadlines(
             self.attempts.values(), self._now
         )
-        times += [*self._homes.deadlines(), self._exit_at(), self._must_exit_at]
+        times += [*self._homes.deadlines(), *self.sleep.deadlines(), self._exit_at(), self._must_exit_at]
         return min((time for time in times if time > self._now), default=math.inf)
 
     def availability(self) -> LendingStatus:
@@ -115,7 +127,7 @@ class Agent:
         if self._is_sleeping:
             if self._unended_attempts():
                 return LendingStatus(Availability.DRAINING, "going to sleep")
-            return LendingStatus(Availability.LOST, "asleep")
+            return LendingStatus(Availability.ASLEEP, "asleep")
         status = self._availability_tracker.availability(self._now)
         if status.state is Availability.AVAILABLE and self.is_drained:
             return LendingStatus(Availability.DRAINING, "drained by the admin")
@@ -125,18 +137,30 @@ class Agent:
 
     @property
     def needs_close_watch(self) -> bool:
+        has_guests = bool(self._unended_attempts())
         return (
-            bool(self._unended_attempts())
-            and self._availability_tracker.availability(self._now).state is Availability.AVAILABLE
-        )
+            has_guests and self._availability_tracker.is_available(self._now)
+        ) or self.sleep.plans_to_sleep
+
+    @property
+    def delays_sleep(self) -> bool:
+        """Says whether a sleep must wait, until the guests have left and the coordinator has heard of it."""
+        own = self._senders[self._homes.own]
+        return not self._is_sleeping or bool(self.attempts) or (own.connected and not own.is_up_to_date)
 
     @property
     def is_paused(self) -> bool:
         return self._availability_tracker.is_paused(self._now)
 
     @property
-    def has_running_guests(self) -> bool:
-        return any(attempt.phase is Phase.RUNNING for attempt in self.attempts.values())
+    def _is_working(self) -> bool:
+        """Says whether a guest is running, or its files are on their way, with the owner away."""
+        at_work = (
+            attempt.phase in (Phase.FETCHING, Phase.RUNNING, Phase.DYING)
+            or (attempt.phase is Phase.ENDED and self._senders[key.home].connected)
+            for key, attempt in self.attempts.items()
+        )
+        return any(at_work) and self._availability_tracker.is_available(self._now)
 
     @property
     def is_drained(self) -> bool:
@@ -203,6 +227,7 @@ class Agent:
         self._earlier_memory_bytes = max(self._earlier_memory_bytes, self.machine.memory_bytes)
         self._policy = self._guest_control.policy = event.policy
         self._availability_tracker.change_policy(event.policy, self._now, has_guests=bool(attempts))
+        self.sleep.set_policy(event.policy)
         self._upkeep.note_answers(event.answers)
         self.machine = replace(
             self.machine, cpus=event.cpus, memory_bytes=event.memory_bytes, takes_gangs=event.takes_gangs
@@ -241,10 +266,15 @@ class Agent:
         match event:
             case events.Stopping():
                 self._must_exit_at = min(self._must_exit_at, self._now + self._policy.stop_within_s)
+            case events.PowerConditions():
+                self.sleep.conditions = event
+                leaving = []
             case events.Sleeping():
+                self.sleep.note_sleeping(self._now)
                 self._must_wake_at = self._now + _FALLING_ASLEEP_S_MAX
                 leaving = [attempt for attempt in leaving if attempt.can_be_saved or not attempt.spec.stay]
             case events.Woke():
+                self.sleep.note_woke(self._now)
                 self._must_wake_at = math.inf
                 leaving = []
                 self._availability_tracker.note(
@@ -287,6 +317,7 @@ class Agent:
         self._availability_tracker.note(sample, self._now)
         if sample.local_s is not None:
             self.forecaster.set_clock(sample.local_s, self._now)
+            self.sleep.set_clock(sample.local_s, self._now)
         if sample.cache_can_free_disk:
             self._had_cached_at = self._now
         may_recover = self._now < self._had_cached_at + _FREEING_S  # The cache goes before any guest does.
@@ -303,6 +334,9 @@ class Agent:
         """Carries out what the machine's own coordinator says of it, and of other homes' attempts."""
         self.machine = replace(self.machine, labels=orders.labels)
         self._evicts_foreign_attempts = orders.evicts_foreign_attempts
+        self.sleep.is_wakeable = orders.is_wakeable
+        if orders.was_woken:
+            self.sleep.note_woken_by_the_pool()
         for key, attempt in self.attempts.items():
             if key.home == self._homes.own:
                 continue
@@ -313,7 +347,8 @@ class Agent:
                 may_leave = self._is_drained_of(attempt) and self._senders[key.home].connected
                 self._ask_to_leave_unless_stopping(attempt, EndReason.DRAIN if may_leave else None)
         revoked_homes = (action for home in orders.revoked_homes for action in self._discard_all_of(home))
-        return [*revoked_homes, *self._upkeep.obey(orders), *self._homes.lend(orders.loan, self._now)]
+        loans = self._homes.lend(orders.loan, self._now)
+        return [*revoked_homes, *self._upkeep.obey(orders), *loans, *map(WakeNeighbour, orders.wake)]
 
     def _obey(self, home: str, orders: Orders) -> list[Action]:
         forgotten = [key for key in orders.forget if key.home == home and key in self.attempts]
@@ -435,4 +470,6 @@ class Agent:
             settings=self._upkeep.answers if is_own else (),
             checkup=self._upkeep.checkup if is_own else None,
             is_leaving=self._stopping or self._is_sleeping,
+            interfaces=self.sleep.conditions.interfaces if is_own else (),
+            sleep=self.sleep.notice if is_own else None,
         )

@@ -75,8 +75,27 @@ class AvailabilityTracker:
             self._sensor_trouble(now) or self._activity(now) or LendingStatus(Availability.AVAILABLE, "idle")
         )
 
+    def is_available(self, now: float) -> bool:
+        return self.availability(now).state is Availability.AVAILABLE
+
+    @property
+    def last_use_at(self) -> float:
+        """Returns when the owner last used the machine, or infinity while a sensor cannot tell."""
+        if not self._dedicated and self._sensor_trouble(self._sampled_at or 0.0):
+            return math.inf
+        return max(self.last_input_at, self._last_busy_at)
+
+    @property
+    def is_barred(self) -> bool:
+        """Says whether the machine is withheld for a reason that time alone will not end."""
+        return bool(self._policy.barred or (self._veto and self._veto.state is Availability.OWNER))
+
+    @property
+    def paused_until(self) -> float:
+        return self._pause.until if self._pause else -math.inf
+
     def is_paused(self, now: float) -> bool:
-        return self._pause is not None and now < self._pause.until
+        return now < self.paused_until
 
     @property
     def shortage(self) -> str:

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from harvester.config.hours import Hours
 from harvester.model import AttemptEnd, AttemptKey, PackageSources, RunUsage, Site, Snapshot
 from harvester.model.central_settings import SettingAnswer
+from harvester.model.power import WiredInterface
 from harvester.protocol.messages import Assignment, Checkup, Orders
 from harvester_agent.core.policy import AgentPolicy
 from harvester_agent.core.reasons import LendingStatus
@@ -89,6 +91,14 @@ class SourcesChecked(Struct, frozen=True):
 
 class EvictAllRequested(Struct, frozen=True):
     """The owner wants every guest gone."""
+
+
+class PowerConditions(Struct, frozen=True):
+    may_keep_awake: bool = False
+    """The rules let guests keep the machine awake, and it is on mains power."""
+    hours: tuple[Hours, ...] = ()
+    """The machine lends at the times that all of these allow."""
+    interfaces: tuple[WiredInterface, ...] = ()
 
 
 class Sleeping(Struct, frozen=True):
@@ -254,7 +264,9 @@ class UploadFailed(AttemptEvent, frozen=True):
 
 
 AvailabilityEvent = Input | SensorHealth | Sampled | Paused | Resumed | Vetoed
-MachineEvent = Resized | SourcesChecked | EvictAllRequested | Sleeping | Woke | Upgrading | Stopping
+MachineEvent = (
+    Resized | SourcesChecked | EvictAllRequested | Sleeping | Woke | Upgrading | Stopping | PowerConditions
+)
 UpkeepEvent = Reconfigured | ChecksRun | Examined
 HomeEvent = Connected | Disconnected | Dismissed | Ordered
 Event = (

@@ -4,7 +4,6 @@ import math
 
 from msgspec.structs import replace
 
-from harvester.model import Availability
 from harvester.protocol.messages import Orders, Report
 
 _REPEAT_S = 2.0
@@ -72,7 +71,7 @@ class ReportSender:
         if now - self._sent_at < _usage_every_s(report):
             report = report.without_usage()
             sent = sent.without_usage()
-        if self._tells_changes or Availability.LOST in (sent.availability, report.availability):
+        if self._tells_changes or sent.availability.is_away or report.availability.is_away:
             return report != sent
         return _cannot_wait(report) != _cannot_wait(sent)
 

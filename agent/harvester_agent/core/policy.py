@@ -14,6 +14,7 @@ class AgentPolicy(Struct, frozen=True):
     processes_max: int
     disk_bytes_max: int
     stop_within_s: float = 75.0
+    sleep_after_s: float = 300.0
     precopy_bytes_per_s: int = 50 << 20
     """This limits pre-copy while the owner is here. At zero, no guest runs on then to be copied."""
     barred: str = ""

@@ -179,9 +179,15 @@ def autostart(command: Path, word: str, comment: str) -> str:
 
 def polkit_rule(account: str) -> str:
     return f"""\
-// Harvester's agent may hold off sleep. It does so only where the owner has set keep-awake.
+// Harvester's agent may hold off sleep for guests, and put a machine that the pool has woken back to sleep.
+// It may not override another program's inhibitor.
 polkit.addRule(function (action, subject) {{
-    if (action.id == "org.freedesktop.login1.inhibit-block-sleep" && subject.user == "{account}") {{
+    var allowed = [
+        "org.freedesktop.login1.inhibit-block-sleep",
+        "org.freedesktop.login1.suspend",
+        "org.freedesktop.login1.suspend-multiple-sessions"
+    ];
+    if (allowed.indexOf(action.id) >= 0 && subject.user == "{account}") {{
         return polkit.Result.YES;
     }}
 }});

@@ -79,8 +79,13 @@ class OwnerRules:
             self.limits = _limits_in(settings)
             self._adopt(self._stored)
 
+    @property
+    def hours(self) -> tuple[Hours, ...]:
+        """The machine lends at the times that all of these allow."""
+        return self.settings.hours, self._owners_hours
+
     def lends_at(self, weekday: int, minute: int) -> bool:
-        return self.settings.hours.allow(weekday, minute) and self._owners_hours.allow(weekday, minute)
+        return all(each.allow(weekday, minute) for each in self.hours)
 
     def choose(self, name: str, value: str) -> None:
         name = name.replace("_", "-")
@@ -127,7 +132,7 @@ class OwnerRules:
             cpus=rules.cpus or self.cpus,
             memory_bytes=int(min(memory_bytes, self.memory_bytes * _SERVERS_SHARE)),
             busy_programs=tuple(dict.fromkeys((*self.limits.busy_programs, *(rules.busy_programs or ())))),
-            keep_awake=bool(rules.keep_awake),
+            keep_awake=rules.keep_awake is not False,
         )
 
     def _with(self, choices: dict[str, str]) -> AgentSettings:
@@ -184,6 +189,7 @@ def policy_of(settings: AgentSettings, barred: str = "") -> AgentPolicy:
         processes_max=settings.max_processes,
         disk_bytes_max=settings.max_disk,
         stop_within_s=settings.stop_within,
+        sleep_after_s=settings.sleep_after,
         precopy_bytes_per_s=settings.precopy_rate,
         barred=barred,
     )

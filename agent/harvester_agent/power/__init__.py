@@ -1,4 +1,4 @@
-"""Hears of sleep and shutdown in time to save the guests, and keeps the machine awake if allowed."""
+"""Hears of sleep and shutdown in time to save the guests, keeps the machine awake, and puts it to sleep."""
 
 import sys
 from collections.abc import Callable
@@ -8,17 +8,22 @@ from harvester_agent.core.events import Event
 
 
 class Power(Protocol):
-    def hold(self, *, awake: bool, has_guests: bool) -> None:
-        """Keeps the machine awake or lets it sleep. While it has guests, a sleep that has begun waits for
-        them.
+    """One operating system's control of sleep. All calls but `close` come from one thread."""
 
-        One thread calls this again and again.
-        """
+    def keep_awake(self, is_wanted: bool) -> None:
+        """Holds off the sleep that comes of idleness. This and the next are called again and again."""
+
+    def delay_sleep(self, is_wanted: bool) -> None:
+        """Has a sleep that has begun wait, for as long as the system allows."""
+
+    def suspend(self) -> None:
+        """Sees to it that the machine sleeps, or raises an `OSError` that says why not."""
 
     def close(self) -> None: ...
 
 
-def of_this_system(post: Callable[[Event], None]) -> Power:
+def of_this_system(post: Callable[[Event], None], ask_logins: Callable[[bool], bool]) -> Power:
+    """`ask_logins` tells each login whether to keep the machine awake, and returns whether one does."""
     if sys.platform == "win32":
         from harvester_agent.power.windows import WindowsPower
 
@@ -29,4 +34,4 @@ def of_this_system(post: Callable[[Event], None]) -> Power:
         return MacPower()
     from harvester_agent.power.logind import Logind
 
-    return Logind(post)
+    return Logind(post, ask_logins)

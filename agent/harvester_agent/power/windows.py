@@ -43,19 +43,24 @@ class WindowsPower:
     def __init__(self, post: Callable[[Event], None]) -> None:
         self._post = post
         self._is_awake = False
-        self._emptied = threading.Event()
+        self._may_sleep = threading.Event()
         self._closed = threading.Event()
         kernel32.SetProcessShutdownParameters(_FIRST_TO_BE_TOLD, 0)  # The agent is told before its guests.
         threading.Thread(target=self._listen, name="window", daemon=True).start()
 
-    def hold(self, *, awake: bool, has_guests: bool) -> None:
-        if has_guests:
-            self._emptied.clear()
+    def keep_awake(self, is_wanted: bool) -> None:
+        if is_wanted != self._is_awake:
+            self._is_awake = is_wanted
+            kernel32.SetThreadExecutionState(c_uint32(_CONTINUOUS | (_SYSTEM_REQUIRED if is_wanted else 0)))
+
+    def delay_sleep(self, is_wanted: bool) -> None:
+        if is_wanted:
+            self._may_sleep.clear()
         else:
-            self._emptied.set()
-        if awake != self._is_awake:
-            self._is_awake = awake
-            kernel32.SetThreadExecutionState(c_uint32(_CONTINUOUS | (_SYSTEM_REQUIRED if awake else 0)))
+            self._may_sleep.set()
+
+    def suspend(self) -> None:
+        """Does nothing, since Windows starts its own timer again whenever the last request ends."""
 
     def close(self) -> None:
         self._closed.set()
@@ -75,7 +80,7 @@ class WindowsPower:
             return 0
         if (message, first) == (_POWER_BROADCAST, _SUSPEND):
             self._post(events.Sleeping())
-            self._emptied.wait(_SUSPEND_S)
+            self._may_sleep.wait(_SUSPEND_S)
         elif (message, first) == (_POWER_BROADCAST, _RESUME):
             self._post(events.Woke())
         return int(_by_default(window, message, first, second))

@@ -49,13 +49,10 @@ class _Freedesktop:
         self._x11 = X11()
 
     def screen_is_kept_on(self) -> bool:
-        from harvester.host.dbus import LOGIND, PROPERTIES, Declined, Service
+        from harvester.host.dbus import GNOME_SESSION, KDE_POWER, LOGIND, PROPERTIES, Declined, Service
 
-        gnome = Service("org.gnome.SessionManager", "/org/gnome/SessionManager", "org.gnome.SessionManager")
         name = "org.freedesktop.PowerManagement"
         power = Service(name, "/org/freedesktop/PowerManagement/Inhibit", f"{name}.Inhibit")
-        name = "org.kde.Solid.PowerManagement"
-        kde = Service(name, "/org/kde/Solid/PowerManagement/PolicyAgent", f"{name}.PolicyAgent")
 
         def ask_the_power_manager() -> object:
             """Asks KDE about the screen first.
@@ -63,13 +60,13 @@ class _Freedesktop:
             Its common answer is about sleep, which our own keep-awake holds off.
             """
             try:
-                return self._call("SESSION", kde, "HasInhibition", "u", _KDE_SCREEN_FLAG)
+                return self._call("SESSION", KDE_POWER, "HasInhibition", "u", _KDE_SCREEN_FLAG)
             except Declined:
                 return self._call("SESSION", power, "HasInhibit")
 
         logind = LOGIND._replace(interface=PROPERTIES)
         questions = (
-            lambda: self._call("SESSION", gnome, "IsInhibited", "u", _GNOME_IDLE_FLAG),
+            lambda: self._call("SESSION", GNOME_SESSION, "IsInhibited", "u", _GNOME_IDLE_FLAG),
             ask_the_power_manager,
             lambda: (
                 "idle" in self._call("SYSTEM", logind, "Get", "ss", LOGIND.interface, "BlockInhibited")[1]

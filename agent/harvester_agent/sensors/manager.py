@@ -40,6 +40,9 @@ class SensorManager:
         self._lock = threading.Lock()
         self._by_watcher: dict[IpcConnection, dict[str, LoginSensor]] = {}
         self._closely = False
+        self._keep_awake = False
+        self._keeping_awake: dict[IpcConnection, tuple[str, str | None]] = {}
+        """These watchers hold off their desktops' sleep. Each is given with its account and login."""
         self._logins: list[login.Login] | None = None
         auto = "auto" in names
         named = tuple(name for name in names if name in DESKTOP_SENSORS)
@@ -79,6 +82,14 @@ class SensorManager:
         for thread in self._threads:
             thread.watch_closely(closely)
 
+    def ask_to_keep_awake(self, is_wanted: bool) -> bool:
+        """Passes the wish on to the watchers, and returns whether the one at the screen has met it."""
+        if is_wanted != self._keep_awake:
+            self._keep_awake = is_wanted
+            self._tell_watchers()
+        holders = list(self._keeping_awake.values())
+        return not all(coverage.is_switched_away_from(*holder, self._logins) for holder in holders)
+
     def serve(self, connection: IpcConnection, caller: Caller, its_login: str | None) -> None:
         """Serves one watcher until it hangs up.
 
@@ -96,6 +107,7 @@ class SensorManager:
         finally:
             with self._lock:
                 del self._by_watcher[connection]
+            self._keeping_awake.pop(connection, None)
             self._post(Input(clock.now(), KEYBOARD))  # Until the next look, nothing is known of that login.
 
     def poll(self, closely: bool) -> bool:
@@ -126,6 +138,10 @@ class SensorManager:
                     self._post(Input(clock.now() - ago_s, kind))
             case messages.InputSeen(ago_s):
                 self._post(Input(clock.now() - ago_s, KEYBOARD))
+            case messages.KeepingAwake(is_held=True):
+                self._keeping_awake[connection] = caller.account, its_login
+            case messages.KeepingAwake():
+                self._keeping_awake.pop(connection, None)
             case messages.SensorStatus(name, trouble) if name in DESKTOP_SENSORS:
                 health = SensorHealth(name, clock.now(), trouble)
                 # A watcher that has named no sensor may change its mind about which one works.
@@ -142,7 +158,9 @@ class SensorManager:
                     connection.send(self._sensor_config())
 
     def _sensor_config(self) -> messages.SensorConfig:
-        return messages.SensorConfig(self._closely, self._idle_after_s, self._left_to_watchers)
+        return messages.SensorConfig(
+            self._closely, self._idle_after_s, self._left_to_watchers, self._keep_awake
+        )
 
     def _note_health(self, health: SensorHealth) -> None:
         if health.trouble:  # A failure must not wait for the next sample.

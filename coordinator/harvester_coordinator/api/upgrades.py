@@ -4,7 +4,7 @@ import logging
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.membership import releases, selectors
-from harvester.model import Availability, MachineInfo
+from harvester.model import MachineInfo
 from harvester.model.upgrades import MachineUpgradeView, RolloutView, UpgradeState
 from harvester.protocol import codec, messages
 from harvester.protocol.messages import Reply
@@ -131,11 +131,7 @@ def _is_aimed_at(rollout: Rollout, key: str, info: MachineInfo) -> bool:
 
 def _describe(api: Api, rollout: Rollout) -> messages.Upgrade:
     site = api.views.site.name
-    lost = {
-        each.name
-        for each in api.views.machine_views()
-        if (each.site, each.state) == (site, Availability.LOST)
-    }
+    lost = {each.name for each in api.views.machine_views() if each.site == site and each.state.is_away}
     machines = []
     for machine in sorted(api.views.own_machines(), key=lambda machine: machine.info.name):
         info = machine.info

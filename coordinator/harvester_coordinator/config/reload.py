@@ -1,4 +1,4 @@
-"""Holds a running coordinator's settings. Those of scheduling, notices and modules can be reloaded."""
+"""Holds a running coordinator's settings. Those of scheduling, notices, waking and modules reload."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -23,6 +23,7 @@ class LiveConfig:
         self._flags = flags
         self._path = path
         self.settings, self.scheduling_config, self._notice_policy, self.modules = self._read()
+        self.wake = self.settings.wake or ()
         self._prober: ResourceProber | None = None
 
     def probe_resources(self, post: Callable[[ResourceCounted], None]) -> None:
@@ -43,8 +44,9 @@ class LiveConfig:
             new, self.scheduling_config, self._notice_policy, self.modules = self._read()
         except (HarvesterError, OSError) as error:
             raise RequestError(f"{error}; the old settings stay") from None
+        self.wake = new.wake or ()
         names = {each.name for each in settings.SETTINGS["coordinator"]} - {
-            each.name for each in (*settings.SCHEDULING, *settings.NOTICES)
+            each.name for each in (*settings.SCHEDULING, *settings.NOTICES, settings.WAKE)
         }
         stale = sorted(
             name

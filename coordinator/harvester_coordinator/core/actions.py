@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from harvester.model import ItemResult, Site
+from harvester.model.power import WiredInterface
 from harvester.protocol.messages import Orders, PastJob
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.records import (
@@ -74,4 +75,14 @@ class SendGossip(Struct, frozen=True):
     packet: Packet
 
 
-Action = Store | Erase | StoreResults | Audit | StoreWork | StorePastJob | StoreMember | Send | SendGossip
+class Wake(Struct, frozen=True):
+    """Wakes a machine. If the packet is relayed, an agent has been ordered to send it."""
+
+    machine_name: str
+    interface: WiredInterface
+    is_relayed: bool
+
+
+Action = (
+    Store | Erase | StoreResults | Audit | StoreWork | StorePastJob | StoreMember | Send | SendGossip | Wake
+)

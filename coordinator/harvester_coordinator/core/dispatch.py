@@ -3,7 +3,7 @@
 from harvester.errors import RequestError
 from harvester_coordinator.core import events, job_commands, reservations
 from harvester_coordinator.core.actions import Action, Send
-from harvester_coordinator.core.agents import central_settings, checkups, labels, reconcile, sessions
+from harvester_coordinator.core.agents import central_settings, checkups, labels, reconcile, sessions, waking
 from harvester_coordinator.core.agents.orders import orders_for
 from harvester_coordinator.core.events import Event
 from harvester_coordinator.core.jobs import dependencies, notices
@@ -63,6 +63,7 @@ class EventDispatcher:
         for machine in self._state.pending.take_agents_to_notify():
             if orders := orders_for(self._state, machine):
                 actions.append(Send(machine, orders))
+        actions += self._state.waking.take_packets()
         return actions
 
     def _make_notices(self) -> None:
@@ -149,6 +150,8 @@ class EventDispatcher:
                 reservations.make(state, event)
             case events.Unreserved(name, by_admin):
                 reservations.cancel(state, name, by_admin=by_admin)
+            case events.WakingConfigured():
+                waking.configure(state, event)
             case events.ResourceCounted(resource, free):
                 state.scheduler.consumables.counts[resource] = free, state.now
                 state.request_placement()
@@ -171,3 +174,4 @@ class EventDispatcher:
         for job in [*state.running_gangs, *state.dispatches, *state.services]:
             rules_of(state, job).tick()
         self.planner.review()
+        waking.review(state)

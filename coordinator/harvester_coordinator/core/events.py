@@ -15,6 +15,7 @@ from harvester.model import (
     Snapshot,
     Sweep,
 )
+from harvester.model.power import WiredInterface
 from harvester.protocol.messages import GetBatch, Report
 from harvester_checkpoint.store.blobs import Blob
 from harvester_coordinator.gossip.packets import Fact, Packet
@@ -226,6 +227,11 @@ class ResourceCounted(Struct, frozen=True):
     """This is the number that the resource's command printed, or what went wrong with it."""
 
 
+class WakingConfigured(Struct, frozen=True):
+    allowed: tuple[str, ...]
+    own_interfaces: tuple[WiredInterface, ...]
+
+
 class ConfigReloaded(Struct, frozen=True):
     scheduling_config: SchedulingConfig
 
@@ -275,6 +281,7 @@ SiteEvent = (
     | Unreserved
     | ResourceCounted
     | ConfigReloaded
+    | WakingConfigured
 )
 Event = (
     JobEvent

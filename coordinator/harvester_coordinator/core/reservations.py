@@ -2,7 +2,6 @@
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.formatting.units import count
-from harvester.model import Availability
 from harvester_coordinator.core.events import Reserved
 from harvester_coordinator.core.placement.known_machines import machine_named
 from harvester_coordinator.core.state.records import Machine, Reservation
@@ -68,8 +67,8 @@ def _pick(state: SiteState, wanted: int, taken: dict[str, str]) -> list[Machine]
     """Picks dedicated machines first, since no reservation binds a desktop's owner."""
 
     def drawbacks(machine: Machine) -> tuple[bool, bool, int]:
-        is_lost = state.status_of(machine).availability is Availability.LOST
-        return is_lost, not machine.info.dedicated, len(state.sessions[machine.id].tasks)
+        is_away = state.status_of(machine).availability.is_away
+        return is_away, not machine.info.dedicated, len(state.sessions[machine.id].tasks)
 
     of_queues = state.scheduler.config.queue_by_machine
     free = [

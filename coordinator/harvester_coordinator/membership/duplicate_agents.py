@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from harvester.errors import ErrorCode, RequestError
-from harvester.model import Availability
 from harvester.protocol.messages import Report
 from harvester.protocol.transport import Peer
 
@@ -45,11 +44,7 @@ class AgentConnections:
             holder.report = report
             holder.heard_at = now
             return
-        if (
-            holder
-            and holder.report.availability is not Availability.LOST
-            and self._request_report(holder.peer)
-        ):
+        if holder and not holder.report.availability.is_away and self._request_report(holder.peer):
             self._doubt(holder, now)
         self._holders[peer.key] = _Holder(peer, report, now)
 

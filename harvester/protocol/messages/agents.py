@@ -31,6 +31,7 @@ from harvester.model import (
 )
 from harvester.model.central_settings import SettingAnswer, SettingValues
 from harvester.model.forecast import UNKNOWN, Forecast
+from harvester.model.power import INTERFACES_MAX, SleepNotice, WiredInterface
 from harvester.model.views import Finding
 from harvester.protocol.messages.base import Reply, Request
 from harvester_checkpoint.store.blobs import Blob
@@ -121,6 +122,10 @@ class Report(Request, frozen=True):
     checkup: Checkup | None = None
     is_leaving: bool = False
     """The agent is stopping or the machine is going to sleep, so a silence after this is no fault."""
+    interfaces: Annotated[tuple[WiredInterface, ...], Meta(max_length=INTERFACES_MAX)] = ()
+    """Only the machine's own coordinator is told these."""
+    sleep: SleepNotice | None = None
+    """The machine is going to sleep, whether or not its guests have left yet."""
 
     def without_usage(self) -> "Report":
         if not self.attempts:
@@ -233,6 +238,12 @@ class Orders(Reply, frozen=True):
     settings: Annotated[SettingValues, Meta(max_length=100)] = ()
     checkup: ShortText = ""
     """The agent must run the checks of `harvester doctor`, and report them under this id."""
+    is_wakeable: bool = False
+    """The admin lets waiting jobs wake this machine."""
+    was_woken: bool = False
+    """The machine is awake because the coordinator has woken it."""
+    wake: tuple[WiredInterface, ...] = ()
+    """The agent must wake these machines on its own subnet. A lost request is made again later."""
 
 
 class ReportRequest(Reply, frozen=True):

@@ -29,6 +29,7 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
     live = {state.key_of(task, task.live): (task, task.live) for task in session.tasks.values() if task.live}
     known = [(reported, *live[key]) for key, reported in session.attempts.items() if key in live]
     foreign_homes = [home for home, _ in report.foreign_attempts]
+    wake_up = state.waking.wake_ups.get(machine)
     return Orders(
         boot=report.boot,
         sequence=report.sequence,
@@ -71,6 +72,9 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
         labels=state.machines[machine].info.labels,
         settings=central_settings.values_for(state, state.machines[machine]),
         checkup=checkups.unanswered(session),
+        is_wakeable=machine in state.waking.wakeable,
+        was_woken=wake_up is not None and wake_up.has_woken,
+        wake=tuple(state.waking.relayed.get(machine, ())),
     )
 
 

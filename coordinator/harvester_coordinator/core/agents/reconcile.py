@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from harvester.model import AttemptEnd, AttemptKey, Availability, EndReason, Snapshot, State, history
 from harvester.protocol.messages import AttemptReport, Report
 from harvester_coordinator.core import accounting, attempt_log
-from harvester_coordinator.core.agents import checkups
+from harvester_coordinator.core.agents import checkups, waking
 from harvester_coordinator.core.jobs import attempt_end, signals
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.state.records import Attempt, Checkpoint, Machine, Task, environment_hash
@@ -24,6 +24,7 @@ def apply_report(state: SiteState, machine: str, report: Report, host: str) -> N
     _update_session(state, machine, report, host)
     _update_record(state, state.machines[machine], report)
     checkups.note_answer(session, report.checkup)
+    waking.note_report(state, state.machines[machine], report, host)
 
     for key, task in list(session.prepared.items()):
         _follow_prepared(state, task, session.attempts.get(key), report)
@@ -94,7 +95,7 @@ def _note_missing(state: SiteState, task: Task, attempt: Attempt, report: Report
     if attempt.started:
         ending = AttemptEnd(EndReason.LOST, detail="its agent no longer has it")
         rules_of(state, task.job).end_attempt(task, ending)
-    elif attempt.boot != report.boot or report.availability is Availability.LOST:
+    elif attempt.boot != report.boot or report.availability.is_away:
         rules_of(state, task.job).end_attempt(task, AttemptEnd(EndReason.WITHDRAWN))
 
 

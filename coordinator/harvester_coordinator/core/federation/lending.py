@@ -52,7 +52,7 @@ class Lender:
         ad = MachineAd(
             machine.info, *self._state.status_of(machine), guests, busy_cpus, self._why_withheld(machine)
         )
-        if ad.state is Availability.LOST:
+        if ad.state.is_away:
             ad = replace(ad, last_contact=machine.last_contact)
         if ad.withheld or session.report is None:
             return ad

@@ -23,6 +23,7 @@ from harvester.model import (
 )
 from harvester.model.central_settings import SettingAnswer
 from harvester.model.history import HistoryEntry
+from harvester.model.power import SleepNotice, WiredInterface
 from harvester.protocol.messages import LOSS_EVERY_S, DependencyOutput
 from harvester_coordinator.core.state.work import WorkAmounts
 
@@ -520,6 +521,14 @@ class CentralSetting(Struct):
         return f"{self.name} {self.label or ''}"
 
 
+class Sleep(Struct, frozen=True):
+    since: float
+    """This is a time of the wall clock, which goes on while the coordinator is down."""
+    notice: SleepNotice
+    interface: WiredInterface | None
+    """The machine's last report came from this wired interface."""
+
+
 class Machine(Struct):
     """A machine that has reported to this coordinator: one of its own, or one that it has borrowed."""
 
@@ -545,6 +554,8 @@ class Machine(Struct):
     """Its last report said that its agent was stopping, or that it was going to sleep."""
     last_contact: float | None = None
     """This is by the wall clock. While the machine keeps reporting, it is renewed only now and then."""
+    sleep: Sleep | None = None
+    """The machine has said that it is going to sleep, and has not been heard awake since."""
 
     @property
     def loss_every_s(self) -> float:

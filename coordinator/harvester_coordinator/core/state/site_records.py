@@ -50,6 +50,7 @@ from harvester_coordinator.core.state.transient import (
     PastMove,
     Reading,
 )
+from harvester_coordinator.core.state.waking import Waking
 from harvester_coordinator.policies.policy_set import PolicySet
 from harvester_coordinator.scheduling.model import ResourceRequest
 from harvester_coordinator.scheduling.scheduler import Scheduler
@@ -130,6 +131,7 @@ class SiteRecords:
         """This grows whenever the list of machines may have come to look different."""
         self.poll = Poll(policies.information)
         self.demand = Demand()
+        self.waking = Waking()
         self.fits_its_own_system: dict[Hashable, bool] = {}
         """This caches one of the placement filters by a task's shape, for the length of one event."""
         self.obstacles: dict[Hashable, str] = {}
@@ -233,6 +235,9 @@ class SiteRecords:
 
     def status_of(self, machine: Machine) -> MachineStatus:
         session = self.sessions[machine.id]
+        is_silent = session.report is None or session.expired
+        if machine.sleep and (is_silent or not (session.report and session.report.attempts)):
+            return MachineStatus(Availability.ASLEEP, self._describe_sleep(machine))
         if session.report is not None and session.report.availability is Availability.LOST:
             return MachineStatus(Availability.LOST, session.report.reason)
         if session.expired:
@@ -246,6 +251,16 @@ class SiteRecords:
     def last_contact(self, machine: Machine) -> float | None:
         session = self.sessions[machine.id]
         return session.heard_at + self.wall_offset_s if session.report else machine.last_contact
+
+    def _describe_sleep(self, machine: Machine) -> str:
+        if machine.id in self.waking.wake_ups:
+            return "it is being woken"
+        if machine.draining:
+            return "asleep, and drained by the admin"
+        history = self.waking.histories.get(machine.id)
+        if history and history.has_failed:
+            return "it did not wake when asked; `harvester doctor` there checks its network card"
+        return "asleep"
 
     def is_available(self, machine: Machine) -> bool:
         return self.status_of(machine).availability is Availability.AVAILABLE

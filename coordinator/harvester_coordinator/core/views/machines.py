@@ -33,7 +33,7 @@ def machine_views(state: SiteState) -> list[MachineView]:
     for (site, _), remote in remote_sites.listed():
         age_s = min(now - remote.heard_at, remote_sites.age_s(site, now) or 0)
         view = _machine_view(remote.ad, remote_sites.peers.sites[site], age_s)
-        if view.state is not Availability.LOST:
+        if not view.state.is_away:
             view = replace(view, last_contact=state.wall_time - age_s)
         if silence := remote_sites.why_silent(site, now):
             view = replace(view, state=Availability.LOST, reason=silence)

@@ -14,6 +14,7 @@ export const MACHINE_STATES = {
   owner: "owner is there",
   paused: "paused",
   draining: "draining",
+  asleep: "asleep",
   lost: "lost",
 };
 

@@ -1,0 +1,35 @@
+"""Watches what the core's decisions about sleep rest on: the rules, the battery and the wired interfaces."""
+
+import math
+from collections.abc import Callable
+
+from harvester.host import wake_on_lan
+from harvester.model.power import INTERFACES_MAX, WiredInterface
+from harvester_agent import clock
+from harvester_agent.core.events import PowerConditions
+from harvester_agent.metrics import battery
+from harvester_agent.owner.rules import OwnerRules
+
+_LOOK_EVERY_S = 5.0
+
+
+class ConditionMonitor:
+    def __init__(self, owner_rules: OwnerRules, post: Callable[[PowerConditions], None]) -> None:
+        self._owner_rules = owner_rules
+        self._post = post
+        self._posted: PowerConditions | None = None
+        self._looked_at = -math.inf
+        self._is_on_battery = False
+        self._interfaces: tuple[WiredInterface, ...] = ()
+
+    def look(self) -> None:
+        if (now := clock.now()) > self._looked_at + _LOOK_EVERY_S:
+            self._looked_at = now
+            self._is_on_battery = battery.is_draining()
+            self._interfaces = tuple(wake_on_lan.wired_interfaces())[:INTERFACES_MAX]
+        rules = self._owner_rules
+        may_keep_awake = rules.view.keep_awake and not (rules.damage or self._is_on_battery)
+        conditions = PowerConditions(may_keep_awake, rules.hours, self._interfaces)
+        if conditions != self._posted:
+            self._posted = conditions
+            self._post(conditions)
