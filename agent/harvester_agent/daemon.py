@@ -117,7 +117,7 @@ class Daemon:
         # The first report must know of the pause, the rules, and every attempt that outlived the last agent.
         self._controls = Controls(data, owner_rules, self.post, self._await_status)
         self._checks = CheckMonitor(partial(self._check_the_machine, in_detail=False), self.post)
-        self._announce_settings()
+        self.post(self._reconfigured())
         self._sample()
         self._recover()
         self._sources = SourceMonitor(
@@ -207,14 +207,14 @@ class Daemon:
         self._cache.resize(settings.cache_size, settings.reserve_disk)
         self._sampler.reserve_disk_bytes = settings.reserve_disk
         self._context = self._context._replace(host_config=self._context.host_config.with_limits(settings))
-        self._announce_settings()
+        self._calls.put(lambda: self._handle(self._reconfigured()))  # The owner may change a rule meanwhile.
 
-    def _announce_settings(self) -> None:
+    def _reconfigured(self) -> events.Reconfigured:
         settings = self._central.in_force
         lent = self._rules.view
         policy = policy_of(settings, self._barred)
         answers = self._central.answers
-        self.post(events.Reconfigured(policy, lent.cpus, lent.memory_bytes, not settings.no_gangs, answers))
+        return events.Reconfigured(policy, lent.cpus, lent.memory_bytes, not settings.no_gangs, answers)
 
     def _call(self, site: Site) -> None:
         """Connects to another home.

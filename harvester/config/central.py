@@ -42,5 +42,5 @@ def range_warning(name: str, text: str) -> str:
     for bound, is_least in ((allowed.least, True), (allowed.most, False)):
         edge = setting.default if isinstance(bound, Bound) else bound
         if edge is not None and (value < parse(name, edge) if is_least else value > parse(name, edge)):
-            return f"a coordinator cannot take {name} beyond {edge}, or beyond a machine's own value"
+            return f"a coordinator's range for {name} ends at {edge}, unless a machine's own value differs"
     return ""
