@@ -396,6 +396,8 @@ class Daemon:
                 ]
             self._is_commit_failing = True
         else:
+            if self._is_commit_failing:
+                self._agents.request_reports()  # Their orders were withheld, and a heartbeat may be far off.
             self._is_commit_failing = False
         self._confirm_lease()
         for caller, reply in outbox:

@@ -19,6 +19,7 @@ from benchmarks import (
     dags,
     dask_peer,
     data,
+    databases,
     energy,
     entering,
     frames,
@@ -227,6 +228,13 @@ def calls_rows() -> Iterator[Row]:
     yield Row("one empty function at a time", "ms", None, times_ms.pop("Harvester"), times_ms)
 
 
+def postgres_rows() -> Iterator[Row]:
+    on_sqlite, on_postgres = (in_lab(databases.times_s, is_postgres) for is_postgres in (False, True))
+    for kind, took_s in on_postgres.items():
+        what = f"{databases.TASKS:,} empty {kind} on PostgreSQL, {took_s:.2f} s, against SQLite"
+        yield Row(what, "times", 2, took_s / on_sqlite[kind], {})
+
+
 def spins_rows() -> Iterator[Row]:
     yield sweep_row(f"{sweeps.SPINS} scripts of 1 s of cpu", in_lab(sweeps.spins_s), "xargs", 1.03)
 
@@ -428,6 +436,7 @@ GROUPS = {
         *(images_rows, conda_rows, pinning_rows, data_rows),
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, queue_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
+        postgres_rows,
         exec_rows,
         dags_rows,
         takeover_rows,

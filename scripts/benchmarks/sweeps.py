@@ -57,7 +57,7 @@ def commands_s(lab: Lab) -> dict[str, float]:
     return _in_turns(
         5,
         {
-            "Harvester": lambda: _array_s(lab, COMMANDS, "true"),
+            "Harvester": lambda: array_s(lab, COMMANDS, "true"),
             "HyperQueue": lambda: server.sweep_s(COMMANDS),
             "xargs": lambda: _xargs_s(lab, COMMANDS, "true"),
         },
@@ -70,7 +70,7 @@ def spins_s(lab: Lab) -> dict[str, float]:
     return _in_turns(
         3,
         {
-            "Harvester": lambda: _array_s(lab, SPINS, "spin.py"),
+            "Harvester": lambda: array_s(lab, SPINS, "spin.py"),
             "xargs": lambda: _xargs_s(lab, SPINS, sys.executable, "spin.py"),
         },
     )
@@ -98,7 +98,7 @@ def _in_turns(rounds: int, contestants: dict[str, Callable[[], float]]) -> dict[
     return {who: median(each[who] for each in times) for who in contestants}
 
 
-def _array_s(lab: Lab, count: int, *command: str) -> float:
+def array_s(lab: Lab, count: int, *command: str) -> float:
     began = time.perf_counter()
     lab.admin.remote_run("--array", f"1-{count}", *command).process.wait()
     took_s = time.perf_counter() - began

@@ -25,12 +25,21 @@ def _program(name):
     return str(found)
 
 
+def _not_as_root():
+    """PostgreSQL refuses to run as root. Returns options for `Popen`, and words to put before a command."""
+    if os.getuid() != 0:
+        return {}, ()
+    if Path("/proc/self/uid_map").read_text().split()[2] == "1":  # This user namespace has no other account.
+        return {}, ("unshare", "--user", "--map-user=1")
+    return {"user": 65534, "group": 65534, "extra_groups": []}, ()
+
+
 class Postgres:
     def __init__(self):
         self.password = secrets.token_hex(12)
         self._names = (f"site{number}" for number in itertools.count(1))
-        # PostgreSQL refuses to run as root, and no other account can enter pytest's folders.
-        self._account = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
+        self._account, self._prefix = _not_as_root()
+        # No other account can enter pytest's folders.
         self._folder = Path(tempfile.mkdtemp(prefix="harvester-postgres-"))
         self._keeper = None
         (self._folder / "password").write_text(self.password)
@@ -39,7 +48,7 @@ class Postgres:
                 os.chown(path, self._account["user"], self._account["group"])
         options = "--username postgres --pwfile password --auth scram-sha-256 --encoding UTF8 --no-locale"
         subprocess.run(
-            [_program("initdb"), "--no-sync", *options.split(), "data"],
+            [*self._prefix, _program("initdb"), "--no-sync", *options.split(), "data"],
             cwd=self._folder,
             check=True,
             stdout=subprocess.DEVNULL,
@@ -75,7 +84,7 @@ class Postgres:
 
     def start(self):
         settings = [f"port={self.port}", "listen_addresses=127.0.0.1", "unix_socket_directories="]
-        command = [_program("postgres"), "-D", "data", *(f"--{each}" for each in settings)]
+        command = [*self._prefix, _program("postgres"), "-D", "data", *(f"--{each}" for each in settings)]
         with (self._folder / "log").open("ab") as log:
             self._keeper = subprocess.Popen(
                 ["sh", "-c", _UNTIL_INPUT_ENDS, "sh", *command],

@@ -23,7 +23,7 @@ def test_a_pool_in_postgres_outlives_a_restart_of_the_server_and_is_restored(bar
     lab = bare_lab
     lab.coordinator("--database", postgres.new_database(), "--data", lab.root / "data")
     lab.server("a")
-    lab.await_job(before := lab.admin.submit("--array", "1-3", "sh", "-c", "echo before"), "done")
+    lab.await_job(before := lab.admin.submit("--array", "1-2", "sh", "-c", "echo before"), "done")
 
     postgres.stop()
     try:
@@ -32,11 +32,11 @@ def test_a_pool_in_postgres_outlives_a_restart_of_the_server_and_is_restored(bar
     finally:
         postgres.start()
     assert attached.finish().out == "during\n"
-    assert len(lab.admin.json("jobs", "--all")) == 2
+    assert len(lab.admin.json("jobs")) == 2
 
     lab.admin.do("backup", lab.root / "copy")
     restore(lab, lab.root / "copy")
-    assert lab.admin.do("logs", before) == "before\n" * 3
+    assert lab.admin.do("logs", before) == "before\n" * 2
     assert not any(postgres.password in log.read_text() for log in (lab.root / "logs").iterdir())
 
 

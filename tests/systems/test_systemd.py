@@ -133,6 +133,24 @@ def test_a_user_installs_without_root_and_a_backup_is_restored(box):
     assert box.do("find .", "ada") == before
 
 
+def test_the_service_backs_itself_up_and_can_write_to_the_folders_that_it_is_given(box):
+    def await_backup(folder):
+        until(lambda: box.start(f"ls {folder}/site-*/2*/member.json").code == 0, f"a backup in {folder}")
+
+    box.do(f"{FROM_THE_STICK} install --coordinator --listen 127.0.0.1:7461 --backup-every 2s")
+    await_backup("~harvester-pool/backups")
+
+    box.do("systemctl stop harvester-coordinator; harvester move-storage --data /srv/files")
+    box.do("harvester install --backup-folder '/home/pool backups'")
+    await_backup("'/home/pool backups'")
+    box.do("mkdir job; cd job; echo input > file; remote-run -d cat file")
+    assert box.do("ls /srv/files/chunks/*")
+    assert "nothing was changed" in box.start("harvester install").finish().err
+
+    box.do("harvester uninstall --coordinator")
+    assert "harvester" not in box.do("ls /etc/systemd/system")
+
+
 def test_isolation_by_account_makes_the_guests_account(box):
     box.do(f"{FROM_THE_STICK} install {found_pool(box)} {QUICK} --isolation account")
     assert box.do("mkdir job; cd job; remote-run id -un") == "harvester-guest\n"
