@@ -134,7 +134,12 @@ class Daemon:
         self._backups = BackupSchedule(folder, location, settings)
         senders = Senders(partial(self._inbox.put, lambda: None))
         self._alerter = Alerter(
-            self._core.views, self._storage, rows, live_config.alert_destinations, senders
+            self._core.views,
+            self._storage,
+            rows,
+            live_config.alert_destinations,
+            senders,
+            self._backups.has_failed,
         )
 
         self._storage.fill_history(self._core.views)

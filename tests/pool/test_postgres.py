@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from harness import webhook
 from harness.waiting import until
 from harvester_checkpoint.store import disk
 
@@ -43,11 +44,14 @@ def test_a_pool_in_postgres_outlives_a_restart_of_the_server_and_is_restored(bar
 def test_scheduled_backups_are_rotated_tell_of_failures_and_restore(bare_lab):
     lab = bare_lab
     (folder := lab.root / "backups").write_text("in the way")
-    lab.coordinator("--backup-every", "1s", "--backup-keep", "2", "--backup-folder", folder)
+    web = lab.cleanup.enter_context(webhook.serve())
+    alerts = ("--lost-after", "8s", "--alert", f"http://{web.address}/hook")
+    lab.coordinator("--backup-every", "1s", "--backup-keep", "2", "--backup-folder", folder, *alerts)
     daemon = lab.admin.daemon
-    lab.server("a")
-    lab.await_job(job := lab.admin.submit("sh", "-c", "echo kept"), "done")
-    until(lambda: "the scheduled backup failed" in daemon.err, "a failure")
+    lab.write({"input": "kept\n"})
+    job = lab.admin.submit("cat", "input")
+    until(lambda: "the backup has failed" in str(web.posts), "an alert")
+    assert "the scheduled backup failed" in daemon.err
     folder.unlink()
     until(lambda: daemon.err.count("made the backup") >= 3, "three backups")
     assert daemon.stop() == 0
@@ -56,4 +60,6 @@ def test_scheduled_backups_are_rotated_tell_of_failures_and_restore(bare_lab):
     kept = sorted(map(str, folder.glob("site-*/2*")))
     assert made[0] not in kept and made[-1] in kept
     restore(lab, made[-1])
+    lab.server("a")
+    lab.await_job(job, "done")
     assert lab.admin.do("logs", job) == "kept\n"

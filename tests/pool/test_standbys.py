@@ -94,7 +94,7 @@ def test_a_standby_that_has_only_a_copy_of_the_files_is_refused(bare_lab, postgr
     shutil.copytree(bare_lab.admin.folder.path, copy.folder.path)
     copy.start_daemon(*bare_lab.admin.daemon_argv)
     assert copy.daemon.code != 0
-    assert "as a standby" in copy.daemon.err and "must share its files" in copy.daemon.err
+    assert "must share its files" in copy.daemon.err
 
 
 def test_a_commit_is_refused_as_soon_as_the_epoch_has_risen(site, postgres):

@@ -89,9 +89,11 @@ def test_items_are_read_back_at_once_but_by_other_threads_only_once_committed(si
 def test_a_page_of_items_is_bounded_in_bytes(site):
     items = ItemTable(site.database)
     items.add_calls("j", 0, [Call(bytes(60_000))] * 50)
-    items.add_results("k", [ItemResult(item, inline={"stdout": bytes(15_000)}) for item in range(200)])
+    items.add_results("l", [ItemResult(item, inline={"stdout": bytes(15_000)}) for item in range(200)])
+    items.add_calls("k", 0, small := [Call(str(item).encode()) for item in range(2000)])
     assert len(items.calls("j", list(range(50)))) == 35
-    assert [each.item for each in items.results("k", 0)] == list(range(140))
+    assert items.calls("k", list(range(2000))) == small
+    assert [each.item for each in items.results("l", 0)] == list(range(140))
 
 
 def test_a_snapshot_does_not_see_a_later_commit(site):

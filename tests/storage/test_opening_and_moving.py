@@ -100,7 +100,7 @@ def test_the_storage_of_another_pool_or_an_empty_one_is_refused(home, url, data,
 
 def test_a_copy_of_a_member_folder_may_not_use_its_own_copy_of_the_files(home, url):
     start(home, url)
-    with pytest.raises(HarvesterError, match=r"is a copy.* --data"):
+    with pytest.raises(HarvesterError, match=r"must share its files.* --data"):
         start(shutil.copytree(home, home.with_name("standby")), url)
 
 
@@ -132,6 +132,14 @@ def test_an_interrupted_move_leaves_at_most_one_copy_to_start(home, url, data, s
 
     move_site(home, url, data)
     assert start(home) == (["ann"] if step == "_switch" else ["ann", "bob"], FILES)
+
+
+def test_the_files_of_a_site_in_postgres_are_moved_only_while_it_can_have_no_standby(home, url, data):
+    start(home, url, add=["ann"])
+    move_site(home, data=data)
+    assert start(shutil.copytree(home, home.with_name("standby"))) == (["ann"], FILES)
+    with pytest.raises(HarvesterError, match="move a backup"):
+        move_site(home, data=data.with_name("elsewhere"))
 
 
 def test_a_move_is_refused_while_the_coordinator_runs_or_if_it_would_replace_a_site(home, url, data):

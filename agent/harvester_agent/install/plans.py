@@ -73,7 +73,7 @@ class Installation:
             _check_system(self._agent)
             flags["agent"] |= _with_full_paths(flags["agent"], self._agent)
 
-        self._storage = SiteStorage(manager, flags.get("coordinator", {}))
+        self._storage = SiteStorage(manager, flags.get("coordinator", {}), options.backup)
         if "coordinator" in self.daemons:
             flags["coordinator"] |= self._storage.full_paths
 

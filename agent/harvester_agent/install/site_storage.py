@@ -17,8 +17,10 @@ _FOLDER_SETTINGS = ("data", "backup_folder")
 
 
 class SiteStorage:
-    def __init__(self, manager: ServiceManager, flags: Mapping[str, object]) -> None:
-        home = manager.home("coordinator")
+    def __init__(
+        self, manager: ServiceManager, flags: Mapping[str, object], backup: Path | None = None
+    ) -> None:
+        home = backup or manager.home("coordinator")
         site = settings.resolve("coordinator", flags, home / state.CONFIG)
         location = StorageLocation.remembered(home).changed(site["database"], site["data"])
         if location.database and not find_spec("psycopg"):

@@ -15,6 +15,7 @@ from harvester_coordinator.notices.destinations import Destination
 from harvester_coordinator.notices.senders import Senders, await_briefly
 from harvester_coordinator.storage.alert_record import (
     CHECK,
+    FAILED_BACKUP,
     LOST,
     LOW_DISK,
     AlertRecord,
@@ -46,12 +47,14 @@ class Alerter:
         rows: Iterable[object],
         destinations: Callable[[], list[Destination]],
         senders: Senders,
+        has_backup_failed: Callable[[], bool] = lambda: False,
     ) -> None:
         self._views = views
         self._storage = storage
         self._record = next((row for row in rows if isinstance(row, AlertRecord)), AlertRecord())
         self._destinations = destinations
         self._senders = senders
+        self._has_backup_failed = has_backup_failed
         hold_s = views.lost_after_s / 2
         self._debouncer = Debouncer(self._record, hold_s)
         self._look_every_s = min(hold_s / _LOOKS_IN_A_HOLD, _LOOK_EVERY_S_MAX)
@@ -76,7 +79,11 @@ class Alerter:
     def _make_alert(self, destinations: Iterable[str]) -> None:
         record = self._record
         names = {machine.info.name for machine in self._views.own_machines()}
-        if gone := {each for each in record.told if each.kind != LOW_DISK and each.machine not in names}:
+        if gone := {
+            each
+            for each in record.told
+            if each.kind not in (LOW_DISK, FAILED_BACKUP) and each.machine not in names
+        }:
             record.told -= gone  # A machine that has been revoked has not recovered.
             self._storage.store(record)
         if news := self._debouncer.review(self._troubles(), self._views.now):
@@ -88,6 +95,8 @@ class Alerter:
 
     def _troubles(self) -> set[Trouble]:
         troubles = {Trouble(LOW_DISK, self._views.site.name)} if self._is_disk_low() else set()
+        if self._has_backup_failed():
+            troubles.add(Trouble(FAILED_BACKUP, self._views.site.name))
         for machine in self._views.own_machines():
             lost = Trouble(LOST, machine.info.name)
             is_missing = self._views.is_missing(machine)

@@ -6,12 +6,13 @@ from itertools import groupby
 from harvester.formatting.text import some_of
 from harvester.formatting.units import count
 from harvester_coordinator.alerts.debouncing import News
-from harvester_coordinator.storage.alert_record import CHECK, LOST, LOW_DISK, Trouble
+from harvester_coordinator.storage.alert_record import CHECK, FAILED_BACKUP, LOST, LOW_DISK, Trouble
 
 _NAMES_MAX = 50
 _HEADINGS = {
     LOST: ("Lost, without a word of stopping or sleeping", "Back"),
     LOW_DISK: ("The coordinator's disk is running low", "The coordinator's disk has room again"),
+    FAILED_BACKUP: ("The scheduled backup has failed, and the log says why", "No backup is failing now"),
     f"{CHECK}disk": ("Low on disk space, or with another fault of a disk", "The disk is in order again"),
 }
 """This has the words for a trouble's beginning, and for its end."""
@@ -25,6 +26,8 @@ def title(news: News, site: str) -> str:
     parts = [f"{count(len(names), 'machine')} {word}" for word, names in groups.items() if names]
     if any(each.kind == LOW_DISK for each in news.begun):
         parts.insert(0, "the coordinator's disk is low")
+    if any(each.kind == FAILED_BACKUP for each in news.begun):
+        parts.insert(0, "the backup has failed")
     return f"Harvester ({site}): {', '.join(parts)}"
 
 

@@ -12,6 +12,7 @@ class Trouble(Struct, frozen=True, order=True, array_like=True):
 
 
 LOST = "lost"
+FAILED_BACKUP = "failed backup"
 LOW_DISK = "low disk"
 """This is about the coordinator's own disk. An agent's has a check."""
 CHECK = "check "

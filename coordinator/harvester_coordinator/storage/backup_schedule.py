@@ -40,10 +40,13 @@ class BackupSchedule:
         self._rotation = BackupRotation(member, settings.backup_folder or member.path / "backups")
         self._is_closed = threading.Event()
         self._process: subprocess.Popen[str] | None = None
-        self.trouble: str | None = None
-        """This says why the latest backup failed, and is None if it did not."""
+        self._has_failed = False
         if math.isfinite(self._interval_s):
             threading.Thread(target=self._run, name="backups", daemon=True).start()
+
+    def has_failed(self) -> bool:
+        """Says whether the latest backup since the start has failed."""
+        return self._has_failed
 
     def close(self) -> None:
         self._is_closed.set()
@@ -62,7 +65,7 @@ class BackupSchedule:
                 self._give_way()
             if time.monotonic() >= due_at:
                 self._back_up()
-                due_at = time.monotonic() + (soonest_s if self.trouble else self._interval_s)
+                due_at = time.monotonic() + (soonest_s if self._has_failed else self._interval_s)
 
     def _announce(self) -> None:
         plan = f"a backup goes to {self._rotation.folder} every {format_duration(self._interval_s)}"
@@ -75,10 +78,10 @@ class BackupSchedule:
             name = self._in_another_process(str(self._keep))
         except _FAILURES as error:
             if not self._is_closed.is_set():
-                self.trouble = str(error)
+                self._has_failed = True
                 _log.warning("the scheduled backup failed: %s", error)
         else:
-            self.trouble = None
+            self._has_failed = False
             _log.info("made the backup %s", self._rotation.folder / name)
 
     def _give_way(self) -> None:

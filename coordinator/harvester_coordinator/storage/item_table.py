@@ -16,6 +16,8 @@ from harvester_coordinator.storage.tables import CALLS, OUTCOMES
 
 _PAGE_ROWS = 4096
 _PAGE_BYTES = 2 << 20
+_VALUES_MAX = 900
+"""SQLite before 3.32 takes fewer than 1,000 values in a statement."""
 
 _encode = msgspec.msgpack.encode
 _read_result = msgspec.msgpack.Decoder(ItemResult).decode
@@ -50,8 +52,6 @@ class ItemTable:
 
     def calls(self, job: str, items: list[int]) -> list[Call]:
         """Returns the calls of these items in order, as many as fit in a message."""
-        if not items:
-            return []
         sizes = self._of_calls("length(body)", job, items[:_PAGE_ROWS])
         page = list(_page((item, sizes[item]) for item in items[:_PAGE_ROWS]))
         bodies = self._of_calls("body", job, page)
@@ -86,8 +86,14 @@ class ItemTable:
         return [item for (item,) in self._database.read(query, job)]
 
     def _of_calls(self, column: str, job: str, items: list[int]) -> dict[int, Any]:
-        query = f"SELECT item, {column} FROM calls WHERE job = ? AND item IN ({', '.join('?' * len(items))})"
-        return {row[0]: row[1] for row in self._database.read(query, job, *items)}
+        found: dict[int, Any] = {}
+        for start in range(0, len(items), _VALUES_MAX):
+            some = items[start : start + _VALUES_MAX]
+            query = (
+                f"SELECT item, {column} FROM calls WHERE job = ? AND item IN ({', '.join('?' * len(some))})"
+            )
+            found |= {row[0]: row[1] for row in self._database.read(query, job, *some)}
+        return found
 
 
 class ItemTableReader:

@@ -51,13 +51,17 @@ def move_storage(folder: MemberFolder, target: StorageLocation) -> None:
         if not stack.enter_context(locks.if_free(folder.make("coordinator") / "lock")):
             raise HarvesterError(f"the coordinator of {folder.path} is running; stop it first")
         source = StorageLocation.remembered(folder.path)
-        if source.database and (str(source.database), source.data) != (str(target.database), target.data):
+        if source.database and (
+            str(source.database) != str(target.database) or source.data not in (None, target.data)
+        ):  # A standby may be running on another machine.
             raise HarvesterError(
                 f"this site is in {source.database} already; to move it again, move a backup of it"
             )
+        if source.database:
+            source = source.changed(target.database, None)  # The password may have changed.
         opening.check_files_are_free(target, site)
         try:
-            if source.database is None and source != target:
+            if source != target:
                 stack.enter_context(locks.once_free(source.files / SWEEP_LOCK))  # A backup may be running.
                 _copy(source, target, site)
             _switch(target, site)
@@ -67,9 +71,9 @@ def move_storage(folder: MemberFolder, target: StorageLocation) -> None:
 
 def _copy(source: StorageLocation, target: StorageLocation, site: str) -> None:
     with ExitStack() as stack:
-        old = stack.enter_context(closing(opening.open_storage(source, site)))
+        old = stack.enter_context(closing(opening.open_storage(source, site, is_patient=True)))
         old.load()  # This refuses a damaged database.
-        if target.database:
+        if target.database and not source.database:
             new = stack.enter_context(closing(opening.connect_postgres(target.database, site)))
             if new.contents and new.contents.is_complete:
                 raise HarvesterError(
@@ -79,6 +83,7 @@ def _copy(source: StorageLocation, target: StorageLocation, site: str) -> None:
             new.create(site)
             copy_tables(old, new)
     opening.claim_files(target, site)
+    (target.files / SWEEP_LOCK).touch(0o600)  # A backup by root must find it there, or it would be root's.
     is_another_folder = source.files.resolve() != target.files.resolve()
     if is_another_folder:
         for name in opening.FILE_FOLDERS:

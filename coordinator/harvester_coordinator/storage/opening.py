@@ -120,8 +120,8 @@ def require_files(location: StorageLocation, site: str) -> None:
         )
     if location.data is None and owner.place != _place_of(location.files):
         raise HarvesterError(
-            f"{location.files} is a copy, whose files may be out of date; put the site's chunks, output and "
-            f"{_OWNER_FILE} in one folder, and give that to each of its coordinators with --data"
+            f"{location.files} has been copied or moved, and a standby must share its files; put the site's "
+            f"latest chunks, output and {_OWNER_FILE} in a shared folder, and name that with --data"
         )
 
 
