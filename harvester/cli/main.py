@@ -41,7 +41,7 @@ _SECTIONS = {
     "For researchers: steering jobs": "exec forward cancel hold release retry migrate forget verify",
     "For researchers and admins: records": "history report audit",
     "For a desktop's owner": "status pause resume clear rules tray",
-    "For admins: daemons": "install upgrade uninstall agent watch coordinator backup sites",
+    "For admins: daemons": "install upgrade uninstall agent watch coordinator backup move-storage sites",
     "For admins: machines": "machines label config doctor drain",
     "For admins: a coordinator that has moved": "repoint",
     "For admins: people and sharing": "invite members revoke users reserve reservations reload simulate",
