@@ -65,7 +65,7 @@ function machineTable(machines, hasSites, isAdmin) {
       class: "fills muted wide-only",
       cell: ({ reason }) => h("span", { title: reason }, reason),
     },
-    { title: "Failing checks", cell: (machine) => machine.failing_checks.join(", ") },
+    { title: "Failing", cell: (machine) => machine.failing_checks.join(", ") },
     { title: "Labels", class: "muted wide-only", cell: (machine) => machine.labels.join(", ") },
     { title: "Tasks", class: "number", cell: (machine) => machine.guests },
     {
