@@ -202,7 +202,7 @@ class Daemon:
         self._central.change(values)
         settings = self._central.in_force
         self._rules.use_settings(settings)
-        self._controls.apply_rules()
+        self._controls.review()
         self._sensors.set_idle_after(settings.idle_after)
         self._cache.resize(settings.cache_size, settings.reserve_disk)
         self._sampler.reserve_disk_bytes = settings.reserve_disk
@@ -278,7 +278,7 @@ class Daemon:
             self.post(events.Stopping())  # An agent that cannot watch must not lend.
 
     def _sample(self) -> None:
-        self._controls.apply_rules()
+        self._controls.review()
         self._power_conditions.look()
         sample = self._sampler.sample(self._core.machine, dict(self._runners))
         self._checks.note_sample(sample)

@@ -1,18 +1,14 @@
 """Ties an installed agent's key to the machine that made it, so that a cloned disk enrols anew."""
 
-import contextlib
 import logging
 import os
 import socket
-import sys
-from pathlib import Path
 
 import msgspec
-import psutil
 from msgspec import Struct
 
 from harvester.errors import HarvesterError
-from harvester.host import paths
+from harvester.host import network_cards, paths
 from harvester.host.versioned_file import VersionedFile
 from harvester.membership.member import MemberFolder, Membership
 from harvester.membership.tokens import Token
@@ -20,9 +16,6 @@ from harvester_agent.owner import cpu_time_file, idle_history_file
 from harvester_checkpoint.store.blobs import digest_of
 
 FILE = "enrolment.json"
-_LOCALLY_ASSIGNED = 2
-_ON_EVERY_MACHINE = ("ac:de:48", "00:50:56:c0")
-"""These prefixes are a Mac's link to its T2 chip, and VMware's adapters on a host."""
 
 _log = logging.getLogger(__name__)
 
@@ -60,7 +53,7 @@ def own_membership(folder: MemberFolder) -> Membership:
 
         token = Token.parse(record.token)
         try:
-            folder.save(enrol(token, installation=installation_of(folder)))
+            folder.save(enrol(token, installation=installation_of(folder), is_a_copy=True))
         except HarvesterError as error:
             raise HarvesterError(
                 f"this disk is a copy of another machine's, and cannot enrol anew: {error} "
@@ -83,26 +76,8 @@ def installation_of(folder: MemberFolder) -> str:
 
 
 def fingerprint() -> Fingerprint:
-    if sys.platform == "linux":
-        real = (card.parent for card in Path("/sys/class/net").glob("*/device"))
-        cards = {_read(card / "address") for card in real if _read(card / "addr_assign_type") == "0"}
-        return Fingerprint(paths.machine_id(), frozenset(cards))
-    every = (address for addresses in psutil.net_if_addrs().values() for address in addresses)
-    cards = {each.address for each in every if each.family == psutil.AF_LINK and each.address.strip("0:-")}
-    return Fingerprint(paths.machine_id(), frozenset(card for card in cards if _is_unique(card)))
-
-
-def _is_unique(card: str) -> bool:
-    return not (
-        int(card[:2], 16) & _LOCALLY_ASSIGNED or card.lower().replace("-", ":").startswith(_ON_EVERY_MACHINE)
-    )
+    return Fingerprint(paths.machine_id(), network_cards.addresses())
 
 
 def _recall(folder: MemberFolder) -> _Record | None:
     return VersionedFile(folder.path / FILE, _Record).read()
-
-
-def _read(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        return path.read_text().strip()
-    return ""

@@ -53,7 +53,7 @@ def _found(folder: MemberFolder, location: StorageLocation, name: str | None, li
     if location.database:
         opening.connect_postgres(location.database, None).close()
     opening.check_files_are_free(location, None)
-    if member.role is not Role.ADMIN:
+    if member.pool_seed is None:
         member = _note_sponsor(folder, member)
     own = replace(member, coordinator_key=member.public_key, address=str(listen), has_own_coordinator=True)
     _create_database(location.own_folder / _NEW_DATABASE, own)

@@ -35,9 +35,9 @@ from harvester.protocol.transport import Peer
 from harvester_checkpoint.store.blobs import StoreError
 from harvester_coordinator import listening, waker
 from harvester_coordinator.alerts.alerter import Alerter
-from harvester_coordinator.api import disk_errors, router
-from harvester_coordinator.api.admin import revocation_of
+from harvester_coordinator.api import agents, disk_errors, router
 from harvester_coordinator.api.context import Api
+from harvester_coordinator.api.members import review_holds, revocation_of
 from harvester_coordinator.api.replies import ANY_CHANGE, Answer, Caller, Deferred, LongPoll, LongPolls
 from harvester_coordinator.api.streams import StreamRelay
 from harvester_coordinator.bootstrap import open_pool
@@ -53,7 +53,7 @@ from harvester_coordinator.gossip.packets import Packet
 from harvester_coordinator.membership.duplicate_agents import AgentConnections
 from harvester_coordinator.membership.member_record import Member, fact_of
 from harvester_coordinator.membership.peering import Peering
-from harvester_coordinator.membership.registry import MemberRegistry, OpenInvitation
+from harvester_coordinator.membership.registry import Entry, MemberRegistry
 from harvester_coordinator.notices.notifier import Notifier
 from harvester_coordinator.notices.senders import Senders
 from harvester_coordinator.storage.backup_schedule import BackupSchedule
@@ -148,7 +148,7 @@ class Daemon:
         self._waker = waker.Waker(self._apply)
         self._waker.review(live_config.wake, self._now)
         live_config.probe_resources(self._post)
-        for member in self._registry.members():
+        for member in self._registry.records():
             self._apply(events.MemberAdded(fact_of(member), is_new=member is me))
             if member.role is Role.COORDINATOR and self._registry.is_out(member):
                 self._apply(revocation_of(member))
@@ -194,6 +194,7 @@ class Daemon:
                 self._apply(events.Tick(time.time()))
                 self._storage.use_history.measure(self._core.views, time.time())
                 self._storage.expire_records(self._now, settings.keep_audit_for)
+                review_holds(self._api, time.time())
                 self._peering.review(self._now)
                 self._long_polls.note_time(self._now)
                 self._streams.review()
@@ -322,7 +323,8 @@ class Daemon:
         if isinstance(request, StreamRequest):
             return self._streams.answer(peer, request)
         if isinstance(request, Report):
-            self._agents.admit(peer, request, self._now)
+            machine = agents.machine_of(self._api, peer.key, request)
+            self._agents.admit(machine.key, peer, request, self._now)
         return router.answer(self._api, peer.key, peer.host, request)
 
     def _respond(self, caller: Caller, find_answer: Callable[[], Answer]) -> None:
@@ -375,7 +377,7 @@ class Daemon:
                 for member in self._registry.absorb(action.fact):
                     self._apply(revocation_of(member))
 
-    def _store_member(self, entry: Member | OpenInvitation) -> None:
+    def _store_member(self, entry: Entry) -> None:
         self._storage.store(entry)
         if isinstance(entry, Member):
             self._new_members.append(entry)

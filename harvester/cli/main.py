@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
 
 _BUILT_IN = {
-    **dict.fromkeys(("invite", "join", "members", "revoke"), "harvester.cli.pool"),
     **dict.fromkeys(("machines", "sites", "drain", "label"), "harvester.cli.machines"),
     "repoint": "harvester.cli.repoint",
+    **dict.fromkeys(("invite", "invitations", "join", "members", "revoke"), "harvester.cli.members"),
+    **dict.fromkeys(("suspend", "extend", "devices", "replace-key"), "harvester.cli.members"),
     **dict.fromkeys(("jobs", "show", "why"), "harvester.cli.job_info"),
     **dict.fromkeys(("logs", "fetch"), "harvester.cli.jobs"),
     **dict.fromkeys(("migrate", "hold", "release", "retry", "forget"), "harvester.cli.jobs"),
@@ -37,14 +38,16 @@ _BUILT_IN = {
 }
 _SECTIONS = {
     "For researchers: Slurm's and HTCondor's files": "submit slurm-path",
-    "For researchers: following jobs": "join completion jobs show tasks why logs ls tail wait fetch top web",
+    "For researchers: setting up": "join devices completion",
+    "For researchers: following jobs": "jobs show tasks why logs ls tail wait fetch top web",
     "For researchers: steering jobs": "exec forward cancel hold release retry migrate forget verify",
     "For researchers and admins: records": "history report audit",
     "For a desktop's owner": "status pause resume clear rules tray",
     "For admins: daemons": "install upgrade uninstall agent watch coordinator backup move-storage sites",
     "For admins: machines": "machines label config doctor drain",
     "For admins: a coordinator that has moved": "repoint",
-    "For admins: people and sharing": "invite members revoke users reserve reservations reload simulate",
+    "For admins: people": "invite invitations members suspend extend replace-key revoke",
+    "For admins: sharing": "users reserve reservations reload simulate",
 }
 """The headings of `harvester --help`, each with the names of its commands."""
 _TAKE_OVERRIDES = ("agent", "coordinator", "install")

@@ -1,43 +1,18 @@
 """Defines the commands about who gets how much of a site."""
 
 import os
-import time
-from datetime import datetime, timedelta
-from datetime import time as time_of_day
 
 import click
 
 from harvester.cli.machines import matched
 from harvester.cli.options import DURATION, NAME, Parsed, json_option
-from harvester.errors import HarvesterError
+from harvester.formatting.moments import format_moment, parse_moment
 from harvester.formatting.text import some_of
-from harvester.formatting.units import parse_duration
 from harvester.host.terminal import notice, print_json, print_line, print_table
 from harvester.membership.connect import ask
 from harvester.membership.member import MemberFolder
 from harvester.membership.selectors import selectors_in
 from harvester.protocol import messages
-
-
-def _moment(text: str) -> float:
-    """Parses a moment. A time of day without a date means its next occurrence."""
-    word = text.strip()
-    now = datetime.now()
-    if word.lower() == "now":
-        return now.timestamp()
-    try:
-        if "-" in word:
-            return max(0.0, datetime.fromisoformat(word).timestamp())
-        if ":" in word:
-            today = datetime.combine(now, time_of_day.fromisoformat(word.zfill(5)))
-            return (today if today.timestamp() > now.timestamp() else today + timedelta(days=1)).timestamp()
-        return now.timestamp() + parse_duration(word.removeprefix("+"))
-    except (ValueError, OverflowError, HarvesterError):
-        raise HarvesterError(f"{text!r} is not a time; write now, 2h, 18:00 or '2027-03-01 09:00'") from None
-
-
-def _shown(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
 
 
 @click.command()
@@ -63,7 +38,7 @@ def users(as_json: bool) -> None:
 @click.option("--machines", type=Parsed("name,...", selectors_in), help="These names, labels or patterns.")
 @click.option("--nodes", type=click.IntRange(1, 10_000), metavar="N", help="Or any that many, servers first.")
 @click.option(
-    "--start", type=Parsed("time", _moment), default="now", help="now, 2h, 18:00 or a date and time."
+    "--start", type=Parsed("time", parse_moment), default="now", help="now, 2h, 18:00 or a date and time."
 )
 @click.option("--for", "--duration", "lasts_s", type=DURATION, help="How long it lasts.")
 @click.option("--cancel", type=NAME, metavar="ID", help="End this reservation instead.")
@@ -88,7 +63,9 @@ def reserve(
     wish = messages.Reserve(os.urandom(4).hex(), holder, start, start + lasts_s, names, nodes or 0)
     (made,) = ask(wish, messages.Reservations).reservations
     print_line(made.id)
-    notice(f"{holder} has {some_of(made.machines)} from {_shown(made.start)} to {_shown(made.end)}")
+    notice(
+        f"{holder} has {some_of(made.machines)} from {format_moment(made.start)} to {format_moment(made.end)}"
+    )
 
 
 @click.command()
@@ -100,7 +77,8 @@ def reservations(as_json: bool) -> None:
         print_json(views)
         return
     rows = (
-        (each.id, each.holder, _shown(each.start), _shown(each.end), some_of(each.machines)) for each in views
+        (each.id, each.holder, format_moment(each.start), format_moment(each.end), some_of(each.machines))
+        for each in views
     )
     print_table(("id", "for", "start", "end", "machines"), rows)
 

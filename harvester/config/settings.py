@@ -142,6 +142,7 @@ class AgentSettings(Struct, frozen=True):
     keep_awake: bool | None
     sleep_after: float
     dedicated: bool
+    shared_desktop: bool
     isolation: str
     guest_account: str
     allow_root_guests: bool
@@ -508,6 +509,7 @@ SETTINGS = {
             Central(least="1m"),
         ),
         Setting("dedicated", switch, "false", None, "A server with no owner to watch for."),
+        Setting("shared-desktop", switch, "false", None, "A login's pause and rules end with that login."),
         Setting(
             "isolation", _one_of("level", ISOLATIONS), "auto", "LEVEL", f"One of {', '.join(ISOLATIONS)}."
         ),

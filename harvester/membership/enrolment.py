@@ -1,6 +1,7 @@
 """Invites, joins and revokes. All signing happens here, on the member's own machine."""
 
 import getpass
+import hashlib
 import socket
 import time
 
@@ -8,21 +9,31 @@ from msgspec.structs import replace
 
 from harvester.errors import HarvesterError
 from harvester.formatting.text import NAME_LENGTH_MAX, suggestion
+from harvester.host import locks, network_cards
 from harvester.membership import certificates, other_sites
 from harvester.membership.connect import connect
 from harvester.membership.member import MemberFolder, Membership
 from harvester.membership.tokens import Token
 from harvester.model import Role
+from harvester.model.views import MemberView
 from harvester.protocol import messages
 from harvester.protocol.address import Address, Addresses
 from harvester.protocol.transport import Endpoint
+from harvester_checkpoint.store import disk
 
 KEY_DIGITS = 16
 """Listings show this many digits of a key."""
 
 
 def invite(
-    admin: Membership, role: Role, name: str | None, lasts_s: float, at: Endpoint | None = None
+    admin: Membership,
+    role: Role,
+    name: str | None,
+    lasts_s: float,
+    at: Endpoint | None = None,
+    *,
+    uses: int | None = None,
+    members_until: float | None = None,
 ) -> Token:
     """Registers a new invitation, and returns its token.
 
@@ -30,29 +41,50 @@ def invite(
     """
     seed = certificates.new_seed()
     endpoint = at or admin.endpoint
-    invitation = certificates.Invitation(certificates.signing_key(seed), role, name, time.time() + lasts_s)
-    signed = _sign_as_admin(admin, invitation)
+    invitation = certificates.Invitation(
+        certificates.signing_key(seed), role, name, time.time() + lasts_s, uses
+    )
+    signed = sign_as_admin(admin, invitation)
     with connect(endpoint) as channel:
-        invited = channel.call(messages.Invite(signed), messages.Invited)
-    return Token(admin.pool_key, endpoint.server_key, seed, role, Addresses.parse(invited.address))
+        invited = channel.call(messages.Invite(signed, members_until), messages.Invited)
+    return token_for(admin, endpoint, seed, role, invited)
+
+
+def token_for(inviter: Membership, at: Endpoint, seed: bytes, role: Role, invited: messages.Invited) -> Token:
+    return Token(inviter.pool_key, at.server_key, seed, role, Addresses.parse(invited.address))
 
 
 def join(folder: MemberFolder, token: Token) -> Membership:
-    if folder.has_joined:
-        present = folder.membership()
-        has_moved = present.address != str(token.addresses)
-        if present.coordinator_key == token.coordinator_key and present.role is token.role and has_moved:
-            return repoint(folder, token.addresses)
-        leaving = (
-            "" if present.has_own_coordinator else f", or remove {folder.membership_file} to leave that pool"
-        )
-        raise HarvesterError(
-            f"this is already {present.name} of the pool at {present.address}; "
-            f"set HARVESTER_HOME to another folder{leaving}"
-        )
-    folder.make()  # A token that serves once must not be spent on a key that cannot be kept.
-    folder.save(membership := enrol(token))
+    """Joins a pool, and stores the membership.
+
+    The new key is derived from a seed that is stored first. So a join whose answer was lost presents the same
+    key when it is repeated, and uses no second place of the token's.
+    """
+    with locks.once_free(folder.make() / "join.lock"):
+        if folder.has_joined:
+            return _join_again(folder, token)
+        seed_file = folder.path / "join.seed"
+        if not seed_file.exists():
+            disk.write_atomically(seed_file, certificates.new_seed())
+        secret = hashlib.blake2b(seed_file.read_bytes() + token.seed, digest_size=32).digest()
+        folder.save(membership := enrol(token, secret=secret))
+        seed_file.unlink()
     return membership
+
+
+def _join_again(folder: MemberFolder, token: Token) -> Membership:
+    """Takes a new address from the token, and refuses it if it has none."""
+    present = folder.membership()
+    has_moved = present.address != str(token.addresses)
+    if present.coordinator_key == token.coordinator_key and present.role is token.role and has_moved:
+        return repoint(folder, token.addresses)
+    leaving = (
+        "" if present.has_own_coordinator else f", or remove {folder.membership_file} to leave that pool"
+    )
+    raise HarvesterError(
+        f"this is already {present.name} of the pool at {present.address}; "
+        f"set HARVESTER_HOME to another folder{leaving}"
+    )
 
 
 def repoint(folder: MemberFolder, addresses: Addresses) -> Membership:
@@ -71,23 +103,37 @@ def repoint(folder: MemberFolder, addresses: Addresses) -> Membership:
 
 
 def enrol(
-    token: Token, name: str | None = None, *, installation: str = "", former_key: bytes | None = None
+    token: Token,
+    name: str | None = None,
+    *,
+    installation: str = "",
+    former_key: bytes | None = None,
+    is_a_copy: bool = False,
+    secret: bytes | None = None,
 ) -> Membership:
     """Makes a key pair and joins with a token. If the name is taken, the coordinator adds a number to it."""
-    keys = certificates.connection_keys(certificates.new_seed())
+    keys = certificates.connection_keys(secret or certificates.new_seed())
     hosts = {Role.AGENT: socket.gethostname(), Role.COORDINATOR: f"{socket.gethostname()}-site"}
     own_name = name or hosts.get(token.role) or getpass.getuser()
-    claim = certificates.sign(
-        certificates.Claim(keys.public, own_name[:NAME_LENGTH_MAX], installation=installation), token.seed
+    admins_key = certificates.signing_key(certificates.admin_seed(keys.secret))
+    statement = certificates.Claim(
+        keys.public,
+        own_name[:NAME_LENGTH_MAX],
+        installation=installation,
+        signing_key=admins_key if token.role is Role.ADMIN else None,
+        cards=_card_hashes(token.pool_key) if token.role is Role.AGENT else (),
+        is_a_copy=is_a_copy,
     )
+    claim = certificates.sign(statement, token.seed)
     with connect(
         Endpoint(token.addresses, token.coordinator_key, *certificates.invitation_keys(token.seed))
     ) as channel:
         joined = channel.call(messages.Join(claim, former_key), messages.Joined)
-    invitation, _ = certificates.check(certificates.Certificate(joined.invitation, claim), token.pool_key)
+    certificate = certificates.Certificate(joined.invitation, claim)
+    role = Role.USER if joined.device else certificates.check(certificate, token.pool_key)[0].role
     return Membership(
         name=joined.name,
-        role=invitation.role,
+        role=role,
         public_key=keys.public,
         secret_key=keys.secret,
         pool_key=token.pool_key,
@@ -96,6 +142,11 @@ def enrol(
         invitation=joined.invitation,
         claim=claim,
     )
+
+
+def _card_hashes(pool_key: bytes) -> tuple[str, ...]:
+    cards = sorted(network_cards.addresses())[: certificates.CARDS_MAX]
+    return tuple(hashlib.blake2b(card.encode(), key=pool_key, digest_size=8).hexdigest() for card in cards)
 
 
 def found(name: str, listen: Address) -> Membership:
@@ -133,7 +184,7 @@ def agent_beside(coordinator: Membership, token: Token | None, name: str) -> Mem
     else:
         seed = certificates.new_seed()
         invited = certificates.Invitation(certificates.signing_key(seed), Role.AGENT, None, time.time())
-        invitation = _sign_as_admin(coordinator, invited)
+        invitation = sign_as_admin(coordinator, invited)
     claim = certificates.Claim(keys.public, name[:NAME_LENGTH_MAX], as_agent=True)
     return Membership(
         name=claim.name,
@@ -154,34 +205,42 @@ def revoke_token(folder: MemberFolder, token: Token) -> None:
     key = certificates.invitation_keys(token.seed).public
     known = (each for each in other_sites.endpoints(folder) if each.server_key == token.coordinator_key)
     with connect(next(known, admin.endpoint)) as channel:
-        channel.call(messages.Revoke(_sign_as_admin(admin, certificates.Revocation(key))), messages.Done)
+        channel.call(messages.Revoke(sign_as_admin(admin, certificates.Revocation(key))), messages.Done)
 
 
 def revoke(admin: Membership, name: str, at: Endpoint) -> str:
-    """Revokes a member, and returns the coordinator's warning about its token, if there is one.
-
-    Two sites that were cut apart may have given out one name. The start of a key tells those apart.
-    """
+    """Revokes a member, and returns what the coordinator has to add, if anything."""
     with connect(at) as channel:
-        members = channel.call(messages.ListMembers(), messages.Members).members
-        named = [each for each in members if name in (each.name, each.key[:KEY_DIGITS])]
-        if not named:
-            raise HarvesterError(
-                f"there is no member {name!r}; {suggestion(name, {each.name for each in members})}"
-            )
-        if len(active := [each for each in named if not each.revoked]) > 1:
-            keys = " or ".join(each.key[:KEY_DIGITS] for each in active)
-            raise HarvesterError(f"more than one member is called {name}; give its key instead: {keys}")
-        revocation = certificates.Revocation(bytes.fromhex((active or named)[0].key))
-        return channel.call(messages.Revoke(_sign_as_admin(admin, revocation)), messages.Done).note
+        member = member_named(channel.call(messages.ListMembers(), messages.Members).members, name)
+        revocation = certificates.Revocation(bytes.fromhex(member.key))
+        return channel.call(messages.Revoke(sign_as_admin(admin, revocation)), messages.Done).note
 
 
-def require_admin(member: Membership) -> bytes:
-    """Returns the seed that signs for the pool."""
-    if member.pool_seed is None:
+def member_named(members: list[MemberView], name: str) -> MemberView:
+    """Finds a member by the start of its key, or else by its name.
+
+    Two sites that were cut apart may have given out one name. The key tells those apart.
+    """
+    named = [each for each in members if each.key[:KEY_DIGITS] == name]
+    named = named or [each for each in members if each.name == name]
+    if not named:
+        hint = suggestion(name, {each.name for each in members})
+        raise HarvesterError(f"there is no member {name!r}; {hint}")
+    if len(active := [each for each in named if not each.revoked]) > 1:
+        keys = " or ".join(each.key[:KEY_DIGITS] for each in active)
+        raise HarvesterError(f"more than one member is called {name}; give its key instead: {keys}")
+    return (active or named)[0]
+
+
+def require_admin(member: Membership) -> None:
+    if member.role is not Role.ADMIN:
         raise HarvesterError(f"that takes the pool's admin, and {member.name} has the role {member.role}")
-    return member.pool_seed
 
 
-def _sign_as_admin(member: Membership, statement: certificates.Statement) -> bytes:
-    return certificates.sign(statement, require_admin(member))
+def sign_as_admin(member: Membership, statement: certificates.Statement) -> bytes:
+    """Signs a statement so that `certificates.verify_from_admin` accepts it."""
+    require_admin(member)
+    if member.pool_seed:
+        return certificates.sign(statement, member.pool_seed)
+    own = certificates.Certificate(member.invitation, member.claim)
+    return certificates.sign_as_delegate(statement, certificates.admin_seed(member.secret_key), own)

@@ -35,7 +35,7 @@ class Membership(Struct, frozen=True, dict=True):
     invitation: bytes
     claim: bytes
     pool_seed: Key | None = None
-    """This signs invitations and revocations. Only the admin has it."""
+    """This is the secret of the pool's key. Only the admin who founded the pool has it."""
     has_own_coordinator: bool = False
     """This is set at the first start of a coordinator from this folder."""
     sponsor_key: Key | None = None

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError, Unreachable
@@ -9,7 +10,7 @@ from harvester.formatting.text import suggestion
 from harvester.membership import address_book
 from harvester.membership.connect import connect
 from harvester.membership.member import MemberFolder
-from harvester.model import Role
+from harvester.model import Role, Site
 from harvester.protocol import messages
 from harvester.protocol.transport import Endpoint
 
@@ -24,7 +25,7 @@ _Result = TypeVar("_Result")
 def endpoints(folder: MemberFolder) -> list[Endpoint]:
     """Lists the coordinators that this member knows of, its own first."""
     member = folder.membership()
-    return [member.endpoint, *map(member.endpoint_at, address_book.read(folder.path))]
+    return [member.endpoint, *map(member.endpoint_at, _known_sites(folder))]
 
 
 def at_any(folder: MemberFolder, act: Callable[[Endpoint], _Result]) -> _Result:
@@ -46,13 +47,14 @@ def at(folder: MemberFolder, name: str, act: Callable[[Endpoint], _Result]) -> _
     if name == member.name:
         return act(member.endpoint)
     while True:
-        known = address_book.read(folder.path)
+        known = _known_sites(folder)
         waited_s = time.monotonic() - began
         if len(named := [site for site in known if site.name == name]) > 1:
             raise HarvesterError(f"two coordinators are called {name}; give one another --name")
         try:
             if named:
-                return act(member.endpoint_at(named[0]))
+                is_home = named[0].key == member.coordinator_key
+                return act(member.endpoint if is_home else member.endpoint_at(named[0]))
         except RequestError as refusal:
             if refusal.cause is not ErrorCode.DENIED or waited_s > _SETTLING_S:
                 raise
@@ -61,6 +63,17 @@ def at(folder: MemberFolder, name: str, act: Callable[[Endpoint], _Result]) -> _
         if not named and waited_s > _SETTLING_S:
             raise HarvesterError(f"{name} has not been heard from; start `harvester coordinator` there")
         time.sleep(0.1)
+
+
+def _known_sites(folder: MemberFolder) -> list[Site]:
+    """A coordinator keeps its folder's address book up to date. An admin who runs none asks for the news."""
+    member = folder.membership()
+    if member.role is Role.ADMIN and not member.has_own_coordinator:
+        with suppress(Unreachable), connect(member.endpoint) as channel:
+            views = channel.call(messages.ListSites(), messages.Sites).sites
+            sites = (Site(bytes.fromhex(each.key), each.name, each.address) for each in views)
+            address_book.write(folder.path, sites)
+    return address_book.read(folder.path)
 
 
 def _check_exists(folder: MemberFolder, name: str) -> None:

@@ -186,12 +186,42 @@ class SiteView(Struct, frozen=True):
     borrowed_cpus: int
     age_s: float | None
     """This is None if the site has not been heard of since this coordinator started."""
+    key: str = ""
+    """This is the coordinator's public key."""
 
 
 class MemberView(Struct, frozen=True):
     name: str
     role: Role
     revoked: bool
+    key: str
+    state: str = "active"
+    """This is active, revoked, suspended or ended. Only an admin at the user's site is told the last two."""
+    site: str = ""
+    """The member joined at the coordinator that has this name."""
+    ends_at: float | None = None
+
+
+class InvitationView(Struct, frozen=True):
+    id: str
+    key: str
+    """This is the public key of the token. Nobody can join with it."""
+    role: Role
+    name: str | None
+    state: str
+    """This is open, used, expired or closed."""
+    uses: int | None
+    """This many may join with it. None means any number."""
+    used_by: list[str]
+    expires_at: float
+    members_until: float | None
+    made_by: str
+
+
+class DeviceView(Struct, frozen=True):
+    name: str
+    state: str
+    """This is active, invited, expired or revoked."""
     key: str
 
 

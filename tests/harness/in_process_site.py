@@ -24,7 +24,7 @@ from harvester.protocol.address import Address
 from harvester.protocol.compression import decompress
 from harvester_checkpoint.store import manifest
 from harvester_checkpoint.store.blobs import digest_of, split_bytes
-from harvester_coordinator.api import router
+from harvester_coordinator.api import members, router
 from harvester_coordinator.api.changed_jobs import ChangedJobs
 from harvester_coordinator.api.context import Api
 from harvester_coordinator.api.replies import Deferred, LongPoll
@@ -51,11 +51,12 @@ class InProcessSite:
         rows = database.load()
         self.storage = Storage(data, database, rows, QUOTA_BYTES)
         self._core = coordinator(site=Site(self._own.public_key, "admin", "127.0.0.1:0"))
-        registry = MemberRegistry(self._own, rows, self.storage.store)
+        self.pool_key = self._own.pool_key
+        self.registry = MemberRegistry(self._own, rows, self.storage.store)
         self._api = Api(
             self._core.views,
             self.storage,
-            registry,
+            self.registry,
             self._apply,
             lambda _: None,
             lambda _: "reloaded",
@@ -104,6 +105,7 @@ class InProcessSite:
         """Lets a second pass, and sets the wall clock."""
         self.now += 1
         self._apply(events.Tick(wall_time))
+        members.review_holds(self._api, wall_time)
         self.storage.use_history.measure(self.views, wall_time)
 
     def reload(self, scheduling_config):
@@ -167,6 +169,8 @@ class AgentCaller(Caller):
     capabilities = ()
     allows_upgrades = False
     availability = Availability.AVAILABLE
+    place = None
+    """After a reinstall, this is the key by which the pool knows the machine."""
 
     def report(self, *attempts):
         machine = MachineInfo(
@@ -180,7 +184,7 @@ class AgentCaller(Caller):
             allows_upgrades=self.allows_upgrades,
         )
         self.ask(messages.Report("b007b007", 1, machine, self.availability, "idle", 1, 1 << 30, attempts))
-        return self.site.orders[self.key.hex()]
+        return self.site.orders[(self.place or self.key).hex()]
 
     def start(self):
         """Starts the one attempt that this machine is given, and returns its key."""

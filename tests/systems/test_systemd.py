@@ -115,6 +115,24 @@ def test_logins_come_and_go(box):
     until(lambda: "harvester" not in box.do("cat /proc/[0-9]*/comm || true"), "the watcher and tray to go")
 
 
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_pause_ends_with_its_login_only_at_a_shared_desktop(box, is_shared):
+    box.do(f"{FROM_THE_STICK} install {found_pool(box)} {QUICK} {'--shared-desktop' if is_shared else ''}")
+    box.log_in("ada", "sleep 1000")
+    until(lambda: box.start("harvester pause", "ada").code == 0, "ada's login to have the screen")
+    box.do("harvester rules memory 100M", "ada")
+    box.do("systemctl restart harvester-agent")
+    await_reason(box, "paused here until resumed")
+
+    box.do("loginctl terminate-user ada")
+    until(lambda: "ada" not in box.do("loginctl"), "ada's login to end")
+    if not is_shared:
+        box.shut_down()
+        box.boot()
+    await_reason(box, "desk: available" if is_shared else "paused here until resumed")
+    assert (box.json("rules")["memory_bytes"] == 100 << 20) is not is_shared
+
+
 def test_a_user_installs_without_root_and_a_backup_is_restored(box):
     token = found_pool(box)
     box.log_in("ada", "sleep 1000", kind="tty", seat=False)

@@ -27,7 +27,7 @@ def check(site: MemberFolder, agent: MemberFolder, token: Token | None) -> None:
         )
     if agent.has_joined or not site.has_joined or (member := site.membership()).pool_seed:
         return
-    invited = certificates.verify(member.invitation, member.pool_key, certificates.Invitation)
+    invited = certificates.verify_from_admin(member.invitation, member.pool_key, certificates.Invitation)
     if token is None or invited.key != certificates.signing_key(token.seed):
         raise HarvesterError("an agent for this coordinator takes the token that the coordinator joined with")
 

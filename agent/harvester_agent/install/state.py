@@ -53,7 +53,11 @@ def enrol(folder: MemberFolder, token: Token, name: str | None) -> None:
     else:
         former_key = former.public_key if former and not is_a_clone else None
         installation = identity.installation_of(folder)
-        folder.save(enrolment.enrol(token, name, installation=installation, former_key=former_key))
+        folder.save(
+            enrolment.enrol(
+                token, name, installation=installation, former_key=former_key, is_a_copy=is_a_clone
+            )
+        )
         made_on = None
     identity.remember(folder, token, made_on or identity.fingerprint())
     _give_back(folder)

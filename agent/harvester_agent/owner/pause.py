@@ -11,28 +11,29 @@ from harvester_agent import clock
 from harvester_agent.core.events import Paused
 
 
-class _Record(Struct):
+class Pause(Struct):
     began_at: float
     duration_s: float | None
+
+    def as_event(self) -> Paused:
+        if self.duration_s is None:
+            return paused_for(None)
+        return paused_for(self.duration_s - max(0.0, time.time() - self.began_at))
 
 
 class PauseFile:
     def __init__(self, folder: Path) -> None:
-        self._file = VersionedFile(folder / "pause.json", _Record)
+        self._file = VersionedFile(folder / "pause.json", Pause)
 
     def recall(self) -> Paused | None:
         try:
             record = self._file.read()
         except DamagedFile:
             return paused_for(None)  # The owner asked for something, and this errs on their side.
-        if record is None:
-            return None
-        if record.duration_s is None:
-            return paused_for(None)
-        return paused_for(record.duration_s - max(0.0, time.time() - record.began_at))
+        return record.as_event() if record else None
 
     def remember(self, duration_s: float | None) -> None:
-        self._file.write(_Record(time.time(), duration_s))
+        self._file.write(Pause(time.time(), duration_s))
 
     def forget(self) -> None:
         self._file.path.unlink(missing_ok=True)

@@ -63,6 +63,7 @@ class OwnerRules:
         """This says why the stored choices cannot be read, if they cannot."""
         self._adopting = threading.Lock()
         self._file = VersionedFile(folder / "rules.json", _Record)
+        self._logins_choices: dict[str, str] = {}
         self._adopt({})
         try:
             if stored := self._file.read():
@@ -88,6 +89,16 @@ class OwnerRules:
         return all(each.allow(weekday, minute) for each in self.hours)
 
     def choose(self, name: str, value: str) -> None:
+        self._keep(self._stored | {self.check(name, value): value})
+
+    def overlay(self, choices: dict[str, str]) -> None:
+        """Puts the choices of a shared desktop's logins in force, over those that are stored here."""
+        with self._adopting:
+            self._logins_choices = choices
+            self._adopt(self._stored)
+
+    def check(self, name: str, value: str) -> str:
+        """Refuses a choice that cannot be met, and otherwise returns the usual spelling of its name."""
         name = name.replace("_", "-")
         wanted = self._with({name: value})
         if name == "cpus" and (wanted.cpus or 0) > self.cpus:
@@ -100,7 +111,7 @@ class OwnerRules:
             raise HarvesterError(
                 f"{name}: the admin's limit is {limit}; lend no more than that, or have the admin change it"
             )
-        self._keep(self._stored | {name: value})
+        return name
 
     def reset(self) -> None:
         self._keep({})
@@ -111,15 +122,16 @@ class OwnerRules:
             self._adopt(choices)
         self.damage = ""
 
-    def _adopt(self, choices: dict[str, str]) -> None:
+    def _adopt(self, stored: dict[str, str]) -> None:
         """Puts these choices in force, as far as the limits allow."""
+        choices = stored | self._logins_choices
         wanted = self._with(choices)
         overruled = set(_limits_exceeded(wanted, self.limits)) - {"hours"}
         if "hours" in choices and is_within(self.settings.hours, wanted.hours):
             overruled.add("hours")
         in_force = {name: text for name, text in choices.items() if name not in overruled}
         rules = self._with(in_force)
-        self._stored = choices
+        self._stored = stored
         self._owners_hours = rules.hours
         self.chosen = tuple(in_force)
         self.view = self._view_of(rules)

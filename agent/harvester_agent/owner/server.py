@@ -40,7 +40,6 @@ class LocalServer:
         self._examine = examine
         self._connections: Counter[str] = Counter()
         self._counting = threading.Lock()
-        self._deciding = threading.Lock()
 
     def open(self, path: Path, *, for_everyone: bool) -> None:
         try:
@@ -100,15 +99,15 @@ class LocalServer:
                 connection.send(_status_for(caller, self._controls.status()))
 
     def _obey(self, caller: Caller, request: messages.ToAgent) -> None:
-        if not _is_in_charge(caller):
+        at_screen = _login_at_screen(caller)
+        if not (at_screen or caller.is_privileged):
             raise HarvesterError(
                 "only the login at this machine's screen, or root, may do that; nothing was changed"
             )
-        with self._deciding:
-            try:
-                self._controls.obey(request)
-            except OSError as error:
-                raise HarvesterError(f"the agent could not record that: {error.strerror}") from error
+        try:
+            self._controls.obey(request, at_screen)
+        except OSError as error:
+            raise HarvesterError(f"the agent could not record that: {error.strerror}") from error
 
 
 def _status_for(caller: Caller, snapshot: AgentStatus) -> messages.Status:
@@ -128,5 +127,9 @@ def _may_be_a_guest(caller: Caller) -> bool:
 
 
 def _is_in_charge(caller: Caller) -> bool:
-    seated = (each.account for each in login.logins() or () if each.has_seat and each.is_active)
-    return caller.is_privileged or caller.account in seated
+    return caller.is_privileged or _login_at_screen(caller) is not None
+
+
+def _login_at_screen(caller: Caller) -> login.Login | None:
+    seated = (each for each in login.logins() or () if each.has_seat and each.is_active)
+    return next((each for each in seated if each.account == caller.account), None)

@@ -21,6 +21,13 @@ class Login(NamedTuple):
     """This is true if the login is at the machine itself."""
     is_active: bool = True
     """This is false once somebody has switched away from the login."""
+    began: str = ""
+    """This is the system's own note of when the login began, if it keeps one."""
+
+    @property
+    def identity(self) -> str:
+        """Tells this login from a later one that has its id, since ids start again after a reboot."""
+        return f"{self.id} {self.account} {self.began}"
 
 
 def logins() -> list[Login] | None:
@@ -59,5 +66,8 @@ def _from_logind(name: str) -> Login | None:
             unnamed = UNKNOWN_DESKTOP if session.get("CONTROLLER") else None
             desktop = session["TYPE"] if session.get("TYPE") in _GRAPHICAL else unnamed
             who = session.get("UID", ""), session.get("USER", "")
-            return Login(name, *who, desktop, bool(session.get("SEAT")), session.get("ACTIVE") == "1")
+            is_active = session.get("ACTIVE") == "1"
+            return Login(
+                name, *who, desktop, bool(session.get("SEAT")), is_active, session.get("REALTIME", "")
+            )
     return None

@@ -1,4 +1,4 @@
-"""Answers the requests about the pool as a whole: its members, machines, sites, users and reservations."""
+"""Answers the requests about the pool as a whole: its machines, sites, users and reservations."""
 
 import time
 
@@ -10,31 +10,13 @@ from harvester.model.views import ReservationView
 from harvester.protocol import messages
 from harvester.protocol.messages import Done
 from harvester.version import __version__
-from harvester_coordinator.api.access import ADMIN, ANYONE, SITES, USERS
+from harvester_coordinator.api.access import ANYONE, SITES, USERS
 from harvester_coordinator.api.context import Api, Routes
 from harvester_coordinator.api.replies import Answer
 from harvester_coordinator.core import events
 from harvester_coordinator.membership.member_record import Member
 
 routes = Routes()
-
-
-def revocation_of(member: Member) -> events.Revoked:
-    return events.Revoked(member.key, is_a_site=member.role is Role.COORDINATOR)
-
-
-@routes.add(messages.Invite, ADMIN)
-def invite(api: Api, member: Member, request: messages.Invite) -> Answer:
-    api.registry.invite(request.invitation)
-    return messages.Invited(api.views.site.address)
-
-
-@routes.add(messages.Revoke, ADMIN)
-def revoke(api: Api, member: Member, request: messages.Revoke) -> Answer:
-    revoked = api.registry.revoke(request.revocation)
-    for each in revoked:
-        api.apply(revocation_of(each))
-    return Done(api.registry.token_warning(revoked[0], time.time()) if revoked else "")
 
 
 @routes.add(messages.Drain, SITES)
@@ -97,11 +79,6 @@ def list_sites(api: Api, member: Member, request: messages.ListSites) -> Answer:
     return messages.Sites(api.views.site_views())
 
 
-@routes.add(messages.ListMembers, USERS)
-def list_members(api: Api, member: Member, request: messages.ListMembers) -> Answer:
-    return messages.Members(api.registry.views())
-
-
 @routes.add(messages.ListMachines, USERS)
 def list_machines(api: Api, member: Member, request: messages.ListMachines) -> Answer:
     return messages.Machines(api.views.machine_views(), api.views.queue_views())
@@ -110,7 +87,11 @@ def list_machines(api: Api, member: Member, request: messages.ListMachines) -> A
 @routes.add(messages.ListUsers, USERS)
 def list_users(api: Api, member: Member, request: messages.ListUsers) -> Answer:
     site = api.views.site
-    own = (each for each in api.registry.members() if each.role is Role.USER and each.site == site.id)
+    own = (
+        each
+        for each in api.registry.members()
+        if each.role in (Role.USER, Role.ADMIN) and each.site == site.id
+    )
     names = [site.name, *(each.name for each in own if not api.registry.is_out(each))]
     return messages.Users(api.views.user_views(names))
 

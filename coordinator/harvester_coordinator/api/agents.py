@@ -18,6 +18,18 @@ from harvester_coordinator.storage.result_digest import digest_result
 routes = Routes()
 
 
+def machine_of(api: Api, connection_key: str, report: messages.Report) -> Member:
+    """Returns the member that a report is from. A reinstalled machine takes its old place at its first."""
+    member = api.registry.member(connection_key)
+    access.require_role(member, AGENTS)
+    is_new = not report.lender and member.key not in api.views.machines
+    if is_new and (former := api.registry.former_self(member, report.machine.name, api.views.is_gone)):
+        api.registry.take_place(member, former)
+        api.audit(former, "join", former.name, "reinstalled, in its old place", machine=former.name)
+        return former
+    return member
+
+
 def report(api: Api, member: Member, request: messages.Report, host: str) -> None:
     """Passes a report to the core, which sends the orders. An agent may also rename its machine this way."""
     name = request.machine.name
@@ -27,7 +39,8 @@ def report(api: Api, member: Member, request: messages.Report, host: str) -> Non
     if not request.lender and (known is None or known.info.name != name):
         if any(machine.info.name == name for machine in api.views.own_machines()):
             raise RequestError(
-                f"another machine is called {name}; choose another --name, or have that one revoked"
+                f"another machine is called {name}; choose another --name, or have that one revoked "
+                "(if this is that machine, reinstalled, start again once it is listed as lost)"
             )
         api.registry.rename(member, name, as_machine=True)
     api.apply(events.Reported(member.key, request, host))

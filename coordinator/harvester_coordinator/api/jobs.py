@@ -61,7 +61,9 @@ def submit(api: Api, member: Member, request: messages.Submit) -> Answer:
         return data_hints.sample(replace(inputs, attachments={}).chunks())
 
     def accept(data: DataSample | None) -> Reply:
-        api.registry.member(member.key)  # This raises if the member was revoked meanwhile.
+        # The member may have been revoked or suspended while the inputs were being checked.
+        api.registry.check_standing(member)
+        api.registry.people.check_not_suspended(member)
         is_new = api.views.job_by_key(member.key, request.key) is None
         if is_new:
             parents = tuple(access.find_job(api, member, each).id for each in request.spec.after)

@@ -36,6 +36,8 @@ class _Stream:
     pending: messages.StreamPending
     machine: str
     user: Peer
+    member: Member
+    """This member has opened the stream."""
     heard_at: float
     offered_at: float = math.inf
     agent: Peer | None = None
@@ -66,7 +68,7 @@ class StreamRelay:
             case messages.OpenStream():
                 return self._open(peer, member, request)
             case messages.JoinStream(stream_id):
-                return self._join(peer, stream_id)
+                return self._join(peer, member, stream_id)
             case messages.SendSegment(segment):
                 return self._relay(peer, segment)
             case messages.CloseStream(failure):
@@ -98,6 +100,8 @@ class StreamRelay:
         views = self._api.views
         if not all(self._is_a_member(peer) for peer in (stream.user, stream.agent) if peer):
             return "one end of the stream was revoked by the pool's admin"
+        if suspension := self._api.registry.people.of(stream.member).suspension:
+            return f"{stream.member.name} was {suspension}"
         if not views.live_task(stream.offer.attempt, stream.machine):
             return f"the job has left {stream.pending.machine}"
         if views.now - stream.heard_at > SILENCE_S:
@@ -111,6 +115,7 @@ class StreamRelay:
 
     def _open(self, peer: Peer, member: Member, request: messages.OpenStream) -> Reply:
         access.require_role(member, access.USERS)
+        self._api.registry.people.check_not_suspended(member)
         if peer in self._by_peer:
             raise RequestError("this connection already carries a stream")
         access.require_audit_allowance(self._api, member)
@@ -124,7 +129,7 @@ class StreamRelay:
         if isinstance(request.target, Port) and attempt.state is not State.RUNNING:
             # A waiting connection is tried again and again, which must not trouble an owner's machine.
             raise RequestError(f"job {job.id} is {attempt.state} just now", ErrorCode.TOO_EARLY)
-        if self._counts[peer.key] >= STREAMS_PER_USER_MAX:
+        if self._counts[member.key] >= STREAMS_PER_USER_MAX:
             raise RequestError(
                 f"you have {STREAMS_PER_USER_MAX} connections to jobs, which is the most; close some",
                 ErrorCode.BUSY,
@@ -132,11 +137,11 @@ class StreamRelay:
         key = AttemptKey(views.site.id, job.id, task.index, attempt.number)
         offer = messages.StreamOffer(secrets.token_hex(16), key, request.target)
         stream = _Stream(
-            offer, messages.StreamPending(key, attempt.machine_name), attempt.machine, peer, views.now
+            offer, messages.StreamPending(key, attempt.machine_name), attempt.machine, peer, member, views.now
         )
         self._by_id[offer.stream] = stream
         self._by_peer[peer] = stream
-        self._counts[peer.key] += 1
+        self._counts[member.key] += 1
         self._unoffered.append(stream)
         self._audit(member, job, stream)
         return stream.pending
@@ -174,9 +179,9 @@ class StreamRelay:
             raise RequestError(f"task {label} of job {job.id} has ended", ErrorCode.ENDED)
         raise RequestError(f"task {label} of job {job.id} is on no machine just now", ErrorCode.TOO_EARLY)
 
-    def _join(self, peer: Peer, stream_id: str) -> Reply:
+    def _join(self, peer: Peer, member: Member, stream_id: str) -> Reply:
         stream = self._by_id.get(stream_id)
-        if not stream or stream.machine != peer.key or stream.agent or peer in self._by_peer:
+        if not stream or stream.machine != member.key or stream.agent or peer in self._by_peer:
             raise RequestError("no such stream is waiting for this machine", ErrorCode.DENIED)
         stream.agent = peer
         self._by_peer[peer] = stream
@@ -203,7 +208,7 @@ class StreamRelay:
     def _close(self, stream: _Stream, failure: Failure | None, by: Peer | None = None) -> None:
         del self._by_id[stream.offer.stream]
         self._unoffered = [each for each in self._unoffered if each is not stream]
-        self._counts -= Counter([stream.user.key])
+        self._counts -= Counter([stream.member.key])
         for peer in filter(None, (stream.user, stream.agent)):
             del self._by_peer[peer]
             if peer != by:

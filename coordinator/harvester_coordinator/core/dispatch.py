@@ -1,7 +1,7 @@
 """Passes each event to the rule that handles it, and then does the work that the changes call for."""
 
 from harvester.errors import RequestError
-from harvester_coordinator.core import events, job_commands, reservations
+from harvester_coordinator.core import events, job_commands, reservations, suspension
 from harvester_coordinator.core.actions import Action, Send
 from harvester_coordinator.core.agents import central_settings, checkups, labels, reconcile, sessions, waking
 from harvester_coordinator.core.agents.orders import orders_for
@@ -146,6 +146,8 @@ class EventDispatcher:
                     sessions.revoke(state, member)
                 for job in [job.id for job in state.jobs.values() if job.user == member]:
                     job_commands.cancel(state, job)
+            case events.UserSuspended(user, reason):
+                suspension.apply(state, user, reason)
             case events.Reserved():
                 reservations.make(state, event)
             case events.Unreserved(name, by_admin):

@@ -205,6 +205,13 @@ class Revoked(Struct, frozen=True):
     is_a_site: bool = False
 
 
+class UserSuspended(Struct, frozen=True):
+    """A user's jobs are to be held for this reason. Without a reason, they are released again."""
+
+    user: str
+    reason: str
+
+
 class Reserved(Struct, frozen=True):
     id: str
     holder: str
@@ -277,6 +284,7 @@ SiteEvent = (
     | SettingChanged
     | CheckupAsked
     | Revoked
+    | UserSuspended
     | Reserved
     | Unreserved
     | ResourceCounted

@@ -41,8 +41,8 @@ class AgentConnections:
     def dismiss(self, key: str) -> Peer | None:
         return holder.peer if (holder := self._holders.pop(key, None)) else None
 
-    def admit(self, peer: Peer, report: Report, now: float) -> None:
-        holder = self._holders.get(peer.key)
+    def admit(self, machine: str, peer: Peer, report: Report, now: float) -> None:
+        holder = self._holders.get(machine)
         if holder and holder.report.boot == report.boot:
             holder.peer = peer
             holder.report = report
@@ -50,7 +50,7 @@ class AgentConnections:
             return
         if holder and not holder.report.availability.is_away and self._request_report(holder.peer):
             self._doubt(holder, now)
-        self._holders[peer.key] = _Holder(peer, report, now)
+        self._holders[machine] = _Holder(peer, report, now)
 
     def _doubt(self, holder: _Holder, now: float) -> None:
         """Returns only if the holder has stayed silent."""

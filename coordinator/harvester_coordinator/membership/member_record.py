@@ -24,6 +24,10 @@ class Member(Struct):
     renames: int = 0
     site: ShortText = ""
     """The member joined at this coordinator."""
+    place: str = ""
+    """If this agent is a reinstall, it acts as the agent that has this key, and is not listed itself."""
+    reinstalls: int = 0
+    """Of all the agents that have taken one place, only that with the highest number may use it."""
 
 
 def fact_of(member: Member) -> Fact:
@@ -39,13 +43,14 @@ def member_in(fact: Fact, pool_key: bytes) -> Member | None:
         invitation, claim = certificates.check(member.certificate, pool_key)
         revoked = (
             member.revocation
-            and certificates.verify(member.revocation, pool_key, certificates.Revocation).key
+            and certificates.verify_from_admin(member.revocation, pool_key, certificates.Revocation).key
         )
         check_name(member.name)
     except (HarvesterError, ValueError, RecursionError):
         return None
     is_sound = (
         (member.key, member.role) == (claim.key.hex(), certificates.role_of(invitation, claim))
+        and (not member.place or member.role is Role.AGENT)
         and revoked in (None, claim.key)
         and 0 <= member.renames < _RENAMES_MAX
         and fact_of(member) == fact

@@ -1,70 +1,84 @@
 """Keeps the pool's members and invitations. Every entry carries the signatures that prove it."""
 
-from collections.abc import Callable, Iterable
-from itertools import count
-
-from msgspec import Struct
+import time
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain, count
+from typing import TypeVar
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.formatting.text import NAME_LENGTH_MAX, check_name
 from harvester.membership import certificates
 from harvester.membership.member import Membership
 from harvester.model import Role, home_id
-from harvester.model.views import MemberView
+from harvester.model.views import InvitationView, MemberView
 from harvester_coordinator.gossip.packets import Fact
+from harvester_coordinator.membership.invitations import ID_DIGITS, OpenInvitation, check_terms, describe_use
 from harvester_coordinator.membership.member_record import Member, fact_of, member_in
+from harvester_coordinator.membership.people import Device, People, Person
 
+Entry = Member | OpenInvitation | Person
+_PROBLEMS = {"closed": "was revoked", "expired": "has expired"}
 
-class OpenInvitation(Struct):
-    key: str
-    """The invitation's holder connects with this key."""
-    signed: bytes
-    used: bool = False
-    revocation: bytes | None = None
-    readmits: list[str] = []
-    """These agents had been revoked before it was made, so their machines may come back with it."""
+_Statement = TypeVar("_Statement", bound=certificates.Statement)
 
 
 class MemberRegistry:
-    """Members are shared with the other coordinators. An invitation stays where it was given."""
+    """Members are shared with the other coordinators. An invitation stays where it was given.
 
-    def __init__(
-        self, own: Membership, records: Iterable[object], store: Callable[[Member | OpenInvitation], None]
-    ) -> None:
+    `member` is the one place where a connection's key becomes an identity. Everything else in the coordinator
+    goes by `Member.key`, which stays the same when a user changes devices or a machine is reinstalled.
+    """
+
+    def __init__(self, own: Membership, records: Iterable[object], store: Callable[[Entry], None]) -> None:
         entries = list(records)
         self._pool_key = own.pool_key
         self._site = home_id(own.public_key)
         self._store = store
         self._members = {entry.key: entry for entry in entries if isinstance(entry, Member)}
         self._invitations = {entry.key: entry for entry in entries if isinstance(entry, OpenInvitation)}
+        self.people = People((entry for entry in entries if isinstance(entry, Person)), store)
         self._sponsor = own.sponsor_key and own.sponsor_key.hex()
         """The coordinator at which this one joined may gossip before its certificate has come, since it
         brings that.
         """
         self._revoked_invitations: set[bytes] = set()
-        """These invitations admitted revoked members, other than agents.
+        """These invitations were for one member other than an agent, and that member was revoked.
 
         Whoever else came by one is out too.
         """
+        self._reinstalled: dict[str, Member] = {}
+        """This maps an agent's key to the newest agent that has taken its place."""
         for member in self._members.values():
+            self._note_place(member)
             self._note_revocation(member)
 
     def knows(self, key: str) -> bool:
         """Revoked and expired keys are known too: they get in far enough to be told why they may not stay."""
-        return key in self._members or key in self._invitations or key == self._sponsor
+        return (
+            key in self._members
+            or key in self._invitations
+            or key == self._sponsor
+            or self.people.owner_of(key) is not None
+        )
 
     def members(self) -> list[Member]:
+        return [member for member in self._members.values() if not member.place]
+
+    def records(self) -> list[Member]:
+        """Returns all that the gossip carries, which includes the agents that act in another's place."""
         return list(self._members.values())
 
     def may_gossip(self, key: str) -> bool:
         if key == self._sponsor and key not in self._members:
             return True
-        return self.member(key).role in (Role.ADMIN, Role.COORDINATOR)
+        member = self.member(key)
+        return member.role is Role.COORDINATOR or self._is_the_founder(member)
 
     def is_proven(self, fact: Fact) -> bool:
         return member_in(fact, self._pool_key) is not None
 
     def is_out(self, member: Member) -> bool:
+        member = self._members.get(member.place, member)
         return bool(member.revocation) or member.certificate.invitation in self._revoked_invitations
 
     def absorb(self, fact: Fact) -> list[Member]:
@@ -78,37 +92,105 @@ class MemberRegistry:
             return []
         self._members[member.key] = member
         self._store(member)
+        self._note_place(member)
         return self._shut_out_with(member)
 
-    def member(self, key: str) -> Member:
-        member = self._members.get(key)
-        if member is None:
-            raise RequestError("a token is good only for `harvester join`", ErrorCode.DENIED)
+    def member(self, connection_key: str) -> Member:
+        """Returns the member for whom a connection speaks, or raises the reason why it speaks for nobody."""
+        member = self._identify(connection_key)
+        self.check_standing(member)
+        if member.role is Role.USER:
+            self.people.check_device(member, connection_key)
+        elif member.role is Role.AGENT and self._reinstalled.get(member.key, member).key != connection_key:
+            raise RequestError(
+                f"a newer installation has taken {member.name}'s place; to lend this machine too, "
+                "enrol it anew under another name",
+                ErrorCode.REVOKED,
+            )
+        return member
+
+    def check_standing(self, member: Member) -> None:
+        """Refuses a member who was revoked, and a user who is not, or is no longer, one of this site's."""
         if self.is_out(member):
             raise RequestError(
                 f"{member.name} was revoked by the pool's admin; ask for a new invitation", ErrorCode.REVOKED
             )
+        if member.role is Role.USER:
+            if member.site != self._site:  # Only their home knows of a lost key or an end date.
+                raise RequestError(
+                    f"{member.name} belongs to another site, and must submit there", ErrorCode.DENIED
+                )
+            self.people.check_not_ended(member, time.time())
+
+    def own_user(self, key: str) -> Member:
+        """Returns the user of this site whom an admin has named by their key."""
+        member = self._members.get(key)
+        if member is None:
+            raise RequestError("this pool knows no such member")
+        if member.role is not Role.USER:
+            raise RequestError(f"that is only for users, and {member.name} has the role {member.role}")
+        if self.is_out(member):
+            raise RequestError(f"{member.name} was revoked, and needs a new invitation")
+        if member.site != self._site:
+            raise RequestError(f"{member.name} belongs to another site, and only it can do that")
         return member
 
-    def views(self) -> list[MemberView]:
-        members = sorted(self._members.values(), key=lambda member: member.name)
-        return [MemberView(member.name, member.role, self.is_out(member), member.key) for member in members]
+    def verify_from_admin(self, signed: bytes, kind: type[_Statement]) -> _Statement:
+        """Returns a statement if it was signed by one of those who are the pool's admins now."""
+        statement = certificates.verify_from_admin(signed, self._pool_key, kind)
+        signer = self._signer_of(signed)
+        if certificates.signers_of(signed) and (signer is None or self.is_out(signer)):
+            raise RequestError(
+                f"whoever signed the {kind.__name__.lower()} is not one of the pool's admins",
+                ErrorCode.DENIED,
+            )
+        return statement
 
-    def invite(self, signed: bytes) -> None:
-        invitation = certificates.verify(signed, self._pool_key, certificates.Invitation)
-        key = certificates.connection_key_of(invitation).hex()
-        if not self.knows(key):
-            if invitation.name and invitation.role is not Role.AGENT and self._is_taken(invitation.name):
-                raise RequestError(
-                    f"there is already a member called {invitation.name}; choose another --name"
-                )
-            readmits = [agent.key for agent in self._revoked_agents()]
-            self._invitations[key] = OpenInvitation(key, signed, readmits=readmits)
-            self._store(self._invitations[key])
+    def views(self, wall_time: float, *, in_full: bool) -> list[MemberView]:
+        """Lists the members. Suspensions and end dates are shown only `in_full`."""
+        members = sorted(self.members(), key=lambda member: member.name)
+        names = {home_id(bytes.fromhex(member.key)): member.name for member in members}
+        views = []
+        for member in members:
+            person = self.people.of(member) if in_full else Person(member.key, [])
+            is_out = self.is_out(member)
+            state = "revoked" if is_out else person.state(wall_time)
+            site = names.get(member.site, "")
+            views.append(
+                MemberView(member.name, member.role, is_out, member.key, state, site, person.ends_at)
+            )
+        return views
+
+    def invitation_views(self, wall_time: float) -> list[InvitationView]:
+        views = (self._view_of(entry, wall_time) for entry in self._invitations.values())
+        return sorted(views, key=lambda view: view.expires_at)
+
+    def invite(self, signed: bytes, members_until: float | None = None) -> InvitationView | None:
+        """Registers an invitation, and describes it. A repeat changes nothing, and returns None."""
+        invitation = self.verify_from_admin(signed, certificates.Invitation)
+        check_terms(invitation, signed, members_until)
+        key = certificates.connection_key_of(invitation.key).hex()
+        if self.knows(key):
+            return None
+        if invitation.name and _is_personal(invitation) and self._is_taken(invitation.name):
+            raise RequestError(f"there is already a member called {invitation.name}; choose another --name")
+        readmits = [agent.key for agent in self._revoked_agents()]
+        entry = self._invitations[key] = OpenInvitation(key, signed, None, readmits, members_until)
+        self._store(entry)
+        return self._view_of(entry, time.time())
 
     def join(
-        self, connection_key: str, signed_claim: bytes, former_key: bytes | None, wall_time: float
+        self,
+        connection_key: str,
+        signed_claim: bytes,
+        former_key: bytes | None,
+        wall_time: float,
+        names_in_use: Collection[str] = (),
     ) -> Member:
+        """Enrols a token's holder. A repeat changes nothing, and uses no second place.
+
+        Shares and quotas go by name, so a student is given none of the `names_in_use`.
+        """
         entry = self._invitations.get(connection_key)
         if entry is None:
             raise RequestError("joining takes a token", ErrorCode.DENIED)
@@ -116,22 +198,69 @@ class MemberRegistry:
         invitation, claim = certificates.check(certificate, self._pool_key)
         key = claim.key.hex()
         if self.knows(key):
-            if (member := self.member(key)).certificate != certificate:
+            if key not in self._members or self._members[key].certificate != certificate:
                 raise RequestError("that key is already enrolled", ErrorCode.DENIED)
-            return member
-        if problem := _why_closed(entry, invitation, wall_time):
+            return self.member(key)
+        if (state := self._state_of(entry, wall_time)) != "open":
+            problem = _PROBLEMS.get(state) or describe_use(invitation.places or 1)
             raise RequestError(
                 f"this invitation {problem}; ask the pool's admin for a new one", ErrorCode.DENIED
             )
+        if invitation.role is Role.ADMIN and claim.signing_key is None:
+            raise RequestError("an admin's claim must name a signing key")
         name = invitation.name or claim.name
         for agent in self._barred_from(entry) if invitation.role is Role.AGENT else ():
             is_its_key = former_key is not None and agent.key == former_key.hex()
-            if is_its_key or agent.name == name or self._was_installed_as(agent, claim.installation):
-                raise _stays_out(agent)
-        member = self._add(certificate, name, certificates.role_of(invitation, claim), key)
-        entry.used = True
-        self._store(entry)
+            if is_its_key or self._was_known_as(agent, name, claim.installation):
+                raise _stays_out(self._members.get(agent.place, agent))
+        is_for_a_class = invitation.role is Role.USER and not _is_personal(invitation)
+        withheld = {*names_in_use, *self._names_given_out(entry, wall_time)} if is_for_a_class else set()
+        member = self._add(certificate, name, certificates.role_of(invitation, claim), key, withheld)
+        if entry.members_until is not None:
+            self.people.set_end(member, entry.members_until)
         return member
+
+    def join_as_device(self, token_key: str, signed_claim: bytes, wall_time: float) -> tuple[Member, Device]:
+        owner = self._identify(token_key)
+        self.check_standing(owner)
+        return owner, self.people.join(owner, token_key, signed_claim, wall_time, self.knows)
+
+    def extend(self, key: str, until: float | None) -> list[Member]:
+        """Sets the end date of a user, or of an invitation and all of its users. Returns those users."""
+        if entry := self._invitations.get(key):
+            if self._read(entry.signed).role is not Role.USER:
+                raise RequestError("only a user's membership can have an end date")
+            entry.members_until = until
+            self._store(entry)
+            users = [each for each in self._admitted_by(entry) if not self.is_out(each)]
+        else:
+            users = [self.own_user(key)]
+        for user in users:
+            self.people.set_end(user, until)
+        return users
+
+    def wanted_name(self, member: Member) -> str:
+        invitation, claim = certificates.check(member.certificate, self._pool_key)
+        return invitation.name or claim.name
+
+    def former_self(self, agent: Member, name: str, is_gone: Callable[[str], bool]) -> Member | None:
+        """Returns the agent of this name whose place a new one may take, because it is the same machine."""
+        named = (each for each in self.members() if each.name == name and not self.is_out(each))
+        former = next((each for each in named if each is not agent and each.site == self._site), None)
+        if not (former and former.role is agent.role is Role.AGENT and is_gone(former.key)):
+            return None
+        old_cards = set(self._claim_of(self._reinstalled.get(former.key, former)).cards)
+        claim = self._claim_of(agent)
+        if old_cards or claim.is_a_copy:
+            return None if old_cards.isdisjoint(claim.cards) else former
+        return former
+
+    def take_place(self, agent: Member, former: Member) -> None:
+        agent.place = former.key
+        agent.reinstalls = self._reinstalled.get(former.key, former).reinstalls + 1
+        agent.renames += 1  # The gossip passes on only a record whose version has risen.
+        self._note_place(agent)
+        self._store(agent)
 
     def enrol_agent(self, certificate: certificates.Certificate) -> None:
         """Enrols the agent on this coordinator's own machine.
@@ -152,7 +281,7 @@ class MemberRegistry:
             )
         if member.role is Role.AGENT and (entry := self._invitation_of(member)):
             for agent in self._barred_from(entry):
-                if agent.name == name:
+                if agent.name == name and not agent.place:
                     raise _stays_out(agent)
         if member.role is Role.AGENT or not as_machine:
             member.name = name
@@ -161,31 +290,95 @@ class MemberRegistry:
 
     def revoke(self, signed: bytes) -> list[Member]:
         """Revokes a member or an invitation. Returns the members that this shuts out."""
-        key = certificates.verify(signed, self._pool_key, certificates.Revocation).key.hex()
+        key = self.verify_from_admin(signed, certificates.Revocation).key.hex()
         entry = self._members.get(key) or self._invitations.get(key)
         if entry is None:
             raise RequestError("this pool knows no such member or token")
-        if isinstance(entry, Member) and entry.role is Role.ADMIN:
-            raise RequestError("the admin cannot be revoked: nobody else could run the pool")
+        if isinstance(entry, Member) and self._is_the_founder(entry):
+            raise RequestError(
+                f"{entry.name} cannot be revoked: that admin founded the pool, and holds the pool's own key"
+            )
         entry.revocation = signed
         self._store(entry)
         return self._shut_out_with(entry) if isinstance(entry, Member) else []
 
-    def token_warning(self, member: Member, wall_time: float) -> str:
-        """Says so if others can still join with the token of a revoked agent."""
-        invitation = certificates.verify(
-            member.certificate.invitation, self._pool_key, certificates.Invitation
-        )
+    def revocation_note(self, member: Member, wall_time: float) -> str:
+        """Says what a revocation leaves in force: an admin's invitees, or a token that others can use."""
+        if member.role is Role.ADMIN:
+            return "those whom they invited stay, and their tokens admit nobody more"
+        member = self._reinstalled.get(member.key, member)
+        invitation = self._read(member.certificate.invitation)
         entry = self._invitation_of(member)
-        if invitation.role is not Role.AGENT or wall_time > invitation.expires_at:
+        if _is_personal(invitation) or wall_time > invitation.expires_at:
             return ""
-        if entry and entry.revocation:
+        if entry and self._state_of(entry, wall_time) != "open":
             return ""
         state = "is still open" if entry else "may still be open"  # Only the site that it leads to knows.
+        kind = "machine" if member.role is Role.AGENT else "user"
         return (
             f"the token that it joined with {state} to others, and whoever holds it can join as another "
-            "machine; `harvester revoke TOKEN` closes it"
+            f"{kind}; `harvester revoke TOKEN` or `harvester invitations --close ID` closes it"
         )
+
+    def _identify(self, connection_key: str) -> Member:
+        if enrolled := self._members.get(connection_key):
+            former = self._members.get(enrolled.place)
+            return former if former and former.role is Role.AGENT else enrolled
+        if owner := self.people.owner_of(connection_key):
+            return self._members[owner]
+        raise RequestError("a token is good only for `harvester join`", ErrorCode.DENIED)
+
+    def _read(self, signed: bytes) -> certificates.Invitation:
+        return certificates.verify_from_admin(signed, self._pool_key, certificates.Invitation)
+
+    def _claim_of(self, member: Member) -> certificates.Claim:
+        return certificates.check(member.certificate, self._pool_key)[1]
+
+    def _is_the_founder(self, member: Member) -> bool:
+        return member.role is Role.ADMIN and self._claim_of(member).signing_key is None
+
+    def _signer_of(self, signed: bytes) -> Member | None:
+        admins = (each for each in self._members.values() if each.role is Role.ADMIN)
+        if signers := certificates.signers_of(signed):
+            return next((each for each in admins if each.certificate == signers[0]), None)
+        return next(filter(self._is_the_founder, admins), None)
+
+    def _view_of(self, entry: OpenInvitation, wall_time: float) -> InvitationView:
+        invitation = self._read(entry.signed)
+        signer = self._signer_of(entry.signed)
+        users = (self._members.get(each.place, each) for each in self._admitted_by(entry))
+        return InvitationView(
+            id=entry.key[:ID_DIGITS],
+            key=entry.key,
+            role=invitation.role,
+            name=invitation.name,
+            state=self._state_of(entry, wall_time),
+            uses=invitation.places,
+            used_by=sorted(each.name for each in users),
+            expires_at=invitation.expires_at,
+            members_until=entry.members_until,
+            made_by=signer.name if signer else "",
+        )
+
+    def _state_of(self, entry: OpenInvitation, wall_time: float) -> str:
+        invitation = self._read(entry.signed)
+        if entry.revocation:
+            return "closed"
+        if invitation.places and len(self._admitted_by(entry)) >= invitation.places:
+            return "used"
+        if (signer := self._signer_of(entry.signed)) and self.is_out(signer):
+            return "closed"
+        are_memberships_over = entry.members_until is not None and wall_time >= entry.members_until
+        return "expired" if wall_time > invitation.expires_at or are_memberships_over else "open"
+
+    def _admitted_by(self, entry: OpenInvitation) -> list[Member]:
+        return [each for each in self._members.values() if each.certificate.invitation == entry.signed]
+
+    def _names_given_out(self, but_for: OpenInvitation, wall_time: float) -> set[str]:
+        """Returns the names that members have ever had, and those that other invitations promise."""
+        others = (self._read(each.signed) for each in self._invitations.values() if each is not but_for)
+        promised = (each.name for each in others if each.name and wall_time <= each.expires_at)
+        return {*promised, *(each.name for each in self.members())}
 
     def _invitation_of(self, member: Member) -> OpenInvitation | None:
         signed = member.certificate.invitation
@@ -197,13 +390,19 @@ class MemberRegistry:
     def _barred_from(self, entry: OpenInvitation) -> list[Member]:
         return [agent for agent in self._revoked_agents() if agent.key not in entry.readmits]
 
-    def _was_installed_as(self, agent: Member, installation: str) -> bool:
-        _, claim = certificates.check(agent.certificate, self._pool_key)
-        return bool(installation) and claim.installation == installation
+    def _was_known_as(self, agent: Member, name: str, installation: str) -> bool:
+        has_the_name = agent.name == name and not agent.place
+        return has_the_name or (bool(installation) and self._claim_of(agent).installation == installation)
+
+    def _note_place(self, agent: Member) -> None:
+        newest = self._reinstalled.get(agent.place)
+        if agent.place and (newest is None or agent.reinstalls >= newest.reinstalls):
+            self._reinstalled[agent.place] = agent
 
     def _note_revocation(self, member: Member) -> None:
-        if member.revocation and member.role is not Role.AGENT:
-            self._revoked_invitations.add(member.certificate.invitation)
+        invitation = member.certificate.invitation
+        if member.revocation and member.role is not Role.AGENT and _is_personal(self._read(invitation)):
+            self._revoked_invitations.add(invitation)
 
     def _shut_out_with(self, member: Member) -> list[Member]:
         self._note_revocation(member)
@@ -211,23 +410,28 @@ class MemberRegistry:
             return [each for each in self._members.values() if each.certificate.invitation == invitation]
         return [member] if member.revocation else []
 
-    def _add(self, certificate: certificates.Certificate, wanted_name: str, role: Role, key: str) -> Member:
-        member = self._members[key] = Member(
-            key, self._free_name(check_name(wanted_name)), role, certificate, site=self._site
-        )
+    def _add(
+        self,
+        certificate: certificates.Certificate,
+        wanted_name: str,
+        role: Role,
+        key: str,
+        withheld: Collection[str] = (),
+    ) -> Member:
+        taken = {*withheld, *(each.name for each in self.members() if not self.is_out(each))}
+        numbered = (f"{wanted_name[: NAME_LENGTH_MAX - 8]}-{number}" for number in count(2))
+        name = next(each for each in chain([check_name(wanted_name)], numbered) if each not in taken)
+        member = self._members[key] = Member(key, name, role, certificate, site=self._site)
         self._store(member)
         return member
 
     def _is_taken(self, name: str) -> bool:
-        return any(member.name == name and not self.is_out(member) for member in self._members.values())
+        return any(member.name == name and not self.is_out(member) for member in self.members())
 
-    def _free_name(self, wanted_name: str) -> str:
-        numbered = (f"{wanted_name[: NAME_LENGTH_MAX - 8]}-{number}" for number in count(2))
-        return (
-            next(name for name in numbered if not self._is_taken(name))
-            if self._is_taken(wanted_name)
-            else wanted_name
-        )
+
+def _is_personal(invitation: certificates.Invitation) -> bool:
+    """Says whether an invitation is meant for one certain person or site, and not for a class or a lab."""
+    return invitation.role is not Role.AGENT and invitation.places == 1
 
 
 def _stays_out(agent: Member) -> RequestError:
@@ -235,13 +439,3 @@ def _stays_out(agent: Member) -> RequestError:
         f"{agent.name} was revoked by the pool's admin after this token was made; ask for a new invitation",
         ErrorCode.REVOKED,
     )
-
-
-def _why_closed(entry: OpenInvitation, invitation: certificates.Invitation, wall_time: float) -> str | None:
-    if entry.revocation:
-        return "was revoked"
-    if wall_time > invitation.expires_at:
-        return "has expired"
-    if entry.used and invitation.role is not Role.AGENT:
-        return "has been used"
-    return None

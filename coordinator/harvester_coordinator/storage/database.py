@@ -23,8 +23,9 @@ from harvester_coordinator.core.state.records import (
     Task,
     Usage,
 )
+from harvester_coordinator.membership.invitations import OpenInvitation
 from harvester_coordinator.membership.member_record import Member
-from harvester_coordinator.membership.registry import OpenInvitation
+from harvester_coordinator.membership.people import Person
 from harvester_coordinator.rollout import Rollout
 from harvester_coordinator.storage.alert_record import AlertRecord
 from harvester_coordinator.storage.errors import StorageError
@@ -52,6 +53,7 @@ Row = (
     SiteRecord
     | Member
     | OpenInvitation
+    | Person
     | Machine
     | Job
     | Task
@@ -70,6 +72,7 @@ _TABLES: dict[type[Row], str] = {
     SiteRecord: "site",
     Member: "members",
     OpenInvitation: "invitations",
+    Person: "people",
     Machine: "machines",
     Job: "jobs",
     Task: "tasks",
@@ -216,7 +219,7 @@ def _id_of(row: Row) -> str:
     match row:
         case SiteRecord() | Rollout():
             return ""
-        case Member() | OpenInvitation():
+        case Member() | OpenInvitation() | Person():
             return row.key
         case (
             Machine() | Job() | ItemLedger() | Usage() | Reservation() | Deletion() | NumberBlock() | Series()

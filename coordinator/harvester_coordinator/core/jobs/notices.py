@@ -8,7 +8,15 @@ from msgspec.structs import replace
 
 from harvester.model import State, history
 from harvester_coordinator.core.events import NoticeTried
-from harvester_coordinator.core.state.records import CheckpointHold, Job, Notice, ParentHold, Task, UserHold
+from harvester_coordinator.core.state.records import (
+    CheckpointHold,
+    Job,
+    Notice,
+    ParentHold,
+    SuspensionHold,
+    Task,
+    UserHold,
+)
 from harvester_coordinator.core.state.site_state import SiteState
 
 RETRY_DELAYS_S = (5.0, 30.0, 120.0, 600.0, 3600.0, 4 * 3600.0)
@@ -60,7 +68,7 @@ def _reason(leading: Task) -> str:
     match leading.hold:
         case UserHold(by):
             return f"{by} has put it on hold"
-        case ParentHold(cause) | CheckpointHold(cause):
+        case ParentHold(cause) | CheckpointHold(cause) | SuspensionHold(cause):
             return cause
         case None:
             return leading.reason

@@ -17,6 +17,7 @@ from harvester_coordinator.core.state.records import (
     Copy,
     Job,
     Rank,
+    SuspensionHold,
     Task,
     TaskRole,
     WholeJob,
@@ -156,7 +157,7 @@ class JobRules(ABC):
 
     def _lift_failed_hold(self, task: Task) -> None:
         """Releases a task that was to be saved and held, and could not be saved."""
-        if task.hold:
+        if task.hold and not isinstance(task.hold, SuspensionHold):
             self.state.set_hold(task, None)
             if not task.cancelling:
                 self.state.edit(self.job).stopped_by = ""

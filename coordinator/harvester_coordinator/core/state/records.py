@@ -73,7 +73,13 @@ class CheckpointHold(Struct, frozen=True, tag="checkpoint"):
     lost_s: float
 
 
-Hold = UserHold | ParentHold | CheckpointHold
+class SuspensionHold(Struct, frozen=True, tag="suspension"):
+    """The job's user is suspended, or their membership has ended."""
+
+    reason: str
+
+
+Hold = UserHold | SuspensionHold | ParentHold | CheckpointHold
 
 
 class Checkpoint(Struct, frozen=True):

@@ -21,6 +21,7 @@ from harvester_coordinator.core.state.records import (
     Hold,
     Job,
     ParentHold,
+    SuspensionHold,
     Task,
     UserHold,
 )
@@ -204,6 +205,8 @@ def _describe_hold(job: Job, hold: Hold) -> str:
             return f"{by} has put it on hold; only the pool's admin can release it"
         case UserHold(by):
             return f"{by} has put it on hold; `harvester release {job.id}` ends that"
+        case SuspensionHold(reason):
+            return f"{reason}; it goes on when the pool's admin lets them work again"
         case ParentHold(failure) if job.spec.conditions:
             return (
                 f"{failure}, so a condition of this job cannot be met; cancel it, "

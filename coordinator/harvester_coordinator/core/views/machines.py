@@ -148,4 +148,5 @@ def _site_view(site: Site, health: Health, ad: SiteAd, age_s: float | None) -> S
         lent_cpus=ad.lent_cpus,
         borrowed_cpus=ad.borrowed_cpus,
         age_s=age_s,
+        key=site.key.hex(),
     )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, zip_longest
 
-from harvester.model import AttemptKey, ItemResult, JobSpec, MachineInfo, PackageSources, State
+from harvester.model import AttemptKey, Availability, ItemResult, JobSpec, MachineInfo, PackageSources, State
 from harvester.model.central_settings import SettingView
 from harvester.model.views import (
     Finding,
@@ -84,6 +84,21 @@ class SiteViews:
 
     def own_machines(self) -> list[Machine]:
         return self._state.own_machines()
+
+    def is_gone(self, machine: str) -> bool:
+        """Says whether a machine of this site's has said goodbye, or has been silent for a whole lease."""
+        session = self._state.sessions.get(machine)
+        if session is None or self.machines[machine].lender:
+            return False
+        return session.expired or (
+            session.report is not None and session.report.availability is Availability.LOST
+        )
+
+    def jobs_running_on(self, user: str) -> list[str]:
+        """Lists the user's jobs that have an attempt which has not been told to leave."""
+        tasks = (task for session in self._state.sessions.values() for task in session.tasks.values())
+        staying = {task.job for task in tasks if task.live and not task.live.eviction and not task.cancelling}
+        return sorted(job for job in staying if self.jobs[job].user == user)
 
     def job_by_key(self, user: str, key: str) -> Job | None:
         return self._state.by_key.get((user, key))
