@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from harvester_agent.core.events import Event
+if TYPE_CHECKING:  # A watcher imports this package too, and must stay small.
+    from harvester_agent.core.events import Event
 
 
 class Power(Protocol):
@@ -22,7 +23,7 @@ class Power(Protocol):
     def close(self) -> None: ...
 
 
-def of_this_system(post: Callable[[Event], None], ask_logins: Callable[[bool], bool]) -> Power:
+def of_this_system(post: Callable[["Event"], None], ask_logins: Callable[[bool], bool]) -> Power:
     """`ask_logins` tells each login whether to keep the machine awake, and returns whether one does."""
     if sys.platform == "win32":
         from harvester_agent.power.windows import WindowsPower
