@@ -6,7 +6,9 @@ import re
 
 import pytest
 
+from harness.lab import BIN, WITH_OWN_MOUNTS
 from harness.waiting import until
+from harvester.protocol import messages
 
 pytestmark = pytest.mark.full
 
@@ -73,3 +75,29 @@ def test_the_audit_record_has_a_retention_of_its_own(bare_lab):
     admin.do("cancel", job)
     until(lambda: admin.json("audit") == admin.json("history") == [], "the records to expire")
     assert bare_lab.job(job).state == "cancelled"
+
+
+def test_an_agent_that_can_read_rapl_reports_measured_energy(lab):
+    """A folder of files stands in for the counters, in a mount namespace of the agent's own."""
+    zone = lab.root / "class/powercap/intel-rapl:0"
+    zone.mkdir(parents=True)
+    for name, text in {"name": "package-0", "max_energy_range_uj": 10**18, "energy_uj": 0}.items():
+        (zone / name).write_text(f"{text}\n")
+    mount = 'mount --bind "$0" /sys/class && exec "$@"'
+    lab.server("a", program=(*WITH_OWN_MOUNTS, "sh", "-c", mount, lab.root / "class", BIN / "harvester"))
+    job = lab.admin.submit("sh", "-c", "while :; do :; done")
+    lab.await_job(job, "running")
+    spent_kwh = 0
+
+    def is_measured():
+        nonlocal spent_kwh
+        spent_kwh += 1
+        (zone / "next").write_text(f"{spent_kwh * 36 * 10**11}\n")
+        (zone / "next").replace(zone / "energy_uj")
+        return lab.admin.ask(messages.AskUsageReport(), messages.UsageReport).report.total.measured_kwh
+
+    until(is_measured, "the job's energy to be reported")
+    lab.admin.do("cancel", job)
+    lab.await_job(job, "cancelled")
+    total = lab.admin.json("report")["total"]
+    assert total["energy_basis"] == "measured" and 0 < total["energy_kwh"] <= spent_kwh

@@ -104,15 +104,12 @@ def test_the_report_is_shown_for_a_period_and_downloaded(pool, page):
     expect(page.locator("tbody td").first).to_have_text(MARKUP)
     button(page, "Machine").click()
     expect(page.locator("tbody td").first).to_have_text("a")
-    page.screenshot(path="/tmp/audit-1.png")
     with page.expect_download() as saved:
         button(page, "Download CSV").click()
     assert Path(saved.value.path()).read_text() == pool.admin.do("report", "--by", "machine", "--csv")
     button(page, "Dates").click()
     page.get_by_label("To", exact=True).fill("2020-01-31")
     expect(page.get_by_text("Nothing ran in this period")).to_be_visible()
-    page.set_viewport_size({"width": 360, "height": 740})
-    page.screenshot(path="/tmp/audit-2.png")
 
 
 def test_the_admin_searches_and_drains_by_keyboard_alone(pool, page):
