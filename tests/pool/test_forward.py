@@ -104,6 +104,8 @@ def test_a_connection_waits_while_the_job_is_queued_or_frozen(lab):
         waiting.request("GET", "/")
         lab.server("b")
         assert waiting.getresponse().read() == b"b 2"
+    forwards = [each for each in lab.admin.json("audit", "--machine", "b") if each["action"] == "forward"]
+    assert [(each["subject"], each["detail"]) for each in forwards] == [(job, "port 8000")]
 
 
 @pytest.mark.full

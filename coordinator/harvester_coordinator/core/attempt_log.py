@@ -71,10 +71,10 @@ def note_end(state: SiteState, task: Task, ending: AttemptEnd, *, is_wasted: boo
     assert attempt is not None
     is_a_worker = isinstance(task.role, BatchWorker)
     usage = _usage_until_now(state, task, attempt, is_silent=ending.by is EndReason.LOST)
+    _audit_items(state, task, attempt)
     # A batch worker may return items, and be dismissed, before its agent has reported its start.
     if not (attempt.started or (is_a_worker and usage.run_s)):
         return
-    _audit_items(state, task, attempt)
     amounts = _amounts(state, task, usage)
     how = _describe_end(ending.by, ending.exit_code)
     if not is_a_worker and (attempt.is_called_off or not ending.by.has_result):

@@ -63,6 +63,7 @@ function dateField(label, setting, value) {
 }
 
 function amount(value) {
+  if (value > 0 && value < 0.001) return "<0.001";
   return value < 1 ? SMALL.format(value) : count(value);
 }
 
