@@ -105,6 +105,16 @@ def test_a_snapshot_does_not_see_a_later_commit(site):
     assert list(site.database.read_committed("SELECT count(*) FROM usage")) == [(1,)]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_read_may_be_left_unfinished(site):
+    site.database.write(CALLS.insert, [("j", item, False, b"") for item in range(1000)])
+    site.database.commit()
+    with site.database.snapshot() as read:
+        rows = read("SELECT item FROM calls ORDER BY item")
+        assert next(rows) == next(read("SELECT min(item) FROM calls")) == (0,)
+    del rows
+
+
 def test_odd_text_comes_back_as_it_was_and_in_the_same_order(site):
     site.database.write(CALLS.insert, [(text, 0, False, text.encode()) for text in ODD_TEXTS])
     for text in ODD_TEXTS:
