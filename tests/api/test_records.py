@@ -127,6 +127,15 @@ def live(site, job):
     ]
 
 
+def test_a_members_invitation_join_and_revocation_are_recorded(site, ada):
+    site.admin.ask(messages.Revoke(site.sign(certificates.Revocation(ada.key))))
+    assert [(each.actor, each.action, each.subject) for each in audit(site.admin)] == [
+        ("admin", "invite", "user"),
+        ("ada", "join", "ada"),
+        ("admin", "revoke", "ada"),
+    ]
+
+
 def test_what_the_admin_does_to_machines_is_found_by_machine(site, ada, agent):
     agent.report()
     site.admin.ask(messages.Drain("desk"))
