@@ -30,7 +30,7 @@ need_wayland_desktops() {
     need_programs mutter=mutter sway=sway wtype=wtype
     # Debian 12's sway has only KDE's idle protocol, and its Wine is too old for programs built with today's Rust.
     need_debian debian systemd systemd-sysv dbus libpam-systemd polkitd python3 python3-venv bubblewrap \
-        slirp4netns apparmor sudo sway wtype wine wine64
+        slirp4netns apparmor sudo python3-apt sway wtype wine wine64
 }
 
 # need_libraries NAME UV_FLAG...: Harvester's dependencies, as they are for another system.

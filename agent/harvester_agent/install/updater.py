@@ -149,7 +149,7 @@ class Updater:
                 if trial.has_passed(sighting, time.monotonic()):
                     return
             except HarvesterError as failure:
-                if sighting.pid or not (last_error := self._agent.last_error()):
+                if not (last_error := self._agent.last_error()):
                     raise
                 raise HarvesterError(f"{failure} ({last_error})") from None
             time.sleep(_LOOK_EVERY_S)
@@ -188,7 +188,8 @@ class Updater:
 
 def _open_untrusted(path: Path) -> BinaryIO:
     """Opens a file in the agent's home, unless it is a link, a pipe or a device."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise HarvesterError("the updater needs Linux")
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
