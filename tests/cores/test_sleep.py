@@ -152,6 +152,14 @@ def test_a_woken_machine_sleeps_again_after_its_last_guest_and_asks_again_if_ref
     assert desk.wait(HOUR_S) == 300
 
 
+def test_a_woken_machine_is_not_put_to_sleep_during_an_upgrade():
+    desk = woken()
+    desk.handle(events.Upgrading(True))
+    assert desk.wait(HOUR_S) is None
+    desk.handle(events.Upgrading(False))
+    assert desk.wait(HOUR_S) == 300
+
+
 def test_a_woken_machine_is_left_to_an_owner_who_has_come():
     desk = woken()
     desk.wait(60)

@@ -105,7 +105,8 @@ class Agent:
             self.forecaster.note(
                 self._availability_tracker.availability(now).state is Availability.AVAILABLE, now
             )
-        if self.sleep.review(now, has_guests=bool(self.attempts), is_working=self._is_working):
+        must_stay_up = bool(self.attempts) or self._is_upgrading
+        if self.sleep.review(now, has_guests=must_stay_up, is_working=self._is_working):
             actions.append(Suspend())
         actions += self._homes.review({key.home for key in self.attempts}, now)
         reports = ((home, sender.to_send(self._report(home), now)) for home, sender in self._senders.items())

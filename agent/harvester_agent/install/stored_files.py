@@ -12,7 +12,7 @@ import msgspec
 from harvester_checkpoint.store import disk
 
 _PATTERNS = ("*.json", "*.toml", "agent/*.json", "agent/data/*.json", "agent/runs/*/record")
-_OWNERS_FILES = ("agent/pause.json", "agent/rules.json")
+_OWNERS_FILES = ("agent/logins.json", "agent/pause.json", "agent/rules.json")
 
 
 class _Header(msgspec.Struct):
