@@ -86,6 +86,14 @@ def test_items_are_read_back_at_once_but_by_other_threads_only_once_committed(si
     assert items.results("j", 0) == []
 
 
+def test_many_items_are_replaced_and_forgotten_exactly(site):
+    items = ItemTable(site.database)
+    items.add_results("j", [ItemResult(item // 2, exit_code=item % 2) for item in range(80)])
+    items.forget("j", [9, 3, 4, 4, 5, 7, 39])
+    site.database.commit()
+    assert items.undone("j") == sorted(set(range(40)) - {3, 4, 5, 7, 9, 39})
+
+
 def test_a_page_of_items_is_bounded_in_bytes(site):
     items = ItemTable(site.database)
     items.add_calls("j", 0, [Call(bytes(60_000))] * 50)

@@ -4,7 +4,8 @@ There may be millions, so they stay on disk until they are wanted.
 """
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
 from typing import Any
 
 import msgspec
@@ -12,10 +13,12 @@ import msgspec
 from harvester.model import Call, ItemResult, State
 from harvester_checkpoint.store.blobs import Blob
 from harvester_coordinator.storage.database import Database, Values
-from harvester_coordinator.storage.tables import CALLS, OUTCOMES
+from harvester_coordinator.storage.tables import CALLS, OUTCOMES, Table
 
 _PAGE_ROWS = 4096
 _PAGE_BYTES = 2 << 20
+_ROWS_AT_ONCE = 16
+"""A statement costs PostgreSQL much more than a row does."""
 _VALUES_MAX = 900
 """SQLite before 3.32 takes fewer than 1,000 values in a statement."""
 
@@ -34,17 +37,15 @@ class ItemTable:
         rows = [
             (job, each.item, each.state is State.DONE, bool(each.files), _encode(each)) for each in results
         ]
-        self._database.write(OUTCOMES.upsert, rows)
-        self._database.write("DELETE FROM calls WHERE job = ? AND item = ?", [row[:2] for row in rows])
+        self._upsert(OUTCOMES, rows)
+        self._delete(CALLS, job, (each.item for each in results))
 
     def add_calls(self, job: str, first: int, calls: list[Call]) -> None:
         rows = [(job, item, bool(call.manifests), _encode(call)) for item, call in enumerate(calls, first)]
-        self._database.write(CALLS.upsert, rows)
+        self._upsert(CALLS, rows)
 
     def forget(self, job: str, items: Iterable[int]) -> None:
-        self._database.write(
-            "DELETE FROM outcomes WHERE job = ? AND item = ?", [(job, item) for item in items]
-        )
+        self._delete(OUTCOMES, job, items)
 
     def forget_job(self, job: str) -> None:
         for table in ("outcomes", "calls"):
@@ -84,6 +85,23 @@ class ItemTable:
     def undone(self, job: str) -> list[int]:
         query = "SELECT item FROM outcomes INDEXED BY undone WHERE job = ? AND NOT is_done ORDER BY item"
         return [item for (item,) in self._database.read(query, job)]
+
+    def _upsert(self, table: Table, rows: Sequence[Values]) -> None:
+        latest = list({row[:2]: row for row in rows}.values())  # One statement may not change a row twice.
+        grouped = len(latest) - len(latest) % _ROWS_AT_ONCE
+        groups = [
+            tuple(chain(*latest[start : start + _ROWS_AT_ONCE])) for start in range(0, grouped, _ROWS_AT_ONCE)
+        ]
+        self._database.write(table.upsert_of(_ROWS_AT_ONCE), groups)
+        self._database.write(table.upsert, latest[grouped:])
+
+    def _delete(self, table: Table, job: str, items: Iterable[int]) -> None:
+        """Deletes each range of consecutive items with one statement."""
+        ranges = []
+        for _, numbered in groupby(enumerate(sorted(set(items))), key=lambda pair: pair[1] - pair[0]):
+            consecutive = [item for _, item in numbered]
+            ranges.append((job, consecutive[0], consecutive[-1]))
+        self._database.write(f"DELETE FROM {table.name} WHERE job = ? AND item BETWEEN ? AND ?", ranges)
 
     def _of_calls(self, column: str, job: str, items: list[int]) -> dict[int, Any]:
         found: dict[int, Any] = {}

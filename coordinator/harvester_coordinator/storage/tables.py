@@ -40,6 +40,11 @@ class Table:
         action = f"UPDATE SET {changes}" if changes else "NOTHING"
         return f"{self.insert} ON CONFLICT ({', '.join(self.key)}) DO {action}"
 
+    def upsert_of(self, rows: int) -> str:
+        """Returns `upsert` for so many rows at once, whose keys must all differ."""
+        values = self.insert.partition(" VALUES ")[2]
+        return self.upsert.replace(values, ", ".join([values] * rows))
+
     def creation(self, types: Mapping[type, str]) -> list[str]:
         """Returns the statements that create the table, given a back end's name for each type."""
         columns = ", ".join(f"{name} {types[kind]}" for name, kind in self.columns.items())
