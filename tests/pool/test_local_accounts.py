@@ -64,6 +64,9 @@ class Desktop:
         facts = f"UID={account}\nUSER={name}\nCLASS=user\nTYPE={kind}\nSEAT={seat}\nACTIVE={active}\n"
         (self._sessions / str(account)).write_text(facts)
 
+    def log_out(self, account):
+        (self._sessions / str(account)).unlink()
+
     def run(self, account, *words):
         return self.agent.start(sys.executable, "-c", COMMAND, account, self._folder / "socket", *words)
 
@@ -83,6 +86,16 @@ def test_only_the_login_at_the_screen_or_root_pauses_and_clears(lab):
     assert lab.await_machine("desk", "paused").reason == "paused at the machine"
     assert "screen, or root" in desk.run(BOB, "resume").refusal()
     assert "available" in desk.run(0, "resume").finish().out
+
+
+@pytest.mark.full
+def test_a_student_who_pauses_and_logs_out_gives_a_shared_desktop_back(lab):
+    desk = Desktop(lab, "--dedicated", "--shared-desktop", state="available")
+    desk.log_in(ADA, "ada", seat="seat0")
+    desk.run(ADA, "pause").finish()
+    lab.await_machine("desk", "paused")
+    desk.log_out(ADA)
+    lab.await_machine("desk", "available")
 
 
 @pytest.mark.full

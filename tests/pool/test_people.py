@@ -69,7 +69,7 @@ def test_a_person_keeps_a_running_job_through_a_suspension_and_a_lost_key(pool):
     pool.admin.do("drain", "a")
     pool.server("b")
     pool.admin.do("suspend", "ada", "--undo")
-    new.do("wait", job)
+    assert "brought back 1 file" in new.harvester("wait", job).finish(7).err
     assert programs.outcome(pool, job) == programs.undisturbed(pool, programs.SAVABLE)
 
 
