@@ -5,11 +5,9 @@ would surely end every thread, socket and pending change that belonged to the ol
 """
 
 import logging
-import math
 import os
 import sys
 import threading
-import time
 from contextlib import closing, suppress
 from typing import NoReturn
 
@@ -23,7 +21,7 @@ from harvester_coordinator import listening
 from harvester_coordinator.bootstrap import open_pool
 from harvester_coordinator.config.reload import LiveConfig
 from harvester_coordinator.daemon import Daemon, Term
-from harvester_coordinator.leadership.lease import LEASE_S, Answer
+from harvester_coordinator.leadership.lease import Answer
 from harvester_coordinator.storage.errors import CommitRefused, StorageError, Unreachable
 
 _STEPPED_DOWN = "HARVESTER_STEPPED_DOWN"
@@ -81,19 +79,11 @@ class Standby:
     def _await_lease(self) -> bool:
         """Tells callers that this is a standby until the lease is granted. Returns False if it must stop."""
         has_told = False
-        refused_since = math.inf
         while not self._is_stopping:
             self._socket.listener.receive(_WAIT_S, self._answers.fileno())
             answers = self._answers.take_all()
             if Answer.GRANTED in answers:
                 return True
-            if Answer.REFUSED in answers:
-                refused_since = min(refused_since, time.monotonic())
-                if self._location.data is None and time.monotonic() > refused_since + LEASE_S + _WAIT_S:
-                    raise HarvesterError(
-                        "another coordinator leads this site, and a standby must share its files; "
-                        "move them to a shared folder with `harvester move-storage --data DIR` on the leader"
-                    )
             if any(answers) and not has_told:
                 has_told = True
                 _log.info("listening on %s as a standby", self._socket.bound)
