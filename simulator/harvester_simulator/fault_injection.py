@@ -74,7 +74,7 @@ class FaultScenario:
         """No job depends on this desktop, so it may be revoked."""
         self._has_faults = rng.random() < 0.8
         """Without network and machine faults no lease is ever lost, so no two attempts may ever overlap."""
-        self._has_standbys = seed % 3 == 1
+        self._has_standbys = seed % 3 == 2
         self._submit_weight = rng.choice([2, 3, 6])
         """This is the weight of submitting.
 
