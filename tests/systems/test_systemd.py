@@ -20,6 +20,10 @@ def main_pids(box):
     return box.do("systemctl show --value -p MainPID harvester-agent harvester-coordinator").split()
 
 
+def await_agent(box):
+    until(lambda: box.start("harvester status").code == 0, "the agent to answer")
+
+
 def await_reason(box, text):
     until(lambda: text in box.start("harvester status").finish().out, text)
 
@@ -122,6 +126,7 @@ def test_a_pause_ends_with_its_login_only_at_a_shared_desktop(box, is_shared):
     until(lambda: box.start("harvester pause", "ada").code == 0, "ada's login to have the screen")
     box.do("harvester rules memory 100M", "ada")
     box.do("systemctl restart harvester-agent")
+    await_agent(box)
     await_reason(box, "paused here until resumed")
 
     box.do("loginctl terminate-user ada")
@@ -129,6 +134,7 @@ def test_a_pause_ends_with_its_login_only_at_a_shared_desktop(box, is_shared):
     if not is_shared:
         box.shut_down()
         box.boot()
+        await_agent(box)
     await_reason(box, "desk: available" if is_shared else "paused here until resumed")
     assert (box.json("rules")["memory_bytes"] == 100 << 20) is not is_shared
 
