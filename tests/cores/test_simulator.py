@@ -137,7 +137,7 @@ def test_an_agent_that_obeys_a_deposed_leader_is_found(monkeypatch):
 @pytest.mark.full
 def test_the_seeds_cover_every_fault_ending_and_migration_mode_and_a_loan():
     happened, seen = Counter(), set()
-    for seed in range(25):
+    for seed in (*range(25), 35):  # A move by pre-copy is rare, and the last of these seeds has one.
         (scenario := FaultScenario(seed)).run()
         happened += scenario.happened
         seen |= {"stale orders"} if scenario.world.checker.stale_orders else set()
