@@ -18,15 +18,16 @@ time.sleep(float(sys.argv[1]))
 """
 
 
-def test_only_a_job_that_asks_gets_a_gpu_and_not_while_the_owner_uses_it(lab):
-    lab.server("a", "--cpus", "2")
+@pytest.mark.parametrize("isolation", ["bubblewrap", "account", "landlock"])
+def test_only_a_job_that_asks_gets_a_gpu_and_not_while_the_owner_uses_it(lab, isolation):
+    lab.server("a", "--isolation", isolation)
     lab.write({"job.py": COMPUTE})
     assert lab.machine("a").gpus == 1
     own = ("--python", sys.executable)
     assert lab.admin.remote_run(*own, "--gpus", "1", "job.py", "3").finish().out == "computing\n"
     assert lab.route() == [("a", "exit")]
     unasked = lab.admin.remote_run(*own, "env", "-u", "CUDA_VISIBLE_DEVICES", "python", "job.py", "0")
-    assert (unasked.finish().out == "no GPU\n") is (lab.machine("a").isolation != "none")
+    assert unasked.finish().out == "no GPU\n"
 
     owner = lab.admin.start(sys.executable, "job.py", "600")
     until(lambda: owner.out)
