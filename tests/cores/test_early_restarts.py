@@ -8,12 +8,17 @@ from cores.test_agent import BOOT, ONE, RULES, hosting, saved, touch
 from harvester.model import Gang
 from harvester.protocol.messages import Orders
 from harvester_agent.core import events
+from harvester_agent.core.attempt_phases import Phase
 from harvester_coordinator.core.views.jobs import job_view
 from harvester_coordinator.scheduling.config import SchedulingConfig
 from harvester_simulator.guest import job
 from harvester_simulator.world import World
 
 PATIENT = replace(RULES, grace_s=600, idle_after_s=900)
+
+
+def has_a_running_guest(desk):
+    return any(attempt.phase is Phase.RUNNING for attempt in desk.core.attempts.values())
 
 
 class Office:
@@ -26,7 +31,7 @@ class Office:
         self.world.open()
         self.world.clock.run(15)
         self.job = self.world.submit(self.site, replace(job(1000, can_be_saved=False), **options))
-        while not (hosts := [desk for desk in desks if desk.core.has_running_guests]):
+        while not (hosts := list(filter(has_a_running_guest, desks))):
             self.world.clock.run(0.1)
         self.world.clock.run(15)
         hosts[0].visit(3600)
