@@ -10,7 +10,9 @@ LOOP = "for i in range(99):\n    print(i)\n"
     ("top", "reason"),
     [
         ("threading.Timer(2, int).start()", "the thread Thread-1 is running; let it end"),
-        ("child = subprocess.Popen(['sleep', '2'])", "it has a child process"),
+        pytest.param(
+            "child = subprocess.Popen(['sleep', '2'])", "it has a child process", marks=pytest.mark.full
+        ),
         pytest.param("os.system('sleep 2 &')", "it has a child process", marks=pytest.mark.full),
         (
             "holder = types.SimpleNamespace(link=socket.socket())",
@@ -60,6 +62,7 @@ def test_a_snapshot_that_was_refused_keeps_nothing_of_the_jobs_alive(bench):
     assert (found["verdict"], found["stdout"]) == ("refused", "None\n" * 30)
 
 
+@pytest.mark.full
 def test_the_first_difference_is_shown(bench):
     top = "import os\nfirst = os.getpid()\n" + LOOP
     bench.write(

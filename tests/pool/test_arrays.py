@@ -79,6 +79,7 @@ def test_rows_reach_their_tasks_as_text_with_no_pool_and_under_a_bar(bare_lab):
         os.close(end)
 
 
+@pytest.mark.full
 def test_failures_are_summed_up_and_only_they_are_retried_and_then_a_child_gets_every_file(lab):
     lab.server("a", "--share", f"{(shared := lab.shared_folder())}:rw")
     lab.write({"names.txt": "".join(f"n{n}\n" for n in range(1, 21))})

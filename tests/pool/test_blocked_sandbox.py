@@ -41,6 +41,7 @@ def test_doctor_never_calls_a_weak_sandbox_ok(lab, level):
     assert f"warn  isolation   {level}, as the admin chose" in agent.do("doctor")
 
 
+@pytest.mark.full
 def test_doctor_does_not_call_a_machine_ok_that_lends_nothing(lab):
     mirror = Server(lab.root / "mirror", lab.cleanup)
     mirror.channel("conda-forge")

@@ -41,6 +41,7 @@ def await_no_attempts(agent):
     until(lambda: not os.listdir(agent.folder.path / "agent/runs"), "the agent to clear up")
 
 
+@pytest.mark.full
 def test_a_job_goes_to_the_machine_that_has_its_data_and_fetches_none_of_it(lab):
     server(lab, "roomy", "--cpus", "2")
     _, relay = server(lab, "holder")

@@ -133,6 +133,7 @@ def test_declarations_work_as_they_are_saved_in_a_folder_with_spaces_and_accents
     assert lab.admin.remote_run("job.py").finish().out == "alpha 2.0\n"
 
 
+@pytest.mark.full
 def test_the_project_is_found_from_a_subfolder_and_an_interpreter_may_be_named(lab, index):
     lab.server("a")
     virtual_environment(lab, "gamma")
@@ -292,6 +293,7 @@ def test_a_package_that_cannot_be_installed_fails_the_job_once_with_the_reason(l
     assert "no version of alpha==7" in lab.admin.remote_run("job.py").refusal()
 
 
+@pytest.mark.full
 def test_a_machine_without_the_index_or_the_python_says_so_and_the_job_waits(lab, index):
     lab.write({"requirements.txt": "alpha"})
     job = lab.admin.submit("job.py")

@@ -27,6 +27,7 @@ def start(lab, program, member=None, *arguments):
     return (member or lab.admin).start(sys.executable, "main.py", *arguments)
 
 
+@pytest.mark.full
 def test_it_is_an_executor_even_with_no_pool(bare_lab):
     bare_lab.write({"helper.py": "def double(x): return 2 * x"})
     program = """
@@ -132,6 +133,7 @@ def test_it_takes_the_options_of_remote_run(lab):
     assert lab.job().name == "sweep"
 
 
+@pytest.mark.full
 def test_what_is_large_is_sent_once_and_no_call_sees_what_another_did_to_it(lab):
     agent = lab.enrol("a", "agent")
     down = agent.behind_relay()

@@ -121,6 +121,7 @@ def test_a_large_arrays_results_arrive_while_the_rest_of_it_stands_still(batch, 
     assert [lab.read(f"{task}.out") for task in range(1, 301)] == [f"{task}\n" for task in range(1, 301)]
 
 
+@pytest.mark.full
 def test_no_line_is_lost_or_doubled_although_the_follower_is_killed_again_and_again(batch, lab):
     lab.write({"table.csv": "task\n"})
     script = "echo $TASK; echo $TASK >> table.csv; NEW=new.txt; echo $TASK >> $NEW; echo $TASK > own-$TASK"

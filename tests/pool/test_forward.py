@@ -26,6 +26,7 @@ def free_port():
         return holder.getsockname()[1]
 
 
+@pytest.mark.full
 def test_a_port_keeps_its_address_through_a_move_that_finds_connections_open(lab):
     lab.server("a")
     job = serve(lab.admin)

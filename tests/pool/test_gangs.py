@@ -64,6 +64,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.full
 def test_ranks_talk_freeze_together_and_start_again_from_their_checkpoint(lab):
     agents = [lab.server(name, "--allow-network", "--grace", "1s") for name in "ab"]
     lab.server("c", "--allow-network", "--no-gangs")

@@ -17,7 +17,7 @@ def call(*argv, cwd=None):
     subprocess.run(argv, cwd=cwd, check=True)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
 def test_an_installed_copy_runs_a_job(bare_lab, source):
     copy, venv = bare_lab.root / "copy", bare_lab.root / "venv"
     for folder in SOURCES:

@@ -96,6 +96,7 @@ def test_without_slirp4netns_no_job_gets_the_network(lab):
         lab.await_refusal(lab.admin.submit(*flags, "true"), "a", "cannot isolate a network")
 
 
+@pytest.mark.full
 def test_the_admin_may_accept_what_the_machines_own_network_exposes(lab):
     flags = ("--allow-network", "--allow-host-network")
     found = reached(lab, *flags, job_flags=["--nodes", "2"], program=lab.without_programs("slirp4netns"))
@@ -144,6 +145,7 @@ def test_so_may_its_children_if_it_has_a_gpu(tmp_path, has_a_gpu):
     assert ("named" if has_a_gpu else "Permission denied") in outcome.output
 
 
+@pytest.mark.full
 def test_with_bubblewrap_blocked_a_desktop_lends_under_landlock_only_when_told_to(lab):
     program = (*AS_AN_ORDINARY_ACCOUNT, *lab.with_blocked("bwrap"))
     desk = lab.desktop("desk", program=program, state="paused")

@@ -181,6 +181,7 @@ def test_on_wayland_an_idle_x_server_is_not_believed(lab):
     assert lab.machine("desk").state == "owner"
 
 
+@pytest.mark.full
 def test_typing_at_a_terminal_is_the_owner(lab):
     flags = ("--sensors", "tty", "--idle-after", "1s", "--max-load", "1000")
     desk = lab.run_agent(lab.enrol("desk", Role.AGENT), *flags)
@@ -195,6 +196,7 @@ def test_typing_at_a_terminal_is_the_owner(lab):
     os.close(terminal)
 
 
+@pytest.mark.full
 def test_the_owners_own_programs_count_as_the_owner(lab):
     lab.desktop("desk")
     lab.start("busy", sys.executable, "-c", "while True: pass")

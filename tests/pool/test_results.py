@@ -114,6 +114,7 @@ def test_a_job_that_prints_past_the_limit_fails_and_says_so(lab, kind):
     assert run.code != 0 and "printed more than 20 MiB, which is the machine's max-disk" in run.err
 
 
+@pytest.mark.full
 def test_output_counts_against_the_quota_until_its_job_is_forgotten(bare_lab):
     lab = bare_lab
     lab.coordinator("--quota", "4M")
@@ -154,6 +155,7 @@ def test_lines_of_a_lost_run_are_cut_from_a_file_and_fail_a_pipe(bare_lab):
     assert to_a_file.out.count("\n") == 300
 
 
+@pytest.mark.full
 def test_a_private_pools_result_is_kept_while_it_does_not_fit(bare_lab):
     lab = bare_lab
     user = Member(lab, "alone")
@@ -171,6 +173,7 @@ def test_a_private_pools_result_is_kept_while_it_does_not_fit(bare_lab):
     assert not list(user.folder.path.glob("kept/*"))
 
 
+@pytest.mark.full
 def test_a_private_pools_result_is_kept_until_a_conflict_is_resolved(bare_lab):
     user = Member(bare_lab, "alone")
     bare_lab.write({".harvesterignore": "result", "result": "mine", "old": ""})
@@ -185,6 +188,7 @@ def test_a_private_pools_result_is_kept_until_a_conflict_is_resolved(bare_lab):
     assert not list(user.folder.path.glob("kept/*"))
 
 
+@pytest.mark.full
 def test_the_next_run_clears_what_a_killed_private_pool_left(bare_lab):
     user = Member(bare_lab, "alone")
     temporary = bare_lab.root / "temporary"
@@ -214,6 +218,7 @@ def test_the_next_run_clears_what_a_killed_wait_left(pool):
     assert not list(pool.project.iterdir())
 
 
+@pytest.mark.full
 def test_a_later_call_sees_what_other_workers_wrote_and_each_keeps_its_own_log(lab):
     lab.server("a", "--cpus", "2", "--share", f"{(shared := lab.shared_folder())}:rw")
     program = """

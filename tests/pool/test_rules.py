@@ -91,6 +91,7 @@ def test_rules_that_cannot_be_read_lend_nothing(lab):
     lab.await_machine("desk", "available")
 
 
+@pytest.mark.full
 def test_a_busy_program_is_the_owner_unless_it_is_a_guest(lab):
     name = f"render-{os.getpid()}-and-more-letters"
     shutil.copy(shutil.which("sleep"), lab.project / name)
@@ -153,6 +154,7 @@ def test_the_menu_names_the_guests_clears_them_and_sets_rules(lab):
     until(lambda: (rules := desk.status().rules).hours == "Sat-Sun" and not rules.keep_awake)
 
 
+@pytest.mark.full
 def test_hours_given_outlive_a_restart(lab):
     agent = lab.server("a", "--cpus", "1000")
     lab.admin.remote_run("--cpus", "1000", "sleep", "1").finish()

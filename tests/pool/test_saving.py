@@ -265,6 +265,7 @@ def test_a_program_that_saves_itself_moves(lab, flags):
     assert lab.read("position") == "10"
 
 
+@pytest.mark.full
 def test_a_program_that_saves_itself_is_checkpointed_in_place(pool):
     programs.install(pool, programs.SELF_SAVING)
     job = pool.admin.submit(

@@ -108,6 +108,7 @@ def test_with_the_founder_dead_the_rest_go_on(founded):
     assert "did you mean one?" in admin.harvester("invite", "--role", "user", "--via", "once").refusal()
 
 
+@pytest.mark.full
 def test_a_borrowed_machine_keeps_a_result_for_its_home_and_shuns_a_revoked_one(founded):
     lab, admin = founded, founded.admin
     guest_site, desk = lab.site("guests", *QUICK), lab.server("desk")

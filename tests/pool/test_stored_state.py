@@ -97,6 +97,7 @@ def assert_delivered(lab, job):
     assert lab.admin.do("logs", job) == "once\n"
 
 
+@pytest.mark.full
 def test_an_agent_that_starts_on_a_full_disk_delivers_its_result(lab):
     agent = lab.enrol("a", Role.AGENT)
     disk = SmallDisk(lab, agent.folder.make("agent"), "64m")

@@ -42,7 +42,7 @@ CALLS = """
 """
 
 
-def started(lab, *command, says="ready"):
+def started(lab, *command, says="ready\n"):
     lab.write({"traps.py": TRAPS})
     run = lab.admin.remote_run(*command)
     until(lambda: says in run.out, "the job to set its trap")
@@ -65,6 +65,7 @@ def test_a_job_that_is_out_of_time_writes_its_files_and_is_not_retried(pool):
     assert pool.route() == [("a", "time")]
 
 
+@pytest.mark.full
 def test_a_wrappers_child_has_its_grace_after_ctrl_c_has_ended_the_wrapper(pool):
     """The child takes longer than the processes that outlive a job's main one are otherwise given."""
     run = started(pool, "sh", "-c", "python traps.py 0 4; echo never")

@@ -74,6 +74,7 @@ def test_a_desktop_that_stops_answering_is_the_owner(lab, kind, sensor, fault):
         lab.await_machine("desk", "available")
 
 
+@pytest.mark.full
 def test_a_named_sensor_needs_a_live_watcher_and_a_watcher_outlives_its_agent(lab):
     desk = lab.watched("desk", logins.X11(lab), sensors="x11")
     desk.daemon.stop()
