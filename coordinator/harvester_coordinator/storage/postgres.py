@@ -47,6 +47,8 @@ _CREATE_HEADER = """
         commits BIGINT NOT NULL, writer TEXT NOT NULL, statements BIGINT
     )
 """
+_SET_UP_LONG_READS = "SET cursor_tuple_fraction = 1; SET enable_sort = off; SET work_mem = '64MB'"
+"""Without fresh statistics, PostgreSQL would sort a million rows on disk where a hash table adds them up."""
 _COUNT_COMMIT = """
     UPDATE harvester SET
         commits = CASE WHEN commits = ? THEN commits + 1 END,
@@ -158,7 +160,7 @@ class PostgresDatabase(Database):
         with closing(connect(self.url, LONG_PATIENCE_S)) as connection:
             with as_storage_errors():
                 connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-                connection.execute("SET cursor_tuple_fraction = 1")
+                connection.execute(_SET_UP_LONG_READS)
 
             def read(query: str, *values: object) -> Iterator[Values]:
                 with as_storage_errors(), connection.cursor(f"rows_{secrets.token_hex(8)}") as cursor:
