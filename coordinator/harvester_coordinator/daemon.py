@@ -260,6 +260,7 @@ class Daemon:
         self._notifier = Notifier(
             views, find_destination, self._apply, partial(self._inbox.put, lambda: None)
         )
+        self._agents = AgentConnections(lambda peer: self._send_at_once(peer, ReportRequest()))
         self._api = Api(
             views,
             storage,
@@ -271,8 +272,8 @@ class Daemon:
             self._long_polls.changed_jobs,
             lambda: self._live_config.modules,
             watts_per_cpu=self._live_config.settings.watts_per_cpu,
+            has_hung_up=self._agents.has_hung_up,
         )
-        self._agents = AgentConnections(lambda peer: self._send_at_once(peer, ReportRequest()))
         self._streams = StreamRelay(self._api, self._send_at_once, self._agents.find)
         self._is_commit_failing = False
         self._stopping = False

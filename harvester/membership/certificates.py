@@ -9,7 +9,6 @@ attaches their certificate, so that every statement still chains to the pool's k
 
 import hashlib
 import os
-from collections.abc import Container
 from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
@@ -130,20 +129,16 @@ def verify(signed: bytes, key: bytes, kind: type[_Statement]) -> _Statement:
         raise _badly_signed(kind) from error
 
 
-def verify_from_admin(
-    signed: bytes, pool_key: bytes, kind: type[_Statement], revoked: Container[str] = ()
-) -> _Statement:
+def verify_from_admin(signed: bytes, pool_key: bytes, kind: type[_Statement]) -> _Statement:
     """Returns a statement if any admin of the pool has signed it, and otherwise raises `RequestError`.
 
-    `revoked` holds the keys, in hex, of the members whose signatures no longer count.
+    Only a coordinator's registry knows whether that admin has been revoked since.
     """
     if not (chain := _delegations_in(signed, kind)):
         return verify(signed, pool_key, kind)
     invitation, claim = check(chain[0].signer, pool_key)
     if invitation.role is not Role.ADMIN or claim.signing_key is None:
         raise _badly_signed(kind)
-    if claim.key.hex() in revoked:
-        raise RequestError(f"the admin who signed the {kind.__name__.lower()} was revoked", ErrorCode.DENIED)
     return verify(chain[0].signed, claim.signing_key, kind)
 
 
@@ -154,6 +149,10 @@ def signers_of(signed: bytes) -> list[Certificate]:
 
 def role_of(invitation: Invitation, claim: Claim) -> Role:
     return Role.AGENT if claim.as_agent and invitation.role is Role.COORDINATOR else invitation.role
+
+
+def is_the_founders(invitation: Invitation, claim: Claim) -> bool:
+    return invitation.role is Role.ADMIN and claim.signing_key is None
 
 
 def check(certificate: Certificate, pool_key: bytes) -> tuple[Invitation, Claim]:

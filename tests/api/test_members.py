@@ -236,8 +236,46 @@ def test_only_an_admins_signature_passes_as_one(site):
     ):
         with pytest.raises(RequestError, match="right signature"):
             certificates.verify_from_admin(forged, site.pool_key, Revocation)
-    with pytest.raises(RequestError, match="was revoked"):
-        certificates.verify_from_admin(bea.sign(statement), site.pool_key, Revocation, {bea.key.hex()})
+
+
+def test_a_revoked_admin_cannot_come_back_with_the_token_of_a_key_that_they_replaced(site, ada, eve):
+    bea = appoint(site, "bea")
+    kept = add_device(bea, "replacement", replacing=ada)
+    eves = join(site, add_device(bea, "replacement", replacing=eve), "x")
+    revoke(site, bea.key)
+    with pytest.raises(RequestError, match="token was revoked"):
+        join(site, kept, "x")
+    assert jobs_of(eves) == []
+
+
+def record_of(site, caller):
+    return next(each for each in site.registry.records() if each.key == caller.key.hex())
+
+
+def test_the_founder_cannot_be_revoked_through_the_gossip(site):
+    revocation = appoint(site, "bea").sign(Revocation(site.admin.key))
+    founder = record_of(site, site.admin)
+    assert site.registry.is_proven(fact_of(founder))
+    assert not site.registry.is_proven(fact_of(replace(founder, revocation=revocation)))
+
+
+def test_another_site_cannot_make_an_agent_of_an_admin(site):
+    seed = invite(site, Role.COORDINATOR)
+    physics = join(site, seed, "physics")
+    for admin in (site.admin, appoint(site, "bea")):
+        claim = certificates.sign(Claim(admin.key, admin.name, as_agent=True), seed)
+        certificate = replace(physics.certificate, claim=claim)
+        forged = replace(record_of(site, admin), role=Role.AGENT, certificate=certificate, renames=1)
+        site.registry.absorb(fact_of(forged))
+        assert admin.ask(messages.ListInvitations()).invitations
+
+
+def test_another_site_can_pass_on_a_users_revocation_and_change_nothing_else(site, ada):
+    record = record_of(site, ada)
+    site.registry.absorb(fact_of(replace(record, name="prof", site="elsewhere", renames=1)))
+    assert (jobs_of(ada), listed(site)["ada"]) == ([], "active")
+    assert site.registry.absorb(fact_of(replace(record, revocation=site.sign(Revocation(ada.key)))))
+    assert listed(site)["ada"] == "revoked"
 
 
 def test_a_suspension_saves_and_holds_jobs_and_lifting_it_undoes_only_that(site, ada, agent):
@@ -335,6 +373,24 @@ def test_a_live_machine_keeps_its_place_and_so_does_one_with_other_cards(site, o
     new.name = "desk"
     with pytest.raises(RequestError, match="another machine is called desk"):
         new.report()
+    old.report()
+
+
+@pytest.mark.parametrize("claims_the_place", [False, True])
+def test_another_sites_agent_cannot_take_a_machines_place(site, claims_the_place):
+    old = install(site, invite(site, Role.AGENT), cards=("a",))
+    switch_off(old)
+    seed = invite(site, Role.COORDINATOR)
+    physics = join(site, seed, "physics")
+    stranger = AgentCaller(site, new_key(), "desk")
+    claim = certificates.sign(Claim(stranger.key, "desk", as_agent=True, cards=("a",)), seed)
+    certificate = replace(physics.certificate, claim=claim)
+    forged = replace(record_of(site, old), key=stranger.key.hex(), certificate=certificate)
+    if claims_the_place:
+        forged = replace(forged, place=old.key.hex(), reinstalls=9)
+    site.registry.absorb(fact_of(forged))
+    with pytest.raises(RequestError, match="another machine is called desk"):
+        stranger.report()
     old.report()
 
 

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
+from harness.in_process_site import Caller
 from harness.releases import allow_upgrades, make_archive, sign
 from harvester.errors import RequestError
-from harvester.membership import releases
+from harvester.membership import certificates, releases
 from harvester.model import Role
 from harvester.model.upgrades import UpgradeState as State
 from harvester.protocol import codec, messages
@@ -67,6 +68,21 @@ def start(site, signed=SIGNED, label=None):
 def standings(site):
     machines = site.admin.ask(messages.ShowUpgrade()).rollout.machines
     return {each.name: f"{each.state}: {each.detail}" for each in machines}
+
+
+def test_a_rollout_stops_when_the_admin_who_started_it_is_revoked(site, one):
+    seed = site.invite(Role.ADMIN)
+    key = certificates.connection_keys(certificates.new_seed()).public
+    claim = certificates.Claim(key, "bea", signing_key=certificates.signing_key(seed))
+    site.answer(certificates.invitation_keys(seed).public, messages.Join(certificates.sign(claim, seed)))
+    bea = Caller(site, key, "bea")
+    bea.ask(messages.StartUpgrade(SIGNED, "2.0", bea.upload({"archive": CONTENT}), None, 10))
+    site.admin.ask(messages.Revoke(site.sign(certificates.Revocation(key))))
+    assert not one.follow()
+    assert "was revoked" in site.admin.ask(messages.ShowUpgrade()).rollout.stopped
+
+    start(site, sign(CONTENT, signed_at=3000))
+    assert one.follow()
 
 
 def test_a_desktop_waits_for_its_owner_its_turn_and_its_guests(site, agent, one, two):

@@ -108,3 +108,17 @@ def test_a_reinstalled_machine_is_its_old_self_at_home_and_to_a_site_that_borrow
     old.start_daemon()
     assert old.daemon.code == 1 and "has taken desk's place" in old.daemon.err
     assert physics.remote_run("sh", "-c", "echo $HARVESTER_MACHINE").finish().out == "desk\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_machine_that_is_wiped_and_joins_at_once_has_its_old_place(lab, number):
+    token = lab.admin.do("invite", "--role", "agent")
+    old = lab.run_agent(joined(lab, "desk", token), "--dedicated", "--name", "desk")
+    lab.admin.do("label", "desk", "room-1")
+    old.daemon.stop(number)
+
+    new = joined(lab, "wiped", token)
+    new.start_daemon(*old.daemon_argv)
+    until(lambda: "in its old place" in lab.admin.do("audit"), "the reinstall to be recorded")
+    assert lab.admin.remote_run("sh", "-c", "echo $HARVESTER_MACHINE").finish().out == "desk\n"
+    assert [(each["name"], each["labels"]) for each in lab.admin.json("machines")] == [("desk", ["room-1"])]

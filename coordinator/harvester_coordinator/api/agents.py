@@ -23,7 +23,7 @@ def machine_of(api: Api, connection_key: str, report: messages.Report) -> Member
     member = api.registry.member(connection_key)
     access.require_role(member, AGENTS)
     is_new = not report.lender and member.key not in api.views.machines
-    if is_new and (former := api.registry.former_self(member, report.machine.name, api.views.is_gone)):
+    if is_new and (former := api.registry.former_self(member, report.machine.name, api.is_gone)):
         api.registry.take_place(member, former)
         api.audit(former, "join", former.name, "reinstalled, in its old place", machine=former.name)
         return former

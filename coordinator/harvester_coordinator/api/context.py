@@ -36,6 +36,12 @@ class Api(NamedTuple):
     """This returns the modules that the admin's present settings describe."""
     watts_per_cpu: float = 0.0
     """The report assumes this where energy is not measured."""
+    has_hung_up: Callable[[str], bool] = lambda machine: False
+    """This says whether the connection over which a machine last reported has closed."""
+
+    def is_gone(self, machine: str) -> bool:
+        """Says whether a machine's agent has stopped, was killed, or has been silent for a whole lease."""
+        return self.views.is_gone(machine) or self.has_hung_up(machine)
 
     def audit(
         self,

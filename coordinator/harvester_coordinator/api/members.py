@@ -45,7 +45,7 @@ def join(api: Api, token_key: str, request: messages.Join) -> messages.Joined:
     if len(registry.records()) > members_before:
         api.audit(member, "join", member.name, f"as {member.role}, by invitation {token_key[:ID_DIGITS]}")
     # A reinstalled machine is told its old name now, and takes its old place when it first reports by it.
-    former = registry.former_self(member, registry.wanted_name(member), api.views.is_gone)
+    former = registry.former_self(member, registry.wanted_name(member), api.is_gone)
     return messages.Joined((former or member).name, member.certificate.invitation)
 
 
@@ -164,7 +164,10 @@ def _invite_device(
     if api.registry.knows(certificates.connection_key_of(request.token_key).hex()):
         raise RequestError("that key is already enrolled")
     device = Device(
-        check_name(request.name), token_key=request.token_key, token_expires_at=time.time() + request.lasts_s
+        check_name(request.name),
+        token_key=request.token_key,
+        token_expires_at=time.time() + request.lasts_s,
+        invited_by=member.key,
     )
     if revokes_others:
         people.revoke_all_devices(user)

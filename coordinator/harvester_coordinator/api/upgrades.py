@@ -70,7 +70,7 @@ def stop_upgrade(api: Api, member: Member, request: messages.StopUpgrade) -> Ans
 @routes.add(messages.ShowUpgrade, ADMIN)
 def show_upgrade(api: Api, member: Member, request: messages.ShowUpgrade) -> Answer:
     rollout = _latest(api)
-    if rollout.expire(api.views.now):
+    if _review(api, rollout):
         api.storage.store(rollout)
     return _describe(api, rollout)
 
@@ -87,11 +87,11 @@ def note_report(api: Api, member: Member, request: messages.ReportUpgrade) -> An
     if not rollout or request.release_id != releases.id_of(rollout.release):
         return messages.UpgradeTurn(False)
     name = api.views.machines[member.key].info.name
-    has_expired = rollout.expire(api.views.now)
+    has_changed = _review(api, rollout)
     before = rollout.standing_of(member.key)
     may_go_on = rollout.note(member.key, name, request.state, request.detail, api.views.now)
     after = rollout.standing_of(member.key)
-    if has_expired or after != before or request.state is UpgradeState.INSTALLING or may_go_on:
+    if has_changed or after != before or request.state is UpgradeState.INSTALLING or may_go_on:
         api.storage.store(rollout)
     if after != before and request.state.is_final:
         _log.info("the upgrade of %s to %s: %s %s", name, rollout.version, request.state, request.detail)
@@ -106,6 +106,14 @@ def get_release_chunk(api: Api, member: Member, request: messages.GetReleaseChun
         raise RequestError("that chunk is not part of a release for this machine", ErrorCode.DENIED)
     scope = Scope(rollout.uploader)
     return Deferred(lambda: api.storage.chunks.get(scope, [request.digest])[0], messages.ReleaseChunk)
+
+
+def _review(api: Api, rollout: Rollout) -> bool:
+    """Takes account of silent machines and of a revoked admin, and returns whether that changed anything."""
+    must_stop = not rollout.stopped and api.registry.was_revoked(rollout.uploader)
+    if must_stop:
+        rollout.stop("the admin who started it was revoked")
+    return rollout.expire(api.views.now) or must_stop
 
 
 def _latest(api: Api) -> Rollout:

@@ -34,6 +34,10 @@ class AgentConnections:
     def find(self, key: str) -> Peer | None:
         return holder.peer if (holder := self._holders.get(key)) else None
 
+    def has_hung_up(self, key: str) -> bool:
+        holder = self._holders.get(key)
+        return holder is not None and not self._request_report(holder.peer)
+
     def request_reports(self) -> None:
         for holder in self._holders.values():
             self._request_report(holder.peer)

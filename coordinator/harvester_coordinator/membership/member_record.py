@@ -52,6 +52,7 @@ def member_in(fact: Fact, pool_key: bytes) -> Member | None:
         (member.key, member.role) == (claim.key.hex(), certificates.role_of(invitation, claim))
         and (not member.place or member.role is Role.AGENT)
         and revoked in (None, claim.key)
+        and not (revoked and certificates.is_the_founders(invitation, claim))
         and 0 <= member.renames < _RENAMES_MAX
         and fact_of(member) == fact
     )

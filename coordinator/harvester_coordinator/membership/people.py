@@ -28,6 +28,8 @@ class Device(Struct):
     """The seed in the device's token signs with this key. The first device has none."""
     token_expires_at: float = 0.0
     is_revoked: bool = False
+    invited_by: str = ""
+    """This is the key of the member who made the token: the person, or an admin who replaced their key."""
 
     @property
     def token_connection_key(self) -> str:
@@ -173,6 +175,13 @@ class People:
         for device in person.devices:
             device.is_revoked = True
         self._keep(person)
+
+    def close_tokens_made_by(self, admin: Member) -> None:
+        for person in self._people.values():
+            for device in person.devices:
+                if device.invited_by == admin.key and not device.key:
+                    device.is_revoked = True
+                    self._store(person)
 
     def join(
         self, member: Member, token_key: str, claim: bytes, wall_time: float, is_known: Callable[[str], bool]

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import chain, count
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from harvester.errors import ErrorCode, RequestError
 from harvester.formatting.text import NAME_LENGTH_MAX, check_name
 from harvester.membership import certificates
@@ -78,18 +80,32 @@ class MemberRegistry:
         return member_in(fact, self._pool_key) is not None
 
     def is_out(self, member: Member) -> bool:
-        member = self._members.get(member.place, member)
-        return bool(member.revocation) or member.certificate.invitation in self._revoked_invitations
+        return any(
+            each.revocation or each.certificate.invitation in self._revoked_invitations
+            for each in (member, self._members.get(member.place, member))
+        )
+
+    def was_revoked(self, key: str) -> bool:
+        return key in self._members and self.is_out(self._members[key])
 
     def absorb(self, fact: Fact) -> list[Member]:
         """Takes in a member's record from the gossip, which has checked it.
 
-        Returns the members that it shuts out.
+        Returns the members that it shuts out. A record's name, site and place bear no signature, so no other
+        site may change those of this site's users and agents, or give the place of one to a stranger. Any
+        coordinator can make a certificate for any key, so a member keeps the first one that was seen.
         """
         member = member_in(fact, self._pool_key)
         assert member is not None
         if (old := self._members.get(member.key)) and not fact.beats(fact_of(old)):
             return []
+        has_other_certificate = old is not None and old.certificate != member.certificate
+        if old and has_other_certificate and self._is_the_founder(old):
+            return []
+        if old and (has_other_certificate or self._is_at_home(old)):
+            member = replace(old, revocation=member.revocation, renames=member.renames)
+        elif (former := self._members.get(member.place)) and self._is_at_home(former):
+            member = replace(member, place="", reinstalls=0)
         self._members[member.key] = member
         self._store(member)
         self._note_place(member)
@@ -246,14 +262,14 @@ class MemberRegistry:
     def former_self(self, agent: Member, name: str, is_gone: Callable[[str], bool]) -> Member | None:
         """Returns the agent of this name whose place a new one may take, because it is the same machine."""
         named = (each for each in self.members() if each.name == name and not self.is_out(each))
-        former = next((each for each in named if each is not agent and each.site == self._site), None)
-        if not (former and former.role is agent.role is Role.AGENT and is_gone(former.key)):
+        former = next((each for each in named if each.key != agent.key and self._is_at_home(each)), None)
+        if not (former and former.role is Role.AGENT and self._joined_here_as_agent(agent)):
             return None
         old_cards = set(self._claim_of(self._reinstalled.get(former.key, former)).cards)
         claim = self._claim_of(agent)
-        if old_cards or claim.is_a_copy:
-            return None if old_cards.isdisjoint(claim.cards) else former
-        return former
+        if (old_cards or claim.is_a_copy) and old_cards.isdisjoint(claim.cards):
+            return None
+        return former if is_gone(former.key) else None
 
     def take_place(self, agent: Member, former: Member) -> None:
         agent.place = former.key
@@ -335,7 +351,17 @@ class MemberRegistry:
         return certificates.check(member.certificate, self._pool_key)[1]
 
     def _is_the_founder(self, member: Member) -> bool:
-        return member.role is Role.ADMIN and self._claim_of(member).signing_key is None
+        return member.role is Role.ADMIN and certificates.is_the_founders(
+            *certificates.check(member.certificate, self._pool_key)
+        )
+
+    def _is_at_home(self, member: Member) -> bool:
+        return member.site == self._site and member.role in (Role.USER, Role.AGENT)
+
+    def _joined_here_as_agent(self, member: Member) -> bool:
+        """Goes by the invitation, because any coordinator can make an agent, and write any site for it."""
+        entry = self._invitation_of(member)
+        return entry is not None and self._read(entry.signed).role is Role.AGENT
 
     def _signer_of(self, signed: bytes) -> Member | None:
         admins = (each for each in self._members.values() if each.role is Role.ADMIN)
@@ -406,6 +432,8 @@ class MemberRegistry:
 
     def _shut_out_with(self, member: Member) -> list[Member]:
         self._note_revocation(member)
+        if member.revocation and member.role is Role.ADMIN:
+            self.people.close_tokens_made_by(member)
         if (invitation := member.certificate.invitation) in self._revoked_invitations:
             return [each for each in self._members.values() if each.certificate.invitation == invitation]
         return [member] if member.revocation else []
