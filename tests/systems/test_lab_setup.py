@@ -47,6 +47,7 @@ def test_the_playbook_installs_once_and_shows_its_token_nowhere(box):
     token = box.do("/mnt/kit/bin/harvester invite --role agent").strip()
     box.do("printf '[desktops]\\nlocalhost ansible_connection=local\\n' > inventory")
     box.do('echo "harvester_release_key: $(/mnt/kit/bin/harvester upgrade key)" > key.yml')
+    box.do("echo 'harvester_shared_desktop: true' >> key.yml")
     box.do(f"echo 'harvester_token: {token}' > secrets.yml; echo 'harvester_token: hv1_x' > wrong.yml")
     play = (
         "export LC_ALL=C.UTF-8; "
@@ -62,7 +63,7 @@ def test_the_playbook_installs_once_and_shows_its_token_nowhere(box):
         return first.process.poll() is not None
 
     until(has_ended, "the playbook", 400)
-    assert "--allow-upgrades" in seen and not any(token in word for word in seen)
+    assert {"--allow-upgrades", "--shared-desktop"} <= seen and not any(token in word for word in seen)
     assert "changed=1" in first.finish().out
     assert token not in first.out + first.err + box.do("journalctl --no-pager")
     assert [each["name"] for each in box.json("machines")] == ["desk"]
