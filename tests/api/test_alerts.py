@@ -8,10 +8,13 @@ from msgspec.structs import replace
 from cores.factories import coordinator
 from harvester.errors import HarvesterError
 from harvester.model import Availability, MachineInfo
+from harvester.model.upgrades import UpgradeState
 from harvester.protocol.messages import Report
+from harvester_checkpoint.store.blobs import Blob
 from harvester_coordinator.alerts.alerter import Alerter
 from harvester_coordinator.core import actions, events
 from harvester_coordinator.notices.destinations import NoticePolicy
+from harvester_coordinator.rollout import Rollout
 from harvester_coordinator.storage.sqlite import DATABASE, SqliteDatabase
 
 HEARTBEAT_S = 25
@@ -125,6 +128,25 @@ def test_a_failing_check_is_told_and_a_revoked_machine_does_not_recover(site):
     room.off = {"pc00"}
     room.handle(events.Revoked("pc00"))
     assert room.run(600) == []
+
+
+@pytest.mark.parametrize("last_word", [UpgradeState.FAILED, UpgradeState.INSTALLING])
+def test_a_failed_upgrade_is_told_even_if_its_machine_never_comes_back(site, last_word):
+    room = Room(site.storage, 2)
+    rollout = site.storage.rollout = Rollout(b"", "2.0", "admin", Blob(0, ()), Blob(0, ()), None, 10)
+    rollout.note("pc01", "pc01", last_word, "", room.now)
+    assert room.run(HOUR_S) == ["the upgrade has failed"]
+    assert room.sent[0].body.endswith("failed on: pc01")
+    site.storage.rollout = replace(rollout, machines={}, stopped="")
+    assert room.run(300) == ["no upgrade is failing"]
+
+
+def test_the_coordinators_disk_is_not_counted_as_a_machine(site, monkeypatch):
+    room = Room(site.storage, 1)
+    monkeypatch.setattr(Alerter, "_is_disk_low", lambda _: True)
+    assert room.run(300) == ["the coordinator's disk is low"]
+    monkeypatch.setattr(Alerter, "_is_disk_low", lambda _: False)
+    assert room.run(300) == ["the coordinator's disk has room"]
 
 
 def test_alerts_that_could_not_be_sent_outlast_a_restart_and_keep_their_order(site):

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
+from harvester.model.upgrades import UpgradeState
 from harvester_coordinator.alerts import wording
 from harvester_coordinator.alerts.debouncing import Debouncer
 from harvester_coordinator.core.jobs.notices import RETRY_DELAYS_S
@@ -16,6 +17,7 @@ from harvester_coordinator.notices.senders import Senders, await_briefly
 from harvester_coordinator.storage.alert_record import (
     CHECK,
     FAILED_BACKUP,
+    FAILED_UPGRADE,
     LOST,
     LOW_DISK,
     AlertRecord,
@@ -105,7 +107,16 @@ class Alerter:
             troubles.update(
                 Trouble(CHECK + check, machine.info.name) for check in machine.info.failing_checks
             )
-        return troubles
+        return troubles | {Trouble(FAILED_UPGRADE, name) for name in self._failed_to_upgrade()}
+
+    def _failed_to_upgrade(self) -> list[str]:
+        """A machine that never came back from installing has failed too, though nobody has asked about it."""
+        if not (rollout := self._storage.rollout):
+            return []
+        if rollout.expire(self._views.now):
+            self._storage.store(rollout)
+        machines = self._views.own_machines()
+        return [each.info.name for each in machines if rollout.standing_of(each.id)[0] is UpgradeState.FAILED]
 
     def _is_disk_low(self) -> bool:
         try:

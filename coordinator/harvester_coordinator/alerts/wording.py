@@ -6,28 +6,45 @@ from itertools import groupby
 from harvester.formatting.text import some_of
 from harvester.formatting.units import count
 from harvester_coordinator.alerts.debouncing import News
-from harvester_coordinator.storage.alert_record import CHECK, FAILED_BACKUP, LOST, LOW_DISK, Trouble
+from harvester_coordinator.storage.alert_record import (
+    CHECK,
+    FAILED_BACKUP,
+    FAILED_UPGRADE,
+    LOST,
+    LOW_DISK,
+    Trouble,
+)
 
 _NAMES_MAX = 50
 _HEADINGS = {
     LOST: ("Lost, without a word of stopping or sleeping", "Back"),
     LOW_DISK: ("The coordinator's disk is running low", "The coordinator's disk has room again"),
     FAILED_BACKUP: ("The scheduled backup has failed, and the log says why", "No backup is failing now"),
+    FAILED_UPGRADE: (
+        "The upgrade has stopped, and `harvester upgrade status` says why it failed on",
+        "No longer holding up an upgrade",
+    ),
     f"{CHECK}disk": ("Low on disk space, or with another fault of a disk", "The disk is in order again"),
 }
 """This has the words for a trouble's beginning, and for its end."""
+_TITLES = {
+    FAILED_UPGRADE: ("the upgrade has failed", "no upgrade is failing"),
+    FAILED_BACKUP: ("the backup has failed", "no backup is failing"),
+    LOW_DISK: ("the coordinator's disk is low", "the coordinator's disk has room"),
+}
+"""A title names these troubles, and counts the machines that have any other."""
 
 
 def title(news: News, site: str) -> str:
     lost = {each.machine for each in news.begun if each.kind == LOST}
     failing = {each.machine for each in news.begun if each.kind.startswith(CHECK)}
-    recovered = {each.machine for each in news.ended}
+    recovered = {each.machine for each in news.ended if each.kind not in _TITLES}
     groups = {"lost": lost, "failing": failing, "recovered": recovered}
-    parts = [f"{count(len(names), 'machine')} {word}" for word, names in groups.items() if names]
-    if any(each.kind == LOW_DISK for each in news.begun):
-        parts.insert(0, "the coordinator's disk is low")
-    if any(each.kind == FAILED_BACKUP for each in news.begun):
-        parts.insert(0, "the backup has failed")
+    begun = {each.kind for each in news.begun}
+    ended = {each.kind for each in news.ended} - begun
+    parts = [beginning for kind, (beginning, _) in _TITLES.items() if kind in begun]
+    parts += (f"{count(len(names), 'machine')} {word}" for word, names in groups.items() if names)
+    parts += (end for kind, (_, end) in _TITLES.items() if kind in ended)
     return f"Harvester ({site}): {', '.join(parts)}"
 
 

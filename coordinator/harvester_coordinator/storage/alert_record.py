@@ -7,11 +7,12 @@ class Trouble(Struct, frozen=True, order=True, array_like=True):
     """Something that is wrong with one machine."""
 
     kind: str
-    """This is `LOST`, `LOW_DISK`, or the name of a failing check after `CHECK`."""
+    """This is one of the kinds below, or the name of a failing check after `CHECK`."""
     machine: str
 
 
 LOST = "lost"
+FAILED_UPGRADE = "failed upgrade"
 FAILED_BACKUP = "failed backup"
 LOW_DISK = "low disk"
 """This is about the coordinator's own disk. An agent's has a check."""
