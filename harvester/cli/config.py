@@ -82,13 +82,15 @@ def set_(key: str, value: str, label: str | None) -> None:
     """Set one setting. A machine that is off gets it when it is back."""
     central.parse(key, value)
     sites = _Sites()
+    if warning := central.range_warning(key, value):
+        notice(f"warning: {warning}")
     sites.change(messages.ChangeSetting(key, value, label))
     machines = all_machines(sites.folder)
     targets = [each for each in machines if each.site in sites.names and label in (None, *each.labels)]
     answers = _await_answers(sites, key, label, {each.name for each in targets if not each.state.is_away})
-    notice(f"{key} is {value} for {_scope(label)}")
-    if warning := central.range_warning(key, value):
-        notice(warning)
+    is_held_back = any(each.status in (SettingStatus.LIMITED, SettingStatus.REFUSED) for each in answers)
+    caveat = ", but will not apply everywhere" if warning or is_held_back else ""
+    notice(f"{key} is set to {value} for {_scope(label)}{caveat}")
     if label and not targets:
         notice(f"no machine has that label yet; `harvester label NAME {label}` gives it")
     for line in _outcomes(answers):

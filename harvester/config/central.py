@@ -36,11 +36,14 @@ def parse(name: str, text: str) -> Any:
 
 
 def range_warning(name: str, text: str) -> str:
-    """Says so if a value is beyond what a machine with the default settings would take."""
+    """Says what a machine with the default settings would use instead of this value, if anything."""
     setting, allowed = find(name)
     value = parse(name, text)
     for bound, is_least in ((allowed.least, True), (allowed.most, False)):
         edge = setting.default if isinstance(bound, Bound) else bound
         if edge is not None and (value < parse(name, edge) if is_least else value > parse(name, edge)):
-            return f"a coordinator's range for {name} ends at {edge}, unless a machine's own value differs"
+            return (
+                f"{name} {text} is beyond what a coordinator may set, so machines will use {edge}, "
+                "unless their own settings allow another value"
+            )
     return ""

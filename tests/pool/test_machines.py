@@ -28,7 +28,9 @@ def test_a_setting_spares_guests_outlasts_restarts_and_reaches_a_machine_that_wa
 
     told = said(admin, "config", "set", "cpus", "1", "--label", "room")
     assert "applied on 1 machine (pc1)" in told and "pending on 1 machine (pc2)" in told
-    assert "limited on 1 machine (pc1)" in said(admin, "config", "set", "grace", "1d")
+    warning, summary, *outcomes = said(admin, "config", "set", "grace", "1d").splitlines()
+    assert "machines will use 30m" in warning and "will not apply everywhere" in summary
+    assert "limited on 1 machine (pc1)" in outcomes[0]
     assert "only at the machine" in admin.harvester("config", "set", "isolation", "none").refusal()
     assert "no further than 30m" in admin.do("config", "show")
     assert (lab.machine("pc1").cpus, lab.job(job).state, lab.route(job)) == (1, "running", [("pc1", None)])

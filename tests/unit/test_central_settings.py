@@ -25,6 +25,7 @@ ONLY_AT_THE_MACHINE = {
     "python-mirror": "https://python.example",
     "sensors": "tty",
     "share": "/home:rw",
+    "shared-desktop": "true",
     "socket": "/run/other.sock",
     "stop-within": "1h",
 }
@@ -140,3 +141,12 @@ def test_settings_outlast_the_agent_but_not_its_pool_or_damage(tmp_path):
 def test_a_bad_setting_is_explained(name, value, complaint):
     with pytest.raises(HarvesterError, match=complaint):
         central.parse(name, value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "instead"),
+    [("idle-after", "1s", "10s"), ("on-battery", "true", "false"), ("max-disk", "1T", "100G")],
+)
+def test_the_admin_is_warned_of_a_value_that_machines_will_not_use(name, value, instead):
+    assert f"machines will use {instead}," in central.range_warning(name, value)
+    assert central.range_warning(name, instead) == ""
