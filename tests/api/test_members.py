@@ -400,3 +400,23 @@ def test_no_agent_can_take_the_place_of_an_admin_who_lends_a_machine(site):
     new.name = "admin"
     with pytest.raises(RequestError, match="another machine is called admin"):
         new.report()
+
+
+def test_all_that_is_done_to_a_person_is_audited_and_only_admins_read_it(site, ada, eve):
+    laptop = join(site, add_device(ada, "laptop"), "anything")
+    laptop.ask(messages.RevokeDevice("first"))
+    site.admin.ask(messages.Suspend(ada.key.hex(), "shared token=hunter2"))
+    site.admin.ask(messages.LiftSuspension(ada.key.hex()))
+    site.admin.ask(messages.Extend(ada.key.hex(), None))
+    add_device(site.admin, "desktop", replacing=ada)
+    entries = site.admin.ask(messages.ListAudit(user="ada")).entries
+    assert [(each.actor, each.action, each.detail) for each in entries[1:]] == [
+        ("ada", "devices add", "laptop"),
+        ("ada", "join", "with the device laptop"),
+        ("ada", "devices revoke", "first"),
+        ("admin", "suspend", "shared token=REDACTED"),
+        ("admin", "suspend", "--undo"),
+        ("admin", "extend", "has no end date"),
+        ("admin", "replace-key", "desktop"),
+    ]
+    assert eve.ask(messages.ListAudit(user="ada")).entries == []

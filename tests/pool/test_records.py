@@ -16,6 +16,7 @@ pytestmark = pytest.mark.full
 def test_the_records_tell_who_ran_what_and_outlast_a_crash(pool):
     ada = pool.enrol("ada")
     pool.write({"job.sh": "#!/bin/sh\n#SBATCH --time=5\necho $1\n"})
+    pool.write({"job.sub": "executable = /bin/echo\narguments = --token hunter2\nhold = true\nqueue 2\n"})
     script = "API_KEY=hunter2 sleep 600"
     job = ada.submit("--env", "PLAIN=hunter2", "sh", "-c", script)
     pool.await_job(job, "running")
@@ -25,10 +26,11 @@ def test_the_records_tell_who_ran_what_and_outlast_a_crash(pool):
     pool.await_job(job, "cancelled")
     ada.do("forget", job)
     ada.do("submit", "job.sh", "first", "--password", "hunter2")
+    ada.do("submit", "job.sub")
     array = pool.admin.submit("--array", "1-30", "true")
     pool.await_job(array, "done")
     with (pool.admin.folder.path / "config.toml").open("a") as config:
-        config.write('[groups.physics]\nusers = ["ada"]\n')
+        config.write('[coordinator]\nwake = ["room"]\n[groups.physics]\nusers = ["ada"]\n')
     pool.admin.do("reload")
     logs = pool.admin.daemon.err, pool.agents["a"].daemon.err
     pool.admin.daemon.stop(9)
@@ -43,7 +45,8 @@ def test_the_records_tell_who_ran_what_and_outlast_a_crash(pool):
         ("ada", "attempt end", "attempt 1 on a: cancelled"),
         ("ada", "forget", ""),
         ("ada", "submit", "job.sh first --password REDACTED"),
-        ("admin", "reload", "changed groups"),
+        ("ada", "submit", "job.sub /bin/echo --token REDACTED"),
+        ("admin", "reload", "changed groups, wake"),
     ):
         assert deed in deeds
     of_the_array = pool.admin.do("audit", "--job", array)

@@ -1,7 +1,5 @@
 """Answers the admin's requests about upgrades, and those of the agents that follow a rollout."""
 
-import logging
-
 from harvester.errors import ErrorCode, RequestError
 from harvester.membership import releases, selectors
 from harvester.model import MachineInfo
@@ -19,8 +17,6 @@ from harvester_coordinator.rollout import Rollout
 from harvester_coordinator.storage.chunks import Scope
 
 routes = Routes()
-
-_log = logging.getLogger(__name__)
 
 
 @routes.add(messages.StartUpgrade, ADMIN)
@@ -94,7 +90,6 @@ def note_report(api: Api, member: Member, request: messages.ReportUpgrade) -> An
     if has_changed or after != before or request.state is UpgradeState.INSTALLING or may_go_on:
         api.storage.store(rollout)
     if after != before and request.state.is_final:
-        _log.info("the upgrade of %s to %s: %s %s", name, rollout.version, request.state, request.detail)
         api.audit(member, f"upgrade {request.state}", rollout.version, request.detail, machine=name)
     return messages.UpgradeTurn(may_go_on)
 

@@ -61,7 +61,7 @@ class LiveConfig:
         """Returns all that a reload can change, by the names under which the audit record tells of it."""
         config = self.scheduling_config
         parts = {each.name.replace("_", "-"): getattr(config, each.name) for each in fields(config)}
-        return parts | {"notices": vars(self._notice_policy), "modules": self.modules}
+        return parts | {"notices": vars(self._notice_policy), "modules": self.modules, "wake": self.wake}
 
     def summary(self) -> str:
         """Gives the version and the settings that limit what is kept. Others may hold secrets."""
