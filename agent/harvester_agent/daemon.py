@@ -356,6 +356,7 @@ class Daemon:
         settings = self._rules.settings
         machine = self._core.machine
         sleep = self._core.sleep
+        is_known_to_refuse = in_detail and not sleep.conditions.may_keep_awake
         return [
             *checks.lending(self._rules, is_drained=self._core.is_drained),
             *checks.sensors(self._sensors, in_detail=in_detail),
@@ -363,12 +364,15 @@ class Daemon:
             *checks.saving(self._context.host_config.why_processes_are_not_saved),
             *checks.network(settings, is_offered=machine.network),
             *checks.gpus(self._context.host_config.gpus),
-            *waking.check(is_wakeable=sleep.is_wakeable, may_keep_awake=sleep.conditions.may_keep_awake),
+            *waking.check(is_wakeable=sleep.is_wakeable, is_known_to_refuse=is_known_to_refuse),
             *checks.disk(self._folder, settings),
         ]
 
     def _log_news(self, event: Event) -> None:
-        if (verdict := self._core.availability()) != self._told:
+        verdict = self._core.availability()
+        if self._rules.settings.socket:  # The log is then the admin's, who is not told what an owner does.
+            verdict = verdict._replace(private_reason="")
+        if verdict != self._told:
             self._told = verdict
             _log.info("%s: %s", verdict.state, verdict.full_reason)
         match event:

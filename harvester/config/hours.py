@@ -44,6 +44,11 @@ class Hours(NamedTuple):
         now = weekday * _DAY_MIN + minute
         return any((now - start) % _WEEK_MIN < length for start, length in self.spans)
 
+    def allow_throughout(self, time_of_week_s: float, length_s: float) -> bool:
+        first = int(time_of_week_s // 60)
+        last = int((time_of_week_s + min(length_s, 60 * _WEEK_MIN)) // 60)
+        return all(self.allow(0, minute) for minute in range(first, last + 1))
+
 
 def _period(word: str) -> re.Match[str]:
     if not word or not (match := _PERIOD.fullmatch(word)):

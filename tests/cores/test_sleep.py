@@ -9,7 +9,7 @@ from cores.factories import HOME
 from cores.test_agent import BOOT, ONE, hosting, offer, touch
 from cores.test_agent import RULES as USUAL
 from harvester.config.hours import Hours
-from harvester.model import AttemptEnd, EndReason
+from harvester.model import AttemptEnd, Availability, EndReason
 from harvester.protocol.messages import Orders
 from harvester_agent.core import actions, events, reasons
 
@@ -101,6 +101,7 @@ def test_the_hours_are_told_only_to_a_coordinator_that_may_wake_the_machine():
     desk.order(is_wakeable=True)
     desk.wait(10 * HOUR_S)
     notice = desk.notice()
+    assert notice.time_of_week_s == 10 * HOUR_S
     assert notice.windows == tuple((day * DAY_S + 8 * HOUR_S, day * DAY_S + 22 * HOUR_S) for day in range(5))
     for weeks_s in (0, 21 * DAY_S):
         assert notice.lends_from(weeks_s + 8 * HOUR_S, 600)
@@ -132,8 +133,9 @@ def test_a_paused_or_busy_machine_is_not_to_be_woken(event, after_two_hours):
     assert notice.lends_from(2 * HOUR_S, 600) == after_two_hours
 
 
-def woken():
-    desk = Desk()
+def woken(**options):
+    desk = Desk(**options)
+    desk.handle(events.Ordered(HOME, Orders(BOOT, 0, 30, is_wakeable=True)))
     desk.sleep(HOUR_S)
     touch(desk.agent, desk.now + 0.5)  # The desktop resets its idle counter.
     desk.now += 1
@@ -150,6 +152,22 @@ def test_a_woken_machine_sleeps_again_after_its_last_guest_and_asks_again_if_ref
     desk.end_the_guest()
     assert desk.wait(HOUR_S) == 300
     assert desk.wait(HOUR_S) == 300
+
+
+def test_no_coordinator_can_put_a_machine_to_sleep_that_did_not_agree_to_be_woken():
+    never_slept = Desk()
+    never_slept.order(is_wakeable=True, was_woken=True)
+    assert never_slept.wait(HOUR_S) is None
+    assert woken(may_keep_awake=False).wait(HOUR_S) is None
+
+
+def test_a_busy_program_outside_the_hours_keeps_a_machine_from_being_put_to_sleep_or_woken():
+    desk = woken()
+    desk.handle(events.Vetoed(reasons.LendingStatus(Availability.PAUSED, "outside its hours")))
+    desk.handle(replace(desk.agent.sleep.conditions, has_busy_program=True))
+    assert desk.wait(HOUR_S) is None
+    desk.order(is_wakeable=True)
+    assert desk.notice().windows == ()
 
 
 def test_a_woken_machine_is_not_put_to_sleep_during_an_upgrade():

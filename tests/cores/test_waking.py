@@ -144,6 +144,24 @@ def test_a_machine_that_is_starting_counts_until_it_has_had_time_to_take_the_job
     assert lab.wait(20) == ["desk2"]
 
 
+def test_hours_that_were_set_while_a_machine_slept_count_by_its_own_clock():
+    lab = Lab()
+    lab.report(1, notice=SleepNotice(((0, WEEK_S),), time_of_week_s=17 * HOUR_S))
+    lab.handle(events.SettingChanged("hours", "Mon 18:00-08:00", None))
+    lab.submit()
+    assert lab.wait(59 * 60, step_s=60) == []
+    assert lab.wait(120) == ["desk1"]
+
+
+def test_a_sleeping_machine_is_not_woken_once_the_admin_has_turned_keep_awake_off():
+    lab = asleep(1)
+    lab.handle(events.SettingChanged("keep-awake", "false", None))
+    lab.submit()
+    assert lab.wait(60) == []
+    lab.handle(events.SettingChanged("keep-awake", None, None))
+    assert lab.wait(20) == ["desk1"]
+
+
 def test_a_drained_reserved_or_unwilling_machine_is_never_woken():
     lab = asleep(2)
     lab.report(3, notice=SleepNotice())

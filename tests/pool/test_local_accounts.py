@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from harness.lab import BIN
@@ -131,3 +132,10 @@ def test_a_guest_cannot_pass_for_the_agents_account_by_exiting_after_it_connects
     assert agent.status().rules.keep_awake
     agent.do("rules", "keep-awake", "false")
     assert not agent.status().rules.keep_awake
+
+
+@pytest.mark.full
+def test_the_log_of_a_machine_for_every_account_does_not_say_what_its_owner_does(lab):
+    desk = Desktop(lab, "--dedicated", "--busy-programs", psutil.Process().name(), state="owner")
+    until(lambda: "owner: in use" in desk.agent.daemon.err, "the agent to log its state")
+    assert "you are running" in desk.agent.status().reason and "you are" not in desk.agent.daemon.err

@@ -1,5 +1,6 @@
 """What `doctor` says of waking, and what the agent learns of its power. A folder stands in for sysfs."""
 
+import psutil
 import pytest
 
 from harvester.config import settings
@@ -23,10 +24,12 @@ def test_doctor_says_whether_the_card_is_set_to_wake(tmp_path, monkeypatch, sett
     if setting:
         (tmp_path / "eno1/device/power").mkdir(parents=True)
         (tmp_path / "eno1/device/power/wakeup").write_text(f"{setting}\n")
-    (finding,) = waking.check(is_wakeable=True, may_keep_awake=True)
+    (finding,) = waking.check(is_wakeable=True, is_known_to_refuse=False)
     assert finding.ok == is_ok and told in finding.detail
     assert is_ok or "ethtool -s eno1 wol g" in finding.cure
-    assert waking.check(is_wakeable=False, may_keep_awake=True) == []
+    assert waking.check(is_wakeable=False, is_known_to_refuse=False) == []
+    card, rule = waking.check(is_wakeable=True, is_known_to_refuse=True)
+    assert card == finding and "keep-awake is off" in rule.detail
 
 
 @pytest.mark.parametrize(
@@ -49,3 +52,14 @@ def test_guests_may_keep_a_machine_on_mains_awake_unless_somebody_has_said_no(
     posted = []
     ConditionMonitor(rules, posted.append).look()
     assert [each.may_keep_awake for each in posted] == [may_keep_awake]
+
+
+def test_a_busy_program_is_looked_for_whatever_the_hours(tmp_path):
+    def is_found(program):
+        flags = {"busy_programs": program}
+        rules = OwnerRules(tmp_path, settings.AgentSettings(**settings.resolve("agent", flags, None)))
+        posted = []
+        ConditionMonitor(rules, posted.append).look()
+        return posted[0].has_busy_program
+
+    assert is_found(psutil.Process().parent().name()) and not is_found("no-such-program")

@@ -99,6 +99,8 @@ class PowerConditions(Struct, frozen=True):
     hours: tuple[Hours, ...] = ()
     """The machine lends at the times that all of these allow."""
     interfaces: tuple[WiredInterface, ...] = ()
+    has_busy_program: bool = False
+    """This is looked for outside the hours too, when the machine's state does not show it."""
 
 
 class Sleeping(Struct, frozen=True):

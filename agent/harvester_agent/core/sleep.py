@@ -36,6 +36,8 @@ class SleepControl:
         self._policy = policy
         self._tracker = tracker
         self._local_offset_s = 0.0
+        self._agreed_to_be_woken = False
+        """The machine's last sleep began with an offer to be woken. No other is ended by the pool."""
         self._woke_at = now
         self._needed_until = -math.inf
         self._held_at = -math.inf
@@ -61,6 +63,7 @@ class SleepControl:
             self._last_quiet_s = quiet_s
         self._awake_for_the_pool_since = None
         self.notice = self._notice_at(now)
+        self._agreed_to_be_woken = bool(self.notice.windows)
 
     def note_woke(self, now: float) -> None:
         self.notice = None
@@ -69,7 +72,7 @@ class SleepControl:
     def note_woken_by_the_pool(self) -> None:
         settled_at = self._woke_at + _INPUT_OF_WAKING_S
         is_news = self._awake_for_the_pool_since is None and not self.notice
-        if is_news and self._last_input_at <= settled_at:
+        if is_news and self._agreed_to_be_woken and self._last_input_at <= settled_at:
             self._awake_for_the_pool_since = settled_at
             # Some systems go back to sleep within two minutes if nobody is there.
             ready_at = self._woke_at + self._policy.idle_after_s
@@ -90,7 +93,7 @@ class SleepControl:
         elif self._awake_for_the_pool_since is None and not self._tracker.is_available(now):
             self._needed_until = -math.inf
         self._review_own_idle_time(now)
-        if self._has_guests or self.keeps_awake:
+        if self._has_guests or self.keeps_awake or self.conditions.has_busy_program:
             self._waits_since = now
         self._has_guests = has_guests
         self.keeps_awake = self.conditions.may_keep_awake and not self.notice and now < self._needed_until
@@ -133,11 +136,13 @@ class SleepControl:
 
     def _notice_at(self, now: float) -> SleepNotice:
         paused_for_s = max(0.0, self._tracker.paused_until - now)
-        is_willing = self.conditions.may_keep_awake and not self._tracker.is_barred
+        is_barred = self._tracker.is_barred or self.conditions.has_busy_program
+        is_willing = self.conditions.may_keep_awake and not is_barred
         if not (self.is_wakeable and is_willing and paused_for_s <= SECONDS_MAX):
             return SleepNotice()
-        windows = _coming_week(self.conditions.hours, now + self._local_offset_s)
-        return SleepNotice(windows[:WINDOWS_MAX], paused_for_s, self._policy.idle_after_s)
+        local_s = now + self._local_offset_s
+        windows = _coming_week(self.conditions.hours, local_s)
+        return SleepNotice(windows[:WINDOWS_MAX], paused_for_s, self._policy.idle_after_s, local_s % WEEK_S)
 
 
 def _coming_week(hours: Sequence[Hours], local_s: float) -> tuple[tuple[float, float], ...]:

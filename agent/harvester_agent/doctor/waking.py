@@ -7,12 +7,18 @@ from harvester.host import wake_on_lan
 from harvester.model.views import Finding
 
 
-def check(*, is_wakeable: bool, may_keep_awake: bool) -> list[Finding]:
+def check(*, is_wakeable: bool, is_known_to_refuse: bool) -> list[Finding]:
+    """The cards are checked whatever the owner's rules say, so that the admin learns nothing of those."""
     if not is_wakeable:
         return []
-    if not may_keep_awake:
+    findings = _check_cards()
+    if is_known_to_refuse:
         detail = "the pool does not wake this machine, as keep-awake is off or it is on battery"
-        return [Finding("waking", True, detail)]
+        findings.append(Finding("waking", True, detail))
+    return findings
+
+
+def _check_cards() -> list[Finding]:
     cards = {name: interface.mac for interface, name in wake_on_lan.wired_interfaces().items()}
     if not cards:
         detail = "the pool cannot wake this machine, as it has no wired interface with an IPv4 address"

@@ -9,6 +9,7 @@ from harvester_agent import clock
 from harvester_agent.core.events import PowerConditions
 from harvester_agent.metrics import battery
 from harvester_agent.owner.rules import OwnerRules
+from harvester_agent.sensors.programs import Programs
 
 _LOOK_EVERY_S = 5.0
 
@@ -20,16 +21,20 @@ class ConditionMonitor:
         self._posted: PowerConditions | None = None
         self._looked_at = -math.inf
         self._is_on_battery = False
+        self._programs = Programs()
+        self._has_busy_program = False
         self._interfaces: tuple[WiredInterface, ...] = ()
 
     def look(self) -> None:
+        rules = self._owner_rules
         if (now := clock.now()) > self._looked_at + _LOOK_EVERY_S:
             self._looked_at = now
             self._is_on_battery = battery.is_draining()
             self._interfaces = tuple(wake_on_lan.wired_interfaces())[:INTERFACES_MAX]
-        rules = self._owner_rules
+            busy_programs = rules.view.busy_programs
+            self._has_busy_program = bool(busy_programs and self._programs.first_running(busy_programs))
         may_keep_awake = rules.view.keep_awake and not (rules.damage or self._is_on_battery)
-        conditions = PowerConditions(may_keep_awake, rules.hours, self._interfaces)
+        conditions = PowerConditions(may_keep_awake, rules.hours, self._interfaces, self._has_busy_program)
         if conditions != self._posted:
             self._posted = conditions
             self._post(conditions)

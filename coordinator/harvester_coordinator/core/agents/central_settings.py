@@ -37,6 +37,12 @@ def values_for(state: SiteState, machine: Machine) -> SettingValues:
     return tuple(sorted((each.name, each.value) for each in _in_force(state, machine)))
 
 
+def unanswered(state: SiteState, machine: Machine) -> dict[str, str]:
+    """Returns the machine's values of which it has not heard yet, by their settings' names."""
+    answered = {(answer.name, answer.value) for answer in machine.settings}
+    return dict(each for each in values_for(state, machine) if each not in answered)
+
+
 def views(state: SiteState) -> list[SettingView]:
     by_id = {
         key: SettingView(each.name, each.value, each.label, state.site.name, [])

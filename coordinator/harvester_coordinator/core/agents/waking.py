@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Network
 
+from harvester.config.hours import Hours
 from harvester.membership.selectors import matching
 from harvester.model import Availability
 from harvester.model.power import WiredInterface
 from harvester.protocol.messages import Report
 from harvester_coordinator.core.actions import Wake
+from harvester_coordinator.core.agents import central_settings
 from harvester_coordinator.core.agents.wake_plan import machines_needed
 from harvester_coordinator.core.events import WakingConfigured
 from harvester_coordinator.core.state.records import Machine, Sleep
@@ -108,7 +110,18 @@ def _is_ready_to_be_woken(state: SiteState, machine: Machine) -> bool:
     notice = machine.sleep.notice
     asleep_s = max(0.0, state.wall_time - machine.sleep.since)
     is_asleep = state.status_of(machine).availability is Availability.ASLEEP
-    return is_asleep and notice.lends_from(asleep_s, notice.ready_in_s + _WORTH_WAKING_S)
+    length_s = notice.ready_in_s + _WORTH_WAKING_S
+    if not (is_asleep and notice.lends_from(asleep_s, length_s)):
+        return False
+    return _new_settings_allow(state, machine, notice.time_of_week_s + asleep_s, length_s)
+
+
+def _new_settings_allow(state: SiteState, sleeper: Machine, time_of_week_s: float, length_s: float) -> bool:
+    """A machine's notice knows nothing of what the admin has set since it fell asleep."""
+    news = central_settings.unanswered(state, sleeper)
+    if news.get("keep-awake", "").lower() == "false":
+        return False
+    return "hours" not in news or Hours.parse(news["hours"]).allow_throughout(time_of_week_s, length_s)
 
 
 def _awake_interfaces(state: SiteState) -> dict[str, WiredInterface]:
