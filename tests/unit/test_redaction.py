@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from harvester.formatting.redaction import COMMAND_LENGTH_MAX, redact, redact_command
+from harvester_agent.doctor import checks
 
 WITH_SECRETS = [
     "train --password hunter2 --epochs 3",
@@ -76,3 +77,8 @@ def test_a_long_command_is_not_cut_inside_a_secret():
     script = f"echo {'x' * (COMMAND_LENGTH_MAX - 36)} https://ada:hunter2hunter2hunter2@example.org"
     shown = redact_command(["sh", "-c", script, "more"])
     assert len(shown) == 3 and shown[2].endswith("x...")
+
+
+def test_a_checkup_hides_the_login_of_a_package_source():
+    findings = checks.sources({"conda": "failed to fetch https://lab:hunter2@mirror.example/"})
+    assert "https://REDACTED@mirror.example/" in findings[-1].detail

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harvester.config.settings import AgentSettings
 from harvester.errors import HarvesterError, RequestError, WrongKey
+from harvester.formatting.redaction import redact
 from harvester.formatting.units import format_duration, format_size
 from harvester.membership.connect import connect
 from harvester.membership.member import MemberFolder
@@ -100,7 +101,7 @@ def sources(troubles: Mapping[str, str]) -> list[Finding]:
     findings = [] if PYTHON_INDEX in troubles else [Finding("index", True, "packages can be fetched")]
     for kind, trouble in troubles.items():
         row, name = ("index", "package index") if kind == PYTHON_INDEX else (kind, f"{kind} channel")
-        detail = f"it cannot reach its {name}, so jobs' packages travel through the pool: {trouble}"
+        detail = f"it cannot reach its {name}, so jobs' packages travel through the pool: {redact(trouble)}"
         findings.append(Finding(row, True, detail, is_warning=True))
     return findings
 
