@@ -16,7 +16,7 @@ pytestmark = pytest.mark.full
 def test_the_records_tell_who_ran_what_and_outlast_a_crash(pool):
     ada = pool.enrol("ada")
     pool.write({"job.sh": "#!/bin/sh\n#SBATCH --time=5\necho $1\n"})
-    pool.write({"job.sub": "executable = /bin/echo\narguments = --token hunter2\nhold = true\nqueue 2\n"})
+    pool.write({"job.sub": "executable = /bin/echo\narguments = --token hunter2\nqueue\n"})
     script = "API_KEY=hunter2 sleep 600"
     job = ada.submit("--env", "PLAIN=hunter2", "sh", "-c", script)
     pool.await_job(job, "running")
@@ -55,7 +55,7 @@ def test_the_records_tell_who_ran_what_and_outlast_a_crash(pool):
         range(1, 31)
     )
     assert array not in ada.do("audit") + ada.do("history")
-    assert [each["state"] for each in ada.json("history")] == ["cancelled", "done"]
+    assert [each["state"] for each in ada.json("history")] == ["cancelled", "done", "done"]
     for text in (*logs, pool.admin.do("audit"), pool.admin.do("history", "--json")):
         assert "hunter2" not in text and job in text and "ada" in text
 
