@@ -59,6 +59,15 @@ def test_a_leader_whose_loop_is_stuck_stops_renewing():
     assert lease.phase(100) is Phase.DEPOSED
 
 
+def test_a_takeover_that_hangs_does_not_keep_the_lease_for_ever():
+    lease = leader()
+    for now in range(1, 400):
+        if lease.begin_asking(now):
+            lease.note_answer(Answer.GRANTED, now)
+        assert now > 300 or lease.phase(now) is Phase.LEADER
+    assert lease.phase(400) is Phase.DEPOSED
+
+
 class Contender:
     """A coordinator whose requests and answers are delayed or lost, and which starts afresh when deposed."""
 
@@ -78,6 +87,7 @@ class Contender:
     def _live(self):
         now = yield
         while True:
+            self.lease.note_turn(now)
             if not self.lease.begin_asking(now):
                 self.lease, self.epoch = Lease(), 0
                 continue

@@ -12,6 +12,8 @@ LEASE_S = 8.0
 _MARGIN_S = 1.0
 _STUCK_S = 60.0
 """A leader whose loop has not turned for this long lets the lease lapse, since a standby may do better."""
+_FIRST_TURN_S = 300.0
+"""A new leader has longer for its first turn, before which it loads the whole site."""
 
 
 class Phase(Enum):
@@ -43,7 +45,7 @@ class Lease:
         self.lapses_at = math.inf
         self._phase = Phase.STANDBY
         self._asked_at = -math.inf
-        self._turned_at = math.inf
+        self._stuck_at = math.inf
 
     def phase(self, now: float) -> Phase:
         return Phase.DEPOSED if now >= self.lapses_at else self._phase
@@ -55,7 +57,7 @@ class Lease:
     def begin_asking(self, now: float) -> bool:
         """Returns whether to ask the database now. If so, `note_answer` must follow."""
         self._asked_at = now
-        return self.phase(now) is not Phase.DEPOSED and now < self._turned_at + _STUCK_S
+        return self.phase(now) is not Phase.DEPOSED and now < self._stuck_at
 
     def note_answer(self, answer: Answer, now: float) -> None:
         """A renewal that comes after the lease has lapsed here does not revive it."""
@@ -63,7 +65,9 @@ class Lease:
         self._phase = _TRANSITIONS.get((phase, answer), phase)
         if self._phase is Phase.LEADER and answer is Answer.GRANTED:
             self.lapses_at = self._asked_at + LEASE_S - _MARGIN_S
+            if phase is Phase.STANDBY:
+                self._stuck_at = now + _FIRST_TURN_S
 
     def note_turn(self, now: float) -> None:
         """Notes that the coordinator's loop has gone round once more."""
-        self._turned_at = now
+        self._stuck_at = now + _STUCK_S
