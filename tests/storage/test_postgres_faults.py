@@ -159,3 +159,14 @@ def test_no_error_shows_a_password(postgres, url):
         assert SECRET not in f"{parsed} {parsed!r}"
         PostgresDatabase(parsed)
     assert SECRET not in str(refusal.value)
+
+
+def test_a_leader_that_was_deposed_as_it_took_over_cannot_shut_out_its_successor(postgres_site):
+    successor, deposed = postgres_site.database, postgres_site.open()
+    deposed.guard_commits("SELECT 1 WHERE 7 = ?", 6)
+    add_item(successor, 1)
+    successor.read("SELECT 1")
+    with pytest.raises(CommitRefused):
+        deposed.shut_out_other_writers()
+    successor.commit()
+    assert items(postgres_site) == [1]

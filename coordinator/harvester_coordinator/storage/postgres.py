@@ -56,6 +56,7 @@ _COUNT_COMMIT = """
         writer = CASE WHEN EXISTS ({guard}) THEN ? END
 """
 """A condition that does not hold puts NULL in a column that forbids it, which aborts the transaction."""
+_NO_GUARD = ("SELECT 1", ())
 _SET_UP = "SET enable_seqscan = off; SET idle_in_transaction_session_timeout = '5s'"
 """A plan that was made while a table was empty is kept when it has grown, so it must use the index."""
 
@@ -126,10 +127,14 @@ class PostgresDatabase(Database):
         """Makes sure that no commit which another coordinator has begun takes effect after this returns.
 
         Such a commit may have passed its guard already. Counting one more commit either waits for it or
-        makes it fail.
+        makes it fail. The guard holds here too, or a deposed leader could shut out its successor.
         """
-        self.end_other_transactions()
-        self._read_at_once("UPDATE harvester SET commits = commits + 1, writer = '' RETURNING commits")
+        guard, guard_values = self._guard or _NO_GUARD
+        count = f"UPDATE harvester SET commits = commits + 1, writer = '' WHERE EXISTS ({guard}) RETURNING 1"
+        if self._read_at_once(guard, *guard_values):
+            self.end_other_transactions()
+        if not self._read_at_once(count, *guard_values):
+            raise CommitRefused("another coordinator has taken over")
 
     def end_other_transactions(self) -> None:
         """Disconnects whoever holds locks on the site's records, such as a leader that froze in a commit."""
@@ -181,7 +186,7 @@ class PostgresDatabase(Database):
     def _commit(self, records: Sequence[Statement]) -> None:
         self._settle_doubt()
         statements = self._statements_committed + len(self._statements)
-        guard, guard_values = self._guard or ("SELECT 1", ())
+        guard, guard_values = self._guard or _NO_GUARD
         count = _COUNT_COMMIT.format(guard=guard), [(self._commits, statements, *guard_values, self._writer)]
         with self._session() as connection:
             self._is_in_doubt = True
