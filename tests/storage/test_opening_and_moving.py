@@ -12,6 +12,7 @@ from harvester.membership.member import MemberFolder
 from harvester.protocol.address import Address
 from harvester_coordinator import bootstrap
 from harvester_coordinator.core.state.records import Usage
+from harvester_coordinator.leadership.folder_fence import FolderFence
 from harvester_coordinator.storage import backup, move, postgres
 
 FILES = {"chunks/ann/" + "a" * 64: "chunk", "output/job.0.1.stdout": "printed"}
@@ -165,3 +166,18 @@ def test_a_backup_of_postgres_is_a_site_of_its_own_without_the_password(home, ur
     assert (copy / "config.toml").read_text().split() == ["quota", "=", '"1G"', "[coordinator]"]
     files = [path for path in copy.rglob("*") if path.is_file()]
     assert not any(postgres.password.encode() in path.read_bytes() for path in files)
+
+
+def test_a_restored_backup_leaves_the_files_of_its_original_alone(home, url, data, postgres, tmp_path):
+    start(home, url, data, add=["ann"])
+    FolderFence(data, epoch=1)
+    backup.back_up(MemberFolder(home), copy := tmp_path / "copy")
+    (newer := data / "output/newer.0.1.stdout").write_text("printed after the backup")
+
+    with pytest.raises(HarvesterError, match=r"another copy of this site; leave out --data"):
+        start(copy, data=data)
+    with pytest.raises(HarvesterError, match="a move replaces nothing; name an empty folder"):
+        move_site(copy, empty := postgres.new_schema(), data)
+    assert newer.exists()
+    move_site(copy, empty, tmp_path / "new-data")
+    assert start(copy) == (["ann"], FILES)

@@ -11,15 +11,14 @@ from pathlib import Path
 
 from harvester.host.log_file import FileChanges
 from harvester_checkpoint.store import disk
-
-_EPOCHS = "epochs"
+from harvester_coordinator.storage.opening import EPOCHS_FOLDER
 
 
 class FolderFence(FileChanges):
     """The only way in which a leader with standbys deletes or replaces a stored file."""
 
     def __init__(self, data: Path, epoch: int) -> None:
-        self._own = data / _EPOCHS / str(epoch)
+        self._own = data / EPOCHS_FOLDER / str(epoch)
         self._own.mkdir(mode=0o700, parents=True)
         for other in list(self._own.parent.glob("[0-9]*")):
             if int(other.name) < epoch:

@@ -70,6 +70,12 @@ def move_storage(folder: MemberFolder, target: StorageLocation) -> None:
 
 
 def _copy(source: StorageLocation, target: StorageLocation, site: str) -> None:
+    is_another_folder = source.files.resolve() != target.files.resolve()
+    if is_another_folder and (target.files / opening.EPOCHS_FOLDER).exists():
+        raise HarvesterError(
+            f"{target.files} holds the files of another copy of this site, and a move replaces nothing; "
+            "name an empty folder"
+        )
     with ExitStack() as stack:
         old = stack.enter_context(closing(opening.open_storage(source, site, is_patient=True)))
         old.load()  # This refuses a damaged database.
@@ -84,7 +90,6 @@ def _copy(source: StorageLocation, target: StorageLocation, site: str) -> None:
             copy_tables(old, new)
     opening.claim_files(target, site)
     (target.files / SWEEP_LOCK).touch(0o600)  # A backup by root must find it there, or it would be root's.
-    is_another_folder = source.files.resolve() != target.files.resolve()
     if is_another_folder:
         for name in opening.FILE_FOLDERS:
             _mirror(source.files / name, target.files / name)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from harvester_coordinator.storage.postgres import PostgresDatabase
 
 FILE_FOLDERS = ("chunks", "output")
+EPOCHS_FOLDER = "epochs"
+"""Only a folder that a leader of a site in PostgreSQL has used has this in it."""
 _OWNER_FILE = "site.json"
 
 
@@ -32,6 +34,7 @@ def open_storage(location: StorageLocation, site: str, *, is_patient: bool = Fal
     """Opens the database of a site that exists. `site` is its coordinator's public key."""
     if location.database is None:
         require_files(location, site)
+        _refuse_the_files_of_another_copy(location)
         return SqliteDatabase(location.own_folder / DATABASE)
     database = connect_postgres(location.database, site, is_patient=is_patient)
     try:
@@ -103,6 +106,16 @@ def _require_records(location: StorageLocation, database: "PostgresDatabase") ->
         raise HarvesterError(
             f"the database {database.url} is empty, but {location.member_folder} has had a pool, and the "
             "coordinator will not start empty; name the pool's database, or restore the pool from a backup"
+        )
+
+
+def _refuse_the_files_of_another_copy(location: StorageLocation) -> None:
+    """A restored backup has its original's key, and a sweep by its records would delete all newer files."""
+    has_own_files = any((location.own_folder / name).exists() for name in FILE_FOLDERS)
+    if location.data and has_own_files and StorageLocation.remembered(location.member_folder).data is None:
+        raise HarvesterError(
+            f"{location.member_folder} has its own files, as a restored backup does, and {location.data} has "
+            "those of another copy of this site; leave out --data"
         )
 
 
