@@ -1,5 +1,7 @@
 """Scheduled backups are rotated, share what has not changed, and leave room on their disk."""
 
+import errno
+import os
 import shutil
 import time
 from types import SimpleNamespace
@@ -72,3 +74,18 @@ def test_older_backups_make_room_and_the_last_goes_only_if_that_frees_a_full_dis
     assert rotation.give_way() == []
     leave_free(MIB)
     assert rotation.give_way() == [last] and rotation.backups() == []
+
+
+def test_the_last_backup_stays_on_a_full_disk_if_it_only_copies_what_the_site_has(
+    rotation, files, monkeypatch
+):
+    def refuse_link(*_):
+        raise OSError(errno.EXDEV, "the site's files are on another disk")
+
+    (files / "chunks/ann/a").write_text("chunk")
+    monkeypatch.setattr(os, "link", refuse_link)
+    last = rotation.add(keep=7)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=1000 * MIB, free=MIB))
+    assert rotation.give_way() == []
+    shutil.rmtree(files / "chunks")
+    assert rotation.give_way() == [] and rotation.backups() == [last]

@@ -80,10 +80,17 @@ class BackupRotation:
             for last in (
                 self.backups() if usage.free < _NEARLY_FULL_SHARE * _reserve_bytes(usage.total) else ()
             ):
-                if any(path.stat().st_nlink == 1 for path in StorageLocation(last).files.glob("chunks/*/*")):
+                if self._holds_deleted_chunks(last):
                     _delete(last)
                     deleted.append(last)
         return deleted
+
+    def _holds_deleted_chunks(self, backup: Path) -> bool:
+        live = StorageLocation.remembered(self._member.path).files / "chunks"
+        kept = StorageLocation(backup).files / "chunks"
+        if not live.is_dir():  # The backup may be all that is left of the site's files.
+            return False
+        return not all((live / path.relative_to(kept)).exists() for path in kept.glob("*/*"))
 
     def _make_room(self, size: int) -> None:
         self._delete_older_for(size)
