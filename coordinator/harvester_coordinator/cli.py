@@ -67,5 +67,7 @@ def move_storage(**flags: str | None) -> None:
     move.act_as_the_owner(target)
     move.move_storage(folder, target)
     notice(f"the site's records are in {target.database or 'SQLite'}, and its files in {target.files}")
+    if target.database and not chosen["backup_every"]:
+        notice("with PostgreSQL, the coordinator makes scheduled backups only if backup-every is set")
     if (old_copy := target.own_folder / move.OLD_COPY).exists():
         notice(f"once the coordinator has started there, you may delete {old_copy}")
