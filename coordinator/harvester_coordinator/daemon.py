@@ -228,8 +228,8 @@ class Daemon:
     def _listen(self, folder: MemberFolder, opened: listening.Socket, name: str) -> Site:
         record = self._storage.site_record
         record.listen = str(opened.bound)
-        if self._live_config.settings.advertise:
-            record.advertise = opened.advertise
+        if advertise := self._live_config.settings.advertise:
+            record.advertise = str(advertise)
         self._storage.store(record)
         self._listener = opened.listener
         self._listener.admits = self._registry.knows

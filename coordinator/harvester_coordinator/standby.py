@@ -14,7 +14,7 @@ from typing import NoReturn
 import psutil
 
 from harvester.config.storage_location import StorageLocation
-from harvester.errors import HarvesterError, RequestError
+from harvester.errors import HarvesterError
 from harvester.host.inbox import Inbox
 from harvester.membership.member import MemberFolder
 from harvester_coordinator import listening
@@ -93,9 +93,9 @@ class Standby:
 
     def _take_over(self, term: Term) -> Daemon:
         try:
-            self._live_config.reload()
-        except RequestError as error:
-            _log.warning("%s", error)
+            self._live_config = self._live_config.read_afresh()
+        except (HarvesterError, OSError) as error:
+            _log.warning("%s; the old settings stay", error)
         try:
             return Daemon(self._folder, self._location, self._live_config, term)
         except (HarvesterError, StorageError, OSError) as error:

@@ -88,6 +88,14 @@ def test_a_clean_stop_releases_the_lease_and_an_open_transaction_holds_nobody_up
         assert ("harvester paused",) not in names
 
 
+def test_a_standby_takes_over_with_the_settings_that_its_file_has_by_then(site):
+    (site.second.folder.path / "config.toml").write_text('quota = "7GiB"\n')
+    site.first.daemon.stop()
+    site.await_terms(site.second, 1)
+    starts = [each for each in site.second.json("audit") if each["action"] == "coordinator start"]
+    assert ["quota 7" in each["detail"] for each in starts] == [False, True]
+
+
 def test_a_standby_that_has_only_a_copy_of_the_files_is_refused(bare_lab, postgres):
     bare_lab.coordinator("--database", postgres.new_database())
     copy = Member(bare_lab, "copy")

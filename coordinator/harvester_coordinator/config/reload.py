@@ -26,6 +26,10 @@ class LiveConfig:
         self.wake = self.settings.wake or ()
         self._prober: ResourceProber | None = None
 
+    def read_afresh(self) -> "LiveConfig":
+        """Returns the settings that a start would have now, with those that a reload leaves alone."""
+        return LiveConfig(self._flags, self._path)
+
     def probe_resources(self, post: Callable[[ResourceCounted], None]) -> None:
         """Starts counting the resources of the present settings, and stops counting any earlier ones."""
         self.close()
