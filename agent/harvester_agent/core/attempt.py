@@ -94,7 +94,7 @@ class AttemptState:
 
     # These describe signals.
     signals: list[tuple[int, Signal]] = field(default_factory=list)
-    """Its home has last ordered these, each with its number."""
+    """These are the signals in the latest orders from the job's home, each with its number."""
     last_signal: int = 0
     warned_after_s: float | None = None
     """The job had the warning of its time limit at this time, or had had it by then."""

@@ -43,7 +43,10 @@ class SiteStorage:
         return plan
 
     def allow_folders(self, *, again: bool = False) -> list[Step]:
-        """With `again`, it plans this even if it is so already, in order to undo a later change."""
+        """Plans the steps that let the coordinator write to its folders.
+
+        With `again`, they are planned even if it already may, in order to undo a later change.
+        """
         return self._manager.let_coordinator_write(self._folders, again=again)
 
 

@@ -252,7 +252,7 @@ def forget(api: Api, member: Member, request: messages.Forget) -> Answer:
 
 
 def _with_parents_id(api: Api, member: Member, condition: Condition) -> Condition:
-    """Also works out which task is meant by one of an array's numbers other than its first."""
+    """Returns the condition with its parent's id, and with the task that an array's number stands for."""
     parent = access.find_job(api, member, condition.job)
     spec = parent.spec
     is_a_number = condition.job not in (parent.id, parent.key, "last")

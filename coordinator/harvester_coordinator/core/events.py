@@ -191,7 +191,7 @@ class Labelled(Struct, frozen=True):
 class SettingChanged(Struct, frozen=True):
     name: str
     value: str | None
-    """With None, the setting is unset."""
+    """This is the setting's new text, or None if the admin has unset it."""
     label: str | None = None
 
 

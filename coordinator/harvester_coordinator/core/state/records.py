@@ -269,7 +269,7 @@ class Task(Struct):
     restarts_asked: int = 0
     """This many of those restarts gave it a fresh time limit."""
     signals: list[tuple[int, Signal]] = []
-    """Its user has sent these, and it has yet to get them. Each is given with its number."""
+    """These are the signals that the user has sent and the task has yet to get, each with its number."""
     signals_made: int = 0
 
     @property
