@@ -71,7 +71,7 @@ class Inherited(Struct, frozen=True, array_like=True):
 
     file: File
     is_rewritten: bool
-    """Those jobs did more than append to it."""
+    """One of those jobs has changed the file otherwise than by appending to it."""
     additions: tuple[tuple[str, Annotated[int, Meta(ge=0)]], ...] = ()
     """The file ends with these. Each pair is the task that appended, and the number of its bytes."""
 
