@@ -9,6 +9,7 @@ import click
 
 from harvester.cli.options import daemon_options
 from harvester.config import settings
+from harvester.config.agent import AgentSettings
 from harvester.config.config_file import ConfigFile
 from harvester.errors import HarvesterError
 from harvester.formatting.text import NAME_LENGTH_MAX
@@ -34,7 +35,7 @@ def agent(**flags: str | bool | None) -> None:
 
     folder = MemberFolder.locate()
     file = ConfigFile(folder.path / "config.toml")
-    own = settings.AgentSettings(**settings.resolve_in("agent", flags, file))
+    own = AgentSettings(**settings.resolve_in("agent", flags, file))
     if (membership := folder.membership()).role is Role.USER:
         raise HarvesterError(
             f"{membership.name} joined as a user; an agent needs its own HARVESTER_HOME and an agent's token"

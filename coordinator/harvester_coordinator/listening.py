@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from harvester.config.settings import CoordinatorSettings
+from harvester.config.coordinator import CoordinatorSettings
 from harvester.config.storage_location import StorageLocation
 from harvester.host.versioned_file import VersionedFile
 from harvester.membership.member import MemberFolder

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from harvester.config.settings import SETTINGS, Bound, Central, Setting
+from harvester.config.definition import Bound, Central, Setting
+from harvester.config.settings import SETTINGS
 from harvester.errors import HarvesterError
 from harvester.formatting.text import clip, suggestion
 from harvester.model import LONG_TEXT_MAX

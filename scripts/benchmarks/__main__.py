@@ -43,7 +43,7 @@ from benchmarks import (
 )
 from harness import logins, studies
 from harness.lab import BIN, Lab
-from harvester.config.settings import SCHEDULERS
+from harvester.config.coordinator import SCHEDULERS
 from harvester_coordinator.gossip.gossiper import ROUND_BYTES_MAX
 from harvester_simulator import plot
 from harvester_simulator.power import PowerMode

@@ -9,7 +9,8 @@ import click
 import msgspec
 
 from harvester.cli.options import DURATION, TEXT, Parsed, json_option
-from harvester.config.settings import PRESETS, SCHEDULERS
+from harvester.config.coordinator import SCHEDULERS
+from harvester.config.presets import PRESETS
 from harvester.errors import HarvesterError
 from harvester.formatting.text import suggestion
 from harvester.formatting.units import count, format_duration

@@ -4,8 +4,11 @@ from pathlib import Path
 from random import Random
 
 from harvester.config import settings
+from harvester.config.agent import AgentSettings
 from harvester.config.config_file import ConfigFile
-from harvester.config.settings import PRESETS, SETTINGS, AgentSettings, CoordinatorSettings
+from harvester.config.coordinator import SCHEDULING, SHARING, CoordinatorSettings
+from harvester.config.presets import PRESETS
+from harvester.config.settings import SETTINGS
 from harvester.errors import HarvesterError
 from harvester.formatting.text import suggestion
 from harvester_coordinator.config import policy_loader, scheduling
@@ -14,7 +17,7 @@ from harvester_simulator.experiment import Configuration
 _AGENTS_KEYS = ("preset", "idle-after", "save-after", "save-limit", "precopy-rate", "grace", "sleep-after")
 _KEYS = (
     *_AGENTS_KEYS,
-    *(setting.name for setting in settings.SHARING + settings.SCHEDULING if setting.name != "lend-to"),
+    *(setting.name for setting in SHARING + SCHEDULING if setting.name != "lend-to"),
 )
 
 

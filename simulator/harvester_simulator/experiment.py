@@ -11,7 +11,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from harvester.config.settings import AgentSettings, CoordinatorSettings
+from harvester.config.agent import AgentSettings
+from harvester.config.coordinator import CoordinatorSettings
 from harvester_agent.owner.rules import policy_of
 from harvester_coordinator.scheduling.config import SchedulingConfig
 from harvester_simulator import owners, power

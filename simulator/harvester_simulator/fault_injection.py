@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from harvester.config import settings
+from harvester.config.coordinator import SCHEDULERS, CoordinatorSettings
 from harvester.errors import RequestError
 from harvester.model import (
     Array,
@@ -64,7 +65,7 @@ class FaultScenario:
         flags["keep_for"] = rng.choice(["20s", "1d"])
         if rng.random() < 0.6:
             flags |= {name: rng.choice(names) for name, names in _CHOICES.items()}
-        chosen = settings.CoordinatorSettings(**settings.resolve("coordinator", flags, None))
+        chosen = CoordinatorSettings(**settings.resolve("coordinator", flags, None))
         self._sites = [world.add_site(chosen, self._scheduling_config()) for _ in range(rng.randint(1, 3))]
         self._desktops = [
             world.add_desktop(site, rng.randint(1, 2), RULES, dedicated=False)
@@ -129,7 +130,7 @@ class FaultScenario:
     def _scheduling_config(self) -> SchedulingConfig:
         rng = self._rng
         return SchedulingConfig(
-            scheduler=rng.choice(settings.SCHEDULERS),
+            scheduler=rng.choice(SCHEDULERS),
             fair_share=rng.choice(["drf", "drf", "max-min", "fifo"]),
             preempt_after_s=5,
             users={"bob": User(max_cpus=rng.choice([2, 9]))},

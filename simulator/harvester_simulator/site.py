@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from harvester.config.settings import CoordinatorSettings
+from harvester.config.coordinator import CoordinatorSettings
 from harvester.model import MergedOutput, Site
 from harvester.protocol.messages import Batch, GetBatch, Orders
 from harvester_agent.core.events import Ordered

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from random import Random
 
-from harvester.config.settings import CoordinatorSettings
+from harvester.config.coordinator import CoordinatorSettings
 from harvester.model import JobSpec, MachineInfo, State
 from harvester.model.power import WiredInterface
 from harvester_agent.core.policy import AgentPolicy

@@ -3,6 +3,7 @@
 from random import Random
 
 from harvester.config import settings
+from harvester.config.coordinator import CoordinatorSettings
 from harvester.model import Site
 from harvester_coordinator.config import policy_loader
 from harvester_coordinator.core.config import CoreConfig
@@ -15,7 +16,7 @@ HOME = SITE.id
 
 
 def chosen(**flags):
-    return settings.CoordinatorSettings(**settings.resolve("coordinator", flags, None))
+    return CoordinatorSettings(**settings.resolve("coordinator", flags, None))
 
 
 def coordinator(records=(), scheduling_config=None, site=SITE, **flags):

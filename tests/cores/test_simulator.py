@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from harness import studies
 from harness.lab import BIN
 from harvester.config import settings
+from harvester.config.coordinator import CoordinatorSettings
 from harvester.model import Calls
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.events import Connected
@@ -106,7 +107,7 @@ def accept_from_any_epoch(sender, orders, accept=ReportSender.accept):
 
 def wake_a_leader_that_knows_nothing_of_a_running_job():
     world = World(0)
-    chosen = settings.CoordinatorSettings(**settings.resolve("coordinator", {}, None))
+    chosen = CoordinatorSettings(**settings.resolve("coordinator", {}, None))
     site = world.add_site(chosen, SchedulingConfig())
     desktop = world.add_desktop(site, 1, RULES, dedicated=True)
     world.open()

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from harness.relay import Relay
 from harness.screen import Screen
 from harness.waiting import DEADLINE_S, until
-from harvester.config.settings import DESKTOP_SENSORS
+from harvester.config.agent import DESKTOP_SENSORS
 from harvester.errors import HarvesterError
 from harvester.host import paths
 from harvester.host.service import LIFELINE

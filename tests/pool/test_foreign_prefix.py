@@ -9,6 +9,7 @@ import pytest
 from harness.index import Index
 from harness.systems import SYSTEMS
 from harvester.config import settings
+from harvester.config.agent import AgentSettings
 from harvester.model import AttachedWheel, EndReason, Environment
 from harvester.sandbox import bundle
 from harvester_agent.environments import foreign_prefix
@@ -38,7 +39,7 @@ def test_pins_and_wheels_are_installed_and_the_prefixs_python_runs_only_in_a_san
     hook = f"import os; os.path.exists({str(beta)!r}) and open({str(root / 'escaped')!r}, 'w')"
     (prefix / "lib/python3.12/site-packages/hook.pth").write_text(hook)
 
-    chosen = settings.AgentSettings(
+    chosen = AgentSettings(
         **settings.resolve("agent", {"package_index": index.url_with_login}, root / "none")
     )
     isolation, _ = host_config.find_isolation(chosen, (), bundle.install(root / "runtime"))

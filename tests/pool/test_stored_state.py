@@ -10,7 +10,8 @@ import pytest
 from harness.lab import BIN
 from harness.small_disk import SmallDisk
 from harness.waiting import until
-from harvester.config.settings import AgentSettings, resolve
+from harvester.config.agent import AgentSettings
+from harvester.config.settings import resolve
 from harvester.host.versioned_file import NewerFormat
 from harvester.model import Role
 from harvester_agent.owner.cpu_time_file import CpuTimeFile

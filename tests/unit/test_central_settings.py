@@ -3,6 +3,7 @@
 import pytest
 
 from harvester.config import central, settings
+from harvester.config.agent import AgentSettings
 from harvester.config.config_file import ConfigFile
 from harvester.errors import HarvesterError
 from harvester_agent.owner.central_settings import CentralSettings
@@ -32,7 +33,7 @@ ONLY_AT_THE_MACHINE = {
 
 
 def machine(folder, pool=POOL, **flags):
-    own = settings.AgentSettings(**settings.resolve("agent", flags, None))
+    own = AgentSettings(**settings.resolve("agent", flags, None))
     return CentralSettings(folder, pool, own, settings.given_names("agent", flags, ConfigFile(None)))
 
 

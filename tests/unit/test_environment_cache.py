@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from harvester.config import settings
+from harvester.config.agent import AgentSettings
 from harvester_agent.environments.cache import EnvironmentCache
 
-SETTINGS = settings.AgentSettings(**settings.resolve("agent", {}, None))
+SETTINGS = AgentSettings(**settings.resolve("agent", {}, None))
 
 
 def carry_on() -> None:

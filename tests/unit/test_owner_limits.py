@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harvester.config import settings
+from harvester.config.agent import AgentSettings
 from harvester.errors import HarvesterError
 from harvester_agent.owner import rules
 
@@ -30,7 +31,7 @@ def open_book(tmp_path, monkeypatch):
             (tmp_path / "rules.json").write_text(json.dumps({"format": 1, "rules": choices}))
         (tmp_path / "config.toml").write_text(config)
         chosen = settings.resolve("agent", {}, tmp_path / "config.toml")
-        return rules.OwnerRules(tmp_path, settings.AgentSettings(**chosen))
+        return rules.OwnerRules(tmp_path, AgentSettings(**chosen))
 
     return open_with
 

@@ -3,6 +3,7 @@
 import pytest
 
 from harvester.config import settings
+from harvester.config.agent import AgentSettings
 from harvester.errors import HarvesterError
 from harvester.ipc import messages
 from harvester_agent.core import events
@@ -17,7 +18,7 @@ class Desktop:
     def __init__(self, folder, *, is_shared):
         self._folder = folder
         flags = {"shared_desktop": True} if is_shared else {}
-        self._settings = settings.AgentSettings(**settings.resolve("agent", flags, None))
+        self._settings = AgentSettings(**settings.resolve("agent", flags, None))
         self.restart()
 
     def restart(self):

@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from harvester.config import settings
+from harvester.config.agent import AgentSettings
 from harvester.host import wake_on_lan
 from harvester.model.power import WiredInterface
 from harvester_agent.doctor import waking
@@ -48,7 +49,7 @@ def test_guests_may_keep_a_machine_on_mains_awake_unless_somebody_has_said_no(
 ):
     monkeypatch.setattr(battery, "is_draining", lambda: is_on_battery)
     (tmp_path / "rules.json").write_text(f'{{"format":1,"rules":{stored}}}')
-    rules = OwnerRules(tmp_path, settings.AgentSettings(**settings.resolve("agent", flags, None)))
+    rules = OwnerRules(tmp_path, AgentSettings(**settings.resolve("agent", flags, None)))
     posted = []
     ConditionMonitor(rules, posted.append).look()
     assert [each.may_keep_awake for each in posted] == [may_keep_awake]
@@ -57,7 +58,7 @@ def test_guests_may_keep_a_machine_on_mains_awake_unless_somebody_has_said_no(
 def test_a_busy_program_is_looked_for_whatever_the_hours(tmp_path):
     def is_found(program):
         flags = {"busy_programs": program}
-        rules = OwnerRules(tmp_path, settings.AgentSettings(**settings.resolve("agent", flags, None)))
+        rules = OwnerRules(tmp_path, AgentSettings(**settings.resolve("agent", flags, None)))
         posted = []
         ConditionMonitor(rules, posted.append).look()
         return posted[0].has_busy_program

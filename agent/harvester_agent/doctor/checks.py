@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester.errors import HarvesterError, RequestError, WrongKey
 from harvester.formatting.redaction import redact
 from harvester.formatting.units import format_duration, format_size

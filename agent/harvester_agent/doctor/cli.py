@@ -12,6 +12,7 @@ from harvester.cli.machines import SELECTOR, SELECTOR_METAVAR, matched
 from harvester.cli.options import json_option
 from harvester.client import checkups
 from harvester.config import settings
+from harvester.config.agent import AgentSettings
 from harvester.errors import HarvesterError
 from harvester.host import paths
 from harvester.host.terminal import print_json, print_line
@@ -105,7 +106,7 @@ def _without_an_agent(why: str) -> list[Finding]:
         return checks.connection(folder)  # This machine does not lend.
     agent = Finding("agent", False, why, cure)
     try:
-        chosen = settings.AgentSettings(**settings.resolve("agent", {}, folder.path / "config.toml"))
+        chosen = AgentSettings(**settings.resolve("agent", {}, folder.path / "config.toml"))
     except HarvesterError as error:
         return [
             agent,

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester.host import locks, uv
 from harvester_agent.metrics import disk_space
 from harvester_checkpoint.store import disk

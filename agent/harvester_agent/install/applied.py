@@ -4,7 +4,7 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester_agent.install import state, steps
 from harvester_agent.install.service_manager import Daemon, ServiceManager
 from harvester_agent.install.steps import Step

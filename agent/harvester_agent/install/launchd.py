@@ -7,7 +7,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester_agent.install import program, state
 from harvester_agent.install.service_manager import COMPANIONS, DAEMONS, Daemon, ServiceManager
 from harvester_agent.install.steps import Step, call, is_written, remove, run

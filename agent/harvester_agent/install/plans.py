@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harvester.config import settings
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester.errors import HarvesterError
 from harvester.membership import enrolment
 from harvester.membership.member import MemberFolder

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Literal
 
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester.errors import HarvesterError
 from harvester.host.paths import InstallPaths
 from harvester_agent.install import program

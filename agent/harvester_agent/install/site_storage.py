@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from harvester.config import settings
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester.config.storage_location import StorageLocation
 from harvester.errors import HarvesterError
 from harvester_agent.install import state

@@ -11,7 +11,7 @@ from pathlib import Path
 import platformdirs
 from msgspec.structs import replace
 
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester.errors import HarvesterError
 from harvester.host import paths
 from harvester_agent.install import program, state, units

@@ -11,7 +11,7 @@ from xml.sax.saxutils import escape
 
 import psutil
 
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester.errors import HarvesterError
 from harvester.host.paths import python_in, socket_of
 from harvester.ipc import messages

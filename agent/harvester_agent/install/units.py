@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester.errors import HarvesterError
 
 _STOP_MARGIN_S = 10

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from harvester.config.settings import AgentSettings
+from harvester.config.agent import AgentSettings
 from harvester.errors import HarvesterError
 from harvester_agent.isolation.sandbox import Isolation
 

@@ -13,8 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from harvester.config import central
+from harvester.config.agent import AgentSettings
+from harvester.config.definition import Bound, Setting
 from harvester.config.hours import Hours
-from harvester.config.settings import AgentSettings, Bound, Setting
 from harvester.errors import HarvesterError
 from harvester.formatting.text import clip
 from harvester.formatting.units import format_duration, format_size

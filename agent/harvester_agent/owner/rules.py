@@ -11,8 +11,9 @@ import psutil
 from msgspec import Struct
 from msgspec.structs import replace
 
+from harvester.config.agent import AgentSettings
 from harvester.config.hours import Hours
-from harvester.config.settings import SETTINGS, AgentSettings
+from harvester.config.settings import SETTINGS
 from harvester.errors import HarvesterError
 from harvester.formatting.text import suggestion
 from harvester.formatting.units import format_size

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from harvester.config.settings import AgentSettings, SharedFolder
+from harvester.config.agent import AgentSettings, SharedFolder
 from harvester.sandbox import bundle
 from harvester_agent.checkpointing import engine
 from harvester_agent.environments.cache import EnvironmentCache

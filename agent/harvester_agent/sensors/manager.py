@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Collection
 
-from harvester.config.settings import DESKTOP_SENSORS
+from harvester.config.agent import DESKTOP_SENSORS
 from harvester.host import paths
 from harvester.ipc import messages
 from harvester.ipc.connection import Caller, IpcConnection

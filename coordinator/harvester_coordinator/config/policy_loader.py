@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib.metadata import entry_points
 from typing import TypeVar
 
-from harvester.config.settings import CoordinatorSettings
+from harvester.config.coordinator import CoordinatorSettings
 from harvester.errors import HarvesterError
 from harvester.formatting.text import suggestion
 from harvester_coordinator.policies import Policy, Tuning, information, location, selection, transfer

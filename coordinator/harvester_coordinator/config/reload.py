@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harvester.config import settings
 from harvester.config.config_file import ConfigFile
-from harvester.config.settings import CoordinatorSettings
+from harvester.config.coordinator import NOTICES, SCHEDULING, WAKE, CoordinatorSettings
 from harvester.errors import HarvesterError, RequestError
 from harvester.formatting.units import format_duration, format_size
 from harvester.model.modules import Module
@@ -50,7 +50,7 @@ class LiveConfig:
             raise RequestError(f"{error}; the old settings stay") from None
         self.wake = new.wake or ()
         names = {each.name for each in settings.SETTINGS["coordinator"]} - {
-            each.name for each in (*settings.SCHEDULING, *settings.NOTICES, settings.WAKE)
+            each.name for each in (*SCHEDULING, *NOTICES, WAKE)
         }
         stale = sorted(
             name

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from harvester.config.config_file import ConfigFile, Keys
-from harvester.config.settings import CoordinatorSettings, names_in, period, positive_number, switch
+from harvester.config.coordinator import CoordinatorSettings
+from harvester.config.parsers import names_in, period, positive_number, switch
 from harvester.errors import HarvesterError
 from harvester.formatting.text import check_name, suggestion
 from harvester.formatting.units import parse_size

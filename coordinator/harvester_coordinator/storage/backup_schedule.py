@@ -9,7 +9,7 @@ import threading
 import time
 from contextlib import suppress
 
-from harvester.config.settings import CoordinatorSettings
+from harvester.config.coordinator import CoordinatorSettings
 from harvester.config.storage_location import StorageLocation
 from harvester.errors import HarvesterError
 from harvester.formatting.units import format_duration
