@@ -1,7 +1,6 @@
 """Runs Dask's workers as guests in the pool. It needs the extra `dask`."""
 
 import asyncio
-import dataclasses
 import io
 import json
 import logging
@@ -106,8 +105,7 @@ class _WorkerScaler:
     """Submits and cancels the workers' jobs. Any thread may call it."""
 
     def __init__(self, options: dict[str, object]) -> None:
-        request = dataclasses.replace(
-            read_options(options),
+        request = read_options(options).replace(
             saving=CheckpointMode.FILES,
             checkpoint_every_s=0,
             network=True,

@@ -2,12 +2,9 @@
 
 import os
 import signal
-import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import click
-
-from harvester.cli import repeated_options
 from harvester.errors import HarvesterError
 from harvester.host.terminal import notice
 from harvester_checkpoint.store.blobs import StoreError
@@ -22,33 +19,17 @@ PIPE_CLOSED = 128 + 13
 FAILURES = (HarvesterError, StoreError, OSError)
 
 
-def run(command: click.Command, name: str, *, failure_code: int, usage_code: int) -> int:
-    if instruction := os.environ.get(completion_variable(name)):
-        from harvester.cli import completion
-
-        return completion.answer_shell(command, name, instruction)
+def guard(work: Callable[[], int], *, failure_code: int) -> int:
+    """Returns the exit code of the work, or that of the failure which has ended it."""
     try:
-        if not isinstance(command, click.Group):  # A group checks the subcommand that it has chosen.
-            repeated_options.refuse(command, sys.argv[1:])
-        with command.make_context(name, sys.argv[1:], help_option_names=["-h", "--help"]) as context:
-            code = command.invoke(context) or 0
-    except click.exceptions.Exit as end:
-        code = end.exit_code
-    except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-        code = usage_code
-    except click.UsageError as error:
-        where = error.ctx.command_path if error.ctx else name
-        notice(f"{' '.join(error.format_message().split())} (see `{where} --help`)")
-        code = usage_code
-    except (KeyboardInterrupt, click.Abort):
-        code = INTERRUPTED
+        return work()
+    except KeyboardInterrupt:
+        return INTERRUPTED
     except BrokenPipeError:
-        code = PIPE_CLOSED
+        return PIPE_CLOSED
     except FAILURES as error:
         complain(error)
-        code = failure_code
-    return code
+        return failure_code
 
 
 def resume_following(member: "MemberFolder") -> None:
@@ -62,6 +43,11 @@ def resume_following(member: "MemberFolder") -> None:
 def completion_variable(name: str) -> str:
     """Names the variable that a shell sets when it runs a command only to complete a word."""
     return f"_{name.upper().replace('-', '_')}_COMPLETE"
+
+
+def completion_instruction(name: str) -> str:
+    """Returns what a shell wants completed, which is empty when the command is really run."""
+    return os.environ.get(completion_variable(name), "")
 
 
 def complain(error: Exception) -> None:

@@ -11,8 +11,9 @@ from typing import TypeVar
 import click
 
 from harvester.cli import entry
+from harvester.cli.job_outcome import stale_output_error
 from harvester.cli.options import MACHINE, job_argument, task_options
-from harvester.client.delivery import bring_back
+from harvester.client.delivery.bring_back import bring_back
 from harvester.client.delivery.leftovers import clear_up
 from harvester.client.logs import JobLog
 from harvester.client.watch import current, follow
@@ -204,19 +205,3 @@ def connect_for(job: str, *, persistent: bool = False) -> Iterator[RpcClient]:
     else:
         with connect_home(persistent=persistent) as channel:
             yield channel
-
-
-def stale_output_error(job: str) -> HarvesterError:
-    return HarvesterError(
-        f"stdout has had lines from a run of job {job} that did not count, and they cannot be taken back; "
-        f"`harvester logs {job}` prints the right output"
-    )
-
-
-def exit_code_of(job: JobView) -> int:
-    """Returns 0 only for a job that is done. A job may count another of its own exit codes as success."""
-    if job.exit_code is None:
-        return entry.OWN_FAILURE
-    if job.state is State.DONE:
-        return 0
-    return job.exit_code or (1 if job.state is State.FAILED else 0)

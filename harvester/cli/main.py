@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, cast
 import click
 
 from harvester import __version__
-from harvester.cli import entry, repeated_options
+from harvester.cli import command_line, entry, repeated_options
+from harvester.cli.quick_imports import quick_imports
 from harvester.formatting.text import suggestion
 
 if TYPE_CHECKING:
@@ -63,9 +64,9 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name in _BUILT_IN:
-            return cast(
-                click.Command, getattr(import_module(_BUILT_IN[cmd_name]), cmd_name.replace("-", "_"))
-            )
+            with quick_imports():
+                module = import_module(_BUILT_IN[cmd_name])
+            return cast(click.Command, getattr(module, cmd_name.replace("-", "_")))
         if cmd_name in (added := _added_commands()).names:
             return cast(click.Command, added[cmd_name].load())
         hint = suggestion(cmd_name, self.list_commands(ctx))
@@ -121,4 +122,4 @@ def harvester() -> None:
 
 
 def main() -> None:
-    sys.exit(entry.run(harvester, "harvester", failure_code=1, usage_code=2))
+    sys.exit(command_line.run(harvester, "harvester", failure_code=1, usage_code=2))

@@ -9,12 +9,14 @@ from pathlib import Path
 import click
 
 from harvester.cli import entry
-from harvester.cli.jobs import connect_for, exit_code_of, remove_kept_pool
+from harvester.cli.job_outcome import exit_code_of
+from harvester.cli.jobs import connect_for, remove_kept_pool
 from harvester.cli.options import JOB, NAME
 from harvester.client import private_pool
 from harvester.client.batch_jobs import commands as batch_commands
 from harvester.client.batch_jobs.dag import detached
-from harvester.client.delivery import bring_back, origin
+from harvester.client.delivery import origin
+from harvester.client.delivery.bring_back import bring_back
 from harvester.client.delivery.leftovers import clear_up
 from harvester.client.job_list import list_jobs
 from harvester.client.watch import EventPrinter, current, follow

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 from harvester.client import credentials, exclusions
 from harvester.client.commands.places import environment_of
 from harvester.client.dependencies import project_of
-from harvester.client.dependencies.images.names import archive_named_by
 from harvester.client.hashes import KnownHashes
 from harvester.client.relocated_inputs import RelocatedInputs
 from harvester.errors import HarvesterError
@@ -92,8 +91,7 @@ class InputSelection:
         self._secrets: list[str] = []
         self._unreadable: list[str] = []
         self._has_image = image is not None
-        archive = archive_named_by(image) if image else None
-        self._image_archive = os.path.realpath(archive) if archive else None
+        self._image_archive = _archive_of(image) if image else None
         """This travels as the job's image, and so not as one of its files."""
         self.interpreter = None
         """This is the submitter's Python, if the command names a particular one. The job gets its like."""
@@ -287,3 +285,11 @@ def ignored_in(root: Path) -> Callable[[ScannedFile], bool]:
     from harvester.client import ignore_file  # Compiling its patterns takes a few milliseconds.
 
     return ignore_file.read(root)
+
+
+def _archive_of(image: str) -> str | None:
+    """Returns the real path of the file that holds an image, unless the image is in a registry."""
+    from harvester.client.dependencies.images.names import archive_named_by
+
+    archive = archive_named_by(image)
+    return os.path.realpath(archive) if archive else None

@@ -1,7 +1,6 @@
 """Defines `harvester.Executor`, whose Python calls are made by workers that are guests in the pool."""
 
 import concurrent.futures
-import dataclasses
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -47,7 +46,7 @@ class Executor(concurrent.futures.Executor):
             raise TypeError("max_tasks_per_child must be an integer")
         if max_tasks_per_child is not None and max_tasks_per_child <= 0:
             raise ValueError("max_tasks_per_child must be greater than 0")
-        self._request = dataclasses.replace(read_options(options), takes_calls=True, at_once=max_workers or 0)
+        self._request = read_options(options).replace(takes_calls=True, at_once=max_workers or 0)
         self._initializer = initializer
         self._initargs = tuple(initargs)
         self._calls_max = max_tasks_per_child

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from harvester.jobs import changes, parent_results
 from harvester.jobs.appended_files import EMPTY, AppendedFiles, Contents, Growth, are_named_for_appending
 from harvester.jobs.changes import Tree, by_path, has_same_content, parent_of
-from harvester.protocol.messages import Delivery, DependencyOutput
+from harvester.model.parents import Delivery, DependencyOutput
 from harvester_checkpoint.store.blobs import Blob
 from harvester_checkpoint.store.manifest import Entry, File, Folder, Inherited, Link, Manifest, Obsolete
 

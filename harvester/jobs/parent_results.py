@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from harvester.jobs import changes
 from harvester.jobs.appended_files import Contents, Growth, growths_in
 from harvester.jobs.changes import Tree, by_path, has_same_content
-from harvester.protocol.messages import Delivery, DependencyOutput
+from harvester.model.parents import Delivery, DependencyOutput
 from harvester_checkpoint.store.blobs import Blob, StoreError
 from harvester_checkpoint.store.manifest import Entry, File, Folder, Manifest, Obsolete, Redirections
 

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from harvester.errors import HarvesterError
 from harvester.formatting.text import clip, suggestion
@@ -41,8 +41,7 @@ class InvalidRequest(HarvesterError):
     """The options of a job contradict each other."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class JobRequest:
+class JobRequest(Struct, frozen=True, kw_only=True):
     """A job's options, each parsed and all checked against each other. An invalid request cannot be made."""
 
     name: str | None = None
@@ -116,6 +115,10 @@ class JobRequest:
             return cls(**fields)
         except InvalidRequest as error:
             raise ValueError(str(error).replace("--", "")) from None
+
+    def replace(self, **changes: Any) -> "JobRequest":
+        """Returns a changed copy, which is checked like a new request."""
+        return JobRequest(**asdict(self) | changes)
 
     @property
     def env(self) -> dict[str, str]:

@@ -11,7 +11,8 @@ from typing import TypeVar
 import msgspec
 
 from harvester.errors import HarvesterError
-from harvester.protocol.messages import IN_EVERY_PROTOCOL, Message, Request
+from harvester.protocol import messages
+from harvester.protocol.messages import Failure, Message, Reply, Request
 
 PROTOCOL = 3
 REQUEST_BYTES_MAX = 2 << 20
@@ -21,6 +22,7 @@ UNASKED = 0
 
 _HEADER = struct.Struct(">HI")
 _Kind = TypeVar("_Kind", bound=Message)
+_Reply = TypeVar("_Reply", bound=Reply)
 
 
 class Malformed(HarvesterError):
@@ -44,20 +46,37 @@ def is_understood(frame: bytes | memoryview) -> bool:
     if header(frame)[0] == PROTOCOL:
         return True
     try:
-        return isinstance(decode(frame, Request), IN_EVERY_PROTOCOL)
+        return isinstance(decode(frame, Request), messages.IN_EVERY_PROTOCOL)
     except Malformed:
         return False
 
 
 def decode(frame: bytes | memoryview, kind: type[_Kind]) -> _Kind:
     """Reads any direct subclass of `kind`."""
+    decoder: msgspec.msgpack.Decoder[_Kind] = _decoder_of_subclasses(kind)
+    return _decode(frame, decoder)
+
+
+def decode_reply(frame: bytes | memoryview, expected: type[_Reply]) -> _Reply | Failure:
+    """Reads the answer to one request. Preparing to read every kind of reply would delay a command."""
+    if expected is Reply:
+        return decode(frame, expected)
+    return _decode(frame, _decoder_of_reply(expected))
+
+
+def _decode(frame: bytes | memoryview, decoder: "msgspec.msgpack.Decoder[_Kind]") -> _Kind:
     try:
-        message: _Kind = _decoder(kind).decode(memoryview(frame)[_HEADER.size :])
+        return decoder.decode(memoryview(frame)[_HEADER.size :])
     except (ValueError, RecursionError) as error:
         raise Malformed(f"a message is malformed: {error}") from error
-    return message
 
 
 @cache
-def _decoder(kind: type[_Kind]) -> "msgspec.msgpack.Decoder[_Kind]":
+def _decoder_of_subclasses(kind: type[_Kind]) -> "msgspec.msgpack.Decoder[_Kind]":
+    messages.load_every_topic()
     return msgspec.msgpack.Decoder(reduce(or_, kind.__subclasses__()))
+
+
+@cache
+def _decoder_of_reply(expected: type[_Reply]) -> "msgspec.msgpack.Decoder[_Reply | Failure]":
+    return msgspec.msgpack.Decoder(expected | Failure)

@@ -62,7 +62,7 @@ class LeaderConnection:
                 self._check_at = time.monotonic() + _QUIET_S
                 if codec.header(frame)[1] != _HELLO_NUMBER:
                     return frame
-                self._hear_greeting(codec.decode(frame, Reply))
+                self._hear_greeting(codec.decode_reply(frame, Greeting))
                 continue
             now = time.monotonic()
             if self._may_be_superseded and now >= self._check_at:
@@ -115,7 +115,7 @@ class LeaderConnection:
             with contextlib.closing(connection):
                 connection.send(_HELLO)
                 frame = connection.receive(_QUIET_S)
-                reply = codec.decode(frame, Reply) if frame else None
+                reply = codec.decode_reply(frame, Greeting) if frame else None
             if isinstance(reply, Greeting) and reply.epoch > (self._epoch or 0):
                 self._is_superseded.set()
 

@@ -59,10 +59,7 @@ class RpcClient:
                 unsent.add(number)
             if not waiting:
                 return
-            reply = self._next_reply(waiting, unsent)
-            if not isinstance(reply, expected):
-                raise codec.Malformed(f"the coordinator sent {type(reply).__name__}, not {expected.__name__}")
-            yield reply
+            yield self._next_reply(waiting, unsent, expected)
 
     def close(self) -> None:
         connection = self._connection
@@ -70,18 +67,19 @@ class RpcClient:
         if connection is not None:
             connection.close()
 
-    def _next_reply(self, waiting: dict[int, bytes], unsent: set[int]) -> Reply:
+    def _next_reply(self, waiting: dict[int, bytes], unsent: set[int], expected: type[_Reply]) -> _Reply:
         began = time.monotonic()
         pause_s = _RETRY_FIRST_S
         while True:
             trouble: HarvesterError
             try:
-                number, reply = self._exchange(waiting, unsent)
+                number, frame = self._exchange(waiting, unsent)
             except Unreachable as error:
                 self.close()
                 unsent.update(waiting)
                 trouble = error
             else:
+                reply = codec.decode_reply(frame, expected)
                 if not isinstance(reply, Failure):
                     del waiting[number]
                     self.replies += 1
@@ -94,7 +92,7 @@ class RpcClient:
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, _RETRY_MAX_S)
 
-    def _exchange(self, waiting: dict[int, bytes], unsent: set[int]) -> tuple[int, Reply]:
+    def _exchange(self, waiting: dict[int, bytes], unsent: set[int]) -> tuple[int, memoryview]:
         if self._connection is None:
             self._connection = LeaderConnection(self.endpoint)
         for number in sorted(unsent):
@@ -103,6 +101,6 @@ class RpcClient:
         deadline = time.monotonic() + self._silence_s
         while (left_s := deadline - time.monotonic()) > 0:
             if (frame := self._connection.receive(left_s)) and (number := codec.header(frame)[1]) in waiting:
-                return number, codec.decode(frame, Reply)
+                return number, frame
         self._silence_s = min(2 * self._silence_s, 8 * _SILENCE_S)  # The link may just be slow.
         raise Unreachable(f"the coordinator at {self._connection.address} has stopped answering")

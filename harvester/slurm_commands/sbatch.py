@@ -92,8 +92,8 @@ def _with_open_inputs(plan: JobPlan, job: BatchJob, script: bytes) -> tuple[JobP
     """Leaves time for files that are named after the job. It also returns those that are known to come."""
     pattern = submitit_jobs.folder_pattern(script)
     if pattern is None:
-        return replace(plan, request=replace(plan.request, inputs_open_s=_INPUTS_OPEN_S)), []
-    request = replace(plan.request, inputs_open_s=_PICKLES_S + _SENDING_S)
+        return replace(plan, request=plan.request.replace(inputs_open_s=_INPUTS_OPEN_S)), []
+    request = plan.request.replace(inputs_open_s=_PICKLES_S + _SENDING_S)
     assert request.number is not None
     pickles = submitit_jobs.pickles_of(pattern, request.number, job.array.indices if job.array else None)
     return submitit_jobs.adapt(replace(plan, request=request), pattern), pickles

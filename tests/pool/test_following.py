@@ -1,6 +1,5 @@
 """A batch job's logs grow in place and its results arrive, with no command after the submission."""
 
-import dataclasses
 import os
 import resource
 import shutil
@@ -51,7 +50,7 @@ class Submitter:
         request = JobRequest(sweep=Sweep(((1, tasks, 1),)) if tasks else None, **options)
         folder = None if setups[0].scratch else project
         with connect(self.member.membership().endpoint) as channel:
-            request = dataclasses.replace(request, number=numbers.reserve(channel, len(setups)))
+            request = request.replace(number=numbers.reserve(channel, len(setups)))
             submit_plan(channel, JobPlan(request=request, tasks=setups, folder=folder), self.member)
         return request.number
 

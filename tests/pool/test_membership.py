@@ -15,7 +15,7 @@ from zmq.utils.monitor import recv_monitor_message
 from harness import programs
 from harness.lab import Member
 from harness.waiting import until
-from harvester.client.delivery import bring_back
+from harvester.client.delivery.bring_back import bring_back
 from harvester.errors import HarvesterError
 from harvester.membership import certificates
 from harvester.membership.connect import connect

@@ -5,7 +5,7 @@ import pytest
 from harvester.jobs import changes
 from harvester.jobs.appended_files import Contents
 from harvester.jobs.merge_trees import starting_tree
-from harvester.protocol.messages import Delivery, DependencyOutput
+from harvester.model.parents import Delivery, DependencyOutput
 from harvester_checkpoint.store import manifest
 from harvester_checkpoint.store.blobs import CHUNK_BYTES, digest_of, split_bytes
 from harvester_checkpoint.store.manifest import File, Manifest, Redirections

@@ -5,9 +5,9 @@ import sys
 import click
 import pytest
 
-from harvester.cli import entry, repeated_options
+from harvester.cli import command_line, repeated_options
 from harvester.cli.main import harvester
-from harvester.cli.remote_run import remote_run
+from harvester.cli.remote_run_options import remote_run
 from harvester.jobs.request import JobRequest
 from harvester_agent.cli import agent
 
@@ -24,7 +24,7 @@ from harvester_agent.cli import agent
 )
 def test_different_values_are_refused(command, words, told, monkeypatch, capfd):
     monkeypatch.setattr(sys, "argv", ["program", *words.split()])
-    assert entry.run(command, "program", failure_code=1, usage_code=2) == 2
+    assert command_line.run(command, "program", failure_code=1, usage_code=2) == 2
     assert told in capfd.readouterr().err
 
 

@@ -101,7 +101,7 @@ class _Jobs:
         has_entrypoint = runs_entrypoint(commands)
         for request, positions in groups:
             priority = priorities[positions[0]]
-            request = replace(request, name=name or None, priority=priority, runs_entrypoint=has_entrypoint)
+            request = request.replace(name=name or None, priority=priority, runs_entrypoint=has_entrypoint)
             kind = (queued.cluster, tasks[0].setup.scratch is None, request)
             job = self.by_kind.setdefault(kind, _Job(queued.cluster, request))
             job.processes += (queued.first_process + position for position in positions)
@@ -144,8 +144,7 @@ def _plan_of(job: _Job, number: int | None, submitter: Submitter, path: Path) ->
     variables |= {"BATCH_SYSTEM": "HTCondor", "_CONDOR_SLOT": "slot1"}
     is_in_place = tasks[0].setup.scratch is None
     is_array = len(tasks) > 1
-    request = replace(
-        job.request,
+    request = job.request.replace(
         number=number,
         name=job.request.name or os.path.basename(tasks[0].setup.command[0]),
         variables=tuple(variables.items()),

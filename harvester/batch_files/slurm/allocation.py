@@ -50,8 +50,7 @@ def in_allocation(plan: JobPlan, *, ntasks: int, nodes_line: Line) -> JobPlan:
     if ntasks > 1 and (unwanted := [name for name in _THREAD_COUNTS if name not in variables]):
         start += f"unset {' '.join(unwanted)}\n"
     wrapper = ("/bin/sh", "-c", f'{start}exec "$@"', "slurm")
-    request = replace(
-        request,
+    request = request.replace(
         variables=tuple(variables.items()),
         entry_points=(*request.entry_points, *((name, commands.__name__) for name in commands.NAMES)),
     )

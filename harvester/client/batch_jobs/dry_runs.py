@@ -1,9 +1,10 @@
 """Shows what a batch file asks for, without submitting or writing anything."""
 
-import dataclasses
 import os
 import shlex
 from collections.abc import Iterator
+
+from msgspec.structs import asdict
 
 from harvester.batch_files.plan import JobPlan
 from harvester.client.batch_jobs.layout import Layout
@@ -55,7 +56,7 @@ def show(batch_file: BatchFile, *, as_json: bool) -> None:
 
 def _as_data(plan: JobPlan) -> dict[str, object]:
     request = plan.request
-    options = {field.name: getattr(request, field.name) for field in dataclasses.fields(request)}
+    options = asdict(request)
     del options["sweep"], options["submitted_as"]
     labels = Labels(request.sweep)
     return options | {
@@ -97,11 +98,10 @@ def _rows_of_job(plan: JobPlan) -> Iterator[_Row]:
     yield "time limit", format_duration(request.time_s) if request.time_s else ""
     yield "tasks", f"{len(plan.tasks)}, as one array" if request.sweep else ""
     usual = JobRequest()
-    for field in dataclasses.fields(request):
-        value = getattr(request, field.name)
-        if field.name not in _DESCRIBED and value != getattr(usual, field.name):
+    for name, value in asdict(request).items():
+        if name not in _DESCRIBED and value != getattr(usual, name):
             words = map(str, value) if isinstance(value, tuple) else ["yes" if value is True else str(value)]
-            yield field.name.replace("_", " "), ", ".join(words)
+            yield name.replace("_", " "), ", ".join(words)
     yield "sends", some_of(list(map(_shown, _what_travels(plan))))
     yield from _rows_of_variables(request.env)
 

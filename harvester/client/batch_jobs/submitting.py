@@ -104,7 +104,7 @@ def prepare(plan: JobPlan, member: MemberFolder) -> PreparedPlan:
     selection.stand_ins = plan.stand_ins
     selection.may_load_modules = plan.may_load_modules
     shared = _shared_variables(layout.tasks)
-    request = dataclasses.replace(request, variables=tuple((request.env | shared).items()))
+    request = request.replace(variables=tuple((request.env | shared).items()))
     environment = discover.find(request, selection, member)
     selection.move_to_root()
     tasks = tuple(_without_variables(layout.as_sent(task), shared) for task in layout.tasks)

@@ -27,7 +27,8 @@ from harvester.jobs.arrays import Labels
 from harvester.jobs.merge_trees import starting_tree
 from harvester.membership.member import MemberFolder
 from harvester.model import State
-from harvester.protocol.messages import DependencyOutput, News, TaskNews
+from harvester.model.parents import DependencyOutput
+from harvester.protocol.messages import News, TaskNews
 from harvester.protocol.rpc import RpcClient
 from harvester.protocol.transfer import Transfer, lengths
 from harvester_checkpoint.store import manifest

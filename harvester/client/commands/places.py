@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -41,6 +40,8 @@ def pyenv_prefix_named(pyenv: Path, version: str) -> Path | None:
 
 
 def _path_told_by(command: list[str | Path], pyenv_version: str | None) -> Path | None:
+    import subprocess  # Few submissions need this.
+
     variables = os.environ | ({"PYENV_VERSION": pyenv_version} if pyenv_version else {})
     try:
         answer = subprocess.run(command, env=variables, capture_output=True, check=True).stdout

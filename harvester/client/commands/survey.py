@@ -5,10 +5,11 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct, field
 
 from harvester.client.commands import stand_ins
 from harvester.client.commands.call import UNKNOWN, Call, split_options
@@ -48,8 +49,7 @@ class PythonRun(NamedTuple):
     script: Path | None
 
 
-@dataclass
-class Findings:
+class Findings(Struct):
     """What a command would use. The lists are in the order of use, and may repeat an item."""
 
     python_runs: list[PythonRun] = field(default_factory=list)

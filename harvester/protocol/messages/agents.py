@@ -4,7 +4,6 @@ A report is an agent's whole state, and orders are all that its home wants chang
 depends on an earlier message having arrived.
 """
 
-from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -31,10 +30,10 @@ from harvester.model import (
 )
 from harvester.model.central_settings import SettingAnswer, SettingValues
 from harvester.model.forecast import UNKNOWN, Forecast
+from harvester.model.parents import DependencyOutput
 from harvester.model.power import INTERFACES_MAX, SleepNotice, WiredInterface
 from harvester.model.views import Finding
 from harvester.protocol.messages.base import Reply, Request
-from harvester_checkpoint.store.blobs import Blob
 
 LOSS_EVERY_S = 8 * 3600.0
 """A machine with no record is assumed to lose a guest's unsaved work this often."""
@@ -139,25 +138,6 @@ class Loan(Struct, frozen=True):
     site: Site
     cpus: int
     lasts_s: float
-
-
-class Delivery(StrEnum):
-    """Says whether a user had a parent's result when they submitted its child, and so could change it."""
-
-    NOT_YET = "not_yet"
-    SOMEWHERE = "somewhere"
-    """A file that the child has in a version of its own is kept. The result's other changes are applied."""
-    INTO_THE_INPUTS = "into_the_inputs"
-    """The child's inputs hold all of the result that the user has kept, so none of it is applied."""
-
-
-class DependencyOutput(Struct, frozen=True):
-    """A parent job's inputs and result. The changes between the two are applied to its child's folder."""
-
-    job: Hex
-    inputs: Blob
-    files: Blob
-    delivery: Delivery = Delivery.NOT_YET
 
 
 class Assignment(Struct, frozen=True):

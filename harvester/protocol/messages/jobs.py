@@ -27,6 +27,7 @@ from harvester.model import (
 )
 from harvester.model.history import HistoryEntry
 from harvester.model.modules import Module
+from harvester.model.parents import DependencyOutput
 from harvester.model.views import (
     JobSample,
     JobView,
@@ -36,7 +37,6 @@ from harvester.model.views import (
     QueueView,
     WhyView,
 )
-from harvester.protocol.messages.agents import DependencyOutput
 from harvester.protocol.messages.base import Reply, Request
 from harvester_checkpoint.store.blobs import Blob
 

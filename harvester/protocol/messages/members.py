@@ -14,17 +14,6 @@ EndDate = Annotated[float, Meta(ge=0, le=2e11)]
 REASON_LENGTH_MAX = 200
 
 
-class Hello(Request, frozen=True):
-    """Opens each connection, and asks a silent leader whether it is there. The reply is `Greeting`."""
-
-
-class Greeting(Reply, frozen=True):
-    addresses: str
-    """This is the coordinator's `advertise` setting, or empty if it has none."""
-    epoch: int
-    """Each takeover raises this. It is 0 at a site that can have no standby."""
-
-
 class Invite(Request, frozen=True):
     """Registers an invitation that the admin has signed. The reply is `Invited`."""
 

@@ -1,7 +1,7 @@
 """Decides which of its parents' results a job starts with. `harvester.jobs.merge_trees` then applies them."""
 
 from harvester.model import ItemResult
-from harvester.protocol.messages import Delivery, DependencyOutput
+from harvester.model.parents import Delivery, DependencyOutput
 from harvester_checkpoint.store.blobs import Blob
 from harvester_coordinator.core.state.records import Job
 from harvester_coordinator.core.state.site_state import SiteState

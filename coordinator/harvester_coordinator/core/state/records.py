@@ -23,8 +23,9 @@ from harvester.model import (
 )
 from harvester.model.central_settings import SettingAnswer
 from harvester.model.history import HistoryEntry
+from harvester.model.parents import DependencyOutput
 from harvester.model.power import SleepNotice, WiredInterface
-from harvester.protocol.messages import LOSS_EVERY_S, DependencyOutput
+from harvester.protocol.messages import LOSS_EVERY_S
 from harvester_coordinator.core.state.work import WorkAmounts
 
 TaskId = tuple[str, int]

@@ -105,7 +105,7 @@ class NodeJobs:
 
     def submit(self, plan: JobPlan, name: str) -> str:
         """Returns what keeps the job from ever running, if anything does."""
-        plan = replace(plan, request=replace(plan.request, name=name))
+        plan = replace(plan, request=plan.request.replace(name=name))
         obstacle = submit_plan(self._channel, plan, self._member, pool=self._pool).submitted.obstacle
         if obstacle and self._private:
             raise HarvesterError(f"this machine cannot run the job: {obstacle}")
