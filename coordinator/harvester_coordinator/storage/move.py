@@ -31,7 +31,9 @@ OLD_COPY = "before-the-move"
 
 def act_as_the_owner(target: StorageLocation) -> None:
     """Turns root into the coordinator's account, so that the move works only if the coordinator will."""
-    if sys.platform == "win32" or os.geteuid() != 0 or (owner := target.member_folder.stat()).st_uid == 0:
+    if sys.platform == "win32":
+        return
+    if os.geteuid() != 0 or (owner := target.member_folder.stat()).st_uid == 0:
         return
     with suppress(ImportError):  # That account may not be able to read the program.
         import_module("harvester_coordinator.storage.postgres")
