@@ -7,12 +7,13 @@ import shutil
 import subprocess
 
 from harness.screen import Screen
-from harness.systems import SYSTEMS, in_debian, unpack_harvester
+from harness.systems import SYSTEMS, in_debian
 from harvester.model import Role
 
 PYTHON = SYSTEMS / "windows/python.exe"
 _TEMPLATE = SYSTEMS / "wine-prefix"
 _QUIET = {"WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=", "LANG": "C.UTF-8"}
+_MOVE_MOUSE = "ctypes.windll.user32.mouse_event(1, 3, 3, 0, 0)"
 _THROUGH_PIPES = 'set -o pipefail; { { : | wine "$@" 2>&4 | cat >&5; } 4>&1 | cat >&2; } 5>&1'
 """Wine's Python cannot use a file that it inherits."""
 
@@ -22,17 +23,18 @@ def windows_path(path):
 
 
 class Wine:
-    def __init__(self, lab):
+    def __init__(self, lab, harvester):
+        """`harvester` is a folder that `unpack_harvester` has filled."""
         self._lab = lab
         self.screen = Screen("640x480x24")
         lab.cleanup.callback(self.screen.close)
         self.prefix = lab.root / "wine"
-        libraries = (unpack_harvester(lab.root / "harvester-packages"), SYSTEMS / "windows-packages")
+        libraries = (harvester, SYSTEMS / "windows-packages")
         self._env = _QUIET | {
             "DISPLAY": self.screen.name,
             "PYTHONPATH": ";".join(map(windows_path, libraries)),
         }
-        self._enter = in_debian(SYSTEMS, lab.root)
+        self._enter = in_debian(SYSTEMS, lab.root, harvester)
         with open(SYSTEMS / "wine.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not _TEMPLATE.exists():
@@ -71,7 +73,11 @@ class Wine:
         return agent
 
     def move_mouse(self):
-        self.python("-c", "import ctypes; ctypes.windll.user32.mouse_event(1, 3, 3, 0, 0)").finish()
+        self.python("-c", f"import ctypes; {_MOVE_MOUSE}").finish()
+
+    def keep_moving_mouse(self):
+        """After a single movement, the owner may count as gone again before a slow save has ended."""
+        self.python("-c", f"import ctypes, time\nwhile True: {_MOVE_MOUSE}; time.sleep(0.2)")
 
     def _shell(self, script, prefix):
         variables = os.environ | self._env | {"WINEPREFIX": str(prefix)}

@@ -6,6 +6,7 @@ import pytest
 
 from harness import programs
 from harness.index import Index
+from harness.systems import unpack_harvester
 from harness.waiting import until
 from harness.wine import PYTHON, Wine, windows_path
 from harvester.membership import enrolment
@@ -44,9 +45,15 @@ windll.user32.SendMessageW(windll.user32.FindWindowW("HarvesterAgent", None), 0x
 """
 
 
+@pytest.fixture(scope="module")
+def unpacked_harvester(tmp_path_factory):
+    """The tests share this, so that Wine's slow Python compiles each module only once."""
+    return unpack_harvester(tmp_path_factory.mktemp("harvester-packages"))
+
+
 @pytest.fixture
-def wine(lab):
-    return Wine(lab)
+def wine(lab, unpacked_harvester):
+    return Wine(lab, unpacked_harvester)
 
 
 def unix_lines(outcome):
@@ -80,7 +87,7 @@ def test_a_job_runs_freezes_on_input_and_resumes_elsewhere(lab, wine, script):
     lab.await_output(job, "step 9")
     wine.agent("second", "--dedicated")
 
-    wine.move_mouse()
+    wine.keep_moving_mouse()
 
     assert unix_lines(programs.outcome(lab, job)) == programs.undisturbed(lab, script)
     assert lab.job(job).attempts[0].checkpoints == 1
