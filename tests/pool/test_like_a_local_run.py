@@ -33,9 +33,11 @@ if not os.path.exists(marker):
     sys.exit(1)
 operate(seed, "files")
 """
+SLOW = (pytest.mark.full, pytest.mark.timeout(900))
+"""Twenty chains of jobs take 160 commands. Each command has a deadline of its own."""
 SEEDS = [
     pytest.param(range(1), id="from-0"),
-    *(pytest.param(range(n, n + 20), id=f"from-{n}", marks=pytest.mark.full) for n in (1, 21, 41)),
+    *(pytest.param(range(n, n + 20), id=f"from-{n}", marks=SLOW) for n in (1, 21, 41)),
 ]
 
 
