@@ -10,11 +10,10 @@ import os
 import shutil
 import tarfile
 import threading
-from pathlib import Path
 
+from harness.systems import SYSTEMS
 from harvester.client.dependencies.conda.contents import own_subdir
 
-SYSTEMS = Path(__file__).parents[2] / ".venv-systems"
 MIRROR = SYSTEMS / "conda-mirror"
 """This holds the part of conda-forge that R, GSL and Python need."""
 PIXI = SYSTEMS / "pixi/bin/pixi"

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.lab import BIN
 
 CHECKOUT = Path(__file__).parents[2]
-SYSTEMS = CHECKOUT / ".venv-systems"
+SYSTEMS = (CHECKOUT / ".venv-systems").resolve()
 DEBIAN = SYSTEMS / "debian"
 OFFLINE = ("--quiet", "--offline", "--no-index", "--find-links", BIN.parent / "wheels")
 

@@ -1,16 +1,15 @@
 """Dask and scikit-learn themselves, from an environment that has them."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
+from harness.systems import CHECKOUT, SYSTEMS
 from harness.waiting import until
 
 pytestmark = pytest.mark.full
 
-TOP = Path(__file__).parents[2]
-BIN = TOP / ".venv-systems/dataflow/bin"
+BIN = SYSTEMS / "dataflow/bin"
 THROUGH_EVICTIONS = """
 import os, sys, time
 import dask.array, distributed, numpy
@@ -102,7 +101,7 @@ def test_a_cluster_grows_and_shrinks_with_demand(lab):
 
 def test_a_grid_search_finds_what_it_finds_here(lab):
     server(lab, "a", "--cpus", "2")
-    shutil.copy(TOP / "examples/grid_search.py", lab.project)
+    shutil.copy(CHECKOUT / "examples/grid_search.py", lab.project)
     there, here = (
         lab.admin.start(BIN / "python", "grid_search.py", name).finish().out
         for name in ("harvester", "sequential")

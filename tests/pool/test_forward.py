@@ -193,7 +193,7 @@ def test_neither_another_member_nor_another_local_account_gets_through(pool):
 
 @pytest.mark.full
 def test_tensorboard_is_served_through_a_move(lab):
-    prefix = (SYSTEMS / "tensorboard").resolve()
+    prefix = SYSTEMS / "tensorboard"
     python = prefix / "bin/python"
     assert python.exists(), "scripts/test --full makes it"
     script = """
