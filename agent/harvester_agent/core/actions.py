@@ -91,6 +91,12 @@ class SetUploadRate(AttemptAction, frozen=True):
     """This limits the attempt's uploads. Zero means no limit."""
 
 
+class PauseTransfer(AttemptAction, frozen=True):
+    """Makes the attempt's upload or download wait for its turn on the home's link, or lets it go on."""
+
+    is_paused: bool
+
+
 class Terminate(AttemptAction, frozen=True):
     """Sends the job SIGTERM, and lets it go on if it stands still for a checkpoint.
 

@@ -98,6 +98,8 @@ class Agent:
         if now >= self._must_wake_at:
             self._note_machine_event(events.Woke())
         actions = self._note(event)
+        for attempt in self.attempts.values():
+            attempt.owner_expected_in_s = max(0.0, self.forecaster.owner_expected_at - now)
         actions += self._guest_control.decide(self.attempts.values(), now)
         if self._stopping and not self._unended_attempts():
             self._emptied_at = min(self._emptied_at, now)
@@ -248,6 +250,7 @@ class Agent:
                     self._ask_to_leave_unless_stopping(
                         attempt, None
                     )  # It must not stand still through an outage.
+                    attempt.must_pause = False
                     if attempt.migration:
                         attempt.migration.note_destination(None)
             case events.Dismissed(home):
@@ -305,7 +308,7 @@ class Agent:
         cpus = self.machine.cpus
         memory_bytes = self.machine.memory_bytes
         beyond = []
-        for attempt in self._unended_attempts():
+        for attempt in self._attempts_with_room():
             needed_bytes = max(attempt.spec.memory_bytes, attempt.usage.memory_bytes)
             if attempt.spec.cpus > cpus or needed_bytes > memory_bytes:
                 beyond.append(attempt)
@@ -358,8 +361,7 @@ class Agent:
             if not (attempt := self.attempts.get(assignment.key)):
                 actions += self._admit(assignment)
             elif attempt.assignment.prepared and attempt.is_active and assignment != attempt.assignment:
-                attempt.follow(assignment)
-                actions.append(UpdateAssignment(attempt.key, assignment))
+                actions += self._update(attempt, assignment)
         recorded = dict(orders.recorded)
         moves = dict(orders.move)
         copied = dict(orders.copied)
@@ -374,6 +376,7 @@ class Agent:
             attempt.way_asked = moves.get(key, MigrationMode.AUTO)
             attempt.must_leave = preempted.get(key, False)
             attempt.is_stalled = key in orders.freeze
+            attempt.must_pause = key in orders.pause and attempt.transfer is not None
             attempt.has_room_to_restart = key in orders.restart_elsewhere
             draining = EndReason.DRAIN if self._is_drained_of(attempt) else None
             self._ask_to_leave_unless_stopping(
@@ -387,6 +390,19 @@ class Agent:
             elif attempt.uploaded and key in orders.resend:
                 actions += attempt.upload()
         return actions
+
+    def _update(self, attempt: AttemptState, assignment: Assignment) -> list[Action]:
+        """Passes on a prepared attempt's new assignment. One that was sent ahead may find its room taken."""
+        if attempt.assignment.is_ahead and not assignment.is_ahead and not self._has_room_for(assignment):
+            attempt.cancelled = True
+            return []
+        attempt.follow(assignment)
+        return [UpdateAssignment(attempt.key, assignment)]
+
+    def _has_room_for(self, assignment: Assignment) -> bool:
+        cpus, memory_bytes = self._free(assignment.key.home)
+        spec = assignment.spec
+        return spec.cpus <= cpus and spec.memory_bytes <= memory_bytes and spec.gpus <= len(self._free_gpus())
 
     def _is_drained_of(self, attempt: AttemptState) -> bool:
         """An upgrade can wait, so it sends away only the guests that lose no work by leaving."""
@@ -402,13 +418,12 @@ class Agent:
 
         Of two homes that want one slot, the first to be heard gets it.
         """
-        cpus, memory_bytes = self._free(assignment.key.home)
         spec = assignment.spec
         gpus = self._free_gpus()[: spec.gpus]
         is_welcome = (
             self.availability().state is Availability.AVAILABLE and not self._availability_tracker.shortage
         )
-        fits = spec.cpus <= cpus and spec.memory_bytes <= memory_bytes and len(gpus) == spec.gpus
+        fits = self._has_room_for(assignment)
         attempt = self.attempts[assignment.key] = AttemptState.assigned(assignment)
         is_allowed = (self.machine.network or not spec.network) and (
             self.machine.takes_gangs or not spec.is_reachable
@@ -423,14 +438,17 @@ class Agent:
     def _unended_attempts(self) -> list[AttemptState]:
         return [attempt for attempt in self.attempts.values() if attempt.phase is not Phase.ENDED]
 
+    def _attempts_with_room(self) -> list[AttemptState]:
+        return [attempt for attempt in self.attempts.values() if attempt.takes_room]
+
     def _free(self, home: str) -> tuple[int, int]:
-        unended_attempts = self._unended_attempts()
+        attempts = self._attempts_with_room()
         unlent = self._homes.cpus_for(home) - sum(
-            attempt.spec.cpus for attempt in unended_attempts if attempt.key.home == home
+            attempt.spec.cpus for attempt in attempts if attempt.key.home == home
         )
         return (
-            int(min(unlent, self.machine.cpus - sum(attempt.spec.cpus for attempt in unended_attempts))),
-            self.machine.memory_bytes - sum(attempt.spec.memory_bytes for attempt in unended_attempts),
+            int(min(unlent, self.machine.cpus - sum(attempt.spec.cpus for attempt in attempts))),
+            self.machine.memory_bytes - sum(attempt.spec.memory_bytes for attempt in attempts),
         )
 
     def _free_gpus(self) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ from harvester.model import (
     Snapshot,
     State,
 )
-from harvester.protocol.messages import Assignment, AttemptReport
+from harvester.protocol.messages import Assignment, AttemptReport, TransferProgress
 from harvester_agent.core import events
 from harvester_agent.core.actions import Action, Persist, Upload
 from harvester_agent.core.attempt_phases import (
@@ -130,6 +130,14 @@ class AttemptState:
     """This is the one checkpoint or result that the home has not recorded yet."""
     uploaded: bool = False
     upload_bytes_per_s: int = 0
+    owner_expected_in_s: float = math.inf
+    """The machine's forecast gives this. It is 0 once the owner may come at any moment."""
+
+    # These describe a long upload or download.
+    transfer: TransferProgress | None = None
+    must_pause: bool = False
+    """The home has given its link to other transfers."""
+    is_paused: bool = False
 
     # These describe leaving and ending.
     leave_reason: EndReason | None = None
@@ -178,6 +186,10 @@ class AttemptState:
     @property
     def is_active(self) -> bool:
         return self.phase in ACTIVE
+
+    @property
+    def takes_room(self) -> bool:
+        return self.phase is not Phase.ENDED and not self.assignment.is_ahead
 
     @property
     def time_left_s(self) -> float:
@@ -240,8 +252,19 @@ class AttemptState:
                 _SELDOM_S if is_opaque else 0.0, self.costs.interval_s(self.assignment.loss_every_s)
             )
         every_s = every_s or math.inf
+        if self._prepares_for_owner:
+            # Each checkpoint comes half way between the last one and the owner.
+            half_way_s = (self.ran_s - self.saved_after_s + self.owner_expected_in_s) / 2
+            every_s = min(every_s, max(half_way_s, self.costs.interval_before_owner_s))
         is_untried = self.is_transparent and not self.saved_after_s
         return self.saved_after_s + (min(every_s, _FIRST_CHECKPOINT_S) if is_untried else every_s)
+
+    @property
+    def _prepares_for_owner(self) -> bool:
+        """Says whether the job is checkpointed more often, so that little is left to send when it leaves."""
+        is_allowed = self.spec.checkpoint_every_s != 0 and self.spec.saving is not CheckpointMode.FILES
+        is_of_use = self.savable and not self.save_failed and self.costs.is_worth_preparing
+        return self.owner_expected_in_s < math.inf and is_allowed and is_of_use
 
     @property
     def state(self) -> State:
@@ -289,6 +312,9 @@ class AttemptState:
     def note(self, event: AttemptEvent, now: float) -> list[Action]:
         if isinstance(event, events.Probed):
             self._note_probe(event.failure)
+        elif isinstance(event, events.Transferring):
+            self.transfer = event.progress
+            self.must_pause &= event.progress is not None
         actions = self._note(event, now)
         if (
             self.lossless
@@ -387,6 +413,11 @@ class AttemptState:
             memory_bytes=self.usage.used_bytes if usage else 0,
             is_healthy=self._is_healthy,
             last_signal=self.last_signal,
+            transfer=self.transfer,
+            has_result=bool(self.ending and self.ending.result),
+            is_only_on_disk=self.phase is Phase.ENDED and self.lossless and self.state is State.MOVING,
+            expects_owner=self._prepares_for_owner,
+            is_ahead=self.assignment.is_ahead,
         )
 
     def fail_save(self, why: str) -> None:

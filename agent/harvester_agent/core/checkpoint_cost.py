@@ -11,6 +11,8 @@ _LINK_BYTES_PER_S = 100e6
 _SHARE_OF_RUN_TIME = 0.008
 _INTERVAL_S_MIN = 60.0
 _WORTH_PRECOPY_BYTES = 64 << 20
+_SHARE_BEFORE_OWNER = 0.05
+"""While the owner is expected, saving may take this share of a job's time."""
 
 
 @dataclass
@@ -18,6 +20,8 @@ class CheckpointCostModel:
     size_bytes: int = 0
     cost_s: float = 0.0
     """Making and sending the last checkpoint took this long."""
+    took_s: float = 0.0
+    """Making the last checkpoint took this long."""
     change_bytes_per_s: float | None = None
     """The job changed at least this fast between its last two checkpoints.
 
@@ -26,6 +30,7 @@ class CheckpointCostModel:
 
     def note(self, stats: CheckpointStats, since_last_s: float, took_s: float) -> None:
         self.size_bytes = stats.size_bytes
+        self.took_s = took_s
         self.cost_s = took_s + stats.new_bytes / _LINK_BYTES_PER_S
         if not stats.is_first:
             self.change_bytes_per_s = stats.new_bytes / max(since_last_s, 0.01)
@@ -34,6 +39,16 @@ class CheckpointCostModel:
         """Returns Young's optimal interval, which weighs saving against the work at risk, within a budget."""
         best_s = math.sqrt(2 * self.cost_s * loss_every_s)
         return max(_INTERVAL_S_MIN, best_s, self.cost_s / _SHARE_OF_RUN_TIME)
+
+    @property
+    def interval_before_owner_s(self) -> float:
+        """Returns the shortest time between checkpoints while the owner is expected."""
+        return max(_INTERVAL_S_MIN, self.took_s / _SHARE_BEFORE_OWNER)
+
+    @property
+    def is_worth_preparing(self) -> bool:
+        """A job that rewrites half of its memory between two checkpoints gains too little from them."""
+        return (self.change_bytes_per_s or 0) * _INTERVAL_S_MIN <= self.size_bytes / 2
 
     def way_at_leisure(self, memory_bytes: int) -> MigrationMode:
         """Chooses how to move with no owner here.

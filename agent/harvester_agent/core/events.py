@@ -8,7 +8,7 @@ from harvester.config.hours import Hours
 from harvester.model import AttemptEnd, AttemptKey, PackageSources, RunUsage, Site, Snapshot
 from harvester.model.central_settings import SettingAnswer
 from harvester.model.power import WiredInterface
-from harvester.protocol.messages import Assignment, Checkup, Orders
+from harvester.protocol.messages import Assignment, Checkup, Orders, TransferProgress
 from harvester_agent.core.policy import AgentPolicy
 from harvester_agent.core.reasons import LendingStatus
 from harvester_agent.core.sensor_events import Input as Input
@@ -253,6 +253,12 @@ class Ended(AttemptEvent, frozen=True):
 
     ending: AttemptEnd
     measured: Measured | None = None
+
+
+class Transferring(AttemptEvent, frozen=True):
+    """A long upload or download has advanced or, with None, is over."""
+
+    progress: TransferProgress | None
 
 
 class Uploaded(AttemptEvent, frozen=True):

@@ -2,7 +2,8 @@
 
 While the owner is here every guest is frozen, except for at most one that has been thawed to save itself.
 Those turns start after `save_after_s` and together last no longer than `save_limit_s`. Only the first half
-of that may go to pre-copy, so that there is always time to stand still and be saved.
+of that may go to pre-copy, so that there is always time to stand still and be saved. A guest that has been
+saved is killed within `save_limit_s` of the owner's return, whether or not its checkpoint has been uploaded.
 
 A guest that cannot be saved waits frozen for `grace_s`. Once it has waited as long as the work that it would
 lose, it asks its home for another machine, and leaves early if there is one.
@@ -31,6 +32,7 @@ from harvester_agent.core.actions import (
     AskToSave,
     Freeze,
     Kill,
+    PauseTransfer,
     Proceed,
     SendSignal,
     SetUploadRate,
@@ -65,6 +67,8 @@ class GuestControl:
         self._availability = Availability.OWNER
         self._save_budget_s = policy.save_limit_s
         self._turn_ends_at = math.inf
+        self._others_need_turns = False
+        """More guests wait to be saved than the one whose turn it is."""
 
     @property
     def _owner_is_here(self) -> bool:
@@ -117,6 +121,7 @@ class GuestControl:
         for attempt in attempts:
             attempt.would_restart = now >= self._would_restart_at(attempt)
             attempt.has_room_to_restart &= attempt.would_restart
+            actions += _pause_if_due(attempt)
         return [*actions, *filter(None, map(self._set_upload_rate, attempts))]
 
     def deadlines(self, attempts: Collection[AttemptState], now: float) -> list[float]:
@@ -124,6 +129,8 @@ class GuestControl:
         for attempt in attempts:
             times += [attempt.frozen_at + self.policy.save_after_s, attempt.frozen_at + self.policy.grace_s]
             times += [self._must_leave_at(attempt), self._would_restart_at(attempt)]
+            if attempt.lossless:
+                times.append(self._must_free_memory_at(attempt))
             if attempt.is_copying:
                 times += [self._must_stop_copying_at(attempt), now + self._lingering_left_s]
             if attempt.termination and attempt.phase in (Phase.RUNNING, Phase.THAWED):
@@ -219,6 +226,8 @@ class GuestControl:
             (loses_nothing and owner_stays) or loses_little
         ) and now >= attempt.frozen_at + policy.save_after_s:
             return AttemptEnd(EndReason.OWNER)
+        if attempt.lossless and attempt.started and now >= self._must_free_memory_at(attempt):
+            return AttemptEnd(EndReason.OWNER)
         if attempt.has_room_to_restart and now >= self._would_restart_at(attempt):
             return AttemptEnd(EndReason.OWNER)
         may_yet_be_saved = attempt.phase is Phase.THAWED or self._wants_turn(attempt)
@@ -228,6 +237,10 @@ class GuestControl:
             if now >= attempt.frozen_at + policy.grace_s and not waits_on
             else None
         )
+
+    def _must_free_memory_at(self, attempt: AttemptState) -> float:
+        """Returns when a saved guest is killed even if the owner has only touched the desktop."""
+        return attempt.frozen_at + max(self.policy.save_after_s, self.policy.save_limit_s)
 
     def _would_restart_at(self, attempt: AttemptState) -> float:
         """Returns when a frozen attempt that cannot be saved has waited as long as its unsaved work took.
@@ -311,6 +324,8 @@ class GuestControl:
                 return way
         if not self._owner_is_here:
             return attempt.costs.way_at_leisure(attempt.usage.memory_bytes)
+        if attempt.snapshot or attempt.owner_expected_in_s < math.inf or self._others_need_turns:
+            return MigrationMode.DISK  # Rounds would spend the time for saving on a wait for the network.
         unsaved_s = attempt.ran_s - attempt.saved_after_s
         return attempt.costs.way_beside_owner(
             unsaved_s, self.policy.precopy_bytes_per_s, self._lingering_left_s
@@ -350,6 +365,7 @@ class GuestControl:
         attempt = min(ready, key=lambda attempt: attempt.turns)
         attempt.transition(Trigger.TURN_BEGAN)
         attempt.turns += 1
+        self._others_need_turns = len(wanting) > 1
         self._turn_ends_at = now + min(
             self._save_budget_s, max(_TURN_S_MIN, self._save_budget_s / len(wanting))
         )
@@ -360,6 +376,13 @@ class GuestControl:
         attempt.awaits_proceed = False
         saving = self._save_to_leave(attempt, now)
         return [Thaw(attempt.key, only_to_save=not attempt.is_copying, for_a_turn=True), *proceed, *saving]
+
+
+def _pause_if_due(attempt: AttemptState) -> list[Action]:
+    if attempt.is_paused == attempt.must_pause:
+        return []
+    attempt.is_paused = attempt.must_pause
+    return [PauseTransfer(attempt.key, attempt.is_paused)]
 
 
 def _stop_saving_if_due(attempt: AttemptState) -> list[Action]:

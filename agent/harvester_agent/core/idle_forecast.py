@@ -27,6 +27,9 @@ _CHANCE_MAX = 0.95
 _ABSENCE_SLOTS_MAX = 4 * _DAY
 """A longer gap in the record is a holiday or a change of date, and says nothing of the week."""
 _FORECAST_EVERY_S = 300.0
+_LIKELY = 0.5
+_WARNING_S = 3600.0
+"""An owner is expected from this long before. A classroom's memory takes half of that over a gigabit link."""
 
 _Slots = Annotated[tuple[Annotated[float, Meta(ge=0, le=10)], ...], Meta(min_length=_WEEK, max_length=_WEEK)]
 
@@ -44,6 +47,8 @@ class IdleForecaster:
     def __init__(self, record: IdleHistory) -> None:
         self.record = record
         self.forecast: Forecast = UNKNOWN
+        self.owner_expected_at = math.inf
+        """If the record makes a return likely within the hour, its slot begins or began at this time."""
         self._offset_s: float | None = None
         self._is_free = False
         self._has_been_free = False
@@ -69,6 +74,7 @@ class IdleForecaster:
         self._is_free = is_free
         if is_free and now >= self._forecast_at + _FORECAST_EVERY_S:
             self.forecast = self._predict(now + self._offset_s, now - self._free_since)
+            self.owner_expected_at = self._first_likely_return(now + self._offset_s) - self._offset_s
             self._forecast_at = now
 
     def _advance(self, slot: int) -> None:
@@ -105,16 +111,24 @@ class IdleForecaster:
             while at_s < local_s + horizon_s:
                 slot = int(at_s // SLOT_S)
                 until_s = min((slot + 1) * SLOT_S, local_s + horizon_s)
-                index = slot % _WEEK
-                like_hits, like_seen = _on_like_days(record, index)
-                like = (like_hits + _WEIGHT_OF_A_GUESS * guess) / (like_seen + _WEIGHT_OF_A_GUESS)
-                own = (record.hits[index] + _WEIGHT_OF_LIKE_DAYS * like) / (
-                    record.seen[index] + _WEIGHT_OF_LIKE_DAYS
-                )
+                own = _chance_of_hit(record, slot, guess)
                 staying *= (1 - min(_CHANCE_MAX, own + surprise)) ** ((until_s - at_s) / SLOT_S)
                 at_s = until_s
             chances.append(round(CERTAIN * (1 - staying)))
         return tuple(chances)
+
+    def _first_likely_return(self, local_s: float) -> float:
+        """Goes by the record alone, so a machine that has none expects nobody."""
+        slots = range(int(local_s // SLOT_S), int((local_s + _WARNING_S) // SLOT_S) + 1)
+        likely = (slot for slot in slots if _chance_of_hit(self.record, slot, guess=0) >= _LIKELY)
+        return next(likely, math.inf) * SLOT_S
+
+
+def _chance_of_hit(record: IdleHistory, slot: int, guess: float) -> float:
+    index = slot % _WEEK
+    like_hits, like_seen = _on_like_days(record, index)
+    like = (like_hits + _WEIGHT_OF_A_GUESS * guess) / (like_seen + _WEIGHT_OF_A_GUESS)
+    return (record.hits[index] + _WEIGHT_OF_LIKE_DAYS * like) / (record.seen[index] + _WEIGHT_OF_LIKE_DAYS)
 
 
 def _on_like_days(record: IdleHistory, index: int) -> tuple[float, float]:

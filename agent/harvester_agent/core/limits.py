@@ -32,7 +32,7 @@ def enforce(
     is_freeing_memory = _call_off_saves(sample, measured, machine)
     greediest = max(measured, key=lambda attempt: attempt.usage.memory_bytes - attempt.spec.memory_bytes)
     staying = (
-        attempt for attempt in measured if attempt.leave_reason is not EndReason.OWNER
+        attempt for attempt in measured if attempt.takes_room and attempt.leave_reason is not EndReason.OWNER
     )  # It may have lent more before.
     if (
         sum(max(attempt.usage.memory_bytes, attempt.spec.memory_bytes) for attempt in staying)

@@ -41,6 +41,7 @@ from harvester_agent.runner.output_spool import OutputLimit
 from harvester_agent.runner.prefetch import Prefetcher
 from harvester_agent.runner.process_runner import ProcessRunner
 from harvester_agent.runner.staging import Stager
+from harvester_agent.runner.transfer_gate import TransferGate
 from harvester_agent.runner.uploader import Uploader
 from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint.store.blobs import StoreError
@@ -87,8 +88,11 @@ class AttemptRunner:
         self._full_disk = FullDiskWatch(self._workspace.path.parent, self._stands_still)
         self._orders: Inbox[AttemptAction] = Inbox()
         self._killed = threading.Event()
-        self._uploader = Uploader(self._attempt_store, self._endpoint, context.post)
-        self._prefetcher = Prefetcher(assignment, self._endpoint, context.post, self._check_wanted)
+        self._gate = TransferGate(self._key, context.post)
+        self._uploader = Uploader(self._attempt_store, self._endpoint, context.post, self._gate)
+        self._prefetcher = Prefetcher(
+            assignment, self._endpoint, context.post, self._check_wanted, self._gate
+        )
         self._cache = UserCache(context.cache, assignment, self._endpoint.server_key, self._check_wanted)
         self._downloads = Downloads(
             self._cache, self._workspace, assignment, context.host_config.disk_bytes_max
@@ -139,6 +143,9 @@ class AttemptRunner:
                 self._prefetcher.follow(assignment)
             case actions.SetUploadRate(bytes_per_s=bytes_per_s):
                 self._uploader.bytes_per_s = bytes_per_s
+            case actions.PauseTransfer(is_paused=is_paused):
+                self._gate.set_paused(is_paused)
+                self._uploader.wake()
             case actions.Upload():
                 self._uploader.upload(action)
             case actions.Persist(recovery_record=recovery_record):
@@ -377,7 +384,7 @@ class AttemptRunner:
             self._output_limit(assignment),
             self._orders,
             self._context.post,
-            self._uploader.notice_output,
+            self._uploader.wake,
             self._check_disk,
             lambda control_pipes: (launch_spec.start(item_command, control_pipes), self._prepare_launch()),
             has_engine=launch_spec.has_engine,

@@ -9,13 +9,16 @@ from harvester.errors import ErrorCode
 from harvester.protocol import retry
 from harvester.protocol.messages import Assignment
 from harvester.protocol.rpc import RpcClient
-from harvester.protocol.transfer import Transfer
+from harvester.protocol.transfer import OnProgress, Transfer
 from harvester.protocol.transport import Endpoint
 from harvester_agent.core import events
 from harvester_agent.core.events import Event
 from harvester_agent.runner import ranks
 from harvester_agent.runner.process_runner import ProcessRunner
 from harvester_agent.runner.staging import Stager
+from harvester_agent.runner.transfer_gate import TransferGate
+
+_Step = Callable[[Assignment, Transfer], None]
 
 
 class Prefetcher:
@@ -25,12 +28,14 @@ class Prefetcher:
         endpoint: Endpoint,
         post: Callable[[Event], None],
         check: Callable[..., None],
+        gate: TransferGate,
     ) -> None:
         """`check` waits while the guest is frozen, and raises if it is no longer wanted."""
         self._latest = assignment
         self._endpoint = endpoint
         self._post = post
         self._check = check
+        self._gate = gate
         self._has_news = threading.Event()
 
     def follow(self, assignment: Assignment) -> None:
@@ -42,7 +47,7 @@ class Prefetcher:
         self._has_news.set()
 
     def fetch_files(self, stager: Stager) -> None:
-        self._fetch(stager.fetch_files)
+        self._fetch_in_turn(stager.fetch_files)
 
     def fetch_damaged(self, stager: Stager) -> None:
         self._fetch(lambda _, transfer: stager.fetch_damaged(transfer))
@@ -71,13 +76,13 @@ class Prefetcher:
         has_failed = False
         try:
             while True:
-                assignment = self._fetch(partial(_catch_up, stager))
+                assignment = self._fetch_in_turn(partial(_catch_up, stager))
                 if runner and not (stager.opening == opening and runner.is_warm):
                     runner.close()
                     runner = None
                 if not assignment.prepared:
                     return assignment, runner
-                if not (runner or has_failed) and (runner := start_early(assignment)):
+                if not (runner or has_failed or assignment.is_ahead) and (runner := start_early(assignment)):
                     opening = stager.opening
                     has_failed = not runner.warm_up()
                 self._post(events.CaughtUp(assignment.key, assignment.checkpoint, port))
@@ -95,10 +100,25 @@ class Prefetcher:
             self._has_news.clear()
             self._check()
 
-    def _fetch(self, step: Callable[[Assignment, Transfer], None]) -> Assignment:
+    def _fetch_in_turn(self, step: _Step) -> Assignment:
+        """Fetches as `_fetch` does, but a job that has a checkpoint waits when the home says so."""
+
+        def note_progress(received_bytes: int, total_bytes: int) -> None:
+            self._check()
+            if self._latest.checkpoint:
+                self._gate.note_progress(received_bytes, total_bytes)
+                self._gate.wait(self._check)
+
+        self._gate.begin()
+        try:
+            return self._fetch(step, note_progress)
+        finally:
+            self._gate.end()
+
+    def _fetch(self, step: _Step, on_progress: OnProgress | None = None) -> Assignment:
         def fetch_latest() -> Assignment:
             assignment = self._latest
-            step(assignment, Transfer(channel, self._check, attempt=assignment.key))
+            step(assignment, Transfer(channel, on_progress or self._check, attempt=assignment.key))
             return assignment
 
         def await_orders() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError
 from harvester.host.log_file import LogFile
-from harvester.model import STREAMS, Snapshot, Stream
+from harvester.model import STREAMS, Stream
 from harvester.protocol import retry
 from harvester.protocol.messages import Append, Appended, CommitSnapshot, Done
 from harvester.protocol.rpc import RpcClient
@@ -17,6 +17,7 @@ from harvester_agent.core.actions import Upload
 from harvester_agent.core.events import Event
 from harvester_agent.processes import priority
 from harvester_agent.runner.attempt_store import AttemptStore
+from harvester_agent.runner.transfer_gate import TransferGate
 from harvester_checkpoint.store import manifest
 from harvester_checkpoint.store.blobs import CHUNK_BYTES, StoreError
 
@@ -29,6 +30,10 @@ class Dismissed(Exception):
     pass
 
 
+class _PutOff(Exception):
+    """The upload has been paused, or a newer snapshot has taken its place. What has arrived is kept."""
+
+
 class Uploader:
     """Uploads on a thread of its own.
 
@@ -36,13 +41,18 @@ class Uploader:
     """
 
     def __init__(
-        self, attempt_store: AttemptStore, endpoint: Endpoint, post: Callable[[Event], None]
+        self,
+        attempt_store: AttemptStore,
+        endpoint: Endpoint,
+        post: Callable[[Event], None],
+        gate: TransferGate,
     ) -> None:
         self.bytes_per_s = 0
         """This limits the upload of snapshots. Zero means no limit."""
         self._attempt_store = attempt_store
         self._endpoint = endpoint
         self._post = post
+        self._gate = gate
         self._sent: dict[Stream, int] = dict.fromkeys(STREAMS, 0)
         self._order: Upload | None = None
         self._served: Upload | None = None
@@ -53,7 +63,8 @@ class Uploader:
         self._thread = threading.Thread(target=self._run, name=f"uploader-{attempt_store.key}", daemon=True)
         self._thread.start()
 
-    def notice_output(self) -> None:
+    def wake(self) -> None:
+        """Has the thread look for new output, and for an upload that may go on."""
         self._has_news.set()
 
     def upload(self, order: Upload) -> None:
@@ -72,14 +83,16 @@ class Uploader:
             while self._has_news.wait() and not self._dismissed.is_set():
                 self._has_news.clear()
                 self._is_urgent.clear()
-                order = None if self._order is self._served else self._order
+                order = None if self._order is self._served or self._gate.is_paused else self._order
                 try:
                     self._forward_output(channel)
                     if order:
-                        sent_bytes = self._deliver(channel, order.snapshot)
+                        sent_bytes = self._deliver(channel, order)
                         self._settle(order, events.Uploaded(order.key, order.snapshot.number, sent_bytes))
                 except Dismissed:
                     return
+                except _PutOff:
+                    continue
                 except (HarvesterError, StoreError, OSError) as error:
                     self._handle_error(order, error)
                 self._is_urgent.wait(_OUTPUT_GAP_S)  # A chatty job's lines travel together.
@@ -102,16 +115,23 @@ class Uploader:
 
     def _settle(self, order: Upload, outcome: Event) -> None:
         self._served = order
+        self._gate.end()
         self._post(outcome)
 
-    def _deliver(self, channel: RpcClient, snapshot: Snapshot) -> int:
+    def _deliver(self, channel: RpcClient, order: Upload) -> int:
+        def note_progress(sent_bytes: int, total_bytes: int) -> None:
+            self._check_wanted()
+            self._gate.note_progress(sent_bytes, total_bytes)
+            if sent_bytes < total_bytes and (self._gate.is_paused or self._order is not order):
+                raise _PutOff  # Waiting here instead would hold up the job's output.
+
+        snapshot = order.snapshot
         if any(self._sent[stream] < length for stream, length in snapshot.output_bytes.items()):
             raise StoreError("some of its output is missing from this machine's disk")
         store = self._attempt_store.open_store()
         chunks = lengths(snapshot.manifest) | manifest.load(snapshot.manifest, store.get).chunks()
-        transfer = Transfer(
-            channel, lambda *_: self._check_wanted(), attempt=self._attempt_store.key, pace=self._pace
-        )
+        transfer = Transfer(channel, note_progress, attempt=self._attempt_store.key, pace=self._pace)
+        self._gate.begin()
         sent_bytes = transfer.upload(chunks, store.get, interlude=lambda: self._forward_output(channel))
         channel.call(CommitSnapshot(self._attempt_store.key, snapshot), Done)
         return sent_bytes

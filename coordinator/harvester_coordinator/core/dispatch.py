@@ -3,7 +3,15 @@
 from harvester.errors import RequestError
 from harvester_coordinator.core import events, job_commands, reservations, suspension
 from harvester_coordinator.core.actions import Action, Send
-from harvester_coordinator.core.agents import central_settings, checkups, labels, reconcile, sessions, waking
+from harvester_coordinator.core.agents import (
+    central_settings,
+    checkups,
+    labels,
+    reconcile,
+    sessions,
+    transfers,
+    waking,
+)
 from harvester_coordinator.core.agents.orders import orders_for
 from harvester_coordinator.core.events import Event
 from harvester_coordinator.core.jobs import dependencies, notices
@@ -59,6 +67,7 @@ class EventDispatcher:
     def take_actions(self) -> list[Action]:
         """Returns the writes to the disk, followed by the orders that depend on them."""
         self._make_notices()
+        transfers.review(self._state)
         actions = self._state.pending.take_writes()
         for machine in self._state.pending.take_agents_to_notify():
             if orders := orders_for(self._state, machine):

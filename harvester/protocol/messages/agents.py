@@ -37,6 +37,17 @@ from harvester.protocol.messages.base import Reply, Request
 
 LOSS_EVERY_S = 8 * 3600.0
 """A machine with no record is assumed to lose a guest's unsaved work this often."""
+FIRST_PROGRESS_S = 0.5
+"""A transfer that is over sooner than this is never reported, so it never waits for its turn."""
+PROGRESS_EVERY_S = 1.0
+
+
+class TransferProgress(Struct, frozen=True):
+    """How far an attempt has got with a long upload or download."""
+
+    moved_bytes: Amount
+    """This counts all of the attempt's transfers so far."""
+    left_bytes: Amount
 
 
 class AttemptReport(Struct, frozen=True):
@@ -78,10 +89,24 @@ class AttemptReport(Struct, frozen=True):
     """A copy of a service has started, and has passed its latest probe if it has any."""
     last_signal: Amount = 0
     """The job has had the signals up to this number."""
+    transfer: TransferProgress | None = None
+    has_result: bool = False
+    """The job is over. `ending` follows once its result has been uploaded."""
+    is_only_on_disk: bool = False
+    """The job has been saved and killed. `ending` follows once its checkpoint has been uploaded."""
+    expects_owner: bool = False
+    """The machine's owner is likely to come soon, so the job is being checkpointed beforehand."""
+    is_ahead: bool = False
+    """A prepared attempt takes no room yet."""
 
     @property
     def wants_another_machine(self) -> bool:
         return self.saved_and_frozen or self.wants_destination or self.would_restart
+
+    @property
+    def would_be_sent_ahead(self) -> bool:
+        """A small job moves quickly enough as it is."""
+        return self.expects_owner and self.bulk_bytes > 0
 
     def without_usage(self) -> "AttemptReport":
         return replace(self, usage=None, memory_bytes=0) if self.usage else self
@@ -150,6 +175,8 @@ class Assignment(Struct, frozen=True):
     earlier_output_bytes: dict[Stream, int] = {}
     prepared: bool = False
     """The attempt keeps its room and may fetch, but starts only when it is assigned again without this."""
+    is_ahead: bool = False
+    """The job may never come, so the prepared attempt only fetches: it takes no room and starts nothing."""
     loss_every_s: float = LOSS_EVERY_S
     """On average, a guest of this machine runs for this long before it loses unsaved work."""
     parent_outputs: tuple[DependencyOutput, ...] = ()
@@ -203,6 +230,8 @@ class Orders(Reply, frozen=True):
     """This gives the number of each attempt's newest checkpoint that counts."""
     resend: tuple[AttemptKey, ...] = ()
     """The home lacks the snapshot that each of these attempts has reported."""
+    pause: tuple[AttemptKey, ...] = ()
+    """The transfers of these attempts must wait, because others have the link."""
     copied: tuple[tuple[AttemptKey, int | None], ...] = ()
     """For each pre-copy this gives the checkpoint that the destination has, or None for no destination."""
     tell_changes: bool = True

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from harvester.model import STREAMS, AttemptKey
 from harvester.protocol.messages import Assignment, Loan, Orders
-from harvester_coordinator.core.agents import central_settings, checkups
+from harvester_coordinator.core.agents import central_settings, checkups, transfers
 from harvester_coordinator.core.agents.reconcile import lacks_a_snapshot
 from harvester_coordinator.core.state.records import Attempt, BatchWorker, Checkpoint, Machine, Task
 from harvester_coordinator.core.state.site_state import SiteState
@@ -40,10 +40,14 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
         move=tuple(
             (reported.key, attempt.move.way)
             for reported, _, attempt in known
-            if attempt.move and (attempt.move.asked or reported.saved_and_frozen)
+            if attempt.move
+            and not attempt.move.is_ahead
+            and (attempt.move.asked or reported.saved_and_frozen)
         ),
         restart_elsewhere=tuple(
-            reported.key for reported, _, attempt in known if attempt.move and reported.would_restart
+            reported.key
+            for reported, _, attempt in known
+            if attempt.move and not attempt.move.is_ahead and reported.would_restart
         ),
         cancel=tuple(
             key for key, (task, attempt) in live.items() if task.cancelling or attempt.is_called_off
@@ -58,6 +62,7 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
         resend=tuple(
             reported.key for reported, _, attempt in known if lacks_a_snapshot(state, attempt, reported)
         ),
+        pause=tuple(key for key in session.attempts if transfers.is_paused(state, key)),
         copied=tuple(
             (reported.key, _checkpoint_at_destination(state, task, attempt))
             for reported, task, attempt in known
@@ -100,8 +105,10 @@ def _new_assignments(state: SiteState, machine: Machine, session: AgentSession) 
     for key, task in session.prepared.items():
         reported = session.attempts.get(key)
         newest = task.checkpoint.snapshot if task.checkpoint else None
-        if reported is None or reported.follows != newest:
-            yield replace(_assignment(state, machine, key, task, task.checkpoint), prepared=True)
+        is_ahead = bool(task.live and task.live.move and task.live.move.is_ahead)
+        if reported is None or (reported.follows, reported.is_ahead) != (newest, is_ahead):
+            assignment = _assignment(state, machine, key, task, task.checkpoint)
+            yield replace(assignment, prepared=True, is_ahead=is_ahead)
 
 
 def _assignment(
@@ -131,7 +138,7 @@ def _assignment(
 def _checkpoint_at_destination(state: SiteState, task: Task, attempt: Attempt) -> int | None:
     """Returns the number of the checkpoint that the destination has: 0 if none, or None without a move."""
     move = attempt.move
-    if not (move and move.successor):
+    if not (move and move.successor) or move.is_ahead:
         return None
     there = state.sessions[move.destination].attempts.get(state.successor_of(task, move))
     newest = task.checkpoint

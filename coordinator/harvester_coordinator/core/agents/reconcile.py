@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from harvester.model import AttemptEnd, AttemptKey, Availability, EndReason, Snapshot, State, history
 from harvester.protocol.messages import AttemptReport, Report
 from harvester_coordinator.core import accounting, attempt_log
-from harvester_coordinator.core.agents import checkups, waking
+from harvester_coordinator.core.agents import checkups, transfers, waking
 from harvester_coordinator.core.jobs import attempt_end, signals
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.state.records import Attempt, Checkpoint, Machine, Task, environment_hash
@@ -38,6 +38,7 @@ def apply_report(state: SiteState, machine: str, report: Report, host: str) -> N
     for job, _ in session.tasks:
         if job in state.running_gangs:
             rules_of(state, job).after_report()
+    transfers.note_report(state, machine, report)
 
 
 def lacks_a_snapshot(state: SiteState, attempt: Attempt, reported: AttemptReport) -> bool:
@@ -82,7 +83,16 @@ def _update_record(state: SiteState, machine: Machine, report: Report) -> None:
 
 def _matters_to_placement(last: Report, report: Report) -> bool:
     alike = replace(report, sequence=last.sequence, reason=last.reason, forecast=last.forecast)
-    return last.without_usage() != alike.without_usage()
+    return _without_figures(last) != _without_figures(alike)
+
+
+def _without_figures(report: Report) -> Report:
+    """Leaves out what changes all the time while a job runs or travels."""
+    if not report.attempts:
+        return report
+    return replace(
+        report, attempts=tuple(replace(each.without_usage(), transfer=None) for each in report.attempts)
+    )
 
 
 def _as_listed(report: Report) -> tuple[object, ...]:

@@ -116,14 +116,17 @@ def end_prepared(state: SiteState, task: Task, ending: AttemptEnd) -> None:
     assert task.live is not None and task.live.move is not None
     move = task.live.move
     destination = state.machines[move.destination].info.name
-    if ending.by is EndReason.BAD_CHECKPOINT:  # The last checkpoint will bring what was damaged again.
+    if (
+        ending.by is EndReason.BAD_CHECKPOINT and not move.is_ahead
+    ):  # The last checkpoint will bring what was damaged again.
         state.log(task, history.PrecopyFailed(destination, ending.detail))
         state.set_move(task, replace(move, way=MigrationMode.DISK, successor=0))
         return
     reason = ending.detail or "it no longer takes guests"
     backoff_s = _WITHDRAWAL_BACKOFF_S if ending.by is EndReason.WITHDRAWN else FAULT_BACKOFF_S
     state.back_off(task, move.destination, reason, backoff_s)
-    state.log(task, history.MoveCalledOff(reason, destination))
+    if not move.is_ahead:
+        state.log(task, history.MoveCalledOff(reason, destination))
     state.set_move(task, None)
 
 
@@ -163,6 +166,8 @@ def _may_complete_move(state: SiteState, closed: ClosedAttempt, move: Move) -> b
     by = closed.ending.by
     has_only_left = by in _EVICTIONS or by in (EndReason.LOST, EndReason.WITHDRAWN)
     destination = state.sessions.get(move.destination)
+    if move.is_ahead:  # No room has been kept there.
+        return False
     return has_only_left and destination is not None and not destination.expired and not closed.task.hold
 
 

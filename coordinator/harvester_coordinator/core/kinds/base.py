@@ -112,6 +112,8 @@ class JobRules(ABC):
         self.state.scheduler.allocations[task.id].can_be_saved = can_be_saved
         if report.wants_another_machine:
             self.state.migrating[task.id] = task
+        elif report.would_be_sent_ahead:
+            self.state.to_send_ahead[task.id] = task
         if attempt.eviction and not (attempt.eviction.by_force or can_be_saved or report.ending):
             self._lift_failed_hold(task)
             self.state.log(task, history.EvictionCalledOff())

@@ -108,10 +108,12 @@ class ClusterView:
             data_hints=report.data_hints,
         )
         for task in session.tasks.values():
-            if task.live and not state.report_of(task, task.live):
+            reported = state.report_of(task, task.live) if task.live else None
+            if reported is None or reported.is_ahead:
                 room.take(state.effective_spec(task))
         for task in session.awaited.values():
             move = task.live.move if task.live else None
-            if not (move and state.successor_of(task, move) in session.attempts):
+            prepared = session.attempts.get(state.successor_of(task, move)) if move else None
+            if prepared is None or prepared.is_ahead:
                 room.take(state.effective_spec(task))
         return room

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.model import MigrationMode, State, history
-from harvester_coordinator.core.placement import scoring
+from harvester_coordinator.core.placement import scoring, sending_ahead
 from harvester_coordinator.core.placement.cluster_view import ClusterView
 from harvester_coordinator.core.placement.filters import FreeCapacity
 from harvester_coordinator.core.placement.offload import OffloadPlanner
@@ -58,16 +58,20 @@ class Planner:
         self._state.scheduler.review(self._refreshed(), self._state.now)
         if self._state.queue and self._cluster.open_nodes:
             self._state.request_placement()
+        if self._state.to_send_ahead:
+            sending_ahead.review(self._state, self._cluster)
 
     def plan_move(self, task: Task, to: Machine | None, way: MigrationMode) -> None:
         """Plans the move that a user has asked for, or raises the reason why there can be none."""
         state = self._state
         attempt = self._movable_attempt(task, way)
         cluster = self._refreshed()
-        if attempt.move and (to is None or to.id == attempt.move.destination):
-            state.set_move(
-                task, replace(attempt.move, asked=True, way=way)
-            )  # Its room there is kept already.
+        if (
+            attempt.move
+            and (to is None or to.id == attempt.move.destination)
+            and self._keep_room(task, attempt.move)
+        ):
+            state.set_move(task, replace(attempt.move, asked=True, way=way))
             return
         if to is not None and to.id == attempt.machine:
             raise RequestError(f"job {task.job} is already on {to.info.name}")
@@ -124,14 +128,50 @@ class Planner:
         is_ready = reported is not None and reported.wants_another_machine
         wants_to_leave = is_ready and not attempt.eviction
         if attempt.move:
-            self._call_off_if_pointless(task, attempt.move, stays=reported is not None and not wants_to_leave)
+            is_of_use = wants_to_leave or (attempt.move.is_ahead and reported and reported.expects_owner)
+            self._call_off_if_pointless(task, attempt.move, stays=reported is not None and not is_of_use)
+        if attempt.move and wants_to_leave and not self._keep_room(task, attempt.move):
+            state.set_move(task, None)
         if attempt.move:
             return True
         if not wants_to_leave:
             del state.migrating[task.id]
             return True
-        rooms = (room for room in self._cluster.open_nodes if not state.scheduler.request_keeping(room.id))
-        return self._move_to_best(task, attempt, rooms, asked=False, way=MigrationMode.AUTO)
+        if reported and reported.is_only_on_disk and self._resume_in_place(task, attempt):
+            return True
+        # Taking the room of a machine that holds another job's checkpoints would waste their journey.
+        for may_waste in (False, True):
+            rooms = (
+                room
+                for room in self._cluster.open_nodes
+                if not state.scheduler.request_keeping(room.id)
+                and sending_ahead.is_awaited_at(state, room.id) == may_waste
+            )
+            if self._move_to_best(task, attempt, rooms, asked=False, way=MigrationMode.AUTO):
+                return True
+        return False
+
+    def _keep_room(self, task: Task, move: Move) -> bool:
+        """Makes an ordinary move of one that was only sent ahead. Returns False if it finds no room."""
+        if not move.is_ahead:
+            return True
+        has_room = self._take_room(task, move.destination)
+        if has_room:
+            self._state.set_move(task, replace(move, is_ahead=False))
+        return has_room
+
+    def _resume_in_place(self, task: Task, attempt: Attempt) -> bool:
+        """Keeps room for a saved job on its own machine, if the owner has left. Its chunks are there."""
+        has_room = self._take_room(task, attempt.machine)
+        if has_room:
+            self._state.set_move(task, Move(attempt.machine, asked=False, way=MigrationMode.DISK))
+        return has_room
+
+    def _take_room(self, task: Task, machine: str) -> bool:
+        room = self._cluster.nodes.get(machine)
+        if room is None or self._state.scheduler.request_keeping(machine):
+            return False
+        return bool(scoring.choose(self._state, task, [room]))
 
     def _call_off_if_pointless(self, task: Task, move: Move, *, stays: bool) -> None:
         is_closed = self._is_closed(move.destination)
@@ -143,7 +183,11 @@ class Planner:
     def _prepare_destination(self, task: Task, move: Move) -> None:
         """Numbers the attempt that will fetch the job's checkpoints while the job still runs."""
         room = self._cluster.rooms.get(move.destination)
-        if room and not move.successor and move.way is not MigrationMode.DISK:
+        # Rounds would only wait for the link, perhaps beside an owner.
+        is_futile = (
+            self._state.uploads.is_congested or self._state.downloads.is_congested
+        ) and not move.asked
+        if room and not (move.successor or is_futile) and move.way is not MigrationMode.DISK:
             successor, boot = self._state.number_an_attempt(task, move.destination)
             self._state.set_move(task, replace(move, successor=successor, boot=boot))
             self._state.log(task, history.PrecopyBegan(room.machine.info.name))

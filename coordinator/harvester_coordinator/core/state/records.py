@@ -105,6 +105,8 @@ class Move(Struct, frozen=True):
     """This is the number of the attempt that is prepared at the destination, or 0 if there is none."""
     boot: str = ""
     """This is the boot id of the agent that was told to prepare that attempt."""
+    is_ahead: bool = False
+    """The job is not leaving yet. Its checkpoints are only sent ahead, and no room is kept for it."""
 
 
 class PostResumeFailure(Struct, frozen=True):

@@ -23,6 +23,7 @@ from harvester_coordinator.core.config import CoreConfig
 from harvester_coordinator.core.events import SnapshotCommitted
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.job_numbers import JobNumbers
+from harvester_coordinator.core.state.link import TransferQueue
 from harvester_coordinator.core.state.pending_work import PendingWork
 from harvester_coordinator.core.state.poll import Poll
 from harvester_coordinator.core.state.records import (
@@ -110,6 +111,8 @@ class SiteRecords:
         """These tasks wait for a machine. A gang is queued as its rank 0."""
         self.migrating: dict[TaskId, Task] = {}
         """These tasks have a live attempt that is moving, or would like to."""
+        self.to_send_ahead: dict[TaskId, Task] = {}
+        """These tasks have a live attempt that has lately said that it expects its machine's owner."""
         self.running_gangs: dict[str, None] = {}
         self.services: dict[str, None] = {}
         """These are the unfinished services."""
@@ -132,6 +135,8 @@ class SiteRecords:
         self.poll = Poll(policies.information)
         self.demand = Demand()
         self.waking = Waking()
+        self.uploads = TransferQueue()
+        self.downloads = TransferQueue()
         self.fits_its_own_system: dict[Hashable, bool] = {}
         """This caches one of the placement filters by a task's shape, for the length of one event."""
         self.obstacles: dict[Hashable, str] = {}

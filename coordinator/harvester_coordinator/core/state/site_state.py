@@ -359,6 +359,7 @@ class SiteState(SiteRecords):
         self.scheduler.release(task.id, self.now)
         self.committed.pop(self.key_of(task, attempt), None)
         self.migrating.pop(task.id, None)
+        self.to_send_ahead.pop(task.id, None)
         if task.job in self.running_gangs and not any(rank.live for rank in self.tasks_of(task.job)):
             del self.running_gangs[task.job]
         self.mark_job_dirty(task.job)
@@ -533,7 +534,8 @@ class SiteState(SiteRecords):
             return
         self.migrating[task.id] = task
         if move.destination in self.sessions:
-            self.keep_room(move.destination, task)
+            if not move.is_ahead:
+                self.keep_room(move.destination, task)
             if move.successor:
                 self.sessions[move.destination].prepared[self.successor_of(task, move)] = task
                 self.notify_agent(move.destination)

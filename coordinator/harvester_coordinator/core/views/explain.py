@@ -239,6 +239,10 @@ def _describe_attempt(state: SiteState, task: Task, attempt: Attempt) -> str:
     report = state.sessions[attempt.machine].report
     if attempt.state is State.SUSPENDED and report:
         return f"frozen on {machine}: {report.reason}"
+    if reported and reported.is_only_on_disk and reported.transfer:
+        left = format_size(reported.transfer.left_bytes)
+        turn = ", after other uploads" if state.uploads.is_paused(reported.key) else ""
+        return f"saved on {machine}, with {left} left to send{turn}"
     if attempt.state is State.MOVING:
         return f"leaving {machine}"
     is_unhealthy = state.jobs[task.job].spec.probe and task.copy.healthy_since is None

@@ -32,7 +32,7 @@ def move_progress(task: Task, attempt_number: int, after_event: int) -> MoveProg
     has_left_saved = source.ended_by and not (source.ended_by.has_result or source.lost_work)
     later = (each for each in task.attempts if each.number > source.number)
     resumed = next((each for each in later if each.restored_at is not None), None)
-    if source is task.live and source.move:
+    if source is task.live and source.move and not source.move.is_ahead:
         return MoveProgress(MoveStage.SAVING)
     if has_left_saved and resumed and _is_the_last_of(source, resumed.base):
         if resumed.machine != source.machine:
