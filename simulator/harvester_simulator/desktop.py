@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,8 @@ from harvester_agent.core.idle_forecast import IdleHistory
 from harvester_agent.core.policy import AgentPolicy
 from harvester_coordinator.core.events import Reported, SnapshotCommitted
 from harvester_simulator.batch_worker import SimulatedBatchWorker
-from harvester_simulator.event_loop import Timer
+from harvester_simulator.data_path import DataPath, SizedDataPath
+from harvester_simulator.event_loop import Call, Timer
 from harvester_simulator.guest import Guest
 from harvester_simulator.power import SimulatedPower
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from harvester_simulator.world import World
 
 _RETRY_S = 2.0
-_STATE_BYTES = 100 << 20
 _TRAPPING_SHARE = 0.5
 """This share of the guests that get SIGTERM take no notice of it."""
 
@@ -57,6 +56,8 @@ class Desktop:
         self._rng = world.rng
         self._alarm = Timer(world.clock, lambda: self.handle(events.Tick()))
         self.power = SimulatedPower(world, self)
+        hardware = world.hardware
+        self.data_path = SizedDataPath(world, self, hardware) if hardware else DataPath(world, self)
         self.core = self._new_core(IdleHistory())
         self._start_agent()
         self._keep_sampling()
@@ -66,6 +67,7 @@ class Desktop:
         self.power.wake()
         for guest in self.guests.values():
             self._change(guest, ended=True)
+        self.data_path.reboot()
         self.guests = {}
         self.links = {}
         self._workers = {}
@@ -103,11 +105,11 @@ class Desktop:
         """Tries to connect until the coordinator answers, or the core hangs up."""
         if self.links.get(home, True):
             return
-        if self._reaches(home):
+        if self.reaches(home):
             self.links[home] = True
             self.handle(events.Connected(home))
         elif self._world.sites[home].has_ever_run:
-            self._soon(_RETRY_S, partial(self.connect, home))
+            self.soon(_RETRY_S, partial(self.connect, home))
 
     def _new_core(self, forecaster: IdleHistory) -> Agent:
         return Agent(
@@ -128,15 +130,15 @@ class Desktop:
         self.handle(events.Sampled(local_s=self._clock.now))
         self._clock.after(self.rules.sample_every_s, self._keep_sampling)
 
-    def _soon(self, delay_s: float, call: Callable[[], None]) -> None:
+    def soon(self, delay_s: float, call: Call) -> None:
         """Plans a call, which is dropped if the agent has restarted by then."""
         core = self.core
         self._clock.after(delay_s, lambda: call() if self.core is core else None)
 
-    def _post(self, event: Event, delay_s: float = 0.01) -> None:
-        self._soon(delay_s, partial(self.handle, event))
+    def post(self, event: Event, delay_s: float = 0.01) -> None:
+        self.soon(delay_s, partial(self.handle, event))
 
-    def _reaches(self, home: str) -> bool:
+    def reaches(self, home: str) -> bool:
         site = self._world.sites[home]
         if self.power.is_asleep:
             return False
@@ -144,18 +146,20 @@ class Desktop:
 
     def _dial(self, home: str) -> None:
         self.links[home] = False
-        self._soon(0.005, partial(self.connect, home))
+        self.soon(0.005, partial(self.connect, home))
 
     def _send(self, home: str, report: Report) -> None:
         site = self._world.sites[home]
-        self._world.network.carry(
-            self.name, site.name, report, lambda got: site.handle(Reported(self.key, got, self.power.address))
-        )
-        if not self._reaches(home):
-            self._soon(self._rng.uniform(0, 10), partial(self._notice_silence, home))
+
+        def deliver(arrived: Report) -> None:
+            site.handle(Reported(self.key, arrived, self.power.address))
+
+        self._world.network.carry(self.name, site.name, report, deliver, site.link_in.queue_s)
+        if not self.reaches(home):
+            self.soon(self._rng.uniform(0, 10), partial(self._notice_silence, home))
 
     def _notice_silence(self, home: str) -> None:
-        if self.links.get(home) and not self._reaches(home):
+        if self.links.get(home) and not self.reaches(home):
             self._dial(home)
             self.handle(events.Disconnected(home))
 
@@ -169,18 +173,24 @@ class Desktop:
                 del self.links[home]
             case actions.Suspend():
                 self.power.happened["put to sleep"] += 1
-                self._soon(0.01, self.power.begin_to_sleep)
+                self.soon(0.01, self.power.begin_to_sleep)
             case actions.WakeNeighbour(interface):
                 self.power.happened["relayed"] += 1
                 self._world.broadcast(interface, self.power.conditions.interfaces)
             case actions.Fetch(assignment):
                 self._fetch(assignment)
+            case actions.AttemptAction():
+                self.data_path.note(action)
+                self._carry_out_for_attempt(action)
+
+    def _carry_out_for_attempt(self, action: actions.AttemptAction) -> None:
+        match action:
             case actions.UpdateAssignment(_, assignment):
                 self._fetch(assignment)
             case actions.Persist(key, recovery_record):
                 self.attempt_stores[key] = recovery_record
             case actions.Upload():
-                self._soon(self._world.transfer_s(), partial(self._deliver, action))
+                self.data_path.upload(action, partial(self._deliver, action))
             case actions.Discard(key, but_its_chunks):
                 if but_its_chunks:
                     self._cached.append(key)
@@ -189,6 +199,8 @@ class Desktop:
                 self._workers.pop(key, None)
                 if guest := self.guests.pop(key, None):
                     self._change(guest, ended=True)
+            case actions.PauseTransfer():
+                pass  # Only the data path is concerned. An attempt that was recovered has no guest.
             case actions.AttemptAction(key):
                 self._steer(self.guests[key], action)
 
@@ -199,21 +211,24 @@ class Desktop:
             )
             for home in dict.fromkeys(each.home for each in self._cached)
         }
-        self._post(events.CacheChanged(hints))
+        self.post(events.CacheChanged(hints))
 
     def _steer(self, guest: Guest, action: actions.AttemptAction) -> None:
         match action:
             case actions.Proceed(key):
                 if not guest.started:
                     self._world.checker.attempt_starts(guest)
+                    guest.started_at = self._clock.now
                     if guest.has_runtime:
-                        self._post(events.RuntimeReady(key))
+                        self.post(events.RuntimeReady(key))
                 self._change(guest, started=True, waiting=False)
                 if guest.is_batch_worker and key not in self._workers:
                     self._start_worker(guest)
             case actions.Freeze() | actions.Thaw():
                 self._change(guest, frozen=isinstance(action, actions.Freeze))
             case actions.AskToSave(_, runs_on):
+                self._world.counters.worked_s += guest.catch_up(self._clock.now)
+                guest.asked_at_ms = guest.done_ms
                 self._change(guest, asked_to_run_on=runs_on)
             case actions.Terminate() if self._rng.random() < _TRAPPING_SHARE:
                 self._change(guest, waiting=False)  # It runs on until it is killed.
@@ -223,7 +238,7 @@ class Desktop:
                     worker.send_last_results()
                 elif ending.by.has_result:
                     ending = replace(ending, result=guest.pack())
-                self._post(events.Ended(key, ending))
+                self.post(events.Ended(key, ending))
 
     def _start_worker(self, guest: Guest) -> None:
         def end() -> None:
@@ -239,7 +254,9 @@ class Desktop:
         guest = self.guests[key] = Guest(assignment)
         guest.frozen = bool(old and old.frozen)
         event = events.CaughtUp(key, assignment.checkpoint) if assignment.prepared else events.Fetched(key)
-        self._soon(self._world.transfer_s(), lambda: None if guest.ended else self.handle(event))
+        self.data_path.fetch(
+            guest, lambda: None if guest.ended else self.handle(event), is_prepared=assignment.prepared
+        )
 
     def _change(self, guest: Guest, **changes: bool | None) -> None:
         """Changes a guest's state, and plans what it does next if nothing stops it first."""
@@ -248,9 +265,9 @@ class Desktop:
         if guest.may_run and not guest.is_batch_worker:
             spell = guest.spell
             left_s = (guest.due_ms - guest.done_ms) / 1000
-            saving_s = math.inf if guest.asked_to_run_on is None else self._world.transfer_s()
+            saving_s = math.inf if guest.asked_to_run_on is None else self.data_path.saving_left_s(guest)
             then = self._finish if left_s <= saving_s else self._save
-            self._soon(min(left_s, saving_s), lambda: then(guest) if guest.spell == spell else None)
+            self.soon(min(left_s, saving_s), lambda: then(guest) if guest.spell == spell else None)
 
     def _finish(self, guest: Guest) -> None:
         self._change(guest, ended=True)
@@ -263,7 +280,7 @@ class Desktop:
         runs_on = bool(guest.asked_to_run_on)
         fails = self._rng.random() < self._world.failing_saves
         self._change(guest, asked_to_run_on=None, waiting=not (runs_on or fails))
-        stats = events.CheckpointStats(_STATE_BYTES, self._rng.choice([1, 1, 30, 90]) << 20, took_s=1.0)
+        stats = self.data_path.finish_saving(guest)
         self.handle(
             events.SaveFailed(guest.key, "bad luck")
             if fails
@@ -274,10 +291,10 @@ class Desktop:
         site = self._world.sites[order.key.home]
         if order.key not in self.core.attempts:
             return
-        if site.core and self._reaches(order.key.home) and site.core.state.live_task(order.key, self.key):
+        if site.core and self.reaches(order.key.home) and site.core.state.live_task(order.key, self.key):
             site.handle(
                 SnapshotCommitted(order.key, order.snapshot, "wrong" if self.gives_wrong_results else "right")
             )
-            self._post(events.Uploaded(order.key, order.snapshot.number))
+            self.post(events.Uploaded(order.key, order.snapshot.number))
         else:
-            self._soon(_RETRY_S, partial(self._deliver, order))
+            self.soon(_RETRY_S, partial(self._deliver, order))

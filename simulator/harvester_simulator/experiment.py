@@ -16,6 +16,7 @@ from harvester.config.coordinator import CoordinatorSettings
 from harvester_agent.owner.rules import policy_of
 from harvester_coordinator.scheduling.config import SchedulingConfig
 from harvester_simulator import owners, power
+from harvester_simulator.bandwidth import Hardware
 from harvester_simulator.desktop import Desktop
 from harvester_simulator.guest import job
 from harvester_simulator.power import PowerMode
@@ -46,6 +47,7 @@ class Workload:
     """The desktops watch their owners for this long before any job comes."""
     length_s: float
     power: PowerMode = PowerMode.ALWAYS_ON
+    hardware: Hardware | None = None
 
 
 class Configuration(NamedTuple):
@@ -76,9 +78,10 @@ class Metrics(Struct, frozen=True):
 
 
 def run(lab: Workload, choice: Configuration, seed: int) -> Metrics:
-    world = World(seed)
-    # Nothing crashes here, so adaptive checkpoints would only cost time.
-    every_s = choice.coordinator.checkpoint_every or 0
+    world = World(seed, lab.hardware)
+    every_s = choice.coordinator.checkpoint_every
+    if every_s is None and lab.hardware is None:
+        every_s = 0  # Nothing crashes here and moves are free, so adaptive checkpoints would only cost time.
     settings = replace(
         choice.coordinator, lost_after=_LOST_AFTER_S, keep_for=lab.job_s, checkpoint_every=every_s
     )

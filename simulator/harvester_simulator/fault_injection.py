@@ -27,6 +27,7 @@ from harvester_coordinator.core import events
 from harvester_coordinator.core.views import explain
 from harvester_coordinator.policies import information, location, selection, transfer
 from harvester_coordinator.scheduling.config import Queue, Resource, SchedulingConfig, User
+from harvester_simulator.bandwidth import Hardware
 from harvester_simulator.guest import job
 from harvester_simulator.world import World
 
@@ -57,9 +58,11 @@ _CHOICES = {
 class FaultScenario:
     """One seed's run. `run` raises `InvariantViolation` if the pool breaks a promise."""
 
-    def __init__(self, seed: int, *, checks_every_step: bool = True) -> None:
+    def __init__(
+        self, seed: int, *, checks_every_step: bool = True, hardware: Hardware | None = None
+    ) -> None:
         self.happened: Counter[str] = Counter()
-        self.world = world = World(seed)
+        self.world = world = World(seed, hardware)
         self._rng = rng = world.rng
         flags: dict[str, object] = {"lost_after": "8s", "inform_every": "5s", "gossip_every": "2s"}
         flags["keep_for"] = rng.choice(["20s", "1d"])

@@ -4,6 +4,7 @@ It prints a byte for each millisecond of work, so its output is known.
 """
 
 import itertools
+import math
 from typing import NamedTuple
 
 from harvester.model import AttemptKey, CheckpointMode, JobSpec, Snapshot, Stream
@@ -36,13 +37,18 @@ def work_ms(spec: JobSpec) -> int:
 class Guest:
     def __init__(self, assignment: Assignment) -> None:
         self.key: AttemptKey = assignment.key
-        self.cpus = assignment.spec.cpus
+        self.cpus = 0 if assignment.is_ahead else assignment.spec.cpus
         self.due_ms = work_ms(assignment.spec)
         self.item = assignment.item
         self.is_batch_worker = assignment.is_batch_worker
         self.has_runtime = assignment.spec.saving.has_runtime
         self.base = Stamp.of(assignment.checkpoint) if assignment.checkpoint else None
         self.base_ms = self.done_ms = self.base.done_ms if self.base else 0
+        self.saved_ms = self.base_ms
+        self.asked_at_ms = 0
+        """The guest had done this much when it was last asked to save."""
+        self.started_at = math.inf
+        self.ended_at = math.inf
         self.started = False
         self.frozen = False
         self.ended = False
@@ -65,10 +71,13 @@ class Guest:
         worked_s = 0.0 if self.running_since is None else now - self.running_since
         self.done_ms = min(self.due_ms, self.done_ms + round(1000 * worked_s))
         self.running_since = now if self.may_run else None
+        if self.ended:
+            self.ended_at = min(self.ended_at, now)
         self.spell += 1
         return worked_s
 
     def pack(self) -> Snapshot:
+        self.saved_ms = self.done_ms
         stamp = f"{self.key.attempt} {self.done_ms}"
         output_bytes: dict[Stream, int] = {"stdout": self.done_ms - self.base_ms}
         return Snapshot(next(self._snapshots), NOTHING, output_bytes, stamp, has_memory=self.has_runtime)

@@ -21,6 +21,7 @@ from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.gossip.gossiper import GossipConfig, Gossiper
 from harvester_coordinator.gossip.packets import Packet
 from harvester_coordinator.scheduling.config import SchedulingConfig
+from harvester_simulator.bandwidth import Hardware, Link, Replica
 from harvester_simulator.event_loop import Timer
 from harvester_simulator.power import interface_of
 
@@ -51,6 +52,10 @@ class SimulatedSite:
         self.has_ever_run = False
         self.wakes: tuple[str, ...] = ()
         """Waiting jobs may wake the machines that these select."""
+        self.link_in = Link(world.clock, world.hardware or Hardware())
+        self.link_out = Link(world.clock, world.hardware or Hardware())
+        self.replicas: dict[tuple[str, int], Replica] = {}
+        """This says, for each job and task, how much of its memory has been uploaded."""
         self._world = world
         self._settings = settings
         self._scheduling_config = scheduling_config
@@ -235,7 +240,8 @@ class SimulatedSite:
             self._unsent_orders.append((desktop, orders))
 
     def _send_orders(self, desktop: "Desktop", orders: Orders) -> None:
-        self._world.network.carry(self.name, desktop.name, orders, partial(self._order, desktop))
+        deliver = partial(self._order, desktop)
+        self._world.network.carry(self.name, desktop.name, orders, deliver, self.link_out.queue_s)
 
     def _order(self, desktop: "Desktop", orders: Orders) -> None:
         if desktop.links.get(self.site.id):

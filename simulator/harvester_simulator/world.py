@@ -12,6 +12,7 @@ from harvester_coordinator.core.events import CallsSubmitted, Revoked, Submitted
 from harvester_coordinator.core.state.records import Task
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.scheduling.config import SchedulingConfig
+from harvester_simulator.bandwidth import Hardware
 from harvester_simulator.desktop import Desktop
 from harvester_simulator.event_loop import SimulatedClock
 from harvester_simulator.guest import work_ms
@@ -32,7 +33,9 @@ class Counters:
 class World:
     """Everything in one simulation. All randomness comes from its seed."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, hardware: Hardware | None = None) -> None:
+        """Without `hardware`, no transfer or save takes longer than `transfer_s_max`."""
+        self.hardware = hardware
         self.rng = Random(seed)
         self.clock = SimulatedClock()
         self.network = Network(self.clock, self.rng)
