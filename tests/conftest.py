@@ -3,10 +3,18 @@ import contextlib
 import pytest
 from hypothesis import settings
 
+from harness import cgroups
 from harness.lab import Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_share_of_the_cpu():
+    """Guests get only what is left in their agent's cgroup, so other workers' tests must not run in it."""
+    with cgroups.in_a_cpu_group_of_its_own():
+        yield
 
 
 @pytest.fixture

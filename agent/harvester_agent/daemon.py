@@ -41,6 +41,7 @@ from harvester_agent.owner.server import LocalServer
 from harvester_agent.owner.status import AgentStatus
 from harvester_agent.power.conditions import ConditionMonitor
 from harvester_agent.power.worker import PowerWorker
+from harvester_agent.processes.cpu_share import CpuShare
 from harvester_agent.runner.attempt_runner import AgentContext, AttemptRunner
 from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.cache.data_cache import DataCache
@@ -109,6 +110,7 @@ class Daemon:
         self._sensors = SensorManager(
             () if machine.dedicated else settings.sensors, settings.idle_after, self.post
         )
+        self._cpu_share = CpuShare(host_config.cgroups)
         self._power = PowerWorker(power.of_this_system(self.post, self._sensors.ask_to_keep_awake))
         self._power_conditions = ConditionMonitor(owner_rules, self.post)
         self._sampler = Sampler(self._sensors, host_config.gpus, self._cache, settings.reserve_disk)
@@ -162,6 +164,7 @@ class Daemon:
         if isinstance(event, events.EvictAllRequested):
             self._clear(self._cache.clear())
         self._sensors.watch_closely(self._core.needs_close_watch)
+        self._cpu_share.set(self._core.priority)
         self._power.hold(keeps_awake=self._core.sleep.keeps_awake, delays_sleep=self._core.delays_sleep)
         if self._controls.followers:
             self._controls.publish(self._status())

@@ -15,6 +15,8 @@ from harvester_agent.runner.attempt_runner import AttemptRunner
 from harvester_agent.runner.cache.data_cache import DataCache
 from harvester_agent.sensors.manager import SensorManager
 
+_FREE_CORES_MIN = 0.5
+
 
 class Sampler:
     """Takes the periodic measurement that the agent's core receives as a `Sampled` event."""
@@ -37,9 +39,11 @@ class Sampler:
             key: guest.sample(machine, self._lent_cores(machine), disk_is_short=disk_is_short)
             for key, guest in guests.items()
         }
+        foreign_cores = self._load.foreign_cores(math.fsum(cpu_s for cpu_s, _ in measured.values()))
         return events.Sampled(
             sensors=self._sensors.health(),
-            foreign_cores=self._load.foreign_cores(math.fsum(cpu_s for cpu_s, _ in measured.values())),
+            foreign_cores=foreign_cores,
+            cpu_is_short=foreign_cores > len(self._cores) - _FREE_CORES_MIN,
             memory_is_short=load.memory_is_short(machine.memory_bytes),
             disk_is_short=disk_is_short,
             owners_gpus=self._gpus.in_the_owners_use(

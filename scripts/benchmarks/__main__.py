@@ -29,6 +29,7 @@ from benchmarks import (
     large,
     listings,
     ours,
+    owner,
     pinning,
     placing,
     processes,
@@ -418,7 +419,14 @@ def takeover_rows() -> Iterator[Row]:
 
 
 def slowdown_rows() -> Iterator[Row]:
-    yield Row("owner's work beside guests", "times", 1.05, in_lab(ours.slowdown), {})
+    yield Row("owner's work beside guests", "times", 1.02, in_lab(owner.slowdown), {})
+
+
+def leaving_rows() -> Iterator[Row]:
+    for cores, noticed in in_lab(owner.while_leaving, 4 * GIB).items():
+        when = f"while 4 GiB are saved and sent, with {cores} of the cores busy"
+        yield Row(f"owner's work {when}; {noticed.pairs} pairs", "times", 1.05, noticed.slowdown, {})
+        yield Row(f"added to the owner's 99th-percentile wake-up {when}", "ms", 5, noticed.added_delay_ms, {})
 
 
 def companions_rows() -> Iterator[Row]:
@@ -437,6 +445,7 @@ GROUPS = {
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, queue_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         postgres_rows,
+        leaving_rows,
         exec_rows,
         dags_rows,
         takeover_rows,

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from statistics import mean, median
+from statistics import median
 from typing import Any
 
 from benchmarks.measuring import idle_cost, is_frozen, ms_to_freeze, seconds_to_run
@@ -17,9 +17,6 @@ from harness.waiting import until
 from harvester.client.input_files import InputSelection
 from harvester.client.submission import submit
 from harvester.client.watch import follow
-from harvester.host import paths
-from harvester.ipc import messages
-from harvester.ipc.client import ask_agent
 from harvester.membership.connect import connect
 from harvester.model import Environment, JobSpec
 from harvester_checkpoint.store.blobs import Blob
@@ -28,12 +25,6 @@ FREEZING = ("--cpus", "2", "--idle-after", "500ms", "--save-after", "1h", "--max
 DEFAULT_PACE = ("--idle-after", "60s")
 """The least at which the agent looks no more often than by default."""
 SPIN = "while :; do :; done"
-OWNERS_WORK = """
-import time
-began = time.perf_counter()
-sum(n * n for n in range(3 * 10**6))
-print(f"{time.perf_counter() - began} ", end="")
-"""
 STAMPING = """
     import os, time
     last, last_gap, machine = time.time(), 0, os.environ["HARVESTER_MACHINE"]
@@ -149,30 +140,6 @@ def resubmit(lab: Lab) -> tuple[float, float]:
     relay = user.behind_relay()
     full_s = seconds_to_run(command, 10, lambda: lab.write({files[4321]: os.urandom(107_374)}), **options)
     return full_s - empty_s, relay.bytes_up / 11 / 1e6
-
-
-def slowdown(lab: Lab) -> float:
-    cores = len(os.sched_getaffinity(0))
-    server = lab.server("server", "--cpus", str(cores))
-    for _ in range(cores):
-        lab.admin.submit("--stay", "sh", "-c", SPIN)
-    guests = until(lambda: len(found := server.guests()) == cores and found)
-
-    def owners_time(*, beside_guests: bool) -> float:
-        ask_agent(
-            messages.Resume() if beside_guests else messages.Pause(None),
-            messages.Status,
-            paths.socket_of(server.folder.path),
-        )
-        until(lambda: all(is_frozen(guest.pid) != beside_guests for guest in guests))
-        argv = [sys.executable, "-c", OWNERS_WORK]
-        # As from a terminal window: all of the owner's processes in one session, which is not the agent's.
-        script = ['for _ in $(seq "$0"); do "$@" & done; wait', str(cores), *argv]
-        times = subprocess.run(["sh", "-c", *script], capture_output=True, text=True, start_new_session=True)
-        return mean(map(float, times.stdout.split()))
-
-    # A shared host's speed drifts by far more than the effect, so the trials are short, paired and many.
-    return median(owners_time(beside_guests=True) / owners_time(beside_guests=False) for _ in range(200))
 
 
 def idle(lab: Lab) -> tuple[float, float]:

@@ -18,8 +18,10 @@ from harvester.protocol.messages import Assignment, Orders
 from harvester_agent.core import actions, events, reasons
 from harvester_agent.core.actions import AskToSave, Fetch, Freeze, Kill, Thaw
 from harvester_agent.core.agent import Agent
+from harvester_agent.core.attempt_phases import Phase
 from harvester_agent.core.events import SensorHealth
 from harvester_agent.core.idle_forecast import IdleHistory
+from harvester_agent.core.priority import Priority
 from harvester_simulator.fault_injection import RULES as SIMULATED
 from harvester_simulator.guest import NOTHING
 
@@ -89,6 +91,37 @@ def test_a_saved_job_leaves_only_if_the_owner_stays(owner_stays):
         assert touch(agent, 3) == [Kill(ONE, AttemptEnd(EndReason.OWNER))]
     else:
         assert agent.handle(events.Tick(), 1 + RULES.idle_after_s) == [Thaw(ONE), actions.Proceed(ONE)]
+
+
+def holding(memory_bytes, **sample):
+    return events.Sampled(usage={ONE: events.ResourceUsage(memory_bytes)}, **sample)
+
+
+@pytest.mark.parametrize(
+    ("memory_bytes", "low"), [(1 << 20, Priority.GUESTS_LOW), (1 << 28, Priority.ALL_LOW)]
+)
+def test_the_agent_gives_way_only_for_a_large_guest_that_is_frozen_and_never_at_a_shutdown(memory_bytes, low):
+    agent = hosting(ONE, savable=False)
+    agent.handle(holding(memory_bytes), 0.5)
+    assert agent.priority is Priority.GUESTS_IDLE
+    assert touch(agent, 1) == [Freeze(ONE)] and agent.priority is low
+    assert agent.handle(events.Tick(), 1 + RULES.idle_after_s) == [Thaw(ONE)]
+    assert agent.priority is Priority.GUESTS_IDLE
+    agent.handle(events.Stopping(), 1 + RULES.idle_after_s)
+    assert agent.priority is Priority.ALL_FULL
+
+
+@pytest.mark.parametrize("cpu_is_short", [False, True])
+def test_a_large_save_has_the_grace_too_while_the_owner_uses_every_core(cpu_is_short):
+    agent = hosting(ONE)
+    agent.handle(holding(1 << 28, cpu_is_short=cpu_is_short), 0.5)
+    last_turn_at = 0
+    for now in range(1, 3 * int(RULES.grace_s)):
+        touch(agent, now)
+        if agent.attempts[ONE].phase is Phase.THAWED:
+            last_turn_at = now
+    allowed_s = RULES.save_limit_s + (RULES.grace_s if cpu_is_short else 0)
+    assert last_turn_at == pytest.approx(RULES.save_after_s + allowed_s, abs=1)
 
 
 def test_the_owners_need_for_memory_ends_the_grace_even_with_stay():

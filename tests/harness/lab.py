@@ -216,9 +216,9 @@ class Lab:
         enrolment.join(member.folder, other_sites.at(admin, via or admin.membership().name, invite))
         return member
 
-    def run_agent(self, agent, *flags, state="available", program=(BIN / "harvester",)):
+    def run_agent(self, agent, *flags, state="available", program=(BIN / "harvester",), **options):
         self.agents[agent.name] = agent
-        agent.start_daemon(*program, "agent", "--cpus", "1", *flags)
+        agent.start_daemon(*program, "agent", "--cpus", "1", *flags, **options)
         self.await_machine(agent.name, state)
         return agent
 

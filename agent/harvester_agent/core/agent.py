@@ -34,6 +34,7 @@ from harvester_agent.core.freezing_and_eviction import GuestControl
 from harvester_agent.core.homes import Homes
 from harvester_agent.core.idle_forecast import IdleForecaster, IdleHistory
 from harvester_agent.core.policy import AgentPolicy
+from harvester_agent.core.priority import Priority, choose_priority
 from harvester_agent.core.reasons import LendingStatus
 from harvester_agent.core.sleep import SleepControl
 from harvester_agent.core.upkeep import Upkeep
@@ -144,6 +145,11 @@ class Agent:
         return (
             has_guests and self._availability_tracker.is_available(self._now)
         ) or self.sleep.plans_to_sleep
+
+    @property
+    def priority(self) -> Priority:
+        is_available = self._availability_tracker.is_available(self._now)
+        return choose_priority(self.attempts.values(), is_available=is_available)
 
     @property
     def delays_sleep(self) -> bool:

@@ -82,6 +82,8 @@ class AttemptState:
     gpus: tuple[int, ...] = ()
     port: int = 0
     usage: events.ResourceUsage = field(default_factory=events.ResourceUsage)
+    largest_bytes: int = 0
+    """Its memory and its files together have been this large."""
     frozen_at: float = math.inf
     """The attempt was frozen for the owner at this time."""
     turns: int = 0

@@ -67,6 +67,8 @@ class Sampled(Struct, frozen=True):
     local_s: float | None = None
     """This is the local time, counted from the start of some Monday."""
     cache_can_free_disk: bool = False
+    cpu_is_short: bool = False
+    """Other programs leave less than half of a core free."""
 
 
 class CacheChanged(Struct, frozen=True):

@@ -8,6 +8,8 @@ saved is killed within `save_limit_s` of the owner's return, whether or not its 
 A guest that cannot be saved waits frozen for `grace_s`. Once it has waited as long as the work that it would
 lose, it asks its home for another machine, and leaves early if there is one.
 
+Saving gives way to the owner's programs. While those use every core, a large save has up to `grace_s` more.
+
 A guest that is cancelled, is out of time or has asked to start again gets SIGTERM, and is killed after a
 grace. Beside the owner it has only those same turns in which to act on the signal, and is killed when they
 are used up. Its user's signals, and the warning of its time limit, wait until it is at work.
@@ -27,6 +29,7 @@ from harvester.model import (
     MigrationMode,
     Restart,
 )
+from harvester_agent.core import priority
 from harvester_agent.core.actions import (
     Action,
     AskToSave,
@@ -66,6 +69,7 @@ class GuestControl:
         self._availability_tracker = availability_tracker
         self._availability = Availability.OWNER
         self._save_budget_s = policy.save_limit_s
+        self._starved_s = 0.0
         self._turn_ends_at = math.inf
         self._others_need_turns = False
         """More guests wait to be saved than the one whose turn it is."""
@@ -80,15 +84,29 @@ class GuestControl:
 
     def spend(self, attempts: Collection[AttemptState], seconds: float) -> None:
         for attempt in attempts:
+            if self._is_starved(attempt, attempts):
+                self._starved_s += seconds
+                continue
             if attempt.phase in (Phase.RUNNING, Phase.THAWED):
                 attempt.spend(seconds)
             if attempt.phase is Phase.THAWED:
                 self._save_budget_s -= seconds
 
+    def _is_starved(self, attempt: AttemptState, attempts: Collection[AttemptState]) -> bool:
+        """Says whether a large save is held up by the owner's use of every core, and may wait for that."""
+        return (
+            attempt.phase is Phase.THAWED
+            and self._availability_tracker.sample.cpu_is_short
+            and self._starved_s < self.policy.grace_s
+            and not (attempt.is_copying or attempt.termination)
+            and priority.are_large(attempts)
+        )
+
     def decide(self, attempts: Collection[AttemptState], now: float) -> list[Action]:
         self._availability = self._availability_tracker.availability(now)[0]
         if not self._owner_is_here:
             self._save_budget_s = self.policy.save_limit_s
+            self._starved_s = 0.0
         # Freeze first: everything else can wait, and the owner is typing.
         actions: list[Action] = [
             self._freeze(attempt, now) for attempt in attempts if self._must_freeze(attempt, now)

@@ -22,7 +22,8 @@ def enforce(
     """Sets `breach` on each attempt that must end."""
     measured = [attempt for attempt in attempts if attempt.is_active and attempt.key in sample.usage]
     for attempt in measured:
-        attempt.usage = sample.usage[attempt.key]
+        usage = attempt.usage = sample.usage[attempt.key]
+        attempt.largest_bytes = max(attempt.largest_bytes, usage.memory_bytes + usage.disk_bytes)
         attempt.breach = attempt.breach or _own_breach(attempt, attempt.first_policy or policy)
     # A guest that is already going may be all that it takes.
     if not measured or any(

@@ -93,7 +93,7 @@ def service(
             f"TimeoutStopSec={round(agent.stop_within) + _STOP_MARGIN_S}",
             "OOMPolicy=continue",
             "Delegate=yes",
-            f"Slice={SLICE}" if account else "CPUWeight=1",
+            *_small_share(for_everyone=bool(account)).splitlines(),
         )
     if account:
         if account != "root":  # Naming root would cost it CAP_SETUID.
@@ -143,7 +143,7 @@ Restart=on-failure
 RestartSec=15
 Nice=19
 IOSchedulingClass=idle
-{f"Slice={SLICE}" if for_everyone else "CPUWeight=1"}
+{_small_share(for_everyone=for_everyone)}
 
 [Install]
 WantedBy={target(for_everyone=for_everyone)}
@@ -192,6 +192,14 @@ polkit.addRule(function (action, subject) {{
     }}
 }});
 """
+
+
+def _small_share(*, for_everyone: bool) -> str:
+    """Returns the lines by which a service gives way. A weight counts only against a unit's siblings.
+
+    So a user's service lies beside the slices of that user's programs and desktop, and not in one of them.
+    """
+    return f"Slice={SLICE}" if for_everyone else "Slice=-.slice\nCPUWeight=1\nIOWeight=1"
 
 
 def _agents_permissions(account: str, agent: AgentSettings) -> list[str]:

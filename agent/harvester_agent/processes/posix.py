@@ -35,6 +35,8 @@ SUPERVISOR = (
     "import sys; sys.path.append(sys.argv[1]); from supervisor.main import main; main(int(sys.argv[2]))"
 )
 _FIND_MAIN_TRIES = 200
+_DYING_S_MAX = 10.0
+_DYING_STEP_S = 0.02
 _PF_FORKNOEXEC = 0x40
 
 
@@ -252,6 +254,7 @@ class SupervisedTree(ProcessTree):
             self._engine = None
             self._seen = []
         if died:
+            self._remove_cgroups()
             raise TreeFault("the process that watched over it was killed")
         cpu_us, largest_bytes = lines.pop() if lines else (0, 0)
         ended = Exit(*lines[0]) if lines else None
@@ -346,7 +349,7 @@ class SupervisedTree(ProcessTree):
 
     def _lower_session(self, pid: int) -> None:
         session = os.getsid(pid)
-        if session not in self._lowered_sessions and descendants.lower_autogroup(pid):
+        if session not in self._lowered_sessions and descendants.set_autogroup(pid):
             self._lowered_sessions.add(session)
 
     def _kill_orphans(self) -> None:
@@ -356,6 +359,14 @@ class SupervisedTree(ProcessTree):
         for process in self._seen:
             with contextlib.suppress(psutil.Error):
                 process.kill()
+
+    def _remove_cgroups(self) -> None:
+        """Does what a killed supervisor could not, once the guest's processes have died."""
+        deadline = time.monotonic() + _DYING_S_MAX
+        while not cgroup.remove(list(self._limits.cgroups), self._limits.shared_cgroup):
+            if time.monotonic() > deadline:
+                return
+            time.sleep(_DYING_STEP_S)
 
 
 def _descendants(root: int) -> Iterator[psutil.Process]:

@@ -16,6 +16,7 @@ from harvester.model import Signal
 from harvester_agent.core.events import Measured, ResourceUsage
 from harvester_agent.isolation.sandbox import LaunchCommand
 from harvester_agent.processes.memory import MemoryMeter
+from harvester_agent.processes.paging import Pager
 from harvester_agent.processes.pipes import readable
 from harvester_agent.processes.usage_meter import UsageMeter
 
@@ -62,6 +63,8 @@ class ResourceLimits(NamedTuple):
     """Only `harvester verify` turns this off, and on Windows that has no effect."""
     saving_bytes: int = 0
     """While the job is being saved or loaded, its bound on memory is higher by this much."""
+    shared_cgroup: tuple[str, dict[str, str]] | None = None
+    """One of `cgroups` lies in this group, which all of the agent's guests share. It has these settings."""
 
 
 class ProcessIO(NamedTuple):
@@ -102,6 +105,7 @@ class ProcessTree(ABC):
         self._has_saved_in_place = False
         """Since the launch, the job's own processes have taken memory in order to save or load it."""
         self._limits = ResourceLimits(0, 0, {})
+        self._pager = Pager(())
         self._has_a_copy = False
         self._lock = threading.Lock()
         self._frozen_by: set[str] = set()
@@ -229,8 +233,10 @@ class ProcessTree(ABC):
     def sample(self, memory_limit_bytes: int, cores: Collection[int]) -> tuple[float, ResourceUsage]:
         """Returns cpu seconds and usage. It also freezes or confines any process that has escaped that."""
         with self._lock:
-            if self._frozen_by and not self._thawed_to_save_from:
+            stands_still = self.is_frozen and not self._thawed_to_save_from
+            if stands_still:
                 self._stop_all()
+        self._pager.review(may_leave=stands_still and self.is_owner_there)
         period = self.usage.period
         cpu_s, processes = self._list_processes()
         self._seen = processes
@@ -285,6 +291,7 @@ class ProcessTree(ABC):
     def _note_launch(self, limits: ResourceLimits) -> None:
         self.memory = MemoryMeter()
         self._limits = limits
+        self._pager = Pager(limits.cgroups)
         self._has_a_copy = False
         self._has_saved_in_place = False
 

@@ -48,7 +48,8 @@ class HostConfig(NamedTuple):
 
     @classmethod
     def set_up(cls, data: Path, settings: AgentSettings) -> "HostConfig":
-        cgroups = Cgroups()  # Before any child is started.
+        cgroups = Cgroups(data)  # Before any child is started.
+        cgroups.remove_leftovers()
         os.umask(0o022)  # A guest's own account must be able to read its environment.
         (attempts_folder := data / "runs").mkdir(mode=0o700, exist_ok=True)
         installed = bundle.install(data / "runtime")
@@ -97,7 +98,8 @@ class HostConfig(NamedTuple):
     def limits(self, memory_bytes: int) -> ResourceLimits:
         threads = _THREADS_PER_PROCESS * self.processes_max
         memory = int(memory_bytes * _MEMORY_HEADROOM) + _MEMORY_SLACK_BYTES
-        return ResourceLimits(threads, memory, self.cgroups.for_guest(memory, threads))
+        groups = self.cgroups.for_guest(memory, threads)
+        return ResourceLimits(threads, memory, groups, shared_cgroup=self.cgroups.shared_with_settings)
 
 
 def find_isolation(

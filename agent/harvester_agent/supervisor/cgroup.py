@@ -1,25 +1,38 @@
-"""Manages one guest's cgroups, of either version."""
+"""Manages one guest's cgroups, of either version. The agent uses this module too."""
 
 import os
 
 from .descendants import write
 
+KEEP_IN_MEMORY = {"memory.swap.max": "0", "memory.swappiness": "0"}
+"""A running guest may not swap. That would keep the owner's disk busy, and hide that it is over its limit."""
+_TRIES = 5
 
-def create(groups: dict[str, dict[str, str]]) -> list[str]:
+
+def create(groups: dict[str, dict[str, str]], shared: tuple[str, dict[str, str]] | None) -> list[str]:
     """Makes the groups, and returns those that it could.
 
-    A limit that this kernel lacks is left to sampling.
+    One of them may lie in a `shared` group, which the first guest makes and the last one removes.
     """
     made = []
     for folder, settings in groups.items():
+        for _ in range(_TRIES):  # The last guest may remove the shared group between these two steps.
+            if shared and os.path.dirname(folder) == shared[0]:
+                _make(*shared)
+            if _make(folder, settings):
+                made.append(folder)
+                break
+    return made
+
+
+def configure(folder: str, settings: dict[str, str]) -> None:
+    """Writes the settings that this group has and accepts. A limit that it lacks is left to sampling."""
+    for name, value in settings.items():
         try:
-            os.mkdir(folder)
-            made.append(folder)
-            for name in filter(lambda name: os.path.exists(f"{folder}/{name}"), settings):
-                write(f"{folder}/{name}", settings[name])
+            if os.path.exists(f"{folder}/{name}"):
+                write(f"{folder}/{name}", value)
         except OSError:
             continue
-    return made
 
 
 def join(folders: list[str]) -> None:
@@ -29,14 +42,8 @@ def join(folders: list[str]) -> None:
 
 
 def limit_memory(folders: list[str], memory_bytes: int) -> None:
-    for path in (
-        f"{folder}/{name}" for folder in folders for name in ("memory.max", "memory.limit_in_bytes")
-    ):
-        try:
-            if os.path.exists(path):
-                write(path, str(memory_bytes))
-        except OSError:
-            continue
+    for folder in folders:
+        configure(folder, dict.fromkeys(("memory.max", "memory.limit_in_bytes"), str(memory_bytes)))
 
 
 def memory_when_stopped(folders: list[str]) -> int:
@@ -52,9 +59,23 @@ def memory_when_stopped(folders: list[str]) -> int:
     return 0
 
 
-def remove(folders: list[str]) -> None:
-    for folder in folders:
-        os.rmdir(folder)
+def remove(folders: list[str], shared: tuple[str, dict[str, str]] | None = None) -> bool:
+    """Removes the groups that are empty, and returns whether all of `folders` are gone."""
+    for folder in (*folders, shared[0]) if shared else folders:
+        try:
+            os.rmdir(folder)
+        except OSError:
+            continue
+    return not any(map(os.path.exists, folders))
+
+
+def _make(folder: str, settings: dict[str, str]) -> bool:
+    try:
+        os.mkdir(folder)
+    except OSError:
+        return False
+    configure(folder, settings)
+    return True
 
 
 def _read(path: str) -> str:

@@ -57,13 +57,13 @@ def signal_descendants(root: int, number: int, first: int, spared: tuple[int, ..
         pending += children(pid) if pid > 0 else ()
 
 
-def lower_autogroup(pid: int) -> bool:
-    """Lowers the priority of a process's session. Linux shares the cpu between sessions first.
+def set_autogroup(pid: int, nice: int = LOWEST_PRIORITY) -> bool:
+    """Sets the priority of a process's session. Linux shares the cpu between sessions first.
 
     Returns False if it must be tried again: the kernel allows an ordinary user ten such changes a second.
     """
     try:
-        write(f"/proc/{pid}/autogroup", str(LOWEST_PRIORITY))
+        write(f"/proc/{pid}/autogroup", str(nice))
     except OSError as error:
         return not isinstance(error, BlockingIOError)
     return True

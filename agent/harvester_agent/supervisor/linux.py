@@ -6,7 +6,7 @@ import sys
 import time
 
 from . import namespaces, restrictions
-from .descendants import lower_autogroup, write
+from .descendants import set_autogroup, write
 
 assert sys.platform == "linux"
 
@@ -21,7 +21,7 @@ adopt_orphans = restrictions.adopt_orphans
 
 def lower_session() -> None:
     for _ in range(_AUTOGROUP_TRIES):
-        if lower_autogroup(os.getpid()):
+        if set_autogroup(os.getpid()):
             break
         time.sleep(0.02)
 

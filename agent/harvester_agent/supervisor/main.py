@@ -62,7 +62,7 @@ def main(inherited_socket: int) -> None:
     for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGTERM, _leave_the_deadline_to_the_agent)
-    cgroups = cgroup.create(plan["cgroups"])
+    cgroups = cgroup.create(plan["cgroups"], plan["shared_cgroup"])
     relay = _Relay() if plan["network"] else None
     if (guest := os.fork()) == 0:
         _become_guest(agent_socket, plan, cgroups, relay.far_end.fileno() if relay else None)
@@ -83,7 +83,7 @@ def main(inherited_socket: int) -> None:
         try:
             _kill_all(guest)
             _send_account(agent_socket)
-            cgroup.remove(cgroups)
+            cgroup.remove(cgroups, plan["shared_cgroup"])
         finally:
             os._exit(0)
 

@@ -1,0 +1,144 @@
+"""What the owner's programs notice of guests that run, and of guests that are saved and sent.
+
+A shared host's speed drifts by far more than the effect, so the trials are short, paired and many.
+"""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from statistics import mean, median, quantiles
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.measuring import is_frozen
+from benchmarks.ours import SPIN
+from harness.lab import Lab
+from harness.waiting import until
+from harvester.host import paths
+from harvester.ipc import messages
+from harvester.ipc.client import ask_agent
+
+OWNERS_WORK = """
+import time
+began = time.perf_counter()
+sum(n * n for n in range(3 * 10**6))
+print(f"{time.perf_counter() - began} ", end="")
+"""
+_HOLDER = """
+import os, sys, time
+MIB = 1 << 20
+memory = bytearray(os.urandom(MIB)) * (int(sys.argv[1]) // MIB)
+for start in range(0, len(memory), MIB):  # No chunk can be compressed, and no two are alike.
+    memory[start : start + 16] = os.urandom(16)
+print("ready", flush=True)
+time.sleep(3600)
+"""
+_GUESTS = 2
+_NAP_S = 0.001
+_NAPPING_S = 0.2
+
+
+class Disturbance(NamedTuple):
+    slowdown: float
+    added_delay_ms: float
+    """The 99th percentile of the delay in waking up is this much longer."""
+    pairs: int
+
+
+class _Trial(NamedTuple):
+    work_s: float
+    delays_s: list[float]
+
+
+def slowdown(lab: Lab) -> float:
+    lab.coordinator()
+    cores = len(os.sched_getaffinity(0))
+    server = lab.server("server", "--cpus", str(cores))
+    for _ in range(cores):
+        lab.admin.submit("--stay", "sh", "-c", SPIN)
+    guests = until(lambda: len(found := server.guests()) == cores and found)
+
+    def owners_time(*, beside_guests: bool) -> float:
+        ask_agent(
+            messages.Resume() if beside_guests else messages.Pause(None),
+            messages.Status,
+            paths.socket_of(server.folder.path),
+        )
+        until(lambda: all(is_frozen(guest.pid) != beside_guests for guest in guests))
+        argv = [sys.executable, "-c", OWNERS_WORK]
+        # As from a terminal window: all of the owner's processes in one session, which is not the agent's.
+        script = ['for _ in $(seq "$0"); do "$@" & done; wait', str(cores), *argv]
+        times = subprocess.run(["sh", "-c", *script], capture_output=True, text=True, start_new_session=True)
+        return mean(map(float, times.stdout.split()))
+
+    return median(owners_time(beside_guests=True) / owners_time(beside_guests=False) for _ in range(200))
+
+
+def while_leaving(lab: Lab, size: int) -> dict[int, Disturbance]:
+    """Returns what an owner who keeps one core busy, or all, notices while guests of this size leave.
+
+    For the other trial of each pair the agent is stopped, which holds up the guests' engines and the
+    coordinator too. The coordinator stands for another machine, so it runs under SCHED_IDLE in the owner's
+    session. What it still takes, with the kernel's work for its disk, counts against the agent.
+    """
+    lab.coordinator()
+    # The agent is stopped for half of the time, so the usual limit would not be a fair one.
+    server = lab.server("server", "--cpus", str(_GUESTS), "--save-limit", "10m", start_new_session=True)
+    lab.write({"holder.py": _HOLDER})
+    flags = ("--migrate", "disk", "--checkpoint-every", "0")
+    jobs = [lab.admin.submit(*flags, "holder.py", size // _GUESTS) for _ in range(_GUESTS)]
+    for job in jobs:
+        lab.await_output(job, "ready")
+    for thread in psutil.Process(lab.admin.daemon.process.pid).threads():
+        os.sched_setscheduler(thread.id, os.SCHED_IDLE, os.sched_param(0))
+    cores = len(os.sched_getaffinity(0))
+    pairs: dict[int, list[dict[bool, _Trial]]] = defaultdict(list)
+    with ProcessPoolExecutor(cores + 1) as owner:
+
+        def trial(busy_cores: int, *, is_agent_running: bool) -> _Trial:
+            server.daemon.send(signal.SIGCONT if is_agent_running else signal.SIGSTOP)
+            time.sleep(0.05)  # What was under way when the agent stopped must not slow this trial.
+            napping = owner.submit(_delays_in_waking)
+            working = [owner.submit(_time_to_work) for _ in range(busy_cores)]
+            return _Trial(mean(each.result() for each in working), napping.result())
+
+        trial(cores, is_agent_running=True)
+        ask_agent(messages.Pause(None), messages.Status, paths.socket_of(server.folder.path))
+        while any(lab.job(job).state != "queued" for job in jobs):
+            for busy_cores in {1, cores}:
+                order = random.sample((True, False), 2)
+                pairs[busy_cores].append({each: trial(busy_cores, is_agent_running=each) for each in order})
+            server.daemon.send(signal.SIGCONT)
+    for job in jobs:
+        lab.await_checkpoints(job, 1)
+    return {busy_cores: _compare(trials) for busy_cores, trials in pairs.items()}
+
+
+def _compare(pairs: list[dict[bool, _Trial]]) -> Disturbance:
+    def delay_ms(*, is_agent_running: bool) -> float:
+        delays_s = (delay_s for pair in pairs for delay_s in pair[is_agent_running].delays_s)
+        return 1000 * quantiles(delays_s, n=100)[-1]
+
+    ratio = median(pair[True].work_s / pair[False].work_s for pair in pairs)
+    return Disturbance(ratio, delay_ms(is_agent_running=True) - delay_ms(is_agent_running=False), len(pairs))
+
+
+def _time_to_work() -> float:
+    began = time.perf_counter()
+    sum(n * n for n in range(5 * 10**6))
+    return time.perf_counter() - began
+
+
+def _delays_in_waking() -> list[float]:
+    delays_s = []
+    ends_at = time.perf_counter() + _NAPPING_S
+    while (began := time.perf_counter()) < ends_at:
+        time.sleep(_NAP_S)
+        delays_s.append(time.perf_counter() - began - _NAP_S)
+    return delays_s
