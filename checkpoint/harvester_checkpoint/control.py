@@ -84,6 +84,8 @@ _WHY_LENGTH_MAX = 700
 
 RECORD_BYTES = 14
 PAGE_BYTES = 4096
+MACHINES_FILE = 0xFFFFFFFC
+"""In place of a part's number, this says that the next part is a copy of a file of the machine's."""
 MORE = 0xFFFFFFFE
 """In place of a part's number, this says that the record continues the previous part."""
 INDEX = 0xFFFFFFFD

@@ -85,12 +85,14 @@ class Transfer:
             interlude()
         return sum(travelled)
 
-    def fetch(self, chunks: Mapping[bytes, int]) -> Iterator[tuple[bytes, bytes]]:
+    def fetch(
+        self, chunks: Mapping[bytes, int], *, are_arrivals: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
         """Yields each digest with its verified data, in any order."""
         due = set(chunks)
         total = sum(chunks.values())
         received = 0
-        requests = (GetChunks(self._attempt, batch, self._job) for batch in _batches(chunks))
+        requests = (GetChunks(self._attempt, batch, self._job, are_arrivals) for batch in _batches(chunks))
         for reply in self._channel.call_all(requests, Chunks):
             for data in decompress(reply.chunks, reply.sizes):
                 if (digest := digest_of(data)) in due:

@@ -97,6 +97,8 @@ FOR_AGENTS = [
     messages.GetReleaseChunk(bytes(32)),
     messages.Append(NO_ATTEMPT, "stdout", 0, b""),
     messages.CommitSnapshot(NO_ATTEMPT, Snapshot(1, NOTHING, {})),
+    messages.AnnounceImage(NO_ATTEMPT, []),
+    messages.ListArrivals(NO_ATTEMPT, 0),
     messages.GetBatch(NO_ATTEMPT, 1, [], 1),
 ]
 FOR_ALL = [messages.AskTime()]

@@ -366,3 +366,53 @@ def test_processes_that_were_made_early_are_replaced_if_the_job_has_others_by_th
     until(lambda: len(lab.route(move.job)) == 2, "the hand-over")
     move.check_result()
     assert lab.route(move.job) == [("first", "migrate"), ("second", "exit")]
+
+
+def _hold_half_way_by_disk(lab, way):
+    """Returns a move by disk whose source is held up, once its destination has fetched much of the job."""
+    move = Move(lab, way, "--checkpoint-every", "0", ballast=80)
+    source, destination = move.relays["first"], move.relays["second"]
+    source.dam(48 * MIB, upward=True)
+    move.begin("--migrate", "disk")
+    until(lambda: source.is_dammed_up and destination.bytes_down > 32 * MIB, "the destination to fetch")
+    assert lab.route(move.job) == [("first", None)] and not move.second.guests()
+    return move
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["process", "state"])
+def test_in_a_move_by_disk_the_destination_fetches_each_chunk_once_while_the_source_sends(lab, way):
+    move = _hold_half_way_by_disk(lab, way)
+    move.relays["first"].open_dam()
+    move.check_result()
+    assert lab.route(move.job) == [("first", "migrate"), ("second", "exit")]
+    (seen,) = lab.job(move.job).moves
+    assert (seen.way, seen.rounds) == ("disk", 0) and seen.bytes > 82 * MIB
+    assert move.relays["second"].bytes_down < 94 * MIB
+    move.check_nothing_leaks()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("fault", ["source dies", "destination dies", "coordinator dies"])
+def test_a_fault_half_way_through_a_move_by_disk_changes_no_result_and_leaks_nothing(lab, fault):
+    move = _hold_half_way_by_disk(lab, "process")
+    victim = {"source dies": move.first, "destination dies": move.second, "coordinator dies": lab.admin}[
+        fault
+    ]
+    victim.daemon.stop(signal.SIGKILL)
+    until(lambda: not victim.guests())
+    victim.start_daemon()
+    lab.await_coordinator()
+    if fault == "destination dies":
+        move.await_news("called off")
+    move.relays["first"].open_dam()
+    if fault != "coordinator dies":
+        move.let_it_end()
+    move.check_result()
+    routes = {
+        "source dies": [("first", "lost"), ("second", "exit")],
+        "destination dies": [("first", "exit")],
+        "coordinator dies": [("first", "migrate"), ("second", "exit")],
+    }
+    assert lab.route(move.job) == routes[fault]
+    move.check_nothing_leaks()

@@ -244,6 +244,7 @@ class AttemptRunner:
         stager = Stager(self._attempt_store.open_store(), workspace, host_config.disk_bytes_max, self._cache)
         self._stager = stager
         stager.repair = partial(self._prefetcher.fetch_damaged, stager)
+        stager.send_early = self._uploader.send_early
         self._prefetcher.fetch_files(stager)
         self._cache.announce_inputs()
         workspace.create()

@@ -222,7 +222,8 @@ class Checkpointer:
         return control.ASKED + sum(bit for bit, is_set in wishes.items() if is_set)
 
     def _new_pending(self) -> _PendingCheckpoint:
-        return _PendingCheckpoint(self._stager.new_chunker(self._engines_parts))
+        is_leaving = self._is_asked and not self._runs_on
+        return _PendingCheckpoint(self._stager.new_chunker(self._engines_parts, is_leaving=is_leaving))
 
     def _read_memory(self, pending: _PendingCheckpoint) -> bool:
         """Reads a bounded amount. Returns True if there may be more at once."""

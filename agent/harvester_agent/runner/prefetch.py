@@ -1,13 +1,17 @@
-"""Gets an attempt ready to start. A prepared one keeps up with its job's checkpoints until the hand-over."""
+"""Gets an attempt ready to start. A prepared one keeps up with its job's checkpoints until the hand-over.
 
+In a move by disk, it also fetches the last checkpoint's memory while that is still on its way to the home.
+"""
+
+import contextlib
 import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from harvester.errors import ErrorCode
+from harvester.errors import ErrorCode, RequestError
 from harvester.protocol import retry
-from harvester.protocol.messages import Assignment
+from harvester.protocol.messages import Arrivals, Assignment, ListArrivals
 from harvester.protocol.rpc import RpcClient
 from harvester.protocol.transfer import OnProgress, Transfer
 from harvester.protocol.transport import Endpoint
@@ -17,6 +21,9 @@ from harvester_agent.runner import ranks
 from harvester_agent.runner.process_runner import ProcessRunner
 from harvester_agent.runner.staging import Stager
 from harvester_agent.runner.transfer_gate import TransferGate
+from harvester_checkpoint.store.blobs import StoreError
+
+_FIRST_PAUSE_S = 0.02
 
 _Step = Callable[[Assignment, Transfer], None]
 
@@ -82,16 +89,41 @@ class Prefetcher:
                     runner = None
                 if not assignment.prepared:
                     return assignment, runner
-                if not (runner or has_failed or assignment.is_ahead) and (runner := start_early(assignment)):
+                may_start = not (runner or has_failed or assignment.is_ahead or assignment.moves_by_disk)
+                if may_start and (runner := start_early(assignment)):
                     opening = stager.opening
                     has_failed = not runner.warm_up()
                 self._post(events.CaughtUp(assignment.key, assignment.checkpoint, port))
                 stager.tidy()
+                if assignment.moves_by_disk:
+                    self._fetch_arrivals(stager, assignment)
                 self._await_news(assignment)
         except BaseException:
             if runner:
                 runner.close()
             raise
+
+    def _fetch_arrivals(self, stager: Stager, known: Assignment) -> None:
+        """Fetches the job's memory as it reaches the home, until there is a newer assignment.
+
+        Whatever fails here is fetched again with the checkpoint, and only then counts as a failure.
+        """
+        seen = 0
+        pause_s = _FIRST_PAUSE_S
+        with RpcClient(self._endpoint, self._check) as channel:
+            transfer = Transfer(channel, self._check, attempt=known.key)
+            while self._latest is known:
+                self._check()
+                with contextlib.suppress(RequestError, StoreError):
+                    arrivals = channel.call(ListArrivals(known.key, seen), Arrivals)
+                    seen = arrivals.seen
+                    if arrivals.chunks:
+                        pause_s = _FIRST_PAUSE_S
+                        stager.fetch_arrivals(arrivals.chunks, transfer)
+                        continue
+                self._has_news.wait(pause_s)
+                self._has_news.clear()
+                pause_s = min(1.5 * pause_s, retry.PAUSE_S)
 
     def _await_news(self, known: Assignment) -> None:
         self._check()

@@ -28,7 +28,7 @@ from harvester_agent.runner.file_hash_cache import FileHashCache
 from harvester_agent.runner.partial_result import without_replacing
 from harvester_agent.runner.workspace import PYTHON_CACHE, Workspace
 from harvester_checkpoint.store import manifest, trees
-from harvester_checkpoint.store.blobs import Blob, StoreError, read_exactly
+from harvester_checkpoint.store.blobs import Blob, ImageChunk, StoreError, read_exactly
 from harvester_checkpoint.store.chunks import ChunkStore
 from harvester_checkpoint.store.images import ImageAssembler, ImageChunker
 from harvester_checkpoint.store.manifest import File, Manifest, Part
@@ -44,6 +44,8 @@ class Stager:
         self.store = store
         self.repair: Callable[[], None] = lambda: None
         """This calls `fetch_damaged` with a connection to the home."""
+        self.send_early: Callable[[ImageChunk], None] = lambda _: None
+        """This hears of each new chunk of a job that is being saved in order to leave."""
         self._cache = cache
         self._result_blobs: dict[trees.Stamp, Blob] = {}
         self._workspace = workspace
@@ -131,6 +133,11 @@ class Stager:
             )
         self._assembled = self._checkpoint.memory
 
+    def fetch_arrivals(self, chunks: list[ImageChunk], transfer: Transfer) -> None:
+        """Writes chunks of an image that is still being sent. `fetch_memory` must follow before any use."""
+        self._assembled = None
+        self._assembler.add(self._workspace.image, chunks, partial(self._supply, transfer, are_arrivals=True))
+
     def unpack(self, folder: str, python: str, python_prefixes: tuple[tuple[str, str], ...] = ()) -> None:
         """Unpacks the starting files, given the folder and the Python that the guest will see."""
         assert self._inputs is not None
@@ -168,8 +175,12 @@ class Stager:
         )
         self._workspace.unpack_scratch(self._checkpoint.scratch, self.read)
 
-    def new_chunker(self, earlier: Sequence[Part]) -> ImageChunker:
-        return ImageChunker(self.store.put, self._memory_bytes_max, earlier)
+    def new_chunker(self, earlier: Sequence[Part], *, is_leaving: bool) -> ImageChunker:
+        def on_chunk(chunk: ImageChunk) -> None:
+            if is_leaving and chunk.digest not in self._needed:
+                self.send_early(chunk)
+
+        return ImageChunker(self.store.put, self._memory_bytes_max, earlier, on_chunk)
 
     def stage(self, pids: Collection[int], *, with_compiled: bool) -> Manifest:
         """Stores the files as they are now, with Python's caches of bytecode only if that is asked for.
@@ -318,16 +329,18 @@ class Stager:
     def _place(self, file: File, name: str, parent: int | None) -> bool:
         return self._cache is not None and self._cache.place(self.read, file, name, parent)
 
-    def _supply(self, transfer: Transfer, wanted: dict[bytes, int]) -> Iterator[tuple[bytes, bytes]]:
+    def _supply(
+        self, transfer: Transfer, wanted: dict[bytes, int], *, are_arrivals: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
         """Yields the chunks of a memory image, from this machine if it has them, or else from the home."""
         if self._cache:
             self._cache.lend(wanted, self.store)
-        for digest in wanted.keys() & set(self.store):
+        for digest in [digest for digest in wanted if digest in self.store]:
             if (data := self._intact(digest)) is not None:
                 yield digest, data
                 del wanted[digest]
         yield from local_copies.find(self._checkpoint.memory, wanted, self.local_mounts)
-        yield from transfer.fetch(wanted)
+        yield from transfer.fetch(wanted, are_arrivals=are_arrivals)
 
 
 def _chunks_of_files(listed: Manifest) -> dict[bytes, int]:

@@ -2,15 +2,24 @@
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError
 from harvester.host.log_file import LogFile
 from harvester.model import STREAMS, Stream
 from harvester.protocol import retry
-from harvester.protocol.messages import Append, Appended, CommitSnapshot, Done
+from harvester.protocol.messages import (
+    DIGESTS_PER_MESSAGE,
+    Announced,
+    AnnounceImage,
+    Append,
+    Appended,
+    CommitSnapshot,
+    Done,
+)
 from harvester.protocol.rpc import RpcClient
-from harvester.protocol.transfer import Transfer, lengths
+from harvester.protocol.transfer import OnProgress, Transfer, lengths
 from harvester.protocol.transport import Endpoint
 from harvester_agent.core import events
 from harvester_agent.core.actions import Upload
@@ -19,9 +28,10 @@ from harvester_agent.processes import priority
 from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.transfer_gate import TransferGate
 from harvester_checkpoint.store import manifest
-from harvester_checkpoint.store.blobs import CHUNK_BYTES, StoreError
+from harvester_checkpoint.store.blobs import CHUNK_BYTES, ImageChunk, StoreError
 
 _OUTPUT_GAP_S = 0.02
+_EARLY_CHUNKS_PER_STEP = 64
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +47,8 @@ class _PutOff(Exception):
 class Uploader:
     """Uploads on a thread of its own.
 
-    It waits out an outage however long that lasts, and the job never waits.
+    It waits out an outage however long that lasts, and the job never waits. Chunks are always read back from
+    the attempt's store, so a slow network does not slow a save.
     """
 
     def __init__(
@@ -57,6 +68,11 @@ class Uploader:
         self._order: Upload | None = None
         self._served: Upload | None = None
         self._complained = False
+        self._unannounced: deque[ImageChunk] = deque()
+        self._unsent: deque[ImageChunk] = deque()
+        """These chunks have been announced, and belong to a save that is not complete yet."""
+        self._sent_early_bytes = 0
+        self._suspects_damage = False
         self._has_news = threading.Event()
         self._is_urgent = threading.Event()
         self._dismissed = threading.Event()
@@ -65,6 +81,11 @@ class Uploader:
 
     def wake(self) -> None:
         """Has the thread look for new output, and for an upload that may go on."""
+        self._has_news.set()
+
+    def send_early(self, chunk: ImageChunk) -> None:
+        """Takes a stored chunk of a save that is under way. It is sent at once if a destination waits."""
+        self._unannounced.append(chunk)
         self._has_news.set()
 
     def upload(self, order: Upload) -> None:
@@ -86,6 +107,9 @@ class Uploader:
                 order = None if self._order is self._served or self._gate.is_paused else self._order
                 try:
                     self._forward_output(channel)
+                    is_awaited = self._announce(channel)
+                    if is_awaited and not order:
+                        self._send_announced(channel)
                     if order:
                         sent_bytes = self._deliver(channel, order)
                         self._settle(order, events.Uploaded(order.key, order.snapshot.number, sent_bytes))
@@ -109,6 +133,7 @@ class Uploader:
             self._post(events.SaveFailed(order.key, f"its result waits here, because {error}"))
         if cause is ErrorCode.INCOMPLETE:
             self._sent = dict.fromkeys(STREAMS, 0)
+            self._suspects_damage = True
         _log.debug("%s: %s", self._attempt_store.key, error)
         self._dismissed.wait(retry.PAUSE_S)
         self._has_news.set()
@@ -118,23 +143,57 @@ class Uploader:
         self._gate.end()
         self._post(outcome)
 
+    def _announce(self, channel: RpcClient) -> bool:
+        """Tells the home where the newest chunks belong. Returns whether a destination waits for them."""
+        is_awaited = False
+        for start in range(0, count := len(self._unannounced), DIGESTS_PER_MESSAGE):
+            chunks = [self._unannounced.popleft() for _ in range(min(DIGESTS_PER_MESSAGE, count - start))]
+            self._unsent += chunks
+            is_awaited = channel.call(AnnounceImage(self._attempt_store.key, chunks), Announced).is_awaited
+        return is_awaited
+
+    def _send_announced(self, channel: RpcClient) -> None:
+        """Sends chunks until there is a snapshot to deliver. After any failure, the rest waits for that."""
+        while self._unsent and self._order is self._served:
+            step = [self._unsent.popleft() for _ in range(min(_EARLY_CHUNKS_PER_STEP, len(self._unsent)))]
+            sizes = {chunk.digest: chunk.size for chunk in step}
+            try:
+                self._sent_early_bytes += self._send(channel, sizes, lambda *_: self._check_wanted())
+            except (RequestError, StoreError):
+                self._unsent.clear()
+                raise
+
     def _deliver(self, channel: RpcClient, order: Upload) -> int:
+        """Returns the number of bytes that have travelled for the snapshot."""
+
         def note_progress(sent_bytes: int, total_bytes: int) -> None:
             self._check_wanted()
             self._gate.note_progress(sent_bytes, total_bytes)
             if sent_bytes < total_bytes and (self._gate.is_paused or self._order is not order):
                 raise _PutOff  # Waiting here instead would hold up the job's output.
 
+        self._unsent.clear()
         snapshot = order.snapshot
         if any(self._sent[stream] < length for stream, length in snapshot.output_bytes.items()):
             raise StoreError("some of its output is missing from this machine's disk")
         store = self._attempt_store.open_store()
         chunks = lengths(snapshot.manifest) | manifest.load(snapshot.manifest, store.get).chunks()
-        transfer = Transfer(channel, note_progress, attempt=self._attempt_store.key, pace=self._pace)
         self._gate.begin()
-        sent_bytes = transfer.upload(chunks, store.get, interlude=lambda: self._forward_output(channel))
+        sent_bytes = self._send(channel, chunks, note_progress) + self._sent_early_bytes
         channel.call(CommitSnapshot(self._attempt_store.key, snapshot), Done)
+        self._sent_early_bytes = 0
         return sent_bytes
+
+    def _send(self, channel: RpcClient, chunks: dict[bytes, int], on_progress: OnProgress) -> int:
+        store = self._attempt_store.open_store()
+
+        def read(digest: bytes) -> bytes:
+            """The home names each chunk by its own hash of it, so it finds a damaged one missing."""
+            data = b"" if self._suspects_damage else store.get_unverified(digest)
+            return data if len(data) == chunks[digest] else store.get(digest)
+
+        transfer = Transfer(channel, on_progress, attempt=self._attempt_store.key, pace=self._pace)
+        return transfer.upload(chunks, read, interlude=lambda: self._forward_output(channel))
 
     def _pace(self, size: int) -> None:
         """Waits long enough to keep to the rate. It does so in short steps, since the limit may be lifted."""

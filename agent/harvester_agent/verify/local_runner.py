@@ -356,5 +356,7 @@ class _TransferFromStore(Transfer):
     def __init__(self, store: ChunkStore) -> None:
         self._store = store
 
-    def fetch(self, chunks: Mapping[bytes, int]) -> Iterator[tuple[bytes, bytes]]:
+    def fetch(
+        self, chunks: Mapping[bytes, int], *, are_arrivals: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
         return ((digest, self._store.get(digest)) for digest in chunks)

@@ -7,6 +7,9 @@ from blake3 import blake3
 from msgspec import Meta, Struct
 
 CHUNK_BYTES = 1 << 20
+PARTS_MAX = 1 << 18
+"""An image of a job's memory has no more parts than this."""
+_OFFSET_MAX = 1 << 48
 
 Digest = Annotated[bytes, Meta(min_length=32, max_length=32)]
 ReadChunk = Callable[[bytes], bytes]
@@ -38,6 +41,15 @@ class Blob(Struct, frozen=True, array_like=True):
         for index, digest in enumerate(self.chunks):
             offset = index * CHUNK_BYTES
             yield digest, offset, min(CHUNK_BYTES, self.size - offset)
+
+
+class ImageChunk(Struct, frozen=True, array_like=True):
+    """One chunk of an image, and its place in the file of one part."""
+
+    part: Annotated[int, Meta(ge=0, lt=PARTS_MAX)]
+    offset: Annotated[int, Meta(ge=0, le=_OFFSET_MAX)]
+    size: Annotated[int, Meta(gt=0, le=CHUNK_BYTES)]
+    digest: Digest
 
 
 def digest_of(data: Data) -> bytes:

@@ -61,15 +61,19 @@ class ChunkStore:
                 scratch.unlink(missing_ok=True)
 
     def get(self, digest: bytes) -> bytes:
-        try:
-            with open(self.path_of(digest), "rb") as file:
-                data = file.read()
-        except FileNotFoundError:
-            raise StoreError(f"chunk {digest.hex()[:12]} is missing") from None
+        data = self.get_unverified(digest)
         if digest_of(data) != digest:
             self.remove(digest)  # The next transfer that has it will put it right.
             raise StoreError(f"chunk {digest.hex()[:12]} is damaged")
         return data
+
+    def get_unverified(self, digest: bytes) -> bytes:
+        """Reads a chunk that is only to be sent to another machine, which hashes whatever it receives."""
+        try:
+            with open(self.path_of(digest), "rb", buffering=0) as file:
+                return file.readall()
+        except FileNotFoundError:
+            raise StoreError(f"chunk {digest.hex()[:12]} is missing") from None
 
     def remove(self, digest: bytes) -> None:
         self._unlink(Path(self.path_of(digest)))

@@ -10,13 +10,15 @@ import msgspec
 from msgspec.structs import replace
 
 from harvester_checkpoint import control
-from harvester_checkpoint.store.blobs import CHUNK_BYTES, Blob, StoreError
-from harvester_checkpoint.store.manifest import PARTS_MAX, Origin, Part
+from harvester_checkpoint.store.blobs import CHUNK_BYTES, PARTS_MAX, Blob, ImageChunk, StoreError
+from harvester_checkpoint.store.manifest import Origin, Part
 
 _INDEX_BYTES_MAX = 8 << 20
 _MALFORMED = "its memory is malformed, or in too many parts"
 _TOO_LARGE = "its memory is over this machine's limit on a guest's disk"
 _Index = Annotated[list[tuple[int, Origin]], msgspec.Meta(max_length=PARTS_MAX)]
+_Contents = dict[int, tuple[int, bytes]]
+"""This gives the size and the digest of each chunk in a file, by its offset."""
 
 Supply = Callable[[dict[bytes, int]], Iterable[tuple[bytes, bytes]]]
 """Takes chunks' lengths by digest, and gives each digest with its verified data."""
@@ -26,14 +28,21 @@ class ImageChunker:
     """Reads one image as the job writes it, and holds one chunk at a time."""
 
     def __init__(
-        self, keep: Callable[[memoryview], bytes], bytes_max: int, earlier: Sequence[Part] = ()
+        self,
+        keep: Callable[[memoryview], bytes],
+        bytes_max: int,
+        earlier: Sequence[Part] = (),
+        on_chunk: Callable[[ImageChunk], None] = lambda _: None,
     ) -> None:
         """`keep` stores a chunk and returns its digest. It must not hold on to the view.
 
-        The image may include the `earlier` parts, whose chunks must be stored.
+        The image may include the `earlier` parts, whose chunks must be stored. `on_chunk` hears of each
+        chunk once it is stored, except for those of the machine's own files.
         """
         self.is_whole = False
         self._keep = keep
+        self._on_chunk = on_chunk
+        self._is_machines_file = False
         self._bytes_max = bytes_max
         self._room_bytes = bytes_max
         self._parts = dict(enumerate(earlier))
@@ -84,11 +93,12 @@ class ImageChunker:
         self._header.clear()
         if number != control.MORE:
             self._end_part()
+        self._is_machines_file |= number == control.MACHINES_FILE
         is_new = number < PARTS_MAX and number not in self._parts and skew < control.PAGE_BYTES
         continues = number == control.MORE and self._is_open
         is_the_index = number == control.INDEX and size <= _INDEX_BYTES_MAX
         if self.is_whole or not (
-            (number == control.END and not size)
+            (number in (control.END, control.MACHINES_FILE) and not size)
             or (self._index is None and (is_new or continues or is_the_index))
         ):
             raise StoreError(_MALFORMED)
@@ -113,64 +123,87 @@ class ImageChunker:
             self._keep_chunk()
         if self._number is not None:
             self._parts[self._number] = Part(Blob(self._size, tuple(self._digests)), self._skew)
+            self._is_machines_file = False
         self._number = None
         self._size = 0
         self._digests = []
 
     def _keep_chunk(self) -> None:
-        if self._index is None:
-            self._digests.append(self._keep(self._chunk[: self._filled]))
-        else:
+        if self._number is not None:
+            offset = self._skew + len(self._digests) * CHUNK_BYTES
+            self._digests.append(digest := self._keep(self._chunk[: self._filled]))
+            if not self._is_machines_file:
+                self._on_chunk(ImageChunk(self._number, offset, self._filled, digest))
+        elif self._index is not None:
             self._index += self._chunk[: self._filled]
         self._filled = 0
 
 
 class ImageAssembler:
-    """Makes a folder hold an image. For a later image of the same job, it writes only what differs."""
+    """Makes a folder hold an image. For a later image of the same job, it writes only what differs.
+
+    No process may have the files mapped. Either method may be called again after its `supply` has raised.
+    """
 
     def __init__(self) -> None:
-        self._held: list[dict[tuple[int, int], bytes]] = []
-        """This holds, for each file, the digests of its chunks by offset and length."""
+        self._held: dict[int, _Contents] = {}
+        """This says what each file is known to hold, by its number."""
 
     def mend(self, folder: Path, parts: Sequence[Part], supply: Supply) -> None:
-        """Makes the folder hold these parts. No process may have the files mapped.
-
-        It may be called again after `supply` has raised.
-        """
+        """Makes the folder hold exactly these parts."""
         wanted = [
-            {(part.skew + offset, length): digest for digest, offset, length in part.blob.spans()}
+            {part.skew + offset: (size, digest) for digest, offset, size in part.blob.spans()}
             for part in parts
         ]
         self._rearrange(folder, wanted)
-        holes: dict[bytes, list[tuple[int, tuple[int, int]]]] = {}
         for number, part in enumerate(parts):
             with open(folder / str(number), "ab") as file:
                 file.truncate(part.skew + part.blob.size)
-            for span, digest in wanted[number].items():
-                if span not in self._held[number]:
-                    holes.setdefault(digest, []).append((number, span))
-        for digest, data in supply({digest: places[0][1][1] for digest, places in holes.items()}):
-            for number, span in holes.pop(digest):
-                if len(data) != span[1]:
-                    raise StoreError(f"chunk {digest.hex()[:12]} has {len(data)} bytes, not {span[1]}")
-                with open(folder / str(number), "r+b") as file:
-                    file.seek(span[0])
-                    file.write(data)
-                self._held[number][span] = digest
+        chunks = (
+            ImageChunk(number, offset, size, digest)
+            for number, contents in enumerate(wanted)
+            for offset, (size, digest) in contents.items()
+        )
+        self.add(folder, chunks, supply)
 
-    def _rearrange(self, folder: Path, wanted: list[dict[tuple[int, int], bytes]]) -> None:
+    def add(self, folder: Path, chunks: Iterable[ImageChunk], supply: Supply) -> None:
+        """Writes chunks of an image that need not be complete, so that `mend` later has less to do."""
+        places: dict[bytes, list[ImageChunk]] = {}
+        for chunk in chunks:
+            if self._held.get(chunk.part, {}).get(chunk.offset) != (chunk.size, chunk.digest):
+                places.setdefault(chunk.digest, []).append(chunk)
+        for digest, data in supply({digest: alike[0].size for digest, alike in places.items()}):
+            for chunk in places.pop(digest):
+                if len(data) != chunk.size:
+                    raise StoreError(f"chunk {digest.hex()[:12]} has {len(data)} bytes, not {chunk.size}")
+                self._write(folder / str(chunk.part), chunk, data)
+
+    def _write(self, path: Path, chunk: ImageChunk, data: bytes) -> None:
+        held = self._held.get(chunk.part)
+        # A chunk that is out of step with those in the file would overwrite some of two of them.
+        if held is None or (next(iter(held), chunk.offset) - chunk.offset) % CHUNK_BYTES:
+            path.unlink(missing_ok=True)
+            path.touch()
+            held = self._held[chunk.part] = {}
+        held.pop(chunk.offset, None)
+        with open(path, "r+b") as file:
+            file.seek(chunk.offset)
+            file.write(data)
+        held[chunk.offset] = chunk.size, chunk.digest
+
+    def _rearrange(self, folder: Path, wanted: list[_Contents]) -> None:
         """Gives each part the file that is most like it, since parts do not keep their numbers."""
-        before = dict(enumerate(self._held))
-        self._held = []
+        before = self._held
+        self._held = {}
         holders = {each: number for number, held in before.items() for each in held.items()}
         for number in before:
             os.replace(folder / str(number), folder / f"{number}.old")
-        for number, spans in enumerate(wanted):
-            likeness = Counter(old for each in spans.items() if (old := holders.get(each, -1)) in before)
-            self._held.append({})
+        for number, contents in enumerate(wanted):
+            likeness = Counter(old for each in contents.items() if (old := holders.get(each, -1)) in before)
+            self._held[number] = {}
             for old, _ in likeness.most_common(1):
                 os.replace(folder / f"{old}.old", folder / str(number))
-                self._held[number] = dict(before.pop(old).items() & spans.items())
+                self._held[number] = dict(before.pop(old).items() & contents.items())
         for number in before:
             os.unlink(folder / f"{number}.old")
 

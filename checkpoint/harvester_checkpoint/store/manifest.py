@@ -11,12 +11,20 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from harvester_checkpoint.control import PAGE_BYTES
-from harvester_checkpoint.store.blobs import Blob, Digest, KeepChunk, ReadChunk, StoreError, join, split_bytes
+from harvester_checkpoint.store.blobs import (
+    PARTS_MAX,
+    Blob,
+    Digest,
+    KeepChunk,
+    ReadChunk,
+    StoreError,
+    join,
+    split_bytes,
+)
 
 VERSION = 3
 """An earlier version lacks the later fields, and reads as if they had their defaults."""
 MANIFEST_BYTES_MAX = 64 << 20
-PARTS_MAX = 1 << 18
 
 # Paths are bytes because file names need not be valid text.
 PathBytes = Annotated[bytes, Meta(min_length=1, max_length=4096)]

@@ -9,7 +9,7 @@ import threading
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,12 +18,23 @@ from harvester.formatting.units import format_size
 from harvester.host.log_file import UNFENCED, FileChanges
 from harvester.model import AttemptKey
 from harvester_checkpoint.store import manifest
-from harvester_checkpoint.store.blobs import CHUNK_BYTES, Blob, StoreError, digest_of, read_exactly
+from harvester_checkpoint.store.blobs import (
+    CHUNK_BYTES,
+    Blob,
+    ImageChunk,
+    ReadChunk,
+    StoreError,
+    digest_of,
+    read_exactly,
+)
 from harvester_checkpoint.store.chunks import ChunkStore
 from harvester_checkpoint.store.manifest import Manifest
+from harvester_coordinator.storage.image_progress import ImageProgress
+from harvester_coordinator.storage.write_behind import WriteBehind
 
 _SWEEPS_A_PIN_LASTS = 2
 _RUNNING_JOBS_QUOTAS = 2
+_ARRIVALS_PER_REPLY = 64
 
 
 class Scope(NamedTuple):
@@ -52,6 +63,8 @@ class _Pin:
     idle_sweeps: int = 0
     unrecorded: int = 0
     """If the pin is for a manifest, this counts its commits that have not yet led to a record."""
+    image: ImageProgress = field(default_factory=ImageProgress)
+    """If the pin is for an attempt, this follows the upload of its memory."""
 
 
 class ChunkRepository:
@@ -68,6 +81,7 @@ class ChunkRepository:
         self._stores: dict[str, ChunkStore] = {}
         self._pins: dict[tuple[str, Hashable], _Pin] = {}
         self._is_sweeping = False
+        self._write_behind = WriteBehind()
         self._reachable = lru_cache(maxsize=32)(self._read_reachable)
         for user in folder.iterdir():
             self._store(user.name).remove_scratch()
@@ -75,25 +89,48 @@ class ChunkRepository:
     def missing(self, scope: Scope, digests: list[bytes]) -> list[bytes]:
         allowed = self._allowed(scope, digests)
         store = self._store(scope.user)
+        self._write_behind.wait_for(allowed)
         with self._lock:
             present = {digest for digest in allowed if digest in store}
             self._pin(scope.user, scope.attempt, present)
         return [digest for digest in digests if digest not in present]
 
     def put(self, scope: Scope, chunks: list[bytes], upload_bytes: int) -> None:
+        """Stores chunks. An attempt's large ones are written afterwards, and `commit` waits for that."""
         size = sum(map(len, chunks))
+        by_digest = {digest_of(data): data for data in chunks}
         with self._lock:
             self._pin(scope.user, scope.attempt, ())  # An upload that waits for room keeps what it has sent.
             self._require_room(scope, max(size, upload_bytes))
             self._chunk_bytes[scope.user] += size
             self._writes[scope.user] += 1
-        try:
-            by_digest = {digest_of(data): data for data in chunks}
             self._pin(scope.user, scope.attempt, by_digest)
-            self._store(scope.user).add(by_digest)
-        finally:
-            with self._lock:
-                self._writes[scope.user] -= 1
+        if scope.attempt and size == CHUNK_BYTES:
+            self._write_behind.submit(list(by_digest), partial(self._write, scope, by_digest))
+        else:
+            self._write(scope, by_digest)
+
+    def announce(self, scope: Scope, chunks: list[ImageChunk]) -> None:
+        with self._lock:
+            self._pin(scope.user, scope.attempt, ()).image.announce(chunks)
+
+    def arrivals(self, sender: Scope, seen: int) -> tuple[list[ImageChunk], int]:
+        """Lists chunks that an attempt has announced and sent. See `ImageProgress.arrivals`."""
+        with self._lock:
+            return self._pin(sender.user, sender.attempt, ()).image.arrivals(seen, _ARRIVALS_PER_REPLY)
+
+    def get_arrivals(self, sender: Scope, digests: list[bytes]) -> list[bytes]:
+        """Returns chunks that `arrivals` has listed.
+
+        They are not verified here. The reader verifies them, and asks `get` for any that are damaged.
+        """
+        with self._lock:
+            if not self._pin(sender.user, sender.attempt, ()).image.stored.issuperset(digests):
+                raise RequestError("that chunk is not part of this move", ErrorCode.DENIED)
+        return _read_one_message(self._store(sender.user).get_unverified, digests)
+
+    def has_room(self, scope: Scope, size: int) -> bool:
+        return size - self._allowance_bytes(scope) <= self.free_bytes(scope.user)
 
     def count_output(self, scope: Scope, size: int) -> None:
         """Counts output against the quota, although it is kept outside the chunk repository."""
@@ -132,15 +169,9 @@ class ChunkRepository:
         try:
             if self._allowed(scope, digests, strictly=True) != set(digests):
                 raise RequestError("that chunk is not part of this attempt", ErrorCode.DENIED)
-            chunks = []
-            size = 0
-            for digest in digests:
-                chunks.append(self._store(scope.user).get(digest))
-                if (size := size + len(chunks[-1])) > CHUNK_BYTES:
-                    raise RequestError("too much was asked for at once")
+            return _read_one_message(self._store(scope.user).get, digests)
         except StoreError as error:
             raise RequestError(str(error), ErrorCode.DAMAGED) from error
-        return chunks
 
     def commit(self, scope: Scope, *manifests: Blob) -> None:
         """Makes sure that each manifest is valid, and that all that it names is durably here."""
@@ -159,7 +190,9 @@ class ChunkRepository:
             self._require(scope, blob, needed)
         self._store(scope.user).sync()
         with self._lock:
-            self._pin(scope.user, scope.attempt, ()).chunks -= committed
+            pin = self._pin(scope.user, scope.attempt, ())
+            pin.chunks -= committed
+            pin.image.clear()
 
     def read_manifest(self, user: str, blob: Blob) -> Manifest:
         return manifest.load(blob, self._store(user).get)
@@ -227,18 +260,29 @@ class ChunkRepository:
                 if not self._writes[user]:  # Counting the disk again would miss them.
                     self._chunk_bytes.pop(user, None)
 
-    def _require_room(self, scope: Scope, size: int) -> None:
+    def _write(self, scope: Scope, chunks: dict[bytes, bytes]) -> None:
+        try:
+            self._store(scope.user).add(chunks)
+            with self._lock:
+                self._pin(scope.user, scope.attempt, ()).image.note_stored(chunks)
+        finally:
+            with self._lock:
+                self._writes[scope.user] -= 1
+
+    def _allowance_bytes(self, scope: Scope) -> int:
         """A running job may go past the quota, so that its work is not lost to it."""
-        allowance_bytes = self._quota_bytes * (_RUNNING_JOBS_QUOTAS - 1) if scope.attempt else 0
-        free_bytes = self.free_bytes(scope.user)
-        if size - allowance_bytes > free_bytes:
+        return self._quota_bytes * (_RUNNING_JOBS_QUOTAS - 1) if scope.attempt else 0
+
+    def _require_room(self, scope: Scope, size: int) -> None:
+        if not self.has_room(scope, size):
+            free_bytes = self.free_bytes(scope.user)
             raise QuotaExceeded(
                 f"{format_size(size)} more would pass your quota of "
                 f"{format_size(self._quota_bytes)} at the coordinator, "
                 f"with {format_size(self._quota_bytes - free_bytes)} in use; "
                 "`harvester forget ID` frees a finished job's files",
                 scope.user,
-                size - allowance_bytes,
+                size - self._allowance_bytes(scope),
             )
 
     def _chunks_of(self, user: str, manifests: Iterable[Blob]) -> set[bytes]:
@@ -266,6 +310,7 @@ class ChunkRepository:
             raise incomplete
         self._pin(scope.user, blob, digests)
         store = self._store(scope.user)
+        self._write_behind.wait_for(digests)
         if not all(digest in store for digest in digests):
             raise incomplete
 
@@ -304,3 +349,13 @@ class ChunkRepository:
                     self._folder / user, durable=True, unlink=self._changes.remove
                 )
             return self._stores[user]
+
+
+def _read_one_message(read: ReadChunk, digests: list[bytes]) -> list[bytes]:
+    chunks = []
+    size = 0
+    for digest in digests:
+        chunks.append(read(digest))
+        if (size := size + len(chunks[-1])) > CHUNK_BYTES:
+            raise RequestError("too much was asked for at once")
+    return chunks

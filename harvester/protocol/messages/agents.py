@@ -193,6 +193,8 @@ class Assignment(Struct, frozen=True):
     """The agent caches each user's data under this, since a name may later be given to someone else."""
     restarts: int = 0
     """The task has asked this many times to start again."""
+    moves_by_disk: bool = False
+    """The attempt is prepared for a job that stands still while it is sent, so it fetches what arrives."""
 
     @property
     def memory_limit_bytes(self) -> int:

@@ -15,7 +15,7 @@ from harvester.model import (
     Stream,
 )
 from harvester.protocol.messages.base import Reply, Request
-from harvester_checkpoint.store.blobs import CHUNK_BYTES, Digest
+from harvester_checkpoint.store.blobs import CHUNK_BYTES, Digest, ImageChunk
 
 DIGESTS_PER_MESSAGE = 8192
 CHUNKS_PER_MESSAGE = 256
@@ -52,11 +52,38 @@ class GetChunks(Request, frozen=True):
     digests: Annotated[list[Digest], Meta(max_length=CHUNKS_PER_MESSAGE)]
     job: ShortText | None = None
     """With this, the admin reaches the chunks of another user's job."""
+    are_arrivals: bool = False
+    """A prepared attempt asks for chunks that `Arrivals` has listed, and that no checkpoint names yet."""
 
 
 class Chunks(Reply, frozen=True):
     chunks: list[Chunk]
     sizes: Sizes = []
+
+
+class AnnounceImage(Request, frozen=True):
+    """Says where chunks that are about to be sent belong in a job's memory. The reply is `Announced`."""
+
+    attempt: AttemptKey
+    chunks: Annotated[list[ImageChunk], Meta(max_length=DIGESTS_PER_MESSAGE)]
+
+
+class Announced(Reply, frozen=True):
+    is_awaited: bool
+    """A destination waits for these chunks, so they are to be sent even before the save is complete."""
+
+
+class ListArrivals(Request, frozen=True):
+    """Asks, for a prepared attempt, which announced chunks the home now has. The reply is `Arrivals`."""
+
+    attempt: AttemptKey
+    seen: Amount
+
+
+class Arrivals(Reply, frozen=True):
+    chunks: list[ImageChunk]
+    seen: int
+    """The next request passes this on."""
 
 
 class CommitSnapshot(Request, frozen=True):

@@ -34,7 +34,9 @@ class SystemFileStore:
             is_carried = status.st_size <= _CARRIED_FROM_ENVIRONMENT_BYTES_MAX or not is_within(
                 path, self._environment
             )
-            part = writer.write(status.st_size, contents.whole_file(path)) if is_carried else None
+            part = (
+                writer.write_machines_file(status.st_size, contents.whole_file(path)) if is_carried else None
+            )
             self._stored[path] = _Stored(stamp, contents.digest_of(contents.whole_file(path)), part)
         return self._stored[path]
 

@@ -51,6 +51,11 @@ class ImageWriter:
             raise OSError("a file changed its size while it was being saved")
         return part
 
+    def write_machines_file(self, size: int, pieces: Iterable[bytes]) -> StoredPart:
+        """Writes a part that the next machine may well have, and so should not fetch in advance."""
+        self._put(control.record(control.MACHINES_FILE, 0, 0))
+        return self.write(size, pieces)
+
     def include(self, part: StoredPart, origin: str = "") -> int:
         """Makes a part one of this image's, and returns its position. Position 0 is kept for the records."""
         position = self._positions.setdefault(part, len(self._positions) + 1)

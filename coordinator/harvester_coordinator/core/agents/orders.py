@@ -105,10 +105,11 @@ def _new_assignments(state: SiteState, machine: Machine, session: AgentSession) 
     for key, task in session.prepared.items():
         reported = session.attempts.get(key)
         newest = task.checkpoint.snapshot if task.checkpoint else None
-        is_ahead = bool(task.live and task.live.move and task.live.move.is_ahead)
-        if reported is None or (reported.follows, reported.is_ahead) != (newest, is_ahead):
+        assert task.live is not None and task.live.move is not None
+        move = task.live.move
+        if reported is None or (reported.follows, reported.is_ahead) != (newest, move.is_ahead):
             assignment = _assignment(state, machine, key, task, task.checkpoint)
-            yield replace(assignment, prepared=True, is_ahead=is_ahead)
+            yield replace(assignment, prepared=True, is_ahead=move.is_ahead, moves_by_disk=move.is_by_disk)
 
 
 def _assignment(

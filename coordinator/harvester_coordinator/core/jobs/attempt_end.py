@@ -120,7 +120,7 @@ def end_prepared(state: SiteState, task: Task, ending: AttemptEnd) -> None:
         ending.by is EndReason.BAD_CHECKPOINT and not move.is_ahead
     ):  # The last checkpoint will bring what was damaged again.
         state.log(task, history.PrecopyFailed(destination, ending.detail))
-        state.set_move(task, replace(move, way=MigrationMode.DISK, successor=0))
+        state.set_move(task, replace(move, way=MigrationMode.DISK, successor=0, may_prepare=False))
         return
     reason = ending.detail or "it no longer takes guests"
     backoff_s = _WITHDRAWAL_BACKOFF_S if ending.by is EndReason.WITHDRAWN else FAULT_BACKOFF_S

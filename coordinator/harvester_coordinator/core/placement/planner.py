@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.model import MigrationMode, State, history
+from harvester.protocol.messages import AttemptReport
 from harvester_coordinator.core.placement import scoring, sending_ahead
 from harvester_coordinator.core.placement.cluster_view import ClusterView
 from harvester_coordinator.core.placement.filters import FreeCapacity
@@ -18,6 +19,9 @@ from harvester_coordinator.core.placement.savability import why_unsavable
 from harvester_coordinator.core.state.records import Attempt, Machine, Move, Task
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.state.transient import Demand
+
+_WORTH_PREPARING_BYTES = 64 << 20
+"""A smaller job that moves by disk is sent before a destination could get ready for it."""
 
 
 class Planner:
@@ -43,8 +47,8 @@ class Planner:
                 state.demand = Demand()
         for task, attempt in migrating:
             reported = state.report_of(task, attempt)
-            if attempt.move and reported and reported.wants_destination:
-                self._prepare_destination(task, attempt.move)
+            if attempt.move and reported:
+                self._prepare_destination(task, attempt.move, reported)
         return has_more
 
     def demand(self) -> Demand:
@@ -180,17 +184,29 @@ class Planner:
         if is_closed or (stays and not move.asked):
             self._state.set_move(task, None)
 
-    def _prepare_destination(self, task: Task, move: Move) -> None:
-        """Numbers the attempt that will fetch the job's checkpoints while the job still runs."""
+    def _prepare_destination(self, task: Task, move: Move, reported: AttemptReport) -> None:
+        """Numbers the attempt that will fetch the job's state while that is still being sent."""
+        state = self._state
         room = self._cluster.rooms.get(move.destination)
-        # Rounds would only wait for the link, perhaps beside an owner.
-        is_futile = (
-            self._state.uploads.is_congested or self._state.downloads.is_congested
-        ) and not move.asked
-        if room and not (move.successor or is_futile) and move.way is not MigrationMode.DISK:
-            successor, boot = self._state.number_an_attempt(task, move.destination)
-            self._state.set_move(task, replace(move, successor=successor, boot=boot))
-            self._state.log(task, history.PrecopyBegan(room.machine.info.name))
+        # The attempt would only wait for the link, and its rounds would perhaps be taken beside an owner.
+        is_futile = (state.uploads.is_congested or state.downloads.is_congested) and not move.asked
+        if not (room and move.may_prepare) or (is_futile and not move.successor):
+            return
+        is_precopy = reported.wants_destination and move.way is not MigrationMode.DISK
+        is_leaving = (move.asked or reported.saved_and_frozen) and task.id not in state.sessions[
+            room.id
+        ].tasks
+        if is_precopy and (move.is_by_disk or not move.successor):
+            state.set_move(task, replace(self._with_successor(task, move), is_by_disk=False))
+            state.log(task, history.PrecopyBegan(room.machine.info.name))
+        elif is_leaving and reported.bulk_bytes >= _WORTH_PREPARING_BYTES and not move.successor:
+            state.set_move(task, replace(self._with_successor(task, move), is_by_disk=True))
+
+    def _with_successor(self, task: Task, move: Move) -> Move:
+        if move.successor:
+            return move
+        successor, boot = self._state.number_an_attempt(task, move.destination)
+        return replace(move, successor=successor, boot=boot)
 
     def _is_closed(self, machine: str) -> bool:
         """Says whether a machine takes no guests. After our restart it has one lease to report in."""

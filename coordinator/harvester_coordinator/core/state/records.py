@@ -107,6 +107,10 @@ class Move(Struct, frozen=True):
     """This is the boot id of the agent that was told to prepare that attempt."""
     is_ahead: bool = False
     """The job is not leaving yet. Its checkpoints are only sent ahead, and no room is kept for it."""
+    is_by_disk: bool = False
+    """The prepared attempt is to fetch the job's last checkpoint while that is being sent."""
+    may_prepare: bool = True
+    """No attempt that was prepared for this move has found a checkpoint damaged."""
 
 
 class PostResumeFailure(Struct, frozen=True):
