@@ -48,7 +48,7 @@ need_postgres() {
     "${as_root[@]}" rm "$setting"
 }
 
-# pynput's dependencies compile on Linux.
+# Some tests compile programs and extension modules.
 need_desktop_tools() {
     need_programs Xvfb=xvfb cc=build-essential dbus-daemon=dbus-daemon
     [[ $(PATH="$PATH:/sbin" ldconfig -p) = *libXss.so.1* ]] || need_programs libXss=libxss1

@@ -18,6 +18,7 @@ from harvester_agent.core import events
 from harvester_agent.core.events import Event
 
 _SILENCE_S = 10.0
+_QUIET_WAIT_S = 600.0
 _RETRY_FIRST_S = 0.05
 _RETRY_MAX_S = 2.0
 
@@ -82,7 +83,8 @@ class ControlConnection:
         self._post(events.Connected(self._home))
         unanswered_since: float | None = None
         while not self._is_closed:
-            if frame := connection.receive(_SILENCE_S, self._reports.fileno()):
+            wait_s = _QUIET_WAIT_S if unanswered_since is None else _SILENCE_S
+            if frame := connection.receive(wait_s, self._reports.fileno()):
                 unanswered_since = None
                 self._hear(codec.decode(frame, Reply), connection.address)
             if unanswered_since is not None and clock.now() - unanswered_since > _SILENCE_S:

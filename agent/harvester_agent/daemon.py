@@ -4,8 +4,8 @@ import contextlib
 import logging
 import os
 import queue
+import sys
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -48,14 +48,13 @@ from harvester_agent.runner.cache.data_cache import DataCache
 from harvester_agent.runner.host_config import HostConfig
 from harvester_agent.runner.workspace import Workspace
 from harvester_agent.sampler import Sampler
+from harvester_agent.sampling_loop import SamplingLoop
 from harvester_agent.sensors.manager import SensorManager
 from harvester_agent.upgrade.folder import UpgradeFolder
 
-_CLOSE_SAMPLE_S = 0.25
-_CLOSE_SAMPLE_S_MAX = 1.0
-_SAMPLING_SHARE = 0.02
-"""Sampling takes at most this share of the time, so with many guests samples come less often."""
 _WAIT_S_MAX = 3.0
+"""A wait leaves out the time that the machine sleeps, and on Windows no signal ends it."""
+_RESTING_WAIT_S_MAX = 30.0
 _CLEAR_UP_S = 5.0
 
 _log = logging.getLogger(__name__)
@@ -103,7 +102,6 @@ class Daemon:
         )
         self._context = AgentContext(machine, host_config, homes, self.post, self._cache)
         self._runners: dict[AttemptKey, AttemptRunner] = {}
-        self._guest_came = threading.Event()
         self._clearing: list[threading.Thread] = []
         self._refusal: RequestError | None = None
         self._told: LendingStatus | None = None
@@ -114,6 +112,7 @@ class Daemon:
         self._power = PowerWorker(power.of_this_system(self.post, self._sensors.ask_to_keep_awake))
         self._power_conditions = ConditionMonitor(owner_rules, self.post)
         self._sampler = Sampler(self._sensors, host_config.gpus, self._cache, settings.reserve_disk)
+        self._sampling = SamplingLoop(self._sensors, self._sample, self._keep_records)
         _log.info("watching for the owner with: %s", ", ".join(self._sensors.working()) or "nothing")
 
         # The first report must know of the pause, the rules, and every attempt that outlived the last agent.
@@ -127,7 +126,7 @@ class Daemon:
         )
         if not os.environ.get(service.PRIVATE_POOL):  # Its only submitter has the same sources.
             self._sources.start()
-        server = LocalServer(self._controls, self._sensors, self._examine)
+        server = LocalServer(self._controls, self._sensors, self._sampling.refresh, self._examine)
         server.open(paths.socket_of(folder.path), for_everyone=False)
         if settings.socket:
             server.open(settings.socket, for_everyone=True)
@@ -140,9 +139,12 @@ class Daemon:
         self._calls.put(partial(self._handle, event))
 
     def run(self) -> None:
-        threading.Thread(target=self._keep_sampling, name="sampler", daemon=True).start()
+        # An agent that cannot watch must not lend.
+        self._sampling.start(on_failure=lambda: self.post(events.Stopping()))
         while not self._core.may_exit:
-            wait_s = min(max(0.0, self._core.next_deadline() - clock.now()), _WAIT_S_MAX)
+            wait_s = max(0.0, self._core.next_deadline() - clock.now())
+            is_resting = self._sensors.is_resting and not self._runners and sys.platform != "win32"
+            wait_s = min(wait_s, _RESTING_WAIT_S_MAX if is_resting else _WAIT_S_MAX)
             try:
                 call = self._calls.get(timeout=wait_s)
             except queue.Empty:
@@ -165,6 +167,7 @@ class Daemon:
             self._clear(self._cache.clear())
         self._sensors.watch_closely(self._core.needs_close_watch)
         self._cpu_share.set(self._core.priority)
+        self._sampling.set_pace(has_guests=bool(self._runners), must_stay_alert=self._core.needs_close_watch)
         self._power.hold(keeps_awake=self._core.sleep.keeps_awake, delays_sleep=self._core.delays_sleep)
         if self._controls.followers:
             self._controls.publish(self._status())
@@ -193,7 +196,6 @@ class Daemon:
                     assignment, self._context._replace(machine=self._core.machine), gpus
                 )
                 self._runners[assignment.key].fetch()
-                self._guest_came.set()
             case actions.Discard(key, but_its_chunks):
                 if guest := self._runners.pop(key, None):
                     self._clear(guest.discard(but_its_chunks=but_its_chunks))
@@ -209,6 +211,7 @@ class Daemon:
         self._sensors.set_idle_after(settings.idle_after)
         self._cache.resize(settings.cache_size, settings.reserve_disk)
         self._sampler.reserve_disk_bytes = settings.reserve_disk
+        self._sampling.sample_soon()
         self._context = self._context._replace(host_config=self._context.host_config.with_limits(settings))
         self._calls.put(lambda: self._handle(self._reconfigured()))  # The owner may change a rule meanwhile.
 
@@ -232,8 +235,14 @@ class Daemon:
 
     def _connect(self, home: str) -> ControlConnection:
         return ControlConnection(
-            home, self._context.homes[home], self.post, self._refused, self._serve_stream
+            home, self._context.homes[home], self._post_from_home, self._refused, self._serve_stream
         )
+
+    def _post_from_home(self, event: Event) -> None:
+        """Posts what a connection has heard. An order to start a guest waits for a fresh sample."""
+        if isinstance(event, events.Ordered) and event.orders.start and not self._sampling.refresh():
+            self.post(events.SampleOverdue())
+        self.post(event)
 
     def _serve_stream(self, home: str, offer: StreamOffer) -> None:
         """Serves a stream on a thread of its own. A home reaches only the attempts of its own jobs."""
@@ -246,6 +255,7 @@ class Daemon:
         from harvester_agent.upgrade.follower import Follower, Occupancy
 
         def occupancy() -> Occupancy:
+            self._sampling.refresh()
             state = self._await_status().full.view.state
             is_free = state in (Availability.AVAILABLE, Availability.DRAINING)
             return Occupancy(is_free, has_guests=bool(self._core.attempts))
@@ -263,29 +273,18 @@ class Daemon:
         (thread := threading.Thread(target=clear_up, name="clearing", daemon=True)).start()
         self._clearing = [*filter(threading.Thread.is_alive, self._clearing), thread]
 
-    def _keep_sampling(self) -> None:
-        """Samples on a thread of its own, so that measuring a large guest never delays a freeze."""
-        took_s = 0.0
-        try:
-            while True:
-                if self._runners or self._guest_came.wait(max(self._sensors.period_s, _CLOSE_SAMPLE_S)):
-                    self._guest_came.clear()
-                    time.sleep(min(max(_CLOSE_SAMPLE_S, took_s / _SAMPLING_SHARE), _CLOSE_SAMPLE_S_MAX))
-                began = clock.now()
-                self._sample()
-                took_s = clock.now() - began
-                self._cpu_time.note(self._core.given_s)
-                self._history_file.note(self._core.forecaster.record)
-                self._keep_addresses()
-        finally:
-            self.post(events.Stopping())  # An agent that cannot watch must not lend.
-
-    def _sample(self) -> None:
+    def _sample(self) -> events.Sampled:
         self._controls.review()
         self._power_conditions.look()
         sample = self._sampler.sample(self._core.machine, dict(self._runners))
         self._checks.note_sample(sample)
         self.post(sample)
+        return sample
+
+    def _keep_records(self) -> None:
+        self._cpu_time.note(self._core.given_s)
+        self._history_file.note(self._core.forecaster.record)
+        self._keep_addresses()
 
     def _recover(self) -> None:
         for attempt_store in AttemptStore.all_in(self._context.host_config.attempts_folder):
@@ -348,6 +347,7 @@ class Daemon:
         self.post(events.Examined(Checkup(checkup_id, tuple(findings))))
 
     def _examine(self, in_detail: bool) -> list[Finding]:
+        self._sampling.refresh()
         return [
             *self._check_the_machine(in_detail=in_detail),
             *checks.connection(self._folder),

@@ -20,6 +20,7 @@ from harvester_agent.sensors.base import SensorThread, period_for
 from harvester_agent.sensors.inhibitors import InhibitorSensor
 
 _REPORT_S = 0.9
+_UNCONNECTED_PERIOD_S = 2.0
 _OUTLIVE_S = 30.0
 """A sensor may keep failing for this long before the watcher asks whether its login has ended."""
 
@@ -59,6 +60,7 @@ class Watcher:
             self._keep_awake(False)
             for thread in self._threads:
                 thread.watch_closely(False)
+                thread.look_every(_UNCONNECTED_PERIOD_S)
             login_process.rest()
 
     def _follow(self, connection: IpcConnection) -> None:
@@ -83,10 +85,11 @@ class Watcher:
             if config.idle_after_s != idle_after_s:
                 idle_after_s = config.idle_after_s
                 self._inhibitors.look_every(InhibitorSensor.period_s(idle_after_s))
-                for thread in self._threads:
-                    thread.look_every(period_for(idle_after_s))
+            with self._lock:
+                self._reported = {}  # The agent may be waiting to hear from each sensor.
             for thread in self._threads:
                 thread.watch_closely(config.closely)
+                thread.look_every(None if config.is_resting else period_for(config.idle_after_s))
             self._keep_awake(config.keep_awake and sys.platform == "linux")
             config = receive(connection, messages.SensorConfig, None)
 

@@ -111,6 +111,8 @@ class SensorConfig(FromAgent, frozen=True):
     """These are the sensors to use, if `--sensors` names any."""
     keep_awake: bool = False
     """The watcher must ask its desktop not to suspend the machine for idleness."""
+    is_resting: bool = False
+    """The sensors need no timers, since the agent sends this message again whenever it wants them to look."""
 
 
 class KeepingAwake(ToAgent, frozen=True):

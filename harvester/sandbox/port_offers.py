@@ -5,7 +5,6 @@ listens must offer its port, by holding an abstract socket whose name the guest'
 """
 
 import contextlib
-import hashlib
 import socket
 import sys
 from collections.abc import Iterator
@@ -16,6 +15,8 @@ SCHEDULER_VARIABLE = "HARVESTER_DASK_SCHEDULER"
 
 def group_of(scheduler: str) -> str:
     """Returns a name for one cluster's processes that is short enough for a socket's address."""
+    import hashlib  # It brings OpenSSL, which an agent needs for nothing else.
+
     return hashlib.sha256(scheduler.encode()).hexdigest()[:16]
 
 

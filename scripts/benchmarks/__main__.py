@@ -293,8 +293,11 @@ def idle_rows() -> Iterator[Row]:
     costs = {"HyperQueue": in_lab(hyperqueue_peer.idle), "Dask": in_lab(dask_peer.idle)}
     (memory, cpu) = in_lab(ours.idle)
     costs = costs | htcondor(htcondor_peer.idle)
-    yield Row("idle agent's memory", "MB", 35, memory, {name: cost[0] for name, cost in costs.items()})
-    yield Row("idle agent's share of a core", "%", 0.3, cpu, {name: cost[1] for name, cost in costs.items()})
+    their_memory, their_cpu = costs["HyperQueue"]
+    memories = {name: cost[0] for name, cost in costs.items()}
+    shares = {name: cost[1] for name, cost in costs.items()}
+    yield Row("idle agent's memory", "MB", their_memory, memory, memories)
+    yield Row("idle agent's share of a core", "%", 2 * their_cpu, cpu, shares)
 
 
 def trace_rows(path: Path) -> Iterator[Row]:
@@ -319,7 +322,7 @@ def trace_rows(path: Path) -> Iterator[Row]:
 
 def freeze_rows() -> Iterator[Row]:
     peers = htcondor(htcondor_peer.freeze_ms)
-    yield Row("key press to all frozen, pynput", "ms", 10, in_lab(ours.freeze_ms, "x11"), peers)
+    yield Row("key press to all frozen, X11's alarm", "ms", 10, in_lab(ours.freeze_ms, "x11"), peers)
     yield Row("key press to all frozen, polling", "ms", 60, in_lab(ours.freeze_ms, "x11-poll"), peers)
 
 

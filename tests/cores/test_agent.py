@@ -203,6 +203,14 @@ def test_when_memory_runs_short_on_an_idle_desktop_only_the_greediest_goes():
     assert not offer(agent, AttemptKey(HOME, "cccccccc", 0, 1), 1.5)
 
 
+def test_no_guest_is_admitted_while_a_sample_is_overdue():
+    agent = hosting()
+    agent.handle(events.SampleOverdue(), 10)
+    assert not offer(agent, ONE, 10)
+    agent.handle(events.Sampled(), 11)
+    assert offer(agent, TWO, 11)
+
+
 def test_stopping_keeps_within_the_time_that_the_system_allows():
     agent = hosting(ONE, rules=replace(RULES, stop_within_s=5))
     agent.handle(events.Connected(HOME), 0)

@@ -203,9 +203,9 @@ class Agent:
         match event:
             case events.AttemptEvent(key) if key in self.attempts:
                 return self.attempts[key].note(event, self._now)
-            case (
-                events.Input() | events.SensorHealth() | events.Paused() | events.Resumed() | events.Vetoed()
-            ):
+            case events.Input() | events.SensorHealth() | events.SampleOverdue():
+                self._availability_tracker.note(event, self._now)
+            case events.Paused() | events.Resumed() | events.Vetoed():
                 self._availability_tracker.note(event, self._now)
             case events.Sampled():
                 self._note_sample(event)

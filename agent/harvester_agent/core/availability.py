@@ -26,6 +26,7 @@ class AvailabilityTracker:
         self._veto: LendingStatus | None = None
         self._sensors: tuple[SensorHealth, ...] = (SensorHealth("first", None),)
         self._sampled_at: float | None = None
+        self._is_overdue = False
         self._load = 0.0
         self._last_busy_at = -math.inf
         self._settled_at = -math.inf
@@ -50,7 +51,10 @@ class AvailabilityTracker:
                 self._veto = veto
             case SensorHealth():
                 self._sensors = (event, *(each for each in self._sensors if each.name != event.name))
+            case events.SampleOverdue():
+                self._is_overdue = True
             case events.Sampled():
+                self._is_overdue = False
                 if self._veto and self._veto.state is Availability.OWNER:
                     self.last_input_at = now
                     self._input_kind = "a program that counts as busy"
@@ -104,6 +108,8 @@ class AvailabilityTracker:
             return "it is short of memory"
         if self.sample.disk_is_short:
             return "its disk is down to the owner's reserve"
+        if self._is_overdue:
+            return "its agent has fallen behind in measuring it"
         return ""
 
     def deadlines(self) -> list[float]:

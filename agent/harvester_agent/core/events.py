@@ -71,6 +71,10 @@ class Sampled(Struct, frozen=True):
     """Other programs leave less than half of a core free."""
 
 
+class SampleOverdue(Struct, frozen=True):
+    """A sample was asked for and has not come, so the last one is too old to admit a guest by."""
+
+
 class CacheChanged(Struct, frozen=True):
     data_hints: dict[str, frozenset[int]]
     """This gives, for each home, the numbers that stand for its data in the cache."""
@@ -273,7 +277,7 @@ class UploadFailed(AttemptEvent, frozen=True):
     why: str
 
 
-AvailabilityEvent = Input | SensorHealth | Sampled | Paused | Resumed | Vetoed
+AvailabilityEvent = Input | SensorHealth | Sampled | SampleOverdue | Paused | Resumed | Vetoed
 MachineEvent = (
     Resized | SourcesChecked | EvictAllRequested | Sleeping | Woke | Upgrading | Stopping | PowerConditions
 )

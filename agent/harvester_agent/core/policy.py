@@ -20,4 +20,4 @@ class AgentPolicy(Struct, frozen=True):
     barred: str = ""
     """If the machine must not lend at all, this says why."""
     sample_every_s: float = 2.0
-    """Samples come at least this often."""
+    """Samples come at least this often while there are guests."""

@@ -1,9 +1,11 @@
 """Runs the quick checks again and again, so that the coordinator knows which of them fail."""
 
+import math
 import threading
 from collections.abc import Callable
 
 from harvester.model.views import Finding
+from harvester_agent import clock
 from harvester_agent.core import events
 from harvester_agent.core.events import Event
 
@@ -18,18 +20,24 @@ class CheckMonitor:
         self._post = post
         self._is_due = threading.Event()
         self._symptoms: object = None
+        self._due_at = -math.inf
         threading.Thread(target=self._keep_checking, name="checks", daemon=True).start()
 
     def note_sample(self, sample: events.Sampled) -> None:
-        """Runs the checks at once if the sample shows that one of them may now come out differently."""
+        """Runs the checks if they are due, or if the sample shows that one may now come out differently.
+
+        They follow a sample, because a resting sensor has looked only then.
+        """
         sensors = [(sensor.trouble is None, sensor.heard_at is None) for sensor in sample.sensors]
-        if (symptoms := (sample.disk_is_short, sensors)) != self._symptoms:
+        symptoms = sample.disk_is_short, sensors
+        if symptoms != self._symptoms or clock.now() >= self._due_at:
+            self._due_at = clock.now() + _EVERY_S
             self._symptoms = symptoms
             self._is_due.set()
 
     def _keep_checking(self) -> None:
         while True:
-            self._is_due.wait(_EVERY_S)
+            self._is_due.wait()
             self._is_due.clear()
             failing = {finding.check for finding in findings_of(self._run_checks) if not finding.ok}
             self._post(events.ChecksRun(tuple(sorted(failing))))

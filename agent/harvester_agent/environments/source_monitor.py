@@ -20,8 +20,9 @@ from harvester_agent.environments.cache import EnvironmentCache
 from harvester_agent.processes.priority import lower_this_thread
 
 _FIRST_CHECK_S = 3.0
-_RECHECK_S = 600.0
-_RECHECK_AFTER_TROUBLE_S = 60.0
+_RECHECK_S = 3600.0
+"""A check costs more cpu time than all else that an idle agent does. A job's fault brings it forward."""
+_RECHECKS_AFTER_TROUBLE_S = (60.0, 240.0, 900.0)
 _ANSWER_S = 4
 _CHECK_S_MAX = 6
 
@@ -126,8 +127,13 @@ class SourceMonitor:
         return self._troubles
 
     def _keep_checking(self) -> None:
+        pauses_s = iter(_RECHECKS_AFTER_TROUBLE_S)
         while True:
-            self._is_due.wait(_RECHECK_AFTER_TROUBLE_S if self.check() else _RECHECK_S)
+            if self.check():
+                self._is_due.wait(next(pauses_s, _RECHECK_S))
+            else:
+                pauses_s = iter(_RECHECKS_AFTER_TROUBLE_S)
+                self._is_due.wait(_RECHECK_S)
             self._is_due.clear()
             lower_this_thread()  # The agent's start waits for the first check, so that one is not held back.
 

@@ -32,11 +32,16 @@ class LocalServer:
     """
 
     def __init__(
-        self, controls: Controls, sensor_manager: SensorManager, examine: Callable[[bool], list[Finding]]
+        self,
+        controls: Controls,
+        sensor_manager: SensorManager,
+        refresh_sample: Callable[[], object],
+        examine: Callable[[bool], list[Finding]],
     ) -> None:
         """`examine` is told whether its findings may name the people who are logged in."""
         self._controls = controls
         self._sensor_manager = sensor_manager
+        self._refresh_sample = refresh_sample
         self._examine = examine
         self._connections: Counter[str] = Counter()
         self._counting = threading.Lock()
@@ -93,6 +98,7 @@ class LocalServer:
             case messages.RunChecks():
                 connection.send(messages.Findings(self._examine(_is_in_charge(caller))))
             case messages.GetStatus():
+                self._refresh_sample()
                 connection.send(_status_for(caller, self._controls.status()))
             case _:
                 self._obey(caller, request)

@@ -43,15 +43,17 @@ class SensorThread:
     ) -> None:
         self.health = SensorHealth(sensor.name, None)
         self.has_looked = threading.Event()
-        self._period_s = period_s
+        self._period_s: float | None = period_s
         self._sensor = sensor
         self._on_look = on_look
         self._closely = False
         self._wake = threading.Event()
         threading.Thread(target=self._run, name=f"sensor-{sensor.name}", daemon=True).start()
 
-    def look_every(self, period_s: float) -> None:
+    def look_every(self, period_s: float | None) -> None:
+        """Has the sensor look now, and from then on at this period or, with None, only when it is told to."""
         self._period_s = period_s
+        self.has_looked.clear()
         self._wake.set()
 
     def watch_closely(self, closely: bool) -> None:
@@ -76,5 +78,7 @@ class SensorThread:
             self.health = SensorHealth(self._sensor.name, clock.now(), trouble)
             self._on_look(self.health)
             self.has_looked.set()
-            period_s = min(self._period_s, _CLOSE_PERIOD_S_MAX) if closely else self._period_s
+            period_s = self._period_s
+            if closely:
+                period_s = min(period_s or _CLOSE_PERIOD_S_MAX, _CLOSE_PERIOD_S_MAX)
             self._wake.wait(_CLOSE_POLL_S if hurry else period_s)

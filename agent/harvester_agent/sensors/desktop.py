@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from harvester_agent.sensors import x11
 from harvester_agent.sensors.base import OnInput, Sensor, SensorUnavailable
-from harvester_agent.sensors.idle_counter import CounterSensor, Listeners
+from harvester_agent.sensors.idle_counter import CounterSensor
 
 DESKTOP_OF = {
     "x11": "x11",
@@ -60,17 +60,19 @@ class _Foreign:
 
 def _named(name: str, on_input: OnInput) -> Sensor:
     if sys.platform == "win32":
+        from harvester_agent.sensors.input_hooks import InputHooks
         from harvester_agent.sensors.windows import LastInput
 
         if name == "windows":
-            return CounterSensor(name, on_input, LastInput().idle_s, Listeners(on_input))
+            return CounterSensor(name, on_input, LastInput().idle_s, InputHooks(on_input))
     elif sys.platform == "darwin":
         from harvester_agent.sensors.macos import idle_s
 
         if name == "macos":
             return CounterSensor(name, on_input, idle_s)
     elif name in ("x11", "x11-poll"):
-        return CounterSensor(name, on_input, x11.X11().idle_s, Listeners(on_input) if name == "x11" else None)
+        alarm = x11.IdleAlarm(on_input) if name == "x11" else None
+        return CounterSensor(name, on_input, x11.X11().idle_s, alarm)
     elif name == "gnome":
         from harvester_agent.sensors.gnome import IdleMonitor
 

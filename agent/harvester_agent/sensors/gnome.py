@@ -18,6 +18,8 @@ _WATCH_S = 30.0
 
 
 class IdleMonitor:
+    costs_the_owner_nothing = True
+
     def __init__(self, on_input: OnInput) -> None:
         self.is_armed = False
         self._on_input = on_input

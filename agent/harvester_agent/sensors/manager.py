@@ -1,6 +1,7 @@
 """Runs the agent's own sensors, and takes the reports of each login's watcher."""
 
 import contextlib
+import math
 import os
 import sys
 import threading
@@ -20,6 +21,7 @@ from harvester_agent.sensors.inhibitors import InhibitorSensor
 from harvester_agent.sensors.terminals import TerminalSensor
 
 _FIRST_LOOK_S = 1.0
+_LOOK_S_MAX = 2.5
 _MESSAGES_PER_S_MAX = 200
 
 
@@ -35,9 +37,15 @@ class SensorManager:
         self, names: Collection[str], idle_after_s: float, post: Callable[[Input | SensorHealth], None]
     ) -> None:
         self._post = post
-        self._idle_after_s = idle_after_s
+        self.idle_after_s = idle_after_s
         self.period_s = period_for(idle_after_s)
+        self.is_resting = False
+        """While this is true, the sensors look only when `look` is called."""
         self._lock = threading.Lock()
+        self._has_heard = threading.Condition()
+        self._asked_at = -math.inf
+        self._silent: set[IpcConnection] = set()
+        """These watchers have been told to look, and have said nothing since."""
         self._by_watcher: dict[IpcConnection, dict[str, LoginSensor]] = {}
         self._closely = False
         self._keep_awake = False
@@ -58,7 +66,9 @@ class SensorManager:
         others: list[Sensor] = []
         if sys.platform != "win32" and (auto or "tty" in names):
             others.append(TerminalSensor(post))
-        self._threads = self._in_own_login + self._start([*others, self] if names else [])
+        self._input_threads = self._in_own_login + self._start(others)
+        self._coverage_threads = self._start([self] if names else [])
+        self._threads = self._input_threads + self._coverage_threads
 
     def health(self) -> tuple[SensorHealth, ...]:
         return tuple(thread.health for thread in self._threads)
@@ -70,13 +80,34 @@ class SensorManager:
 
     def set_idle_after(self, idle_after_s: float) -> None:
         """Has every sensor, the watchers' too, look often enough for a new quiet time."""
-        self._idle_after_s = idle_after_s
+        self.idle_after_s = idle_after_s
         self.period_s = period_for(idle_after_s)
-        for thread in self._threads:
-            thread.look_every(self.period_s)
+        self._set_timers()
         if self._inhibitors:
             self._inhibitors.look_every(InhibitorSensor.period_s(idle_after_s))
-        self._tell_watchers()
+
+    def rest(self, is_resting: bool) -> None:
+        """Stops or starts the sensors' timers, the watchers' too."""
+        if is_resting != self.is_resting:
+            self._asked_at = clock.now()
+            self.is_resting = is_resting
+            self._set_timers()
+
+    def look(self) -> None:
+        """Has every resting sensor look now, and waits a little for them. What they see is posted first."""
+        asked_at = clock.now()
+        deadline = asked_at + _LOOK_S_MAX
+        # A watcher that has hung is not told again, or its socket would fill up.
+        watchers = self._by_watcher.keys() - self._silent
+        self._silent.update(watchers)
+        self._tell_watchers(watchers)
+        _look_at_once(self._input_threads, deadline)
+        with self._has_heard:
+            self._has_heard.wait_for(
+                lambda: all(self._has_answered(each, asked_at) for each in watchers), deadline - clock.now()
+            )
+        self._asked_at = asked_at
+        _look_at_once(self._coverage_threads, clock.now() + _FIRST_LOOK_S)
 
     def watch_closely(self, closely: bool) -> None:
         for thread in self._threads:
@@ -108,6 +139,7 @@ class SensorManager:
             with self._lock:
                 del self._by_watcher[connection]
             self._keeping_awake.pop(connection, None)
+            self._silent.discard(connection)
             self._post(Input(clock.now(), KEYBOARD))  # Until the next look, nothing is known of that login.
 
     def poll(self, closely: bool) -> bool:
@@ -125,7 +157,8 @@ class SensorManager:
             for each in self._in_own_login
         )
         sensors = [*own, *self._watchers_sensors()]
-        if why := coverage.blind_spot(sensors, self._logins, self._left_to_watchers, clock.now()):
+        expected_at = self._asked_at if self.is_resting else clock.now()
+        if why := coverage.blind_spot(sensors, self._logins, self._left_to_watchers, expected_at):
             raise SensorUnavailable(why)
         return False
 
@@ -147,19 +180,31 @@ class SensorManager:
                 # A watcher that has named no sensor may change its mind about which one works.
                 kept = self._by_watcher[connection] if self._left_to_watchers else {}
                 self._by_watcher[connection] = kept | {name: LoginSensor(caller.account, its_login, health)}
+                self._silent.discard(connection)
+                with self._has_heard:
+                    self._has_heard.notify_all()
+
+    def _has_answered(self, watcher: IpcConnection, asked_at: float) -> bool:
+        sensors = self._by_watcher.get(watcher, {}).values()
+        return all((sensor.health.heard_at or 0.0) >= asked_at for sensor in sensors)
+
+    def _set_timers(self) -> None:
+        for thread in self._threads:
+            thread.look_every(None if self.is_resting else self.period_s)
+        self._tell_watchers()
 
     def _watchers_sensors(self) -> list[LoginSensor]:
         return [each for sensors in list(self._by_watcher.values()) for each in sensors.values()]
 
-    def _tell_watchers(self) -> None:
+    def _tell_watchers(self, only: Collection[IpcConnection] | None = None) -> None:
         with self._lock:
-            for connection in self._by_watcher:
+            for connection in (each for each in self._by_watcher if only is None or each in only):
                 with contextlib.suppress(OSError):
                     connection.send(self._sensor_config())
 
     def _sensor_config(self) -> messages.SensorConfig:
         return messages.SensorConfig(
-            self._closely, self._idle_after_s, self._left_to_watchers, self._keep_awake
+            self._closely, self.idle_after_s, self._left_to_watchers, self._keep_awake, self.is_resting
         )
 
     def _note_health(self, health: SensorHealth) -> None:
@@ -171,3 +216,10 @@ class SensorManager:
         for thread in threads:
             thread.has_looked.wait(_FIRST_LOOK_S)
         return threads
+
+
+def _look_at_once(threads: list[SensorThread], deadline: float) -> None:
+    for thread in threads:
+        thread.look_every(None)
+    for thread in threads:
+        thread.has_looked.wait(deadline - clock.now())

@@ -25,6 +25,7 @@ class Programs:
         self._names: dict[int, str] = {}
         self._first_seen_at: dict[int, float] = {}
         self._all_read_at = -math.inf
+        self._looked_at = -math.inf
 
     def first_running(self, wanted: Sequence[str]) -> str | None:
         now = clock.now()
@@ -32,8 +33,11 @@ class Programs:
             self._names = {}
             self._all_read_at = now
         self._first_seen_at = {pid: self._first_seen_at.get(pid, now) for pid in psutil.pids()}
+        # A new process may not have started its program yet, so its name is read again at the next look.
+        settled_at = self._looked_at - _SETTLING_S
+        self._looked_at = now
         self._names = {
-            pid: self._names[pid] if pid in self._names and now > at + _SETTLING_S else _name_of(pid)
+            pid: self._names[pid] if pid in self._names and at < settled_at else _name_of(pid)
             for pid, at in self._first_seen_at.items()
         }
         as_written = {_plain(name): name for name in wanted}
