@@ -21,6 +21,7 @@ _SILENCE_S = 10.0
 _QUIET_WAIT_S = 600.0
 _RETRY_FIRST_S = 0.05
 _RETRY_MAX_S = 2.0
+_EXPECTED = (Orders, Failure, ReportRequest, StreamOffer)
 
 _log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ class ControlConnection:
             wait_s = _QUIET_WAIT_S if unanswered_since is None else _SILENCE_S
             if frame := connection.receive(wait_s, self._reports.fileno()):
                 unanswered_since = None
-                self._hear(codec.decode(frame, Reply), connection.address)
+                self._hear(codec.decode_one_of(frame, *_EXPECTED), connection.address)
             if unanswered_since is not None and clock.now() - unanswered_since > _SILENCE_S:
                 raise Unreachable(f"the coordinator at {connection.address} has stopped answering")
             if (reports := self._reports.take_all()) and reports[-1]:

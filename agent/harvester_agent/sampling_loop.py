@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from harvester_agent import clock
+from harvester_agent import allocator, clock
 from harvester_agent.core.events import Sampled
 from harvester_agent.sensors.manager import SensorManager
 
@@ -20,6 +20,8 @@ _SAMPLING_SHARE = 0.02
 """Sampling takes at most this share of the time, so with many guests samples come less often."""
 _REST_PERIOD_S_MAX = 15.0
 _SAMPLES_IN_A_QUIET_TIME_MIN = 4
+_RELEASE_AFTER_S = 2.0
+"""Free memory is kept for this long after the last guest, since another often follows."""
 _FRESH_S = 2.0
 _REFRESH_S_MAX = 4.0
 
@@ -39,6 +41,7 @@ class SamplingLoop:
         self._is_wanted = threading.Event()
         self._has_sampled = threading.Condition()
         self._sampled_at = -math.inf
+        self._release_at = clock.now()
 
     def start(self, on_failure: Callable[[], None]) -> None:
         threading.Thread(target=self._run, args=(on_failure,), name="sampler", daemon=True).start()
@@ -46,6 +49,8 @@ class SamplingLoop:
     def set_pace(self, *, has_guests: bool, must_stay_alert: bool) -> None:
         was_at_ease = not (self._has_guests or self._must_stay_alert)
         has_first_guest = has_guests and not self._has_guests
+        if self._has_guests and not has_guests:
+            self._release_at = clock.now() + _RELEASE_AFTER_S
         self._has_guests = has_guests
         self._must_stay_alert = must_stay_alert
         if has_first_guest or (was_at_ease and must_stay_alert):
@@ -79,6 +84,7 @@ class SamplingLoop:
                 took_s = self._sampled_at - began
                 self._sensors.rest(self._may_rest_after(sample))
                 self._after_each()
+                self._release_memory_if_due()
         finally:
             on_failure()
 
@@ -88,6 +94,11 @@ class SamplingLoop:
             self._is_wanted.wait(max(period_s, _CLOSE_PERIOD_S))
         if self._has_guests:
             time.sleep(min(max(_CLOSE_PERIOD_S, took_s / _SAMPLING_SHARE), _CLOSE_PERIOD_S_MAX))
+
+    def _release_memory_if_due(self) -> None:
+        if not self._has_guests and clock.now() >= self._release_at:
+            self._release_at = math.inf
+            allocator.release_free_memory()
 
     @property
     def _rest_period_s(self) -> float:

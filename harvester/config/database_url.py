@@ -1,8 +1,9 @@
 """Holds the URL of a PostgreSQL database so that its password is not shown by accident."""
 
 import re
-from dataclasses import dataclass, field
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from harvester.errors import HarvesterError
 
@@ -16,12 +17,11 @@ _URL = re.compile(
 _SHOWN_PARAMETERS = ("host", "hostaddr", "port", "dbname", "user", "service")
 
 
-@dataclass(frozen=True)
-class DatabaseUrl:
+class DatabaseUrl(Struct, frozen=True):
     """As text, this says which database is meant and no more. Only `with_password` is for connecting."""
 
     shown: str
-    with_password: str = field(repr=False)
+    with_password: str
 
     @classmethod
     def parse(cls, text: str) -> "DatabaseUrl":
@@ -38,3 +38,6 @@ class DatabaseUrl:
 
     def __str__(self) -> str:
         return self.shown
+
+    def __repr__(self) -> str:
+        return f"DatabaseUrl({self.shown!r})"

@@ -6,7 +6,7 @@ The header and `Failure` are the same in every version, so that a mismatch can a
 import struct
 from functools import cache, reduce
 from operator import or_
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -61,7 +61,13 @@ def decode_reply(frame: bytes | memoryview, expected: type[_Reply]) -> _Reply | 
     """Reads the answer to one request. Preparing to read every kind of reply would delay a command."""
     if expected is Reply:
         return decode(frame, expected)
-    return _decode(frame, _decoder_of_reply(expected))
+    reply: _Reply | Failure = decode_one_of(frame, expected, Failure)
+    return reply
+
+
+def decode_one_of(frame: bytes | memoryview, *kinds: type[Any]) -> Any:
+    """Reads a message of one of these kinds, and loads no other topic's."""
+    return _decode(frame, _decoder_of(kinds))
 
 
 def _decode(frame: bytes | memoryview, decoder: "msgspec.msgpack.Decoder[_Kind]") -> _Kind:
@@ -78,5 +84,5 @@ def _decoder_of_subclasses(kind: type[_Kind]) -> "msgspec.msgpack.Decoder[_Kind]
 
 
 @cache
-def _decoder_of_reply(expected: type[_Reply]) -> "msgspec.msgpack.Decoder[_Reply | Failure]":
-    return msgspec.msgpack.Decoder(expected | Failure)
+def _decoder_of(kinds: tuple[type[Message], ...]) -> "msgspec.msgpack.Decoder[Any]":
+    return msgspec.msgpack.Decoder(reduce(or_, kinds))

@@ -5,7 +5,7 @@ import re
 import click
 from click.testing import CliRunner
 
-from harvester.cli.main import harvester
+from harvester.cli.commands import harvester
 
 
 def test_every_command_is_under_one_audiences_heading():

@@ -6,7 +6,7 @@ import click
 import pytest
 
 from harvester.cli import command_line, repeated_options
-from harvester.cli.main import harvester
+from harvester.cli.commands import harvester
 from harvester.cli.remote_run_options import remote_run
 from harvester.jobs.request import JobRequest
 from harvester_agent.cli import agent

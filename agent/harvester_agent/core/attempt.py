@@ -1,9 +1,9 @@
 """Holds one attempt as its agent sees it, and applies the attempt's own events."""
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from harvester.formatting.text import clip
@@ -59,8 +59,7 @@ class Termination(NamedTuple):
     """The attempt is killed when its `ran_s` reaches this."""
 
 
-@dataclass
-class AttemptState:
+class AttemptState(Struct):
     """All that the agent's core knows of one attempt. Its phase changes only through `transition`.
 
     Times whose names end in `after_s` or `since_s` are values of `ran_s`, so they stand still with the job.

@@ -1,7 +1,8 @@
 """Estimates what saving an attempt costs, and from that how often it is saved and how it moves."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from harvester.model import MigrationMode
 from harvester_agent.core.events import CheckpointStats
@@ -15,8 +16,7 @@ _SHARE_BEFORE_OWNER = 0.05
 """While the owner is expected, saving may take this share of a job's time."""
 
 
-@dataclass
-class CheckpointCostModel:
+class CheckpointCostModel(Struct):
     size_bytes: int = 0
     cost_s: float = 0.0
     """Making and sending the last checkpoint took this long."""

@@ -1,6 +1,6 @@
 """Decides from its probe's results whether a copy of a service is healthy, and when it must be restarted."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from harvester.formatting.units import format_duration
 from harvester.model import AttemptEnd, EndReason, Probe
@@ -9,8 +9,7 @@ FAILURES_MAX = 3
 """A copy that has been healthy is ended once it has failed this many probes in a row."""
 
 
-@dataclass
-class HealthRecord:
+class HealthRecord(Struct):
     has_passed: bool = False
     failures: int = 0
     """This counts the failed probes since the last one that passed."""

@@ -6,7 +6,8 @@ Either way it ends with a checkpoint for which the job stands still, and the hom
 """
 
 import math
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from harvester.model import MigrationMode, MigrationStats
 from harvester_agent.core.events import CheckpointStats
@@ -18,8 +19,7 @@ _SHRINKING = 0.7
 _HOPELESS_SHARE = 0.5
 
 
-@dataclass
-class Migration:
+class Migration(Struct):
     wants_destination: bool
     """The move needs an attempt to be prepared on another machine."""
     is_copying: bool

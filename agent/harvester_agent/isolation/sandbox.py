@@ -3,10 +3,11 @@
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 LOCAL_SOFTWARE = (Path("/opt"), Path("/usr/local"))
 """A link for a guest may take the place of what the machine has inside these."""
@@ -116,8 +117,7 @@ class SandboxSpec(NamedTuple):
     """This image becomes the guest's root, which takes a level that `has_own_paths`."""
 
 
-@dataclass
-class LaunchCommand:
+class LaunchCommand(Struct):
     command: Sequence[str]
     environment: dict[str, str]
     folder: Path

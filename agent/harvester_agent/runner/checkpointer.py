@@ -6,9 +6,9 @@ The guest's files are read while it stands still, and its memory as that arrives
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from harvester.formatting.text import clip
@@ -42,8 +42,7 @@ class CheckpointMark(NamedTuple):
     memory_bytes: int = 0
 
 
-@dataclass
-class _PendingCheckpoint:
+class _PendingCheckpoint(Struct):
     """A checkpoint that is being taken.
 
     Its memory may arrive before the job says that it is saved, or after.

@@ -1,12 +1,13 @@
 """Builds what one guest sees: its folders, its command line and its variables."""
 
-import dataclasses
 import os
 import sys
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import structs
 
 from harvester.host.paths import SYSTEM_FOLDERS
 from harvester.jobs.item_command import ItemCommand
@@ -142,7 +143,7 @@ class LaunchSpecBuilder:
     def confine(self, command: Sequence[str], variables: dict[str, str], folder: str = "") -> LaunchCommand:
         """Plans the start of one of the job's programs, which lies in its image if it has one."""
         if folder and sys.platform == "win32":
-            return dataclasses.replace(self._confine(command, variables), folder=Path(folder))
+            return structs.replace(self._confine(command, variables), folder=Path(folder))
         if not self._image:
             return self._confine(in_folder(command, folder) if folder else command, variables)
         control_folder = Mount(self._workspace.control, self._control)

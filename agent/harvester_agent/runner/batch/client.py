@@ -3,10 +3,10 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import accumulate, zip_longest
 from typing import TypeVar
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from harvester.errors import ErrorCode, HarvesterError, RequestError
@@ -29,8 +29,7 @@ _DISK_TROUBLE_S = 30.0
 _Result = TypeVar("_Result")
 
 
-@dataclass
-class PendingResult:
+class PendingResult(Struct):
     result: ItemResult
     files: Manifest = field(default_factory=Manifest)
     """This holds only what has changed."""
