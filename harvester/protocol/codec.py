@@ -65,9 +65,9 @@ def decode_reply(frame: bytes | memoryview, expected: type[_Reply]) -> _Reply | 
     return reply
 
 
-def decode_one_of(frame: bytes | memoryview, *kinds: type[Any]) -> Any:
+def decode_one_of(frame: bytes | memoryview, *kinds: type) -> Any:
     """Reads a message of one of these kinds, and loads no other topic's."""
-    return _decode(frame, _decoder_of(kinds))
+    return _decode(frame, _decoder_of(reduce(or_, kinds)))
 
 
 def _decode(frame: bytes | memoryview, decoder: "msgspec.msgpack.Decoder[_Kind]") -> _Kind:
@@ -84,5 +84,5 @@ def _decoder_of_subclasses(kind: type[_Kind]) -> "msgspec.msgpack.Decoder[_Kind]
 
 
 @cache
-def _decoder_of(kinds: tuple[type[Message], ...]) -> "msgspec.msgpack.Decoder[Any]":
-    return msgspec.msgpack.Decoder(reduce(or_, kinds))
+def _decoder_of(union: Any) -> "msgspec.msgpack.Decoder[Any]":
+    return msgspec.msgpack.Decoder(union)
