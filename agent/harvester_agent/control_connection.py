@@ -1,6 +1,7 @@
 """Keeps the control connection to one coordinator: reports go out, and orders come in."""
 
 import logging
+import random
 import threading
 import time
 from collections.abc import Callable
@@ -75,7 +76,7 @@ class ControlConnection:
             except HarvesterError as error:
                 self._describe(False, f"{error}; trying again")
                 self._post(events.Disconnected(self._home))
-            time.sleep(self._pause_s)
+            time.sleep(self._pause_s * random.uniform(0.5, 1))  # A lab's agents must not call in step.
             self._pause_s = min(2 * self._pause_s, _RETRY_MAX_S, self._heartbeat_s)
         self._reports.close()
 

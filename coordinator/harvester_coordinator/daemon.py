@@ -233,6 +233,7 @@ class Daemon:
         self._storage.store(record)
         self._listener = opened.listener
         self._listener.admits = self._registry.knows
+        self._listener.can_wait = self._registry.is_an_agent
         membership = folder.membership()
         if membership.name != name:
             folder.save(replace(membership, name=name))

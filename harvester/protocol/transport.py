@@ -8,6 +8,7 @@ import math
 import os
 import struct
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -24,7 +25,14 @@ _IPV4_IN_IPV6 = "::ffff:"
 _MONITOR = "inproc://connections"
 _QUEUED_FRAMES_MAX = 16
 _FRAMES_PER_TURN = 64
-_HANDSHAKE_S = 4.0
+_HANDSHAKES_PER_TURN = 512
+_ADMITTED_PER_TURN = 16
+_ADMISSION_S_MAX = 5.0
+_LISTEN_BACKLOG = 65535
+"""The kernel lowers this to its own limit. A caller that finds the queue full loses at least a second."""
+_CONNECT_S = 4.0
+_HANDSHAKE_S = 15.0
+"""Once TCP has connected, a caller keeps its place this long. Calling again would only lengthen the queue."""
 _CONNECTIONS_MAX = 64
 _UNHEARD_S_MAX = 2.0
 _STANDING_BY = 500
@@ -70,23 +78,37 @@ class Peer(NamedTuple):
     host: str
 
 
+class _Handshake(NamedTuple):
+    """ZeroMQ's question whether a caller may connect."""
+
+    envelope: list[bytes]
+    """The answer must begin with these frames."""
+    key: str
+    asked_at: float
+
+
 class Listener:
     """A coordinator's socket. A key that `admits` does not know gets no further than the handshake.
 
     While `admits` is None, every caller is told in the handshake that this coordinator is a standby.
+
+    ZeroMQ reads from its connections in turn, so a request waits behind one from each of the others. When a
+    crowd connects, the keys that `can_wait` are therefore admitted only as fast as their requests are read.
     """
 
     def __init__(self, address: Address, secret_key: bytes, admits: Callable[[str], bool] | None) -> None:
         self.admits = admits
+        self.can_wait: Callable[[str], bool] = lambda _: False
+        self._waiting: deque[_Handshake] = deque()
         self._context = zmq.Context()
-        self._authenticator = self._context.socket(zmq.REP)
+        self._authenticator = self._context.socket(zmq.ROUTER)
         self._socket = _socket(self._context, zmq.ROUTER, REQUEST_BYTES_MAX)
         self._socket.curve_server = True
         self._socket.curve_secretkey = secret_key
         self._socket.zap_domain = b"harvester"
         self._socket.zap_enforce_domain = True  # With no authenticator, refuse everyone.
         self._socket.router_mandatory = True
-        self._socket.backlog = 1024
+        self._socket.backlog = _LISTEN_BACKLOG
         self._backlogs = Backlogs()
         self._monitor = self._context.socket(zmq.PAIR)
         self._monitor.rcvhwm = 0  # A full queue of events would stop all of ZeroMQ's traffic.
@@ -106,11 +128,11 @@ class Listener:
 
     def receive(self, timeout_s: float, wake: int) -> list[tuple[Peer, memoryview]]:
         """Waits for frames, or until the descriptor `wake` can be read."""
-        self._wait_and_check_backlogs(timeout_s, wake)
-        for _ in range(_FRAMES_PER_TURN):
+        self._wait_and_check_backlogs(0 if self._waiting else timeout_s, wake)
+        for _ in range(_HANDSHAKES_PER_TURN):
             if not _readable(self._authenticator):
                 break
-            self._authenticate()
+            self._take_handshake()
         frames = []
         for _ in range(_FRAMES_PER_TURN):
             if not _readable(self._socket):
@@ -120,6 +142,7 @@ class Listener:
                 self._backlogs.note_delivered(int(frame.get(zmq.SRCFD)), len(frame))
                 host = str(frame.get("Peer-Address")).removeprefix(_IPV4_IN_IPV6)
                 frames.append((Peer(route.bytes, str(frame.get("User-Id")), host), frame.buffer))
+        self._admit_waiting(0 if len(frames) == _FRAMES_PER_TURN else _ADMITTED_PER_TURN)
         return frames
 
     def send(self, peer: Peer, frame: bytes) -> bool:
@@ -160,15 +183,30 @@ class Listener:
             else:
                 self._backlogs.note_closed(descriptor)
 
-    def _authenticate(self) -> None:
-        self._note_connections()  # A connection must be known before its first message is counted.
-        version, request, _domain, _address, _route, mechanism, *keys = self._authenticator.recv_multipart()
+    def _take_handshake(self) -> None:
+        frames = self._authenticator.recv_multipart()
+        route, delimiter, version, request, _domain, _address, _identity, mechanism, *keys = frames
         key = keys[0].hex() if mechanism == b"CURVE" else ""
+        handshake = _Handshake([route, delimiter, version, request], key, time.monotonic())
+        if self.can_wait(key):
+            self._waiting.append(handshake)
+        else:
+            self._authenticate(handshake)
+
+    def _admit_waiting(self, count: int) -> None:
+        """Answers that many, and all that have waited long, so that a busy coordinator shuts nobody out."""
+        overdue_at = time.monotonic() - _ADMISSION_S_MAX
+        while self._waiting and (count > 0 or self._waiting[0].asked_at < overdue_at):
+            self._authenticate(self._waiting.popleft())
+            count -= 1
+
+    def _authenticate(self, handshake: _Handshake) -> None:
+        self._note_connections()  # A connection must be known before its first message is counted.
         if self.admits is None:
             status = str(_STANDING_BY).encode()
         else:
-            status = b"200" if key and self.admits(key) else b"400"
-        self._authenticator.send_multipart([version, request, status, b"", key.encode(), b""])
+            status = b"200" if handshake.key and self.admits(handshake.key) else b"400"
+        self._authenticator.send_multipart([*handshake.envelope, status, b"", handshake.key.encode(), b""])
 
 
 class Connection:
@@ -238,10 +276,12 @@ class Connection:
             raise
 
     def _shake_hands(self) -> None:
-        deadline = time.monotonic() + _HANDSHAKE_S
+        deadline = time.monotonic() + _CONNECT_S
         while _wait([self._monitor], deadline - time.monotonic()):
             event, status = _next_event(self._monitor)
             match event:
+                case zmq.EVENT_CONNECTED:
+                    deadline = time.monotonic() + _HANDSHAKE_S
                 case zmq.EVENT_HANDSHAKE_SUCCEEDED:
                     return
                 case zmq.EVENT_HANDSHAKE_FAILED_AUTH if status == _STANDING_BY:

@@ -18,7 +18,6 @@ from msgspec.structs import replace
 from benchmarks.measuring import seconds_to_run
 from harness.lab import BIN, Lab, Member
 from harness.waiting import until
-from harvester.errors import Unreachable
 from harvester.membership import enrolment
 from harvester.membership.member import Membership
 from harvester.model import Availability, MachineInfo, Role
@@ -85,10 +84,7 @@ def _machines(site: Member) -> list:
 
 
 def _available(site: Member) -> int:
-    try:
-        return sum(machine.state is Availability.AVAILABLE for machine in _machines(site))
-    except Unreachable:  # Our handshake is behind thousands of others.
-        return 0
+    return sum(machine.state is Availability.AVAILABLE for machine in _machines(site))
 
 
 class ScriptedAgent:
@@ -101,24 +97,31 @@ class ScriptedAgent:
         self._contact.connect()
         info = MachineInfo(member.name, 4, 16 << 30, "linux", "x86_64", "3.11")
         self._report = messages.Report(os.urandom(4).hex(), 0, info, Availability.AVAILABLE, "", 4, 16 << 30)
+        self.is_answered = False
+        self.take_turn()
 
     def take_turn(self) -> None:
         while self._socket.get(zmq.EVENTS) & zmq.POLLIN:
+            self.is_answered = True
             self._contact.accept(orders := codec.decode(self._socket.recv(), messages.Reply))
             answers = tuple(SettingAnswer(*each, SettingStatus.APPLIED) for each in orders.settings)
             self._report = replace(self._report, settings=answers)
-        if report := self._contact.to_send(self._report, time.monotonic()):
+        is_waiting = self._contact.sequence and not self.is_answered  # Its first report is still queued.
+        if not is_waiting and (report := self._contact.to_send(self._report, time.monotonic())):
             self._socket.send(codec.encode(codec.UNASKED, report))
 
 
-@contextmanager
-def scripted_agents(lab: Lab, count: int) -> Iterator[None]:
-    """They all connect at once, as after a restart, and report until the block ends."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+def enrol_agents(lab: Lab, count: int) -> list[Membership]:
     token = enrolment.invite(lab.admin.folder.membership(), Role.AGENT, None, 3600)
     with ThreadPoolExecutor(8) as threads:
-        members = list(threads.map(lambda number: enrolment.enrol(token, f"desk{number}"), range(count)))
-    (context := zmq.Context()).set(zmq.MAX_SOCKETS, 2 * count)
+        return list(threads.map(lambda number: enrolment.enrol(token, f"desk{number}"), range(count)))
+
+
+@contextmanager
+def reporting(members: list[Membership]) -> Iterator[list[ScriptedAgent]]:
+    """Has an agent for each member connect at once, and report until the block ends."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    (context := zmq.Context()).set(zmq.MAX_SOCKETS, 2 * len(members))
     agents = [ScriptedAgent(context, member) for member in members]
     is_over = threading.Event()
 
@@ -129,13 +132,20 @@ def scripted_agents(lab: Lab, count: int) -> Iterator[None]:
         context.destroy(linger=0)
 
     with ThreadPoolExecutor(1) as thread:
-        reporting = thread.submit(keep_reporting)
+        turns = thread.submit(keep_reporting)
         try:
-            until(lambda: time.sleep(2) or _available(lab.admin) == count, "them all")
-            yield
+            yield agents
         finally:
             is_over.set()
-            reporting.result()
+            turns.result()
+
+
+@contextmanager
+def scripted_agents(lab: Lab, count: int) -> Iterator[None]:
+    """Enters the block once the coordinator lists that many new agents as available."""
+    with reporting(enrol_agents(lab, count)):
+        until(lambda: time.sleep(2) or _available(lab.admin) == count, "them all")
+        yield
 
 
 def quiet(lab: Lab) -> Quiet:

@@ -50,7 +50,10 @@ class MemberRegistry:
         """
         self._reinstalled: dict[str, Member] = {}
         """This maps an agent's key to the newest agent that has taken its place."""
+        self._keys_by_name: dict[str, dict[str, None]] = {}
+        """This has the keys of all members that have, or once had, each name."""
         for member in self._members.values():
+            self._note_name(member)
             self._note_place(member)
             self._note_revocation(member)
 
@@ -62,6 +65,9 @@ class MemberRegistry:
             or key == self._sponsor
             or self.people.owner_of(key) is not None
         )
+
+    def is_an_agent(self, key: str) -> bool:
+        return key in self._members and self._members[key].role is Role.AGENT
 
     def members(self) -> list[Member]:
         return [member for member in self._members.values() if not member.place]
@@ -107,6 +113,7 @@ class MemberRegistry:
         elif (former := self._members.get(member.place)) and self._is_at_home(former):
             member = replace(member, place="", reinstalls=0)
         self._members[member.key] = member
+        self._note_name(member)
         self._store(member)
         self._note_place(member)
         return self._shut_out_with(member)
@@ -261,7 +268,7 @@ class MemberRegistry:
 
     def former_self(self, agent: Member, name: str, is_gone: Callable[[str], bool]) -> Member | None:
         """Returns the agent of this name whose place a new one may take, because it is the same machine."""
-        named = (each for each in self.members() if each.name == name and not self.is_out(each))
+        named = self._members_called(name)
         former = next((each for each in named if each.key != agent.key and self._is_at_home(each)), None)
         if not (former and former.role is Role.AGENT and self._joined_here_as_agent(agent)):
             return None
@@ -301,6 +308,7 @@ class MemberRegistry:
                     raise _stays_out(agent)
         if member.role is Role.AGENT or not as_machine:
             member.name = name
+            self._note_name(member)
             member.renames = member.renames + 1
             self._store(member)
 
@@ -446,15 +454,23 @@ class MemberRegistry:
         key: str,
         withheld: Collection[str] = (),
     ) -> Member:
-        taken = {*withheld, *(each.name for each in self.members() if not self.is_out(each))}
         numbered = (f"{wanted_name[: NAME_LENGTH_MAX - 8]}-{number}" for number in count(2))
-        name = next(each for each in chain([check_name(wanted_name)], numbered) if each not in taken)
+        names = chain([check_name(wanted_name)], numbered)
+        name = next(each for each in names if not (each in withheld or self._is_taken(each)))
         member = self._members[key] = Member(key, name, role, certificate, site=self._site)
+        self._note_name(member)
         self._store(member)
         return member
 
     def _is_taken(self, name: str) -> bool:
-        return any(member.name == name and not self.is_out(member) for member in self.members())
+        return bool(self._members_called(name))
+
+    def _members_called(self, name: str) -> list[Member]:
+        members = (self._members[key] for key in self._keys_by_name.get(name, ()))
+        return [each for each in members if each.name == name and not (each.place or self.is_out(each))]
+
+    def _note_name(self, member: Member) -> None:
+        self._keys_by_name.setdefault(member.name, {})[member.key] = None
 
 
 def _is_personal(invitation: certificates.Invitation) -> bool:
