@@ -14,6 +14,7 @@ from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 from benchmarks import (
+    campus,
     conda,
     crowds,
     dags,
@@ -36,6 +37,7 @@ from benchmarks import (
     reports,
     settings,
     slurm_commands,
+    storm,
     streams,
     submit_files,
     sweeps,
@@ -253,6 +255,32 @@ def quiet_rows() -> Iterator[Row]:
     yield Row("those counted as lost", "", 0, quiet.lost, {})
 
 
+def storm_rows() -> Iterator[Row]:
+    storms = in_lab(storm.first_and_after_a_restart)
+    for when, each in zip(("for the first time", "after a restart"), storms, strict=True):
+        what = f"{storm.AGENTS:,} agents connect at once {when}: the slowest command"
+        yield Row(what, "s", 5, each.slowest_command_s, {})
+        yield Row("commands that failed or complained", "", 0, each.failed_commands, {})
+        yield Row("until every agent had orders", "s", None, each.all_in_s, {})
+        yield Row("agents that were not available then", "", 0, each.lost, {})
+
+
+def sites_rows() -> Iterator[Row]:
+    small_ms = placing.event_ms(machines=500, sites=10)
+    large_ms = placing.event_ms(machines=5000, sites=100)
+    yield Row("5,000 machines among 100 sites: an event, at its costliest", "ms", None, large_ms, {})
+    yield Row("the same, against 500 machines among 10 sites", "times", 1.5, large_ms / small_ms, {})
+
+
+def campus_rows() -> Iterator[Row]:
+    outcome = campus.run()
+    what = f"{campus.SITES * campus.MACHINES_EACH:,} machines at {campus.SITES} sites, simulated"
+    yield Row(f"{what}: the whole run, in {outcome.memory_gb:.1f} GB", "s", None, outcome.took_s, {})
+    yield Row(f"the median wait of {outcome.jobs:,} jobs", "s", None, outcome.median_wait_s, {})
+    yield Row(f"the longest wait; {outcome.borrowed:,} ran at other sites", "s", None, outcome.max_wait_s, {})
+    yield Row("the busiest coordinator's share of a core", "%", None, outcome.busiest_percent, {})
+
+
 def queued_rows() -> Iterator[Row]:
     for option in ("--array", "--each"):
         queued = in_lab(crowds.queued, option)
@@ -447,6 +475,7 @@ GROUPS = {
         *(images_rows, conda_rows, pinning_rows, data_rows),
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, queue_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
+        *(storm_rows, sites_rows, campus_rows),
         postgres_rows,
         leaving_rows,
         exec_rows,

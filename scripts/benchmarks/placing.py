@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cores.factories import coordinator
+from cores.large_site import SITUATIONS, LargeSite
 from harvester.model import AttemptEnd, AttemptKey, Availability, EndReason, MachineInfo, State
 from harvester.protocol.messages import AttemptReport, Report
 from harvester_coordinator.core import actions, events
@@ -19,6 +20,7 @@ CPUS = 4
 QUEUED = 100_000
 USERS = 20
 PLACEMENTS = 20_000
+SITUATION_STEPS = 50
 
 
 class Timing(NamedTuple):
@@ -106,3 +108,19 @@ def measure() -> Timing:
             ticked_at = bench.now
             took_s += bench.handle(events.Tick()) + bench.settle()
     return Timing(1000 * took_s / bench.placed, 1000 * bench.longest_s)
+
+
+def event_ms(machines: int, sites: int) -> float:
+    """Returns the mean cost of an event in the costliest of the situations that a site of that size meets."""
+    disable_full_collections()
+    costs_ms = []
+    for situation in SITUATIONS:
+        site = LargeSite(machines, sites)
+        step = situation(site)
+        step()
+        events_before = site.events
+        began = time.process_time()
+        for _ in range(SITUATION_STEPS):
+            step()
+        costs_ms.append(1000 * (time.process_time() - began) / (site.events - events_before))
+    return max(costs_ms)

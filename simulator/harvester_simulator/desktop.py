@@ -111,6 +111,12 @@ class Desktop:
         elif self._world.sites[home].has_ever_run:
             self.soon(_RETRY_S, partial(self.connect, home))
 
+    def notice_hang_up(self, home: str) -> None:
+        """Has the agent find that its connection has closed, and call again."""
+        if self.links.get(home):
+            self._dial(home)
+            self.handle(events.Disconnected(home))
+
     def _new_core(self, forecaster: IdleHistory) -> Agent:
         return Agent(
             self.info, self.rules, self.home, self._rng.randbytes(8).hex(), self._clock.now, forecaster
@@ -159,9 +165,8 @@ class Desktop:
             self.soon(self._rng.uniform(0, 10), partial(self._notice_silence, home))
 
     def _notice_silence(self, home: str) -> None:
-        if self.links.get(home) and not self.reaches(home):
-            self._dial(home)
-            self.handle(events.Disconnected(home))
+        if not self.reaches(home):
+            self.notice_hang_up(home)
 
     def _carry_out(self, action: Action) -> None:
         match action:

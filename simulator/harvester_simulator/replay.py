@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from msgspec import Struct
@@ -44,10 +44,20 @@ class Replay:
     def open_nodes(self) -> list[Node]:
         return [self._node] if self._node.cpus else []
 
+    @property
+    def most_free_cpus(self) -> int:
+        return self._node.cpus
+
+    def nodes_for(self, request: PendingRequest) -> list[Node]:
+        return [self._node]
+
+    def open_nodes_for(self, request: PendingRequest) -> list[Node]:
+        return self.open_nodes
+
     def suits(self, request: PendingRequest, node: Node) -> bool:
         return True
 
-    def start(self, request: PendingRequest, nodes: Sequence[Node]) -> Sequence[Node]:
+    def start(self, request: PendingRequest, nodes: Iterable[Node]) -> Sequence[Node]:
         number = request.number[0]
         now = self._now
         self._scheduler.remove(number, now, has_started=True)
@@ -55,7 +65,7 @@ class Replay:
         self._node.cpus -= request.needs.cpus
         self.waits_s[number] = now - request.queued_at
         heapq.heappush(self._ends, (now + self._entries[number].run_s, number))
-        return nodes
+        return [self._node]
 
     def evict(self, allocation: Allocation, why: str, *, by_force: bool) -> None:
         raise AssertionError("a replay never reviews, so nothing is preempted")

@@ -31,6 +31,16 @@ class Hall:
     def open_nodes(self):
         return [node for node in self.nodes.values() if node.cpus]
 
+    @property
+    def most_free_cpus(self):
+        return max((node.cpus for node in self.nodes.values()), default=0)
+
+    def nodes_for(self, request):
+        return self.nodes.values()
+
+    def open_nodes_for(self, request):
+        return self.open_nodes
+
     def suits(self, request, node):
         return not self.scheduler.reservations.why_barred(request.needs, None, node.id, node.id, self.now)
 

@@ -37,7 +37,7 @@ def report(api: Api, member: Member, request: messages.Report, host: str) -> Non
     if request.lender and member.role is Role.AGENT and member.name != name:
         raise RequestError(f"this site knows the machine as {member.name}, so far", ErrorCode.BUSY)
     if not request.lender and (known is None or known.info.name != name):
-        if any(machine.info.name == name for machine in api.views.own_machines()):
+        if api.views.has_machine_called(name):
             raise RequestError(
                 f"another machine is called {name}; choose another --name, or have that one revoked "
                 "(if this is that machine, reinstalled, start again once it is listed as lost)"

@@ -1,14 +1,10 @@
 """Counts what each user has had of the site, for fair shares here and at other sites."""
 
-from collections import Counter
-
 from harvester.model import RunUsage, State
 from harvester_coordinator.core.state.records import Attempt, Rank, Task, Usage
 from harvester_coordinator.core.state.remote_sites import UserUsage
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.state.transient import Reading
-from harvester_coordinator.scheduling.fair_share import NOTHING, plus
-from harvester_coordinator.scheduling.model import Amounts
 
 _ADVERTISED_MAX = 12
 """A site tells the others only of this many accounts, which are its largest."""
@@ -84,14 +80,5 @@ def usage_to_advertise(state: SiteState) -> tuple[UserUsage, ...]:
 
 def count_other_sites(state: SiteState) -> None:
     """Tells the scheduler what users hold at other sites, and which counted resources are in use there."""
-    usage: dict[tuple[str, str], Amounts] = {}
-    resources = Counter[str]()
-    for site, ad in state.remote_sites.site_ads.items():
-        resources.update(ad.resources)
-        if not state.remote_sites.peers.is_alive(site):
-            continue
-        for each in ad.shares:
-            amounts = each.cpus, each.memory_gib * _GIB, each.gpus
-            usage[each.user, each.queue] = plus(usage.get((each.user, each.queue), NOTHING), amounts)
-    state.scheduler.shares.set_remote_usage(usage)
-    state.scheduler.consumables.in_remote_use = resources
+    state.scheduler.shares.set_remote_usage(state.remote_sites.usage)
+    state.scheduler.consumables.in_remote_use = state.remote_sites.resources

@@ -46,7 +46,6 @@ class Coordinator:
     def handle(self, event: Event, now: float) -> list[Action]:
         """Raises `RequestError`, having changed no record, for a request that cannot be met."""
         self.state.now = now
-        self.state.fits_its_own_system.clear()
         self.state.obstacles.clear()
         self._apply(event)
         new_members = self._learn_from_gossip()
@@ -87,6 +86,7 @@ class Coordinator:
     def _expel(self, site: str) -> None:
         self.gossiper.peers.expel(site)
         self.state.remote_sites.forget(site)
+        self.state.machine_index.forget_pool()
         self.state.machine_changes += 1
         accounting.count_other_sites(self.state)
         for machine in self.state.own_machines():
@@ -106,9 +106,12 @@ class Coordinator:
     def _learn_from_gossip(self) -> list[StoreMember]:
         if not (facts := self.gossiper.take_learned()):
             return []
+        remote_sites = self.state.remote_sites
+        version = remote_sites.version
         for fact in facts:
-            self.state.remote_sites.learn(fact, self.state.now)
-        self.state.remote_sites.add_up_load()
+            remote_sites.learn(fact, self.state.now)
+        if remote_sites.version != version:
+            self.state.machine_index.forget_pool()
         self.state.machine_changes += 1
         accounting.count_other_sites(self.state)
         self.state.request_placement()
@@ -116,7 +119,8 @@ class Coordinator:
 
     def _note_silent_sites(self, now: float) -> None:
         """The machines of a site that has gone silent are listed as lost, although no event says so."""
-        silent = {site for site in self.gossiper.peers.sites if self.state.remote_sites.why_silent(site, now)}
+        suspected = self.gossiper.peers.suspected_at
+        silent = {site for site in suspected if self.state.remote_sites.why_silent(site, now)}
         if silent != self._silent_sites:
             self._silent_sites = silent
             self.state.machine_changes += 1
@@ -124,5 +128,5 @@ class Coordinator:
     def _gossip_if_due(self, now: float) -> None:
         if now >= self.gossiper.due_at:
             if self.gossiper.peers.sites:
-                self._negotiator.begin_round(now)
+                self._negotiator.advertiser.begin_round(now)
             self.gossiper.tick(now)

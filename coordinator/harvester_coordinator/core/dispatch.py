@@ -175,6 +175,8 @@ class EventDispatcher:
         state.wall_offset_s = 0.0 if wall_time is None else wall_time - state.now
         sessions.expire_silent(state)
         sessions.expire_backoffs(state)
+        state.machine_index.trim()
+        state.remote_sites.drop_old_offers(state.now)
         reservations.review(state, state.wall_time)
         for waiting in state.take_due_alarms():
             dependencies.note_time(state, waiting)

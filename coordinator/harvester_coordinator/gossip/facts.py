@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Iterator
 from harvester_coordinator.gossip.packets import BUCKETS, NO_AUTHOR, Fact
 
 FACTS_MAX = 80_000
+"""This bounds the facts that have an author. The others are signed, and are never refused."""
 Subject = tuple[str, str]
 _SUMS = struct.Struct(f">{BUCKETS}I")
 _MODULUS = 1 << 32
@@ -27,12 +28,13 @@ class Facts:
     def __init__(self) -> None:
         self.held: dict[Subject, Fact] = {}
         self.checksum = 0
+        self._authored = 0
         self._buckets: list[dict[Subject, int]] = [{} for _ in range(BUCKETS)]
         self._sums = [0] * BUCKETS
 
     def is_news(self, fact: Fact) -> bool:
         if (old := self.held.get((fact.author, fact.topic))) is None:
-            return len(self.held) < FACTS_MAX or fact.author == NO_AUTHOR
+            return self._authored < FACTS_MAX or fact.author == NO_AUTHOR
         return fact.beats(old)
 
     def put(self, fact: Fact) -> None:
@@ -41,6 +43,8 @@ class Facts:
         bucket = self._buckets[index]
         fingerprint = _fingerprint(fact)
         change = fingerprint - bucket.get(subject, 0)
+        if subject not in self.held and fact.author != NO_AUTHOR:
+            self._authored += 1
         self.held[subject] = fact
         bucket[subject] = fingerprint
         self._sums[index] = (self._sums[index] + change) % _MODULUS

@@ -83,6 +83,8 @@ class FreeMachines(GossipMessage, frozen=True):
 
     It answers a poll, or comes unasked.
     """
+    unlisted: Annotated[tuple[Fact, ...], Meta(max_length=MACHINES_MAX)] = ()
+    """These ads describe the machines that the gossip does not carry. They are not passed on."""
 
 
 class Borrow(GossipMessage, frozen=True):

@@ -86,9 +86,11 @@ class MemberRegistry:
         return member_in(fact, self._pool_key) is not None
 
     def is_out(self, member: Member) -> bool:
-        return any(
-            each.revocation or each.certificate.invitation in self._revoked_invitations
-            for each in (member, self._members.get(member.place, member))
+        if member.revocation or member.certificate.invitation in self._revoked_invitations:
+            return True
+        former = self._members.get(member.place)
+        return former is not None and (
+            bool(former.revocation) or former.certificate.invitation in self._revoked_invitations
         )
 
     def was_revoked(self, key: str) -> bool:

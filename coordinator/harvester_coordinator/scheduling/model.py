@@ -1,6 +1,6 @@
 """The scheduler's view of the world: waiting requests, running allocations, and their nodes."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -78,10 +78,20 @@ class Cluster(Protocol):
     def open_nodes(self) -> Collection[Node]:
         """Returns the nodes that have a cpu free."""
 
+    @property
+    def most_free_cpus(self) -> int:
+        """Returns the largest number of cpus that are free on one open node."""
+
+    def nodes_for(self, request: PendingRequest) -> Iterable[Node]:
+        """Yields every node that suits the request, and perhaps others. Read no more than are needed."""
+
+    def open_nodes_for(self, request: PendingRequest) -> Iterable[Node]:
+        """Does the same for the open nodes, with the most promising first."""
+
     def suits(self, request: PendingRequest, node: Node) -> bool:
         """Says whether the request could run on the node, once enough others had left."""
 
-    def start(self, request: PendingRequest, nodes: Sequence[Node]) -> Sequence[Node]:
+    def start(self, request: PendingRequest, nodes: Iterable[Node]) -> Sequence[Node]:
         """Starts the request on some of these nodes, which have room. Returns those, or none if it cannot."""
 
     def evict(self, allocation: Allocation, why: str, *, by_force: bool) -> None:

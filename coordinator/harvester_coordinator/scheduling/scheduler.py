@@ -41,6 +41,7 @@ _REST_S = 5.0
 _SUITING_LASTS_S = 10.0
 _LOOKAHEAD = 50
 _BACKFILL_CHOICES = 16
+_BACKFILL_LOOKS = 256
 _CLAIMS_AT_ONCE = 8
 _CLAIMS_MAX = 64
 _PATIENCE_S = 2.0
@@ -144,7 +145,7 @@ class Scheduler:
     def start_all(self, cluster: Cluster, now: float) -> bool:
         """Returns whether it had to stop before it had started all that it could."""
         self._start_preemptors(cluster)
-        if max(map(_free_cpus, cluster.open_nodes), default=0) < min(self.waiting.widths, default=1):
+        if cluster.most_free_cpus < min(self.waiting.widths, default=1):
             return False
         claimed = self.claimed_nodes()
         previous = self.backfill
@@ -244,7 +245,8 @@ class Scheduler:
         needs = group.needs
         kind = needs if self.reservations.keeps_any_node or needs.shape is None else needs.shape
         if kind not in self._suited:
-            suiting = (node for node in cluster.nodes.values() if cluster.suits(group.requests[0], node))
+            request = group.requests[0]
+            suiting = (node for node in cluster.nodes_for(request) if cluster.suits(request, node))
             is_suited = len(list(islice(suiting, needs.nodes))) == needs.nodes
             self._suited[kind] = is_suited, now + _SUITING_LASTS_S
             self._effort += 0 if is_suited else _EFFORT_TO_SUIT * len(cluster.nodes)
@@ -259,15 +261,21 @@ class Scheduler:
     def _start(self, group: RequestGroup, cluster: Cluster, claimed: set[str], now: float) -> bool:
         needs = group.needs
         reserved = self.backfill
-        nodes = [
-            node
-            for node in cluster.open_nodes
-            if node.has_room_for(needs)
-            and node.id not in claimed
-            and (not reserved or reserved.allows(group, node, now))
-        ]
-        if len(nodes) < needs.nodes or not (taken := cluster.start(group.requests[0], nodes)):
-            self._effort += len(cluster.open_nodes) + _EFFORT_TO_SUIT * len(nodes)
+        request = group.requests[0]
+        offered: list[Node] = []
+
+        def nodes_with_room() -> Iterator[Node]:
+            for node in cluster.open_nodes_for(request):
+                if not node.has_room_for(needs) or node.id in claimed:
+                    continue
+                if not reserved or reserved.allows(group, node, now):
+                    offered.append(node)
+                    yield node
+
+        nodes = nodes_with_room()
+        first = list(islice(nodes, needs.nodes))
+        if len(first) < needs.nodes or not (taken := cluster.start(request, chain(first, nodes))):
+            self._effort += len(cluster.open_nodes) + _EFFORT_TO_SUIT * len(offered)
             return False
         if reserved:
             reserved.note_start(group, taken, now)
@@ -287,9 +295,8 @@ class Scheduler:
         had = (cluster.nodes[name] for name in previous.spare if name in cluster.nodes) if previous else ()
         count = needs.nodes + _BACKFILL_CHOICES
         nodes: dict[Node, None] = {}
-        for node in chain(
-            had, heapq.nlargest(count, cluster.open_nodes, key=_free_cpus), cluster.nodes.values()
-        ):
+        some_open = islice(cluster.open_nodes_for(request), needs.nodes + _BACKFILL_LOOKS)
+        for node in chain(had, heapq.nlargest(count, some_open, key=_free_cpus), cluster.nodes_for(request)):
             if node not in nodes and cluster.suits(request, node):
                 nodes[node] = None
                 if len(nodes) == count:

@@ -68,7 +68,7 @@ def _update_session(state: SiteState, machine: str, report: Report, host: str) -
     session.attempts = {reported.key: reported for reported in report.attempts}
     session.expired = False
     session.host = host
-    state.pending.dirty_machines[machine] = None
+    state.note_machine_news(machine)
     state.notify_agent(machine)
 
 

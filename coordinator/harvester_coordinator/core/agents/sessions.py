@@ -17,15 +17,21 @@ def poll_own_machines(state: SiteState) -> list[str]:
         if session.report and not session.expired:
             asked.append(machine.id)
             state.notify_agent(machine.id)
-            state.pending.dirty_machines[machine.id] = None
+            state.note_machine_news(machine.id)
     return asked
 
 
 def expire_silent(state: SiteState) -> None:
     """Takes its tasks from each machine that has not reported for a whole lease."""
     lease_s = state.config.lost_after_s
+    if state.now - state.all_heard_since < lease_s:
+        return
+    state.all_heard_since = state.now
     for machine, session in state.sessions.items():
-        if session.expired or state.now - session.heard_at < lease_s:
+        if session.expired:
+            continue
+        if state.now - session.heard_at < lease_s:
+            state.all_heard_since = min(state.all_heard_since, session.heard_at)
             continue
         session.expired = True
         state.edit(state.machines[machine]).last_contact = state.last_contact(state.machines[machine])

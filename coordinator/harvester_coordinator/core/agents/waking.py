@@ -60,7 +60,7 @@ def review(state: SiteState) -> None:
         return
     waking.reviewed_at = state.now
     _end_wake_ups(state)
-    if waking.allowed:
+    if waking.allowed and waking.selected_from != state.machine_index.version:
         _find_wakeable(state)
     if not (waking.wakeable and state.queue):
         return
@@ -84,6 +84,7 @@ def _find_wakeable(state: SiteState) -> None:
     for machine in sorted(wakeable ^ state.waking.wakeable):
         state.notify_agent(machine)
     state.waking.wakeable = wakeable
+    state.waking.selected_from = state.machine_index.version
 
 
 def _interface_at(host: str, report: Report) -> WiredInterface | None:

@@ -1,13 +1,14 @@
 """Decides which machines a site asks other sites for. It sends a job only once a machine has called."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from harvester_coordinator.core.placement import scoring
-from harvester_coordinator.core.placement.filters import FreeCapacity, why_infeasible
-from harvester_coordinator.core.placement.known_machines import borrowable, why_never_borrowed
+from harvester_coordinator.core.placement import able_machines, scoring
+from harvester_coordinator.core.placement.filters import FreeCapacity
+from harvester_coordinator.core.placement.known_machines import why_never_borrowed
 from harvester_coordinator.core.state.poll import Poll
 from harvester_coordinator.core.state.records import Machine, Task, TaskId
 from harvester_coordinator.core.state.remote_sites import RemoteMachine, RemoteMachineId
@@ -19,6 +20,9 @@ PROBED_SITES = 3
 """This many are tried when nothing is known. More gains little (Eager, Lazowska and Zahorjan, 1986)."""
 _POLLED_SITES_MAX = 32
 _ANSWER_LASTS_S = 2.0
+_ADS_READ_MAX = 256
+"""One event reads at most this many ads. The next event goes on from there."""
+_UNLISTED_EVERY_S = 1.0
 _CALL_AWAITED_S = 3.0
 """A machine that was asked for has this long to call, before another is asked for."""
 
@@ -54,9 +58,12 @@ class Borrower:
         self._to_offload: set[TaskId] = set()
         self._requests: dict[TaskId, _LoanRequest] = {}
         self._offered_at: dict[RemoteMachineId, float] = {}
+        self._asked_for_unlisted_at = -math.inf
 
     def note_free_machines(self, site: str, offer: packets.FreeMachines, now: float) -> None:
         self._poll.unanswered.discard(site)
+        for ad in offer.unlisted:
+            self._state.remote_sites.note_offer(site, ad, now)
         for machine in offer.machines:
             if remote := self._state.remote_sites.lendable.get((site, machine)):
                 remote.heard_at = now
@@ -91,16 +98,36 @@ class Borrower:
         )
         if unserved and (policies.location.is_hasty or not is_polling):
             goes_by_ads = policies.sends and not trusts_only_answers
-            self._request(
-                unserved, self._state.remote_sites.lendable if goes_by_ads else self._offered_at, now
-            )
+            self._request(unserved, self._advertised_for(unserved) if goes_by_ads else self._offered_at, now)
+            if goes_by_ads and any(task.id not in self._requests for task in unserved):
+                self._ask_for_unlisted(now)
 
     def ask_for_a_move(self, task: Task, to: str | None, now: float) -> bool:
         """Returns whether a machine may be on its way."""
-        lendable = self._state.remote_sites.lendable
+        remote_sites = self._state.remote_sites
         if task.id not in self._requests:
-            self._request([task], [key for key in lendable if to in (None, lendable[key].ad.info.name)], now)
+            self._request([task], remote_sites.by_name.get(to, ()) if to else remote_sites.lendable, now)
         return task.id in self._requests
+
+    def _advertised_for(self, tasks: list[Task]) -> list[RemoteMachineId]:
+        """Returns the machines that were just offered, those that the tasks name, and some of the rest."""
+        state = self._state
+        names = (name for task in tasks if (name := state.jobs[task.job].spec.on))
+        named = (machine for name in names for machine in state.remote_sites.by_name.get(name, ()))
+        offered = islice(reversed(self._offered_at), _ADS_READ_MAX)
+        return list(dict.fromkeys([*offered, *named, *state.remote_sites.next_lendable(_ADS_READ_MAX)]))
+
+    def _ask_for_unlisted(self, now: float) -> None:
+        """Polls a few of the sites that have idle cpus, and do not list all of their machines."""
+        if now < self._asked_for_unlisted_at + _UNLISTED_EVERY_S:
+            return
+        self._asked_for_unlisted_at = now
+        state = self._state
+        ads = state.remote_sites.site_ads.items()
+        idle = (site for site, ad in ads if ad.unlisted and ad.load.demand < ad.load.cpus)
+        sites = [site for site in idle if self._may_ask(site)]
+        for site in sample(state.policies.tuning.dice, sites, PROBED_SITES):
+            self._send(site, packets.Poll())
 
     def _poll_sites(self, tasks: list[Task]) -> list[str]:
         """Polls a few sites that have a machine for one of the tasks. With no tasks, it polls many."""
@@ -108,10 +135,7 @@ class Borrower:
         rng = state.policies.tuning.dice
         sites = list(state.remote_sites.peers.alive())
         for task in sample(rng, tasks, 1):
-            spec = state.effective_spec(task)
-            able = {
-                site for (site, _), each in borrowable(state) if not why_infeasible(spec, task, each.ad.info)
-            }
+            able = able_machines.sites_for(state, task)
             sites = [site for site in sites if site in able]
         polled = sample(rng, sites, PROBED_SITES if tasks else _POLLED_SITES_MAX)
         for site in polled:
@@ -144,9 +168,12 @@ class Borrower:
         state = self._state
         site, _ = key
         remote = state.remote_sites.lendable.get(key)
-        if remote is None or not state.remote_sites.peers.is_alive(site):
+        if remote is None or not self._may_ask(site):
             return False
         was_just_asked = (
             remote.asked_at is not None and now < remote.asked_at + state.policies.tuning.inform_every_s
         )
-        return not (was_just_asked or why_never_borrowed(state, site))
+        return not was_just_asked
+
+    def _may_ask(self, site: str) -> bool:
+        return self._state.remote_sites.peers.is_alive(site) and not why_never_borrowed(self._state, site)

@@ -1,6 +1,8 @@
 """A site as a lender: which of its machines it can spare, for whom, and for how long."""
 
 import math
+from collections.abc import Iterator
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
@@ -17,6 +19,8 @@ LOAN_S = 30.0
 _KEPT_S = 2.0
 _BORROWERS_MAX = 32
 _RESOURCES_MAX = 16
+_OFFERED_MAX = 48
+"""Offers are drawn from this many machines, so that two sites seldom get the same."""
 
 
 class Lender:
@@ -25,30 +29,35 @@ class Lender:
     def __init__(self, state: SiteState, now: float) -> None:
         self._state = state
         self._now = now
-        self._own = state.own_machines()
-        sessions = [state.sessions[machine.id] for machine in self._own]
-        self.lent_cpus = sum(map(_foreign_cpus, sessions))
+        cpus = state.count_loans()
 
         load = state.demand.load
         everywhere = load + state.remote_sites.load + Load(waiting=state.demand.misfit_cpus)
         room = state.policies.transfer.room(load, everywhere)
-        promised = sum(_unused_cpus(each) for each in sessions if each.grant and now < each.grant.kept_until)
+        promised = sum(state.sessions[machine].unused_cpus for machine in self._just_lent())
         self.has_room = room > 0
         self._room = room - promised
         """The transfer policy lets this many more cpus' worth of work come in."""
 
-        own_cpus = sum(machine.info.cpus for machine in self._own)
-        lendable_cpus = math.floor(state.policies.lend_share * own_cpus + 1e-9)
-        self._allowance = lendable_cpus - self.lent_cpus - sum(map(_unused_cpus, sessions))
+        lendable_cpus = math.floor(state.policies.lend_share * cpus.own + 1e-9)
+        self._allowance = lendable_cpus - cpus.lent - cpus.unused
         """The setting `lend` allows this many more cpus to be lent."""
 
-    def lendable_machines(self) -> list[Machine]:
-        return [machine for machine in self._own if not self._why_withheld(machine)] if self._room > 0 else []
+    def lendable_machines(self) -> list[str]:
+        """Returns machines that could be lent. In a large site they are only the latest to fall free."""
+        state = self._state
+        if self._room <= 0:
+            return []
+        candidates = state.loans.with_room if self._allowance > 0 else state.loans.grants
+        lendable = (
+            machine for machine in reversed(candidates) if not self._why_withheld(state.machines[machine])
+        )
+        return list(islice(lendable, _OFFERED_MAX))
 
     def advertise(self, machine: Machine) -> MachineAd:
         session = self._state.sessions[machine.id]
-        guests = len(session.tasks) + sum(1 for _, cpus in _foreign_attempts(session) if cpus > 0)
-        busy_cpus = sum(self._state.jobs[job].spec.cpus for job, _ in session.tasks) + _foreign_cpus(session)
+        guests = len(session.tasks) + sum(1 for _, cpus in session.foreign_attempts if cpus > 0)
+        busy_cpus = sum(self._state.jobs[job].spec.cpus for job, _ in session.tasks) + session.lent_cpus()
         ad = MachineAd(
             machine.info, *self._state.status_of(machine), guests, busy_cpus, self._why_withheld(machine)
         )
@@ -81,24 +90,33 @@ class Lender:
         session = state.sessions[machine_id]
         cpus = min(cpus, self._spare_cpus(session))
         self._room -= cpus
-        self._allowance += _unused_cpus(session) - cpus
-        total_cpus = _foreign_cpus(session, site.id) + cpus
-        session.grant = LoanGrant(site, total_cpus, self._now + LOAN_S, self._now + _KEPT_S)
+        self._allowance += session.unused_cpus - cpus
+        total_cpus = session.lent_cpus(site.id) + cpus
+        state.set_grant(machine_id, LoanGrant(site, total_cpus, self._now + LOAN_S, self._now + _KEPT_S))
         state.notify_agent(machine_id)
         return ""
 
     def recall(self) -> None:
         """Ends the loans of machines that the site itself could use. Guests that have come may stay."""
         state = self._state
-        for machine in self._own:
-            session = state.sessions[machine.id]
-            if session.grant is None:
-                continue
-            if self._now >= session.grant.until:
-                session.grant = None
-            elif self._is_needed_here(machine) or session.grant.site.id in state.remote_sites.peers.expelled:
-                session.grant = None
-                state.notify_agent(machine.id)
+        grants = state.loans.grants
+        for machine in list(takewhile(lambda each: self._now >= grants[each].until, grants)):
+            state.set_grant(machine, None)
+        expelled = state.remote_sites.peers.expelled
+        if not (state.demand.runnable_here or state.scheduler.reservations.keeps_any_node or expelled):
+            return
+        for machine, grant in list(grants.items()):
+            if grant.site.id in expelled or self._is_needed_here(state.machines[machine]):
+                state.set_grant(machine, None)
+                state.notify_agent(machine)
+
+    def _just_lent(self) -> Iterator[str]:
+        """Yields the machines that are still kept for their borrowers."""
+        for machine, grant in reversed(self._state.loans.grants.items()):
+            if self._now >= grant.until - LOAN_S + _KEPT_S:
+                return
+            if self._now < grant.kept_until:
+                yield machine
 
     def _spare_cpus(self, session: AgentSession) -> int:
         assert session.report is not None
@@ -107,7 +125,7 @@ class Lender:
             task for task in session.tasks.values() if task.live and not state.report_of(task, task.live)
         )
         free = session.report.free_cpus - sum(state.effective_spec(task).cpus for task in coming)
-        return min(free, self._allowance + _unused_cpus(session))
+        return min(free, self._allowance + session.unused_cpus)
 
     def _is_needed_here(self, machine: Machine) -> bool:
         state = self._state
@@ -128,7 +146,7 @@ class Lender:
             return session.report.shortage or "it has no cpu free"
         if kept := state.scheduler.reservations.why_not_lent(machine.id, machine.info.name, self._now):
             return kept
-        if self._allowance + _unused_cpus(session) <= 0:
+        if self._allowance + session.unused_cpus <= 0:
             return f"{state.site.name} lends no more than {state.policies.lend_share:.0%} of its cpus"
         if session.grant and self._now < session.grant.kept_until:
             return f"it has just been lent to {session.grant.site.name}"
@@ -137,16 +155,14 @@ class Lender:
         return ""
 
 
-def advertise_site(state: SiteState, demand: Demand, lent_cpus: int, edition: int = 0) -> SiteAd:
-    borrowed = (state.sessions[machine.id] for machine in state.machines.values() if machine.lender)
+def advertise_site(state: SiteState, demand: Demand) -> SiteAd:
+    cpus = state.count_loans()
     return SiteAd(
         load=demand.load + Load(waiting=demand.misfit_cpus),
         wanted_cpus=sum(state.effective_spec(task).cpus for task in demand.to_offload),
-        lent_cpus=lent_cpus,
-        borrowed_cpus=sum(
-            state.effective_spec(task).cpus for each in borrowed for task in each.tasks.values()
-        ),
-        edition=edition,
+        lent_cpus=cpus.lent,
+        borrowed_cpus=cpus.borrowed,
+        machines=len(state.machine_index.own),
         lends_to=_permitted_borrowers(state),
         shares=accounting.usage_to_advertise(state),
         resources=dict(state.scheduler.consumables.in_use.most_common(_RESOURCES_MAX)),
@@ -160,17 +176,3 @@ def _permitted_borrowers(state: SiteState) -> tuple[str, ...] | None:
         return None
     sites = sorted(key for key, site in state.remote_sites.peers.sites.items() if site.name in names)
     return tuple(sites) if len(sites) <= _BORROWERS_MAX else None
-
-
-def _foreign_attempts(session: AgentSession) -> tuple[tuple[str, int], ...]:
-    return session.report.foreign_attempts if session.report and not session.expired else ()
-
-
-def _foreign_cpus(session: AgentSession, home: str | None = None) -> int:
-    return sum(cpus for each, cpus in _foreign_attempts(session) if home in (None, each))
-
-
-def _unused_cpus(session: AgentSession) -> int:
-    """Returns the cpus of a machine that are lent, and that the borrower has not yet filled."""
-    grant = session.grant
-    return max(0, grant.cpus - _foreign_cpus(session, grant.site.id)) if grant else 0

@@ -4,6 +4,7 @@
 `FreeCapacity.why_full` is about its room just now.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from harvester.formatting.text import some_of
@@ -13,7 +14,6 @@ from harvester.model import RUNS_IMAGES, SAVES_PROCESSES, CheckpointMode, JobSpe
 from harvester.model.forecast import Forecast
 from harvester_coordinator.core.placement.known_machines import known_machines
 from harvester_coordinator.core.state.records import Item, Machine, Rank, Task
-from harvester_coordinator.core.state.resource_request import shape_of
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.scheduling.model import Node
 
@@ -75,6 +75,14 @@ def why_infeasible(spec: JobSpec, task: Task, machine: MachineInfo) -> str | Non
     return _why_not_resumable(task.checkpoint.snapshot, machine) if task.checkpoint else None
 
 
+def requirements_of(spec: JobSpec, task: Task) -> Hashable:
+    """Returns all that `why_infeasible` reads of a task, as a key under which its answers can be cached."""
+    size = spec.cpus, spec.memory_bytes, spec.gpus
+    features = spec.network, spec.is_reachable, spec.saving is CheckpointMode.PROCESS, bool(spec.image)
+    resuming = task.checkpoint.snapshot.requires if task.checkpoint else ()
+    return spec.on, spec.require, size, features, spec.platform, task.platform, resuming
+
+
 def why_ineligible(
     state: SiteState, spec: JobSpec, task: Task, machine: str, info: MachineInfo
 ) -> str | None:
@@ -132,8 +140,9 @@ def _has_another_copy(state: SiteState, copy: Task, machine: str) -> bool:
 
 def _fits_its_own_system(state: SiteState, spec: JobSpec, task: Task) -> bool:
     """On another operating system a job's output can differ without any error, down to its line endings."""
-    shape = shape_of(spec, task)
-    if shape not in state.fits_its_own_system:
+    cached = state.machine_index.pool.fits_its_own_system
+    key = requirements_of(spec, task), spec.os
+    if key not in cached:
         alike = (info for info in known_machines(state).values() if info.os == spec.os)
-        state.fits_its_own_system[shape] = not all(why_infeasible(spec, task, info) for info in alike)
-    return state.fits_its_own_system[shape]
+        cached[key] = not all(why_infeasible(spec, task, info) for info in alike)
+    return cached[key]

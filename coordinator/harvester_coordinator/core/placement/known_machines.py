@@ -1,6 +1,6 @@
 """Lists the machines that a home's jobs could run on: its own, and those that other sites would lend."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from harvester.errors import ErrorCode, RequestError
 from harvester.formatting.text import suggestion
@@ -33,9 +33,12 @@ def own_machines_named(state: SiteState, names: Iterable[str]) -> list[Machine]:
         ) from None
 
 
-def known_machines(state: SiteState) -> dict[str, MachineInfo]:
-    borrowed = {machine: remote.ad.info for (_, machine), remote in borrowable(state)}
-    return borrowed | {machine.id: machine.info for machine in state.own_machines()}
+def known_machines(state: SiteState) -> Mapping[str, MachineInfo]:
+    cache = state.machine_index.pool
+    if cache.known is None:
+        borrowed = {machine: remote.ad.info for (_, machine), remote in borrowable(state)}
+        cache.known = borrowed | state.machine_index.own
+    return cache.known
 
 
 def borrowable(state: SiteState) -> Iterator[tuple[RemoteMachineId, RemoteMachine]]:

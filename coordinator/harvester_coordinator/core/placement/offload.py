@@ -1,15 +1,15 @@
 """Plans for the work that a site's own machines have not taken: how much leaves, and where it goes."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from harvester.model import MachineInfo, State
-from harvester_coordinator.core.placement import scoring
+from harvester.model import State
+from harvester_coordinator.core.placement import able_machines, scoring
+from harvester_coordinator.core.placement.cluster_view import ClusterView
 from harvester_coordinator.core.placement.filters import FreeCapacity, why_ineligible
-from harvester_coordinator.core.placement.known_machines import borrowable
 from harvester_coordinator.core.state.records import Attempt, Move, Rank, Task, TaskId
 from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.state.transient import Demand
@@ -18,6 +18,8 @@ from harvester_coordinator.policies import Load, Movable
 _GROUPS_MAX = 1024
 _CONSIDERED_MAX = 64
 """Only this many waiting tasks of one request group are considered. The later ones are just counted."""
+_RUNNING_CONSIDERED_MAX = 256
+"""The selection policy is offered only this many running tasks, which are the last to have started."""
 
 
 class _Fit(NamedTuple):
@@ -30,10 +32,10 @@ class _Fit(NamedTuple):
 class OffloadPlanner:
     """Applies the transfer and selection policies once. `stranded` tasks are running, and want to leave."""
 
-    def __init__(self, state: SiteState, rooms: dict[str, FreeCapacity], stranded: list[Task]) -> None:
+    def __init__(self, state: SiteState, cluster: ClusterView, stranded: list[Task]) -> None:
         self._state = state
-        self._rooms = rooms
-        self._borrowed = [room for room in rooms.values() if room.machine.lender and room.cpus > 0]
+        self._cluster = cluster
+        self._rooms = cluster.rooms
         self._fits: dict[Hashable, _Fit] = {}
         self._to_offload: list[Task] = []
         self._waiting: dict[TaskId, Task] = {}
@@ -90,30 +92,27 @@ class OffloadPlanner:
     def _cpus_of(self, tasks: Iterable[Task]) -> int:
         return sum(self._state.jobs[task.job].spec.cpus for task in tasks)
 
-    def _own_rooms(self) -> Iterator[FreeCapacity]:
-        return (room for room in self._rooms.values() if not room.machine.lender)
-
     def _load(self) -> Load:
-        cpus = sum(room.machine.info.cpus for room in self._own_rooms())
-        busy = cpus - sum(max(0, room.cpus) for room in self._own_rooms())
+        cpus = int(self._cluster.total[0])
+        busy = cpus - self._cluster.free_cpus
         return Load(cpus, max(0, busy), self._cpus_of(self._waiting.values()) + self._more_waiting_cpus)
 
     def _fit_of(self, task: Task) -> _Fit:
         needs = self._state.resource_request(task)
         if needs not in self._fits:
-            own = ((room.id, room.machine.info) for room in self._own_rooms())
-            borrowed = ((room.id, room.machine.info) for room in self._borrowed)
-            others = ((machine, remote.ad.info) for (_, machine), remote in borrowable(self._state))
-            may_leave = not isinstance(task.role, Rank)  # A gang keeps to its own site.
-            self._fits[needs] = _Fit(
-                here=self._fits_any(task, own),
-                elsewhere=may_leave and self._fits_any(task, chain(borrowed, others)),
-            )
+            own = able_machines.own_among(self._state, task, self._cluster.nodes)
+            self._fits[needs] = _Fit(here=self._fits_any(task, own), elsewhere=self._fits_elsewhere(task))
         return self._fits[needs]
 
-    def _fits_any(self, task: Task, machines: Iterable[tuple[str, MachineInfo]]) -> bool:
+    def _fits_elsewhere(self, task: Task) -> bool:
+        if isinstance(task.role, Rank):  # A gang keeps to its own site.
+            return False
+        could_borrow = able_machines.could_borrow_for(self._state, task)
+        return could_borrow or self._fits_any(task, self._cluster.borrowed.values())
+
+    def _fits_any(self, task: Task, rooms: Iterable[FreeCapacity]) -> bool:
         spec = self._state.effective_spec(task)
-        return not all(why_ineligible(self._state, spec, task, machine, info) for machine, info in machines)
+        return not all(why_ineligible(self._state, spec, task, room.id, room.machine.info) for room in rooms)
 
     def _selected(self) -> Iterator[tuple[Movable, Task]]:
         """Yields the tasks that the selection policy would send away, in its order."""
@@ -135,8 +134,10 @@ class OffloadPlanner:
         )
         if is_one_moving or not state.policies.selection.takes_running:
             return []
-        running = (task for session in state.sessions.values() for task in session.tasks.values())
-        return [task for task in running if task.live and self._may_move(task, task.live)]
+        newest = (cast(TaskId, key) for key in reversed(state.scheduler.allocations))
+        running = (state.tasks[job][index] for job, index in newest)
+        movable = (task for task in running if task.live and self._may_move(task, task.live))
+        return list(islice(movable, _RUNNING_CONSIDERED_MAX))[::-1]
 
     def _may_move(self, task: Task, attempt: Attempt) -> bool:
         room = self._rooms.get(attempt.machine)
@@ -153,7 +154,8 @@ class OffloadPlanner:
             return False
         if attempt is None and state.scheduler.why_blocked(state.resource_request(task)):
             return False
-        rooms = (room for room in self._borrowed if not attempt or room.id != attempt.machine)
+        borrowed = self._cluster.borrowed_rooms_for(task)
+        rooms = (room for room in borrowed if not attempt or room.id != attempt.machine)
         if not (chosen := scoring.choose(state, task, rooms)):
             self._to_offload.append(task)
             return True
@@ -172,7 +174,7 @@ class OffloadPlanner:
         if blocked := self._one_of_each_shape():
             if not any(self._would_start(each, task, self._rooms[attempt.machine]) for each in blocked):
                 return False
-            rooms = (room for room in self._own_rooms() if room.id != attempt.machine)
+            rooms = (room for room in self._cluster.open_rooms_for(task) if room.id != attempt.machine)
             if chosen := scoring.choose(self._state, task, rooms):
                 self._state.set_move(task, Move(chosen[0].id, asked=True))
                 return True
@@ -189,4 +191,4 @@ class OffloadPlanner:
         )
         if wanted.nodes > 1 or room.why_full(extra):
             return False
-        return self._fits_any(waiting, [(room.id, room.machine.info)])
+        return self._fits_any(waiting, [room])

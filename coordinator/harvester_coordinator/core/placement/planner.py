@@ -42,7 +42,7 @@ class Planner:
         if may_offload and not has_more:
             may_make_way = state.policies.selection.takes_running and state.queue and cluster.open_nodes
             if state.remote_sites.peers.sites or may_make_way:
-                state.demand = OffloadPlanner(state, cluster.rooms, stranded).review()
+                state.demand = OffloadPlanner(state, self._refreshed(), stranded).review()
             else:
                 state.demand = Demand()
         for task, attempt in migrating:
@@ -55,7 +55,7 @@ class Planner:
         """Returns the work that waits. A site with no peers computes that only when it is asked."""
         if self._state.remote_sites.peers.sites:
             return self._state.demand
-        return OffloadPlanner(self._state, self._refreshed().rooms, []).demand()
+        return OffloadPlanner(self._state, self._refreshed(), []).demand()
 
     def review(self) -> None:
         """Takes account of passing time, in which requests starve, predictions lapse and shares come due."""
@@ -81,9 +81,9 @@ class Planner:
             raise RequestError(f"job {task.job} is already on {to.info.name}")
         if to is not None and (reason := cluster.why_refused(task, to)):
             raise RequestError(f"{to.info.name} cannot take job {task.job}: {reason}", ErrorCode.NO_ROOM)
-        rooms = [room for room in cluster.rooms.values() if to is None or to.id == room.id]
-        own = [room for room in rooms if not room.machine.lender]
-        if not any(self._move_to_best(task, attempt, each, asked=True, way=way) for each in (own, rooms)):
+        anywhere = cluster.open_rooms_for(task), cluster.borrowed_rooms_for(task)
+        choices: Iterable[Iterable[FreeCapacity]] = [[cluster.rooms[to.id]]] if to else anywhere
+        if not any(self._move_to_best(task, attempt, rooms, asked=True, way=way) for rooms in choices):
             raise RequestError(
                 f"no other machine can take job {task.job} now; see `harvester machines`", ErrorCode.NO_ROOM
             )
@@ -147,7 +147,7 @@ class Planner:
         for may_waste in (False, True):
             rooms = (
                 room
-                for room in self._cluster.open_nodes
+                for room in self._cluster.open_rooms_for(task)
                 if not state.scheduler.request_keeping(room.id)
                 and sending_ahead.is_awaited_at(state, room.id) == may_waste
             )

@@ -40,12 +40,14 @@ class _Data(NamedTuple):
         return self.input_bytes * len(missing) // len(self.input_hints) if missing else 0
 
 
+def input_hints_of(state: SiteState, task: Task) -> frozenset[int]:
+    return _Data.of(state, task, state.jobs[task.job].spec).input_hints
+
+
 def choose(state: SiteState, task: Task, rooms: Iterable[FreeCapacity], count: int = 1) -> list[FreeCapacity]:
     """Takes room for the task on that many of the best machines, or on none if too few would do."""
     spec = state.effective_spec(task)
     data = _Data.of(state, task, spec)
-    if data.input_hints:  # In a large pool, only the first machines are compared.
-        rooms = sorted(rooms, key=lambda room: data.input_hints.isdisjoint(room.data_hints))
     able = (
         room
         for room in rooms

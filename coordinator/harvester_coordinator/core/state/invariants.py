@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from harvester_coordinator.core.state.loan_totals import LoanedCpus
 from harvester_coordinator.core.state.records import Rank, Task, TaskId
 from harvester_coordinator.core.state.site_state import SiteState
 
@@ -13,6 +14,7 @@ def find_inconsistencies(state: SiteState) -> Iterator[str]:
     yield from _check_jobs(state)
     yield from _check_queue(state, tasks)
     yield from _check_attempts(state, tasks)
+    yield from _check_machines(state)
     for job in state.ledgers:
         yield from _check_items(state, job)
     for job in state.services:
@@ -74,6 +76,18 @@ def _check_attempts(state: SiteState, tasks: dict[TaskId, Task]) -> Iterator[str
     }
     if prepared != {key: machine for machine, session in state.sessions.items() for key in session.prepared}:
         yield "the index of prepared attempts is wrong"
+
+
+def _check_machines(state: SiteState) -> Iterator[str]:
+    if state.machine_index.own != {machine.id: machine.info for machine in state.own_machines()}:
+        yield "the index of the site's own machines is wrong"
+    loans = state.loans
+    if loans.grants != {machine: each.grant for machine, each in state.sessions.items() if each.grant}:
+        yield "the index of loans is wrong"
+    for machine in {*state.machines, *loans.by_machine}.difference(loans.uncounted):
+        counted = loans.by_machine.get(machine, LoanedCpus()), machine in loans.with_room
+        if counted != (state.loaned_cpus(machine), state.has_room_to_lend(machine)):
+            yield f"machine {machine} has changed, and its loans will not be counted again"
 
 
 def _check_copies(state: SiteState, job: str) -> Iterator[str]:

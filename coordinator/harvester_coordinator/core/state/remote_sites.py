@@ -1,7 +1,9 @@
 """What a coordinator has heard of the other sites and their machines. All of it is a hint, and may be old."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, takewhile
 
 import msgspec
 from msgspec import Struct
@@ -10,12 +12,17 @@ from harvester.model import Amount, Availability, Health, LongText, MachineInfo,
 from harvester.model.fields import Seconds
 from harvester.model.forecast import UNKNOWN, Forecast
 from harvester_coordinator.gossip.packets import Fact
-from harvester_coordinator.gossip.peers import Peers
+from harvester_coordinator.gossip.peers import PULSE, Peers
 from harvester_coordinator.policies import Load
+from harvester_coordinator.scheduling.fair_share import NOTHING, plus
+from harvester_coordinator.scheduling.model import Amounts
 
 SITE_TOPIC = "summary"
 MACHINE_TOPIC = "machine "
 """A machine's id follows this in the topic of its ad."""
+
+_OFFER_LASTS_S = 10.0
+_GIB = 1 << 30
 
 RemoteMachineId = tuple[str, str]
 """This is a site's id and a machine's."""
@@ -46,6 +53,9 @@ class SiteAd(Struct, frozen=True, array_like=True):
     shares: tuple[UserUsage, ...] = ()
     resources: dict[ShortText, Amount] = {}
     """This many of each counted resource are in use at the site."""
+    machines: Amount = 0
+    unlisted: Amount = 0
+    """The gossip has no ads of this many of its machines. They are offered to a site that polls."""
 
 
 class MachineAd(Struct, frozen=True, array_like=True):
@@ -83,35 +93,69 @@ class RemoteSites:
         self.site_ads: dict[str, SiteAd] = {}
         self.machines: dict[RemoteMachineId, RemoteMachine] = {}
         self.lendable: dict[RemoteMachineId, RemoteMachine] = {}
+        """These machines are advertised as free, or have been offered lately although they are not listed."""
+        self.by_name: dict[str, dict[RemoteMachineId, None]] = {}
+        self.in_need: dict[str, None] = {}
+        """These sites would like to borrow."""
+        self.version = 0
+        """This grows whenever a machine's description changes, or whether its site would ever lend it."""
         self.load = Load()
-        """This is the sum over the other sites that answer."""
+        self.usage: dict[tuple[str, str], Amounts] = {}
+        """This and `load` are sums over the sites that answer. It has what each user holds in each queue."""
+        self.resources = Counter[str]()
+        """The other sites use this many of each counted resource, even those that have gone silent."""
+        self._counted: dict[str, tuple[SiteAd, bool]] = {}
+        """The sums include these ads, each with whether its site was alive."""
         self._advertised_at: dict[str, float] = {}
+        self._offered_at: dict[RemoteMachineId, float] = {}
 
     def learn(self, fact: Fact, now: float) -> None:
         site = fact.author
         if site in self.peers.expelled or not site:
             return
-        if fact.topic == SITE_TOPIC:
+        if fact.topic == PULSE:
+            self.version += 1
+            self._add_up(site)
+        elif fact.topic == SITE_TOPIC:
             old = self.site_ads.get(site)
             new = _site_ad_in(fact)
             self.site_ads[site] = new
             if not (old and old.edition == new.edition > 0):
                 self._advertised_at[site] = now
+            if (old or SiteAd()).lends_to != new.lends_to:
+                self.version += 1
+            self._add_up(site)
         elif fact.topic.startswith(MACHINE_TOPIC):
-            machine = site, fact.topic.removeprefix(MACHINE_TOPIC)
-            self._drop(machine)
-            if ad := _machine_ad_in(fact):
-                self.machines[machine] = RemoteMachine(ad, now)
-                if not ad.withheld:
-                    self.lendable[machine] = self.machines[machine]
+            self._describe((site, fact.topic.removeprefix(MACHINE_TOPIC)), _machine_ad_in(fact), now)
 
-    def add_up_load(self) -> None:
-        self.load = sum((ad.load for site, ad in self.site_ads.items() if self.peers.is_alive(site)), Load())
+    def note_offer(self, site: str, fact: Fact, now: float) -> None:
+        """Keeps the ad of a machine that is not listed, for as long as it may be of use."""
+        machine = site, fact.topic.removeprefix(MACHINE_TOPIC)
+        if machine not in self.machines and (ad := _machine_ad_in(fact)):
+            self.lendable[machine] = RemoteMachine(ad, now)
+            self._offered_at.pop(machine, None)
+            self._offered_at[machine] = now
+
+    def drop_old_offers(self, now: float) -> None:
+        for machine in list(
+            takewhile(lambda each: now > self._offered_at[each] + _OFFER_LASTS_S, self._offered_at)
+        ):
+            del self._offered_at[machine]
+            self.lendable.pop(machine, None)
+
+    def next_lendable(self, count: int) -> list[RemoteMachineId]:
+        """Returns that many lendable machines. If there are more, each call returns the next ones."""
+        machines = list(islice(self.lendable, count))
+        if len(machines) < len(self.lendable):
+            for machine in machines:
+                self.lendable[machine] = self.lendable.pop(machine)
+        return machines
 
     def forget(self, site: str) -> None:
         self.site_ads.pop(site, None)
+        self._add_up(site)
         for machine in [machine for machine in self.machines if machine[0] == site]:
-            self._drop(machine)
+            self._describe(machine, None, 0.0)
 
     def listed(self) -> Iterator[tuple[RemoteMachineId, RemoteMachine]]:
         """Yields the machines of the sites whose address is known."""
@@ -129,9 +173,48 @@ class RemoteSites:
             return round(now - self._advertised_at[site], 1)
         return round(now - max(self._advertised_at[site], self.peers.heard_at.get(site, 0)), 1)
 
-    def _drop(self, machine: RemoteMachineId) -> None:
-        self.machines.pop(machine, None)
+    def _describe(self, machine: RemoteMachineId, ad: MachineAd | None, now: float) -> None:
+        old = self.machines.pop(machine, None)
         self.lendable.pop(machine, None)
+        self._offered_at.pop(machine, None)
+        if ad:
+            self.machines[machine] = RemoteMachine(ad, now)
+            if not ad.withheld:
+                self.lendable[machine] = self.machines[machine]
+        if (old and old.ad.info) == (ad and ad.info):
+            return
+        self.version += 1
+        if old:
+            del self.by_name[old.ad.info.name][machine]
+        if ad:
+            self.by_name.setdefault(ad.info.name, {})[machine] = None
+
+    def _add_up(self, site: str) -> None:
+        """Replaces one site's part of the sums."""
+        if site in self._counted:
+            self._add(*self._counted.pop(site), sign=-1)
+        if ad := self.site_ads.get(site):
+            self._counted[site] = ad, self.peers.is_alive(site)
+            self._add(*self._counted[site], sign=1)
+        if ad and ad.wanted_cpus:
+            self.in_need[site] = None
+        else:
+            self.in_need.pop(site, None)
+
+    def _add(self, ad: SiteAd, is_alive: bool, *, sign: int) -> None:
+        for resource, count in ad.resources.items():
+            self.resources[resource] += sign * count
+            if not self.resources[resource]:
+                del self.resources[resource]
+        if not is_alive:
+            return
+        self.load += Load(sign * ad.load.cpus, sign * ad.load.busy, sign * ad.load.waiting)
+        for each in ad.shares:
+            account = each.user, each.queue
+            amounts = each.cpus, each.memory_gib * _GIB, each.gpus
+            self.usage[account] = plus(self.usage.get(account, NOTHING), amounts, sign)
+            if self.usage[account] == NOTHING:
+                del self.usage[account]
 
 
 def _site_ad_in(fact: Fact) -> SiteAd:

@@ -24,6 +24,8 @@ from harvester_coordinator.core.events import SnapshotCommitted
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.job_numbers import JobNumbers
 from harvester_coordinator.core.state.link import TransferQueue
+from harvester_coordinator.core.state.loan_totals import LoanedCpus, LoanTotals
+from harvester_coordinator.core.state.machine_index import MachineIndex
 from harvester_coordinator.core.state.pending_work import PendingWork
 from harvester_coordinator.core.state.poll import Poll
 from harvester_coordinator.core.state.records import (
@@ -65,7 +67,7 @@ class MachineStatus(NamedTuple):
 
 
 class SiteRecords:
-    """Holds one site's records, and the indexes over them. `SiteState` adds the methods that change them."""
+    """Holds one site's records, and the indexes over them. Its subclasses change them."""
 
     def __init__(
         self,
@@ -121,7 +123,7 @@ class SiteRecords:
         """These jobs lack only their merged output. Each is given with its ledger's round."""
         self.notifying: dict[str, Job] = {}
         """These jobs have notices that have not been sent."""
-        self._machines_that_save_processes: set[str] = set()
+        self.machine_index = MachineIndex()
 
         # These are learned while the coordinator runs.
         self.sessions: dict[str, AgentSession] = {}
@@ -137,8 +139,9 @@ class SiteRecords:
         self.waking = Waking()
         self.uploads = TransferQueue()
         self.downloads = TransferQueue()
-        self.fits_its_own_system: dict[Hashable, bool] = {}
-        """This caches one of the placement filters by a task's shape, for the length of one event."""
+        self.loans = LoanTotals()
+        self.all_heard_since = now
+        """Every session that has not expired has been heard from since this time."""
         self.obstacles: dict[Hashable, str] = {}
         """Between two events, this caches for listings why no machine could run a task of each shape."""
 
@@ -207,7 +210,7 @@ class SiteRecords:
             self.jobs[task.job].user_name,
             self.effective_spec(task),
             task,
-            pool_saves_processes=bool(self._machines_that_save_processes),
+            pool_saves_processes=bool(self.machine_index.saving_processes),
         )
 
     def may_be_queued(self, task: Task) -> bool:
@@ -252,6 +255,21 @@ class SiteRecords:
         if machine.draining:
             return MachineStatus(Availability.DRAINING, "drained by the admin")
         return MachineStatus(session.report.availability, session.report.reason)
+
+    def loaned_cpus(self, machine_id: str) -> LoanedCpus:
+        if (machine := self.machines.get(machine_id)) is None:
+            return LoanedCpus()
+        session = self.sessions[machine_id]
+        if machine.lender:
+            return LoanedCpus(borrowed=sum(self.jobs[job].spec.cpus for job, _ in session.tasks))
+        return LoanedCpus(machine.info.cpus, session.lent_cpus(), session.unused_cpus)
+
+    def has_room_to_lend(self, machine_id: str) -> bool:
+        machine = self.machines.get(machine_id)
+        if machine is None or machine.lender or not self.is_available(machine):
+            return False
+        report = self.sessions[machine_id].report
+        return report is not None and report.free_cpus > 0 and not report.shortage
 
     def last_contact(self, machine: Machine) -> float | None:
         session = self.sessions[machine.id]

@@ -1,19 +1,16 @@
-"""The methods through which a coordinator's state changes."""
+"""The methods through which a coordinator's jobs, tasks and attempts change."""
 
 import heapq
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from harvester.formatting.text import clip
 from harvester.model import (
     LONG_TEXT_MAX,
-    SAVES_PROCESSES,
     Calls,
     EndReason,
     ItemResult,
-    MachineInfo,
     Site,
     State,
 )
@@ -23,6 +20,7 @@ from harvester_coordinator.core.config import CoreConfig
 from harvester_coordinator.core.events import SnapshotCommitted
 from harvester_coordinator.core.state.item_ledger import ItemLedger
 from harvester_coordinator.core.state.job_numbers import JobNumbers
+from harvester_coordinator.core.state.machine_state import MachineState
 from harvester_coordinator.core.state.records import (
     Attempt,
     BatchWorker,
@@ -45,7 +43,6 @@ from harvester_coordinator.core.state.records import (
     Verdict,
 )
 from harvester_coordinator.core.state.remote_sites import RemoteSites
-from harvester_coordinator.core.state.site_records import SiteRecords
 from harvester_coordinator.core.state.transient import (
     AgentSession,
     ItemDispatch,
@@ -58,10 +55,8 @@ from harvester_coordinator.scheduling.scheduler import Scheduler
 
 HISTORY_ENTRIES_MAX = 50
 
-_Record = TypeVar("_Record", bound=Record)
 
-
-class SiteState(SiteRecords):
+class SiteState(MachineState):
     """Loads one site's records, and changes them together with their indexes.
 
     Rules may read any attribute. They change a record only through `edit` or another method of this class,
@@ -85,12 +80,7 @@ class SiteState(SiteRecords):
         self._awaited_at: dict[TaskId, str] = {}
         self._load(list(records))
 
-    # Changing any record
-
-    def edit(self, record: _Record) -> _Record:
-        """Returns the record, having arranged for it to be stored as it is at the end of this event."""
-        self.pending.store(record)
-        return record
+    # Changing any record of a job
 
     def edit_attempt(self, task: Task) -> Attempt:
         """Returns the task's live attempt. The task will be stored, and the attempt's agent sent orders."""
@@ -105,17 +95,6 @@ class SiteState(SiteRecords):
         if last is None or last.event != event:
             entry = HistoryEntry(last.number + 1 if last else 1, self.wall_time if at is None else at, event)
             self.edit(record).history = [*record.history[1 - HISTORY_ENTRIES_MAX :], entry]
-
-    def notify_agent(self, machine: str) -> None:
-        self.pending.agents_to_notify[machine] = None
-
-    def request_placement(self) -> None:
-        self.pending.needs_placing = True
-
-    def mark_machine_dirty(self, machine: str) -> None:
-        self.pending.dirty_machines[machine] = None
-        self.machine_changes += 1
-        self.request_placement()
 
     def mark_job_dirty(self, job: str) -> None:
         if job in self.dispatches:
@@ -410,50 +389,7 @@ class SiteState(SiteRecords):
             self.mark_machine_dirty(machine)
         return machine
 
-    # Changing machines, users and settings
-
-    def describe_machine(self, machine_id: str, info: MachineInfo, lender: str) -> None:
-        """Adds a machine, or updates what is known of it."""
-        machine = self.machines.get(machine_id)
-        labels = machine.info.labels if machine else ()
-        if not lender and info.labels != labels:  # An agent cannot label itself.
-            info = replace(info, labels=labels)
-        if machine is None:
-            self.machines[machine_id] = self.edit(Machine(machine_id, info, lender=lender))
-        elif (machine.info, machine.lender) != (info, lender):
-            self.edit(machine).info = info
-            machine.lender = lender
-        self._index_machine(self.machines[machine_id])
-
-    def set_labels(self, machine: Machine, labels: Iterable[str]) -> None:
-        self.edit(machine).info = replace(machine.info, labels=tuple(sorted(labels)))
-        self.notify_agent(machine.id)
-        self.mark_machine_dirty(machine.id)
-
-    def set_draining(self, machine: Machine, draining: bool, *, by_site: bool) -> None:
-        self.edit(machine).draining = draining
-        machine.drained_by_site = by_site
-        self.notify_agent(machine.id)
-        self.mark_machine_dirty(machine.id)
-
-    def remove_machine(self, machine: str) -> None:
-        self.pending.erase(self.machines.pop(machine))
-        del self.sessions[machine]
-        self._machines_that_save_processes.discard(machine)
-        self.poll.unanswered.discard(machine)
-        self.mark_machine_dirty(machine)
-
-    def add_central_setting(self, setting: CentralSetting) -> None:
-        self.central_settings[setting.id] = self.edit(setting)
-
-    def remove_central_setting(self, setting: CentralSetting) -> None:
-        self.pending.erase(self.central_settings.pop(setting.id))
-
-    def add_reservation(self, reservation: Reservation) -> None:
-        self.reservations[reservation.id] = self.edit(reservation)
-
-    def remove_reservation(self, reservation: str) -> None:
-        self.pending.erase(self.reservations.pop(reservation))
+    # Changing users and scheduling
 
     def edit_usage(self, user: str) -> Usage:
         """Returns a user's record, brought up to date with what the scheduler has counted."""
@@ -549,12 +485,6 @@ class SiteState(SiteRecords):
         if readings.pop(task.index, None) and not readings:
             del self.readings[task.job]
 
-    def _index_machine(self, machine: Machine) -> None:
-        if SAVES_PROCESSES in machine.info.capabilities:
-            self._machines_that_save_processes.add(machine.id)
-        else:
-            self._machines_that_save_processes.discard(machine.id)
-
     def _retain(self, job: Job) -> None:
         if job.received_at is None and self._has_a_result(job):
             self.retention.keep_until_fetched(job, _kept_since(job))
@@ -588,7 +518,8 @@ class SiteState(SiteRecords):
                     self.ledgers[record.id] = record
                 case Machine():
                     self.machines[record.id] = record
-                    self._index_machine(record)
+                    self.machine_index.put(record)
+                    self.loans.note_change(record.id)
                     self.sessions[record.id] = AgentSession(
                         heard_at=self.now
                     )  # It has a whole lease to report.

@@ -61,6 +61,19 @@ class AgentSession:
     checkups: dict[str, tuple[Finding, ...] | None] = field(default_factory=dict)
     """This holds the latest requests of `harvester doctor` by their ids, each with its answer or None."""
 
+    @property
+    def foreign_attempts(self) -> tuple[tuple[str, int], ...]:
+        """Returns the home and the cpus of each attempt that the machine runs for another site."""
+        return self.report.foreign_attempts if self.report and not self.expired else ()
+
+    def lent_cpus(self, home: str | None = None) -> int:
+        return sum(cpus for each, cpus in self.foreign_attempts if home in (None, each))
+
+    @property
+    def unused_cpus(self) -> int:
+        """Returns the cpus that are lent, and that the borrower has not yet filled."""
+        return max(0, self.grant.cpus - self.lent_cpus(self.grant.site.id)) if self.grant else 0
+
 
 class Reading(NamedTuple):
     """The newest measurement of a live attempt."""

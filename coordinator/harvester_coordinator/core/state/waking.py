@@ -34,6 +34,8 @@ class Waking:
     """The admin lets jobs wake the machines that have these names, patterns or labels."""
     wakeable: set[str] = field(default_factory=set)
     """These are the machines that `allowed` selects."""
+    selected_from: int = 0
+    """They were selected from this version of the index of machines."""
     own_interfaces: tuple[WiredInterface, ...] = ()
     """The coordinator's own machine has these."""
     wake_ups: dict[str, WakeUp] = field(default_factory=dict)

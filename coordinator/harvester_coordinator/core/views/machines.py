@@ -60,16 +60,23 @@ def use_of_site(state: SiteState, jobs: dict[State, int]) -> PoolSample:
 
 def package_sources(state: SiteState) -> tuple[PackageSources, ...]:
     """Returns what the machines say of their sources. Silent ones count only if there are no others."""
-    known = known_machines(state)
-    silent = {machine.id for machine in state.own_machines() if state.sessions[machine.id].expired}
-    heard = [info for machine, info in known.items() if machine not in silent]
-    return tuple(dict.fromkeys(info.sources for info in heard or known.values()))
+    cache = state.machine_index.pool
+    if cache.sources is None:
+        cache.sources = {}
+        for machine, info in known_machines(state).items():
+            cache.sources.setdefault(info.sources, []).append(machine)
+
+    def is_silent(machine: str) -> bool:
+        return machine in state.machine_index.own and state.sessions[machine].expired
+
+    heard = tuple(sources for sources, machines in cache.sources.items() if not all(map(is_silent, machines)))
+    return heard or tuple(cache.sources)
 
 
 def site_views(state: SiteState, demand: Demand) -> list[SiteView]:
     remote_sites = state.remote_sites
     now = state.now
-    own = advertise_site(state, demand, Lender(state, now).lent_cpus)
+    own = advertise_site(state, demand)
     views = [_site_view(state.site, Health.ALIVE, own, 0.0)]
     for name, site in remote_sites.peers.sites.items():
         ad = remote_sites.site_ads.get(name, SiteAd())

@@ -85,6 +85,9 @@ class SiteViews:
     def own_machines(self) -> list[Machine]:
         return self._state.own_machines()
 
+    def has_machine_called(self, name: str) -> bool:
+        return name in self._state.machine_index.own_by_name
+
     def is_gone(self, machine: str) -> bool:
         """Says whether a machine of this site's has said goodbye, or has been silent for a whole lease."""
         session = self._state.sessions.get(machine)

@@ -4,10 +4,11 @@ The home computes each result's digest itself, from the stdout and the files tha
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from harvester.formatting.text import some_of
 from harvester.jobs.arrays import Labels
-from harvester.model import AttemptEnd, EndReason, ItemResult, State, history, total_usage
+from harvester.model import AttemptEnd, EndReason, ItemResult, MachineInfo, State, history, total_usage
 from harvester_coordinator.core.placement.filters import why_infeasible
 from harvester_coordinator.core.placement.known_machines import known_machines
 from harvester_coordinator.core.state.item_ledger import ItemLedger
@@ -106,6 +107,7 @@ def _has_a_machine(state: SiteState, replica: Task, *, at_once: bool) -> bool:
     """Says whether a machine that has no part in the other replicas could run this one, now or ever."""
     spec = state.jobs[replica.job].spec
     taken = {machine for each in state.other_replicas(replica) for machine in each.machines_trusted}
+    machines: Mapping[str, MachineInfo]
     if at_once:
         machines = {each.id: each.info for each in state.machines.values() if state.is_available(each)}
     else:
