@@ -62,12 +62,12 @@ def main():
     install()
     from harvester.cli.main import main
     from harvester.host import paths
-    from harvester_agent.processes import posix
+    from harvester_agent.processes import supervisor_launch
     from harvester_agent.sensors import macos
 
     paths.has_display = lambda: "FAKE_LOGIN" in os.environ
     macos.CONSOLE = f"{os.environ['FAKE_MAC']}/console"
-    posix.SUPERVISOR = f"import runpy; runpy.run_path({__file__!r})['install'](); {posix.SUPERVISOR}"
+    supervisor_launch.SUPERVISOR = f"import runpy; runpy.run_path({__file__!r})['install'](); {supervisor_launch.SUPERVISOR}"
     main()
 
 

@@ -1,7 +1,6 @@
 """Controls a guest's processes on Linux and macOS, where they are the descendants of a supervisor."""
 
 import contextlib
-import marshal
 import os
 import signal
 import socket
@@ -31,13 +30,13 @@ from harvester_checkpoint.process.plan import MAIN_PID
 
 assert sys.platform != "win32"
 
-SUPERVISOR = (
-    "import sys; sys.path.append(sys.argv[1]); from supervisor.main import main; main(int(sys.argv[2]))"
-)
+from harvester_agent.processes.supervisor_launch import WaitingSupervisor
+
 _FIND_MAIN_TRIES = 200
 _DYING_S_MAX = 10.0
 _DYING_STEP_S = 0.02
 _PF_FORKNOEXEC = 0x40
+_ONLY_TO_ENTER = getattr(os, "O_PATH", os.O_RDONLY)
 
 
 class SupervisedTree(ProcessTree):
@@ -48,57 +47,50 @@ class SupervisedTree(ProcessTree):
     def __init__(self) -> None:
         super().__init__()
         self._supervisor: subprocess.Popen[bytes] | None = None
+        self._waiting: WaitingSupervisor | None = None
         self._start: LaunchCommand | None = None
         self._first: psutil.Process | None = None
         self._engine: tuple[psutil.Process, psutil.Process] | None = None
         self._lowered_sessions: set[int] = set()
         self._exec_socket: socket.socket | None = None
 
+    @contextlib.contextmanager
+    def expecting_launch(self) -> Iterator[None]:
+        self._waiting = WaitingSupervisor()
+        try:
+            yield
+        finally:
+            if self._waiting:
+                self._waiting.dismiss()
+                self._waiting = None
+
     def launch(self, launch_command: LaunchCommand, process_io: ProcessIO, limits: ResourceLimits) -> None:
-        end_socket, far_end = socket.socketpair()
         exec_socket, execs_end = socket.socketpair()
-        exec_descriptor = execs_end.fileno()
         self._start = launch_command
         self._note_launch(limits)
-        with far_end, execs_end, open(process_io.stdin, "rb") as stdin:
-            process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    "-c",
-                    SUPERVISOR,
-                    str(Path(__file__).parents[1]),
-                    str(far_end.fileno()),
-                ],
-                cwd=launch_command.folder,
-                stdin=stdin,
-                stdout=process_io.stdout,
-                stderr=process_io.stderr,
-                pass_fds=(
-                    far_end.fileno(),
-                    exec_descriptor,
-                    *process_io.inherited,
-                    *launch_command.descriptors,
-                ),
-                start_new_session=True,
-            )
-        with self._lock:
-            self._supervisor = process
-            self._end_socket = end_socket
-            self._exec_socket = exec_socket
-        if sys.platform == "linux" and limits.cores:
-            with contextlib.suppress(OSError):  # A core may have been taken offline.
-                _pin(process.pid, limits.cores)  # The supervisor forks the guest only once it has the plan.
-        plan = launch_command.confinement() | {"environment": launch_command.environment}
+        plan = launch_command.confinement() | limits._asdict()
         plan |= {
             "command": list(launch_command.command),
+            "environment": launch_command.environment,
             "control": control.VARIABLE,
-            "exec_socket": exec_descriptor,
+            "exec_socket": execs_end.fileno(),
             "takeover_pipe": str(process_io.takeover_pipe),
         }
-        end_socket.sendall(marshal.dumps(plan | limits._asdict()))
-        announced = _read_numbers(end_socket)
+        with execs_end, open(process_io.stdin, "rb") as stdin, _opened(launch_command.folder) as folder:
+            supervisor = self._waiting or WaitingSupervisor()
+            self._waiting = None
+            if sys.platform == "linux" and limits.cores:
+                with contextlib.suppress(OSError):  # A core may have been taken offline.
+                    _pin(supervisor.process.pid, limits.cores)
+            kept = (execs_end.fileno(), *process_io.inherited, *launch_command.descriptors)
+            descriptors = {0: stdin.fileno(), 1: process_io.stdout, 2: process_io.stderr}
+            descriptors |= {number: number for number in kept}
+            with self._lock:
+                self._supervisor = supervisor.process
+                self._end_socket = supervisor.socket
+                self._exec_socket = exec_socket
+            supervisor.send_plan(plan, folder, descriptors)
+            announced = _read_numbers(supervisor.socket)
         with self._lock, contextlib.suppress(psutil.NoSuchProcess):
             if announced:
                 self._first = psutil.Process(announced[0])
@@ -367,6 +359,15 @@ class SupervisedTree(ProcessTree):
             if time.monotonic() > deadline:
                 return
             time.sleep(_DYING_STEP_S)
+
+
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, _ONLY_TO_ENTER | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _descendants(root: int) -> Iterator[psutil.Process]:

@@ -328,6 +328,10 @@ class ProcessTree(ABC):
     def move_to(self, cores: Collection[int]) -> None:
         """Pins every process that the last `sample` saw to these cores, and to all of them."""
 
+    def expecting_launch(self) -> contextlib.AbstractContextManager[None]:
+        """Gets ready for a launch, which the body may make on this same thread, so that it is quicker."""
+        return contextlib.nullcontext()
+
     @abstractmethod
     def launch(
         self, launch_command: LaunchCommand, process_io: ProcessIO, limits: ResourceLimits

@@ -214,7 +214,8 @@ class AttemptRunner:
     def _run(self) -> None:
         priority.lower_this_thread()
         try:
-            ending = self._prepare_and_run()
+            with self._tree.expecting_launch():
+                ending = self._prepare_and_run()
         except AttemptAborted as stop:
             ending = stop.ending
         except (OSError, StoreError, HarvesterError, TreeFault) as error:
@@ -232,11 +233,13 @@ class AttemptRunner:
         if leaves_whole_files(ending):
             # The result must not wait for an owner to leave.
             self._downloads.keep(lambda: self._tree.is_frozen or self._killed.is_set())
+        with contextlib.suppress(OSError):
+            self._workspace.set_aside()  # Deleting it may take long, and the next attempt may need its path.
+        self._context.post(events.Ended(self._key, ending, self._tree.usage.total))
         try:
             self._workspace.remove()
         except OSError as error:
             _log.warning("could not remove %s: %s", self._workspace.path, error)
-        self._context.post(events.Ended(self._key, ending, self._tree.usage.total))
 
     def _prepare_and_run(self) -> AttemptEnd:
         host_config = self._host_config

@@ -44,7 +44,7 @@ class Workspace:
     """One attempt's folders. Their usual path is the same on every machine, for guests that see real paths.
 
     A prepared attempt's workspace begins at another path, since the job may be running at the usual one under
-    another agent on this host.
+    another agent on this host. A workspace is deleted at that other path too.
     """
 
     def __init__(self, key: AttemptKey, *, aside: bool = False, root: Path = ROOT) -> None:
@@ -54,7 +54,8 @@ class Workspace:
         self._home_aliases = Aliases(f"{self._home_name.decode()}/")
         self._usual = root / f"harvester-{key.home}-{key.job}-{key.task}"
         self.usual_work = self._usual / "work"
-        self._locate(Path(f"{self._usual}.{key.attempt}") if aside else self._usual)
+        self._aside = Path(f"{self._usual}.{key.attempt}")
+        self._locate(self._aside if aside else self._usual)
 
     @property
     def is_ours(self) -> bool:
@@ -87,6 +88,10 @@ class Workspace:
             _vacate(self._usual)
             self._locate(self.path.rename(self._usual))
         return self.path == self._usual
+
+    def set_aside(self) -> None:
+        if self.is_ours:
+            self._locate(self.path.rename(self._aside))
 
     def write_runtime_config(self, runtime_config: control.RuntimeConfig) -> None:
         (self.control / control.CONFIG_FILE).write_bytes(runtime_config.encode())

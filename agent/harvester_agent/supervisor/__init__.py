@@ -8,8 +8,9 @@ It kills all of those processes in three cases: soon after the main one ends; wh
 closes, which happens however the agent dies; and when a later attempt on the same host asks for the job's
 folder, by writing to the takeover pipe.
 
-The agent sends a plan through the socket. The supervisor answers with the guest's pid. If the guest ends by
-itself, the supervisor then sends its status, and the memory at which the kernel stopped it, or 0.
+It may be started before its guest is ready. The agent then sends the guest's descriptors and a plan through
+the socket, and the supervisor answers with the guest's pid. If the guest ends by itself, the supervisor later
+sends its status, and the memory at which the kernel stopped it, or 0.
 
 Through a second socket, the agent can have more commands started in the guest's sandbox. See `execs.py`.
 """

@@ -1,6 +1,5 @@
 """Runs the supervisor, which starts the guest, waits for it, and clears up."""
 
-import marshal
 import os
 import resource
 import select
@@ -12,6 +11,7 @@ from .descendants import LOWEST_PRIORITY, signal, signal_descendants
 
 assert sys.platform != "win32"
 from .execs import Execs
+from .plan_reader import read_plan
 
 if sys.platform == "darwin":
     from . import darwin as system
@@ -47,12 +47,7 @@ class _Relay:
 
 
 def main(inherited_socket: int) -> None:
-    agent_socket = os.dup(
-        inherited_socket
-    )  # A low number suits `select`, and the guest does not inherit a copy.
-    os.close(inherited_socket)
-    with open(agent_socket, "rb", closefd=False) as file:
-        plan = marshal.load(file)
+    agent_socket, plan = read_plan(inherited_socket)
     takeover_pipe = os.open(plan["takeover_pipe"], os.O_RDWR)
     execs = Execs(plan)
     system.adopt_orphans()
