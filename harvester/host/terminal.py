@@ -1,5 +1,6 @@
 """Prints for all commands. Results go to stdout and notices to stderr, and neither can steer a terminal."""
 
+import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -76,8 +77,6 @@ def notice(line: str) -> None:
 
 
 def print_json(value: object) -> None:
-    import json  # Most commands print none, and start sooner without it.
-
     write(STDOUT, f"{json.dumps(msgspec.to_builtins(value), indent=2)}\n".encode())
 
 

@@ -59,11 +59,7 @@ class Bubblewrap(LinuxIsolation):
         return preferred
 
     def can_place_folder(self, preferred: Path, mounts: Sequence[Mount], image: Path | None = None) -> bool:
-        if (
-            preferred.anchor != "/"
-            or ".." in preferred.parts
-            or any(map(preferred.is_relative_to, _KERNEL_FOLDERS))
-        ):
+        if preferred.anchor != "/" or ".." in preferred.parts or _lies_in(preferred, _KERNEL_FOLDERS):
             return False
         system = SYSTEM_FOLDERS if image else self._system
         if any(path.is_relative_to(preferred) for path in (*system, *(mount.target for mount in mounts))):
@@ -77,16 +73,14 @@ class Bubblewrap(LinuxIsolation):
         hosts = [mount.target for mount in mounts if not mount.is_its_own]
         if not image:
             hosts += self._system
-        elif any(map(preferred.is_relative_to, SYSTEM_FOLDERS)) and image_mounts.has_a_link_on_the_way(
-            image, preferred
-        ):
+        elif _lies_in(preferred, SYSTEM_FOLDERS) and image_mounts.has_a_link_on_the_way(image, preferred):
             return False  # The image cannot do without a link such as /lib, which would be replaced.
         is_plain = (
             os.path.isdir(preferred)
             and preferred.resolve() == preferred
-            and not any(map(preferred.is_relative_to, self._private))
+            and not _lies_in(preferred, self._private)
         )
-        return is_plain or not any(map(preferred.is_relative_to, hosts))
+        return is_plain or not _lies_in(preferred, hosts)
 
     def confine(
         self, sandbox: SandboxSpec, command: Sequence[str], environment: dict[str, str]
@@ -158,7 +152,7 @@ class Bubblewrap(LinuxIsolation):
         given = [mount for mount in mounts if not self._is_part_of(system, mount)]
         hosts = [*system, *(mount.source for mount in given if mount.source == mount.target)]
         steps: list[tuple[Path, tuple[str, ...]]] = []
-        covers = [path for path in self._private if path.exists() and any(map(path.is_relative_to, hosts))]
+        covers = [path for path in self._private if path.exists() and _lies_in(path, hosts)]
         if self._account:  # bwrap runs as that account, and cannot cover what is out of its reach.
             covers = [path for path in covers if not self._account.is_shut_out(path, hosts)]
         if (scaffold := _scaffold(folder, given)) is not None:
@@ -183,7 +177,7 @@ class Bubblewrap(LinuxIsolation):
             not folder.is_symlink() and os.access(folder, os.R_OK | os.X_OK)
             for folder in _local_folders_above(link)
         )
-        return is_open and not any(map(link.is_relative_to, self._private))
+        return is_open and not _lies_in(link, self._private)
 
     def _rebuilding(self, folder: Path, links: Iterable[Path]) -> Iterator[tuple[Path, tuple[str, ...]]]:
         """Yields the steps that show a folder of the machine's with room for links among its entries."""
@@ -196,13 +190,19 @@ class Bubblewrap(LinuxIsolation):
             )
 
     def _is_part_of(self, system: Sequence[Path], mount: Mount) -> bool:
-        is_seen = any(map(mount.source.is_relative_to, system))
-        is_covered = any(map(mount.source.is_relative_to, self._private))
+        is_seen = _lies_in(mount.source, system)
+        is_covered = _lies_in(mount.source, self._private)
         return mount.source == mount.target and not mount.writable and is_seen and not is_covered
 
 
+def _lies_in(path: Path, folders: Iterable[Path]) -> bool:
+    """Compares absolute paths. Each start does so hundreds of times, and `is_relative_to` is slow."""
+    parts = path.parts
+    return any(parts[: len(folder.parts)] == folder.parts for folder in folders)
+
+
 def _local_folders_above(link: Path) -> list[Path]:
-    inside = (folder for folder in link.parents if any(map(folder.is_relative_to, LOCAL_SOFTWARE)))
+    inside = (folder for folder in link.parents if _lies_in(folder, LOCAL_SOFTWARE))
     return list(filter(os.path.lexists, inside))
 
 
