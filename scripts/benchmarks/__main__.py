@@ -37,6 +37,7 @@ from benchmarks import (
     reports,
     settings,
     slurm_commands,
+    starting,
     storm,
     streams,
     submit_files,
@@ -366,8 +367,13 @@ def move_rows() -> Iterator[Row]:
 
 
 def submit_rows() -> Iterator[Row]:
-    peers = {"HyperQueue": in_lab(hyperqueue_peer.submit_s), "Dask": in_lab(dask_peer.submit_s)}
-    yield Row("`remote-run true`", "s", 0.3, in_lab(ours.submit_s), peers | htcondor(htcondor_peer.submit_s))
+    times = in_lab(starting.seconds)
+    rival = {"HyperQueue": times["HyperQueue"]}
+    peers = rival | {"Dask": in_lab(dask_peer.submit_s)} | htcondor(htcondor_peer.submit_s)
+    yield Row("`remote-run true`", "s", 0.9 * times["HyperQueue"], times["Harvester"], peers)
+    yield Row("the same with an option", "s", None, times["with an option"], rival)
+    yield Row("its floor: Python, msgspec and ZeroMQ start", "s", None, times["libraries"], rival)
+    yield Row("its floor: bubblewrap starts a bare Python", "s", None, times["sandbox"], rival)
 
 
 def sbatch_rows() -> Iterator[Row]:

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from benchmarks.measuring import idle_cost, seconds_to_run
+from benchmarks.measuring import idle_cost
 from harness.lab import Lab
 from harness.waiting import until
 
@@ -43,6 +43,7 @@ class Server:
         until(lambda: "up" in server.out)
         self.pid = server.process.pid
         self.folder = folder
+        self.one_job = [sys.executable, "-c", ONE, folder]
 
     def sweep_s(self, count: int) -> float:
         """From the submission on: the client's start and its listing of the tasks are left out."""
@@ -50,10 +51,6 @@ class Server:
             [sys.executable, "-c", SWEEP, self.folder, str(count)], check=True, capture_output=True
         )
         return float(done.stdout.split()[-1])
-
-
-def submit_s(lab: Lab) -> float:
-    return seconds_to_run([sys.executable, "-c", ONE, Server(lab).folder], 20)
 
 
 def idle(lab: Lab) -> tuple[float, float]:

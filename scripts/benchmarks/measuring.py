@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -39,6 +39,11 @@ def seconds_to_run(
 
     once()  # To warm the caches.
     return median(once() for _ in range(times))
+
+
+def in_turns(rounds: int, contestants: Mapping[str, Callable[[], float]]) -> dict[str, float]:
+    times = [{who: run() for who, run in contestants.items()} for _ in range(rounds)]
+    return {who: median(each[who] for each in times) for who in contestants}
 
 
 def idle_cost(*pids: int, alone: bool = False) -> tuple[float, float]:

@@ -4,9 +4,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from statistics import median
 
 from benchmarks import hyperqueue_peer
+from benchmarks.measuring import in_turns
 from harness.lab import Lab
 
 COMMANDS = 5000
@@ -54,7 +54,7 @@ CALLER = """
 def commands_s(lab: Lab) -> dict[str, float]:
     _start_pool(lab)
     server = hyperqueue_peer.Server(lab)
-    return _in_turns(
+    return in_turns(
         5,
         {
             "Harvester": lambda: array_s(lab, COMMANDS, "true"),
@@ -67,7 +67,7 @@ def commands_s(lab: Lab) -> dict[str, float]:
 def spins_s(lab: Lab) -> dict[str, float]:
     _start_pool(lab)
     lab.write({"spin.py": SPIN})
-    return _in_turns(
+    return in_turns(
         3,
         {
             "Harvester": lambda: array_s(lab, SPINS, "spin.py"),
@@ -84,18 +84,13 @@ def calls_s(lab: Lab, count: int, times: int) -> dict[str, float]:
     def timed(who: str) -> Callable[[], float]:
         return lambda: float(lab.admin.start(sys.executable, "caller.py", who, count, times).finish().out)
 
-    return _in_turns(5, {who: timed(who) for who in ("Harvester", "Dask", "ProcessPoolExecutor")})
+    return in_turns(5, {who: timed(who) for who in ("Harvester", "Dask", "ProcessPoolExecutor")})
 
 
 def _start_pool(lab: Lab) -> None:
     lab.coordinator()
     lab.server("server", "--cpus", "2")
     assert lab.machine("server").isolation == "bubblewrap"
-
-
-def _in_turns(rounds: int, contestants: dict[str, Callable[[], float]]) -> dict[str, float]:
-    times = [{who: run() for who, run in contestants.items()} for _ in range(rounds)]
-    return {who: median(each[who] for each in times) for who in contestants}
 
 
 def array_s(lab: Lab, count: int, *command: str) -> float:

@@ -67,7 +67,9 @@ def main():
 
     paths.has_display = lambda: "FAKE_LOGIN" in os.environ
     macos.CONSOLE = f"{os.environ['FAKE_MAC']}/console"
-    supervisor_launch.SUPERVISOR = f"import runpy; runpy.run_path({__file__!r})['install'](); {supervisor_launch.SUPERVISOR}"
+    supervisor_launch.SUPERVISOR = (
+        f"import runpy; runpy.run_path({__file__!r})['install'](); {supervisor_launch.SUPERVISOR}"
+    )
     main()
 
 
