@@ -40,6 +40,7 @@ print("ready", flush=True)
 time.sleep(3600)
 """
 _GUESTS = 2
+_LEAVING_S_MAX = 900
 _NAP_S = 0.001
 _NAPPING_S = 0.2
 
@@ -110,13 +111,13 @@ def while_leaving(lab: Lab, size: int) -> dict[int, Disturbance]:
 
         trial(cores, is_agent_running=True)
         ask_agent(messages.Pause(None), messages.Status, paths.socket_of(server.folder.path))
-        while any(lab.job(job).state != "queued" for job in jobs):
+        deadline = time.monotonic() + _LEAVING_S_MAX
+        while not all(lab.job(job).attempts[0].checkpoints for job in jobs):
+            assert time.monotonic() < deadline, "the guests' checkpoints did not arrive"
             for busy_cores in {1, cores}:
                 order = random.sample((True, False), 2)
                 pairs[busy_cores].append({each: trial(busy_cores, is_agent_running=each) for each in order})
             server.daemon.send(signal.SIGCONT)
-    for job in jobs:
-        lab.await_checkpoints(job, 1)
     return {busy_cores: _compare(trials) for busy_cores, trials in pairs.items()}
 
 

@@ -74,16 +74,16 @@ class _Share(NamedTuple):
 
 
 def run_in_virtual_machine(
-    command_line: str, shared: Path, cpu: str = "max", timeout_s: float = 600
+    command_line: str, shared: Path, cpu: str = "max", timeout_s: float = 600, *, as_root: bool = False
 ) -> Outcome:
     """Runs a shell command line in `shared`, the only folder of the host's that it can change.
 
-    The command runs as that folder's owner, so a folder of root's is first given to `nobody`. `cpu` is one of
-    QEMU's models, such as "SandyBridge". A command that outlasts `timeout_s` ends with 124.
+    Unless `as_root`, it runs as that folder's owner, so a folder of root's is first given to `nobody`.
+    `cpu` is one of QEMU's models, such as "SandyBridge". A command that outlasts `timeout_s` ends with 124.
     """
     assert (UNPACKED / "unpacked").exists(), "scripts/test --full makes it"
     shared = shared.absolute()
-    if shared.stat().st_uid == 0:
+    if shared.stat().st_uid == 0 and not as_root:
         subprocess.run(["chown", "-R", f"{_NOBODY}:{_NOBODY}", shared], check=True)
     with tempfile.TemporaryDirectory(prefix="virtual-machine-") as temporary:
         results = Path(temporary, "results")

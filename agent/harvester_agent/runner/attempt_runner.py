@@ -80,7 +80,9 @@ class AttemptRunner:
         self._key = assignment.key
         self._memory_limit_bytes = assignment.memory_limit_bytes
         self._endpoint = context.homes[self._key.home]
-        self._attempt_store = AttemptStore(context.host_config.attempts_folder, self._key)
+        self._attempt_store = AttemptStore(
+            context.host_config.attempts_folder, self._key, lambda: self._tree.is_owner_there
+        )
         self._workspace = Workspace(self._key, aside=assignment.prepared)
         self._tree = new_tree()
         self._pinning = cpu_affinity.Pinning(cpu_affinity.of_this_machine())

@@ -1,12 +1,13 @@
 """Keeps one attempt's chunks, output and recovery record on disk, until its home has recorded its end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harvester.host.versioned_file import DamagedFile, VersionedFile
 from harvester.model import AttemptKey
 from harvester.model.migrations import Document, rename, upgrade_checkpoint, upgrade_result, upgrade_spec
 from harvester_agent.core.events import RecoveryRecord
+from harvester_agent.runner.uncached_chunks import UncachedChunkStore
 from harvester_checkpoint.store import disk
 from harvester_checkpoint.store.chunks import ChunkStore
 
@@ -37,8 +38,11 @@ class AttemptStore:
     Nothing in it is synced: damage is found when it is read, and the task runs again.
     """
 
-    def __init__(self, root: Path, key: AttemptKey) -> None:
+    def __init__(
+        self, root: Path, key: AttemptKey, is_owner_there: Callable[[], bool] = lambda: False
+    ) -> None:
         self.key = key
+        self._is_owner_there = is_owner_there
         self.path = root / f"{key.home}.{key}"
         self._record = VersionedFile(self.path / "record", RecoveryRecord, upgrades=[_from_format_1])
 
@@ -49,7 +53,7 @@ class AttemptStore:
             yield cls(root, AttemptKey(home, job, int(task), int(attempt)))
 
     def open_store(self) -> ChunkStore:
-        return ChunkStore(self.path / _CHUNKS)
+        return UncachedChunkStore(self.path / _CHUNKS, self._is_owner_there)
 
     def persist(self, recovery_record: RecoveryRecord) -> None:
         self._record.write(recovery_record, durable=False)
