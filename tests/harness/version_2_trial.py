@@ -55,7 +55,7 @@ def setting(group, name):
 
 
 def map_a_file_in(group, size):
-    """Fills the page cache from a file of the host's. The file stays open here, so that its pages stay too."""
+    """Fills the page cache from a file of the host's, which stays open so that its pages stay too."""
     descriptor = os.open(group.name, os.O_RDWR | os.O_CREAT)
     os.truncate(descriptor, size)
     program = f"import mmap; mmap.mmap({descriptor}, {size})[::4096]"
