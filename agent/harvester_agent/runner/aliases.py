@@ -39,6 +39,10 @@ class Aliases:
             not self._covers(found.path.removeprefix(self._prefix), found.source) and wanted(found)
         )
 
+    def own_folders(self) -> list[str]:
+        """Returns the outermost of the folders that were made for the links."""
+        return [each for each in self._made_folders if each.rpartition("/")[0] not in self._made_folders]
+
     def is_alias(self, root: Path, place: str) -> bool:
         return self._covers(place, f"{root}/{place}")
 

@@ -50,8 +50,9 @@ class Workspace:
     def __init__(self, key: AttemptKey, *, aside: bool = False, root: Path = ROOT) -> None:
         self._attempt = key.attempt
         self._home_name = changes.home_folder_of(key.job)
+        self.home_name = self._home_name.decode()
         self._work_aliases = Aliases()
-        self._home_aliases = Aliases(f"{self._home_name.decode()}/")
+        self._home_aliases = Aliases(f"{self.home_name}/")
         self._usual = root / f"harvester-{key.home}-{key.job}-{key.task}"
         self.usual_work = self._usual / "work"
         self._aside = Path(f"{self._usual}.{key.attempt}")
@@ -160,7 +161,7 @@ class Workspace:
         self.check_ours()
         trees.restore(self.work, self._in_work_folder(manifest.entries), read, holds, place=place)
         trees.restore(self.home, _inside(manifest.entries, self._home_name), read, holds, is_spared, place)
-        self._create_aliases()
+        self.create_aliases()
         if manifest.packages:
             trees.restore(self.packages, manifest.packages, read)
         if manifest.stdin is not None:
@@ -170,7 +171,7 @@ class Workspace:
     def add_alias(self, place: Path, target: Path, *, is_at_home: bool = False) -> None:
         """Makes a link in the job's folder or its home, and keeps it there and out of every walk."""
         (self._home_aliases if is_at_home else self._work_aliases).add(place, target)
-        self._create_aliases()
+        self.create_aliases()
 
     def update(self, entries: Sequence[Entry], deleted: Container[bytes], read: ReadChunk) -> None:
         """Writes some entries and deletes some paths, whose folders must be among the entries."""
@@ -190,21 +191,39 @@ class Workspace:
         on_other: Callable[[trees.ScannedFile], None] = lambda _: None,
     ) -> Iterator[trees.ScannedFile]:
         """Yields the guest's files under their paths in a manifest. An empty home is left out."""
-        yield from trees.walk_real_path(self._real_work, self._work_aliases.hiding(wanted), "", on_other)
-        if not os.listdir(self._real_home):
-            return
-        name = self.home_name
-        at_home = trees.walk_real_path(
-            self._real_home, self._home_aliases.hiding(wanted), f"{name}/", on_other
-        )
-        for number, found in enumerate(at_home):
-            if number == 0:
-                yield trees.ScannedFile(name, str(self.home), os.stat(self.home))
-            yield found
+        yield from trees.walk_below(self.top(), self._work_aliases.hiding(wanted), "", on_other)
+        yield from self._walk_home(wanted, on_other)
 
-    @property
-    def home_name(self) -> str:
-        return self._home_name.decode()
+    def walk_only(
+        self,
+        touched: Iterable[str],
+        may_enter: Callable[[trees.ScannedFile], bool],
+        wanted: Callable[[trees.ScannedFile], bool],
+        on_other: Callable[[trees.ScannedFile], None],
+    ) -> Iterator[trees.ScannedFile]:
+        """Works as `walk` does, but of the job's folder it takes only these paths and the aliases' folders."""
+        wanted_here = self._work_aliases.hiding(wanted)
+        for found in self.look_up({*touched, *self._work_aliases.own_folders()} - {""}):
+            if found.is_other:
+                on_other(found)
+            elif wanted_here(found):
+                yield found
+                if found.is_folder and may_enter(found):
+                    yield from trees.walk_below(found, wanted_here, f"{found.path}/", on_other)
+        yield from self._walk_home(wanted, on_other)
+
+    def look_up(self, inner_paths: Iterable[str]) -> Iterator[trees.ScannedFile]:
+        """Yields those of these paths in the job's folder that exist, each after the folders above it."""
+        for path in sorted(inner_paths):
+            if found := trees.look_up(self._real_work, path):
+                yield found
+
+    def top(self) -> trees.ScannedFile:
+        """Returns the job's folder itself."""
+        return trees.ScannedFile("", self._real_work, os.stat(self._real_work))
+
+    def is_at_home(self, path: str) -> bool:
+        return path.partition("/")[0] == self.home_name
 
     def place_of(self, path: str) -> tuple[Path, str]:
         """Returns the folder that holds what has this path in a manifest, and the path from there."""
@@ -229,15 +248,27 @@ class Workspace:
         else:
             for each in [inner] if inner else os.listdir(self.home):
                 self._delete_at_home(each)
-        self._create_aliases()
+        self.create_aliases()
 
     def check_ours(self) -> None:
         if not self.is_ours:
             raise OSError(errno.ENOENT, "the job's folder was removed")
 
-    def _create_aliases(self) -> None:
+    def create_aliases(self) -> None:
         self._work_aliases.create(self.work)
         self._home_aliases.create(self.home)
+
+    def _walk_home(
+        self, wanted: Callable[[trees.ScannedFile], bool], on_other: Callable[[trees.ScannedFile], None]
+    ) -> Iterator[trees.ScannedFile]:
+        if not os.listdir(self._real_home):
+            return
+        home = trees.ScannedFile(self.home_name, self._real_home, os.stat(self._real_home))
+        at_home = trees.walk_below(home, self._home_aliases.hiding(wanted), f"{home.path}/", on_other)
+        for number, found in enumerate(at_home):
+            if number == 0:
+                yield home
+            yield found
 
     def _delete_at_home(self, path: str) -> None:
         if path in download_folders.PARENTS:

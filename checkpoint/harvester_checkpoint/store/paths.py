@@ -24,17 +24,23 @@ if sys.platform == "win32":
         return _NOT_ALLOWED.sub(lambda found: f"%{ord(found[0]):02X}", name)
 
     @contextlib.contextmanager
-    def inside(root: Path, path: str) -> Iterator[tuple[str, int | None]]:
+    def inside(root: Path | str, path: str) -> Iterator[tuple[str, int | None]]:
         """Yields the name and the `dir_fd` with which to reach a path below a root."""
         if path != "." and any(legal_name(name) != name for name in path.split("/")):
             raise OSError(errno.EINVAL, "Windows allows no such name", path)
-        yield str(root / path), None
+        yield str(Path(root, path)), None
 
     @contextlib.contextmanager
     def folder_inside(root: Path, path: str) -> Iterator[str | int]:
         """Yields what `os.chmod` and `os.utime` need to reach a folder below a root."""
         with inside(root, path) as (name, _):
             yield name
+
+    def within(folder: str | int, name: str) -> tuple[str, int | None]:
+        """Returns what `inside` would yield, for a name in a folder that `folder_inside` has yielded."""
+        assert isinstance(folder, str)
+        with inside(folder, name) as place:
+            return place
 
 else:
     SAFE_OPEN_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -44,7 +50,7 @@ else:
         return name
 
     @contextlib.contextmanager
-    def inside(root: Path, path: str) -> Iterator[tuple[str, int | None]]:
+    def inside(root: Path | str, path: str) -> Iterator[tuple[str, int | None]]:
         *folders, last = path.split("/")
         descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -61,6 +67,10 @@ else:
         with inside(root, f"{path}/.") as (_, descriptor):
             assert descriptor is not None
             yield descriptor
+
+    def within(folder: str | int, name: str) -> tuple[str, int | None]:
+        assert isinstance(folder, int)
+        return name, folder
 
 
 def check_distinct(paths: list[str]) -> None:

@@ -10,7 +10,8 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,6 +57,11 @@ class ScannedFile(NamedTuple):
         return stat.S_ISREG(self.status.st_mode)
 
     @property
+    def is_other(self) -> bool:
+        """This is true of a pipe, a socket or a device, which no manifest holds."""
+        return not (self.is_file or self.is_link or self.is_folder)
+
+    @property
     def mode(self) -> int | None:
         return None if sys.platform == "win32" else self.status.st_mode & 0o777
 
@@ -75,24 +81,35 @@ def walk(
     on_other: Callable[[ScannedFile], None] = lambda _: None,
 ) -> Iterator[ScannedFile]:
     """Yields files, links and folders, each after its parent. An unwanted folder is not entered."""
-    yield from walk_real_path(os.path.realpath(root), wanted, prefix, on_other)
+    real_root = os.path.realpath(root)
+    yield from walk_below(ScannedFile("", real_root, os.stat(real_root)), wanted, prefix, on_other)
 
 
-def walk_real_path(
-    root: str, wanted: Callable[[ScannedFile], bool], prefix: str, on_other: Callable[[ScannedFile], None]
+def walk_below(
+    top: ScannedFile,
+    wanted: Callable[[ScannedFile], bool],
+    prefix: str,
+    on_other: Callable[[ScannedFile], None],
 ) -> Iterator[ScannedFile]:
-    """Works as `walk` does, for a root whose links are resolved. That halves the cost of a small folder."""
-    pending = [(prefix, ScannedFile("", root, os.stat(root)))]
+    """Works as `walk` does, from a folder that has been found already."""
+    pending = [(prefix, top)]
     while pending:
         parent, folder = pending.pop()
         for name, status in _listing(folder):
             found = ScannedFile(parent + name, os.path.join(folder.source, name), status)
-            if not (found.is_file or found.is_link or found.is_folder):
+            if found.is_other:
                 on_other(found)
             elif wanted(found):
                 yield found
                 if found.is_folder:
                     pending.append((found.path + "/", found))
+
+
+def look_up(root: str, path: str) -> ScannedFile | None:
+    """Returns what lies at one path below a root whose links are resolved, or None if nothing does."""
+    with contextlib.suppress(FileNotFoundError), paths.inside(root, path) as (name, parent):
+        return ScannedFile(path, os.path.join(root, path), os.lstat(name, dir_fd=parent))
+    return None
 
 
 def describe(found: ScannedFile, keep: KeepChunk = digest_of) -> Entry:
@@ -150,23 +167,42 @@ def restore(
     wanted = {os.fsdecode(entry.path): entry for entry in entries}
     paths.check_distinct(list(wanted))
     first_links, correct = _prune(root, wanted, holds, is_spared)
-    owner = os.stat(root)
-    for path, entry in wanted.items():
-        if path in correct:
-            continue
-        with paths.inside(root, path) as (name, parent):
-            first = first_links.setdefault(entry.inode_key, path) if isinstance(entry, File) else path
-            if first == path:
-                _write(name, entry, read, parent, place)
-            else:
-                with paths.inside(root, first) as (source, beside), contextlib.suppress(FileExistsError):
-                    os.link(source, name, src_dir_fd=beside, dst_dir_fd=parent, **paths.NOT_FOLLOWING)
-            if sys.platform != "win32" and owner.st_uid != os.getuid():
-                os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
+    write_entries(
+        root, (entry for path, entry in wanted.items() if path not in correct), read, place, first_links
+    )
     # Folders come last and innermost first, since filling one changes its date and needs it writable.
     for entry in reversed(wanted.values()):
         if isinstance(entry, Folder):
             set_folder_attributes(root, entry)
+
+
+def write_entries(
+    root: Path,
+    entries: Iterable[Entry],
+    read: ReadChunk,
+    place: Place = lambda *_: False,
+    first_links: Mapping[tuple[object, ...], str] = {},
+) -> None:
+    """Creates entries or mends files, and looks at nothing else. Folders get neither their modes nor dates.
+
+    `first_links` gives a path for each `inode_key` that the folder holds already.
+    """
+    first_links = dict(first_links)
+    owner = os.stat(root)
+    is_anothers = sys.platform != "win32" and owner.st_uid != os.getuid()
+    for folder, siblings in groupby(entries, lambda entry: entry.path.rpartition(b"/")[0]):
+        with paths.folder_inside(root, os.fsdecode(folder) or ".") as opened:
+            for entry in siblings:
+                path = os.fsdecode(entry.path)
+                name, parent = paths.within(opened, path.rpartition("/")[2])
+                first = first_links.setdefault(entry.inode_key, path) if isinstance(entry, File) else path
+                if first == path:
+                    _write(name, entry, read, parent, place)
+                else:
+                    with paths.inside(root, first) as (source, beside), contextlib.suppress(FileExistsError):
+                        os.link(source, name, src_dir_fd=beside, dst_dir_fd=parent, **paths.NOT_FOLLOWING)
+                if sys.platform != "win32" and is_anothers:
+                    os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
 
 
 def set_folder_attributes(root: Path, folder: Folder) -> None:

@@ -7,7 +7,7 @@ executor's calls share their folder and their process.
 
 import math
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -43,6 +43,7 @@ from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.batch.client import BatchClient, PendingResult
 from harvester_agent.runner.batch.shared_arguments import SharedArgumentCache
 from harvester_agent.runner.batch.workdir_diff import WorkdirDiffer
+from harvester_agent.runner.batch.workdir_reset import WorkdirReset
 from harvester_agent.runner.batch.worker_process import WorkerProcess
 from harvester_agent.runner.cache.downloads import Downloads, leaves_whole_files
 from harvester_agent.runner.host_config import HostConfig
@@ -100,7 +101,9 @@ class BatchRunner:
             lambda pipes: (launch_spec.start_worker(pipes), limits()),
         )
         self._client = BatchClient(assignment.key, endpoint, stager, check, self._attach_changed_files)
-        self._differ = WorkdirDiffer(workspace, stager.store, stager.read, stager.inputs.entries)
+        self._differ = WorkdirDiffer(workspace, stager.store, stager.inputs.entries)
+        self._reset: WorkdirReset | None = None
+        """Only commands have this, since calls share their folder."""
         self._item_commands = ItemCommands(self._spec, stager.inputs)
         self._task_files = TaskFiles(workspace, stager, self._spec.success_code)
         self._arguments = SharedArgumentCache(
@@ -119,7 +122,12 @@ class BatchRunner:
 
     def run(self) -> AttemptEnd:
         """Starts when told to proceed, and returns when no process of it is left."""
-        with closing(self._client), closing(self._worker):
+        with closing(self._client), closing(self._worker), ExitStack() as watching:
+            if self._runs_calls:
+                self._differ.learn_given()
+            else:
+                reset = WorkdirReset(self._workspace, self._differ, self._stager.read)
+                self._reset = watching.enter_context(closing(reset))
             readable([self._orders])
             try:
                 self._work()
@@ -152,7 +160,7 @@ class BatchRunner:
 
     def _work(self) -> None:
         self._start_worker()
-        while not (self._differ.is_spoiled or self._cancellation) and (next_item := self._client.next()):
+        while not self._cancellation and (next_item := self._client.next()):
             item, call = next_item
             order, setup = self._client.ask(partial(self._order_for, item, call))
             if not self._worker.is_running:
@@ -163,8 +171,8 @@ class BatchRunner:
             self._check_disk()
             pending = self._pending_result(item, ending)
             self._item = None
-            if not self._runs_calls:
-                pending.files = self._stager.with_inherited(self._differ.take_and_undo())
+            if self._reset:
+                pending.files = self._stager.with_inherited(self._reset.take_and_undo())
             if not leaves_whole_files(ending):
                 self._downloads.start_again()
             if self._differ.unreadable and not pending.result.detail:
@@ -172,6 +180,8 @@ class BatchRunner:
                 pending.result = replace(pending.result, detail=clip(note, LONG_TEXT_MAX))
             self._client.add(pending)
             self._take_orders()
+            if self._reset and self._reset.has_failed:
+                return
 
     def _order_for(self, item: int, call: Call | None, transfer: Transfer) -> tuple[object, TaskSetup | None]:
         if call:
@@ -213,7 +223,8 @@ class BatchRunner:
             why = "".join(said.decode(errors="replace").strip().splitlines()[-1:])
             by = EndReason.ENVIRONMENT if self._runs_calls else EndReason.UNSHARED
             raise AttemptAborted(by, f"its worker did not start: {why}")
-        self._differ.note_temporary()
+        if self._reset:
+            self._reset.note_mount_points()
 
     def _await_item(self) -> AttemptEnd:
         def is_worth_waiting() -> bool:
