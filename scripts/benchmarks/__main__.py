@@ -34,6 +34,7 @@ from benchmarks import (
     pinning,
     placing,
     processes,
+    projects,
     reports,
     settings,
     slurm_commands,
@@ -214,7 +215,16 @@ def sweep_row(what: str, times: dict[str, float], rival: str, share: float) -> R
 
 def commands_rows() -> Iterator[Row]:
     times = in_lab(sweeps.commands_s) | htcondor(htcondor_peer.sweep_s, sweeps.COMMANDS)
-    yield sweep_row(f"{sweeps.COMMANDS:,} of `true`", times, "HyperQueue", 1 / 1.25)
+    yield sweep_row(f"{sweeps.COMMANDS:,} of `true`", times, "xargs", 1.15)
+
+
+def projects_rows() -> Iterator[Row]:
+    for name, command in projects.COMMANDS.items():
+        empty_s, large_s = in_lab(projects.agent_cpu_s, command, 3)
+        what = f"{projects.TASKS:,} of {name} among {projects.FILES:,} files"
+        yield Row(
+            f"{what}: the agent's cpu, {large_s:.1f} s, against none", "times", 1.5, large_s / empty_s, {}
+        )
 
 
 def queue_rows() -> Iterator[Row]:
@@ -226,7 +236,10 @@ def queue_rows() -> Iterator[Row]:
 
 def calls_rows() -> Iterator[Row]:
     yield sweep_row(
-        f"{sweeps.CALLS:,} empty functions", in_lab(sweeps.calls_s, sweeps.CALLS, 1), "Dask", 1 / 5
+        f"{sweeps.CALLS:,} empty functions",
+        in_lab(sweeps.calls_s, sweeps.CALLS, 1),
+        "ProcessPoolExecutor",
+        1.1,
     )
     times_ms = {who: 1000 * took_s for who, took_s in in_lab(sweeps.calls_s, 1, 200).items()}
     yield Row("one empty function at a time", "ms", None, times_ms.pop("Harvester"), times_ms)
@@ -482,6 +495,7 @@ GROUPS = {
         *(precopy_rows, sizes_rows, resubmit_rows, slowdown_rows, idle_rows, companions_rows),
         *(commands_rows, queue_rows, calls_rows, spins_rows, spread_rows, quiet_rows, queued_rows),
         *(storm_rows, sites_rows, campus_rows),
+        projects_rows,
         postgres_rows,
         leaving_rows,
         exec_rows,

@@ -189,3 +189,18 @@ def test_a_task_that_turns_out_long_starts_again_alone_and_is_then_saved(lab):
         ("a", "unshared"),
         ("b", "exit"),
     ]
+
+
+@pytest.mark.full
+def test_a_large_folder_is_passed_from_task_to_task_with_nothing_of_the_one_before(pool):
+    pool.write({f"data/{number // 50}/{number}": f"{number:03}" for number in range(300)})
+    script = """
+        set -e; [ "$(find . | wc -l)" = 308 ]
+        [ "$(cat data/0/1 data/0/2 data/0/3 data/5/299)" = 001002003299 ]
+        [ ! -x data/0/4 ]; [ "$(stat -c %h data/0/5)" = 1 ]; stat -c %z data/1/50
+        cp -p data/0/1 $TMPDIR/old; printf xxx > data/0/1; touch -r $TMPDIR/old data/0/1
+        mv data/0/2 data/0/3; chmod +x data/0/4; ln data/0/5 link; mkfifo data/pipe; rm -r data/5
+    """
+    # With `--stay` each task runs alone. A file keeps its change time only if it was passed on.
+    run = pool.admin.remote_run("--array", "1-8", "--stay", "sh", "-c", script).finish()
+    assert len(set(run.out.splitlines())) < len(run.out.splitlines()) == 8

@@ -237,7 +237,10 @@ class AttemptRunner:
             self._downloads.keep(lambda: self._tree.is_frozen or self._killed.is_set())
         with contextlib.suppress(OSError):
             self._workspace.set_aside()  # Deleting it may take long, and the next attempt may need its path.
-        self._context.post(events.Ended(self._key, ending, self._tree.usage.total))
+        # Only a sandbox with a file system of its own makes sure that nothing else can reach the files.
+        may_pass_on = ending.by is EndReason.EXIT and self._host_config.isolation.has_own_paths
+        with self._stager.offer_folder() if self._stager and may_pass_on else contextlib.nullcontext():
+            self._context.post(events.Ended(self._key, ending, self._tree.usage.total))
         try:
             self._workspace.remove()
         except OSError as error:

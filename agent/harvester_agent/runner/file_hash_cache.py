@@ -35,10 +35,7 @@ class FileHashCache:
         return found.stamp in self._blobs
 
     def holds(self, found: ScannedFile, entry: File) -> bool:
-        if not self.knows(found):
-            return False
-        present = trees.file_entry(found, self._blobs[found.stamp])
-        return (present.blob, present.mode, present.mtime_ns) == (entry.blob, entry.mode, entry.mtime_ns)
+        return (self.blob_of(found), found.mode, found.mtime_ns) == (entry.blob, entry.mode, entry.mtime_ns)
 
     def learn(
         self,

@@ -2,8 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from harvester_agent.core.events import CheckpointStats
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.isolation.sandbox import Mount
 from harvester_agent.runner import local_copies
+from harvester_agent.runner.cache.spare_folders import WORTH_PASSING_ON_ENTRIES
 from harvester_agent.runner.cache.user_cache import UserCache
 from harvester_agent.runner.file_hash_cache import FileHashCache
 from harvester_agent.runner.partial_result import without_replacing
@@ -162,9 +163,17 @@ class Stager:
             self._workspace.unpack_scratch(
                 self._checkpoint.scratch if method.starts_with_scratch else (), self.read
             )
-        self._workspace.unpack(replace(self._inputs, entries=entries), self.read, place=self._place)
         by_path = {os.fsdecode(entry.path): entry for entry in entries}
-        unpacked = ((found, by_path[found.path]) for found in self._workspace.walk(_is_readable))
+        moved_in = dict[bytes, int]()
+        if self._cache and self._is_large and not base:
+            moved_in = self._cache.fill_from_spare(self._workspace.work, by_path)
+        self._workspace.unpack(
+            replace(self._inputs, entries=entries),
+            self.read,
+            lambda found, entry: moved_in.get(entry.path) == found.status.st_ino,
+            self._place,
+        )
+        unpacked = ((found, by_path[found.path]) for found in self._workspace.walk(_may_be_entered))
         # A program that is started early must not be written again at the hand-over.
         has_engine = method is not None and method.is_run_by_init
         self._file_hashes.learn(unpacked, self._workspace.claim, (), all_of_them=has_engine)
@@ -276,10 +285,20 @@ class Stager:
                 if blob and blob in wanted:
                     self._cache.take_back(found, blob)
 
-    def tidy(self) -> None:
+    def offer_folder(self) -> AbstractContextManager[None]:
+        """Offers a large folder to the user's next attempt. No process may be left."""
+        if self._cache and self._is_large and self._workspace.is_ours:
+            return self._cache.offer_folder(self._workspace.work, self._file_hashes)
+        return nullcontext()
+
+    def tidy(self, among: Iterable[bytes] | None = None) -> None:
         """Removes every chunk but those of the last snapshot or, before any, those that were fetched."""
-        for digest in set(self.store) - self._needed:
+        for digest in set(self.store if among is None else among) - self._needed:
             self.store.remove(digest)
+
+    @property
+    def _is_large(self) -> bool:
+        return len(self.inputs.entries) >= WORTH_PASSING_ON_ENTRIES
 
     def _download_inputs(self, assignment: Assignment, transfer: Transfer) -> Manifest:
         inputs = self._download(transfer, assignment.spec.inputs, EndReason.BAD_INPUT)
@@ -349,6 +368,10 @@ def _chunks_of_files(listed: Manifest) -> dict[bytes, int]:
 
 def _is_readable(found: ScannedFile) -> bool:
     return found.is_readable
+
+
+def _may_be_entered(found: ScannedFile) -> bool:
+    return not found.is_folder or found.is_readable
 
 
 def _is_compiled(path: bytes) -> bool:

@@ -201,7 +201,7 @@ class Workspace:
         wanted: Callable[[trees.ScannedFile], bool],
         on_other: Callable[[trees.ScannedFile], None],
     ) -> Iterator[trees.ScannedFile]:
-        """Works as `walk` does, but of the job's folder it takes only these paths and the aliases' folders."""
+        """Works as `walk` does, but in the job's folder it takes only these paths and those of aliases."""
         wanted_here = self._work_aliases.hiding(wanted)
         for found in self.look_up({*touched, *self._work_aliases.own_folders()} - {""}):
             if found.is_other:

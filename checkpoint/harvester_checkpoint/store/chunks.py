@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from harvester_checkpoint.store.blobs import Data, StoreError, digest_of
-from harvester_checkpoint.store.disk import scratch_beside, sync, sync_all
+from harvester_checkpoint.store.disk import scratch_name, sync, sync_all
 
 _DIGEST_HEX_LENGTH = 64
 
@@ -44,21 +44,22 @@ class ChunkStore:
 
     def add(self, chunks: Mapping[bytes, Data]) -> None:
         """Stores chunks under digests that the caller has already worked out."""
-        written: dict[bytes, Path] = {}
+        written: dict[bytes, str] = {}
         try:
             for digest, data in chunks.items():
                 if digest not in self:
-                    written[digest] = scratch_beside(self._folder / "chunk")
-                    written[digest].write_bytes(data)
+                    written[digest] = f"{self._folder}/{scratch_name()}"
+                    with open(written[digest], "wb") as file:
+                        file.write(data)
             # Syncing after all the writes lets the file system commit them together.
             if self._durable:
-                sync_all(list(written.values()))
+                sync_all(list(map(Path, written.values())))
             for digest in list(written):
                 os.replace(written[digest], self.path_of(digest))
                 del written[digest]
         finally:
             for scratch in written.values():
-                scratch.unlink(missing_ok=True)
+                _unlink(Path(scratch))
 
     def get(self, digest: bytes) -> bytes:
         data = self.get_unverified(digest)

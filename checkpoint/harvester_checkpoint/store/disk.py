@@ -12,8 +12,12 @@ _REMOVE = 'chmod -R -- u+rwx "$0"; rm -rf -- "$0"'
 _PROBE_BYTES = 256 << 10
 
 
+def scratch_name() -> str:
+    return f".harvester-{os.urandom(8).hex()}.part"
+
+
 def scratch_beside(path: Path) -> Path:
-    return path.with_name(f".harvester-{os.urandom(8).hex()}.part")
+    return path.with_name(scratch_name())
 
 
 def sync(path: Path) -> None:

@@ -18,8 +18,20 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from harvester_checkpoint.store import paths, sparse
-from harvester_checkpoint.store.blobs import Blob, KeepChunk, ReadChunk, digest_of, read_exactly, split
+from harvester_checkpoint.store.blobs import (
+    Blob,
+    KeepChunk,
+    ReadChunk,
+    digest_of,
+    join,
+    read_exactly,
+    split,
+    split_bytes,
+)
 from harvester_checkpoint.store.manifest import Entry, File, Folder, Link
+
+_SMALL_BYTES = 64 << 10
+"""A file up to this size is read or written in one call, since a file object costs more than its data."""
 
 Stamp = tuple[int, int, int, int, int]
 Place = Callable[[File, str, int | None], bool]
@@ -95,8 +107,9 @@ def walk_below(
     pending = [(prefix, top)]
     while pending:
         parent, folder = pending.pop()
+        above = os.path.join(folder.source, "")
         for name, status in _listing(folder):
-            found = ScannedFile(parent + name, os.path.join(folder.source, name), status)
+            found = ScannedFile(parent + name, above + name, status)
             if found.is_other:
                 on_other(found)
             elif wanted(found):
@@ -118,6 +131,8 @@ def describe(found: ScannedFile, keep: KeepChunk = digest_of) -> Entry:
         return Folder(path, found.mode, found.mtime_ns)
     if found.is_link:
         return Link(path, os.fsencode(os.readlink(found.source)), found.mtime_ns)
+    if found.status.st_size <= _SMALL_BYTES and (data := _read_if_small(found)) is not None:
+        return file_entry(found, split_bytes(data, keep))
     with open(_open(found), "rb") as file:
         blob = sparse.split(file, keep) if sparse.has_holes(found.status) else split(file, keep)
     return file_entry(found, blob)
@@ -286,7 +301,10 @@ def _write(name: str, entry: Entry, read: ReadChunk, parent: int | None, place: 
             with contextlib.suppress(FileExistsError):
                 os.mkdir(name, dir_fd=parent)
         case File():
-            _write_file(name, entry, read, parent, is_placed=place(entry, name, parent))
+            is_placed = place(entry, name, parent)
+            is_small = entry.blob.size <= _SMALL_BYTES and not (entry.is_sparse or is_placed)
+            if not (is_small and _create_small_file(name, entry, read, parent)):
+                _write_file(name, entry, read, parent, is_placed=is_placed)
 
 
 def _listing(folder: ScannedFile) -> list[tuple[str, os.stat_result]]:
@@ -313,6 +331,38 @@ def _open(found: ScannedFile) -> int:
     return descriptor
 
 
+def _read_if_small(found: ScannedFile) -> bytes | None:
+    """Returns None if the file does not give exactly the bytes that its status has promised."""
+    descriptor = _open(found)
+    try:
+        data = os.read(descriptor, found.status.st_size + 1)
+    finally:
+        os.close(descriptor)
+    return data if len(data) == found.status.st_size else None
+
+
+def _create_small_file(name: str, entry: File, read: ReadChunk, parent: int | None) -> bool:
+    """Returns False if the file exists already, or has not been written whole."""
+    try:
+        descriptor = os.open(
+            name, os.O_WRONLY | os.O_CREAT | os.O_EXCL | paths.SAFE_OPEN_FLAGS, 0o600, dir_fd=parent
+        )
+    except FileExistsError:
+        return False
+    try:
+        if os.write(descriptor, b"".join(join(entry.blob, read))) < entry.blob.size:
+            return False
+        _set_file_attributes(name, descriptor, entry)
+    finally:
+        os.close(descriptor)
+    return True
+
+
+def _set_file_attributes(name: str, descriptor: int, entry: File) -> None:
+    mode = 0o644 if entry.mode is None else entry.mode
+    set_attributes(name if sys.platform == "win32" else descriptor, mode, entry.mtime_ns)
+
+
 def _write_file(name: str, entry: File, read: ReadChunk, parent: int | None, *, is_placed: bool) -> None:
     flags = os.O_RDWR | os.O_CREAT | paths.SAFE_OPEN_FLAGS
     try:
@@ -336,8 +386,7 @@ def _write_file(name: str, entry: File, read: ReadChunk, parent: int | None, *, 
                 file.seek(offset)
                 file.write(read_exactly(read, digest, length))
         file.truncate(entry.blob.size)
-        mode = 0o644 if entry.mode is None else entry.mode
-        set_attributes(name if sys.platform == "win32" else descriptor, mode, entry.mtime_ns)
+        _set_file_attributes(name, descriptor, entry)
 
 
 def set_attributes(target: str | int, mode: int | None, mtime_ns: int | None) -> None:

@@ -71,6 +71,7 @@ class BatchClient:
         self._lasts_s = 0.0
         self._retries = True
         self._is_dismissed = False
+        self._has_calls = False
 
     @property
     def is_overdue(self) -> bool:
@@ -90,6 +91,7 @@ class BatchClient:
             self._received_at = time.monotonic()
             self._lasts_s = batch.lasts_s
             self._done = 0
+            self._has_calls |= bool(batch.calls)
             self._is_dismissed = batch.is_dismissed
         return self._batch.popleft() if self._batch else None
 
@@ -167,7 +169,8 @@ class BatchClient:
         self._pending_results = []
         self._inline_bytes = 0
         if chunks:
-            self._stager.tidy()
+            # An executor's updates leave chunks here too. Commands leave only those that have just been sent.
+            self._stager.tidy(None if self._has_calls else chunks)
         return batch
 
     def _on_trouble(self, error: HarvesterError, _: float) -> None:

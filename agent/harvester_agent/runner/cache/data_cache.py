@@ -13,6 +13,7 @@ from harvester_agent.processes import priority
 from harvester_agent.runner.cache import eviction
 from harvester_agent.runner.cache.claims import Claims
 from harvester_agent.runner.cache.hints import Hints
+from harvester_agent.runner.cache.spare_folders import SpareFolders
 from harvester_agent.runner.cache.whole_files import TRUSTED_NS, WholeFiles
 from harvester_checkpoint.store import disk
 
@@ -45,6 +46,7 @@ class DataCache:
         self.resize(size_bytes, reserve_bytes)
         self.hints = Hints(folder, announce)
         self.whole_files = WholeFiles(folder, workspaces)
+        self.spare_folders = SpareFolders()
         self.times_cleared = 0
         self._workspaces = workspaces
         self._claims: dict[str, Claims] = {}

@@ -13,9 +13,11 @@ from harvester.protocol.transfer import Transfer
 from harvester_agent.runner.cache.data_cache import DataCache
 from harvester_agent.runner.cache.eviction import space_for
 from harvester_agent.runner.cache.hints import Hint
+from harvester_agent.runner.cache.spare_folders import SpareFolder
+from harvester_agent.runner.file_hash_cache import FileHashCache
 from harvester_checkpoint.store.blobs import Blob, ReadChunk, StoreError, digest_of
 from harvester_checkpoint.store.chunks import ChunkStore
-from harvester_checkpoint.store.manifest import File
+from harvester_checkpoint.store.manifest import Entry, File
 from harvester_checkpoint.store.trees import ScannedFile
 
 _CHUNKS_CLAIMED_AT_ONCE = 128
@@ -63,12 +65,13 @@ class UserCache:
         self._cache.trim(size_bytes + sum(chunks[digest] for digest in missing))
         for start in range(0, len(missing), _CHUNKS_CLAIMED_AT_ONCE):
             step = missing[start : start + _CHUNKS_CLAIMED_AT_ONCE]
-            while step := self.lend(step, store):
+            while step:
                 with self._cache.claims_of(self._user).take(step, self._check) as ours:
                     due = {digest: chunks[digest] for digest in self.lend(ours, store)}
                     for digest, data in transfer.fetch(due):
                         store.add({digest: data})
                         self.keep([digest], store)
+                step = [digest for digest in step if digest not in ours]
         self._used.update(chunks)
 
     def lend(self, digests: Iterable[bytes], store: ChunkStore) -> list[bytes]:
@@ -87,10 +90,16 @@ class UserCache:
         """Links chunks of an attempt's store into the cache."""
         for digest in digests if self.may_grow else ():
             with contextlib.suppress(OSError):
-                if not self.touch(digest):
+                source, target = store.path_of(digest), self._path(digest)
+                try:
+                    os.link(source, target)
+                except FileExistsError:
+                    self.touch(digest)
+                    continue
+                except FileNotFoundError:
                     self._chunks.mkdir(parents=True, exist_ok=True)
-                    os.link(store.path_of(digest), self._path(digest))
-                    self._cache.note_growth(space_for(os.path.getsize(self._path(digest))))
+                    os.link(source, target)
+                self._cache.note_growth(space_for(os.path.getsize(target)))
 
     def touch(self, digest: bytes) -> bool:
         """Counts a chunk as just used. Returns whether the cache has it."""
@@ -186,6 +195,14 @@ class UserCache:
         with contextlib.suppress(OSError):
             if self.may_grow and not whole_files.can_clone:
                 self._cache.note_growth(whole_files.move_in(self._user, blob, found))
+
+    def offer_folder(self, folder: Path, hashes: FileHashCache) -> contextlib.AbstractContextManager[None]:
+        """Offers a folder that no process uses any more to this user's next attempt."""
+        return self._cache.spare_folders.offer(SpareFolder(self._user, folder, hashes))
+
+    def fill_from_spare(self, folder: Path, entries: Mapping[str, Entry]) -> dict[bytes, int]:
+        """Moves in the files that an attempt has just left unchanged, and returns their inodes by path."""
+        return self._cache.spare_folders.fill(self._user, folder, entries)
 
     @cached_property
     def _store(self) -> ChunkStore:

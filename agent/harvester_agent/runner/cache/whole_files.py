@@ -78,7 +78,7 @@ class WholeFiles:
         """
         has_usual_group = found.status.st_gid == os.stat(os.path.dirname(found.source)).st_gid
         is_plain = found.status.st_nlink == 1 and has_usual_group and not sparse.has_holes(found.status)
-        if not is_plain or _has_attributes(found.source):
+        if not is_plain or has_attributes(found.source):
             return 0
         with self._folder_for(user, blob) as folder:
             if not os.path.samestat(os.lstat(found.source), found.status):
@@ -181,7 +181,7 @@ def _boot() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-def _has_attributes(path: str) -> bool:
+def has_attributes(path: str) -> bool:
     """Says whether a file has an ACL or another extended attribute that a job could have set."""
     if sys.platform == "linux":
         try:
