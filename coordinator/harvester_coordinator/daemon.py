@@ -1,9 +1,11 @@
 """The coordinator's loop: take in requests, decide, make the changes durable, and only then answer."""
 
+import ctypes
 import gc
 import logging
 import random
 import socket
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -173,6 +175,7 @@ class Daemon:
         sweep_s = min(_SWEEP_S_MAX, settings.keep_for / 2)
         ticked_at = swept_at = self._now
         disable_full_collections()
+        _reuse_chunk_buffers()
         woke_at = time.monotonic()
         while not self._stopping:
             frames = self._listener.receive(min(tick_s, gossiper.due_at - self._now), self._inbox.fileno())
@@ -430,3 +433,12 @@ def disable_full_collections() -> None:
     The periodic sweep of old jobs runs one instead, while there are few jobs.
     """
     gc.set_threshold(*gc.get_threshold()[:2], 1 << 30)
+
+
+def _reuse_chunk_buffers() -> None:
+    """Has glibc keep some freed memory. Otherwise each copy of a chunk in transit faults in new pages."""
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        trim_threshold = -1
+        mmap_threshold = -3
+        set_option(mmap_threshold, 2 * codec.REQUEST_BYTES_MAX)
+        set_option(trim_threshold, 8 * codec.REQUEST_BYTES_MAX)

@@ -21,6 +21,7 @@ UNASKED = 0
 """This is the request number of a message that neither awaits nor gives an answer."""
 
 _HEADER = struct.Struct(">HI")
+_ENCODER = msgspec.msgpack.Encoder()
 _Kind = TypeVar("_Kind", bound=Message)
 _Reply = TypeVar("_Reply", bound=Reply)
 
@@ -29,11 +30,13 @@ class Malformed(HarvesterError):
     """A frame cannot be decoded, or holds something that makes no sense."""
 
 
-def encode(number: int, message: Message) -> bytes:
-    return _HEADER.pack(PROTOCOL, number) + msgspec.msgpack.encode(message)
+def encode(number: int, message: Message) -> bytearray:
+    frame = bytearray(_HEADER.pack(PROTOCOL, number))
+    _ENCODER.encode_into(message, frame, _HEADER.size)  # Joining the two would copy each chunk again.
+    return frame
 
 
-def header(frame: bytes | memoryview) -> tuple[int, int]:
+def header(frame: bytes | bytearray | memoryview) -> tuple[int, int]:
     """Returns a frame's protocol version and request number."""
     if len(frame) < _HEADER.size:
         raise Malformed("a message is too short")
@@ -41,7 +44,7 @@ def header(frame: bytes | memoryview) -> tuple[int, int]:
     return version, number
 
 
-def is_understood(frame: bytes | memoryview) -> bool:
+def is_understood(frame: bytes | bytearray | memoryview) -> bool:
     """Says whether a request is of this protocol, or is one of those that are the same in all."""
     if header(frame)[0] == PROTOCOL:
         return True
@@ -51,13 +54,13 @@ def is_understood(frame: bytes | memoryview) -> bool:
         return False
 
 
-def decode(frame: bytes | memoryview, kind: type[_Kind]) -> _Kind:
+def decode(frame: bytes | bytearray | memoryview, kind: type[_Kind]) -> _Kind:
     """Reads any direct subclass of `kind`."""
     decoder: msgspec.msgpack.Decoder[_Kind] = _decoder_of_subclasses(kind)
     return _decode(frame, decoder)
 
 
-def decode_reply(frame: bytes | memoryview, expected: type[_Reply]) -> _Reply | Failure:
+def decode_reply(frame: bytes | bytearray | memoryview, expected: type[_Reply]) -> _Reply | Failure:
     """Reads the answer to one request. Preparing to read every kind of reply would delay a command."""
     if expected is Reply:
         return decode(frame, expected)
@@ -65,12 +68,12 @@ def decode_reply(frame: bytes | memoryview, expected: type[_Reply]) -> _Reply | 
     return reply
 
 
-def decode_one_of(frame: bytes | memoryview, *kinds: type) -> Any:
+def decode_one_of(frame: bytes | bytearray | memoryview, *kinds: type) -> Any:
     """Reads a message of one of these kinds, and loads no other topic's."""
     return _decode(frame, _decoder_of(reduce(or_, kinds)))
 
 
-def _decode(frame: bytes | memoryview, decoder: "msgspec.msgpack.Decoder[_Kind]") -> _Kind:
+def _decode(frame: bytes | bytearray | memoryview, decoder: "msgspec.msgpack.Decoder[_Kind]") -> _Kind:
     try:
         return decoder.decode(memoryview(frame)[_HEADER.size :])
     except (ValueError, RecursionError) as error:

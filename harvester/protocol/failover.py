@@ -45,7 +45,7 @@ class LeaderConnection:
         self._check_at = 0.0
         self._say_hello()
 
-    def send(self, frame: bytes) -> None:
+    def send(self, frame: bytes | bytearray) -> None:
         self._connection.send(frame)
 
     def receive(self, timeout_s: float, wake: int | None = None) -> memoryview | None:

@@ -50,7 +50,7 @@ class RpcClient:
     def call_all(self, requests: Iterable[Request], expected: type[_Reply]) -> Iterator[_Reply]:
         """Sends the requests, a window at a time, and yields the replies in the order that they arrive."""
         remaining = iter(requests)
-        waiting: dict[int, bytes] = {}
+        waiting: dict[int, bytearray] = {}
         unsent: set[int] = set()
         while True:
             for request in itertools.islice(remaining, WINDOW - len(waiting)):
@@ -67,7 +67,7 @@ class RpcClient:
         if connection is not None:
             connection.close()
 
-    def _next_reply(self, waiting: dict[int, bytes], unsent: set[int], expected: type[_Reply]) -> _Reply:
+    def _next_reply(self, waiting: dict[int, bytearray], unsent: set[int], expected: type[_Reply]) -> _Reply:
         began = time.monotonic()
         pause_s = _RETRY_FIRST_S
         while True:
@@ -92,7 +92,7 @@ class RpcClient:
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, _RETRY_MAX_S)
 
-    def _exchange(self, waiting: dict[int, bytes], unsent: set[int]) -> tuple[int, memoryview]:
+    def _exchange(self, waiting: dict[int, bytearray], unsent: set[int]) -> tuple[int, memoryview]:
         if self._connection is None:
             self._connection = LeaderConnection(self.endpoint)
         for number in sorted(unsent):

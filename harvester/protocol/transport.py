@@ -145,7 +145,7 @@ class Listener:
         self._admit_waiting(0 if len(frames) == _FRAMES_PER_TURN else _ADMITTED_PER_TURN)
         return frames
 
-    def send(self, peer: Peer, frame: bytes) -> bool:
+    def send(self, peer: Peer, frame: bytes | bytearray) -> bool:
         """Sends without waiting, and returns False if the peer is gone.
 
         A peer that is not reading loses the frame.
@@ -230,7 +230,7 @@ class Connection:
                 continue
         self._open(endpoint, last)
 
-    def send(self, frame: bytes) -> None:
+    def send(self, frame: bytes | bytearray) -> None:
         if len(frame) > REQUEST_BYTES_MAX:
             raise HarvesterError(f"a request of {len(frame)} bytes is over the limit of {REQUEST_BYTES_MAX}")
         try:
@@ -328,7 +328,7 @@ class Dialer:
         """The least recently used connection comes first."""
         self._unheard_since: dict[bytes, float] = {}
 
-    def send(self, endpoint: Endpoint, frame: bytes, *, is_probe: bool) -> list[bytes]:
+    def send(self, endpoint: Endpoint, frame: bytes | bytearray, *, is_probe: bool) -> list[bytes]:
         """Sends a frame, and returns the frames that have come back on that connection meanwhile."""
         key = endpoint.server_key
         now = time.monotonic()

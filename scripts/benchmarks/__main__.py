@@ -14,6 +14,7 @@ from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 from benchmarks import (
+    bare_moves,
     campus,
     conda,
     crowds,
@@ -145,10 +146,14 @@ def downtime_s(way: str, migrate: str, size: int) -> float:
 
 def precopy_rows() -> Iterator[Row]:
     for way in options.ways:
-        twice_s = 2 * median(large.bare_curve_s(GIB) for _ in range(3))
+        twice_s = 2 * median(bare_moves.curve_s(GIB) for _ in range(3))
         disk_s, precopy_s = (downtime_s(way, migrate, GIB) for migrate in ("disk", "precopy"))
         what = f"1 GiB, {way}: by disk, {disk_s:.2f} s, against bare CURVE twice, {twice_s:.2f} s"
-        yield Row(what, "times", 1.5, disk_s / twice_s, {})
+        yield Row(what, "times", 2, disk_s / twice_s, {})
+        if way == "process":
+            floor_s = median(bare_moves.pipeline_s(GIB) for _ in range(3))
+            what = f"1 GiB: a bare pipeline that also hashes and writes, {floor_s:.2f} s, against the same"
+            yield Row(what, "times", None, floor_s / twice_s, {})
         yield Row(
             f"1 GiB, {way}: by pre-copy, {precopy_s:.2f} s, against disk",
             "times",

@@ -3,10 +3,7 @@
 That is one stretch, or for the process method single pages that are scattered over the array.
 """
 
-import os
 import re
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +12,6 @@ from statistics import median
 from typing import NamedTuple
 
 import psutil
-import zmq
 
 from harness.lab import Command, Lab, Member
 from harness.verifying import NUMERIC
@@ -138,35 +134,6 @@ def _peak_memory(roots: list[psutil.Process], during: Callable[[], None]) -> int
     return max(map(min, samples, samples[1:]))
 
 
-def bare_curve_s(size: int) -> float:
-    """One sending of so many bytes from process to process, in frames of a chunk."""
-    public, secret = zmq.curve_keypair()
-    with zmq.Context() as context, context.socket(zmq.PULL) as receiver:
-        receiver.curve_server = True
-        receiver.curve_secretkey = secret
-        port = receiver.bind_to_random_port("tcp://127.0.0.1")
-        sender = subprocess.Popen([sys.executable, "-m", __name__, str(port), public.hex(), str(size)])
-        receiver.recv()
-        began = time.perf_counter()
-        for _ in range(size // MIB):
-            receiver.recv(copy=False)
-        took_s = time.perf_counter() - began
-        sender.wait()
-    return took_s
-
-
-def _send(port: int, server_key: bytes, size: int) -> None:
-    data = os.urandom(MIB)
-    with zmq.Context() as context, context.socket(zmq.PUSH) as sender:
-        sender.curve_serverkey = server_key
-        sender.sndhwm = 16
-        sender.curve_publickey, sender.curve_secretkey = zmq.curve_keypair()
-        sender.connect(f"tcp://127.0.0.1:{port}")
-        sender.send(b"")
-        for _ in range(size // MIB):
-            sender.send(data, copy=False)
-
-
 def plot(downtimes: dict[str, dict[int, float]], file: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -189,7 +156,3 @@ def plot(downtimes: dict[str, dict[int, float]], file: Path) -> None:
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(file, dpi=100)
-
-
-if __name__ == "__main__":
-    _send(int(sys.argv[1]), bytes.fromhex(sys.argv[2]), int(sys.argv[3]))

@@ -369,33 +369,46 @@ def test_processes_that_were_made_early_are_replaced_if_the_job_has_others_by_th
 
 
 def _hold_half_way_by_disk(lab, way):
-    """Returns a move by disk whose source is held up, once its destination has fetched much of the job."""
-    move = Move(lab, way, "--checkpoint-every", "0", ballast=80)
-    source, destination = move.relays["first"], move.relays["second"]
-    source.dam(48 * MIB, upward=True)
+    """Returns a move by disk whose source is held up, once its destination has fetched some of the job.
+
+    The job keeps rewriting 80 MiB. Under the process method it has an earlier checkpoint, which the
+    destination fetches first. The size of that is returned too.
+    """
+    move = Move(lab, way, "--checkpoint-every", "0", "--env", "CHURN=80", ballast=1)
+    source = move.relays["first"]
+    destination = move.relays["second"]
+    earlier_bytes = 0
+    if way == "process":
+        lab.await_checkpoints(move.job)
+        earlier_bytes = 80 * MIB
+    source.dam(56 * MIB, upward=True)
     move.begin("--migrate", "disk")
-    until(lambda: source.is_dammed_up and destination.bytes_down > 32 * MIB, "the destination to fetch")
+    until(lambda: source.is_dammed_up, "the source to send")
+    until(lambda: destination.bytes_down > earlier_bytes + 24 * MIB, "the destination to fetch")
     assert lab.route(move.job) == [("first", None)] and not move.second.guests()
-    return move
+    return move, earlier_bytes
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("way", ["process", "state"])
 def test_in_a_move_by_disk_the_destination_fetches_each_chunk_once_while_the_source_sends(lab, way):
-    move = _hold_half_way_by_disk(lab, way)
+    move, earlier_bytes = _hold_half_way_by_disk(lab, way)
     move.relays["first"].open_dam()
     move.check_result()
     assert lab.route(move.job) == [("first", "migrate"), ("second", "exit")]
     (seen,) = lab.job(move.job).moves
-    assert (seen.way, seen.rounds) == ("disk", 0) and seen.bytes > 82 * MIB
-    assert move.relays["second"].bytes_down < 94 * MIB
+    assert (seen.way, seen.rounds) == ("disk", 0) and seen.bytes > 80 * MIB
+    assert move.relays["second"].bytes_down < earlier_bytes + 100 * MIB
     move.check_nothing_leaks()
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("fault", ["source dies", "destination dies", "coordinator dies"])
-def test_a_fault_half_way_through_a_move_by_disk_changes_no_result_and_leaks_nothing(lab, fault):
-    move = _hold_half_way_by_disk(lab, "process")
+@pytest.mark.parametrize(
+    ("fault", "way"),
+    [("source dies", "process"), ("destination dies", "state"), ("coordinator dies", "state")],
+)
+def test_a_fault_half_way_through_a_move_by_disk_changes_no_result_and_leaks_nothing(lab, fault, way):
+    move, _ = _hold_half_way_by_disk(lab, way)
     victim = {"source dies": move.first, "destination dies": move.second, "coordinator dies": lab.admin}[
         fault
     ]

@@ -28,12 +28,12 @@ contents = st.builds(
 images = st.lists(st.tuples(contents, st.sampled_from([None, 0, 16])), min_size=1, max_size=4)
 
 
-def take_in(stream, chunks, most=1 << 30):
+def take_in(stream, chunks, most=1 << 30, on_chunk=lambda _: None):
     def keep(view):
         chunks[digest_of(view)] = bytes(view)
         return digest_of(view)
 
-    intake, file = ImageChunker(keep, most), io.BytesIO(stream)
+    intake, file = ImageChunker(keep, most, (), on_chunk), io.BytesIO(stream)
     while intake.take(lambda buffer: file.readinto(buffer[: max(5, len(buffer) // 2)])):
         pass
     return intake.parts()
@@ -74,6 +74,45 @@ def test_a_folder_comes_to_hold_each_image_in_turn_though_its_supply_breaks_off(
                 for number, (data, skew) in enumerate(image):
                     assert loaded.read((number, skew or 0, len(data))) == data
                     assert (folder / str(number)).stat().st_size == (skew or 0) + len(data)
+
+
+@settings(max_examples=40)
+@given(images, images, images, st.integers(0, 8))
+def test_chunks_that_are_written_early_never_spoil_the_image_that_is_wanted(before, early, after, count):
+    def supply(wanted):
+        return [(digest, chunks[digest]) for digest in wanted]
+
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name, "image")).mkdir()
+        pipe = Path(name, "image-pipe")
+        chunks = {}
+        arrivals = []
+        assembly = ImageAssembler()
+        assembly.mend(folder, take_in(written_to_pipe(before, pipe), chunks), supply)
+        take_in(written_to_pipe(early, pipe), chunks, on_chunk=arrivals.append)
+        for image in (before, after):
+            assembly.add(folder, arrivals[:count], supply)
+            assembly.mend(folder, take_in(written_to_pipe(image, pipe), chunks), supply)
+            files = {int(file.name): file.read_bytes() for file in folder.iterdir()}
+            assert files == {number: bytes(skew or 0) + data for number, (data, skew) in enumerate(image)}
+
+
+def test_what_was_written_early_is_not_fetched_again_and_a_machines_file_is_not_offered(tmp_path):
+    library = control.record(control.MACHINES_FILE, 0, 0) + control.record(0, 0, 7) + b"library"
+    memory = control.record(1, 16, CHUNK_BYTES + 1) + BLOCKS[0] + b"!"
+    chunks = {}
+    arrivals = []
+    asked = []
+
+    def supply(wanted):
+        asked.append(set(wanted))
+        return [(digest, chunks[digest]) for digest in wanted]
+
+    parts = take_in(library + memory + END, chunks, on_chunk=arrivals.append)
+    assembly = ImageAssembler()
+    assembly.add(tmp_path, arrivals, supply)
+    assembly.mend(tmp_path, parts[::-1], supply)
+    assert asked == [{digest_of(BLOCKS[0]), digest_of(b"!")}, {digest_of(b"library")}]
 
 
 def test_parts_that_change_places_are_not_fetched_again(tmp_path):

@@ -23,7 +23,9 @@ from harvester_agent.runner.staging import Stager
 from harvester_agent.runner.transfer_gate import TransferGate
 from harvester_checkpoint.store.blobs import StoreError
 
-_FIRST_PAUSE_S = 0.02
+_FIRST_PAUSE_S = 0.1
+_WORTH_HURRYING_CHUNKS = 16
+"""After fewer arrivals than this the destination has caught up, and lets more gather."""
 
 _Step = Callable[[Assignment, Transfer], None]
 
@@ -120,6 +122,7 @@ class Prefetcher:
                     if arrivals.chunks:
                         pause_s = _FIRST_PAUSE_S
                         stager.fetch_arrivals(arrivals.chunks, transfer)
+                    if len(arrivals.chunks) >= _WORTH_HURRYING_CHUNKS:
                         continue
                 self._has_news.wait(pause_s)
                 self._has_news.clear()

@@ -31,7 +31,9 @@ from harvester_checkpoint.store import manifest
 from harvester_checkpoint.store.blobs import CHUNK_BYTES, ImageChunk, StoreError
 
 _OUTPUT_GAP_S = 0.02
-_EARLY_CHUNKS_PER_STEP = 64
+_EARLY_CHUNKS_MIN = 32
+"""Sending fewer chunks at a time would spend more on the requests around them than on the chunks."""
+_EARLY_CHUNKS_PER_STEP = 128
 
 _log = logging.getLogger(__name__)
 
@@ -86,7 +88,8 @@ class Uploader:
     def send_early(self, chunk: ImageChunk) -> None:
         """Takes a stored chunk of a save that is under way. It is sent at once if a destination waits."""
         self._unannounced.append(chunk)
-        self._has_news.set()
+        if len(self._unannounced) >= _EARLY_CHUNKS_MIN:
+            self._has_news.set()
 
     def upload(self, order: Upload) -> None:
         self._order = order

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -68,11 +69,17 @@ class ChunkStore:
             raise StoreError(f"chunk {digest.hex()[:12]} is damaged")
         return data
 
-    def get_unverified(self, digest: bytes) -> bytes:
-        """Reads a chunk that is only to be sent to another machine, which hashes whatever it receives."""
+    def get_unverified(self, digest: bytes, *, is_last_use: bool = False) -> bytes:
+        """Reads a chunk that is only to be sent to another machine, which hashes whatever it receives.
+
+        After its last use a chunk leaves the page cache, so that the next one can have its memory.
+        """
         try:
             with open(self.path_of(digest), "rb", buffering=0) as file:
-                return file.readall()
+                data = file.readall()
+                if is_last_use and sys.platform == "linux":
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                return data
         except FileNotFoundError:
             raise StoreError(f"chunk {digest.hex()[:12]} is missing") from None
 

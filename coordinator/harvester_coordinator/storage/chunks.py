@@ -127,7 +127,7 @@ class ChunkRepository:
         with self._lock:
             if not self._pin(sender.user, sender.attempt, ()).image.stored.issuperset(digests):
                 raise RequestError("that chunk is not part of this move", ErrorCode.DENIED)
-        return _read_one_message(self._store(sender.user).get_unverified, digests)
+        return _read_one_message(partial(self._store(sender.user).get_unverified, is_last_use=True), digests)
 
     def has_room(self, scope: Scope, size: int) -> bool:
         return size - self._allowance_bytes(scope) <= self.free_bytes(scope.user)

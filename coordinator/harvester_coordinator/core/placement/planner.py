@@ -48,7 +48,7 @@ class Planner:
         for task, attempt in migrating:
             reported = state.report_of(task, attempt)
             if attempt.move and reported:
-                self._prepare_destination(task, attempt.move, reported)
+                self._prepare_destination(task, attempt, attempt.move, reported)
         return has_more
 
     def demand(self) -> Demand:
@@ -184,7 +184,7 @@ class Planner:
         if is_closed or (stays and not move.asked):
             self._state.set_move(task, None)
 
-    def _prepare_destination(self, task: Task, move: Move, reported: AttemptReport) -> None:
+    def _prepare_destination(self, task: Task, attempt: Attempt, move: Move, reported: AttemptReport) -> None:
         """Numbers the attempt that will fetch the job's state while that is still being sent."""
         state = self._state
         room = self._cluster.rooms.get(move.destination)
@@ -193,13 +193,12 @@ class Planner:
         if not (room and move.may_prepare) or (is_futile and not move.successor):
             return
         is_precopy = reported.wants_destination and move.way is not MigrationMode.DISK
-        is_leaving = (move.asked or reported.saved_and_frozen) and task.id not in state.sessions[
-            room.id
-        ].tasks
+        is_leaving = reported.started and (move.asked or reported.saved_and_frozen)
+        has_much_to_send = reported.bulk_bytes >= _WORTH_PREPARING_BYTES and room.id != attempt.machine
         if is_precopy and (move.is_by_disk or not move.successor):
             state.set_move(task, replace(self._with_successor(task, move), is_by_disk=False))
             state.log(task, history.PrecopyBegan(room.machine.info.name))
-        elif is_leaving and reported.bulk_bytes >= _WORTH_PREPARING_BYTES and not move.successor:
+        elif is_leaving and has_much_to_send and not move.successor:
             state.set_move(task, replace(self._with_successor(task, move), is_by_disk=True))
 
     def _with_successor(self, task: Task, move: Move) -> Move:
