@@ -26,7 +26,7 @@ class OpenPool(NamedTuple):
     """This is the member's own folder, or else the private pool's."""
     private: "PrivatePool | None"
 
-    def watch_over(self, progress: messages.Progress) -> None:
+    def watch_over(self, progress: "messages.Progress") -> None:
         """Raises if a private pool cannot run the job, and has it keep the result once there is one."""
         if self.private and progress.job.state.is_final:
             self.private.keep_result(progress.job.id)

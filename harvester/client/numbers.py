@@ -17,7 +17,7 @@ from harvester.protocol.messages import (
     NumbersReserved,
     ReserveNumbers,
 )
-from harvester.protocol.messages.jobs import NUMBERS_A_BLOCK_MAX
+from harvester.protocol.messages.submission import NUMBERS_A_BLOCK_MAX
 from harvester.protocol.rpc import RpcClient
 
 

@@ -26,7 +26,7 @@ NEVER_NEEDED = (
     *("logging", "harvester.batch_files", "harvester.config", "harvester.client.batch_jobs"),
     *("harvester.protocol.messages.agents", "harvester.protocol.messages.members"),
 )
-NEEDED_TO_FOLLOW = ("harvester.client.watch", "harvester.client.logs", "harvester.protocol.messages.items")
+NEEDED_TO_FOLLOW = ("harvester.client.watch", "harvester.client.logs", "harvester.model.views")
 
 
 def loaded_by(*modules):

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 _TOPICS = (
-    *("base", "connection", "chunks", "jobs", "items", "agents"),
+    *("base", "connection", "chunks", "submission", "jobs", "items", "agents"),
     *("streams", "upgrades", "members", "machines", "records", "site"),
 )
 """A name is looked for in this order, so the topics that `remote-run` needs come first."""
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from harvester.protocol.messages.records import *
     from harvester.protocol.messages.site import *
     from harvester.protocol.messages.streams import *
+    from harvester.protocol.messages.submission import *
     from harvester.protocol.messages.upgrades import *
 else:
 
