@@ -4,7 +4,8 @@ import os
 import sys
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from harvester.jobs import changes
 from harvester.protocol.transfer import Transfer
@@ -18,8 +19,7 @@ from harvester_checkpoint.store.trees import ScannedFile
 _SETTLED_S = 2.0
 
 
-@dataclass
-class Scan:
+class Scan(Struct):
     """What a look at the folder, or at a part of it, has found."""
 
     seen: list[ScannedFile] = field(default_factory=list)

@@ -9,8 +9,9 @@ import os
 import stat
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from harvester_agent.runner.cache.whole_files import has_attributes
 from harvester_agent.runner.file_hash_cache import FileHashCache
@@ -23,8 +24,7 @@ _OFFERED_FOR_S = 2.0
 _USUAL_FOLDER_MODE = 0o755
 
 
-@dataclass(eq=False)
-class SpareFolder:
+class SpareFolder(Struct, eq=False):
     """The folder of an attempt that has no process left."""
 
     user: str
