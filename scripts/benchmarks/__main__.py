@@ -40,14 +40,13 @@ from benchmarks import (
     settings,
     slurm_commands,
     starting,
-    storm,
     streams,
     submit_files,
     sweeps,
     takeover,
     web,
 )
-from harness import logins, studies
+from harness import logins, storm, studies
 from harness.lab import BIN, Lab
 from harvester.config.coordinator import SCHEDULERS
 from harvester_coordinator.gossip.gossiper import ROUND_BYTES_MAX

@@ -6,8 +6,8 @@ import subprocess
 import time
 from typing import NamedTuple
 
-from benchmarks import crowds
 from harness.lab import BIN, Lab
+from harness.scripted_agents import enrol_agents, reporting
 from harvester.membership.member import Membership
 from harvester.model import Availability
 from harvester.protocol import messages
@@ -26,7 +26,7 @@ class Storm(NamedTuple):
 
 def first_and_after_a_restart(lab: Lab, count: int = AGENTS) -> tuple[Storm, Storm]:
     lab.coordinator()
-    members = crowds.enrol_agents(lab, count)
+    members = enrol_agents(lab, count)
     first = _measure(lab, members)
     lab.admin.daemon.stop(signal.SIGKILL)
     lab.restart_coordinator()
@@ -36,7 +36,7 @@ def first_and_after_a_restart(lab: Lab, count: int = AGENTS) -> tuple[Storm, Sto
 def _measure(lab: Lab, members: list[Membership]) -> Storm:
     """The coordinator is paused while the agents dial, so that the first command is behind all of them."""
     lab.admin.daemon.send(signal.SIGSTOP)
-    with crowds.reporting(members) as agents:
+    with reporting(members) as agents:
         lab.admin.daemon.send(signal.SIGCONT)
         began = time.monotonic()
         commands = [_run_a_command(lab)]
