@@ -50,6 +50,8 @@ class MemberRegistry:
         """
         self._reinstalled: dict[str, Member] = {}
         """This maps an agent's key to the newest agent that has taken its place."""
+        self._agents_out: list[Member] | None = None
+        """This caches the revoked agents, since every agent that joins is compared with them."""
         self._keys_by_name: dict[str, dict[str, None]] = {}
         """This has the keys of all members that have, or once had, each name."""
         for member in self._members.values():
@@ -282,6 +284,7 @@ class MemberRegistry:
 
     def take_place(self, agent: Member, former: Member) -> None:
         agent.place = former.key
+        self._agents_out = None
         agent.reinstalls = self._reinstalled.get(former.key, former).reinstalls + 1
         agent.renames += 1  # The gossip passes on only a record whose version has risen.
         self._note_place(agent)
@@ -421,7 +424,10 @@ class MemberRegistry:
         return next((entry for entry in self._invitations.values() if entry.signed == signed), None)
 
     def _revoked_agents(self) -> list[Member]:
-        return [each for each in self._members.values() if each.role is Role.AGENT and self.is_out(each)]
+        if self._agents_out is None:
+            agents = (each for each in self._members.values() if each.role is Role.AGENT)
+            self._agents_out = list(filter(self.is_out, agents))
+        return self._agents_out
 
     def _barred_from(self, entry: OpenInvitation) -> list[Member]:
         return [agent for agent in self._revoked_agents() if agent.key not in entry.readmits]
@@ -439,6 +445,7 @@ class MemberRegistry:
         invitation = member.certificate.invitation
         if member.revocation and member.role is not Role.AGENT and _is_personal(self._read(invitation)):
             self._revoked_invitations.add(invitation)
+        self._agents_out = None
 
     def _shut_out_with(self, member: Member) -> list[Member]:
         self._note_revocation(member)
@@ -460,6 +467,8 @@ class MemberRegistry:
         names = chain([check_name(wanted_name)], numbered)
         name = next(each for each in names if not (each in withheld or self._is_taken(each)))
         member = self._members[key] = Member(key, name, role, certificate, site=self._site)
+        if self.is_out(member):
+            self._agents_out = None
         self._note_name(member)
         self._store(member)
         return member

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
+from harvester.model import SAVES_PROCESSES, JobSpec, MachineInfo
 from harvester_coordinator.core.placement.filters import (
     FreeCapacity,
     requirements_of,
     why_ineligible,
     why_infeasible,
 )
-from harvester_coordinator.core.placement.known_machines import borrowable
+from harvester_coordinator.core.placement.known_machines import borrowable, known_machines
 from harvester_coordinator.core.state.records import Task
 from harvester_coordinator.core.state.remote_sites import RemoteMachineId
 from harvester_coordinator.core.state.site_state import SiteState
@@ -60,6 +61,19 @@ def sites_for(state: SiteState, task: Task) -> set[str]:
     key = requirements_of(state.effective_spec(task), task)
     if key not in cached:
         cached[key] = {site for site, _ in _able_elsewhere(state, task)}
+    return cached[key]
+
+
+def examples_for_saving(state: SiteState, spec: JobSpec, task: Task) -> list[MachineInfo]:
+    """Returns one machine that meets the requirements and saves processes, or else up to two that do not."""
+    cached = state.machine_index.pool.examples_for_saving
+    key = requirements_of(spec, task)
+    if key not in cached:
+        machines = known_machines(state).values()
+        saving = (info for info in machines if SAVES_PROCESSES in info.capabilities)
+        first = next((info for info in saving if not why_infeasible(spec, task, info)), None)
+        able = (info for info in machines if not why_infeasible(spec, task, info))
+        cached[key] = [first] if first else list(islice(able, 2))
     return cached[key]
 
 

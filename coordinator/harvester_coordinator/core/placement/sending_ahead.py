@@ -47,11 +47,14 @@ def is_awaited_at(state: SiteState, machine: str) -> bool:
 
 
 def _plan(state: SiteState, cluster: ClusterView, unplanned: list[tuple[Task, Attempt]]) -> None:
-    safe = (room for room in cluster.open_nodes if chance_of_return(room.forecast, _SAFE_FOR_S) <= _RISK_MAX)
-    rooms = [_as_if_all_had_come(state, room) for room in safe]
     for task, attempt in unplanned:
         state.to_send_ahead[task.id] = state.to_send_ahead.pop(task.id)  # The next review tries others first.
-        for room in scoring.choose(state, task, (room for room in rooms if room.id != attempt.machine)):
+        rooms = (
+            _as_if_all_had_come(state, room)
+            for room in cluster.open_rooms_for(task)
+            if room.id != attempt.machine and chance_of_return(room.forecast, _SAFE_FOR_S) <= _RISK_MAX
+        )
+        for room in scoring.choose(state, task, rooms):
             successor, boot = state.number_an_attempt(task, room.id)
             state.set_move(task, Move(room.id, asked=False, successor=successor, boot=boot, is_ahead=True))
 

@@ -25,6 +25,7 @@ class PoolCache:
     able_elsewhere: dict[Hashable, RemoteMachineId | None] = field(default_factory=dict)
     """This holds one machine of another site that meets the requirements, or None if there is none."""
     able_sites: dict[Hashable, set[str]] = field(default_factory=dict)
+    examples_for_saving: dict[Hashable, list[MachineInfo]] = field(default_factory=dict)
 
 
 class MachineIndex:
@@ -61,7 +62,8 @@ class MachineIndex:
     def trim(self) -> None:
         """Empties the caches if many different requirements have filled them."""
         pool = self.pool
-        for cache in (self.able_here, pool.fits_its_own_system, pool.able_elsewhere, pool.able_sites):
+        of_pool = pool.fits_its_own_system, pool.able_elsewhere, pool.able_sites, pool.examples_for_saving
+        for cache in (self.able_here, *of_pool):
             if len(cache) > _CACHED_REQUIREMENTS_MAX:
                 cache.clear()
 

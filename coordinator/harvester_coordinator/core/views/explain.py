@@ -11,6 +11,7 @@ from harvester.model import SAVES_PROCESSES, Calls, CheckpointMode, Gang, JobSpe
 from harvester.model.views import WhyView
 from harvester_coordinator.core.federation.borrowing import capacity_of_remote
 from harvester_coordinator.core.kinds import rules_of
+from harvester_coordinator.core.placement import able_machines
 from harvester_coordinator.core.placement.cluster_view import ClusterView
 from harvester_coordinator.core.placement.filters import why_ineligible, why_infeasible
 from harvester_coordinator.core.placement.known_machines import known_machines, why_never_borrowed
@@ -149,15 +150,9 @@ def saving_warning(state: SiteState, job: Job, submitted: JobSpec) -> str:
     """
     if submitted.saving is CheckpointMode.OFF or isinstance(submitted.kind, Calls):
         return ""
-    fitting = []
-    if submitted.is_savable_only_as_processes:
-        task = Task(job.id, -1)
-        for machine in known_machines(state).values():
-            if not why_infeasible(job.spec, task, machine):
-                fitting.append(machine)
-                if _saves_processes(machine):
-                    break
-    return why_unsavable(submitted, fitting)
+    if not submitted.is_savable_only_as_processes:
+        return why_unsavable(submitted, [])
+    return why_unsavable(submitted, able_machines.examples_for_saving(state, job.spec, Task(job.id, -1)))
 
 
 def _answer(job: Job, leading: Task, reason: str) -> str:
