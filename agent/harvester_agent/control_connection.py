@@ -49,7 +49,7 @@ class ControlConnection:
         self._reports: Inbox[Report | None] = Inbox()
         self._is_closed = False
         self._pause_s = _RETRY_FIRST_S
-        self._heartbeat_s = _RETRY_MAX_S
+        self._longest_pause_s = _RETRY_MAX_S
         threading.Thread(target=self._run, name=f"link-{home}", daemon=True).start()
 
     def send(self, report: Report) -> None:
@@ -76,8 +76,8 @@ class ControlConnection:
             except HarvesterError as error:
                 self._describe(False, f"{error}; trying again")
                 self._post(events.Disconnected(self._home))
-            time.sleep(self._pause_s * random.uniform(0.5, 1))  # A lab's agents must not call in step.
-            self._pause_s = min(2 * self._pause_s, _RETRY_MAX_S, self._heartbeat_s)
+            time.sleep(self._pause_s * random.uniform(0.5, 1.5))  # A lab's agents must not call in step.
+            self._pause_s = min(2 * self._pause_s, self._longest_pause_s)
         self._reports.close()
 
     def _converse(self, connection: LeaderConnection) -> None:
@@ -98,8 +98,8 @@ class ControlConnection:
     def _hear(self, reply: Reply, address: Address) -> None:
         match reply:
             case Orders():
-                self._pause_s = _RETRY_FIRST_S
-                self._heartbeat_s = reply.heartbeat_s
+                self._pause_s = max(_RETRY_FIRST_S, reply.reconnect_s)
+                self._longest_pause_s = min(max(_RETRY_MAX_S, reply.reconnect_s), reply.heartbeat_s)
                 self._describe(True, f"connected to the coordinator at {address}")
                 self._post(events.Ordered(self._home, reply))
             case Failure(ErrorCode.DISK | ErrorCode.BUSY, message):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from cores.large_site import SITUATIONS, LargeSite
 from cores.test_loans import Campus
+from harvester_coordinator.core.agents.orders import orders_for
 from harvester_coordinator.core.federation import advertising
 
 
@@ -37,6 +38,17 @@ def test_the_work_of_an_event_does_not_grow_with_the_pool(situation):
         costs.append(lines_run(step))
     small, large = costs
     assert large < small + (1200 - 300)  # One look at each machine would take at least a line.
+
+
+@pytest.mark.parametrize(
+    ("machines", "lost_after_s", "expected_s"), [(4, 120, 0.01), (400, 120, 1), (400, 4, 0.5)]
+)
+def test_agents_spread_their_calls_by_the_sites_size_and_well_within_the_lease(
+    machines, lost_after_s, expected_s
+):
+    site = LargeSite(machines, sites=0)
+    site.core.state.config = site.core.state.config._replace(lost_after_s=lost_after_s)
+    assert orders_for(site.core.state, site.names[0]).reconnect_s == expected_s
 
 
 @pytest.fixture

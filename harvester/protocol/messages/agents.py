@@ -29,6 +29,7 @@ from harvester.model import (
     Stream,
 )
 from harvester.model.central_settings import SettingAnswer, SettingValues
+from harvester.model.fields import Seconds
 from harvester.model.forecast import UNKNOWN, Forecast
 from harvester.model.parents import DependencyOutput
 from harvester.model.power import INTERFACES_MAX, SleepNotice, WiredInterface
@@ -213,6 +214,8 @@ class Orders(Reply, frozen=True):
     heartbeat_s: float
     epoch: int = 0
     """Each takeover by a standby raises this. It is 0 at a site that can have no standby."""
+    reconnect_s: Seconds = 0.0
+    """An agent that loses its connection waits about this long, so that a large site's calls are spread."""
     draining: bool = False
     start: tuple[Assignment, ...] = ()
     """These attempts are new, or are prepared and have a newer checkpoint or leave to start."""

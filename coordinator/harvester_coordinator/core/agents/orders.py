@@ -14,6 +14,8 @@ from harvester_coordinator.core.state.site_state import SiteState
 from harvester_coordinator.core.state.transient import AgentSession
 
 _STARTS_PER_MESSAGE = 16
+_HANDSHAKES_PER_S = 400
+"""At this rate a coordinator has time left for commands."""
 _HEARTBEAT_S = 30.0
 _HEARTBEATS_IN_A_LEASE_MIN = 4
 _HEARTBEATS_IN_A_LEASE_MAX = 20
@@ -35,6 +37,7 @@ def orders_for(state: SiteState, machine: str) -> Orders | None:
         sequence=report.sequence,
         heartbeat_s=_heartbeat_s(state),
         epoch=state.config.epoch,
+        reconnect_s=min(len(state.sessions) / _HANDSHAKES_PER_S, _heartbeat_s(state) / 2),
         draining=state.machines[machine].draining,
         start=tuple(islice(_new_assignments(state, state.machines[machine], session), _STARTS_PER_MESSAGE)),
         move=tuple(
