@@ -35,11 +35,8 @@ class UncachedChunkStore(ChunkStore):
                 if len(self._on_their_way) > _CACHED_CHUNKS_MAX:
                     self._drop(self._on_their_way.popleft())
 
-    def get_unverified(self, digest: bytes) -> bytes:
-        data = super().get_unverified(digest)
-        if self._is_owner_there():
-            self._drop(digest)
-        return data
+    def get_unverified(self, digest: bytes, *, is_last_use: bool = False) -> bytes:
+        return super().get_unverified(digest, is_last_use=is_last_use or self._is_owner_there())
 
     def _drop(self, digest: bytes) -> None:
         if sys.platform == "linux":
