@@ -147,6 +147,9 @@ def test_a_user_installs_without_root_and_a_backup_is_restored(box):
     before = box.do("find .", "ada")
     assert "takes root" in box.start(f"harvester install {token}", "ada").refusal()
     box.do(as_ada + f"harvester install --user {token} {QUICK} --name own {SHARE}", "ada")
+    # Its low weight counts against the user's desktop only if it lies in none of the user's slices.
+    group = box.do(as_ada + "systemctl --user show --value -p ControlGroup harvester-agent", "ada")
+    assert group.endswith(".service/harvester-agent.service\n")
     job = start_job(box)
 
     box.do("harvester backup copy; harvester uninstall --coordinator")
