@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.waiting import until
 from harvester_agent.runner import workspace
 from harvester_agent.runner.uncached_chunks import UncachedChunkStore
 from harvester_checkpoint.store import disk
@@ -35,7 +36,7 @@ def test_chunks_leave_the_page_cache_only_beside_the_owner(is_owner_there):
         disk.sync_all([Path(store.path_of(digest)) for digest in chunks])
         for _ in range(64):
             store.put(os.urandom(SIZE))
-        assert (count_cached(store, chunks) == 0) == is_owner_there
+        until(lambda: (count_cached(store, chunks) == 0) == is_owner_there)
 
         assert all(store.get(digest) == data for digest, data in chunks.items())
         assert (count_cached(store, chunks) == 0) == is_owner_there

@@ -1,4 +1,7 @@
-"""Lowers the priority of the agent's own bulk work for a guest, so that it gives way to the owner too."""
+"""Makes a thread's bulk work give way to the agent's other threads, and to the owner's use of the disk.
+
+On Linux, `cpu_share.py` decides what the agent as a whole takes of the cpu.
+"""
 
 import contextlib
 import os
