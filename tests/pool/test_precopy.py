@@ -368,13 +368,13 @@ def test_processes_that_were_made_early_are_replaced_if_the_job_has_others_by_th
     assert lab.route(move.job) == [("first", "migrate"), ("second", "exit")]
 
 
-def _hold_half_way_by_disk(lab, way):
+def _hold_half_way_by_disk(lab, way, *, by_owner=False):
     """Returns a move by disk whose source is held up, once its destination has fetched some of the job.
 
     The job keeps rewriting 80 MiB. Under the process method it has an earlier checkpoint, which the
     destination fetches first. The size of that is returned too.
     """
-    move = Move(lab, way, "--checkpoint-every", "0", "--env", "CHURN=80", ballast=1)
+    move = Move(lab, way, "--migrate", "disk", "--checkpoint-every", "0", "--env", "CHURN=80", ballast=1)
     source = move.relays["first"]
     destination = move.relays["second"]
     earlier_bytes = 0
@@ -382,7 +382,10 @@ def _hold_half_way_by_disk(lab, way):
         lab.await_checkpoints(move.job)
         earlier_bytes = 80 * MIB
     source.dam(56 * MIB, upward=True)
-    move.begin("--migrate", "disk")
+    if by_owner:
+        move.first.do("pause")
+    else:
+        move.begin("--migrate", "disk")
     until(lambda: source.is_dammed_up, "the source to send")
     until(lambda: destination.bytes_down > earlier_bytes + 24 * MIB, "the destination to fetch")
     assert lab.route(move.job) == [("first", None)] and not move.second.guests()
@@ -390,12 +393,13 @@ def _hold_half_way_by_disk(lab, way):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("way", ["process", "state"])
-def test_in_a_move_by_disk_the_destination_fetches_each_chunk_once_while_the_source_sends(lab, way):
-    move, earlier_bytes = _hold_half_way_by_disk(lab, way)
+@pytest.mark.parametrize(("way", "cause"), [("process", "migrate"), ("state", "owner")])
+def test_in_a_move_by_disk_the_destination_fetches_each_chunk_once_while_the_source_sends(lab, way, cause):
+    move, earlier_bytes = _hold_half_way_by_disk(lab, way, by_owner=cause == "owner")
     move.relays["first"].open_dam()
     move.check_result()
-    assert lab.route(move.job) == [("first", "migrate"), ("second", "exit")]
+    assert lab.route(move.job) == [("first", cause), ("second", "exit")]
+    move.first.do("resume")
     (seen,) = lab.job(move.job).moves
     assert (seen.way, seen.rounds) == ("disk", 0) and seen.bytes > 80 * MIB
     assert move.relays["second"].bytes_down < earlier_bytes + 100 * MIB
@@ -429,3 +433,20 @@ def test_a_fault_half_way_through_a_move_by_disk_changes_no_result_and_leaks_not
     }
     assert lab.route(move.job) == routes[fault]
     move.check_nothing_leaks()
+
+
+@pytest.mark.full
+def test_a_save_ends_though_its_upload_is_held_up_and_a_chunk_damaged_meanwhile_is_found(lab):
+    move, _ = _hold_half_way_by_disk(lab, "state")
+    runs = move.first.folder.path / "agent/runs"
+
+    def whole_chunks():
+        chunks = [each for each in runs.glob("*/chunks/[!.]*") if each.stat().st_size == MIB]
+        return len(chunks) >= 80 and chunks
+
+    max(until(whole_chunks), key=lambda each: each.stat().st_mtime_ns).write_bytes(bytes(MIB))
+    move.relays["first"].open_dam()
+    move.await_news("is damaged")
+    move.let_it_end()
+    move.check_result()
+    assert lab.route(move.job) == [("first", "exit")]
