@@ -7,7 +7,6 @@ import queue
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -88,7 +87,7 @@ class Daemon:
         self._barred = f"guests cannot be isolated here; {detect.CURE}" if is_exposed else ""
         rules = policy_of(settings, self._barred)
         self._central = central
-        self._configuring = ThreadPoolExecutor(1, "settings")
+        self._configuring: threading.Thread | None = None
         self._history_file = IdleHistoryFile(data)
         boot = os.urandom(8).hex()
         self._core = Agent(machine, rules, self._home, boot, clock.now(), self._history_file.record)
@@ -184,7 +183,10 @@ class Daemon:
             case actions.Disconnect(home):
                 self._connections.pop(home).close()
             case actions.Configure(values):
-                self._configuring.submit(self._configure, values)
+                self._configuring = threading.Thread(
+                    target=self._configure, args=(values, self._configuring), name="settings"
+                )
+                self._configuring.start()
             case actions.Examine(checkup_id):
                 threading.Thread(target=self._examine_for_admin, args=(checkup_id,), daemon=True).start()
             case actions.Suspend():
@@ -202,8 +204,10 @@ class Daemon:
             case actions.AttemptAction(key):
                 self._runners[key].carry_out(action)
 
-    def _configure(self, values: SettingValues) -> None:
+    def _configure(self, values: SettingValues, earlier: threading.Thread | None) -> None:
         """Puts the coordinator's settings in force. It writes to the disk, so the main thread does not."""
+        if earlier:
+            earlier.join()
         self._central.change(values)
         settings = self._central.in_force
         self._rules.use_settings(settings)

@@ -6,6 +6,9 @@ import socket
 import sys
 from collections.abc import Mapping
 
+# With these topics loaded first, the agent's messages are found without loading those of the commands.
+import harvester.protocol.messages.agents
+import harvester.protocol.messages.streams  # noqa: F401
 from harvester.config import settings
 from harvester.config.agent import AgentSettings
 from harvester.config.config_file import ConfigFile
@@ -15,7 +18,7 @@ from harvester.host import lmod, service
 from harvester.membership.member import MemberFolder
 from harvester.model import HAS_LMOD, RUNS_IMAGES, MachineInfo, Role
 from harvester.version import __version__
-from harvester_agent import identity
+from harvester_agent import allocator, identity
 from harvester_agent.checkpointing import methods
 from harvester_agent.core.events import Stopping
 from harvester_agent.daemon import Daemon
@@ -72,5 +75,6 @@ def run(flags: Mapping[str, object]) -> int:
         )
         daemon = Daemon(folder, data, machine, host_config, owner_rules, central)
         service.on_stop(lambda: daemon.post(Stopping()))
+        allocator.settle()
         daemon.run()
     return 0

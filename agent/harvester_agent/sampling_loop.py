@@ -41,7 +41,7 @@ class SamplingLoop:
         self._is_wanted = threading.Event()
         self._has_sampled = threading.Condition()
         self._sampled_at = -math.inf
-        self._release_at = clock.now()
+        self._release_at = math.inf
 
     def start(self, on_failure: Callable[[], None]) -> None:
         threading.Thread(target=self._run, args=(on_failure,), name="sampler", daemon=True).start()

@@ -46,17 +46,21 @@ def in_turns(rounds: int, contestants: Mapping[str, Callable[[], float]]) -> dic
     return {who: median(each[who] for each in times) for who in contestants}
 
 
+def _cpu_clock_of(pid: int) -> int:
+    """Returns what `clock_getcpuclockid` would on Linux: the scheduler's count for a whole process."""
+    return ~pid << 3 | 2
+
+
 def idle_cost(*pids: int, alone: bool = False) -> tuple[float, float]:
     """Of processes and, unless `alone`, their children: PSS in MB, and percent of a core."""
     family = list(map(psutil.Process, pids))
     family += [] if alone else [child for root in family for child in root.children(recursive=True)]
 
     def cpu_s() -> float:
-        """From the scheduler's own count, since whole ticks are too coarse for so little."""
-        threads = (
-            path for process in family for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")
-        )
-        return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+        """Counts threads and children that have ended too. Whole ticks would be too coarse for the rest."""
+        own = (time.clock_gettime(_cpu_clock_of(process.pid)) for process in family)
+        times = [process.cpu_times() for process in family]
+        return sum(own) + sum(each.children_user + each.children_system for each in times)
 
     time.sleep(3)
     before = cpu_s()

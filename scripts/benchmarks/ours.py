@@ -144,7 +144,7 @@ def resubmit(lab: Lab) -> tuple[float, float]:
 
 def idle(lab: Lab) -> tuple[float, float]:
     desk = lab.desktop("desk", "--sensors", "auto", *DEFAULT_PACE)
-    lab.admin.remote_run("sleep", "2").finish()  # An agent that has had a guest has loaded all its code.
+    lab.admin.remote_run("sleep", "2").finish()  # It loads the code that a plain job needs.
     return idle_cost(desk.daemon.process.pid)
 
 

@@ -23,6 +23,7 @@ NEVER_NEEDED = (
     *("dataclasses", "inspect", "typing_extensions", "importlib.metadata", "email", "zipfile", "tarfile"),
     *("harvester.client", "harvester_agent.install", "harvester_agent.streams.server"),
     *("harvester_agent.environments.conda.provider", "harvester_agent.upgrade.follower"),
+    *("harvester_agent.runner.batch.runner", "harvester.protocol.messages.jobs"),
     *("harvester.protocol.messages.records", "harvester.protocol.messages.site"),
 )
 

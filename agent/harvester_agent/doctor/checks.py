@@ -4,6 +4,7 @@ import shutil
 import sys
 import time
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from harvester.config.agent import AgentSettings
@@ -151,7 +152,7 @@ def disk(folder: MemberFolder, settings: AgentSettings) -> list[Finding]:
     state = next(path for path in (folder.path, *folder.path.parents) if path.exists())
     failures = []
     for path in (workspace.ROOT, state):
-        if disk_space.is_on_the_network(path):
+        if _is_on_the_network(path, path.stat().st_dev):
             cure = (
                 "use `harvester install`, or a HARVESTER_HOME on the local disk"
                 if path == state
@@ -166,6 +167,12 @@ def disk(folder: MemberFolder, settings: AgentSettings) -> list[Finding]:
         cure = "make it, or open it to the agent's account; then start the agent again"
         failures.append(Finding("disk", False, f"the share {share} is missing or closed", cure))
     return failures or [Finding("disk", True, _room_in(workspace.ROOT))]
+
+
+@cache
+def _is_on_the_network(path: Path, device: int) -> bool:
+    """Lists the mounts again only when the folder has come to be on another device."""
+    return disk_space.is_on_the_network(path)
 
 
 def _room_in(path: Path) -> str:

@@ -36,11 +36,14 @@ class CheckMonitor:
             self._is_due.set()
 
     def _keep_checking(self) -> None:
+        posted = None
         while True:
             self._is_due.wait()
             self._is_due.clear()
             failing = {finding.check for finding in findings_of(self._run_checks) if not finding.ok}
-            self._post(events.ChecksRun(tuple(sorted(failing))))
+            if failing != posted:
+                posted = failing
+                self._post(events.ChecksRun(tuple(sorted(failing))))
 
 
 def findings_of(run_checks: Callable[[], list[Finding]]) -> list[Finding]:

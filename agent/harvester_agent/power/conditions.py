@@ -12,6 +12,7 @@ from harvester_agent.owner.rules import OwnerRules
 from harvester_agent.sensors.programs import Programs
 
 _LOOK_EVERY_S = 5.0
+_LIST_INTERFACES_EVERY_S = 60.0
 
 
 class ConditionMonitor:
@@ -20,6 +21,7 @@ class ConditionMonitor:
         self._post = post
         self._posted: PowerConditions | None = None
         self._looked_at = -math.inf
+        self._listed_at = -math.inf
         self._is_on_battery = False
         self._programs = Programs()
         self._has_busy_program = False
@@ -30,9 +32,11 @@ class ConditionMonitor:
         if (now := clock.now()) > self._looked_at + _LOOK_EVERY_S:
             self._looked_at = now
             self._is_on_battery = battery.is_draining()
-            self._interfaces = tuple(wake_on_lan.wired_interfaces())[:INTERFACES_MAX]
             busy_programs = rules.view.busy_programs
             self._has_busy_program = bool(busy_programs and self._programs.first_running(busy_programs))
+        if now > self._listed_at + _LIST_INTERFACES_EVERY_S:
+            self._listed_at = now
+            self._interfaces = tuple(wake_on_lan.wired_interfaces())[:INTERFACES_MAX]
         may_keep_awake = rules.view.keep_awake and not (rules.damage or self._is_on_battery)
         conditions = PowerConditions(may_keep_awake, rules.hours, self._interfaces, self._has_busy_program)
         if conditions != self._posted:

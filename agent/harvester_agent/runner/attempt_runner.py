@@ -31,7 +31,6 @@ from harvester_agent.processes import cpu_affinity, new_tree, priority
 from harvester_agent.processes.tree import ProcessTree, ResourceLimits, TreeFault
 from harvester_agent.runner import locales, login_environment, programs
 from harvester_agent.runner.attempt_store import AttemptStore
-from harvester_agent.runner.batch.runner import BatchRunner
 from harvester_agent.runner.cache.data_cache import DataCache
 from harvester_agent.runner.cache.downloads import Downloads, leaves_whole_files
 from harvester_agent.runner.cache.user_cache import UserCache
@@ -358,6 +357,8 @@ class AttemptRunner:
     def _run_batches(
         self, stager: Stager, environment: ProvidedEnvironment, assignment: Assignment
     ) -> AttemptEnd:
+        from harvester_agent.runner.batch.runner import BatchRunner  # An idle agent has no need of it.
+
         worker = BatchRunner(
             assignment,
             self._endpoint,

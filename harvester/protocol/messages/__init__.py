@@ -10,6 +10,7 @@ Each topic's module is loaded when one of its names is first used, since a comma
 
 # ruff: noqa: F403
 
+import sys
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -18,7 +19,7 @@ _TOPICS = (
     *("base", "connection", "chunks", "submission", "jobs", "items", "agents"),
     *("streams", "upgrades", "members", "machines", "records", "site"),
 )
-"""A name is looked for in this order, so the topics that `remote-run` needs come first."""
+"""A name is looked for in the loaded topics, and then in this order, which suits `remote-run`."""
 
 
 def load_every_topic() -> None:
@@ -47,7 +48,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        for module in map(_load, _TOPICS) if not name.startswith("_") else ():
+        loaded_first = sorted(_TOPICS, key=lambda topic: f"{__name__}.{topic}" not in sys.modules)
+        for module in map(_load, loaded_first) if not name.startswith("_") else ():
             if name in vars(module):
                 globals()[name] = vars(module)[name]
                 return globals()[name]
