@@ -164,6 +164,8 @@ class Daemon:
             self._carry_out(action)
         if isinstance(event, events.EvictAllRequested):
             self._clear(self._cache.clear())
+        if isinstance(event, events.Woke):
+            self._sampling.sample_soon()
         self._sensors.watch_closely(self._core.needs_close_watch)
         self._cpu_share.set(self._core.priority)
         self._sampling.set_pace(has_guests=bool(self._runners), must_stay_alert=self._core.needs_close_watch)
