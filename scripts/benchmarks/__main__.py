@@ -337,13 +337,16 @@ def report_rows() -> Iterator[Row]:
 
 def idle_rows() -> Iterator[Row]:
     costs = {"HyperQueue": in_lab(hyperqueue_peer.idle), "Dask": in_lab(dask_peer.idle)}
-    (memory, cpu) = in_lab(ours.idle)
+    memory, cpu, checking = in_lab(ours.idle)
     costs = costs | htcondor(htcondor_peer.idle)
     their_memory, their_cpu = costs["HyperQueue"]
     memories = {name: cost[0] for name, cost in costs.items()}
     shares = {name: cost[1] for name, cost in costs.items()}
     yield Row("idle agent's memory", "MB", their_memory, memory, memories)
     yield Row("idle agent's share of a core", "%", 2 * their_cpu, cpu, shares)
+    yield Row(
+        "the same, with its hourly check of package sources", "%", 2 * their_cpu, cpu + checking, shares
+    )
 
 
 def trace_rows(path: Path) -> Iterator[Row]:

@@ -46,23 +46,19 @@ def in_turns(rounds: int, contestants: Mapping[str, Callable[[], float]]) -> dic
     return {who: median(each[who] for each in times) for who in contestants}
 
 
-def _cpu_clock_of(pid: int) -> int:
-    """Returns what `clock_getcpuclockid` would on Linux: the scheduler's count for a whole process."""
-    return ~pid << 3 | 2
+def cpu_seconds_of(process: psutil.Process) -> float:
+    """Counts the threads and the children that have ended too. Its own time is the scheduler's fine count."""
+    clock = ~process.pid << 3 | 2  # This is what `clock_getcpuclockid` returns on Linux.
+    times = process.cpu_times()
+    return time.clock_gettime(clock) + times.children_user + times.children_system
 
 
 def idle_cost(*pids: int, alone: bool = False) -> tuple[float, float]:
-    """Of processes and, unless `alone`, their children: PSS in MB, and percent of a core."""
+    """Returns the PSS in MB and the percent of a core of processes and, unless `alone`, their children."""
     family = list(map(psutil.Process, pids))
     family += [] if alone else [child for root in family for child in root.children(recursive=True)]
-
-    def cpu_s() -> float:
-        """Counts threads and children that have ended too. Whole ticks would be too coarse for the rest."""
-        own = (time.clock_gettime(_cpu_clock_of(process.pid)) for process in family)
-        times = [process.cpu_times() for process in family]
-        return sum(own) + sum(each.children_user + each.children_system for each in times)
-
     time.sleep(3)
-    before = cpu_s()
+    before_s = sum(map(cpu_seconds_of, family))
     time.sleep(_IDLE_S)
-    return sum(process.memory_full_info().pss for process in family) / 1e6, (cpu_s() - before) / _IDLE_S * 100
+    used_s = sum(map(cpu_seconds_of, family)) - before_s
+    return sum(process.memory_full_info().pss for process in family) / 1e6, used_s / _IDLE_S * 100

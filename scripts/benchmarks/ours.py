@@ -9,7 +9,9 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-from benchmarks.measuring import idle_cost, is_frozen, ms_to_freeze, seconds_to_run
+import psutil
+
+from benchmarks.measuring import cpu_seconds_of, idle_cost, is_frozen, ms_to_freeze, seconds_to_run
 from harness import logins
 from harness.index import Index
 from harness.lab import BIN, Lab, Member
@@ -17,8 +19,10 @@ from harness.waiting import until
 from harvester.client.input_files import InputSelection
 from harvester.client.submission import submit
 from harvester.client.watch import follow
+from harvester.ipc import messages
 from harvester.membership.connect import connect
 from harvester.model import Environment, JobSpec
+from harvester_agent.environments import source_monitor
 from harvester_checkpoint.store.blobs import Blob
 
 FREEZING = ("--cpus", "2", "--idle-after", "500ms", "--save-after", "1h", "--max-load", "0.75")
@@ -142,10 +146,15 @@ def resubmit(lab: Lab) -> tuple[float, float]:
     return full_s - empty_s, relay.bytes_up / 11 / 1e6
 
 
-def idle(lab: Lab) -> tuple[float, float]:
+def idle(lab: Lab) -> tuple[float, float, float]:
+    """Returns the MB, the percent of a core, and the percent that the hourly check of its sources adds."""
     desk = lab.desktop("desk", "--sensors", "auto", *DEFAULT_PACE)
     lab.admin.remote_run("sleep", "2").finish()  # It loads the code that a plain job needs.
-    return idle_cost(desk.daemon.process.pid)
+    agent = psutil.Process(desk.daemon.process.pid)
+    memory, share = idle_cost(agent.pid)
+    before_s = cpu_seconds_of(agent)
+    desk.ask_agent(messages.RunChecks(), messages.Findings)
+    return memory, share, (cpu_seconds_of(agent) - before_s) / source_monitor.RECHECK_S * 100
 
 
 def companions(lab: Lab, kind: type[logins.Login]) -> tuple[float, float]:

@@ -20,9 +20,9 @@ from harvester_agent.environments.cache import EnvironmentCache
 from harvester_agent.processes.priority import lower_this_thread
 
 _FIRST_CHECK_S = 3.0
-_RECHECK_S = 3600.0
+RECHECK_S = 3600.0
 """A check costs more cpu time than all else that an idle agent does. A job's fault brings it forward."""
-_RECHECKS_AFTER_TROUBLE_S = (60.0, 240.0, 900.0)
+_RECHECKS_AFTER_TROUBLE_S = (30.0, 270.0, 900.0)
 _ANSWER_S = 4
 _CHECK_S_MAX = 6
 
@@ -130,10 +130,10 @@ class SourceMonitor:
         pauses_s = iter(_RECHECKS_AFTER_TROUBLE_S)
         while True:
             if self.check():
-                self._is_due.wait(next(pauses_s, _RECHECK_S))
+                self._is_due.wait(next(pauses_s, RECHECK_S))
             else:
                 pauses_s = iter(_RECHECKS_AFTER_TROUBLE_S)
-                self._is_due.wait(_RECHECK_S)
+                self._is_due.wait(RECHECK_S)
             self._is_due.clear()
             lower_this_thread()  # The agent's start waits for the first check, so that one is not held back.
 
