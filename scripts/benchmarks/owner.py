@@ -62,7 +62,7 @@ def slowdown(lab: Lab) -> float:
     cores = len(os.sched_getaffinity(0))
     server = lab.server("server", "--cpus", str(cores))
     for _ in range(cores):
-        lab.admin.submit("--stay", "sh", "-c", SPIN)
+        lab.admin.submit("--stay", "--checkpoint", "off", "sh", "-c", SPIN)  # A saved guest would leave.
     guests = until(lambda: len(found := server.guests()) == cores and found)
 
     def owners_time(*, beside_guests: bool) -> float:
