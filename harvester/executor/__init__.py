@@ -75,7 +75,11 @@ class Executor(concurrent.futures.Executor):
         """Works as `ProcessPoolExecutor.map` does. The pool batches quick calls whatever `chunksize` is."""
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
-        return super().map(fn, *iterables, **options)
+        if any(type(each) not in (list, tuple, range) for each in iterables):
+            # Such an iterable may run the program's code, which may change what the function uses.
+            return super().map(fn, *iterables, **options)
+        with self._lock, self._packer.repeating(fn):
+            return super().map(fn, *iterables, **options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:

@@ -59,7 +59,7 @@ class Receiver:
                 except OSError as error:
                     troubles[result.task] = error
         for future, result in ended:
-            for stream in STREAMS:
+            for stream in STREAMS if result.enclosed or result.inline.keys() != {"value"} else ():
                 if printed := b"".join(items.read(self._channel, self._job, result, stream)):
                     _print(printed, getattr(sys, stream))
             if result.task in troubles:

@@ -5,7 +5,8 @@ function with its arguments. Any that is large has a pickle of its own before th
 from call to call. Whatever is large is a *part*, named by its content: such a pickle, a long string of bytes,
 or an out-of-band buffer. The envelope lists the row's segments and the buffers, with a number for each part.
 An envelope that is itself too large is the last part. An executor's initializer is one more part of every
-call, which a worker reads only once.
+call, which a worker reads only once. The calls of one `map` may share their function's pickle, and then
+their arguments, which are numbers or short strings, lie at the end of the envelope.
 """
 
 import io
@@ -14,7 +15,8 @@ import marshal
 import pickle
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -33,6 +35,7 @@ _STRING_BYTES_MIN = 256 << 10
 # Together these two limits keep a call within the number of parts that it may have.
 _PARTS_OF_A_KIND_MAX = 400
 _LARGE_VALUES_MAX = 100
+_PLAIN_LENGTH_MAX = 256
 _BARE_FRAME = re.compile(r'(?m)^  File "(.+)", line (\d+), in .*\n(?!    )')
 
 
@@ -51,6 +54,11 @@ class Part:
 
 class Packed(NamedTuple):
     call: Call
+    parts: list[Part]
+
+
+class _Envelope(NamedTuple):
+    fields: tuple[Any, ...]
     parts: list[Part]
 
 
@@ -106,6 +114,8 @@ class Packer:
         self._large: set[int] = set()
         """These are the ids of the last call's large values. They are only a hint."""
         self._setup: Part | None = None
+        self._repeated: object = None
+        self._repeated_envelope: _Envelope | None = None
 
     def add_setup(self, initializer: object, initargs: Sequence[object], calls_max: int | None) -> None:
         """Makes every later call carry what a worker must know before its first."""
@@ -114,7 +124,24 @@ class Packer:
         self._pickler_class(stream, definitions).dump((initializer, initargs, calls_max, definitions))
         self._setup = self._part(stream.getbuffer())
 
+    @contextmanager
+    def repeating(self, function: object) -> Iterator[None]:
+        """Pickles this function only once within the block, where nothing that it uses may change."""
+        self._repeated = function
+        self._repeated_envelope = None
+        try:
+            yield
+        finally:
+            self._repeated = None
+            self._repeated_envelope = None
+
     def pack(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> Packed:
+        if function is self._repeated and not kwargs and all(map(_is_plain, args)):
+            self._repeated_envelope = self._repeated_envelope or self._pickle(function, (), {})
+            return self._close(self._repeated_envelope, args)
+        return self._close(self._pickle(function, args, kwargs), ())
+
+    def _pickle(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> _Envelope:
         values = [function, *args, *kwargs.values()][:_LARGE_VALUES_MAX]
         definitions: dict[str, object] = {}
         whole = function, args, kwargs, definitions
@@ -139,8 +166,11 @@ class Packer:
         ]
         buffers = [parts.setdefault(self._part(each), len(parts)) for each in row.buffers]
         setup = parts.setdefault(self._setup, len(parts)) if self._setup else None
-        envelope = marshal.dumps((segments, buffers, setup), workers.MARSHAL_VERSION)
-        listed = list(parts)
+        return _Envelope((segments, buffers, setup), list(parts))
+
+    def _close(self, pickled: _Envelope, plain_args: Sequence[Any]) -> Packed:
+        envelope = marshal.dumps((*pickled.fields, *plain_args), workers.MARSHAL_VERSION)
+        listed = list(pickled.parts)
         if len(envelope) > 3 * INLINE_BYTES_MAX:
             listed.append(self._part(memoryview(envelope)))
             envelope = b""
@@ -150,6 +180,16 @@ class Packer:
         starts = range(0, len(data), CHUNK_BYTES)
         blob = Blob(len(data), tuple(digest_of(data[start : start + CHUNK_BYTES]) for start in starts))
         return self._parts.get(blob) or self._parts.setdefault(blob, Part(blob, data))
+
+
+def _is_plain(value: Any) -> bool:
+    """Tells whether a value is small and immutable, and is the same after `marshal` as after `pickle`."""
+    kind = type(value)
+    if kind is int:
+        return bool(value.bit_length() <= 8 * _PLAIN_LENGTH_MAX)
+    if kind is str or kind is bytes:
+        return len(value) <= _PLAIN_LENGTH_MAX
+    return kind is float or kind is bool or value is None
 
 
 class _Unpickler(pickle.Unpickler):

@@ -235,3 +235,44 @@ def test_a_program_that_was_asleep_loses_its_workers_and_then_goes_on(bare_lab):
     bare_lab.write({"go": ""})
     run.send(signal.SIGCONT)
     assert run.finish().out == "{'there'}\n{'there'}\nthrough\n"
+
+
+@pytest.mark.full
+def test_quick_calls_that_a_worker_is_sent_together_still_end_one_by_one(lab):
+    lab.server("a", "--cpus", "2", "--share", f"{(shared := lab.shared_folder())}:rw")
+    program = """
+    def note(number, shared):
+        with open(f"{shared}/made", "a") as made:
+            print(number, file=made)
+        if number % 97 == 0:
+            print("said", number)
+        if number == 1500:
+            os._exit(7)
+        if number == 2000:
+            wait_for(f"{shared}/2001")  # The calls behind a slow one must go to the other worker.
+        if number == 2001:
+            open(f"{shared}/2001", "w").close()
+        return "x" * 100_000 if number == 2500 else 1 // (number % 1000 != 300) * number
+
+    def scaled(value):
+        return value * factor
+
+    def changing():
+        global factor
+        for factor in (2, 3):
+            yield 1
+
+    with harvester.Executor() as pool:
+        ended = [pool.submit(note, number, sys.argv[1]) for number in range(3000)]
+        errors = {number: type(raised(each)).__name__ for number, each in enumerate(ended) if raised(each)}
+        assert errors == dict.fromkeys((300, 1300, 2300), "ZeroDivisionError") | {1500: "BrokenProcessPool"}
+        assert all(ended[each].result() == each for each in set(range(3000)) - {*errors, 2500})
+        assert len(ended[2500].result()) == 100_000
+        for factor in (1, 2):
+            values = [1, 1.5, True, "é", b"b", "long" * 1000, [1], 1 << 5000]
+            assert list(pool.map(scaled, values)) == [value * factor for value in values]
+        assert list(pool.map(scaled, changing())) == [2, 3]
+    """
+    lines = start(lab, program, None, shared).finish().out.splitlines()
+    assert sorted(lines) == sorted(["through", *(f"said {number}" for number in range(0, 3000, 97))])
+    assert sorted(map(int, (shared / "made").read_text().split())) == list(range(3000))

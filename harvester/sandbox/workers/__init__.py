@@ -5,6 +5,10 @@ protocol of a batch worker needs no version.
 
 The agent writes a request to REQUEST_FILE, and its length to a pipe. The worker sends a REPLY when it is
 ready, and another after each request, followed by the request's value.
+
+A request to an executor's worker lists several calls, since waking the agent for each would cost more than a
+quick call does. The worker makes the first, and each reply says whether it goes on to the next. It does not
+after the request's deadline, so that the agent can then give the rest to another worker.
 """
 
 import struct
@@ -14,8 +18,8 @@ STDIN_FILE = "stdin"
 PARTS_FOLDER = "parts"
 MARSHAL_VERSION = 4
 LENGTH = struct.Struct(">I")
-REPLY = struct.Struct(">q?QQQ")
-"""A reply holds the exit status, whether the worker now exits, and the value's length.
+REPLY = struct.Struct(">q??QQQ")
+"""A reply holds the exit status, whether the worker now exits, whether it goes on, and the value's length.
 
 Then come a command's cpu time in microseconds and its largest process's peak in bytes, or 0 if not known.
 """

@@ -26,11 +26,17 @@ class AgentPipe:
         return marshal.loads(self._requests.read(LENGTH.unpack(length)[0]))
 
     def reply(
-        self, status: int = 0, value: bytes = b"", *, is_last: bool = False, used: tuple[int, int] = (0, 0)
+        self,
+        status: int = 0,
+        value: bytes = b"",
+        *,
+        is_last: bool = False,
+        goes_on: bool = False,
+        used: tuple[int, int] = (0, 0),
     ) -> None:
         if os.getpid() != self._pid:
             os._exit(0)  # A call has forked, and returned twice.
-        head = REPLY.pack(status, is_last, len(value), *used)
+        head = REPLY.pack(status, is_last, goes_on, len(value), *used)
         for whole in [head + value] if len(value) < 1 << 16 else [head, value]:
             data = memoryview(whole)
             while data:

@@ -37,7 +37,7 @@ class Caller:
     def call(self, envelope: bytes, parts: list[str]) -> tuple[int, bytes]:
         """Returns a status, and the pickle of what the call has returned or raised."""
         try:
-            segments, buffers, setup = marshal.loads(envelope or _map(parts[-1]))
+            segments, buffers, setup, *plain_args = marshal.loads(envelope or _map(parts[-1]))
             if setup is None:
                 script.start_afresh()
             elif not self._is_initialized:
@@ -47,7 +47,7 @@ class Caller:
             if self._calls_left:
                 self._calls_left -= 1
             function, args, kwargs = self._load(segments, buffers, parts)
-            return 0, results.dump_value(function(*args, **kwargs))
+            return 0, results.dump_value(function(*args, *plain_args, **kwargs))
         except BaseException as error:
             return RAISED, results.dump_error(error, _without_our_frames(error))
         finally:

@@ -3,9 +3,16 @@
 import contextlib
 import os
 import sys
+import time
 
 from harvester.sandbox.workers import PARTS_FOLDER
 from harvester.sandbox.workers.agent_pipe import AgentPipe
+
+if sys.platform == "linux":
+    import fcntl
+    import termios
+
+_SMALL_VALUE_BYTES = 4096
 
 
 def main() -> None:
@@ -19,15 +26,29 @@ def main() -> None:
     from harvester.sandbox.workers.caller import Caller
 
     caller = Caller()
+    outputs = [os.dup(1), os.dup(2)]  # A call may redirect the originals.
     pipe.reply()
     while True:
-        envelope, names = pipe.receive()
-        parts = [os.path.join(pipe.folder, PARTS_FOLDER, name) for name in names]
-        status, value = caller.call(envelope, parts)
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):  # The call may have closed or replaced it.
-                stream.flush()
-        pipe.reply(status, value, is_last=caller.is_spent)
-        if caller.is_spent:
-            os._exit(0)
-        del value
+        deadline, calls = pipe.receive()
+        for number, (envelope, names) in enumerate(calls, 1):
+            parts = [os.path.join(pipe.folder, PARTS_FOLDER, name) for name in names]
+            status, value = caller.call(envelope, parts)
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):  # The call may have closed or replaced it.
+                    stream.flush()
+            may_go_on = number < len(calls) and not caller.is_spent and len(value) <= _SMALL_VALUE_BYTES
+            goes_on = may_go_on and _has_all_output_been_read(outputs) and time.monotonic() < deadline
+            pipe.reply(status, value, is_last=caller.is_spent, goes_on=goes_on)
+            if caller.is_spent:
+                os._exit(0)
+            del value
+            if not goes_on:
+                break
+
+
+def _has_all_output_been_read(outputs: list[int]) -> bool:
+    """Until it has, the agent could not tell it from the next call's. Only Linux lets a writer ask."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return not any(any(fcntl.ioctl(each, termios.FIONREAD, bytes(4))) for each in outputs)
+    return False

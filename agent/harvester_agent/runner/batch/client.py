@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from itertools import accumulate, zip_longest
+from itertools import accumulate, islice, zip_longest
 from typing import TypeVar
 
 from msgspec import Struct, field
@@ -23,6 +23,8 @@ from harvester_checkpoint.store.manifest import Manifest
 
 _INLINE_BYTES_MAX = 512 << 10
 _SMALL_BYTES_MAX = 4 << 20
+_FOLLOWING_CALLS_MAX = 128
+_FOLLOWING_BYTES_MAX = 256 << 10
 _GROWTH = 8
 _DISK_TROUBLE_S = 30.0
 
@@ -94,6 +96,23 @@ class BatchClient:
             self._has_calls |= bool(batch.calls)
             self._is_dismissed = batch.is_dismissed
         return self._batch.popleft() if self._batch else None
+
+    def following_calls(self, call: Call) -> list[tuple[int, Call]]:
+        """Returns the next few calls of the batch, as far as they need no other files than this one."""
+        following = []
+        size_bytes = 0
+        for item, later in islice(self._batch, _FOLLOWING_CALLS_MAX):
+            if not later or (later.shared, later.update) != (call.shared, call.update):
+                break
+            if (size_bytes := size_bytes + len(later.pickles)) > _FOLLOWING_BYTES_MAX:
+                break
+            following.append((item, later))
+        return following
+
+    def note_begun(self, item: int) -> None:
+        """Takes an item out of the batch, because the worker has gone on to it."""
+        if self._batch and self._batch[0][0] == item:
+            self._batch.popleft()
 
     def add(self, pending: PendingResult) -> None:
         self._pending_results.append(pending)

@@ -6,6 +6,8 @@ executor's calls share their folder and their process.
 """
 
 import math
+import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -55,6 +57,8 @@ from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint.store.blobs import StoreError, split
 
 _START_S_MAX = 120.0
+_GOING_ON_S = 0.02
+"""A worker may go from call to call for this long without a new order."""
 _SETTLED = (EndReason.EXIT, EndReason.TIME)
 """A call that ends in one of these ways is not made again, so its files count."""
 _UNSHARED = AttemptEnd(EndReason.UNSHARED)
@@ -109,6 +113,10 @@ class BatchRunner:
         self._arguments = SharedArgumentCache(
             workspace.control / workers.PARTS_FOLDER, host_config.disk_bytes_max
         )
+        self._may_run_ahead = not (self._spec.retries or self._spec.time_s)
+        """A retry or a time limit needs the agent to know exactly when each call begins and ends."""
+        self._following: deque[int] = deque()
+        """The worker has been sent these calls too, and may go on to them."""
         self._update: FolderUpdate | None = None
         self._item: int | None = None
         self._measured: Measured | None = None
@@ -160,16 +168,11 @@ class BatchRunner:
 
     def _work(self) -> None:
         self._start_worker()
-        while not self._cancellation and (next_item := self._client.next()):
-            item, call = next_item
-            order, setup = self._client.ask(partial(self._order_for, item, call))
-            if not self._worker.is_running:
-                self._start_worker()
-            self._check()
-            self._item = item
-            ending = self._run_with_files(order, setup) if setup else self._run_item(order)
-            self._check_disk()
-            pending = self._pending_result(item, ending)
+        while not self._cancellation and (ending := self._run_next()):
+            if self._worker.has_waited:
+                self._check_disk()
+            assert self._item is not None
+            pending = self._pending_result(self._item, ending)
             self._item = None
             if self._reset:
                 pending.files = self._stager.with_inherited(self._reset.take_and_undo())
@@ -183,12 +186,32 @@ class BatchRunner:
             if self._reset and self._reset.has_failed:
                 return
 
+    def _run_next(self) -> AttemptEnd | None:
+        """Returns how the next item has ended, or None if there is none."""
+        if self._worker.goes_on and self._following:
+            self._item = self._following.popleft()
+            self._client.note_begun(self._item)
+            return self._await_item()
+        if not (next_item := self._client.next()):
+            return None
+        item, call = next_item
+        order, setup = self._client.ask(partial(self._order_for, item, call))
+        if not self._worker.is_running:
+            self._start_worker()
+        self._check()
+        self._item = item
+        return self._run_with_files(order, setup) if setup else self._run_item(order)
+
     def _order_for(self, item: int, call: Call | None, transfer: Transfer) -> tuple[object, TaskSetup | None]:
         if call:
             if call.update and call.update != self._update:
                 self._differ.apply(transfer.read_manifest(call.update.manifest), transfer)
                 self._update = call.update
-            return (call.pickles, self._arguments.provide(call.shared, transfer)), None
+            parts = self._arguments.provide(call.shared, transfer)
+            following = self._client.following_calls(call) if self._may_run_ahead else []
+            self._following = deque(item for item, _ in following)
+            calls = [(call.pickles, parts), *((later.pickles, parts) for _, later in following)]
+            return (time.monotonic() + _GOING_ON_S, calls), None
         item_command = self._item_commands.of(item, transfer)
         return tuple(self._launch_spec.order_for(item_command)), item_command.setup
 
@@ -229,7 +252,8 @@ class BatchRunner:
     def _await_item(self) -> AttemptEnd:
         def is_worth_waiting() -> bool:
             self._check()
-            if self._client.is_overdue and not self._worker.value.length:
+            will_not_go_on = not self._following or self._worker.ran_s > 2 * _GOING_ON_S
+            if self._client.is_overdue and will_not_go_on and not self._worker.value.length:
                 self._client.return_results(self._item)
             self._terminate_if_due()
             must_leave = self._output_limit.breach or (self._asks_to_restart and not self._termination)
@@ -249,7 +273,7 @@ class BatchRunner:
         ended = worker.stop() if reply is None or reply.is_last or self._termination else None
         if reply is None:
             self._check()
-        for spool in worker.spools.values():
+        for spool in () if worker.goes_on else worker.spools.values():
             spool.drain()
         if self._termination:
             return self._termination
@@ -284,7 +308,7 @@ class BatchRunner:
         self._tree.terminate()
 
     def _pending_result(self, item: int, ending: AttemptEnd) -> PendingResult:
-        inline = dict[ResultStream, bytes]()
+        inline: dict[ResultStream, bytes] = {}
         enclosed = {}
         for spool in (*self._worker.spools.values(), self._worker.value):
             if (data := spool.take_if_short()) is None:

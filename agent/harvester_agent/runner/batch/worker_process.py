@@ -16,7 +16,9 @@ from harvester_agent.runner.output_spool import OUTPUT_PAUSE_S, OutputLimit, Spo
 from harvester_agent.runner.workspace import Workspace
 
 _LOOK_S = 0.1
-_READ_BYTES = 1 << 20
+_READ_BYTES = 1 << 16
+_GATHER_S = 0.001
+"""While a worker goes from call to call, its replies are left to gather for this long."""
 _CLAIM_MAX = 1 << 50
 """A guest can write anything into a reply, and its home would refuse figures that are far larger."""
 
@@ -24,6 +26,8 @@ _CLAIM_MAX = 1 << 50
 class WorkerReply(NamedTuple):
     status: int
     is_last: bool
+    goes_on: bool
+    """The worker has begun the next call of its request, and all that this one printed has been read."""
     value_bytes: int
     cpu_us: int
     largest_bytes: int
@@ -46,6 +50,11 @@ class WorkerProcess:
         self.value = Spool(folder, "value", output_limit, memory_bytes=INLINE_BYTES_MAX)
         self.ran_s = 0.0
         """The process has run for this long since its last order, not counting time spent frozen."""
+        self.goes_on = False
+        """The process has begun another call of its last order."""
+        self.has_waited = False
+        """This is false if the last reply had been read together with the one before it."""
+        self._unread = bytearray()
         self._workspace = workspace
         self._tree = tree
         self._prepare = prepare
@@ -82,18 +91,29 @@ class WorkerProcess:
         """Returns None if the process has died, or if `meanwhile` says not to wait on."""
         assert self._pipes is not None
         replies = self._pipes[1]
-        head = b""
         reply = None
-        while reply is None or self.value.length < reply.value_bytes:
+        self.has_waited = False
+        if self.goes_on:
+            self.ran_s = 0.0
+            if not self._unread:
+                time.sleep(_GATHER_S)
+        self.goes_on = False
+        while True:
+            if reply is None and len(self._unread) >= workers.REPLY.size:
+                reply = WorkerReply._make(workers.REPLY.unpack(self._take(workers.REPLY.size)))
+                if reply.value_bytes > value_bytes_max:
+                    return None
+            if reply:
+                self.value.write(self._take(reply.value_bytes - self.value.length))
+                if self.value.length >= reply.value_bytes:
+                    self.goes_on = reply.goes_on
+                    return reply
+            self.has_waited = True
             ready = self._wait(replies)
-            if replies in ready and reply is None:
-                head += replies.read(workers.REPLY.size - len(head))
-                reply = WorkerReply(*workers.REPLY.unpack(head)) if len(head) == workers.REPLY.size else None
-            elif replies in ready and reply and reply.value_bytes <= value_bytes_max:
-                self.value.write(replies.read(min(_READ_BYTES, reply.value_bytes - self.value.length)))
-            elif (reply and reply.value_bytes > value_bytes_max) or self._tree in ready or not meanwhile():
+            if replies in ready:
+                self._unread += replies.read(_READ_BYTES)
+            elif self._tree in ready or not meanwhile():
                 return None
-        return reply
 
     def measure_item(self, reply: WorkerReply | None) -> Measured:
         """Returns what was used since the last order. The worker and the samples can each miss some of it."""
@@ -114,6 +134,8 @@ class WorkerProcess:
         """Kills the process. Returns how it had ended, or None if it was still running."""
         pipes = self._pipes or ()
         self._pipes = None
+        self._unread.clear()
+        self.goes_on = False
         self._tree.kill()
         try:
             return self._tree.reap()
@@ -129,12 +151,18 @@ class WorkerProcess:
             for spool in (*self.spools.values(), self.value):
                 spool.pipe.close()
 
+    def _take(self, most: int) -> bytes:
+        taken = bytes(self._unread[:most])
+        del self._unread[:most]
+        return taken
+
     def _wait(self, *more: Pipe) -> list[Pipe | ProcessTree]:
         began = time.monotonic()
         outputs = [spool.pipe for spool in self.spools.values()]
         sources: list[Pipe | ProcessTree] = [*more, self._tree]
-        ready = readable([*sources, *outputs], _LOOK_S)
-        if any(pipe in ready for pipe in outputs):
+        # Replies are read first, since the output may be that of a later call. So they are polled last.
+        ready = readable([*outputs, *sources], _LOOK_S)
+        if any(pipe in ready for pipe in outputs) and not any(pipe in ready for pipe in more):
             for spool in self.spools.values():
                 spool.drain()
             ready = readable(sources, OUTPUT_PAUSE_S)
