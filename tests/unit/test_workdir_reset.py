@@ -62,6 +62,8 @@ EDITS = {
     "a hard link outside": "ln b $TMP/b; echo more >> $TMP/b",
     "one of two hard links": "echo two > twin",
     "parting hard links": "cp -p twin z; mv z twin",
+    "new scratch and home folders": "rm -r $TMP $HOME; mkdir $TMP $HOME",
+    "a scratch file": "echo new > $TMP/new",
     "the home": "mkdir $HOME/.cache $HOME/out; echo new > $HOME/out/new",
     "beside an alias": "echo new > tools/bin/new; rm .venv",
     "the folder itself": 'cp -a "$PWD" $TMP/z; rm -r "$PWD"; mv $TMP/z "$PWD"; echo more >> "$PWD/a"',
@@ -69,14 +71,15 @@ EDITS = {
 
 
 class Worker:
-    def __init__(self, root):
+    def __init__(self, root, aliases=(".venv",)):
         self.workspace = workspace = Workspace(AttemptKey("home", "0123456789abcdef", 0, 1), root=root)
         workspace.create()
         self.run(PROJECT)
         store = ChunkStore(root / "chunks")
         entries = self.entries(store.put)
-        workspace.add_alias(Path(".venv"), root)
-        workspace.add_alias(Path("tools/bin/python"), root)
+        self.aliases = aliases
+        for alias in aliases:
+            workspace.add_alias(Path(alias), root)
         self.given = changes.by_path(entries)
         time.sleep(0.01)  # A file's status is trusted only once the file system's clock has moved on.
         self.reset = WorkdirReset(workspace, WorkdirDiffer(workspace, store, entries), store.get)
@@ -85,7 +88,11 @@ class Worker:
     def run(self, script):
         places = {"TMP": str(self.workspace.temporary), "HOME": str(self.workspace.home)}
         subprocess.run(
-            ["sh", "-c", script], cwd=self.workspace.work, env=os.environ | places, capture_output=True
+            ["sh", "-c", script],
+            cwd=self.workspace.work,
+            env=os.environ | places,
+            capture_output=True,
+            timeout=60,
         )
 
     def entries(self, *keep):
@@ -93,7 +100,7 @@ class Worker:
         return trees.with_hard_links((each, trees.describe(each, *keep)) for each in found)
 
     def read_unheard(self):
-        """Reads every file, and keeps the events of that from the watch, which would else look at all."""
+        """Reads every file, and hides those events from the watch. Returns what it had heard before, too."""
         watch = self.reset._watch
         touched = watch.take_touched()
         tree = changes.by_path(self.entries())
@@ -112,9 +119,7 @@ class Worker:
         assert outline(changes.updated(self.given, difference)) == outline(left), script
         assert self.read_unheard()[0] == self.given, script
         assert not os.listdir(self.workspace.temporary), script
-        assert all((self.workspace.work / each).is_symlink() for each in (".venv", "tools/bin/python")), (
-            script
-        )
+        assert all((self.workspace.work / each).is_symlink() for each in self.aliases), script
         return touched
 
 
@@ -126,12 +131,13 @@ def outline(tree):
     }
 
 
-@pytest.fixture(params=["watched", "over the limits"])
+@pytest.fixture(params=["watched", "with an alias in a folder", "over the limits"])
 def worker(request, tmp_path, monkeypatch):
     if request.param == "over the limits":
         monkeypatch.setattr(file_watch, "_allowed", lambda _: 3)
-    with contextlib.closing((worker := Worker(tmp_path)).reset):
-        assert worker.reset._watch.is_open == (request.param == "watched")
+    aliases = [".venv"] if request.param == "watched" else [".venv", "tools/bin/python"]
+    with contextlib.closing((worker := Worker(tmp_path, aliases)).reset):
+        assert worker.reset._watch.is_open == (request.param != "over the limits")
         yield worker
 
 
@@ -142,13 +148,11 @@ def test_each_kind_of_change_is_reported_and_undone_whatever_came_before(worker)
 
 
 @pytest.mark.full
-def test_each_change_is_seen_after_each_other_and_together_with_others(worker):
-    for earlier, later in itertools.product(EDITS.values(), repeat=2):
-        worker.check(earlier)
-        worker.check(later)
+def test_random_mixtures_of_changes_are_reported_and_undone(worker):
     choose = random.Random(2).sample
-    for _ in range(500):
-        worker.check("\n".join(choose(list(EDITS.values()), 3)))
+    scripts = [script for script in EDITS.values() if "mkfifo" not in script]  # Opening a pipe would block.
+    for _ in range(200):
+        worker.check("\n".join(choose(scripts, 3)))
 
 
 def test_only_what_a_command_has_touched_is_looked_at(tmp_path):

@@ -115,6 +115,8 @@ class GuestPrograms:
 
     def locate(self, program: str, shares: Sequence[str]) -> str:
         """Returns where the job has a program that its command names by the submitter's path."""
+        if not os.path.dirname(program):
+            return program  # A batch worker asks for every task, so the usual case is kept quick.
         path = Path(program)
         if not any(map(path.is_relative_to, shares)):
             for alias, target in self.aliases.items():

@@ -218,6 +218,8 @@ class Stager:
 
     def with_inherited(self, result: Manifest) -> Manifest:
         """Adds to a result what a later job needs in order to tell this one's additions from its parents'."""
+        if not self._start.inherited:
+            return result
         return replace(result, inherited=self._start.inherited_after(changes.by_path(result.entries)))
 
     def pack(self, saved: Manifest, output_bytes: dict[Stream, int]) -> tuple[Snapshot, CheckpointStats]:

@@ -203,7 +203,7 @@ class Workspace:
     ) -> Iterator[trees.ScannedFile]:
         """Works as `walk` does, but in the job's folder it takes only these paths and those of aliases."""
         wanted_here = self._work_aliases.hiding(wanted)
-        for found in self.look_up({*touched, *self._work_aliases.own_folders()} - {""}):
+        for found in self.look_up({*touched, *self.alias_folders()} - {""}):
             if found.is_other:
                 on_other(found)
             elif wanted_here(found):
@@ -211,6 +211,10 @@ class Workspace:
                 if found.is_folder and may_enter(found):
                     yield from trees.walk_below(found, wanted_here, f"{found.path}/", on_other)
         yield from self._walk_home(wanted, on_other)
+
+    def alias_folders(self) -> list[str]:
+        """Returns the folders in the job's folder that are there only for aliases."""
+        return self._work_aliases.own_folders()
 
     def look_up(self, inner_paths: Iterable[str]) -> Iterator[trees.ScannedFile]:
         """Yields those of these paths in the job's folder that exist, each after the folders above it."""

@@ -17,6 +17,8 @@ from harvester_checkpoint.store.blobs import ReadChunk
 from harvester_checkpoint.store.manifest import Entry, File, Folder, Manifest
 from harvester_checkpoint.store.trees import ScannedFile
 
+_NO_CHANGE = Manifest()
+
 
 class WorkdirReset:
     """Resets the folder, the home and the scratch folders. No command may be running while it is called."""
@@ -30,22 +32,27 @@ class WorkdirReset:
         self._read = read
         self._watch = FileWatch()
         self._mount_points: dict[Path, set[str]] = {}
+        self._is_all_watched = False
+        """The home is empty and no alias has a folder, so every change makes an event."""
         self._begin()
 
     def note_mount_points(self) -> None:
         """Call this once the sandbox stands, and before any command has run in it."""
         folders = self._workspace.temporary, self._workspace.shared_memory
         self._mount_points = {folder: set(os.listdir(folder)) for folder in folders}
+        self._watch_other_folders()
 
     def take_and_undo(self) -> Manifest:
         """Lists a command's changes and undoes them."""
         touched = self._watch.take_touched()
         if not os.path.samestat(self._workspace.top().status, self._top.status):
             touched = None  # Without a sandbox, a command can replace the folder itself.
-        scan = self._differ.scan(touched, may_open_up=True)
+        elif touched == set() and self._is_all_watched:
+            return _NO_CHANGE
+        scan = self._differ.scan(None if touched is None else _inside_folder(touched), may_open_up=True)
         made = self._differ.describe(scan) if scan.suspects else {}
         is_changed = bool(made or scan.missing)
-        difference = self._differ.difference(scan, made) if is_changed else Manifest()
+        difference = self._differ.difference(scan, made) if is_changed else _NO_CHANGE
         try:
             self._delete_litter(scan)
             if is_changed and not self._undo_one_by_one(scan, made):
@@ -53,8 +60,10 @@ class WorkdirReset:
             elif touched is None and self._watch.is_open:
                 self._begin()
             self._workspace.create_aliases()
-            if touched != set() or is_changed:
-                self._watch.take_touched()  # These events are the agent's own.
+            if touched and touched != _inside_folder(touched):
+                self._watch_other_folders()  # One of them may have been replaced.
+            self._is_all_watched = not (os.listdir(self._workspace.home) or self._workspace.alias_folders())
+            self._watch.take_touched()  # These events are the agent's own.
         except (OSError, RecursionError):
             self.has_failed = True
         self.has_failed |= bool(self._differ.unreadable)
@@ -67,6 +76,13 @@ class WorkdirReset:
         """Learns and watches all of the folder, which must be as it was given."""
         self._top = self._workspace.top()
         self._watch.watch_only([self._top, *self._in_folder(self._differ.learn_given())])
+        self._watch_other_folders()
+
+    def _watch_other_folders(self) -> None:
+        """Watches the top of the home and of each scratch folder, under a path that no file has."""
+        self._is_all_watched = False
+        folders = map(str, (self._workspace.home, *self._mount_points))
+        self._watch.add(ScannedFile(f"/{folder}", folder, os.lstat(folder)) for folder in folders)
 
     def _delete_litter(self, scan: Scan) -> None:
         for folder, kept in self._mount_points.items():
@@ -126,6 +142,10 @@ class WorkdirReset:
     def _in_folder(self, files: Iterable[ScannedFile]) -> Iterator[ScannedFile]:
         """Leaves out the home's files. They are few, so they are all looked at after each command."""
         return (found for found in files if not self._workspace.is_at_home(found.path))
+
+
+def _inside_folder(touched: set[str]) -> set[str]:
+    return {path for path in touched if not path.startswith("/")}
 
 
 def _parent_of(path: str) -> str:
