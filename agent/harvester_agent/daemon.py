@@ -101,7 +101,7 @@ class Daemon:
         )
         self._context = AgentContext(machine, host_config, homes, self.post, self._cache)
         self._runners: dict[AttemptKey, AttemptRunner] = {}
-        self._clearing: list[threading.Thread] = []
+        self._clearing: dict[threading.Thread, AttemptKey | None] = {}
         self._refusal: RequestError | None = None
         self._told: LendingStatus | None = None
         self._sensors = SensorManager(
@@ -199,10 +199,10 @@ class Daemon:
                 self._runners[assignment.key] = AttemptRunner(
                     assignment, self._context._replace(machine=self._core.machine), gpus
                 )
-                self._runners[assignment.key].fetch()
+                self._runners[assignment.key].fetch(after=self._clearing_of(assignment.key))
             case actions.Discard(key, but_its_chunks):
                 if guest := self._runners.pop(key, None):
-                    self._clear(guest.discard(but_its_chunks=but_its_chunks))
+                    self._clear(guest.discard(but_its_chunks=but_its_chunks), key if but_its_chunks else None)
             case actions.AttemptAction(key):
                 self._runners[key].carry_out(action)
 
@@ -275,9 +275,18 @@ class Daemon:
                 address_book.write(self._data, sites)
                 self._written_sites = sites
 
-    def _clear(self, clear_up: Callable[[], None]) -> None:
+    def _clear(self, clear_up: Callable[[], None], keeps_chunks_of: AttemptKey | None = None) -> None:
         (thread := threading.Thread(target=clear_up, name="clearing", daemon=True)).start()
-        self._clearing = [*filter(threading.Thread.is_alive, self._clearing), thread]
+        self._clearing = {each: key for each, key in self._clearing.items() if each.is_alive()}
+        self._clearing[thread] = keeps_chunks_of
+
+    def _clearing_of(self, new: AttemptKey) -> list[threading.Thread]:
+        """Returns the threads that are putting the chunks of this attempt's task into the cache."""
+        return [
+            thread
+            for thread, old in self._clearing.items()
+            if old and (old.job, old.task) == (new.job, new.task)
+        ]
 
     def _sample(self) -> events.Sampled:
         self._controls.review()

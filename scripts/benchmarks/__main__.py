@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from benchmarks import (
     bare_moves,
     campus,
+    classes,
     conda,
     crowds,
     dags,
@@ -51,6 +52,7 @@ from harness.lab import BIN, Lab
 from harvester.config.coordinator import SCHEDULERS
 from harvester_coordinator.gossip.gossiper import ROUND_BYTES_MAX
 from harvester_simulator import plot
+from harvester_simulator.classroom import Preparation
 from harvester_simulator.power import PowerMode
 
 GIB = 1 << 30
@@ -455,6 +457,18 @@ def energy_rows() -> Iterator[Row]:
             yield Row(f"{what}: mean wait", "min", None, week.mean_wait_s / 60, {})
 
 
+def class_rows() -> Iterator[Row]:
+    for change in classes.CHANGES:
+        what = f"a simulated class, jobs that change {change / (1 << 20):g} MiB/s"
+        outcomes = {each: classes.simulate(each, change) for each in Preparation}
+        unordered_s, unprepared_s, learned_s = map(classes.median_s, outcomes.values())
+        medians = f"{learned_s:.0f} s learned, {unprepared_s:.0f} s unprepared, {unordered_s:.0f} s unordered"
+        aim = 0.2 if change == classes.ASSUMED_CHANGE else None
+        yield Row(f"{what}: median move, {medians}", "times", aim, learned_s / unprepared_s, {})
+        in_memory_s = max(each.longest_in_memory_s for each in outcomes.values())
+        yield Row(f"{what}: longest in an owner's memory", "s", 30, in_memory_s, {})
+
+
 def web_rows() -> Iterator[Row]:
     yield Row("a change shows on the web page, at worst", "s", 1, in_lab(web.change_s), {})
     for address, seconds in in_lab(web.load_s).items():
@@ -512,6 +526,7 @@ GROUPS = {
         sbatch_rows,
         report_rows,
         energy_rows,
+        class_rows,
         *(scheduling_rows, simulated_rows),
         *(streams_rows, listings_rows, web_rows, pages_rows),
     )

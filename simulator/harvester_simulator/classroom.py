@@ -48,6 +48,7 @@ class Classroom:
     """Each desktop has this many jobs."""
     spare: int = 40
     """This many idle servers could each take one desktop's jobs."""
+    class_s: float = _CLASS_S
 
 
 class Outcome(Struct, frozen=True):
@@ -117,7 +118,7 @@ class ClassScenario:
             median_move_s=round(median(moves_s), 1) if moves_s else None,
             longest_move_s=round(max(moves_s), 1) if moves_s else None,
             longest_in_memory_s=round(max(in_memory_s, default=0.0), 1),
-            lost_work_s=round(sum(self._lost_work_s(guest) for guest, _ in self._displaced), 1),
+            lost_work_s=round(self.lost_work_s(), 1),
             slowest_message_s=round(self.world.network.delay_s_longest, 3),
             carried_before_bytes=round(at_ten_bytes - at_nine_bytes),
             carried_after_bytes=round(self._carried_bytes() - at_ten_bytes),
@@ -130,6 +131,9 @@ class ClassScenario:
             for guest, came_at in self._displaced
             if (successor := self._successor_of(guest))
         }
+
+    def lost_work_s(self) -> float:
+        return sum(self._lost_work_s(guest) for guest, _ in self._displaced)
 
     def _successor_of(self, guest: Guest) -> Guest | None:
         started = self.world.checker.jobs[guest.key.job].tasks[0].guests
@@ -158,7 +162,7 @@ class ClassScenario:
     def _sit_down(self, desktop: Desktop) -> None:
         at_work = (guest for guest in desktop.guests.values() if guest.started and not guest.ended)
         self._displaced += [(guest, self.world.clock.now) for guest in at_work]
-        desktop.visit(_CLASS_S)
+        desktop.visit(self._room.class_s)
 
 
 def _history_of_two_mondays() -> IdleHistory:

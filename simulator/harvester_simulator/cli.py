@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
+from click.core import ParameterSource
 
 from harvester.cli.options import DURATION, TEXT, Parsed, json_option
 from harvester.config.coordinator import SCHEDULERS
@@ -15,6 +16,8 @@ from harvester.errors import HarvesterError
 from harvester.formatting.text import suggestion
 from harvester.formatting.units import count, format_duration
 from harvester.host.terminal import notice, print_json, print_line, print_table
+from harvester_simulator.bandwidth import Hardware
+from harvester_simulator.hardware_options import HARDWARE_FLAGS, hardware_options, take_hardware
 from harvester_simulator.owners import DAY_S, KINDS
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ _DAYS_MAX = 366
 _ROUNDS_A_JOB = 200
 _BAR_LENGTH = 20
 _JOBS_TO_TRUST = 50
+_WITH_A_CLASS = ("--machines", "--guests", "--seed", "--json", *HARDWARE_FLAGS, "--class")
 
 Runs = dict[tuple[str, float], "Metrics"]
 
@@ -111,6 +115,14 @@ def _loads(text: str) -> list[float]:
     is_flag=True,
     help="Let desktops sleep, and compare always-on, sleep, keep-awake and wake.",
 )
+@hardware_options
+@click.option(
+    "--class",
+    "has_class",
+    is_flag=True,
+    help="Instead, have a class walk in on busy desktops. Default: --machines classroom=40,server=40.",
+)
+@click.option("--guests", type=click.IntRange(1, 16), metavar="N", help="Jobs on each desktop of --class.")
 @click.option(
     "--faults",
     type=click.IntRange(1, 1_000_000),
@@ -137,6 +149,8 @@ def simulate(
     seed: int,
     plot: Path | None,
     energy: bool,
+    has_class: bool,
+    guests: int | None,
     faults: int | None,
     trace: Path | None,
     scheduler: str | None,
@@ -150,6 +164,11 @@ def simulate(
 
     harvester simulate default location=random sprite,grace=2m --load 0.3,0.6
     """
+    models = take_hardware(shape)
+    if has_class:
+        _simulate_class(choices, shape["machines"], guests or 1, models, seed, as_json)
+        return
+    shape["hardware"] = _only_model(models, guests, is_a_lab=not (trace or faults))
     if trace:
         if faults or plot or energy or len(choices) > 1:
             raise click.UsageError(
@@ -167,10 +186,8 @@ def simulate(
             raise click.UsageError("--faults goes with --seed alone, or with --energy")
         _check_promises(range(seed, seed + faults), with_sleep=energy)
         return
-    if plot and (plot.suffix.lower() != ".svg" or not plot.parent.is_dir() or plot.is_dir()):
-        raise click.UsageError("--plot needs a name that ends in .svg, in a folder that exists")
-    if plot and not find_spec("matplotlib"):
-        raise click.UsageError("--plot needs matplotlib; install Harvester with its `plot` extra")
+    if plot:
+        _check_plot(plot)
     if energy and len(choices) > 1:
         raise click.UsageError("--energy takes one choice at most; commas join several settings into one")
     if energy:
@@ -190,6 +207,52 @@ def simulate(
         notice(f"a run finished only {count(fewest, 'job')}; a longer --for gives steadier figures")
     if plot:
         _plot(runs, plot)
+
+
+def _check_plot(file: Path) -> None:
+    if file.suffix.lower() != ".svg" or not file.parent.is_dir() or file.is_dir():
+        raise click.UsageError("--plot needs a name that ends in .svg, in a folder that exists")
+    if not find_spec("matplotlib"):
+        raise click.UsageError("--plot needs matplotlib; install Harvester with its `plot` extra")
+
+
+def _only_model(models: list[Hardware], guests: int | None, *, is_a_lab: bool) -> Hardware | None:
+    if guests or len(models) > 1:
+        raise click.UsageError("--guests and several --job-changes need --class")
+    if models and not is_a_lab:
+        raise click.UsageError("sizes and speeds go with neither --trace nor --faults")
+    return models[0] if models else None
+
+
+def _simulate_class(
+    choices: tuple[str, ...],
+    machines: dict[str, int],
+    guests: int,
+    models: list[Hardware],
+    seed: int,
+    as_json: bool,
+) -> None:
+    from harvester_simulator import classroom_report, configurations
+    from harvester_simulator.classroom import Classroom
+
+    context = click.get_current_context()
+    given = [
+        option.opts[0]
+        for option in context.command.params
+        if isinstance(option, click.Option)
+        and context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+    ]
+    if others := [flag for flag in given if flag not in _WITH_A_CLASS]:
+        raise click.UsageError(f"--class does not go with {others[0]}")
+    if len(choices) > 1:
+        raise click.UsageError("--class takes one choice at most; commas join several settings into one")
+    room = Classroom(guests=guests)
+    if "--machines" in given:
+        if not machines.get("classroom") or machines.keys() - {"classroom", "server"}:
+            raise click.UsageError("--class needs machines like classroom=40,server=40, and no other kinds")
+        room = Classroom(desktops=machines["classroom"], guests=guests, spare=machines.get("server", 0))
+    choice = configurations.parse(choices[0] if choices else "default", 1)
+    classroom_report.compare(room, models or [Hardware()], choice, seed, as_json)
 
 
 def _replay(path: Path, words: tuple[str, ...], cpus: int | None, as_json: bool) -> None:

@@ -136,8 +136,8 @@ class Member:
     def sensors(self):
         return set(self.ask_agent(local.RunChecks(), local.Findings).findings[0].detail.split(", "))
 
-    def behind_relay(self, bytes_per_s=None):
-        relay = Relay(self.folder.membership().endpoint.address.port, bytes_per_s)
+    def behind_relay(self, bytes_per_s=None, link=None):
+        relay = Relay(self.folder.membership().endpoint.address.port, bytes_per_s, link)
         self.lab.cleanup.callback(relay.close)
         self.folder.save(replace(self.folder.membership(), address=relay.address))
         return relay

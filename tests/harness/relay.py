@@ -9,8 +9,24 @@ import time
 _BULK_BYTES = 16 << 10
 
 
+class SharedLink:
+    """A link of one speed in each direction, for which the connections of several relays take turns."""
+
+    def __init__(self, bytes_per_s):
+        self.bytes_per_s = bytes_per_s
+        self._free_at = {True: 0.0, False: 0.0}
+        self._lock = threading.Lock()
+
+    def carry(self, size, is_upward):
+        with self._lock:
+            now = time.monotonic()
+            self._free_at[is_upward] = done_at = max(now, self._free_at[is_upward]) + size / self.bytes_per_s
+        time.sleep(done_at - now)
+
+
 class Relay:
-    def __init__(self, port, bytes_per_s=None):
+    def __init__(self, port, bytes_per_s=None, link=None):
+        self._link = link
         self.bytes_per_s = bytes_per_s
         self.bytes_up = self.bytes_down = 0
         self.overheard = bytearray()
@@ -88,6 +104,8 @@ class Relay:
                     continue
                 else:
                     self.bytes_down += len(data)
+                if self._link:
+                    self._link.carry(len(data), is_upward)
                 sink.sendall(data)
                 if self.bytes_per_s:
                     time.sleep(len(data) / self.bytes_per_s)

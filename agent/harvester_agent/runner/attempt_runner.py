@@ -98,6 +98,7 @@ class AttemptRunner:
         self._downloads = Downloads(
             self._cache, self._workspace, assignment, context.host_config.disk_bytes_max
         )
+        self._predecessors: Collection[threading.Thread] = ()
         self._stager: Stager | None = None
         self._has_its_files: Callable[[], bool] = lambda: False
         self.folder_as_seen = ""
@@ -128,7 +129,9 @@ class AttemptRunner:
     def is_over(self) -> bool:
         return self.is_killed or not self._thread.is_alive()
 
-    def fetch(self) -> None:
+    def fetch(self, after: Collection[threading.Thread] = ()) -> None:
+        """Starts the attempt's thread, which first waits for these."""
+        self._predecessors = after
         self._full_disk.start_thread()
         self._thread.start()
 
@@ -214,6 +217,8 @@ class AttemptRunner:
 
     def _run(self) -> None:
         priority.lower_this_thread()
+        for thread in self._predecessors:
+            thread.join()
         try:
             with self._tree.expecting_launch():
                 ending = self._prepare_and_run()

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from harvester.model import STREAMS, Stream
 from harvester.protocol import retry
 from harvester.protocol.messages import (
     DIGESTS_PER_MESSAGE,
+    FIRST_PROGRESS_S,
     Announced,
     AnnounceImage,
     Append,
@@ -73,7 +75,8 @@ class Uploader:
         self._unannounced: deque[ImageChunk] = deque()
         self._unsent: deque[ImageChunk] = deque()
         """These chunks have been announced, and belong to a save that is not complete yet."""
-        self._sent_early_bytes = 0
+        self._travelled_bytes = 0
+        """This much has been sent since the last snapshot was delivered."""
         self._suspects_damage = False
         self._has_news = threading.Event()
         self._is_urgent = threading.Event()
@@ -157,11 +160,20 @@ class Uploader:
 
     def _send_announced(self, channel: RpcClient) -> None:
         """Sends chunks until there is a snapshot to deliver. After any failure, the rest waits for that."""
+
+        def check_still_early(sent_bytes: int, total_bytes: int) -> None:
+            """On a slow link, the rest of a step must take its turn with the snapshot."""
+            self._check_wanted()
+            is_slow = time.monotonic() > began + FIRST_PROGRESS_S
+            if is_slow and sent_bytes < total_bytes and self._order is not self._served:
+                raise _PutOff
+
         while self._unsent and self._order is self._served:
             step = [self._unsent.popleft() for _ in range(min(_EARLY_CHUNKS_PER_STEP, len(self._unsent)))]
             sizes = {chunk.digest: chunk.size for chunk in step}
+            began = time.monotonic()
             try:
-                self._sent_early_bytes += self._send(channel, sizes, lambda *_: self._check_wanted())
+                self._send(channel, sizes, check_still_early)
             except (RequestError, StoreError):
                 self._unsent.clear()
                 raise
@@ -182,12 +194,13 @@ class Uploader:
         store = self._attempt_store.open_store()
         chunks = lengths(snapshot.manifest) | manifest.load(snapshot.manifest, store.get).chunks()
         self._gate.begin()
-        sent_bytes = self._send(channel, chunks, note_progress) + self._sent_early_bytes
+        self._send(channel, chunks, note_progress)
         channel.call(CommitSnapshot(self._attempt_store.key, snapshot), Done)
-        self._sent_early_bytes = 0
+        sent_bytes = self._travelled_bytes
+        self._travelled_bytes = 0
         return sent_bytes
 
-    def _send(self, channel: RpcClient, chunks: dict[bytes, int], on_progress: OnProgress) -> int:
+    def _send(self, channel: RpcClient, chunks: dict[bytes, int], on_progress: OnProgress) -> None:
         store = self._attempt_store.open_store()
 
         def read(digest: bytes) -> bytes:
@@ -196,10 +209,11 @@ class Uploader:
             return data if len(data) == chunks[digest] else store.get(digest)
 
         transfer = Transfer(channel, on_progress, attempt=self._attempt_store.key, pace=self._pace)
-        return transfer.upload(chunks, read, interlude=lambda: self._forward_output(channel))
+        transfer.upload(chunks, read, interlude=lambda: self._forward_output(channel))
 
     def _pace(self, size: int) -> None:
         """Waits long enough to keep to the rate. It does so in short steps, since the limit may be lifted."""
+        self._travelled_bytes += size
         owed = float(size)
         while owed > 0 and (bytes_per_s := self.bytes_per_s):
             self._dismissed.wait(step_s := min(owed / bytes_per_s, retry.PAUSE_S))

@@ -38,6 +38,8 @@ class Planner:
                 cluster.start(request, [cluster.rooms[each] for each in machines if each in cluster.rooms])
         has_more = state.scheduler.start_all(cluster, state.now)
         migrating = [(task, task.live) for task in list(state.migrating.values()) if task.live]
+        for task, attempt in migrating:
+            self._resume_in_place_if_possible(task, attempt)
         stranded = [task for task, attempt in migrating if not self._find_destination(task, attempt)]
         if may_offload and not has_more:
             may_make_way = state.policies.selection.takes_running and state.queue and cluster.open_nodes
@@ -141,8 +143,6 @@ class Planner:
         if not wants_to_leave:
             del state.migrating[task.id]
             return True
-        if reported and reported.is_only_on_disk and self._resume_in_place(task, attempt):
-            return True
         # Taking the room of a machine that holds another job's checkpoints would waste their journey.
         for may_waste in (False, True):
             rooms = (
@@ -164,12 +164,12 @@ class Planner:
             self._state.set_move(task, replace(move, is_ahead=False))
         return has_room
 
-    def _resume_in_place(self, task: Task, attempt: Attempt) -> bool:
+    def _resume_in_place_if_possible(self, task: Task, attempt: Attempt) -> None:
         """Keeps room for a saved job on its own machine, if the owner has left. Its chunks are there."""
-        has_room = self._take_room(task, attempt.machine)
-        if has_room:
+        reported = self._state.report_of(task, attempt)
+        is_stranded = reported and reported.is_only_on_disk and not (attempt.move or attempt.eviction)
+        if is_stranded and self._take_room(task, attempt.machine):
             self._state.set_move(task, Move(attempt.machine, asked=False, way=MigrationMode.DISK))
-        return has_room
 
     def _take_room(self, task: Task, machine: str) -> bool:
         room = self._cluster.nodes.get(machine)

@@ -1,0 +1,260 @@
+"""A class walks in: the order of transfers, checkpoints beforehand, and the whole case in the simulator."""
+
+import json
+import subprocess
+
+import pytest
+from msgspec.structs import replace
+
+from cores.factories import HOME
+from cores.test_agent import BOOT, ONE, RULES, TWO, hosting, offer, saved, touch, wake
+from cores.test_idle_forecast import DAY, HOUR, lived, office
+from harness.lab import BIN
+from harvester.model import AttemptEnd, AttemptKey, EndReason, JobSpec, Snapshot
+from harvester.protocol.messages import Assignment, Orders, TransferProgress
+from harvester_agent.core import checkpoint_cost, events
+from harvester_agent.core.actions import AskToSave, Kill, PauseTransfer
+from harvester_agent.core.agent import Agent
+from harvester_agent.core.idle_forecast import IdleForecaster
+from harvester_coordinator.core.placement import sending_ahead
+from harvester_coordinator.core.state.link import TransferQueue, Urgency
+from harvester_simulator import configurations
+from harvester_simulator.bandwidth import GIGABIT, Hardware
+from harvester_simulator.classroom import CLASS_AT, Classroom, ClassScenario, Preparation
+from harvester_simulator.fault_injection import FaultScenario
+from harvester_simulator.guest import NOTHING, job
+
+MIB = 1 << 20
+SAVE_LIMIT_S = 30
+THREE = AttemptKey(HOME, "cccccccc", 0, 1)
+SMALL = Classroom(desktops=4, spare=4)
+
+
+def queue_of(left_mib):
+    queue = TransferQueue()
+    for key, size in left_mib.items():
+        queue.note(key, key.job, TransferProgress(0, size * MIB), 0)
+    return queue
+
+
+def going(queue, now, urgencies=None):
+    queue.review(lambda key, _: (urgencies or {}).get(key, Urgency.STRANDED), now)
+    return [key for key in queue.flows if not queue.is_paused(key)]
+
+
+def test_the_most_urgent_transfer_goes_first_and_then_the_shortest():
+    queue = queue_of({ONE: 900, TWO: 100, THREE: 500})
+    assert going(queue, 0) == [TWO]
+    assert going(queue, 1, {ONE: Urgency.AWAITED, TWO: Urgency.PRECAUTION}) == [ONE]
+    assert going(queue, 2, {ONE: None, TWO: Urgency.PRECAUTION}) == [THREE]
+
+
+def test_a_transfer_that_stalls_holds_up_no_other():
+    queue = queue_of({ONE: 100, TWO: 200, THREE: 300})
+    assert going(queue, 0) == going(queue, 4) == [ONE]
+    assert going(queue, 5) == [ONE, TWO]
+    queue.note(ONE, ONE.job, TransferProgress(MIB, 99 * MIB), 6)
+    assert going(queue, 6) == [ONE]
+
+
+def test_a_transfer_that_has_waited_for_an_hour_goes_before_newer_ones():
+    queue = queue_of({ONE: 900})
+    queue.note(TWO, TWO.job, TransferProgress(0, 100 * MIB), HOUR - 2)
+    queue.note(ONE, ONE.job, TransferProgress(MIB, 899 * MIB), HOUR - 2)
+    assert going(queue, HOUR - 1, {ONE: Urgency.PRECAUTION}) == [TWO]
+    assert going(queue, HOUR, {ONE: Urgency.PRECAUTION}) == [ONE]
+
+
+def test_a_pause_ends_with_the_connection():
+    agent = hosting(ONE)
+    agent.handle(events.Transferring(ONE, TransferProgress(0, 100 * MIB)), 1)
+    pause = events.Ordered(HOME, Orders(BOOT, 0, 1, pause=(ONE,)))
+    assert agent.handle(pause, 1) == [PauseTransfer(ONE, True)]
+    assert agent.handle(events.Disconnected(HOME), 2) == [PauseTransfer(ONE, False)]
+
+
+def test_after_one_touch_a_saved_guest_is_killed_at_the_save_limit_and_its_checkpoint_kept():
+    agent = hosting(ONE, rules=replace(RULES, idle_after_s=120, save_limit_s=20, grace_s=600))
+    touch(agent, 1)
+    wake(agent)
+    agent.handle(events.Saved(ONE, Snapshot(1, NOTHING, {})), 3)
+    assert wake(agent) == (21, [Kill(ONE, AttemptEnd(EndReason.OWNER))])
+    agent.handle(events.Ended(ONE, AttemptEnd(EndReason.OWNER)), 21)
+    agent.handle(events.Tick(), DAY)
+    assert agent.attempts[ONE].snapshot.number == 1 and agent.attempts[ONE].report().is_only_on_disk
+
+
+def test_an_owner_is_expected_only_by_the_record_and_only_within_the_hour():
+    assert lived(office, 15 * DAY + 8 * HOUR + 600).owner_expected_at == 15 * DAY + 9 * HOUR
+    for forecaster in (lived(office, 15 * DAY + 7 * HOUR), lived(office, 8 * HOUR + 600), lived(office, 0)):
+        assert forecaster.owner_expected_at == float("inf")
+
+
+def checkpoint_times(new_mib, **spec):
+    """Returns when a job of 1000 MiB is saved, with its owner expected at 1600."""
+    agent = hosting(ONE, rules=replace(RULES, sample_every_s=10), **spec)
+    agent.forecaster.owner_expected_at = 1600
+    times = []
+    for now in range(10, 1700, 10):
+        if AskToSave(ONE, runs_on=True) in agent.handle(events.Sampled(), now):
+            times.append(now)
+            saved(agent, len(times), now, new_mib)
+    return times
+
+
+def test_checkpoints_come_ever_closer_before_the_owner():
+    assert checkpoint_times(1, checkpoint_every_s=DAY) == [800, 1200, 1400, 1500, 1560, 1620, 1680]
+
+
+def test_none_is_taken_beforehand_if_the_user_wants_none_or_the_job_changes_too_fast():
+    assert checkpoint_times(1, checkpoint_every_s=0) == []
+    assert checkpoint_times(1000, checkpoint_every_s=DAY) == [800, 1200, 1400, 1500]
+
+
+def test_an_attempt_that_is_sent_ahead_takes_no_room_and_withdraws_if_its_room_is_taken():
+    agent = hosting()
+    ahead = Assignment(ONE, JobSpec(("job",), NOTHING, cpus=2), "ada", prepared=True, is_ahead=True)
+    agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1, start=(ahead,))), 0)
+    assert offer(agent, TWO, 1)
+    arrival = Orders(BOOT, 0, 1, start=(replace(ahead, is_ahead=False),))
+    assert agent.handle(events.Ordered(HOME, arrival), 2) == [Kill(ONE, AttemptEnd(EndReason.WITHDRAWN))]
+
+
+def scenario(room=SMALL, preparation=Preparation.UNPREPARED, **hardware):
+    return ClassScenario(room, Hardware(**hardware), configurations.parse("default", 1), preparation, 0)
+
+
+def check_promises(outcome, moved):
+    assert (outcome.moved, outcome.lost_work_s) == (moved, 0), outcome
+    assert 0 < outcome.longest_in_memory_s <= SAVE_LIMIT_S and outcome.slowest_message_s < 1.5, outcome
+
+
+@pytest.mark.full
+def test_forty_owners_return_within_a_minute():
+    unordered, unprepared, learned = (scenario(Classroom(), each).run() for each in Preparation)
+    for outcome in (unprepared, learned):
+        assert outcome.jobs == 40
+        check_promises(outcome, moved=40)
+    assert learned.median_move_s < unprepared.median_move_s / 5
+    assert unprepared.median_move_s < 0.6 * unordered.median_move_s
+    assert unprepared.longest_move_s < 1.1 * unordered.longest_move_s
+
+
+@pytest.mark.full
+def test_jobs_with_somewhere_to_go_leave_first():
+    busy = scenario(Classroom(desktops=20, spare=2), change_bytes_per_s=64 * MIB)
+    outcome = busy.run()
+    check_promises(outcome, moved=2)
+    assert outcome.longest_move_s < 5 * (4 << 30) / GIGABIT  # All twenty take twenty times as long as one.
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("preparation", [Preparation.UNPREPARED, Preparation.LEARNED])
+def test_several_guests_on_each_desktop_are_saved_while_the_network_is_cut(preparation):
+    cut = scenario(Classroom(desktops=4, guests=4, spare=4), preparation, memory_bytes=1 << 30)
+    sides = cut.world.network.sides
+    cut.world.clock.at(CLASS_AT - 1, lambda: sides.update({cut.site.name: 1}))
+    cut.world.clock.at(CLASS_AT + 300, sides.clear)
+    outcome = cut.run()
+    check_promises(outcome, moved=16)
+    assert outcome.median_move_s > 240
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("fault", ["is cut off", "reboots", "loses its coordinator"])
+def test_the_queue_goes_on_if_the_uploader_whose_turn_it_is(fault):
+    troubled = scenario(change_bytes_per_s=64 * MIB)
+    world, site = troubled.world, troubled.site
+    world.clock.run(CLASS_AT + 75 - world.clock.now)
+    uploads = site.core.state.uploads
+    assert uploads.is_congested
+    uploader = world.desktops[next(flow.machine for flow in uploads.flows.values() if not flow.is_paused)]
+    if fault == "is cut off":
+        world.network.sides[uploader.name] = 1
+    elif fault == "reboots":
+        uploader.reboot()
+    else:
+        site.crash()
+        world.clock.after(20, site.start)
+    world.clock.run(300)
+    assert len(troubled.moves_s()) == (3 if fault == "is cut off" else 4)
+    world.network.sides.clear()
+    world.clock.run(300)
+    assert len(troubled.moves_s()) == 4 and troubled.lost_work_s() == 0
+
+
+@pytest.mark.full
+def test_slow_desktops_upload_together_until_they_fill_the_link():
+    room = Classroom(desktops=16, spare=16)
+    slow = scenario(room, desktop_link_bytes_per_s=GIGABIT / 10, change_bytes_per_s=64 * MIB).run()
+    check_promises(slow, moved=16)
+    assert slow.longest_move_s < 5 * (4 << 30) / (GIGABIT / 10)  # One at a time, they would take 17 times.
+
+
+@pytest.mark.full
+def test_a_job_whose_owner_leaves_before_its_upload_is_done_resumes_in_place():
+    brief = scenario(
+        Classroom(desktops=3, spare=0, class_s=30), link_bytes_per_s=GIGABIT / 8, change_bytes_per_s=64 * MIB
+    )
+    world = brief.world
+    world.clock.run(CLASS_AT + 1200 - world.clock.now)
+    tasks = [brief.site.core.state.tasks[name][0] for name in world.checker.jobs]
+    assert [[each.machine for each in task.attempts] for task in tasks] == [
+        [task.attempts[0].machine] * 2 for task in tasks
+    ]
+    assert brief.lost_work_s() == 0 and brief.site.link_out.carried_bytes == 0
+
+
+@pytest.mark.full
+def test_machines_that_hold_checkpoints_beforehand_take_other_jobs_at_once():
+    learned = scenario(preparation=Preparation.LEARNED)
+    world, state = learned.world, learned.site.core.state
+    world.clock.run(CLASS_AT - 600 - world.clock.now)
+    assert sum(len(session.prepared) for session in state.sessions.values()) == 4
+    others = [world.submit(learned.site, job(DAY, can_be_saved=True)) for _ in range(4)]
+    world.clock.run(5)
+    assert all(state.tasks[name][0].live.started for name in others)
+    assert not any(session.prepared for session in state.sessions.values())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("first", range(0, 30, 10))
+def test_the_promises_hold_under_faults_with_a_slow_link_and_owners_always_expected(monkeypatch, first):
+    monkeypatch.setattr(IdleForecaster, "_first_likely_return", lambda _, local_s: local_s)
+    monkeypatch.setattr(sending_ahead, "_RISK_MAX", 1)
+    monkeypatch.setattr(checkpoint_cost, "_INTERVAL_S_MIN", 2)
+    hardware = Hardware(link_bytes_per_s=10 * MIB, memory_bytes=32 * MIB, change_bytes_per_s=MIB // 4)
+    seen = set()
+    note = Agent.handle
+
+    def handle(agent, event, now):
+        decided = note(agent, event, now)
+        seen.update(type(each) for each in decided)
+        seen.update("ahead" for each in agent.attempts.values() if each.assignment.is_ahead)
+        return decided
+
+    monkeypatch.setattr(Agent, "handle", handle)
+    for seed in range(first, first + 10):
+        FaultScenario(seed, hardware=hardware).run()
+    assert {PauseTransfer, "ahead"} <= seen
+
+
+def simulate(*words):
+    return subprocess.run([BIN / "harvester", "simulate", *words], capture_output=True, text=True)
+
+
+@pytest.mark.full
+def test_the_command_takes_sizes_and_speeds():
+    room = ("--class", "--machines", "classroom=1,server=1", "--job-memory", "1G", "--job-changes", "64M")
+    for link, wire_s in (("1Gbit", 9.2), ("10M", 102.4)):
+        runs = json.loads(simulate(*room, "--link", link, "--json").stdout)["runs"]
+        assert [run["preparation"] for run in runs] == list(Preparation)
+        assert wire_s < runs[1]["median_move_s"] < 2 * wire_s + 15
+    for words, complaint in (
+        (("--link", "fast"), "is not a rate"),
+        (("--disk", "0"), "too slow"),
+        (("--class", "--machines", "office=3"), "classroom=40,server=40"),
+        (("--class", "--load", "0.5"), "--class does not go with --load"),
+        (("--guests", "2"), "need --class"),
+    ):
+        assert complaint in simulate(*words).stderr
