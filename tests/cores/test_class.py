@@ -108,7 +108,7 @@ def test_checkpoints_come_ever_closer_before_the_owner():
 
 def test_none_is_taken_beforehand_if_the_user_wants_none_or_the_job_changes_too_fast():
     assert checkpoint_times(1, checkpoint_every_s=0) == []
-    assert checkpoint_times(1000, checkpoint_every_s=DAY) == [800, 1200, 1400, 1500]
+    assert checkpoint_times(1000, checkpoint_every_s=DAY) == [800, 1200, 1400, 1500, 1560]
 
 
 def test_an_attempt_that_is_sent_ahead_takes_no_room_and_withdraws_if_its_room_is_taken():

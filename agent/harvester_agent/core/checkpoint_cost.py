@@ -27,12 +27,14 @@ class CheckpointCostModel(Struct):
 
     A byte that changes twice counts once.
     """
+    earlier_change_bytes_per_s: float = 0.0
 
     def note(self, stats: CheckpointStats, since_last_s: float, took_s: float) -> None:
         self.size_bytes = stats.size_bytes
         self.took_s = took_s
         self.cost_s = took_s + stats.new_bytes / _LINK_BYTES_PER_S
         if not stats.is_first:
+            self.earlier_change_bytes_per_s = self.change_bytes_per_s or 0.0
             self.change_bytes_per_s = stats.new_bytes / max(since_last_s, 0.01)
 
     def interval_s(self, loss_every_s: float) -> float:
@@ -47,8 +49,12 @@ class CheckpointCostModel(Struct):
 
     @property
     def is_worth_preparing(self) -> bool:
-        """A job that rewrites half of its memory between two checkpoints gains too little from them."""
-        return (self.change_bytes_per_s or 0) * _INTERVAL_S_MIN <= self.size_bytes / 2
+        """A job that rewrites half of its memory between two checkpoints gains too little from them.
+
+        One burst, such as loading its data, does not count.
+        """
+        lasting_bytes_per_s = min(self.change_bytes_per_s or 0.0, self.earlier_change_bytes_per_s)
+        return lasting_bytes_per_s * _INTERVAL_S_MIN <= self.size_bytes / 2
 
     def way_at_leisure(self, memory_bytes: int) -> MigrationMode:
         """Chooses how to move with no owner here.
