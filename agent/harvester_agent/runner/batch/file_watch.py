@@ -49,6 +49,8 @@ class FileWatch:
 
     _open: ClassVar[set["FileWatch"]] = set()
     _lock = threading.Lock()
+    _libc: ctypes.CDLL
+    """This is set only on Linux."""
 
     def __init__(self) -> None:
         self._descriptor: int | None = None
