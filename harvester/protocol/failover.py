@@ -18,7 +18,7 @@ from harvester.protocol.transport import Connection, Endpoint
 
 _HEAD_START_S = 0.2
 """Each address is called this long before the next, so that a healthy site costs one handshake."""
-_ASK_STANDBY_EVERY_S = 0.5
+_CALL_AGAIN_S = 0.5
 _QUIET_S = 3.0
 """A leader that has standbys is asked whether it is there after this much silence."""
 _ANSWER_S = 1.0
@@ -164,7 +164,7 @@ class _Race:
         raise _most_telling(errors)
 
     def _call(self, address: Address) -> None:
-        """Calls a standby again and again, since it may take over while a silent address is awaited."""
+        """Calls again and again, since a coordinator may start or take over while a silent one is awaited."""
         while True:
             outcome: Connection | HarvesterError
             try:
@@ -178,7 +178,7 @@ class _Race:
                     self._outcomes.put((address, outcome))
                 elif isinstance(outcome, Connection):
                     outcome.close()
-            if not isinstance(outcome, StandingBy) or self._is_over.wait(_ASK_STANDBY_EVERY_S):
+            if not isinstance(outcome, Unreachable) or self._is_over.wait(_CALL_AGAIN_S):
                 return
 
     def _end(self) -> None:

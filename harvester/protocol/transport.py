@@ -31,10 +31,11 @@ _ADMISSION_S_MAX = 5.0
 _LISTEN_BACKLOG = 65535
 """The kernel lowers this to its own limit. A caller that finds the queue full loses at least a second."""
 _CONNECT_S = 4.0
-_HANDSHAKE_S = 15.0
+_HANDSHAKE_S = 30.0
 """Once TCP has connected, a caller keeps its place this long. Calling again would only lengthen the queue."""
 _CONNECTIONS_MAX = 64
 _UNHEARD_S_MAX = 2.0
+_ABSENT = "it is down, or the network is in the way"
 _STANDING_BY = 500
 """A standby ends each handshake with this status of ZeroMQ's authentication protocol."""
 
@@ -277,11 +278,13 @@ class Connection:
 
     def _shake_hands(self) -> None:
         deadline = time.monotonic() + _CONNECT_S
+        cause = _ABSENT
         while _wait([self._monitor], deadline - time.monotonic()):
             event, status = _next_event(self._monitor)
             match event:
                 case zmq.EVENT_CONNECTED:
                     deadline = time.monotonic() + _HANDSHAKE_S
+                    cause = "its port is open but silent, so it may be paused or overloaded"
                 case zmq.EVENT_HANDSHAKE_SUCCEEDED:
                     return
                 case zmq.EVENT_HANDSHAKE_FAILED_AUTH if status == _STANDING_BY:
@@ -301,10 +304,9 @@ class Connection:
                         "if the pool was made afresh, join it again"
                     )
                 case zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED:
+                    cause = _ABSENT
                     break
-        raise Unreachable(
-            f"cannot reach the coordinator at {self._address}; it is down, or the network is in the way"
-        )
+        raise Unreachable(f"cannot reach the coordinator at {self._address}; {cause}")
 
 
 class _PeerSocket(NamedTuple):

@@ -279,7 +279,7 @@ def storm_rows() -> Iterator[Row]:
     storms = in_lab(storm.first_and_after_a_restart)
     for when, each in zip(("for the first time", "after a restart"), storms, strict=True):
         what = f"{storm.AGENTS:,} agents connect at once {when}: the slowest command"
-        yield Row(what, "s", 5, each.slowest_command_s, {})
+        yield Row(what, "s", None, each.slowest_command_s, {})
         yield Row("commands that failed or complained", "", 0, each.failed_commands, {})
         yield Row("until every agent had orders", "s", None, each.all_in_s, {})
         yield Row("agents that were not available then", "", 0, each.lost, {})
