@@ -50,17 +50,21 @@ class Outcome(NamedTuple):
 
 
 def run(sites: int = SITES, machines_each: int = MACHINES_EACH) -> Outcome:
-    began = time.perf_counter()
     gc.disable()  # Each collection would walk through gigabytes of live objects.
     try:
-        world = _open_pool(sites, machines_each)
-        cpu_s = Counter[str]()
-        for site in world.sites.values():
-            _count_cpu(site, cpu_s)
-        _plan_work_and_trouble(world, machines_each)
-        world.clock.run(_RUN_S)
+        return _run(sites, machines_each)
     finally:
         gc.enable()
+
+
+def _run(sites: int, machines_each: int) -> Outcome:
+    began = time.perf_counter()
+    world = _open_pool(sites, machines_each)
+    cpu_s = Counter[str]()
+    for site in world.sites.values():
+        _count_cpu(site, cpu_s)
+    _plan_work_and_trouble(world, machines_each)
+    world.clock.run(_RUN_S)
     states = [site.core.state for site in world.sites.values()]
     world.checker.all_is_settled(states, world.desktops.values())
     assert not [problem for state in states for problem in find_inconsistencies(state)]
