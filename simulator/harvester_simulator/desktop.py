@@ -162,9 +162,9 @@ class Desktop:
 
         self._world.network.carry(self.name, site.name, report, deliver, site.link_in.queue_s)
         if not self.reaches(home):
-            self.soon(self._rng.uniform(0, 10), partial(self._notice_silence, home))
+            self.soon(self._rng.uniform(0, 10), partial(self.notice_silence, home))
 
-    def _notice_silence(self, home: str) -> None:
+    def notice_silence(self, home: str) -> None:
         if not self.reaches(home):
             self.notice_hang_up(home)
 

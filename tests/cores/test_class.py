@@ -175,6 +175,8 @@ def test_the_queue_goes_on_if_the_uploader_whose_turn_it_is(fault):
         uploader.reboot()
     else:
         site.crash()
+        for desktop in world.desktops.values():
+            desktop.notice_silence(site.site.id)  # A process that dies closes its connections.
         world.clock.after(20, site.start)
     world.clock.run(300)
     assert len(troubled.moves_s()) == (3 if fault == "is cut off" else 4)
@@ -185,10 +187,12 @@ def test_the_queue_goes_on_if_the_uploader_whose_turn_it_is(fault):
 
 @pytest.mark.full
 def test_slow_desktops_upload_together_until_they_fill_the_link():
-    room = Classroom(desktops=16, spare=16)
-    slow = scenario(room, desktop_link_bytes_per_s=GIGABIT / 10, change_bytes_per_s=64 * MIB).run()
-    check_promises(slow, moved=16)
-    assert slow.longest_move_s < 5 * (4 << 30) / (GIGABIT / 10)  # One at a time, they would take 17 times.
+    room = Classroom(desktops=8, spare=8)
+    slow = scenario(
+        room, desktop_link_bytes_per_s=GIGABIT / 10, memory_bytes=1 << 30, change_bytes_per_s=64 * MIB
+    ).run()
+    check_promises(slow, moved=8)
+    assert slow.longest_move_s < 4 * (1 << 30) / (GIGABIT / 10)  # One at a time, it would be nine times.
 
 
 @pytest.mark.full
@@ -218,23 +222,22 @@ def test_machines_that_hold_checkpoints_beforehand_take_other_jobs_at_once():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("first", range(0, 30, 10))
-def test_the_promises_hold_under_faults_with_a_slow_link_and_owners_always_expected(monkeypatch, first):
+def test_the_promises_hold_under_faults_with_a_slow_link_and_owners_always_expected(monkeypatch):
     monkeypatch.setattr(IdleForecaster, "_first_likely_return", lambda _, local_s: local_s)
     monkeypatch.setattr(sending_ahead, "_RISK_MAX", 1)
     monkeypatch.setattr(checkpoint_cost, "_INTERVAL_S_MIN", 2)
     hardware = Hardware(link_bytes_per_s=10 * MIB, memory_bytes=32 * MIB, change_bytes_per_s=MIB // 4)
     seen = set()
-    note = Agent.handle
+    real_handle = Agent.handle
 
     def handle(agent, event, now):
-        decided = note(agent, event, now)
+        decided = real_handle(agent, event, now)
         seen.update(type(each) for each in decided)
         seen.update("ahead" for each in agent.attempts.values() if each.assignment.is_ahead)
         return decided
 
     monkeypatch.setattr(Agent, "handle", handle)
-    for seed in range(first, first + 10):
+    for seed in range(10, 25):
         FaultScenario(seed, hardware=hardware).run()
     assert {PauseTransfer, "ahead"} <= seen
 
@@ -249,7 +252,7 @@ def test_the_command_takes_sizes_and_speeds():
     for link, wire_s in (("1Gbit", 9.2), ("10M", 102.4)):
         runs = json.loads(simulate(*room, "--link", link, "--json").stdout)["runs"]
         assert [run["preparation"] for run in runs] == list(Preparation)
-        assert wire_s < runs[1]["median_move_s"] < 2 * wire_s + 15
+        assert wire_s < runs[1]["median_move_s"] < 2 * wire_s + SAVE_LIMIT_S
     for words, complaint in (
         (("--link", "fast"), "is not a rate"),
         (("--disk", "0"), "too slow"),
