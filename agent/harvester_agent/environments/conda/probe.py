@@ -1,6 +1,6 @@
 """A program that prints why a conda channel does not answer, or nothing if it does.
 
-It runs every few minutes, so it imports none of Harvester's modules, and py-rattler only if it must.
+An idle agent runs it every hour, so it imports none of Harvester's modules, and py-rattler only if it must.
 
 Usage: python probe.py SECONDS < ADDRESS_OR_NAME
 """
