@@ -18,8 +18,9 @@ _CLOSE_PERIOD_S = 0.25
 _CLOSE_PERIOD_S_MAX = 1.0
 _SAMPLING_SHARE = 0.02
 """Sampling takes at most this share of the time, so with many guests samples come less often."""
-_REST_PERIOD_S_MAX = 15.0
-_SAMPLES_IN_A_QUIET_TIME_MIN = 4
+_REST_PERIOD_S_MAX = 20.0
+"""The core takes 30 s without a sample for a fault."""
+_SAMPLES_IN_A_QUIET_TIME_MIN = 3
 _RELEASE_AFTER_S = 2.0
 """Free memory is kept for this long after the last guest, since another often follows."""
 _FRESH_S = 2.0
