@@ -111,6 +111,20 @@ def test_the_agent_gives_way_only_for_a_large_guest_that_is_frozen_and_never_at_
     assert agent.priority is Priority.ALL_FULL
 
 
+def test_the_full_share_for_going_to_sleep_ends_when_the_machine_wakes():
+    agent = hosting(ONE)
+    agent.handle(holding(1 << 28), 0.5)
+    agent.handle(events.Sleeping(), 1)
+    assert agent.priority is Priority.ALL_FULL
+    agent.handle(events.Ended(ONE, AttemptEnd(EndReason.SHUTDOWN)), 2)  # Its home has yet to hear of that.
+
+    agent.handle(events.Woke(), 3)
+
+    assert agent.priority is Priority.ALL_LOW
+    agent.handle(events.Sampled(), 3 + RULES.idle_after_s)
+    assert offer(agent, TWO, 3 + RULES.idle_after_s) and agent.priority is Priority.GUESTS_IDLE
+
+
 @pytest.mark.parametrize("cpu_is_short", [False, True])
 def test_a_large_save_has_the_grace_too_while_the_owner_uses_every_core(cpu_is_short):
     agent = hosting(ONE)

@@ -149,7 +149,8 @@ class Agent:
     @property
     def priority(self) -> Priority:
         is_available = self._availability_tracker.is_available(self._now)
-        return choose_priority(self.attempts.values(), is_available=is_available)
+        is_stopping = self._stopping or self._is_sleeping
+        return choose_priority(self.attempts.values(), is_available=is_available, is_stopping=is_stopping)
 
     @property
     def delays_sleep(self) -> bool:

@@ -21,8 +21,9 @@ class Priority(Enum):
     """The agent or the machine is stopping, and work that is not saved in time would be lost."""
 
 
-def choose_priority(attempts: Collection[AttemptState], *, is_available: bool) -> Priority:
-    if any(attempt.leave_reason is EndReason.SHUTDOWN for attempt in attempts):
+def choose_priority(attempts: Collection[AttemptState], *, is_available: bool, is_stopping: bool) -> Priority:
+    """`is_stopping` also covers going to sleep. An attempt that has left for a sleep may outlast it."""
+    if is_stopping and any(attempt.leave_reason is EndReason.SHUTDOWN for attempt in attempts):
         return Priority.ALL_FULL
     if is_available or not attempts:
         return Priority.GUESTS_IDLE
