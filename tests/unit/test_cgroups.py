@@ -5,6 +5,7 @@ import os
 import pytest
 
 from harvester_agent.isolation.cgroups import Cgroups
+from harvester_agent.supervisor import cgroup
 
 
 def stand_in(proc, *, others, divided=""):
@@ -39,3 +40,16 @@ def test_in_the_root_the_agent_stays_where_it_is_and_its_guests_share_an_idle_gr
     assert (settings["cpu.idle"], settings["cgroup.subtree_control"]) == ("1", "+cpu +memory")
     assert [os.path.dirname(folder) for folder in cgroups.for_guest(1 << 30, 99)] == [shared]
     assert os.path.dirname(shared) == str(root) and not (root / "agent").exists()
+
+
+def test_a_guest_has_its_controllers_although_another_is_still_making_the_shared_group(tmp_path):
+    stand_in(tmp_path, others=9, divided="cpu memory\n")
+    cgroups = Cgroups(tmp_path, tmp_path)
+    cgroups.shared.mkdir()
+    for name in ("cgroup.subtree_control", "cpu.idle"):
+        (cgroups.shared / name).touch()
+
+    assert cgroup.create(cgroups.for_guest(1 << 30, 99), cgroups.shared_with_settings)
+
+    assert (cgroups.shared / "cgroup.subtree_control").read_text() == "+cpu +memory"
+    assert not (cgroups.shared / "cpu.idle").read_text()  # The agent may have chosen another share.

@@ -75,17 +75,17 @@ class Cgroups:
 
         Any other group can be divided only while it is empty, so the agent moves to a leaf.
         """
-        offered = _wanted_in(own / "cgroup.subtree_control") if os.access(own, os.W_OK) else []
+        offered = _wanted_in(own / cgroup.CONTROLLERS) if os.access(own, os.W_OK) else []
         if not offered and (own / "cgroup.procs").read_text().split() == [str(os.getpid())]:
             offered = _wanted_in(own / "cgroup.controllers")
             if offered:
                 (own / "agent").mkdir(exist_ok=True)
                 (own / "agent" / "cgroup.procs").write_text("0")
-                (own / "cgroup.subtree_control").write_text(_enabling(offered))
+                (own / cgroup.CONTROLLERS).write_text(_enabling(offered))
         if offered:
             self._use(own, has_cpu="cpu" in offered)
         if "cpu" in offered:
-            self._shared_settings = IDLE | {"cgroup.subtree_control": _enabling(offered)}
+            self._shared_settings = IDLE | {cgroup.CONTROLLERS: _enabling(offered)}
 
     def _use(self, own: Path, *, has_cpu: bool) -> None:
         if has_cpu:

@@ -77,6 +77,8 @@ class CpuShare:
     def _leave(self, shared: Path) -> None:
         """Moves the agent back, with any process that it has started meanwhile."""
         with contextlib.suppress(OSError):
+            # The agent goes first, so that it starts no process in there once the rest have been listed.
+            descendants.write(f"{shared.parent}/cgroup.procs", "0")
             for pid in (shared / "cgroup.procs").read_text().split():
                 with contextlib.suppress(ProcessLookupError):
                     descendants.write(f"{shared.parent}/cgroup.procs", pid)

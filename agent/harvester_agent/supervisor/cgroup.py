@@ -6,6 +6,8 @@ from .descendants import write
 
 KEEP_IN_MEMORY = {"memory.swap.max": "0", "memory.swappiness": "0"}
 """A running guest may not swap. That would keep the owner's disk busy, and hide that it is over its limit."""
+CONTROLLERS = "cgroup.subtree_control"
+"""In version 2, a group can be limited only by the controllers that this file of its parent turns on."""
 _TRIES = 5
 
 
@@ -16,12 +18,13 @@ def create(groups: dict[str, dict[str, str]], shared: tuple[str, dict[str, str]]
     """
     made = []
     for folder, settings in groups.items():
-        for _ in range(_TRIES):  # The last guest may remove the shared group between these two steps.
-            if shared and os.path.dirname(folder) == shared[0]:
-                _make(*shared)
-            if _make(folder, settings):
-                made.append(folder)
-                break
+        if shared and os.path.dirname(folder) == shared[0]:
+            is_made = _make_inside_shared(folder, *shared)
+        else:
+            is_made = _make(folder)
+        if is_made:
+            configure(folder, settings)
+            made.append(folder)
     return made
 
 
@@ -69,12 +72,23 @@ def remove(folders: list[str], shared: tuple[str, dict[str, str]] | None = None)
     return not any(map(os.path.exists, folders))
 
 
-def _make(folder: str, settings: dict[str, str]) -> bool:
+def _make_inside_shared(folder: str, shared: str, shared_settings: dict[str, str]) -> bool:
+    for _ in range(_TRIES):  # The last guest may remove the shared group between these two steps.
+        if _make(shared):
+            configure(shared, shared_settings)
+        if _make(folder):
+            # Another supervisor may have just made the shared group, and not yet turned its controllers on.
+            if CONTROLLERS in shared_settings:
+                configure(shared, {CONTROLLERS: shared_settings[CONTROLLERS]})
+            return True
+    return False
+
+
+def _make(folder: str) -> bool:
     try:
         os.mkdir(folder)
     except OSError:
         return False
-    configure(folder, settings)
     return True
 
 
