@@ -43,3 +43,18 @@ def test_a_supervisor_goes_away_if_its_attempt_fails_before_the_launch():
         (waiting,) = set(psutil.Process().children()) - before
         raise OSError("no room")
     assert not waiting.is_running()
+
+
+def test_a_supervisor_that_was_killed_while_it_waited_is_replaced(tmp_path):
+    open_takeover_pipe(tmp_path / "bell")
+    before = set(psutil.Process().children())
+    tree = new_tree()
+    with tree.expecting_launch(), open(tmp_path / "out", "wb") as out:
+        (waiting,) = set(psutil.Process().children()) - before
+        waiting.kill()
+        os.waitid(os.P_PID, waiting.pid, os.WEXITED | os.WNOWAIT)
+        process_io = ProcessIO(tmp_path / "bell", tmp_path / "out", out.fileno(), out.fileno())
+        limits = ResourceLimits(1 << 20, 0, {}, has_low_priority=False)
+        tree.launch(LaunchCommand(["/bin/sh", "-c", "exit 7"], {}, tmp_path), process_io, limits)
+        assert tree.reap().status == 7
+    assert set(psutil.Process().children()) <= before

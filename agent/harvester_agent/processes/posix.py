@@ -60,9 +60,7 @@ class SupervisedTree(ProcessTree):
         try:
             yield
         finally:
-            if self._waiting:
-                self._waiting.dismiss()
-                self._waiting = None
+            self._dismiss_waiting()
 
     def launch(self, launch_command: LaunchCommand, process_io: ProcessIO, limits: ResourceLimits) -> None:
         exec_socket, execs_end = socket.socketpair()
@@ -77,8 +75,7 @@ class SupervisedTree(ProcessTree):
             "takeover_pipe": str(process_io.takeover_pipe),
         }
         with execs_end, open(process_io.stdin, "rb") as stdin, _opened(launch_command.folder) as folder:
-            supervisor = self._waiting or WaitingSupervisor()
-            self._waiting = None
+            supervisor = self._take_supervisor()
             if sys.platform == "linux" and limits.cores:
                 with contextlib.suppress(OSError):  # A core may have been taken offline.
                     _pin(supervisor.process.pid, limits.cores)
@@ -193,6 +190,19 @@ class SupervisedTree(ProcessTree):
         finally:
             for descriptor in launch_command.descriptors if launch_command else ():
                 os.close(descriptor)
+
+    def _take_supervisor(self) -> WaitingSupervisor:
+        """Returns the one that waits, unless it has been killed while the guest's files were fetched."""
+        if self._waiting and self._waiting.process.poll() is not None:
+            self._dismiss_waiting()
+        supervisor = self._waiting or WaitingSupervisor()
+        self._waiting = None
+        return supervisor
+
+    def _dismiss_waiting(self) -> None:
+        if self._waiting:
+            self._waiting.dismiss()
+            self._waiting = None
 
     def _limit_memory(self, memory_bytes: int) -> None:
         cgroup.limit_memory(list(self._limits.cgroups), memory_bytes)
