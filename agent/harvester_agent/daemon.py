@@ -151,8 +151,7 @@ class Daemon:
             call()
         self._cpu_time.note(self._core.given_s, exactly=True)
         self._keep_addresses()
-        for thread in self._clearing:
-            thread.join(_CLEAR_UP_S)
+        self._await_clearing()
         self._cache.whole_files.close()
         self._power.close()
         if self._refusal:
@@ -287,6 +286,14 @@ class Daemon:
             for thread, old in self._clearing.items()
             if old and (old.job, old.task) == (new.job, new.task)
         ]
+
+    def _await_clearing(self) -> None:
+        """Waits a little for the folders that are being deleted. The next start deletes what is left."""
+        deadline = clock.now() + _CLEAR_UP_S
+        for runner in self._runners.values():
+            runner.await_deletion(deadline - clock.now())
+        for thread in self._clearing:
+            thread.join(deadline - clock.now())
 
     def _sample(self) -> events.Sampled:
         self._controls.review()

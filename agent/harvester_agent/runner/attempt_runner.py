@@ -87,6 +87,8 @@ class AttemptRunner:
         self._pinning = cpu_affinity.Pinning(cpu_affinity.of_this_machine())
         self._disk = FolderMeter(self._workspace.path, context.host_config.disk_bytes_max)
         self._full_disk = FullDiskWatch(self._workspace.path.parent, self._stands_still)
+        self._is_disk_short = False
+        self._has_ended = False
         self._orders: Inbox[AttemptAction] = Inbox()
         self._killed = threading.Event()
         self._gate = TransferGate(self._key, context.post)
@@ -135,6 +137,11 @@ class AttemptRunner:
         self._full_disk.start_thread()
         self._thread.start()
 
+    def await_deletion(self, timeout_s: float) -> None:
+        """Waits until the workspace is gone, if the attempt has ended."""
+        if self._has_ended:
+            self._thread.join(timeout_s)
+
     def carry_out(self, action: AttemptAction) -> None:
         match action:
             case actions.Freeze():
@@ -170,6 +177,7 @@ class AttemptRunner:
 
         Memory is counted precisely only past the guest's share.
         """
+        self._is_disk_short = disk_is_short
         spec = self._spec
         share_bytes = spec.memory_bytes or machine.memory_bytes * spec.cpus // machine.cpus
         cpu_s, usage = self._tree.sample(share_bytes, self._pinning.cores or lent_cores)
@@ -239,12 +247,26 @@ class AttemptRunner:
         if leaves_whole_files(ending):
             # The result must not wait for an owner to leave.
             self._downloads.keep(lambda: self._tree.is_frozen or self._killed.is_set())
+        self._report_and_clear_up(ending)
+
+    def _report_and_clear_up(self, ending: AttemptEnd) -> None:
+        """Reports the end, and deletes the workspace. The report comes first unless the disk is short."""
+        self._has_ended = True
         with contextlib.suppress(OSError):
             self._workspace.set_aside()  # Deleting it may take long, and the next attempt may need its path.
+        ended = events.Ended(self._key, ending, self._tree.usage.total)
+        if self._is_disk_short or self._full_disk.was_full:
+            # If the disk were still short once this guest has gone, the core would send another one away.
+            self._remove_workspace()
+            self._context.post(ended)
+            return
         # Only a sandbox with a file system of its own makes sure that nothing else can reach the files.
         may_pass_on = ending.by is EndReason.EXIT and self._host_config.isolation.has_own_paths
         with self._stager.offer_folder() if self._stager and may_pass_on else contextlib.nullcontext():
-            self._context.post(events.Ended(self._key, ending, self._tree.usage.total))
+            self._context.post(ended)
+        self._remove_workspace()
+
+    def _remove_workspace(self) -> None:
         try:
             self._workspace.remove()
         except OSError as error:

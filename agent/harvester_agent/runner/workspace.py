@@ -129,7 +129,8 @@ class Workspace:
             trees.restore(folder, _inside(entries, os.fsencode(folder.name)), read, is_spared=lambda _: True)
 
     def remove(self) -> None:
-        if self.is_ours:
+        # No other attempt uses the path aside, where a deletion that was cut short may have taken the claim.
+        if self.is_ours or (self.path == self._aside and _exists_for_this_account(self.path)):
             disk.remove(self.path)
 
     def is_flag_mapped_by(self, pids: Iterable[int]) -> bool:
