@@ -5,7 +5,7 @@ from harvester_simulator.bandwidth import Hardware
 from harvester_simulator.classroom import Classroom, ClassScenario, Outcome, Preparation
 
 ASSUMED_CHANGE = Hardware().change_bytes_per_s
-CHANGES = (ASSUMED_CHANGE, 1 << 20, 2 << 20, 4 << 20, 64 << 20)
+CHANGES = (ASSUMED_CHANGE, 2 << 20, 4 << 20, 64 << 20)
 
 
 def simulate(preparation: Preparation, change_bytes_per_s: float) -> Outcome:
