@@ -65,6 +65,23 @@ def test_a_transfer_that_has_waited_for_an_hour_goes_before_newer_ones():
     assert going(queue, HOUR, {ONE: Urgency.PRECAUTION}) == [ONE]
 
 
+def test_a_machine_that_is_stopping_goes_even_before_a_transfer_that_has_waited_for_an_hour():
+    queue = queue_of({ONE: 900})
+    queue.note(ONE, ONE.job, TransferProgress(MIB, 899 * MIB), HOUR)
+    queue.note(TWO, TWO.job, TransferProgress(0, 100 * MIB), HOUR)
+    assert going(queue, HOUR, {ONE: Urgency.PRECAUTION, TWO: Urgency.LAST_CHANCE}) == [TWO]
+
+
+def test_a_result_does_not_wait_in_the_place_of_the_checkpoint_that_it_replaces():
+    agent = hosting(ONE)
+    agent.handle(events.Transferring(ONE, TransferProgress(0, 4000 * MIB)), 1)
+    pause = events.Ordered(HOME, Orders(BOOT, 0, 1, pause=(ONE,)))
+    agent.handle(pause, 1)
+    ending = AttemptEnd(EndReason.EXIT, exit_code=0, result=Snapshot(2, NOTHING, {}))
+    assert PauseTransfer(ONE, False) in agent.handle(events.Ended(ONE, ending), 2)
+    assert agent.attempts[ONE].report().transfer is None
+
+
 def test_a_pause_ends_with_the_connection():
     agent = hosting(ONE)
     agent.handle(events.Transferring(ONE, TransferProgress(0, 100 * MIB)), 1)

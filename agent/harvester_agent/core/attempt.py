@@ -497,6 +497,9 @@ class AttemptState(Struct):
         self.ending = replace(ending, detail=clip(ending.detail, LONG_TEXT_MAX))
         if ending.result:
             self.snapshot = ending.result
+            # A result may be far smaller than the checkpoint that it replaces, so it starts unpaused.
+            self.transfer = None
+            self.must_pause = False
         return ([self.persist()] if self.started else []) + (self.upload() if ending.result else [])
 
 

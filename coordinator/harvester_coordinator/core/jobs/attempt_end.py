@@ -116,9 +116,8 @@ def end_prepared(state: SiteState, task: Task, ending: AttemptEnd) -> None:
     assert task.live is not None and task.live.move is not None
     move = task.live.move
     destination = state.machines[move.destination].info.name
-    if (
-        ending.by is EndReason.BAD_CHECKPOINT and not move.is_ahead
-    ):  # The last checkpoint will bring what was damaged again.
+    if ending.by is EndReason.BAD_CHECKPOINT and not move.is_ahead:
+        # The move goes on, because the last checkpoint will bring what was damaged again.
         state.log(task, history.PrecopyFailed(destination, ending.detail))
         state.set_move(task, replace(move, way=MigrationMode.DISK, successor=0, may_prepare=False))
         return

@@ -3,7 +3,7 @@
 Forty transfers that share a link equally all end together, at the last possible moment. Taken in turn, the
 first ends at once and the median in half of that time.
 
-A transfer needs no leave to start: it runs until it is told to pause. So nothing here is stored, and a
+A transfer needs no permission to start: it runs until it is told to pause. So nothing here is stored, and a
 coordinator that is down or has restarted holds nobody up.
 """
 
@@ -20,7 +20,7 @@ _SMALL_BYTES = 4 << 20
 _STALLED_S = 5.0
 """A transfer that has not advanced for this long may keep trying, but the next one starts beside it."""
 _STARVED_S = 3600.0
-"""A transfer that began this long ago goes before all younger ones."""
+"""A transfer that began this long ago goes before all younger ones, unless their machine is stopping."""
 _MEASURING_S = 6.0
 _BETWEEN_TRIALS_S = 60.0
 _GAIN_MIN = 1.5
@@ -92,7 +92,8 @@ class TransferQueue:
                 del self.flows[key]
             else:
                 starved_since = flow.began_at if now >= flow.began_at + _STARVED_S else math.inf
-                places[key] = starved_since, urgency, flow.progress.left_bytes
+                can_wait = urgency is not Urgency.LAST_CHANCE
+                places[key] = can_wait, starved_since, urgency, flow.progress.left_bytes
         self._adapt_width(now)
         free = self.width
         changed = []
