@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cores.large_site import SITUATIONS, LargeSite
 from cores.test_loans import Campus
 from harvester_coordinator.core.agents.orders import orders_for
-from harvester_coordinator.core.federation import advertising
+from harvester_coordinator.core.federation import advertising, lending
 
 
 def lines_run(step):
@@ -79,4 +79,39 @@ def test_a_new_kind_of_machine_is_listed_beyond_the_sites_share():
     desk.info = replace(desk.info, cpus=2)
     desk.reboot()
     campus.run(30)
+    assert campus.route(name) == [desk.name]
+
+
+@pytest.mark.parametrize("policy", [{"information": "on-demand"}, {"initiative": "receiver"}], ids=str)
+@pytest.mark.parametrize("position", [0, 3])
+def test_the_only_machine_that_suits_a_job_is_offered_among_many(monkeypatch, policy, position):
+    monkeypatch.setattr(lending, "_OFFERED_MAX", 2)
+    campus = Campus([], [2 if number == position else 1 for number in range(8)], **policy)
+    name = campus.submit(cpus=2)
+    campus.run(120)
+    assert campus.route(name) == [campus.desks[position].name]
+
+
+@pytest.mark.usefixtures("few_ads")
+@pytest.mark.parametrize(
+    ("difference", "needs"),
+    [
+        ({"python": "3.99"}, {"require": "python == '3.99'"}),
+        ({"memory_bytes": (100 << 30) + (600 << 20)}, {"memory_bytes": (100 << 30) + (500 << 20)}),
+    ],
+    ids=["python", "memory"],
+)
+def test_a_machine_is_listed_if_it_alone_could_run_some_job(difference, needs):
+    campus = Campus([], [1] * 8)
+    for desk in campus.desks:
+        desk.info = replace(desk.info, memory_bytes=100 << 30)
+        desk.reboot()
+    campus.run(30)
+    known = campus.sites[0].core.state.remote_sites.machines
+    listed = {remote.ad.info.name for remote in known.values()}
+    desk = next(desk for desk in campus.desks if desk.name not in listed)
+    desk.info = replace(desk.info, **difference)
+    desk.reboot()
+    name = campus.submit(**needs)
+    campus.run(60)
     assert campus.route(name) == [desk.name]

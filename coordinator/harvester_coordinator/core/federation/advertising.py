@@ -107,11 +107,13 @@ class Advertiser:
         return unlisted
 
     def _choose(self, unlisted: list[str], share: int) -> list[str]:
-        """Lists one of each kind first, so that other sites know which of their jobs could run here."""
+        """Lists the largest of each kind first, so that other sites know which jobs could run here."""
         own = self._state.machine_index.own
-        known = {_kind_of(own[each]) for each in self._listed}
-        examples = {kind: each for each in unlisted if (kind := _kind_of(own[each])) not in known}
-        first = list(examples.values())[: max(0, 2 * share - len(self._listed))]
+        # Of machines with equal memory the last one counts, so one that is listed already goes last.
+        by_memory = sorted([*unlisted, *self._listed], key=lambda each: own[each].memory_bytes)
+        largest = {_kind_of(own[each]): each for each in by_memory}
+        examples = [each for each in largest.values() if each not in self._listed]
+        first = examples[: max(0, 2 * share - len(self._listed))]
         return list(dict.fromkeys([*first, *unlisted]))[: max(len(first), share - len(self._listed))]
 
     def _share_of_ads(self) -> int:
@@ -126,5 +128,8 @@ class Advertiser:
 
 
 def _kind_of(info: MachineInfo) -> Hashable:
+    """Returns all that a job can ask of a machine, except its name and its exact memory."""
     size = info.cpus, info.gpus, info.memory_bytes >> 30
-    return size, info.platform, info.network, info.dedicated, info.labels, info.capabilities
+    software = info.platform, info.python, info.isolation, info.capabilities
+    settings = info.network, info.dedicated, info.takes_gangs, info.shares, info.labels
+    return size, software, settings

@@ -54,6 +54,22 @@ class Lender:
         )
         return list(islice(lendable, _OFFERED_MAX))
 
+    def machines_to_offer(self) -> list[str]:
+        """Returns machines that could be lent. In a large site each call returns the next ones.
+
+        A borrower may be waiting for any one of them, so each must have its turn.
+        """
+        latest = self.lendable_machines()
+        if len(latest) < _OFFERED_MAX or self._allowance <= 0:
+            return latest
+        state = self._state
+        turns = state.loans.offer_turns
+        lendable = (machine for machine in turns if not self._why_withheld(state.machines[machine]))
+        machines = list(islice(lendable, _OFFERED_MAX))
+        for machine in machines:
+            turns[machine] = turns.pop(machine)
+        return machines
+
     def advertise(self, machine: Machine) -> MachineAd:
         session = self._state.sessions[machine.id]
         guests = len(session.tasks) + sum(1 for _, cpus in session.foreign_attempts if cpus > 0)

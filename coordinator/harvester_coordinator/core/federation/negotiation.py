@@ -75,7 +75,7 @@ class LoanNegotiator:
 
     def _send_free_machines(self, site: str, lender: Lender, other_ads: Iterable[Fact]) -> None:
         advertiser = self.advertiser
-        machines = lender.lendable_machines() if lender.may_borrow(self._gossiper.peers.sites[site]) else []
+        machines = lender.machines_to_offer() if lender.may_borrow(self._gossiper.peers.sites[site]) else []
         machines = sample(self._state.policies.tuning.dice, machines, packets.MACHINES_MAX)
         listed: list[Fact] = []
         unlisted: list[Fact] = []

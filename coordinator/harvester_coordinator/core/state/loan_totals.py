@@ -21,6 +21,8 @@ class LoanTotals:
         self.by_machine: dict[str, LoanedCpus] = {}
         self.with_room: dict[str, None] = {}
         """These own machines take guests and have a cpu free, in the order in which they fell free."""
+        self.offer_turns: dict[str, None] = {}
+        """These are the same machines, with those first that have waited longest to be offered."""
         self.grants: dict[str, LoanGrant] = {}
         """These are the loans by machine, oldest first."""
         self.uncounted: dict[str, None] = {}
@@ -38,7 +40,8 @@ class LoanTotals:
             changes = zip(self.cpus, before, cpus, strict=True)
             self.cpus = LoanedCpus(*(total - old + new for total, old, new in changes))
             self.by_machine[machine] = cpus
-        if has_room:
-            self.with_room[machine] = None
-        else:
-            self.with_room.pop(machine, None)
+        for machines in (self.with_room, self.offer_turns):
+            if has_room:
+                machines[machine] = None
+            else:
+                machines.pop(machine, None)
