@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import random
+import stat
 import subprocess
 import sys
 import time
@@ -35,6 +36,8 @@ EDITS = {
     "nothing": "true",
     "reading": "cat a data/deep/d; ls -R",
     "a new file": "echo new > data/deep/new",
+    "a new file in a folder that keeps its date": "echo new > data/new; touch -d 2020-01-01 data",
+    "a pipe in a folder that keeps its date": "mkfifo data/deep/pipe; touch -d 2020-01-01 data/deep",
     "the same size and date": "touch -r a $TMP/date; echo xxx > a; touch -r $TMP/date a",
     "a mapping": f'{sys.executable} -I -S -c "{MAP}"',
     "truncating unopened": f"{sys.executable} -I -S -c \"import os; os.truncate('b', 1)\"",
@@ -169,3 +172,11 @@ def test_a_change_is_found_after_so_many_events_that_the_kernel_drops_some(tmp_p
     with contextlib.closing((worker := Worker(tmp_path)).reset):
         assert worker.check(f"{flood}; echo zzz > z; mv z data/c") is None
         assert worker.check("echo more >> data/c") == {"data/c"}
+
+
+@pytest.mark.parametrize("path", ["a", "data", "."])
+def test_what_no_manifest_records_does_not_reach_the_next_command(worker, path):
+    worker.check(f"chmod g+s {path}")
+    assert not (worker.workspace.work / path).stat().st_mode & stat.S_ISGID
+    worker.check(f"{sys.executable} -I -S -c \"import os; os.setxattr('{path}', 'user.done', b'yes')\"")
+    assert "user.done" not in os.listxattr(worker.workspace.work / path)

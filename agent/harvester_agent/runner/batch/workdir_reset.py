@@ -11,6 +11,7 @@ from typing import cast
 from harvester.jobs import changes
 from harvester_agent.runner.batch.file_watch import FileWatch
 from harvester_agent.runner.batch.workdir_diff import Scan, WorkdirDiffer
+from harvester_agent.runner.extra_attributes import remove_extra_attributes
 from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint.store import trees
 from harvester_checkpoint.store.blobs import ReadChunk
@@ -55,7 +56,8 @@ class WorkdirReset:
         difference = self._differ.difference(scan, made) if is_changed else _NO_CHANGE
         try:
             self._delete_litter(scan)
-            if is_changed and not self._undo_one_by_one(scan, made):
+            self._remove_extra_attributes(scan)
+            if (is_changed or scan.litter) and not self._undo_one_by_one(scan, made):
                 self._unpack_again()
             elif touched is None and self._watch.is_open:
                 self._begin()
@@ -91,6 +93,13 @@ class WorkdirReset:
         for path in scan.litter:
             self._workspace.delete(path)
 
+    def _remove_extra_attributes(self, scan: Scan) -> None:
+        """Takes every folder that was seen, since a folder's status does not show its extended attributes."""
+        remove_extra_attributes(self._workspace.top())
+        for found in (*(each for each in scan.seen if each.is_folder), *scan.suspects):
+            if found.path in self._differ.given:
+                remove_extra_attributes(found)
+
     def _undo_one_by_one(self, scan: Scan, made: dict[str, Entry]) -> bool:
         """Puts back only what has changed. Returns False if the whole folder must be unpacked again."""
         given = self._differ.given
@@ -113,7 +122,9 @@ class WorkdirReset:
                 trees.write_entries(work, [given[path] for path in sorted(files)], self._read)
         except PermissionError:  # Its folder is read-only.
             return False
-        folders |= {_parent_of(path) for path in files} - {""}
+        # Writing and deleting have changed the dates of these folders, even if the command had kept them.
+        parents = {_parent_of(path) for path in (*files, *added, *scan.litter)} & given.keys()
+        folders |= {path for path in filter(self._is_folder, parents) if not self._workspace.is_at_home(path)}
         for path in sorted(folders, reverse=True):
             trees.set_folder_attributes(work, cast(Folder, given[path]))
         restored = files | folders

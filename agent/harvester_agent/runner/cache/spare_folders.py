@@ -13,9 +13,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from harvester_agent.runner.cache.whole_files import has_attributes
+from harvester_agent.runner.extra_attributes import has_extra_attributes
 from harvester_agent.runner.file_hash_cache import FileHashCache
-from harvester_checkpoint.store import disk, trees
+from harvester_checkpoint.store import disk, sparse, trees
 from harvester_checkpoint.store.manifest import Entry, File, Folder
 from harvester_checkpoint.store.trees import ScannedFile
 
@@ -40,7 +40,7 @@ class SpareFolder(Struct, eq=False):
 
         def stays(found: ScannedFile) -> bool:
             is_owned = (found.status.st_uid, found.status.st_gid) == (owner.st_uid, owner.st_gid)
-            if is_owned and self._matches(found, entries.get(found.path)):
+            if is_owned and self._matches(found, entries.get(found.path)) and not has_extra_attributes(found):
                 return True
             delete(found)
             return False
@@ -54,10 +54,11 @@ class SpareFolder(Struct, eq=False):
     def _matches(self, found: ScannedFile, entry: Entry | None) -> bool:
         if isinstance(entry, File):
             is_alone = found.status.st_nlink == 1 and entry.link_group is None
-            return found.is_file and is_alone and self.hashes.holds(found, entry)
+            has_new_holes = sparse.has_holes(found.status) and not entry.is_sparse
+            return found.is_file and is_alone and not has_new_holes and self.hashes.holds(found, entry)
         if isinstance(entry, Folder) and found.is_folder:
             mode = _USUAL_FOLDER_MODE if entry.mode is None else entry.mode
-            return stat.S_IMODE(found.status.st_mode) == mode and not has_attributes(found.source)
+            return stat.S_IMODE(found.status.st_mode) == mode
         return False
 
 

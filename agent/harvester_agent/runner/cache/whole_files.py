@@ -5,7 +5,6 @@ itself, by a rename, and gives it back only if it is unchanged. Either way no tw
 """
 
 import contextlib
-import errno
 import os
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path
 from harvester.host import paths
 from harvester_agent.runner.cache.claims import Claims
 from harvester_agent.runner.cache.eviction import space_for
+from harvester_agent.runner.extra_attributes import has_extended_attributes
 from harvester_checkpoint.store import disk, sparse
 from harvester_checkpoint.store.blobs import Blob, ReadChunk, digest_of, join
 from harvester_checkpoint.store.trees import ScannedFile
@@ -78,7 +78,7 @@ class WholeFiles:
         """
         has_usual_group = found.status.st_gid == os.stat(os.path.dirname(found.source)).st_gid
         is_plain = found.status.st_nlink == 1 and has_usual_group and not sparse.has_holes(found.status)
-        if not is_plain or has_attributes(found.source):
+        if not is_plain or has_extended_attributes(found):
             return 0
         with self._folder_for(user, blob) as folder:
             if not os.path.samestat(os.lstat(found.source), found.status):
@@ -179,16 +179,6 @@ def _delete(path: Path) -> None:
 @cache
 def _boot() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-
-
-def has_attributes(path: str) -> bool:
-    """Says whether a file has an ACL or another extended attribute that a job could have set."""
-    if sys.platform == "linux":
-        try:
-            return any(name != "security.selinux" for name in os.listxattr(path))
-        except OSError as error:
-            return error.errno != errno.ENOTSUP
-    return True
 
 
 def _clone(source: int, target: int) -> None:
