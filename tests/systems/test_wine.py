@@ -86,11 +86,13 @@ def test_a_job_runs_freezes_on_input_and_resumes_elsewhere(lab, wine, script):
     job = lab.admin.submit(*AS_IT_IS, "--env", "HOLD_ON=first", "job.py")
     lab.await_output(job, "step 9")
     wine.agent("second", "--dedicated")
+    # A script's first checkpoint comes early, and may have come while that agent started.
+    earlier = lab.job(job).attempts[0].checkpoints
 
     wine.keep_moving_mouse()
 
     assert unix_lines(programs.outcome(lab, job)) == programs.undisturbed(lab, script)
-    assert lab.job(job).attempts[0].checkpoints == 1
+    assert lab.job(job).attempts[0].checkpoints > earlier
     assert lab.route(job) == [("first", "owner"), ("second", "exit")]
 
 
