@@ -72,6 +72,23 @@ def test_a_machine_that_is_stopping_goes_even_before_a_transfer_that_has_waited_
     assert going(queue, HOUR, {ONE: Urgency.PRECAUTION, TWO: Urgency.LAST_CHANCE}) == [TWO]
 
 
+def delivered_before_they_stop(machines, size_mib, desktop_mib_per_s, link_mib_per_s):
+    """Returns how many uploads end in the 30 s that their agents wait, if all of them stop together."""
+    left = {replace(ONE, task=number): size_mib for number in range(machines)}
+    queue = queue_of(left)
+    for now in range(30):
+        sending = going(queue, now, {key: Urgency.LAST_CHANCE if left[key] else None for key in left})
+        for key in sending:
+            left[key] = max(0, left[key] - min(desktop_mib_per_s, link_mib_per_s // len(sending)))
+            queue.note(key, key.job, TransferProgress((size_mib - left[key]) * MIB, left[key] * MIB), now + 1)
+    return list(left.values()).count(0)
+
+
+def test_machines_that_stop_together_take_turns_only_if_they_would_not_all_be_in_time():
+    assert delivered_before_they_stop(8, 2500, desktop_mib_per_s=100, link_mib_per_s=1000) == 8
+    assert delivered_before_they_stop(8, 800, desktop_mib_per_s=100, link_mib_per_s=100) == 3
+
+
 def test_a_result_does_not_wait_in_the_place_of_the_checkpoint_that_it_replaces():
     agent = hosting(ONE)
     agent.handle(events.Transferring(ONE, TransferProgress(0, 4000 * MIB)), 1)

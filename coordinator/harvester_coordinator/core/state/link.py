@@ -21,6 +21,8 @@ _STALLED_S = 5.0
 """A transfer that has not advanced for this long may keep trying, but the next one starts beside it."""
 _STARVED_S = 3600.0
 """A transfer that began this long ago goes before all younger ones, unless their machine is stopping."""
+_STOPPING_S = 30.0
+"""A stopping agent waits this long for its uploads. One that will end in time is never paused."""
 _MEASURING_S = 6.0
 _BETWEEN_TRIALS_S = 60.0
 _GAIN_MIN = 1.5
@@ -50,6 +52,11 @@ class Flow:
     advanced_at: float
     """The transfer last advanced, or was let go on, at this time."""
     is_paused: bool = False
+    bytes_per_s: float = math.inf
+    """This was its speed when it last ran. It is unknown until the second report."""
+
+    def ends_within(self, seconds: float) -> bool:
+        return self.progress.left_bytes <= self.bytes_per_s * seconds
 
 
 class TransferQueue:
@@ -74,7 +81,10 @@ class TransferQueue:
     def note(self, key: AttemptKey, machine: str, progress: TransferProgress, now: float) -> None:
         flow = self.flows.setdefault(key, Flow(machine, progress, began_at=now, advanced_at=now))
         if progress != flow.progress:
-            self._measured_bytes += max(0, progress.moved_bytes - flow.progress.moved_bytes)
+            new_bytes = max(0, progress.moved_bytes - flow.progress.moved_bytes)
+            self._measured_bytes += new_bytes
+            if now > flow.advanced_at and not flow.is_paused:
+                flow.bytes_per_s = new_bytes / (now - flow.advanced_at)
             flow.progress = progress
             flow.advanced_at = now
 
@@ -87,13 +97,15 @@ class TransferQueue:
         `urgency_of` gets an attempt and its machine, and returns None if their transfer is over.
         """
         places = {}
+        stopping = set()
         for key, flow in list(self.flows.items()):
             if (urgency := urgency_of(key, flow.machine)) is None:
                 del self.flows[key]
             else:
                 starved_since = flow.began_at if now >= flow.began_at + _STARVED_S else math.inf
-                can_wait = urgency is not Urgency.LAST_CHANCE
-                places[key] = can_wait, starved_since, urgency, flow.progress.left_bytes
+                if urgency is Urgency.LAST_CHANCE:
+                    stopping.add(key)
+                places[key] = key not in stopping, starved_since, urgency, flow.progress.left_bytes
         self._adapt_width(now)
         free = self.width
         changed = []
@@ -101,7 +113,8 @@ class TransferQueue:
             flow = self.flows[key]
             has_stalled = not flow.is_paused and now >= flow.advanced_at + _STALLED_S
             needs_a_turn = flow.progress.left_bytes > _SMALL_BYTES and not has_stalled
-            must_pause = needs_a_turn and free == 0
+            is_in_time = key in stopping and flow.ends_within(_STOPPING_S)
+            must_pause = needs_a_turn and free <= 0 and not is_in_time
             if needs_a_turn and not must_pause:
                 free -= 1
             if must_pause != flow.is_paused:
