@@ -65,7 +65,8 @@ def write_whole(path: Path, data: bytes, mode: int = 0o644, group: str | None = 
 
 
 def is_written(path: Path, text: str, mode: int = 0o644) -> bool:
-    if not path.is_file() or path.read_bytes() != text.encode():
+    """A file in a folder that is closed to this account, as polkit's is in a dry run, counts as missing."""
+    if not os.path.isfile(path) or path.read_bytes() != text.encode():
         return False
     return sys.platform == "win32" or stat.S_IMODE(path.stat().st_mode) == mode
 
