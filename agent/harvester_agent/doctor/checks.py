@@ -93,7 +93,10 @@ def network(settings: AgentSettings, *, is_offered: bool) -> list[Finding]:
     if is_offered or not settings.allow_network:
         return []
     detail = "guests cannot have a network of their own, so no job that needs the network is taken"
-    cure = "install slirp4netns and run `harvester install`, or accept the risk with --allow-host-network"
+    cure = (
+        "install slirp4netns, let the agent's account open /dev/net/tun, and run `harvester install`; "
+        "or accept the risk with --allow-host-network"
+    )
     return [Finding("network", False, detail, cure)]
 
 

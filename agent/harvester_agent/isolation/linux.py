@@ -1,5 +1,6 @@
 """Lists the levels of isolation that Linux offers, best first, and the forms that each can take."""
 
+import logging
 import os
 import shutil
 import sys
@@ -18,6 +19,18 @@ from harvester_agent.isolation.bubblewrap import Bubblewrap
 from harvester_agent.isolation.fallbacks import AccountIsolation, Landlock
 from harvester_agent.isolation.linux_base import LinuxIsolation, let_through
 
+_log = logging.getLogger(__name__)
+
+_TUN_DEVICE = "/dev/net/tun"
+
+
+def _usable_slirp4netns() -> str | None:
+    program = shutil.which("slirp4netns")
+    if program and not os.access(_TUN_DEVICE, os.R_OK | os.W_OK):
+        _log.warning("guests get no network of their own, since this account cannot open %s", _TUN_DEVICE)
+        return None
+    return program
+
 
 class Levels:
     """Each level yields its forms, best first, or raises with the reason why it has none."""
@@ -29,7 +42,7 @@ class Levels:
         self._private = [path.resolve() for path in (*homes, *agents_folders)]
         self._account = account
         self._agents_folders = agents_folders
-        slirp4netns = shutil.which("slirp4netns")
+        slirp4netns = _usable_slirp4netns()
         self._relays = [slirp4netns, None] if slirp4netns else [None]
         self.by_name: dict[str, Callable[[], Iterator[Isolation]]] = {
             "bubblewrap": self._bubblewraps,
