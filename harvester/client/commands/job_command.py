@@ -245,7 +245,8 @@ class JobCommand:
     def _report(self, own: list[Path], *, has_conda: bool) -> None:
         findings = self._findings
         if own:
-            notice(f"sent without the files that lie beside them: {some_of(list(map(str, own)))}")
+            programs = some_of(list(map(str, own)))
+            notice(f"these programs travel with the job, but the rest of their folders does not: {programs}")
         if unsent := list(dict.fromkeys(map(str, findings.unsent_files))):
             how = "in the batch file" if self._selection.tasks else "with --env"
             notice(f"the job cannot read {some_of(unsent)}; pass the variables that it needs {how}")
