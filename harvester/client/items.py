@@ -115,10 +115,9 @@ def sum_up(channel: RpcClient, progress: Progress, *, is_kept: bool) -> None:
             is_all = len(failures) == job.tasks[State.FAILED]
             notice(f"the failed tasks are {_as_ranges([label for label, _ in failures], is_all)}")
     if is_kept and job.state is not State.DONE:
-        logs = (
-            f"`harvester logs {job.id} --task {failures[0][0]}` shows one's output, and " if failures else ""
-        )
-        notice(f"{logs}`harvester retry {job.id}` runs all that are not done again")
+        if failures:
+            notice(f"`harvester logs {job.id} --task {failures[0][0]}` shows that task's output")
+        notice(f"`harvester retry {job.id}` reruns the tasks that have not succeeded")
 
 
 def _explain(channel: RpcClient, progress: Progress, failures: list[tuple[int, ItemResult]]) -> None:
