@@ -41,6 +41,8 @@ time.sleep(3600)
 """
 _GUESTS = 2
 _LEAVING_S_MAX = 900
+_SETTLING_S = 0.05
+"""A trial waits this long, so that it does not measure the change from the trial before."""
 _NAP_S = 0.001
 _NAPPING_S = 0.2
 
@@ -72,6 +74,7 @@ def slowdown(lab: Lab) -> float:
             paths.socket_of(server.folder.path),
         )
         until(lambda: all(is_frozen(guest.pid) != beside_guests for guest in guests))
+        time.sleep(_SETTLING_S)
         argv = [sys.executable, "-c", OWNERS_WORK]
         # As from a terminal window: all of the owner's processes in one session, which is not the agent's.
         script = ['for _ in $(seq "$0"); do "$@" & done; wait', str(cores), *argv]
@@ -104,7 +107,7 @@ def while_leaving(lab: Lab, size: int) -> dict[int, Disturbance]:
 
         def trial(busy_cores: int, *, is_agent_running: bool) -> _Trial:
             server.daemon.send(signal.SIGCONT if is_agent_running else signal.SIGSTOP)
-            time.sleep(0.05)  # What was under way when the agent stopped must not slow this trial.
+            time.sleep(_SETTLING_S)
             napping = owner.submit(_delays_in_waking)
             working = [owner.submit(_time_to_work) for _ in range(busy_cores)]
             return _Trial(mean(each.result() for each in working), napping.result())
