@@ -11,6 +11,7 @@ from harvester_checkpoint.store import trees
 MARKS = {
     "an extended attribute": lambda path: os.setxattr(path, "user.done", b"yes"),
     "a special mode bit": lambda path: path.chmod(path.stat().st_mode | 0o2000),
+    "another group": lambda path: os.chown(path, -1, path.stat().st_gid + 1),
     "holes": lambda path: (os.truncate(path, 0), os.truncate(path, 1 << 20), os.utime(path, (1, 1))),
 }
 

@@ -180,3 +180,11 @@ def test_what_no_manifest_records_does_not_reach_the_next_command(worker, path):
     assert not (worker.workspace.work / path).stat().st_mode & stat.S_ISGID
     worker.check(f"{sys.executable} -I -S -c \"import os; os.setxattr('{path}', 'user.done', b'yes')\"")
     assert "user.done" not in os.listxattr(worker.workspace.work / path)
+
+
+@pytest.mark.parametrize("path", ["a", "link", "data", ".", "../home", "../tmp"])
+def test_a_changed_group_does_not_reach_the_next_command(worker, path):
+    assert os.getuid() == 0, "this takes root"
+    group = (worker.workspace.work / path).lstat().st_gid
+    worker.check(f"chgrp -h {group + 1} {path}")
+    assert (worker.workspace.work / path).lstat().st_gid == group

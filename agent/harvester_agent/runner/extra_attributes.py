@@ -1,7 +1,7 @@
 """Finds and removes what a job can set on a file, but no manifest records.
 
-These are extended attributes, ACLs, and the setuid, setgid and sticky bits. A file that is used again must
-not carry them to the next job.
+These are extended attributes, ACLs, the setuid, setgid and sticky bits, and another group. A file that is
+used again must not carry them to the next job.
 """
 
 import errno
@@ -15,8 +15,10 @@ _SPECIAL_BITS = stat.S_ISUID | stat.S_ISGID | stat.S_ISVTX
 _SET_BY_JOBS = ("user.", "system.posix_acl_")
 
 
-def has_extra_attributes(found: ScannedFile) -> bool:
-    return bool(found.status.st_mode & _SPECIAL_BITS) or has_extended_attributes(found)
+def has_extra_attributes(found: ScannedFile, folder: os.stat_result) -> bool:
+    """`folder` is the status of a folder that has the owner and the group which a job's files are given."""
+    is_owned = (found.status.st_uid, found.status.st_gid) == (folder.st_uid, folder.st_gid)
+    return not is_owned or bool(found.status.st_mode & _SPECIAL_BITS) or has_extended_attributes(found)
 
 
 def has_extended_attributes(found: ScannedFile) -> bool:
@@ -29,8 +31,15 @@ def has_extended_attributes(found: ScannedFile) -> bool:
     return True
 
 
-def remove_extra_attributes(found: ScannedFile) -> None:
-    """Works only on Linux. None of the job's processes may be running."""
+def remove_extra_attributes(found: ScannedFile, folder: os.stat_result) -> None:
+    """Gives back the group of `folder`, and on Linux removes the rest. No process of the job may run."""
+    # A job may have made a hard link to another account's file, whose group must stay as it is.
+    if (
+        sys.platform != "win32"
+        and found.status.st_uid == folder.st_uid
+        and found.status.st_gid != folder.st_gid
+    ):
+        os.lchown(found.source, -1, folder.st_gid)
     if sys.platform == "linux" and not found.is_link:
         for name in _names(found):
             if name.startswith(_SET_BY_JOBS):

@@ -32,6 +32,8 @@ class WorkdirReset:
         self._differ = differ
         self._read = read
         self._watch = FileWatch()
+        self._given_status = workspace.top().status
+        """This has the owner and the group that the folder and its files were given."""
         self._mount_points: dict[Path, set[str]] = {}
         self._is_all_watched = False
         """The home is empty and no alias has a folder, so every change makes an event."""
@@ -81,10 +83,13 @@ class WorkdirReset:
         self._watch_other_folders()
 
     def _watch_other_folders(self) -> None:
-        """Watches the top of the home and of each scratch folder, under a path that no file has."""
         self._is_all_watched = False
+        self._watch.add(self._other_folders())
+
+    def _other_folders(self) -> list[ScannedFile]:
+        """Returns the top of the home and of each scratch folder, under a path that no file has."""
         folders = map(str, (self._workspace.home, *self._mount_points))
-        self._watch.add(ScannedFile(f"/{folder}", folder, os.lstat(folder)) for folder in folders)
+        return [ScannedFile(f"/{folder}", folder, os.lstat(folder)) for folder in folders]
 
     def _delete_litter(self, scan: Scan) -> None:
         for folder, kept in self._mount_points.items():
@@ -95,10 +100,11 @@ class WorkdirReset:
 
     def _remove_extra_attributes(self, scan: Scan) -> None:
         """Takes every folder that was seen, since a folder's status does not show its extended attributes."""
-        remove_extra_attributes(self._workspace.top())
+        for top in (self._workspace.top(), *self._other_folders()):
+            remove_extra_attributes(top, self._given_status)
         for found in (*(each for each in scan.seen if each.is_folder), *scan.suspects):
             if found.path in self._differ.given:
-                remove_extra_attributes(found)
+                remove_extra_attributes(found, self._given_status)
 
     def _undo_one_by_one(self, scan: Scan, made: dict[str, Entry]) -> bool:
         """Puts back only what has changed. Returns False if the whole folder must be unpacked again."""

@@ -39,8 +39,7 @@ class SpareFolder(Struct, eq=False):
             trees.delete(self.path, found.path)
 
         def stays(found: ScannedFile) -> bool:
-            is_owned = (found.status.st_uid, found.status.st_gid) == (owner.st_uid, owner.st_gid)
-            if is_owned and self._matches(found, entries.get(found.path)) and not has_extra_attributes(found):
+            if self._matches(found, entries.get(found.path)) and not has_extra_attributes(found, owner):
                 return True
             delete(found)
             return False
