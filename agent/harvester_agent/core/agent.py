@@ -15,7 +15,7 @@ from harvester.model import (
     MigrationMode,
 )
 from harvester.model.forecast import NO_OWNER
-from harvester.protocol.messages import Assignment, Orders, Report
+from harvester.protocol.messages import LAST_UPLOADS_S, Assignment, Orders, Report
 from harvester_agent.core import events, limits
 from harvester_agent.core.actions import (
     Action,
@@ -46,7 +46,6 @@ _FALLING_ASLEEP_S_MAX = 120.0
 _NAP_S_MAX = 60.0
 _FAREWELL_S = 1.0
 _FREEING_S = 5.0
-_LAST_UPLOADS_S = 30.0
 
 
 class Agent:
@@ -195,7 +194,7 @@ class Agent:
         """
         reachable = {home: sender for home, sender in self._senders.items() if sender.connected}
         if any(key.home in reachable for key in self.attempts):
-            return self._emptied_at + _LAST_UPLOADS_S
+            return self._emptied_at + LAST_UPLOADS_S
         return self._emptied_at + (
             0 if all(each.is_up_to_date for each in reachable.values()) else _FAREWELL_S
         )

@@ -41,6 +41,8 @@ LOSS_EVERY_S = 8 * 3600.0
 FIRST_PROGRESS_S = 0.5
 """A transfer that is over sooner than this is never reported, so it never waits for its turn."""
 PROGRESS_EVERY_S = 1.0
+LAST_UPLOADS_S = 30.0
+"""A stopping agent waits this long for its uploads, so its home never pauses one that will end in time."""
 
 
 class TransferProgress(Struct, frozen=True):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 
 from harvester.model import AttemptKey
-from harvester.protocol.messages import TransferProgress
+from harvester.protocol.messages import LAST_UPLOADS_S, TransferProgress
 
 _SMALL_BYTES = 4 << 20
 """A transfer with no more than this left has sent it already, so it is neither paused nor counted."""
@@ -21,8 +21,6 @@ _STALLED_S = 5.0
 """A transfer that has not advanced for this long may keep trying, but the next one starts beside it."""
 _STARVED_S = 3600.0
 """A transfer that began this long ago goes before all younger ones, unless their machine is stopping."""
-_STOPPING_S = 30.0
-"""A stopping agent waits this long for its uploads. One that will end in time is never paused."""
 _MEASURING_S = 6.0
 _BETWEEN_TRIALS_S = 60.0
 _GAIN_MIN = 1.5
@@ -113,7 +111,7 @@ class TransferQueue:
             flow = self.flows[key]
             has_stalled = not flow.is_paused and now >= flow.advanced_at + _STALLED_S
             needs_a_turn = flow.progress.left_bytes > _SMALL_BYTES and not has_stalled
-            is_in_time = key in stopping and flow.ends_within(_STOPPING_S)
+            is_in_time = key in stopping and flow.ends_within(LAST_UPLOADS_S)
             must_pause = needs_a_turn and free <= 0 and not is_in_time
             if needs_a_turn and not must_pause:
                 free -= 1
