@@ -79,7 +79,7 @@ class SizedDataPath(DataPath):
         self._begin(guest.key, link, replica, lambda: self._desktop.soon(loading_s, then))
 
     def upload(self, order: actions.Upload, then: Call) -> None:
-        if order.is_result or not order.snapshot.has_memory:
+        if order.is_result or order.without_memory or not order.snapshot.has_memory:
             self._end(order.key)
             super().upload(order, then)
             return

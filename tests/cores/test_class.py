@@ -11,9 +11,9 @@ from cores.test_agent import BOOT, ONE, RULES, TWO, hosting, offer, saved, touch
 from cores.test_idle_forecast import DAY, HOUR, lived, office
 from harness.lab import BIN
 from harvester.model import AttemptEnd, AttemptKey, EndReason, JobSpec, Snapshot
-from harvester.protocol.messages import Assignment, Orders, TransferProgress
+from harvester.protocol.messages import LAST_UPLOADS_S, Assignment, Orders, TransferProgress
 from harvester_agent.core import checkpoint_cost, events
-from harvester_agent.core.actions import AskToSave, Kill, PauseTransfer
+from harvester_agent.core.actions import AskToSave, Kill, PauseTransfer, Upload
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.idle_forecast import IdleForecaster
 from harvester_coordinator.core.placement import sending_ahead
@@ -73,10 +73,10 @@ def test_a_machine_that_is_stopping_goes_even_before_a_transfer_that_has_waited_
 
 
 def delivered_before_they_stop(machines, size_mib, desktop_mib_per_s, link_mib_per_s):
-    """Returns how many uploads end in the 30 s that their agents wait, if all of them stop together."""
+    """Returns how many uploads end in the time that their agents wait, if all of them stop together."""
     left = {replace(ONE, task=number): size_mib for number in range(machines)}
     queue = queue_of(left)
-    for now in range(30):
+    for now in range(int(LAST_UPLOADS_S)):
         sending = going(queue, now, {key: Urgency.LAST_CHANCE if left[key] else None for key in left})
         for key in sending:
             left[key] = max(0, left[key] - min(desktop_mib_per_s, link_mib_per_s // len(sending)))
@@ -116,6 +116,38 @@ def test_after_one_touch_a_saved_guest_is_killed_at_the_save_limit_and_its_check
     agent.handle(events.Ended(ONE, AttemptEnd(EndReason.OWNER)), 21)
     agent.handle(events.Tick(), DAY)
     assert agent.attempts[ONE].snapshot.number == 1 and agent.attempts[ONE].report().is_only_on_disk
+
+
+def saved_and_killed():
+    agent = hosting(ONE)
+    touch(agent, 1)
+    wake(agent)
+    agent.handle(events.Saved(ONE, Snapshot(1, NOTHING, {}, has_memory=True)), 2.1)
+    assert touch(agent, 3) == [Kill(ONE, AttemptEnd(EndReason.OWNER))]
+    agent.handle(events.Ended(ONE, AttemptEnd(EndReason.OWNER)), 3)
+    return agent, agent.attempts[ONE].snapshot
+
+
+def test_a_saved_job_that_is_cancelled_sends_only_its_files_and_waits_for_no_turn():
+    agent, checkpoint = saved_and_killed()
+    agent.handle(events.Transferring(ONE, TransferProgress(0, 4000 * MIB)), 4)
+    agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1, pause=(ONE,))), 4)
+    cancel = events.Ordered(HOME, Orders(BOOT, 0, 1, pause=(ONE,), cancel=(ONE,)))
+    upload = Upload(ONE, checkpoint, is_result=False, waits_for_room=True, without_memory=True)
+    assert agent.handle(cancel, 5)[1:] == [upload, PauseTransfer(ONE, False)]
+    assert agent.handle(cancel, 6) == []
+    files = replace(checkpoint, has_memory=False)
+    agent.handle(events.Uploaded(ONE, 1, instead=files), 7)
+    report = agent.attempts[ONE].report()
+    assert (report.checkpoint, report.ending.by) == (files, EndReason.CANCEL)
+
+
+@pytest.mark.parametrize("lacks_room", [True, False])
+def test_a_killed_guests_checkpoint_is_kept_if_it_is_refused_only_for_lack_of_room(lacks_room):
+    agent, checkpoint = saved_and_killed()
+    decided = agent.handle(events.UploadFailed(ONE, 1, "it was refused", lacks_room), 4)
+    assert decided == [Upload(ONE, checkpoint, is_result=False, waits_for_room=True)] * lacks_room
+    assert (agent.attempts[ONE].report().ending is None) == lacks_room
 
 
 def test_an_owner_is_expected_only_by_the_record_and_only_within_the_hour():

@@ -224,6 +224,47 @@ state = harvester.state(picky=Picky(), """
     assert pool.route() == [("a", "owner"), ("b", "unloadable"), ("c", "exit")]
 
 
+def run_until_step_9(lab, ballast_mib):
+    """Starts a job that then waits on `first`, and is not saved until it has to leave."""
+    ballast = f"total=0.0, ballast=random.randbytes({ballast_mib} << 20)"
+    programs.install(lab, programs.SAVABLE.replace("total=0.0", ballast))
+    flags = (*programs.flags_for("state"), "--checkpoint-every", "0", "--env", "HOLD_ON=first")
+    run = lab.admin.remote_run(*flags, "job.py")
+    until(lambda: "step 9" in run.out)
+    return run
+
+
+@pytest.mark.full
+def test_a_killed_guests_checkpoint_waits_on_its_machine_until_the_coordinator_has_room(bare_lab):
+    lab = bare_lab
+    chunks = lab.admin.folder.make("coordinator") / "chunks"
+    lab.coordinator(program=with_own_disk(chunks, "16m"))
+    first = lab.server("first")
+    run = run_until_step_9(lab, ballast_mib=4)
+    filler = Path(f"/proc/{lab.admin.daemon.process.pid}/root{chunks}/filler")
+    filler.write_bytes(bytes(14 << 20))
+    first.do("pause")
+    until(lambda: "its checkpoint waits here" in run.err and not first.guests())
+    filler.unlink()
+    lab.server("second")
+    assert run.code == 7 and "resuming on second" in run.err
+    assert lab.route() == [("first", "owner"), ("second", "exit")]
+
+
+@pytest.mark.full
+def test_a_job_that_is_cancelled_during_its_upload_brings_back_its_files_but_sends_no_more_memory(lab):
+    first = lab.enrol("first", "agent")
+    relay = first.behind_relay(bytes_per_s=2 << 20)
+    lab.run_agent(first, "--dedicated", "--save-after", "0")
+    run = run_until_step_9(lab, ballast_mib=64)
+    first.do("pause")
+    until(lambda: "left to send" in lab.admin.do("why", "last"))
+    lab.admin.do("cancel", "last")
+    assert run.code == 137 and lab.route() == [("first", "cancel")]
+    assert lab.read("steps.txt").split() == [str(step) for step in range(10)]
+    assert relay.bytes_up < 48 << 20
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("method", PROCESS_AND_STATE)
 def test_a_requested_move_is_called_off_if_the_checkpoint_cannot_be_stored(bare_lab, method):

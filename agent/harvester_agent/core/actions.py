@@ -123,6 +123,10 @@ class Persist(AttemptAction, frozen=True):
 class Upload(AttemptAction, frozen=True):
     snapshot: Snapshot
     is_result: bool
+    waits_for_room: bool = False
+    """If the home has no room for the snapshot, it is tried again and again, since nothing can replace it."""
+    without_memory: bool = False
+    """The job has been cancelled, so only the files of this checkpoint are wanted."""
 
 
 class Discard(AttemptAction, frozen=True):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from harvester.formatting.text import clip
 from harvester.model import (
+    KILLED,
     LONG_TEXT_MAX,
     AttemptEnd,
     AttemptKey,
@@ -39,6 +40,7 @@ from harvester_agent.core.migration import Migration
 from harvester_agent.core.policy import AgentPolicy
 
 _AGENT_DIED = AttemptEnd(EndReason.LOST, detail="its agent died")
+_CANCELLED_WHILE_SAVED = AttemptEnd(EndReason.CANCEL, KILLED)
 _KILLED_BY_SIGNAL = 128
 _BULK_BYTES_MIN = 16 << 20
 _FIRST_CHECKPOINT_S = 20.0
@@ -356,27 +358,37 @@ class AttemptState(Struct):
                 self.final_usage = self._usage_with(measured)
                 return self._end(ending)
             case events.Uploaded(number=number, sent_bytes=sent_bytes):
-                self.uploaded |= bool(self.snapshot and self.snapshot.number == number)
+                if self.snapshot and self.snapshot.number == number:
+                    self.snapshot = event.instead or self.snapshot
+                    self.uploaded = True
                 if self.migration:
                     self.migration.sent_bytes += sent_bytes
-            case events.UploadFailed(number=number, why=why) if (
-                self.snapshot and self.snapshot.number == number
-            ):
-                self.snapshot = None
-                self.lossless = False
-                if self.ending and self.ending.result:
-                    self.ending = AttemptEnd(EndReason.FAULT, detail=clip(why, LONG_TEXT_MAX))
-                else:
-                    self.fail_save(why)
+            case events.UploadFailed(number=number) if self.snapshot and self.snapshot.number == number:
+                return self._note_failed_upload(event)
         return []
 
     def upload(self) -> list[Action]:
         self.uploaded = False
-        return (
-            [Upload(self.key, self.snapshot, bool(self.ending and self.ending.result))]
-            if self.snapshot
-            else []
-        )
+        if not self.snapshot:
+            return []
+        is_result = bool(self.ending and self.ending.result)
+        waits_for_room = is_result or self._has_only_its_checkpoint
+        without_memory = not is_result and self.ending == _CANCELLED_WHILE_SAVED
+        return [Upload(self.key, self.snapshot, is_result, waits_for_room, without_memory)]
+
+    def give_up_memory_if_cancelled(self) -> list[Action]:
+        """Lets a job that is cancelled after it has left end without waiting for its memory to be sent.
+
+        Its files are still sent, since its user gets those. A rank is left alone, as its gang may run again.
+        """
+        has_left = self.phase is Phase.ENDED and self.ending and not self.ending.by.has_result
+        is_sending_memory = self.snapshot and self.snapshot.has_memory and not self.uploaded
+        if not (self.cancelled and has_left and is_sending_memory) or isinstance(self.spec.kind, Gang):
+            return []
+        self.ending = _CANCELLED_WHILE_SAVED
+        self.migration = None
+        self._forget_transfer()
+        return [self.persist(), *self.upload()]
 
     def persist(self) -> Persist:
         ending = self.ending if self.ending and self.phase is Phase.ENDED else _AGENT_DIED
@@ -437,6 +449,11 @@ class AttemptState(Struct):
         return 1 << size.bit_length() - 1 if size >= _BULK_BYTES_MIN else 0
 
     @property
+    def _has_only_its_checkpoint(self) -> bool:
+        """Says whether the job has been saved and then killed, so that it cannot be saved again."""
+        return self.lossless and not self.is_active
+
+    @property
     def _ending_to_report(self) -> AttemptEnd | None:
         return self.ending if self.phase is Phase.ENDED and (self.uploaded or not self.snapshot) else None
 
@@ -483,6 +500,22 @@ class AttemptState(Struct):
             migration.stop_copying()
             migration.still_since = now - took_s if migration.rounds else min(now - took_s, self.frozen_at)
 
+    def _note_failed_upload(self, failure: events.UploadFailed) -> list[Action]:
+        if failure.lacks_room and self._has_only_its_checkpoint:
+            return self.upload()
+        self.snapshot = None
+        self.lossless = False
+        if self.ending and self.ending.result:
+            self.ending = AttemptEnd(EndReason.FAULT, detail=clip(failure.why, LONG_TEXT_MAX))
+        else:
+            self.fail_save(failure.why)
+        return []
+
+    def _forget_transfer(self) -> None:
+        """The next upload may be far smaller than the one that it replaces, so it starts unpaused."""
+        self.transfer = None
+        self.must_pause = False
+
     def _end(self, ending: AttemptEnd) -> list[Action]:
         evicted_by = EndReason.OWNER if self.phase in INTERRUPTED else self.leave_reason
         if ending.by is EndReason.UNSAVED and evicted_by:
@@ -497,9 +530,7 @@ class AttemptState(Struct):
         self.ending = replace(ending, detail=clip(ending.detail, LONG_TEXT_MAX))
         if ending.result:
             self.snapshot = ending.result
-            # A result may be far smaller than the checkpoint that it replaces, so it starts unpaused.
-            self.transfer = None
-            self.must_pause = False
+            self._forget_transfer()
         return ([self.persist()] if self.started else []) + (self.upload() if ending.result else [])
 
 

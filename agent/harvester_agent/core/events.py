@@ -270,11 +270,15 @@ class Transferring(AttemptEvent, frozen=True):
 class Uploaded(AttemptEvent, frozen=True):
     number: int
     sent_bytes: int = 0
+    instead: Snapshot | None = None
+    """If the upload was without memory, this is what the home has."""
 
 
 class UploadFailed(AttemptEvent, frozen=True):
     number: int
     why: str
+    lacks_room: bool = False
+    """The home's disk or the user's quota is full, which may pass."""
 
 
 AvailabilityEvent = Input | SensorHealth | Sampled | SampleOverdue | Paused | Resumed | Vetoed

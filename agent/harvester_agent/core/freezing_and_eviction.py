@@ -122,6 +122,7 @@ class GuestControl:
                 )
             actions += _stop_saving_if_due(attempt)
             actions += _terminate_if_due(attempt)
+            actions += attempt.give_up_memory_if_cancelled()
             if attempt.is_active and (ending := self._ending_due(attempt, now)):
                 attempt.transition(Trigger.KILLED)
                 attempt.ending = ending

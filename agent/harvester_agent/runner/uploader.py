@@ -6,9 +6,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from harvester.errors import ErrorCode, HarvesterError, RequestError
 from harvester.host.log_file import LogFile
-from harvester.model import STREAMS, Stream
+from harvester.model import STREAMS, Snapshot, Stream
 from harvester.protocol import retry
 from harvester.protocol.messages import (
     DIGESTS_PER_MESSAGE,
@@ -117,8 +119,7 @@ class Uploader:
                     if is_awaited and not order:
                         self._send_announced(channel)
                     if order:
-                        sent_bytes = self._deliver(channel, order)
-                        self._settle(order, events.Uploaded(order.key, order.snapshot.number, sent_bytes))
+                        self._settle(order, self._deliver(channel, order))
                 except Dismissed:
                     return
                 except _PutOff:
@@ -129,14 +130,15 @@ class Uploader:
 
     def _handle_error(self, order: Upload | None, error: Exception) -> None:
         cause = error.cause if isinstance(error, RequestError) else None
-        # A checkpoint can be done without, but a result cannot.
+        lacks_room = cause is ErrorCode.DISK
         passing = isinstance(error, RequestError) and retry.may_pass(error)
-        if order and not passing and not (cause is ErrorCode.DISK and order.is_result):
-            self._settle(order, events.UploadFailed(order.key, order.snapshot.number, str(error)))
+        if order and not passing and not (lacks_room and order.waits_for_room):
+            self._settle(order, events.UploadFailed(order.key, order.snapshot.number, str(error), lacks_room))
             return
-        if order and cause is ErrorCode.DISK and not self._complained:
+        if order and lacks_room and not self._complained:
             self._complained = True
-            self._post(events.SaveFailed(order.key, f"its result waits here, because {error}"))
+            what = "result" if order.is_result else "checkpoint"
+            self._post(events.SaveFailed(order.key, f"its {what} waits here, because {error}"))
         if cause is ErrorCode.INCOMPLETE:
             self._sent = dict.fromkeys(STREAMS, 0)
             self._suspects_damage = True
@@ -178,9 +180,7 @@ class Uploader:
                 self._unsent.clear()
                 raise
 
-    def _deliver(self, channel: RpcClient, order: Upload) -> int:
-        """Returns the number of bytes that have travelled for the snapshot."""
-
+    def _deliver(self, channel: RpcClient, order: Upload) -> events.Uploaded:
         def note_progress(sent_bytes: int, total_bytes: int) -> None:
             self._check_wanted()
             self._gate.note_progress(sent_bytes, total_bytes)
@@ -188,7 +188,8 @@ class Uploader:
                 raise _PutOff  # Waiting here instead would hold up the job's output.
 
         self._unsent.clear()
-        snapshot = order.snapshot
+        instead = self._without_memory(order.snapshot) if order.without_memory else None
+        snapshot = instead or order.snapshot
         if any(self._sent[stream] < length for stream, length in snapshot.output_bytes.items()):
             raise StoreError("some of its output is missing from this machine's disk")
         store = self._attempt_store.open_store()
@@ -198,7 +199,13 @@ class Uploader:
         channel.call(CommitSnapshot(self._attempt_store.key, snapshot), Done)
         sent_bytes = self._travelled_bytes
         self._travelled_bytes = 0
-        return sent_bytes
+        return events.Uploaded(order.key, snapshot.number, sent_bytes, instead)
+
+    def _without_memory(self, checkpoint: Snapshot) -> Snapshot:
+        """Returns only the job's own folder. No job can go on from that, so its scratch files go too."""
+        store = self._attempt_store.open_store()
+        files = replace(manifest.load(checkpoint.manifest, store.get), memory=(), scratch=())
+        return replace(checkpoint, manifest=manifest.dump(files, store.put), has_memory=False)
 
     def _send(self, channel: RpcClient, chunks: dict[bytes, int], on_progress: OnProgress) -> None:
         store = self._attempt_store.open_store()

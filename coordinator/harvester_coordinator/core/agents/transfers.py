@@ -43,6 +43,6 @@ def _urgency(state: SiteState, is_upload: bool, key: AttemptKey, machine: str) -
         return Urgency.AWAITED if has_a_destination or key not in session.prepared else Urgency.PRECAUTION
     if session.report.is_leaving:
         return Urgency.LAST_CHANCE
-    if has_a_destination or attempt.eviction or reported.has_result:
+    if has_a_destination or attempt.eviction or reported.has_result or task.cancelling:
         return Urgency.AWAITED
     return Urgency.PRECAUTION if reported.state is State.RUNNING else Urgency.STRANDED
