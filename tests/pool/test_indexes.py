@@ -320,14 +320,18 @@ def test_pdms_lock_file_gives_its_default_groups_and_the_extras_that_are_asked_f
 @pytest.mark.full
 def test_a_venvs_own_pip_and_setuptools_are_left_out_unless_something_needs_them(lab, index):
     tools = [shutil.move(index.wheel(name, "0.1"), lab.root) for name in ("pip", "setuptools")]
-    active = install(lab, "alpha", *tools)
+    index.wheel("binding", "1.0", code="import setuptools")  # Harvester requires cffi, which does this.
+    active = install(lab, "alpha", index.wheel("idle_harvester", "1.0", requires=["binding"]), *tools)
     lab.write({"job.py": SHOWS_VERSIONS.replace('"near"', '"pip", "setuptools"')})
     lab.server("a")
     assert lab.admin.remote_run("job.py", env=active).finish().out == "alpha 1.0\n"
 
+    assert lab.admin.remote_run("python", "-c", "import binding", env=active).code == 0
+
     index.wheel("beta", "1.0", code="import setuptools")
     lab.admin.start(BIN / "uv", "--quiet", "pip", "install", "beta", env=active).finish()
-    assert lab.admin.remote_run("job.py", env=active).finish().out == "alpha 1.0\nbeta 1.0\nsetuptools 0.1\n"
+    run = lab.admin.remote_run("job.py", env=active).finish()
+    assert run.out == "alpha 1.0\nbeta 1.0\nsetuptools 0.1\n" and "setuptools" not in run.err
 
 
 @pytest.mark.full

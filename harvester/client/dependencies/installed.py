@@ -4,11 +4,12 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 
 from harvester.client.dependencies.interpreters import Interpreter
 from harvester.host import packages
-from harvester.host.packages import INSTALLATION_TOOLS, Package
+from harvester.host.packages import HARVESTER, INSTALLATION_TOOLS, Package
 
 _IMPORTS_SETUPTOOLS = re.compile(rb"(?m)^[ \t]*(?:import|from) +(?:pkg_resources|setuptools|distutils)\b")
 
@@ -61,10 +62,22 @@ class InstalledPackages:
         if (
             whole
             and has_setuptools
-            and ("distutils" in modules or self._imports_setuptools(wanted, apart_from))
+            and (
+                "distutils" in modules or self._imports_setuptools(self._in_use(wanted, modules), apart_from)
+            )
         ):
             wanted.add("setuptools")
         return [self.by_name[name] for name in sorted(wanted) if name not in apart_from]
+
+    def _in_use(self, names: set[str], modules: Collection[str]) -> set[str]:
+        """Leaves out the packages that are here only because Harvester itself requires them."""
+        from packaging.requirements import Requirement
+
+        harvesters = metadata.distributions(name=HARVESTER, path=list(self.interpreter.path))
+        lines = (line for each in harvesters for line in each.requires or () if "extra ==" not in line)
+        for_harvester = self.with_requirements({packages.canonical(Requirement(line).name) for line in lines})
+        imported = {name for module in modules for name in self._providers.get(module, ())}
+        return self.with_requirements((names - for_harvester) | imported)
 
     def _imports_setuptools(self, *groups: Iterable[str]) -> bool:
         """Tells whether any of these packages imports setuptools, as many do without declaring it."""

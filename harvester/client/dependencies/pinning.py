@@ -25,7 +25,7 @@ from harvester.client.dependencies.remembered import Evidence, PinnedPackages
 from harvester.client.dependencies.wheel_store import StoredWheel, WheelStore
 from harvester.errors import HarvesterError
 from harvester.formatting.text import some_of
-from harvester.host.packages import Package
+from harvester.host.packages import INSTALLATION_TOOLS, Package
 from harvester.model import AttachedWheel, Environment, PackageSources
 
 _UNANSWERED_LASTS_S = 3600.0
@@ -210,7 +210,8 @@ class Pinning:
 
     def _report(self) -> None:
         names = {pin.partition("==")[0]: wheel.is_required for pin, wheel in sorted(self._wheels.items())}
-        if required := [name for name, is_required in names.items() if is_required]:
+        # Debian patches the setuptools of each virtual environment, which its user can do nothing about.
+        if required := [name for name in names if names[name] and name not in INSTALLATION_TOOLS]:
             self.tell(f"sent with the job, since the package index does not have them: {some_of(required)}")
         if spare := [name for name, is_required in names.items() if not is_required]:
             self.tell(f"sent with the job, since some machines may be unable to fetch them: {some_of(spare)}")
