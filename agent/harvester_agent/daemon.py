@@ -372,7 +372,7 @@ class Daemon:
         self._sampling.refresh()
         return [
             *self._check_the_machine(in_detail=in_detail),
-            *checks.connection(self._folder),
+            *checks.connection(self._folder, self._core.machine.name),
             *checks.sources(self._sources.check()),
         ]
 

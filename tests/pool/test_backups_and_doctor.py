@@ -131,6 +131,14 @@ def test_an_agent_of_another_protocol_names_the_side_and_waits(lab):
 
 
 @pytest.mark.full
+def test_doctor_calls_a_machine_by_the_name_that_its_agent_was_given(lab):
+    agent = lab.enrol("joined", Role.AGENT)
+    agent.name = "desk"
+    lab.run_agent(agent, "--dedicated", "--name", "desk")
+    assert "connection  desk reaches" in agent.do("doctor")
+
+
+@pytest.mark.full
 def test_doctor_finds_each_fault_and_gives_a_cure(lab):
     assert set(findings(Member(lab, "stranger"))) == {"agent", "connection"}
     assert findings(user := lab.enrol("ada")) == {}

@@ -117,8 +117,11 @@ def gpus(found: Gpus) -> list[Finding]:
     return [Finding("gpus", False, f"none is lent, because {found.trouble}", cure)]
 
 
-def connection(folder: MemberFolder) -> list[Finding]:
-    """Checks the connection to the coordinator, and this machine's clock against that one's."""
+def connection(folder: MemberFolder, name: str | None = None) -> list[Finding]:
+    """Checks the connection to the coordinator, and this machine's clock against that one's.
+
+    An agent gives its `name`, which may differ from the one that it joined with.
+    """
     if not folder.has_joined:
         cure = (
             "get a token with `harvester invite`, and run `harvester install TOKEN` or `harvester join TOKEN`"
@@ -143,7 +146,7 @@ def connection(folder: MemberFolder) -> list[Finding]:
         Finding(
             "connection",
             True,
-            f"{membership.name} reaches {membership.endpoint.current_addresses()} ({versions})",
+            f"{name or membership.name} reaches {membership.endpoint.current_addresses()} ({versions})",
         ),
         Finding("clock", True, "agrees with the coordinator's")
         if abs(skew_s) <= _SKEW_S_MAX

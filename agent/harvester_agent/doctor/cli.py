@@ -127,7 +127,7 @@ def _without_an_agent(why: str) -> list[Finding]:
         agent,
         *checks.sensors(sensor_manager, in_detail=True),
         *sandbox,
-        *checks.connection(folder),
+        *checks.connection(folder, chosen.name),
         *checks.sources(troubles),
         *checks.disk(folder, chosen),
         _tray(),
