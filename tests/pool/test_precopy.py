@@ -119,6 +119,22 @@ class Move:
         (waiting,) = (each for each in sandbox.children(recursive=True) if "python" in each.name())
         return waiting
 
+    def limit_clock_jump(self, seconds):
+        """Sets how long the job may stand still before the destination replaces its waiting processes.
+
+        That is usually 3 s, which a test that holds up the hand-over on a busy machine would exceed.
+        """
+        (copy,) = self.second.folder.path.glob("agent/**/harvester_checkpoint/process/preloading.py")
+        with copy.open("a") as source:
+            source.write(f"_CLOCK_JUMP_NS_MAX = {seconds} * 10**9\n")
+
+    def mark_waiting_process(self):
+        """No resume sets this filter, so the job has it at its end only if it has gone on in this process."""
+        Path(f"/proc/{self.waiting_process().pid}/coredump_filter").write_text("1")
+
+    def has_ended_in_marked_process(self):
+        return (self.shared / "mark").read_text() == "00000001\n"
+
     def await_news(self, text):
         ask = messages.AskWhy(self.job)
         until(lambda: text in "\n".join(self.lab.admin.ask(ask, messages.Why).why.history), text)
@@ -155,15 +171,14 @@ class Move:
 @process_and("frames", "state")
 def test_a_job_runs_on_through_its_rounds_and_is_handed_to_a_waiting_process(lab, way):
     move = Move(lab, way, is_watched=way != "state")
+    move.limit_clock_jump(600)
     relay = move.hold_at("sending the last difference")
     waiting = move.waiting_process()
     assert lab.job(move.job).checkpoint_method == way
     assert lab.route(move.job) == [("first", None)] and lab.admin.do("logs", move.job) == "starting\n"
     ending = lab.admin.harvester("logs", "-f", move.job)
     loader = waiting.parent() if way == "process" else waiting
-    Path(f"/proc/{waiting.pid}/coredump_filter").write_text(
-        "1"
-    )  # No resume sets this, so it marks the process.
+    move.mark_waiting_process()
     loader.suspend()  # If it were not the one to go on, the job would end without it.
     relay.open_dam()
     until(lambda: lab.route(move.job) == [("first", "migrate"), ("second", None)])
@@ -172,7 +187,7 @@ def test_a_job_runs_on_through_its_rounds_and_is_handed_to_a_waiting_process(lab
 
     move.check_result()
     if way == "process":
-        assert (move.shared / "mark").read_text() == "00000001\n"
+        assert move.has_ended_in_marked_process()
     assert ending.finish().out == "starting\nfinished\n"
     (seen,) = lab.admin.json("show", move.job)["moves"]
     assert (seen["source"], seen["destination"], seen["way"], seen["rounds"]) == (
@@ -185,6 +200,18 @@ def test_a_job_runs_on_through_its_rounds_and_is_handed_to_a_waiting_process(lab
     assert 14 * MIB <= seen["bytes"] < (45 if way == "process" else 15) * MIB and seen["downtime_s"] > 0
     assert "first  second  precopy  2" in lab.admin.do("show", move.job)
     move.check_nothing_leaks()
+
+
+@pytest.mark.full
+def test_a_waiting_process_is_replaced_if_the_job_would_see_its_clocks_jump(lab):
+    move = Move(lab, "process")
+    move.limit_clock_jump(0)
+    relay = move.hold_at("sending the last difference")
+    move.mark_waiting_process()
+    relay.open_dam()
+    move.check_result()
+    assert not move.has_ended_in_marked_process()
+    assert lab.route(move.job) == [("first", "migrate"), ("second", "exit")]
 
 
 @pytest.mark.full

@@ -30,6 +30,7 @@ from harvester_checkpoint.process.tasks.tree import TreeBuilder
 _CLOCK_MARGIN_NS = 10**8
 """The job's clocks are set this far ahead, since two machines' times of day never quite agree."""
 _CLOCK_JUMP_NS_MAX = 3 * 10**9
+"""These clocks run on during the hand-over. If that takes longer, the processes are made again."""
 
 
 class Preloaded(NamedTuple):
