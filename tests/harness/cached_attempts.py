@@ -12,11 +12,11 @@ from harvester.protocol.transfer import Transfer
 from harvester_agent.runner.cache.data_cache import DataCache
 from harvester_agent.runner.cache.downloads import Downloads
 from harvester_agent.runner.cache.user_cache import UserCache
+from harvester_agent.runner.chunk_packs import PackedChunkStore
 from harvester_agent.runner.staging import Stager
 from harvester_agent.runner.workspace import Workspace
 from harvester_checkpoint.store import disk, manifest
 from harvester_checkpoint.store.blobs import StoreError, digest_of, split_bytes
-from harvester_checkpoint.store.chunks import ChunkStore
 
 MIB = 1 << 20
 _numbers = itertools.count()
@@ -85,8 +85,8 @@ class Attempt:
         self.cache = UserCache(machine.cache, assignment, site, lambda: None)
         self.workspace = Workspace(key, root=machine.workspaces)
         self.work = self.workspace.work
-        self._store_folder = machine.folder / f"store-{key}"
-        self.stager = Stager(ChunkStore(self._store_folder), self.workspace, 1 << 40, self.cache)
+        self.store_folder = machine.folder / f"store-{key}"
+        self.stager = Stager(PackedChunkStore(self.store_folder), self.workspace, 1 << 40, self.cache)
         self.stager.repair = partial(self.stager.fetch_damaged, home)
         self.downloads = Downloads(self.cache, self.workspace, assignment, 1 << 40)
 
@@ -114,5 +114,5 @@ class Attempt:
             self.downloads.keep(lambda: False)
         self.stager.give_files_back()
         self.workspace.remove()
-        disk.remove(self._store_folder)
+        disk.remove(self.store_folder)
         self.cache.close()

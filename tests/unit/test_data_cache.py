@@ -13,6 +13,8 @@ from harness.cached_attempts import MIB, Attempt, Home, Machine
 from harvester.jobs import data_hints
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.runner.cache import whole_files
+from harvester_agent.runner.chunk_packs import PackedChunkStore
+from harvester_checkpoint.store.blobs import digest_of
 
 DATA, OTHER, THIRD = (random.Random(seed).randbytes(4 * MIB) for seed in range(3))
 
@@ -132,6 +134,53 @@ def test_a_cleared_cache_gets_nothing_from_the_guests_that_were_there(machine):
 def test_hints_name_a_dataset_whatever_the_script(machine):
     machine.run({"data": DATA, "job.py": b"1"})
     sample = data_hints.sample(Home({"data": DATA, "job.py": b"22"}).listed.chunks())
+    assert machine.hints == {b"site".hex(): {data_hints.for_chunk("ann", each) for each in sample.chunks}}
+
+
+PROJECT = {f"{number}.py": random.Random(number).randbytes(1000) for number in range(300)}
+
+
+def files_fetched(machine, files, **options):
+    """Runs a job that checks its inputs, and returns how many of them it fetched."""
+    attempt = Attempt(machine, Home(files), **options)
+    chunks = []
+    attempt.home.before_each_chunk = lambda: chunks.append(None)
+    attempt.start()
+    assert {path.name: path.read_bytes() for path in attempt.work.iterdir()} == files
+    attempt.end()
+    return len(chunks) - len(attempt.home.inputs.chunks)
+
+
+def test_small_files_share_a_few_files_of_their_users_cache_and_an_edit_fetches_few_again(machine, tmp_path):
+    assert files_fetched(machine, PROJECT) == 300
+    assert len(machine.cached_files()) < 30
+    assert files_fetched(Machine(tmp_path), PROJECT) == 0
+    assert 0 < files_fetched(machine, {"new.py": b"1"} | PROJECT | {"150.py": b"edited"}) < 150
+    assert files_fetched(machine, PROJECT, user="bob") == 300
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1] + b"?"])
+def test_a_damaged_pack_is_fetched_again_and_replaced(machine, damage):
+    files_fetched(machine, PROJECT)
+    pack = max(machine.cached_files(), key=lambda path: path.stat().st_size)
+    pack.write_bytes(damage(pack.read_bytes()))
+    while_damaged, replacing, afterwards = (files_fetched(machine, PROJECT) for _ in range(3))
+    assert 0 < while_damaged == replacing < 300 and afterwards == 0
+
+
+def test_an_attempts_packs_outlast_the_cache_and_a_restart_of_the_agent(machine):
+    running = machine.start(PROJECT)
+    machine.cache.clear()()
+    running.stager.tidy()
+    reopened = PackedChunkStore(running.store_folder)
+    assert all(reopened.get(digest_of(data)) == data for data in PROJECT.values())
+
+
+def test_hints_name_a_dataset_of_small_files(machine):
+    size = 16 << 10
+    files = {str(start): DATA[start : start + size] for start in range(0, len(DATA), size)}
+    machine.run(files)
+    sample = data_hints.sample(Home(files).listed.chunks())
     assert machine.hints == {b"site".hex(): {data_hints.for_chunk("ann", each) for each in sample.chunks}}
 
 

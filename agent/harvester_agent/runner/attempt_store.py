@@ -9,7 +9,6 @@ from harvester.model.migrations import Document, rename, upgrade_checkpoint, upg
 from harvester_agent.core.events import RecoveryRecord
 from harvester_agent.runner.uncached_chunks import UncachedChunkStore
 from harvester_checkpoint.store import disk
-from harvester_checkpoint.store.chunks import ChunkStore
 
 _CHUNKS = "chunks"
 
@@ -43,6 +42,7 @@ class AttemptStore:
     ) -> None:
         self.key = key
         self._is_owner_there = is_owner_there
+        self._store: UncachedChunkStore | None = None
         self.path = root / f"{key.home}.{key}"
         self._record = VersionedFile(self.path / "record", RecoveryRecord, upgrades=[_from_format_1])
 
@@ -52,8 +52,9 @@ class AttemptStore:
             home, job, task, attempt = path.name.split(".")
             yield cls(root, AttemptKey(home, job, int(task), int(attempt)))
 
-    def open_store(self) -> ChunkStore:
-        return UncachedChunkStore(self.path / _CHUNKS, self._is_owner_there)
+    def open_store(self) -> UncachedChunkStore:
+        self._store = self._store or UncachedChunkStore(self.path / _CHUNKS, self._is_owner_there)
+        return self._store
 
     def persist(self, recovery_record: RecoveryRecord) -> None:
         self._record.write(recovery_record, durable=False)
@@ -66,4 +67,5 @@ class AttemptStore:
             return None
 
     def remove(self) -> None:
+        self._store = None
         disk.remove(self.path)

@@ -22,17 +22,17 @@ from harvester_agent.checkpointing import methods
 from harvester_agent.core.events import CheckpointStats
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.isolation.sandbox import Mount
-from harvester_agent.runner import local_copies
+from harvester_agent.runner import local_copies, many_files
 from harvester_agent.runner.cache.spare_folders import WORTH_PASSING_ON_ENTRIES
 from harvester_agent.runner.cache.user_cache import UserCache
+from harvester_agent.runner.chunk_packs import PackedChunkStore
 from harvester_agent.runner.file_hash_cache import FileHashCache
 from harvester_agent.runner.partial_result import without_replacing
 from harvester_agent.runner.workspace import PYTHON_CACHE, Workspace
 from harvester_checkpoint.store import manifest, trees
 from harvester_checkpoint.store.blobs import Blob, ImageChunk, StoreError, read_exactly
-from harvester_checkpoint.store.chunks import ChunkStore
 from harvester_checkpoint.store.images import ImageAssembler, ImageChunker
-from harvester_checkpoint.store.manifest import File, Manifest, Part
+from harvester_checkpoint.store.manifest import Entry, File, Manifest, Part
 from harvester_checkpoint.store.trees import ScannedFile
 
 
@@ -40,7 +40,11 @@ class Stager:
     """Moves one attempt's files between its chunk store and its workspace, in both directions."""
 
     def __init__(
-        self, store: ChunkStore, workspace: Workspace, memory_bytes_max: int, cache: UserCache | None = None
+        self,
+        store: PackedChunkStore,
+        workspace: Workspace,
+        memory_bytes_max: int,
+        cache: UserCache | None = None,
     ) -> None:
         self.store = store
         self.repair: Callable[[], None] = lambda: None
@@ -163,20 +167,8 @@ class Stager:
             self._workspace.unpack_scratch(
                 self._checkpoint.scratch if method.starts_with_scratch else (), self.read
             )
-        by_path = {os.fsdecode(entry.path): entry for entry in entries}
-        moved_in = dict[bytes, int]()
-        if self._cache and self._is_large and not base:
-            moved_in = self._cache.fill_from_spare(self._workspace.work, by_path)
-        self._workspace.unpack(
-            replace(self._inputs, entries=entries),
-            self.read,
-            lambda found, entry: moved_in.get(entry.path) == found.status.st_ino,
-            self._place,
-        )
-        unpacked = ((found, by_path[found.path]) for found in self._workspace.walk(_may_be_entered))
-        # A program that is started early must not be written again at the hand-over.
-        has_engine = method is not None and method.is_run_by_init
-        self._file_hashes.learn(unpacked, self._workspace.claim, (), all_of_them=has_engine)
+        with many_files.in_turn(len(entries)):
+            self._unpack_entries(entries, has_engine=method is not None and method.is_run_by_init)
 
     def put_files_back(self) -> None:
         self._workspace.unpack(
@@ -260,9 +252,10 @@ class Stager:
             return True
 
         self.tidy()
-        described = [
-            (found, trees.describe(found, self.store.put)) for found in self._workspace.walk(is_wanted)
-        ]
+        with many_files.in_turn(len(self.inputs.entries)):
+            described = [
+                (found, trees.describe(found, self.store.put)) for found in self._workspace.walk(is_wanted)
+            ]
         self._result_blobs = {
             found.stamp: entry.blob for found, entry in described if isinstance(entry, File)
         }
@@ -302,8 +295,23 @@ class Stager:
     def _is_large(self) -> bool:
         return len(self.inputs.entries) >= WORTH_PASSING_ON_ENTRIES
 
+    def _unpack_entries(self, entries: tuple[Entry, ...], *, has_engine: bool) -> None:
+        by_path = {os.fsdecode(entry.path): entry for entry in entries}
+        moved_in = dict[bytes, int]()
+        if self._cache and self._is_large and not self._base:
+            moved_in = self._cache.fill_from_spare(self._workspace.work, by_path)
+        self._workspace.unpack(
+            replace(self.inputs, entries=entries),
+            self.read,
+            lambda found, entry: moved_in.get(entry.path) == found.status.st_ino,
+            self._place,
+        )
+        unpacked = ((found, by_path[found.path]) for found in self._workspace.walk(_may_be_entered))
+        # A program that is started early must not be written again at the hand-over.
+        self._file_hashes.learn(unpacked, self._workspace.claim, (), all_of_them=has_engine)
+
     def _download_inputs(self, assignment: Assignment, transfer: Transfer) -> Manifest:
-        inputs = self._download(transfer, assignment.spec.inputs, EndReason.BAD_INPUT)
+        inputs = self._download(transfer, assignment.spec.inputs, EndReason.BAD_INPUT, in_packs=True)
 
         def read(digest: bytes, length: int) -> bytes:
             transfer.download({digest: length}, self.store)
@@ -325,11 +333,16 @@ class Stager:
                 self._download_chunks(transfer, Manifest(inputs.entries).chunks())
         return inputs
 
-    def _download(self, transfer: Transfer, blob: Blob, if_damaged: EndReason) -> Manifest:
+    def _download(
+        self, transfer: Transfer, blob: Blob, if_damaged: EndReason, *, in_packs: bool = False
+    ) -> Manifest:
         """The manifest always comes from the home, so the cache serves only what the home has granted."""
         with _blaming(if_damaged):
             listed = transfer.download_manifest(blob, self.store)
-            self._download_chunks(transfer, _chunks_of_files(listed))
+            chunks = _chunks_of_files(listed)
+            if self._cache and in_packs:
+                self._cache.download_packs(chunks, self.store, transfer)
+            self._download_chunks(transfer, chunks)
         return listed
 
     def _download_chunks(self, transfer: Transfer, chunks: dict[bytes, int]) -> None:

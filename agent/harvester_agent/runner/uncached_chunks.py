@@ -11,14 +11,14 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from harvester_agent.processes import priority
+from harvester_agent.runner.chunk_packs import PackedChunkStore
 from harvester_checkpoint.store.blobs import Data
-from harvester_checkpoint.store.chunks import ChunkStore
 
 _CACHED_CHUNKS_MAX = 64
 """A chunk has the time in which this many more are written to reach the disk."""
 
 
-class UncachedChunkStore(ChunkStore):
+class UncachedChunkStore(PackedChunkStore):
     """A store whose chunks leave the page cache after use, so that the owner's files can stay there.
 
     A chunk that a busy disk has not taken in time stays until it has been read.

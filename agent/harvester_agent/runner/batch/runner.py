@@ -41,6 +41,7 @@ from harvester_agent.core.limits import out_of_memory, out_of_time
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.processes.pipes import readable
 from harvester_agent.processes.tree import ProcessTree, ResourceLimits, exit_code
+from harvester_agent.runner import many_files
 from harvester_agent.runner.attempt_store import AttemptStore
 from harvester_agent.runner.batch.client import BatchClient, PendingResult
 from harvester_agent.runner.batch.shared_arguments import SharedArgumentCache
@@ -131,11 +132,12 @@ class BatchRunner:
     def run(self) -> AttemptEnd:
         """Starts when told to proceed, and returns when no process of it is left."""
         with closing(self._client), closing(self._worker), ExitStack() as watching:
-            if self._runs_calls:
-                self._differ.learn_given()
-            else:
-                reset = WorkdirReset(self._workspace, self._differ, self._stager.read)
-                self._reset = watching.enter_context(closing(reset))
+            with many_files.in_turn(len(self._differ.given)):
+                if self._runs_calls:
+                    self._differ.learn_given()
+                else:
+                    reset = WorkdirReset(self._workspace, self._differ, self._stager.read)
+                    self._reset = watching.enter_context(closing(reset))
             readable([self._orders])
             try:
                 self._work()

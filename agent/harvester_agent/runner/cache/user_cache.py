@@ -3,17 +3,19 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
 from harvester.jobs import data_hints
 from harvester.protocol.messages import Assignment
 from harvester.protocol.transfer import Transfer
+from harvester_agent.runner import chunk_packs
 from harvester_agent.runner.cache.data_cache import DataCache
 from harvester_agent.runner.cache.eviction import space_for
 from harvester_agent.runner.cache.hints import Hint
 from harvester_agent.runner.cache.spare_folders import SpareFolder
+from harvester_agent.runner.chunk_packs import PackedChunkStore
 from harvester_agent.runner.file_hash_cache import FileHashCache
 from harvester_checkpoint.store.blobs import Blob, ReadChunk, StoreError, digest_of
 from harvester_checkpoint.store.chunks import ChunkStore
@@ -26,6 +28,8 @@ _WORTH_CACHING_BYTES = 64 << 10
 _WORTH_CACHING_CHUNKS = 64
 """Many small files are slow to fetch too, and each node of a DAG may be given the same ones."""
 _WORTH_KEEPING_WHOLE_BYTES = 256 << 10
+
+_Fetch = Callable[[Mapping[bytes, int]], Iterator[tuple[bytes, bytes]]]
 
 
 class UserCache:
@@ -46,6 +50,8 @@ class UserCache:
         self._user = digest_of(home_key + assignment.user_key.encode())[:16].hex()
         self._times_cleared = cache.times_cleared
         self._used: set[bytes] = set()
+        self._pack_names: dict[bytes, bytes] = {}
+        """This gives the pack of each chunk that the cache has in one."""
         self._keeps_whole_files = sys.platform == "linux"
         self._chunks = cache.users / self._user / "chunks"
         self.downloads = cache.users / self._user / "downloads"
@@ -54,6 +60,19 @@ class UserCache:
     def may_grow(self) -> bool:
         return self._cache.times_cleared == self._times_cleared
 
+    def download_packs(
+        self, chunks: Mapping[bytes, int], store: PackedChunkStore, transfer: Transfer
+    ) -> None:
+        """Gives an attempt's store the small ones among these chunks in packs, if they are many."""
+
+        def fetch(due: Mapping[bytes, int]) -> Iterator[tuple[bytes, bytes]]:
+            return chunk_packs.fetch({name: packs[name] for name in due}, transfer)
+
+        if packs := chunk_packs.group(chunks):
+            self._fill(store, {name: sum(members.values()) for name, members in packs.items()}, fetch)
+            store.note_packs(packs)
+            self._pack_names |= chunk_packs.names_by_digest(packs)
+
     def download(self, chunks: Mapping[bytes, int], store: ChunkStore, transfer: Transfer) -> None:
         """Fills an attempt's store. A chunk that another attempt is fetching is waited for."""
         size_bytes = sum(chunks.values())
@@ -61,18 +80,12 @@ class UserCache:
             transfer.download(chunks, store)
             return
         self._keeps_whole_files &= 2 * size_bytes <= self._cache.size_bytes
-        missing = self.lend(chunks, store)
-        self._cache.trim(size_bytes + sum(chunks[digest] for digest in missing))
-        for start in range(0, len(missing), _CHUNKS_CLAIMED_AT_ONCE):
-            step = missing[start : start + _CHUNKS_CLAIMED_AT_ONCE]
-            while step:
-                with self._cache.claims_of(self._user).take(step, self._check) as ours:
-                    due = {digest: chunks[digest] for digest in self.lend(ours, store)}
-                    for digest, data in transfer.fetch(due):
-                        store.add({digest: data})
-                        self.keep([digest], store)
-                step = [digest for digest in step if digest not in ours]
-        self._used.update(chunks)
+        others = {
+            digest: size
+            for digest, size in chunks.items()
+            if not (digest in self._pack_names and digest in store)
+        }
+        self._fill(store, others, transfer.fetch)
 
     def lend(self, digests: Iterable[bytes], store: ChunkStore) -> list[bytes]:
         """Links cached chunks into an attempt's store, and returns those that the store still lacks."""
@@ -110,8 +123,9 @@ class UserCache:
         return True
 
     def forget(self, digest: bytes) -> None:
-        """Drops a chunk that was found damaged."""
-        Path(self._path(digest)).unlink(missing_ok=True)
+        """Drops a chunk that was found damaged, and any pack that holds it."""
+        for name in {digest, self._pack_names.get(digest, digest)}:
+            Path(self._path(name)).unlink(missing_ok=True)
 
     def has(self, digest: bytes) -> bool:
         return os.path.exists(self._path(digest))
@@ -208,10 +222,23 @@ class UserCache:
     def _store(self) -> ChunkStore:
         return ChunkStore(self._chunks)
 
+    def _fill(self, store: ChunkStore, sizes: Mapping[bytes, int], fetch: _Fetch) -> None:
+        """Gives a store these chunks or packs, and fetches only those that the cache lacks."""
+        missing = self.lend(sizes, store)
+        self._cache.trim(sum(sizes.values()) + sum(sizes[name] for name in missing))
+        for start in range(0, len(missing), _CHUNKS_CLAIMED_AT_ONCE):
+            step = missing[start : start + _CHUNKS_CLAIMED_AT_ONCE]
+            while step:
+                with self._cache.claims_of(self._user).take(step, self._check) as ours:
+                    for name, data in fetch({name: sizes[name] for name in self.lend(ours, store)}):
+                        store.add({name: data})
+                        self.keep([name], store)
+                step = [name for name in step if name not in ours]
+        self._used.update(sizes)
+
     def _hint(self, number: int, digest: bytes) -> Hint:
-        return Hint(
-            self._assignment.key.home, number, os.path.relpath(self._path(digest), self._cache.folder)
-        )
+        path = self._path(self._pack_names.get(digest, digest))
+        return Hint(self._assignment.key.home, number, os.path.relpath(path, self._cache.folder))
 
     def _path(self, digest: bytes) -> str:
         return f"{self._chunks}/{digest.hex()}"
