@@ -1,5 +1,6 @@
 """What an agent's cache serves to whom, and what it does when it is full, damaged or cleared."""
 
+import math
 import mmap
 import os
 import random
@@ -14,7 +15,8 @@ from harvester.jobs import data_hints
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.runner.cache import whole_files
 from harvester_agent.runner.chunk_packs import PackedChunkStore
-from harvester_checkpoint.store.blobs import digest_of
+from harvester_checkpoint.store import manifest
+from harvester_checkpoint.store.blobs import digest_of, join
 
 DATA, OTHER, THIRD = (random.Random(seed).randbytes(4 * MIB) for seed in range(3))
 
@@ -174,6 +176,22 @@ def test_an_attempts_packs_outlast_the_cache_and_a_restart_of_the_agent(machine)
     running.stager.tidy()
     reopened = PackedChunkStore(running.store_folder)
     assert all(reopened.get(digest_of(data)) == data for data in PROJECT.values())
+
+
+def test_a_result_has_small_inputs_that_were_changed_behind_their_old_size_and_date(machine):
+    attempt = machine.start(PROJECT)
+    with open(attempt.work / "0.py", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[0] ^= 1
+    (attempt.work / "1.py").write_bytes(PROJECT["5.py"])
+    (attempt.work / "3.py").replace(attempt.work / "2.py")
+    for name in ("0.py", "1.py"):
+        os.utime(attempt.work / name, ns=(0, 0))
+    result, _ = attempt.stager.pack_result("job", math.inf, {})
+    read = attempt.stager.store.get
+    entries = manifest.load(result.manifest, read).entries
+    packed = {entry.path.decode(): b"".join(join(entry.blob, read)) for entry in entries}
+    assert packed == {path.name: path.read_bytes() for path in attempt.work.iterdir()}
+    assert {name for name in PROJECT if packed.get(name) != PROJECT[name]} == {"0.py", "1.py", "2.py", "3.py"}
 
 
 def test_hints_name_a_dataset_of_small_files(machine):

@@ -14,6 +14,7 @@ from harvester_checkpoint.store.manifest import Entry, File
 from harvester_checkpoint.store.trees import ScannedFile
 
 _TICK_S = 0.01
+_PROMPT_FILE_SYSTEMS = (b"ext4", b"xfs")
 
 
 class FileHashCache:
@@ -55,7 +56,7 @@ class FileHashCache:
         if sys.platform != "linux" or not blobs:
             return  # Elsewhere, a file that is open or mapped can change unseen.
         try:
-            if _is_in_memory(clock):
+            if _file_system_of(clock) == b"tmpfs":
                 return  # There, writing through a mapping may set no time at all.
             in_use = {number for pid in pids for number in (*_shared_inodes(pid), *_written_inodes(pid))}
         except OSError:
@@ -74,16 +75,28 @@ class FileHashCache:
         }
 
 
+def dates_every_write(path: Path) -> bool:
+    """Says whether this file's disk is known to set the times at once, even for a write through a mapping."""
+    try:
+        return _file_system_of(path) in _PROMPT_FILE_SYSTEMS
+    except OSError:
+        return False
+
+
 def _read(clock: Path) -> int:
     os.utime(clock)
     return clock.stat().st_ctime_ns
 
 
-def _is_in_memory(path: Path) -> bool:
-    with open("/proc/self/mountinfo", "rb") as mounts:
-        devices = [line.split()[2] for line in mounts if b" - tmpfs " in line]
-    number = path.stat().st_dev
-    return sys.platform == "linux" and b"%d:%d" % (os.major(number), os.minor(number)) in devices
+def _file_system_of(path: Path) -> bytes | None:
+    if sys.platform == "linux":
+        number = path.stat().st_dev
+        device = b"%d:%d" % (os.major(number), os.minor(number))
+        with open("/proc/self/mountinfo", "rb") as mounts:
+            for line in mounts:
+                if line.split()[2] == device:
+                    return line.partition(b" - ")[2].partition(b" ")[0]
+    return None
 
 
 def _written_inodes(pid: int) -> list[int]:

@@ -26,7 +26,7 @@ from harvester_agent.runner import local_copies, many_files
 from harvester_agent.runner.cache.spare_folders import WORTH_PASSING_ON_ENTRIES
 from harvester_agent.runner.cache.user_cache import UserCache
 from harvester_agent.runner.chunk_packs import PackedChunkStore
-from harvester_agent.runner.file_hash_cache import FileHashCache
+from harvester_agent.runner.file_hash_cache import FileHashCache, dates_every_write
 from harvester_agent.runner.partial_result import without_replacing
 from harvester_agent.runner.workspace import PYTHON_CACHE, Workspace
 from harvester_checkpoint.store import manifest, trees
@@ -34,6 +34,8 @@ from harvester_checkpoint.store.blobs import Blob, ImageChunk, StoreError, read_
 from harvester_checkpoint.store.images import ImageAssembler, ImageChunker
 from harvester_checkpoint.store.manifest import Entry, File, Manifest, Part
 from harvester_checkpoint.store.trees import ScannedFile
+
+_TRUSTED_UNREAD_BYTES = 64 << 10
 
 
 class Stager:
@@ -56,6 +58,8 @@ class Stager:
         self._workspace = workspace
         self._memory_bytes_max = memory_bytes_max
         self._file_hashes = FileHashCache()
+        self._has_staged = False
+        """Until then, the only hashes that are known were learned before any process had run."""
         self._assembler = ImageAssembler()
         self._assembled: tuple[Part, ...] | None = ()
         """The image's folder holds these parts, unless fetching them was interrupted."""
@@ -205,6 +209,7 @@ class Stager:
             for found in self._workspace.walk_scratch(is_wanted)
         ]
         self._workspace.check_ours()
+        self._has_staged = True
         self._file_hashes.learn((*files, *scratch), self._workspace.claim, pids)
         return Manifest(trees.with_hard_links(files), scratch=trees.with_hard_links(scratch))
 
@@ -236,9 +241,16 @@ class Stager:
     ) -> tuple[Snapshot, list[str]]:
         """Packs the files once no process is left, and returns the result with the paths that it leaves out.
 
-        Every file is read, whatever its times say. New and changed files may take up `room_bytes`.
+        Every file is read, except for the small inputs of a large project whose times prove them unchanged.
+        New and changed files may take up `room_bytes`.
         """
         left_out: list[str] = []
+        trusts_times = self._is_large and not self._has_staged and dates_every_write(self._workspace.claim)
+
+        def describe(found: ScannedFile) -> Entry:
+            if trusts_times and found.status.st_size <= _TRUSTED_UNREAD_BYTES:
+                return self._file_hashes.describe(found, self.store)
+            return trees.describe(found, self.store.put)
 
         def is_wanted(found: ScannedFile) -> bool:
             nonlocal room_bytes
@@ -253,9 +265,7 @@ class Stager:
 
         self.tidy()
         with many_files.in_turn(len(self.inputs.entries)):
-            described = [
-                (found, trees.describe(found, self.store.put)) for found in self._workspace.walk(is_wanted)
-            ]
+            described = [(found, describe(found)) for found in self._workspace.walk(is_wanted)]
         self._result_blobs = {
             found.stamp: entry.blob for found, entry in described if isinstance(entry, File)
         }
