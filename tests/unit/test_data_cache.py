@@ -9,9 +9,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
 from harness.cached_attempts import MIB, Attempt, Home, Machine
 from harvester.jobs import data_hints
+from harvester_agent.checkpointing import methods
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.runner.cache import whole_files
 from harvester_agent.runner.chunk_packs import PackedChunkStore
@@ -192,6 +194,24 @@ def test_a_result_has_small_inputs_that_were_changed_behind_their_old_size_and_d
     packed = {entry.path.decode(): b"".join(join(entry.blob, read)) for entry in entries}
     assert packed == {path.name: path.read_bytes() for path in attempt.work.iterdir()}
     assert {name for name in PROJECT if packed.get(name) != PROJECT[name]} == {"0.py", "1.py", "2.py", "3.py"}
+
+
+def test_a_checkpoint_of_a_project_in_packs_is_whole_on_another_machine(machine, tmp_path):
+    first = machine.start(PROJECT)
+    (first.work / "0.py").write_bytes(b"edited")
+    saved = first.stager.stage((), with_compiled=False)
+    snapshot, _ = first.stager.pack(saved, {})
+    first.stager.tidy()
+    home = first.home
+    home.chunks |= {
+        each: first.stager.store.get(each) for each in (*saved.chunks(), *snapshot.manifest.chunks)
+    }
+    (tmp_path / "other").mkdir()
+    second = Attempt(Machine(tmp_path / "other"), home)
+    checkpoint = replace(snapshot, folder=str(second.work), method=methods.FOLDER.name)
+    second.assignment = replace(second.assignment, checkpoint=checkpoint)
+    second.start()
+    assert {path.name: path.read_bytes() for path in second.work.iterdir()} == PROJECT | {"0.py": b"edited"}
 
 
 def test_hints_name_a_dataset_of_small_files(machine):
