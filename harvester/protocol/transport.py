@@ -268,6 +268,8 @@ class Connection:
         address = Address(host, endpoint.address.port)
         self._socket = _dealer(zmq.Context.instance(), endpoint, ipv6=address.is_ipv6)
         self._socket.reconnect_ivl = 60_000
+        # If ZeroMQ gave the handshake up first, that would look like a coordinator with the wrong key.
+        self._socket.handshake_ivl = round(2000 * _HANDSHAKE_S)
         self._monitor = self._socket.get_monitor_socket(addr=f"inproc://monitor-{os.urandom(8).hex()}")
         try:
             self._socket.connect(f"tcp://{address}")
