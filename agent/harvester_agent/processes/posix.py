@@ -273,8 +273,13 @@ class SupervisedTree(ProcessTree):
                 return True
         return False
 
+    @property
+    def _has_engine(self) -> bool:
+        start = self._start  # Another thread clears the field when the guest ends.
+        return start is not None and start.has_engine
+
     def _find_engine(self) -> tuple[psutil.Process, psutil.Process] | None:
-        if self._engine is None and self._start and self._start.has_engine:
+        if self._engine is None and self._has_engine:
             with contextlib.suppress(psutil.Error):
                 if (main := self._find_main()) and (children := descendants.children(main.pid)):
                     self._engine = main, psutil.Process(children[0])
@@ -285,7 +290,7 @@ class SupervisedTree(ProcessTree):
             with contextlib.suppress(psutil.Error, OSError):
                 if process := find():
                     return process
-            if not (self._first and self._first.is_running()):
+            if not ((first := self._first) and first.is_running()):
                 break
             time.sleep(0.005)  # Its sandbox is still being built.
         return None
@@ -293,7 +298,7 @@ class SupervisedTree(ProcessTree):
     def _find_the_jobs_main(self) -> psutil.Process | None:
         """Finds the process that the job's command started, which is the engine's child if there is one."""
         found = self._find_main_or_engine()
-        if not (found and self._start and self._start.has_engine):
+        if not (found and self._has_engine):
             return found
         for pid in descendants.children(found.pid):
             if _read_status(pid).get("NSpid", "").split()[-1:] == [str(MAIN_PID)]:
@@ -301,17 +306,18 @@ class SupervisedTree(ProcessTree):
         return None
 
     def _find_main_or_engine(self) -> psutil.Process | None:
-        if self._start and self._start.has_engine:
+        if self._has_engine:
             found = self._find_engine()
             return found[1] if found else None
         return self._find_main()
 
     def _find_main(self) -> psutil.Process | None:
-        if not (self._first and self._start and self._start.pid_inside):
-            return self._first
-        for child in descendants.children(self._first.pid):
+        first, start = self._first, self._start  # Another thread clears both when the guest ends.
+        if not (first and start and start.pid_inside):
+            return first
+        for child in descendants.children(first.pid):
             for pid in descendants.children(child):
-                if _pid_inside(pid) == self._start.pid_inside:
+                if _pid_inside(pid) == start.pid_inside:
                     return psutil.Process(pid)
         return None
 
@@ -339,7 +345,7 @@ class SupervisedTree(ProcessTree):
         """
         engines = self._engines_pids()
         pids = [pid for pid in self.list_pids() if pid not in engines]
-        if self._start and self._start.pid_inside:
+        if (start := self._start) and start.pid_inside:
             return [pid for pid in pids if _pid_inside(pid) not in (None, 1)]
         return pids
 
