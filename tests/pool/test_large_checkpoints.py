@@ -294,7 +294,10 @@ while not os.path.exists(os.environ["TMPDIR"] + "/go"):
     for printed in ("first\nsecond\n", "first\nsecond\nfirst\n"):
         lab.admin.do("migrate", job, "--migrate", "disk")
         lab.await_output(job, printed)
-    assert its_relay.bytes_down > 18 * MIB and max(its_relay.bytes_up, relay.bytes_down - fetched) < MIB
+    # The chunk at either end of a process's data may hold changed pages too, wherever the kernel has put it.
+    changed_max = 3 * MIB if way == "process" else MIB
+    assert its_relay.bytes_down > 18 * MIB
+    assert max(its_relay.bytes_up, relay.bytes_down - fetched) < changed_max
     assert [*second.folder.path.glob("agent/data/users/*/chunks/*")]
     lab.open_gate(first)
     assert programs.outcome(lab, job)[0] == 0
