@@ -202,8 +202,8 @@ class LocalRunner:
         return self.result(end)
 
     def begin_run(self) -> None:
-        disk.remove(self._attempts)
-        self._attempts.mkdir()
+        self.last_attempt.remove()
+        self._attempts.mkdir(exist_ok=True)
         self._attempt_number = 0
         self._output = dict.fromkeys(STREAMS, b"")
         self._files = {}
