@@ -51,7 +51,7 @@ from harvester_agent.runner.staging import Stager
 from harvester_agent.runner.workspace import SHARED_MEMORY, TEMPORARY, Workspace
 from harvester_checkpoint import control
 from harvester_checkpoint.process.plan import MAIN_PID, Plan
-from harvester_checkpoint.store import disk, manifest, trees
+from harvester_checkpoint.store import manifest, trees
 from harvester_checkpoint.store.chunks import ChunkStore
 from harvester_checkpoint.store.manifest import Manifest
 
