@@ -40,7 +40,7 @@ class SleepNotice(Struct, frozen=True):
     ready_in_s: Seconds = 0.0
     """Once it is awake, it waits this long for its owner before it takes guests."""
     time_of_week_s: Seconds = 0.0
-    """It fell asleep this long after the start of Monday, by its own clock."""
+    """The machine fell asleep this long after the start of Monday, by its own clock."""
 
     def lends_from(self, start_s: float, length_s: float) -> bool:
         """Says whether the machine lends for the whole of this time."""

@@ -84,7 +84,7 @@ class AttemptState(Struct):
     port: int = 0
     usage: events.ResourceUsage = field(default_factory=events.ResourceUsage)
     largest_bytes: int = 0
-    """Its memory and its files together have been this large."""
+    """The job's memory and files together have been this large."""
     frozen_at: float = math.inf
     """The attempt was frozen for the owner at this time."""
     turns: int = 0

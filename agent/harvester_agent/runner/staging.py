@@ -59,7 +59,7 @@ class Stager:
         self._memory_bytes_max = memory_bytes_max
         self._file_hashes = FileHashCache()
         self._has_staged = False
-        """Until then, the only hashes that are known were learned before any process had run."""
+        """Until files have been staged, every known hash was learned before any process had run."""
         self._assembler = ImageAssembler()
         self._assembled: tuple[Part, ...] | None = ()
         """The image's folder holds these parts, unless fetching them was interrupted."""

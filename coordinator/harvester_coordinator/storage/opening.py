@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FILE_FOLDERS = ("chunks", "output")
 EPOCHS_FOLDER = "epochs"
-"""Only a folder that a leader of a site in PostgreSQL has used has this in it."""
+"""This exists only in a folder that the leader of a site in PostgreSQL has used."""
 _OWNER_FILE = "site.json"
 
 
