@@ -10,10 +10,10 @@ from cores.factories import HOME
 from cores.test_agent import BOOT, ONE, RULES, TWO, hosting, offer, saved, touch, wake
 from cores.test_idle_forecast import DAY, HOUR, lived, office
 from harness.lab import BIN
-from harvester.model import AttemptEnd, AttemptKey, EndReason, JobSpec, Snapshot
+from harvester.model import AttemptEnd, AttemptKey, EndReason, JobSpec, MigrationMode, Snapshot
 from harvester.protocol.messages import LAST_UPLOADS_S, Assignment, Orders, TransferProgress
 from harvester_agent.core import checkpoint_cost, events
-from harvester_agent.core.actions import AskToSave, Kill, PauseTransfer, Upload
+from harvester_agent.core.actions import AskToSave, Kill, PauseTransfer, Proceed, Thaw, Upload
 from harvester_agent.core.agent import Agent
 from harvester_agent.core.idle_forecast import IdleForecaster
 from harvester_coordinator.core.placement import sending_ahead
@@ -148,6 +148,53 @@ def test_a_killed_guests_checkpoint_is_kept_if_it_is_refused_only_for_lack_of_ro
     decided = agent.handle(events.UploadFailed(ONE, 1, "it was refused", lacks_room), 4)
     assert decided == [Upload(ONE, checkpoint, is_result=False, waits_for_room=True)] * lacks_room
     assert (agent.attempts[ONE].report().ending is None) == lacks_room
+
+
+NO_ROOM = events.UploadFailed(ONE, 1, "its disk is full", lacks_room=True)
+
+
+def refused_beside_the_owner(**rules):
+    agent = hosting(ONE, rules=replace(RULES, save_limit_s=20, grace_s=600, **rules))
+    touch(agent, 1)
+    wake(agent)
+    agent.handle(events.Saved(ONE, Snapshot(1, NOTHING, {}, has_memory=True)), 3)
+    assert agent.handle(NO_ROOM, 4) == []
+    return agent
+
+
+def refused_when_asked_to_leave(**orders):
+    agent = hosting(ONE)
+    agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1, **orders)), 1)
+    agent.handle(events.Saved(ONE, Snapshot(1, NOTHING, {}, has_memory=True)), 2)
+    return agent, agent.handle(NO_ROOM, 3)
+
+
+def waits_for_room_once_killed(agent, reason, now):
+    upload = Upload(ONE, agent.attempts[ONE].snapshot, is_result=False, waits_for_room=True)
+    return upload in agent.handle(events.Ended(ONE, AttemptEnd(reason)), now)
+
+
+def test_a_frozen_guest_whose_checkpoint_finds_no_room_leaves_memory_and_loses_no_work():
+    agent = refused_beside_the_owner(idle_after_s=120)
+    assert wake(agent) == (21, [Kill(ONE, AttemptEnd(EndReason.OWNER))])
+    assert waits_for_room_once_killed(agent, EndReason.OWNER, 21)
+
+
+def test_a_frozen_guest_whose_checkpoint_finds_no_room_runs_on_if_the_owner_leaves():
+    agent = refused_beside_the_owner(idle_after_s=10)
+    assert wake(agent) == (11, [Thaw(ONE), Proceed(ONE)])
+    assert agent.attempts[ONE].report().why_unsaved == "its disk is full"
+    assert agent.attempts[ONE].snapshot is None
+
+
+def test_a_drained_guest_whose_checkpoint_finds_no_room_loses_no_work():
+    agent, decided = refused_when_asked_to_leave(draining=True)
+    assert decided == [Kill(ONE, AttemptEnd(EndReason.DRAIN))]
+    assert waits_for_room_once_killed(agent, EndReason.DRAIN, 3)
+
+
+def test_a_guest_that_was_only_asked_to_move_runs_on_if_its_checkpoint_finds_no_room():
+    assert refused_when_asked_to_leave(move=((ONE, MigrationMode.DISK),))[1] == [Proceed(ONE)]
 
 
 def test_an_owner_is_expected_only_by_the_record_and_only_within_the_hour():

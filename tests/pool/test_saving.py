@@ -235,7 +235,8 @@ def run_until_step_9(lab, ballast_mib):
 
 
 @pytest.mark.full
-def test_a_killed_guests_checkpoint_waits_on_its_machine_until_the_coordinator_has_room(bare_lab):
+@pytest.mark.parametrize("reason", ["owner", "drain"])
+def test_a_leaving_guests_checkpoint_waits_on_its_machine_until_the_coordinator_has_room(bare_lab, reason):
     lab = bare_lab
     chunks = lab.admin.folder.make("coordinator") / "chunks"
     lab.coordinator(program=with_own_disk(chunks, "16m"))
@@ -243,12 +244,15 @@ def test_a_killed_guests_checkpoint_waits_on_its_machine_until_the_coordinator_h
     run = run_until_step_9(lab, ballast_mib=4)
     filler = Path(f"/proc/{lab.admin.daemon.process.pid}/root{chunks}/filler")
     filler.write_bytes(bytes(14 << 20))
-    first.do("pause")
+    if reason == "owner":
+        first.do("pause")
+    else:
+        lab.admin.do("drain", "first")
     until(lambda: "its checkpoint waits here" in run.err and not first.guests())
     filler.unlink()
     lab.server("second")
     assert run.code == 7 and "resuming on second" in run.err
-    assert lab.route() == [("first", "owner"), ("second", "exit")]
+    assert lab.route() == [("first", reason), ("second", "exit")]
 
 
 @pytest.mark.full

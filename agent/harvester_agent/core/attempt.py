@@ -132,6 +132,11 @@ class AttemptState(Struct):
     snapshot: Snapshot | None = None
     """This is the one checkpoint or result that the home has not recorded yet."""
     uploaded: bool = False
+    refusal: str = ""
+    """The home had no room for the checkpoint, and said this.
+
+    The checkpoint is sent again if the job is killed, and given up if the job runs on.
+    """
     upload_bytes_per_s: int = 0
     owner_expected_in_s: float = math.inf
     """The machine's forecast gives this. It is 0 once the owner may come at any moment."""
@@ -369,6 +374,7 @@ class AttemptState(Struct):
 
     def upload(self) -> list[Action]:
         self.uploaded = False
+        self.refusal = ""
         if not self.snapshot:
             return []
         is_result = bool(self.ending and self.ending.result)
@@ -432,6 +438,12 @@ class AttemptState(Struct):
             expects_owner=self._prepares_for_owner,
             is_ahead=self.assignment.is_ahead,
         )
+
+    def give_up_checkpoint(self, why: str) -> None:
+        self.snapshot = None
+        self.lossless = False
+        self.refusal = ""
+        self.fail_save(why)
 
     def fail_save(self, why: str) -> None:
         self.save_failed = True
@@ -503,12 +515,14 @@ class AttemptState(Struct):
     def _note_failed_upload(self, failure: events.UploadFailed) -> list[Action]:
         if failure.lacks_room and self._has_only_its_checkpoint:
             return self.upload()
-        self.snapshot = None
-        self.lossless = False
         if self.ending and self.ending.result:
+            self.snapshot = None
+            self.lossless = False
             self.ending = AttemptEnd(EndReason.FAULT, detail=clip(failure.why, LONG_TEXT_MAX))
+        elif failure.lacks_room and self.lossless:
+            self.refusal = failure.why
         else:
-            self.fail_save(failure.why)
+            self.give_up_checkpoint(failure.why)
         return []
 
     def _forget_transfer(self) -> None:
@@ -531,7 +545,8 @@ class AttemptState(Struct):
         if ending.result:
             self.snapshot = ending.result
             self._forget_transfer()
-        return ([self.persist()] if self.started else []) + (self.upload() if ending.result else [])
+        actions: list[Action] = [self.persist()] if self.started else []
+        return actions + (self.upload() if ending.result or self.refusal else [])
 
 
 def _was_signalled(ending: AttemptEnd) -> bool:

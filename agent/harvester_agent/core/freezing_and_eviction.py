@@ -199,13 +199,19 @@ class GuestControl:
             return self._ending_in_the_grace(attempt, attempt.termination)
         if attempt.breach:
             return attempt.breach
-        is_safe = attempt.lossless and (
-            attempt.snapshot is None or attempt.leave_reason is EndReason.SHUTDOWN
-        )
-        if attempt.leave_reason and (is_safe or now >= self._must_leave_at(attempt)):
+        if attempt.leave_reason and (self._is_ready_to_leave(attempt) or now >= self._must_leave_at(attempt)):
             only_moving = attempt.leave_reason is EndReason.MIGRATE and self._owner_is_here
             return AttemptEnd(EndReason.OWNER if only_moving else attempt.leave_reason)
         return self._eviction(attempt, now) if self._owner_is_here else None
+
+    def _is_ready_to_leave(self, attempt: AttemptState) -> bool:
+        """Says whether a job that was asked to leave is saved, and gains nothing by waiting in memory."""
+        if not attempt.lossless:
+            return False
+        if attempt.refusal:
+            # If it ran on, it would be killed later with no checkpoint.
+            return self._must_leave_at(attempt) < math.inf
+        return attempt.snapshot is None or attempt.leave_reason is EndReason.SHUTDOWN
 
     def _ending_in_the_grace(self, attempt: AttemptState, termination: Termination) -> AttemptEnd | None:
         if attempt.breach:
@@ -299,6 +305,8 @@ class GuestControl:
         if attempt.is_stalled and attempt.started and attempt.leave_reason is not EndReason.PREEMPT:
             return _stall(attempt)
         actions = _thaw(attempt)
+        if attempt.refusal:
+            attempt.give_up_checkpoint(attempt.refusal)
         if attempt.awaits_proceed and attempt.leave_reason and attempt.lossless:
             return actions  # It leaves once the home has its checkpoint.
         if attempt.awaits_proceed:
