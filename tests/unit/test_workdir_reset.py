@@ -166,6 +166,14 @@ def test_only_what_a_command_has_touched_is_looked_at(tmp_path):
         assert worker.check("true") == set()
 
 
+@pytest.mark.parametrize(("uid", "is_watched"), [(999, True), (1000, False)])
+def test_a_persons_account_keeps_most_of_its_watches(monkeypatch, uid, is_watched):
+    monkeypatch.setattr(os, "getuid", lambda: uid)
+    limit = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
+    with contextlib.closing(file_watch.FileWatch()) as watch:
+        assert watch._reserve(limit // 4) == is_watched
+
+
 def test_a_change_is_found_after_so_many_events_that_the_kernel_drops_some(tmp_path):
     queue_length = Path("/proc/sys/fs/inotify/max_queued_events").read_text().strip()
     flood = f"n=0; while [ $n -lt {queue_length} ]; do : < a; : < b; n=$((n + 2)); done"

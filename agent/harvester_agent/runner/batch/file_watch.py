@@ -37,8 +37,10 @@ _FOLDER_MASK = _IN_DONT_FOLLOW | _OWN_EVENTS | _NAME_EVENTS
 _EVENT = struct.Struct("iIII")
 """An event holds its watch, its mask, a cookie, and the length of the name that follows it."""
 _READ_BYTES = 1 << 16
-_SHARE_OF_LIMITS = 0.5
-"""The limits hold for a whole account, which may be the owner's, whose editor needs watches too."""
+_SERVICES_SHARE = 0.5
+_PERSONS_SHARE = 0.1
+"""The limits hold for a whole account. A person's editor and file sync may need most of them."""
+_FIRST_PERSONS_UID = 1000
 
 
 class FileWatch:
@@ -143,4 +145,6 @@ class FileWatch:
 
 
 def _allowed(what: str) -> int:
-    return int(_SHARE_OF_LIMITS * int(Path(f"/proc/sys/fs/inotify/max_user_{what}").read_text()))
+    is_a_persons = sys.platform == "linux" and os.getuid() >= _FIRST_PERSONS_UID
+    share = _PERSONS_SHARE if is_a_persons else _SERVICES_SHARE
+    return int(share * int(Path(f"/proc/sys/fs/inotify/max_user_{what}").read_text()))
