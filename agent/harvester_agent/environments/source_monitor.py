@@ -59,6 +59,13 @@ def _why_conda_forge_fails(cache: EnvironmentCache) -> str:
     return "py-rattler does not start" if done.returncode else done.stdout.decode(errors="replace").strip()
 
 
+def _python_index(cache: EnvironmentCache) -> str:
+    try:
+        return package_sources.index_digest(cache.package_index)
+    except (OSError, HarvesterError):  # The check reports it.
+        return ""
+
+
 def _conda_mirrors(cache: EnvironmentCache) -> tuple[str, ...]:
     try:
         settings = condarc.read().with_mirror(cache.conda_mirror)
@@ -140,7 +147,7 @@ class SourceMonitor:
     def _sources(self) -> PackageSources:
         return PackageSources(
             unreachable=tuple(self._troubles),
-            python_index=package_sources.index_digest(self._cache.package_index),
+            python_index=_python_index(self._cache),
             own_packages=package_sources.installed_digest(pythons.OWN.version, sys.path),
             conda_mirrors=_conda_mirrors(self._cache),
         )
