@@ -1,6 +1,7 @@
 """Parses the values of settings. Each parser raises `HarvesterError` for bad text."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -40,7 +41,8 @@ def words(text: str) -> tuple[str, ...]:
 
 
 def full_path(text: str) -> Path:
-    if not (path := Path(text).expanduser()).is_absolute() or ".." in path.parts or path == Path("/"):
+    path = Path(os.path.expanduser(text))  # `Path.expanduser` would raise for an unknown `~user`.
+    if not path.is_absolute() or ".." in path.parts or path == Path("/"):
         raise HarvesterError(f"{text!r} is not the full path of a folder below /")
     return path
 
@@ -65,12 +67,12 @@ def whole_number(text: str) -> int:
 
 def positive_number(text: str) -> float:
     try:
-        cores = float(text)
+        number = float(text)
     except ValueError:
-        cores = math.nan
-    if not cores > 0:
+        number = math.nan
+    if not number > 0:
         raise HarvesterError(f"{text!r} is not a number above 0, such as 0.5")
-    return cores
+    return number
 
 
 def period(text: str) -> float:

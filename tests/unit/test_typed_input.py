@@ -146,3 +146,8 @@ def test_hours(text, inside, outside):
 def test_unclear_hours_are_refused(text):
     with pytest.raises(HarvesterError):
         Hours.parse(text)
+
+
+def test_a_folder_in_the_home_of_an_unknown_user_is_refused_with_its_setting():
+    with pytest.raises(HarvesterError, match="--share: '~no-such-user/data' is not the full path"):
+        settings.resolve("agent", {"share": "~no-such-user/data"}, None)
