@@ -49,6 +49,12 @@ class Hours(NamedTuple):
         last = int((time_of_week_s + min(length_s, 60 * _WEEK_MIN)) // 60)
         return all(self.allow(0, minute) for minute in range(first, last + 1))
 
+    def are_within(self, outer: "Hours") -> bool:
+        return self._minutes() <= outer._minutes()
+
+    def _minutes(self) -> set[int]:
+        return {minute % _WEEK_MIN for start, length in self.spans for minute in range(start, start + length)}
+
 
 def _period(word: str) -> re.Match[str]:
     if not word or not (match := _PERIOD.fullmatch(word)):

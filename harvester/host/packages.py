@@ -59,9 +59,7 @@ class Package(NamedTuple):
 
     @property
     def is_local(self) -> bool:
-        """Returns whether it came from a folder, a file or a repository, so that no index can be asked for
-        it.
-        """
+        """Returns whether it came from a folder, a file or a repository, and so is on no index."""
         return self.is_linked or (bool(self._origin) and self.installer != "conda")
 
     @property
@@ -155,9 +153,7 @@ def parse_record(text: str) -> list[RecordedFile]:
 
 
 def is_content(path: str) -> bool:
-    """Returns whether a path in `site-packages` is the package's own, and not something that an installer
-    writes.
-    """
+    """Returns whether a path in `site-packages` is the package's own, and not written by an installer."""
     top, _, rest = path.partition("/")
     if top.endswith(".dist-info"):
         return rest == "entry_points.txt"

@@ -87,9 +87,7 @@ else:
 
     @contextmanager
     def _shortened(path: Path) -> Iterator[str]:
-        """Yields a short name for the path, through a descriptor, since a socket's path may have only 100
-        bytes.
-        """
+        """Yields a short name for the path, since a socket's path may have only about 100 bytes."""
         descriptor = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
         try:
             yield f"/proc/self/fd/{descriptor}/{path.name}"

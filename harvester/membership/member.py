@@ -73,8 +73,7 @@ class MemberFolder:
     def for_commands(cls, *, as_admin: bool = False) -> "MemberFolder":
         """Returns the folder for a command.
 
-        If the user's own membership would not do, and they can read an installed coordinator's, they act as
-        it.
+        A user whose own membership would not do acts as an installed coordinator, if they can read its key.
         """
         own = cls.locate()
         would_do = (Role.ADMIN,) if as_admin else (Role.ADMIN, Role.COORDINATOR, Role.USER)

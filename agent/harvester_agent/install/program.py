@@ -34,7 +34,8 @@ _PACKAGES = (
 )
 _OWN_NAME = "harvester-py"
 """The interpreter gets this name, so that an owner's rule about `python` does not match the tray."""
-_NOBODY = 65534
+NOBODY = 65534
+"""A trial runs under this user id, to find out whether it works without root."""
 
 
 def is_running_from(folder: Path) -> bool:
@@ -215,7 +216,7 @@ def _try(staging: Path, for_everyone: bool) -> None:
         "-c",
         "import harvester_agent.daemon, harvester_agent.install.updater, harvester_coordinator.daemon",
     ]
-    stranger = _NOBODY if for_everyone and sys.platform == "linux" else None
+    stranger = NOBODY if for_everyone and sys.platform == "linux" else None
     done = subprocess.run(trial, cwd=staging, user=stranger, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise HarvesterError(

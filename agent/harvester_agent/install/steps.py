@@ -49,9 +49,7 @@ def remove(*paths: Path) -> list[Step]:
 
 
 def write_whole(path: Path, data: bytes, mode: int = 0o644, group: str | None = None) -> None:
-    """Writes a file that has its content and mode before it has its name, since polkit reads a new file at
-    once.
-    """
+    """Writes a file that has its content and mode before it has its name. polkit reads a new file at once."""
     scratch = disk.scratch_beside(path)
     try:
         disk.write_atomically(scratch, data)

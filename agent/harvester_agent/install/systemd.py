@@ -31,7 +31,6 @@ _MARK = "Harvester service"
 _POLKIT_RULE = Path("/etc/polkit-1/rules.d/60-harvester.rules")
 _SWAY_SNIPPET = Path("/etc/sway/config.d/harvester.conf")
 _SANDBOX_TRIAL = "--unshare-all --unshare-user --ro-bind / / --proc /proc --dev /dev /bin/true"
-_NOBODY = 65534
 
 
 class Systemd(ServiceManager):
@@ -214,7 +213,7 @@ def _bubblewrap_works() -> bool:
     if not (bubblewrap := shutil.which("bwrap")):
         return False
     command = [bubblewrap, *_SANDBOX_TRIAL.split()]
-    user = group = _NOBODY if os.geteuid() == 0 else None
+    user = group = program.NOBODY if os.geteuid() == 0 else None
     account = next((each for each in pwd.getpwall() if each.pw_name == _ACCOUNTS["agent"]), None)
     if user and account and apparmor.LAUNCHER.exists():
         command.insert(0, str(apparmor.LAUNCHER))

@@ -13,10 +13,9 @@ import click
 from harvester.cli.options import DURATION, NAME, json_option
 from harvester.errors import ErrorCode, HarvesterError, RequestError
 from harvester.host.terminal import notice, print_json, print_line, print_table, progress_bar
-from harvester.membership import certificates, other_sites, releases
+from harvester.membership import certificates, enrolment, other_sites, releases
 from harvester.membership.connect import connect
 from harvester.membership.member import MemberFolder
-from harvester.model import Role
 from harvester.model.upgrades import MachineUpgradeView, RolloutView, UpgradeState
 from harvester.protocol import messages
 from harvester.protocol.rpc import RpcClient
@@ -115,8 +114,8 @@ def _at_site(via: str | None, act: Callable[[RpcClient], RolloutView]) -> Rollou
             return act(channel)
 
     folder = MemberFolder.for_commands(as_admin=True)
-    if (member := folder.membership()).role is not Role.ADMIN:
-        raise HarvesterError(f"that takes the pool's admin, and {member.name} has the role {member.role}")
+    member = folder.membership()
+    enrolment.require_admin(member)
     try:
         return other_sites.at(folder, via or member.name, call)
     except RequestError as refusal:

@@ -79,9 +79,7 @@ class GuestAccount(NamedTuple):
         _log.warning("guests run as %s, so that account was added to the ACL of %s", self.name, folder)
 
     def is_shut_out(self, path: Path, given: Sequence[Path]) -> bool:
-        """Returns whether the way to a path, from the nearest of the given folders, is closed to this
-        account.
-        """
+        """Returns whether this account cannot reach a path from the nearest of the given folders."""
         for parent in path.parents:
             if parent in given:
                 break

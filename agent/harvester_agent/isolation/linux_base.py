@@ -59,9 +59,7 @@ class LinuxIsolation(Isolation):
         programs: Sequence[Path] = (),
         hidden: Sequence[Path] = (),
     ) -> LaunchCommand:
-        """Plans a start in which the account can reach the mounts and `programs`, and finds `hidden` folders
-        empty.
-        """
+        """Plans a start in which the account reaches the mounts and `programs`, and `hidden` looks empty."""
         launch_command = LaunchCommand(command, environment, sandbox.folder.source)
         if sandbox.network and self._slirp4netns:
             launch_command.network = network.plan(self._slirp4netns, sandbox.listening)

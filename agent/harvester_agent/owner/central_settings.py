@@ -20,7 +20,6 @@ from harvester.errors import HarvesterError
 from harvester.formatting.text import clip
 from harvester.formatting.units import format_duration, format_size
 from harvester.host.versioned_file import DamagedFile, VersionedFile
-from harvester.ipc.limits import is_within
 from harvester.model import LONG_TEXT_MAX
 from harvester.model.central_settings import SettingAnswer, SettingStatus, SettingValues
 from harvester_agent.owner.rules import usual_amounts
@@ -88,7 +87,7 @@ class CentralSettings:
     def _nearest_allowed(self, setting: Setting, wanted: Any) -> Any:
         own = getattr(self._own, setting.key)
         if isinstance(wanted, Hours):
-            if setting.name in self._owners_choices and not is_within(wanted, own):
+            if setting.name in self._owners_choices and not wanted.are_within(own):
                 raise HarvesterError("those are not within the hours that its agent was started with")
             return wanted
         least, most = self._range(setting, own)

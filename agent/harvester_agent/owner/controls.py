@@ -137,9 +137,8 @@ class Controls:
         present = login.logins() if self._logins.are_any else None
         if not self._logins.keep_only([each.identity for each in present or ()]):
             return False
-        with contextlib.suppress(
-            OSError
-        ):  # If they stay in the file, they are dropped again after a restart.
+        # If they stay in the file, they are dropped again after a restart.
+        with contextlib.suppress(OSError):
             self._logins.save()
         return True
 

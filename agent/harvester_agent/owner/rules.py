@@ -18,7 +18,7 @@ from harvester.errors import HarvesterError
 from harvester.formatting.text import suggestion
 from harvester.formatting.units import format_size
 from harvester.host.versioned_file import NewerFormat, VersionedFile
-from harvester.ipc.limits import AdminLimits, is_within
+from harvester.ipc.limits import AdminLimits
 from harvester.model.views import RulesView
 from harvester_agent.core.policy import AgentPolicy
 from harvester_agent.metrics.load import usable_cores
@@ -128,7 +128,7 @@ class OwnerRules:
         choices = stored | self._logins_choices
         wanted = self._with(choices)
         overruled = set(_limits_exceeded(wanted, self.limits)) - {"hours"}
-        if "hours" in choices and is_within(self.settings.hours, wanted.hours):
+        if "hours" in choices and self.settings.hours.are_within(wanted.hours):
             overruled.add("hours")
         in_force = {name: text for name, text in choices.items() if name not in overruled}
         rules = self._with(in_force)
