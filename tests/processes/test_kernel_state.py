@@ -111,6 +111,19 @@ def test_saving_causes_no_inotify_events_and_keeps_extended_attributes(tmp_path)
 
 
 @pytest.mark.full
+def test_extended_attributes_and_special_mode_bits_are_kept_among_thousands_of_files(tmp_path):
+    script = """
+        for number in range(2000):
+            open(str(number), "w").close()
+        os.makedirs("deep/inside")
+        os.chmod("deep/inside", 0o1755)
+        os.setxattr("deep/inside", "user.colour", b"red")
+        print(ask(), oct(os.stat("deep/inside").st_mode & 0o7777), os.listxattr("deep/inside"))
+    """
+    assert run_asking(tmp_path, script) == "done 0o1755 ['user.colour']\n"
+
+
+@pytest.mark.full
 def test_a_process_that_is_killed_while_it_is_saved_does_not_hold_up_the_job(tmp_path):
     script = """
         import signal, struct, threading

@@ -41,10 +41,7 @@ _PAUSES_BETWEEN_TRIES_S = tuple(0.001 * 1.25**count for count in range(30))
 """These add up to about three seconds."""
 _HELD_BACK_BYTES = 16 << 20
 _KNOWN_FILES_MAX = 2000
-"""Besides the files that are open or mapped, this many of the job's own keep their identities.
-
-They also keep their extended attributes.
-"""
+"""Besides the files that are open or mapped, this many of the job's own keep their identities."""
 
 
 class _JobHasEnded(Exception):
@@ -209,7 +206,7 @@ class Saver:
             known_files=known_files,
             vdsos=self._registry.vdsos,
             xsave_bytes=xstate.area_bytes(),
-            file_attributes=tuple(attributes.save(folders.paths[:_KNOWN_FILES_MAX])),
+            file_attributes=tuple(attributes.save(folders.paths)),
         )
 
     def _describe_processes(
