@@ -1,1 +1,1 @@
-"""Stores files and memory as chunks, and saves a Python job from inside its own process."""
+"""Stores files and memory as chunks, and saves and resumes a job from inside its sandbox."""

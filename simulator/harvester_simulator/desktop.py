@@ -94,11 +94,11 @@ class Desktop:
             if not isinstance(event, events.Tick | events.Sampled | events.Ordered):
                 self.power.postpone(partial(self.handle, event))
             return
-        actions = self.core.handle(event, self._clock.now)
-        for action in actions:
+        decided = self.core.handle(event, self._clock.now)
+        for action in decided:
             self._carry_out(action)
         self._alarm.set(self.core.next_deadline())
-        self._world.checker.desktop_has_stepped(self, event, actions)
+        self._world.checker.desktop_has_stepped(self, event, decided)
         self.power.sleep_if_ready()
 
     def connect(self, home: str) -> None:
@@ -117,10 +117,8 @@ class Desktop:
             self._dial(home)
             self.handle(events.Disconnected(home))
 
-    def _new_core(self, forecaster: IdleHistory) -> Agent:
-        return Agent(
-            self.info, self.rules, self.home, self._rng.randbytes(8).hex(), self._clock.now, forecaster
-        )
+    def _new_core(self, history: IdleHistory) -> Agent:
+        return Agent(self.info, self.rules, self.home, self._rng.randbytes(8).hex(), self._clock.now, history)
 
     def _start_agent(self) -> None:
         self.handle(self.power.conditions)

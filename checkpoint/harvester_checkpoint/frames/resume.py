@@ -73,9 +73,8 @@ def _load_objects(job: Job, image: Image) -> Callable[[], object]:
         from harvester_checkpoint.runtime import files
 
         files.flush_all()  # What the imports wrote must land before the files are put back.
-        job.channel.say(
-            control.HELLO
-        )  # The agent may bring the rest of the image up to date before it answers.
+        # The agent may bring the rest of the image up to date before it answers.
+        job.channel.say(control.HELLO)
         _set_clocks(image)
         go_on, calls = archive.read(image, _OBJECTS, job.imports.baseline)
     for function, *arguments in (each for each in calls if type(each) is tuple):  # Others were dropped.

@@ -1,4 +1,4 @@
-"""Restores the temporary files that a checkpoint of format 1 may hold. The agent now saves those itself."""
+"""Restores the temporary files that an older checkpoint may hold. In a new one the agent saves those."""
 
 import marshal
 import os

@@ -1,7 +1,7 @@
 """Takes a snapshot at a safe point.
 
-The first part of its image holds a line with the format, what a process must do before it can load objects,
-and the temporary files. It seldom changes. The clocks and the objects follow.
+The first part of its image holds a line with the format, and what a process must do before it can load
+objects. It seldom changes. The clocks and the objects follow.
 """
 
 import _thread
@@ -53,9 +53,8 @@ def take(
     """
     memory.check_interpreter()
     if force:
-        import_module(
-            _TRIAL
-        )  # Its imports must be over before the libraries are compared with their baseline.
+        # Its imports must be over before the libraries are compared with their baseline.
+        import_module(_TRIAL)
     snapshot = _Snapshot(job, calls.read(frame, job.bottom), circumstances, [] if force else None, time_left)
     job.begin_saving()
     if is_doubtful and not force and not snapshot.stack.folds:
@@ -123,9 +122,8 @@ class _Snapshot:
     def write(self, *, may_fork: bool) -> tuple[str, str]:
         job = self._job
         prepared = self.prepare()
-        self._check(
-            self._descriptors
-        )  # This comes late, since an object that holds one gives a better message.
+        # This comes late, since an object that holds a descriptor gives a better message.
+        self._check(self._descriptors)
         extents.check(prepared.extents)
         preamble = {
             "arguments": (list(map(str, sys.argv)), list(sys.orig_argv)),

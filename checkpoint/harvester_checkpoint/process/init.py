@@ -31,9 +31,8 @@ def main(channel: str) -> None:
     with open(os.path.join(folder, plan.FILE_NAME), "rb") as file:
         job_plan = plan.Plan.decode(file.read())
     _signal.pthread_sigmask(_signal.SIG_BLOCK, (_signal.SIGCHLD, _REQUEST))
-    _signal.signal(
-        _signal.SIGINT, _signal.SIG_DFL
-    )  # An init does not get signals that it has no handler for.
+    # An init does not get signals that it has no handler for.
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     try:
         namespaces.enter(with_own_network=not job_plan.has_network)
         exit_codes, report = os.pipe()

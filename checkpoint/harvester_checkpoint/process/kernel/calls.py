@@ -111,7 +111,6 @@ class Call:
     COPY_FILE_RANGE = 326
     PKEY_MPROTECT = 329
     PKEY_ALLOC = 330
-    PKEY_FREE = 331
     STATX = 332
     RSEQ = 334
     FSOPEN = 430

@@ -50,9 +50,8 @@ def _describe(region: Region, keys: Sequence[int], file_of: Callable[[Region], i
     file = file_of(region) if region.inode or region.is_shared else None
     if not _WITHOUT_EFFECT.issuperset(flag for flag in region.flags if flag not in _RESTORED):
         raise Refused(f"maps {region.path or 'memory'} in an unusual way ({' '.join(region.flags)})")
-    key = (
-        0 if region.protection == mmap.PROT_EXEC else region.key
-    )  # The kernel gives such memory a key itself.
+    # The kernel itself gives a key to memory that can only be executed.
+    key = 0 if region.protection == mmap.PROT_EXEC else region.key
     if key and key not in keys:
         raise Refused("uses memory protection keys in an unusual way")
     flags = tuple(
