@@ -17,6 +17,7 @@ _SECRET_NAME = re.compile(
 )
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 _NAME = re.compile(r"[\w.-]+")
+_PATH = re.compile(r"(?:/[\w.-]+){2,}/?")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c")
 _VARIABLE_FLAGS = ("-e", "--env", "--export", "--setenv", "export", "env")
 _LOGIN_FLAGS = ("-u", "-U", "--user", "--proxy-user")
@@ -85,6 +86,12 @@ def cut_short(words: Sequence[str]) -> list[str]:
 
 def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
+
+
+def may_hold_a_secret(name: str, value: str) -> bool:
+    """Judges a variable. A short word, a number or a path is taken for a parameter, whatever its name."""
+    is_a_parameter = len(value) < _KNOWN_LENGTH_MIN or value.isdecimal() or bool(_PATH.fullmatch(value))
+    return (is_secret_name(name) and not is_a_parameter) or bool(_UNNAMED.search(value))
 
 
 def _remember(earlier: list[str], word: str) -> None:

@@ -261,6 +261,36 @@ def test_exported_variables(listed, expected):
     assert {name: value for name, value in variables.items() if name in OWN} == expected
 
 
+SECRETS = {
+    "AWS_SECRET_ACCESS_KEY": "wJalrXUtnFEMI",
+    "DATABASE_URL": "postgresql://ada:hunter2@db/lab",
+    "SLURM_JWT": "eyJhbGciOiJIUzI1NiJ9.e30",
+}
+NO_SECRETS = {"PASS": "2", "SORT_KEY": "name", "MAX_TOKEN": "1000000", "TOKEN_FILE": "/run/token"}
+
+
+@pytest.mark.parametrize(
+    ("lines", "sent", "told"),
+    [
+        ("true", [], "AWS_SECRET_ACCESS_KEY, DATABASE_URL"),
+        ('psql "${DATABASE_URL}" $MY_SLURM_JWT', ["DATABASE_URL"], "AWS_SECRET_ACCESS_KEY"),
+        ("#SBATCH --export=NONE", [], "SLURM_JWT"),
+        ("#SBATCH --export=DATABASE_URL,SLURM_JWT", ["DATABASE_URL", "SLURM_JWT"], None),
+        ("#SBATCH --export=ALL,A=1", list(SECRETS), "line 2: --export sends AWS_SECRET_ACCESS_KEY"),
+    ],
+)
+def test_a_secret_travels_only_if_it_is_asked_for(lines, sent, told):
+    plan = plan_of(f"#!/bin/sh\n{lines}\n", variables=SECRETS)
+    assert [name for name in SECRETS if name in variables_of(plan)] == sent
+    assert [told in notice for notice in plan.notices] == ([True] if told else [])
+    assert not any(value in notice for value in SECRETS.values() for notice in plan.notices)
+
+
+def test_a_parameter_that_is_only_named_like_a_secret_travels():
+    plan = plan_of("#!/bin/sh\ntrue\n", variables=NO_SECRETS)
+    assert NO_SECRETS.items() <= variables_of(plan).items() and not plan.notices
+
+
 def test_a_file_of_variables(tmp_path):
     (tmp_path / "variables").write_bytes(b"A=a,\nb\0")
     variables = variables_of(plan_with(f"--export-file={tmp_path}/variables", variables=OWN))

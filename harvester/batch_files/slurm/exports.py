@@ -2,10 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
+from harvester.batch_files.slurm.command_line import shown
 from harvester.batch_files.slurm.context import Submitter
 from harvester.batch_files.slurm.settings import Settings
 from harvester.errors import HarvesterError
+from harvester.formatting.redaction import may_hold_a_secret
+from harvester.formatting.text import some_of
 from harvester.model import COMMAND_BYTES_MAX
 
 _STAY_BEHIND = (
@@ -28,8 +32,16 @@ _ITEM = r"""(?:"[^"]*"|'[^']*'|[^,])+"""
 """Items are parted by commas, except for those between quotes. As in Slurm, the quotes stay in the value."""
 
 
-def exported_variables(settings: Settings, submitter: Submitter) -> dict[str, str]:
-    """A variable that cannot be right on another machine travels only if the option gives it a value."""
+class Exports(NamedTuple):
+    variables: dict[str, str]
+    notices: tuple[str, ...]
+
+
+def choose_exports(settings: Settings, submitter: Submitter, script: bytes) -> Exports:
+    """A variable that cannot be right on another machine travels only if the option gives it a value.
+
+    Desktops belong to other people, so a secret travels only if it is named or `ALL` is written out.
+    """
     own = {
         name: value
         for name, value in submitter.variables.items()
@@ -41,6 +53,16 @@ def exported_variables(settings: Settings, submitter: Submitter) -> dict[str, st
     if len(items) > 1 and keywords & {"NONE", "NIL"}:
         raise settings.refusal("export", "NONE cannot go with other variables; list only those that you want")
     chosen = {name: value for name, value in own.items() if "ALL" in keywords or name.startswith("SLURM_")}
+    secrets = _unnamed_secrets(chosen, script + b" " + listed.encode())
+    notices: tuple[str, ...] = ()
+    if secrets and settings.text("export") and "ALL" in keywords:
+        settings.note("export", f"sends {_listed(secrets)} too, which the owner of the job's machine can read")
+    elif secrets:
+        chosen = {name: value for name, value in chosen.items() if name not in secrets}
+        notices = (
+            f"the job does not get {_listed(secrets)}, since the owner of its machine could read a secret; "
+            "to send one, name it in the script, or write --export=ALL to send them all",
+        )
     chosen |= settings.read("export-file", lambda name: _variables_in(submitter.folder / name)) or {}
     for item in items:
         name, has_value, value = item.partition("=")
@@ -48,7 +70,20 @@ def exported_variables(settings: Settings, submitter: Submitter) -> dict[str, st
             raise settings.refusal("export", "a value has no name; write it like --export=ALL,NAME=value")
         if has_value or name in own:
             chosen[name] = value if has_value else own[name]
-    return chosen | _notes_for_steps(settings.text("export"))
+    return Exports(chosen | _notes_for_steps(settings.text("export")), notices)
+
+
+def _unnamed_secrets(variables: dict[str, str], text: bytes) -> list[str]:
+    """Lists the variables that may hold secrets, and whose names are not among the words of this text."""
+    return sorted(
+        name
+        for name, value in variables.items()
+        if may_hold_a_secret(name, value) and not re.search(rb"\b%b\b" % re.escape(name.encode()), text)
+    )
+
+
+def _listed(names: list[str]) -> str:
+    return some_of([shown(name) for name in names])
 
 
 def _notes_for_steps(listed: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from harvester.batch_files.slurm.allocation import in_allocation
 from harvester.batch_files.slurm.command_line import COMMAND_LINE, Setting
 from harvester.batch_files.slurm.context import Pool, Submitter
 from harvester.batch_files.slurm.dependencies import Dependencies, read_dependencies
-from harvester.batch_files.slurm.exports import exported_variables
+from harvester.batch_files.slurm.exports import choose_exports
 from harvester.batch_files.slurm.modules import provide_modules
 from harvester.batch_files.slurm.resources import read_resources
 from harvester.batch_files.slurm.script import Script, read_script
@@ -96,8 +96,9 @@ class BatchJob:
     def plan(self, number: int, pool: Pool) -> JobPlan:
         """`number` is the first of those that have been reserved for the job."""
         script = self._place_of_script(number)
+        exports = choose_exports(self.settings, self._submitter, self._script.content)
         try:
-            request = self._request(number, pool)
+            request = self._request(number, pool, exports.variables)
         except InvalidRequest as error:
             raise Refused(self._source, str(error)) from None
         tasks = tuple(self._tasks(number, (*self._script.interpreter, str(script), *self._arguments)))
@@ -110,7 +111,7 @@ class BatchJob:
             rewritten={script: modules.content},
             stand_ins=modules.stand_ins,
             may_load_modules=modules.may_load,
-            notices=(*self.settings.notices, *self._script.notices, *modules.notices),
+            notices=(*self.settings.notices, *self._script.notices, *exports.notices, *modules.notices),
         )
         return in_allocation(
             plan,
@@ -124,14 +125,13 @@ class BatchJob:
             return Path(self._folder, f".slurm_script.{number}")
         return self._submitter.folder / self._path
 
-    def _request(self, number: int, pool: Pool) -> JobRequest:
+    def _request(self, number: int, pool: Pool, exported: dict[str, str]) -> JobRequest:
         settings = self.settings
         resources = self.resources
         if self.array and resources.nodes > 1:
             raise settings.refusal("array", "each task of an array runs on one machine; write --nodes=1")
         queue = site_names.queue_for(settings, pool)
-        shared = exported_variables(settings, self._submitter)
-        shared |= variables.job_variables(
+        shared = exported | variables.job_variables(
             settings, resources, self._submitter, name=self.name, partition=queue
         )
         if self.array:
