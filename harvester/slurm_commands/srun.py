@@ -67,7 +67,7 @@ def run(words: Sequence[str]) -> int:
     variables = {name: value for name, value in submitter.variables.items() if not name.startswith("SBATCH_")}
     job = read_job(script, None, (), settings, replace(submitter, variables=variables))
     stdin = b"" if "input" in given else _read_stdin()
-    with Connection() as pool:
+    with Connection(persistent=True) as pool:
         with NamedTemporaryFile(prefix="srun-input-", buffering=0) as file:
             file.write(stdin)
             plan = _with_streams(planning.plan_for(job, pool), file.name if stdin else "")

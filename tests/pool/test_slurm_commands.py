@@ -3,6 +3,8 @@
 import getpass
 import os
 import signal
+import sys
+from subprocess import DEVNULL
 
 import pytest
 
@@ -62,6 +64,29 @@ def test_srun_relays_the_streams_and_brings_back_the_files(lab, ada):
     run.send(signal.SIGINT)
     run.finish(130)
     assert ada.accounts(2, "State") == ["CANCELLED"]
+
+
+SRUN_WITH_NO_PATIENCE = """
+import sys
+from harvester.membership import connect
+from harvester.slurm_commands.__main__ import main
+connect._OUTAGE_S = 0
+sys.exit(main("srun", sys.argv[1:]))
+"""
+
+
+@full
+def test_srun_outlasts_an_outage_after_which_other_commands_give_up(lab, ada):
+    run = ada.start(
+        sys.executable, "-c", SRUN_WITH_NO_PATIENCE, "sh", "-c", "echo up; sleep 1000", stdin=DEVNULL
+    )
+    until(lambda: "up" in run.out, "the step to start")
+    lab.admin.daemon.stop(signal.SIGKILL)
+    until(lambda: "coordinator" in run.err, "srun to notice the outage")
+    assert "trying again" in run.err
+    lab.restart_coordinator()
+    ada.do("scancel", "1")
+    until(lambda: "was cancelled" in run.err, "srun to hear of the job's end")
 
 
 @full
