@@ -14,7 +14,7 @@ __all__ = ["Executor", "adapter", "safepoint", "state"]
 
 
 def __getattr__(name: str) -> object:
-    """So that a job pays for no networking code."""
+    """Imports the executor on its first use, so that a job loads no networking code."""
     if name != "Executor":
         raise AttributeError(f"module 'harvester' has no attribute {name!r}")
     from harvester.executor import Executor

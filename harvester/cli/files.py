@@ -1,6 +1,5 @@
 """Defines the commands that look at a job's files, also while it runs."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -11,6 +10,7 @@ from harvester.cli.jobs import connect_for
 from harvester.cli.options import job_argument, json_option, task_options
 from harvester.client.job_files import FileInfo, FileKind, JobFiles, Source, open_job_files
 from harvester.client.tail import FileFollower, follow_file
+from harvester.formatting.moments import format_local_time
 from harvester.formatting.units import format_size
 from harvester.host.terminal import STDOUT, notice, print_json, print_table, write
 from harvester.protocol.stream import StreamBroken
@@ -91,10 +91,5 @@ def _as_json(info: FileInfo) -> dict[str, object]:
 
 def _row(info: FileInfo) -> tuple[str, str, str]:
     size = format_size(info.size) if info.kind is FileKind.FILE else "-"
-    modified = (
-        "-"
-        if info.modified_at is None
-        else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(info.modified_at))
-    )
     suffix = {FileKind.FOLDER: "/", FileKind.LINK: f" -> {info.target}"}.get(info.kind, "")
-    return size, modified, info.name + suffix
+    return size, format_local_time(info.modified_at), info.name + suffix

@@ -1,7 +1,6 @@
 """Defines the commands that say what has become of jobs: `jobs`, `show` and `why`."""
 
 import shlex
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +8,7 @@ import click
 
 from harvester.cli.options import DURATION, NAME, TEXT, job_argument, json_option
 from harvester.client.job_list import list_jobs
+from harvester.formatting.moments import format_local_time
 from harvester.formatting.text import clip, some_of
 from harvester.formatting.units import count, format_duration, format_size
 from harvester.host.terminal import notice, print_json, print_line, print_table
@@ -136,12 +136,12 @@ def _print_summary(job: JobView) -> None:
         print_line(f"folder: {job.folder}")
     if job.image:
         print_line(f"in the image {job.image}")
-    print_line(f"submitted by {job.user} at {_date(job.submitted_at)}")
+    print_line(f"submitted by {job.user} at {format_local_time(job.submitted_at)}")
     if job.started_at is not None:
         waited = format_duration(job.started_at - job.submitted_at)
-        print_line(f"started at {_date(job.started_at)}, after waiting {waited}")
+        print_line(f"started at {format_local_time(job.started_at)}, after waiting {waited}")
     if job.ended_at is not None:
-        print_line(f"ended at {_date(job.ended_at)}")
+        print_line(f"ended at {format_local_time(job.ended_at)}")
     if job.run_s is not None:
         in_all = " over all tasks" if sum(job.tasks.values()) > 1 else ""
         print_line(f"ran for {_duration(job.run_s)}{in_all}, and used {_duration(job.cpu_s)} of cpu time")
@@ -176,18 +176,18 @@ def _print_refusals(refusals: dict[str, str]) -> None:
 def _print_events(events: Iterable[EventView]) -> None:
     print_line("history:")
     for event in events:
-        print_line(f"  {_date(event.at):19}  {event.text}")
+        print_line(f"  {format_local_time(event.at):19}  {event.text}")
 
 
 def _job_row(job: JobView) -> tuple[str, ...]:
-    submitted = _date(job.submitted_at, "%Y-%m-%d %H:%M")
+    submitted = format_local_time(job.submitted_at, "%Y-%m-%d %H:%M")
     return job.id, job.user, _state(job), _machine(job), submitted, _duration(job.run_s), clip(job.name, 60)
 
 
 def _attempt_row(attempt: AttemptView) -> tuple[object, ...]:
     return (
         attempt.machine,
-        _date(attempt.started_at, "%m-%d %H:%M:%S"),
+        format_local_time(attempt.started_at, "%m-%d %H:%M:%S"),
         _duration(attempt.run_s),
         _duration(attempt.cpu_s),
         "-" if attempt.peak_memory_bytes is None else format_size(attempt.peak_memory_bytes),
@@ -221,10 +221,6 @@ def _machine(job: JobView) -> str:
         return "several"
     last = job.attempts[-1] if job.attempts else None
     return last.machine if last and (last.ended_by is None or job.state.is_final) else "-"
-
-
-def _date(at: float | None, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return "-" if at is None else time.strftime(layout, time.localtime(at))
 
 
 def _duration(seconds: float | None) -> str:

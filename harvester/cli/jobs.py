@@ -13,6 +13,7 @@ import click
 from harvester.cli import entry
 from harvester.cli.job_outcome import stale_output_error
 from harvester.cli.options import MACHINE, job_argument, task_options
+from harvester.client import private_pool, steering
 from harvester.client.delivery.bring_back import bring_back
 from harvester.client.delivery.leftovers import clear_up
 from harvester.client.logs import JobLog
@@ -127,8 +128,6 @@ def _await_move(move: messages.MovePlanned, beyond: tuple[messages.MoveStage, ..
 
 
 def _ask_when_ready(request: messages.Request, reply: type[_Reply]) -> _Reply:
-    from harvester.client import steering  # `remote-run` imports this module, and must start quickly.
-
     with connect_home() as channel:
         return steering.ask_when_ready(channel, request, reply)
 
@@ -162,7 +161,7 @@ def release(job: str, restart: bool) -> None:
 @job_argument
 def retry(job: str) -> None:
     """Run again what has failed or was cancelled. An array's tasks that are done stay so."""
-    from harvester.client.batch_jobs import background  # `remote-run` must start quickly.
+    from harvester.client.batch_jobs import background  # `logs` and `ls` start sooner without this.
     from harvester.client.batch_jobs.commands import record_of
 
     job = _ask_when_ready(messages.Retry(job, os.urandom(16).hex()), messages.Done).note
@@ -187,8 +186,6 @@ def forget(job: str) -> None:
 
 def remove_kept_pool(job: str) -> bool:
     """Removes the private pool that was kept for a job's result, and tells whether there was one."""
-    from harvester.client import private_pool
-
     if kept := private_pool.find_kept(MemberFolder.for_commands(), job):
         disk.remove(kept.path)
     return kept is not None
@@ -197,8 +194,6 @@ def remove_kept_pool(job: str) -> bool:
 @contextmanager
 def connect_for(job: str, *, persistent: bool = False) -> Iterator[RpcClient]:
     """Connects to the pool that has a job: the joined one, or a private one that was kept for its result."""
-    from harvester.client import private_pool  # `remote-run` imports this module, and must start quickly.
-
     if kept := private_pool.find_kept(MemberFolder.for_commands(), job):
         with private_pool.reopened(kept), connect(kept.membership().endpoint) as channel:
             yield channel

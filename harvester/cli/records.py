@@ -2,14 +2,13 @@
 
 import math
 import shlex
-import time
 from typing import get_args
 
 import click
 
 from harvester.cli.options import JOB, MACHINE, NAME, Parsed, json_option
 from harvester.client import records
-from harvester.formatting.moments import format_moment
+from harvester.formatting.moments import format_local_time, format_moment
 from harvester.formatting.paged_listings import aligned_lines, json_list
 from harvester.formatting.text import clip, printable, some_of
 from harvester.formatting.units import format_duration
@@ -105,7 +104,10 @@ def _print_report(view: UsageView) -> None:
 
 
 def _audit_row(entry: AuditEntry) -> list[str]:
-    return [_local_time(entry.at), *map(printable, (entry.actor, entry.action, entry.subject, entry.detail))]
+    return [
+        format_local_time(entry.at),
+        *map(printable, (entry.actor, entry.action, entry.subject, entry.detail)),
+    ]
 
 
 def _job_row(job: PastJob) -> tuple[object, ...]:
@@ -114,8 +116,8 @@ def _job_row(job: PastJob) -> tuple[object, ...]:
         job.user,
         job.state,
         "-" if job.exit_code is None else job.exit_code,
-        _local_time(job.submitted_at),
-        _local_time(job.ended_at),
+        format_local_time(job.submitted_at),
+        format_local_time(job.ended_at),
         "-" if job.cpu_s is None else format_duration(job.cpu_s),
         some_of(job.machines) or "-",
         clip(shlex.join(job.command), _COMMAND_LENGTH_MAX),
@@ -131,7 +133,3 @@ def _amount(amount: float) -> str:
     """A small amount gets more digits, so that a pool's first minutes do not show as nothing."""
     decimals = 1 - math.floor(math.log10(amount)) if 0 < amount < 0.1 else 2
     return f"{amount:.{decimals}f}"
-
-
-def _local_time(at: float | None) -> str:
-    return "-" if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))

@@ -98,13 +98,8 @@ def _run_jobs(batch_file: BatchFile, member: MemberFolder, *, detach: bool) -> i
 
 
 def _check_needs_no_pool(plans: Sequence[JobPlan]) -> None:
-    for plan in plans:
-        request = plan.request
-        if request.after or request.conditions or request.held or request.nodes > 1:
-            raise HarvesterError(
-                "a job that is held, waits for another or takes several machines needs a pool; "
-                f"{HOW_TO_GET_A_POOL}"
-            )
+    if any(plan.request.conditions or plan.request.held for plan in plans):
+        raise HarvesterError(f"a job that is held or waits for another needs a pool; {HOW_TO_GET_A_POOL}")
 
 
 @contextmanager

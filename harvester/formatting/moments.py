@@ -38,5 +38,10 @@ def parse_end(text: str) -> float:
     return parse_moment(f"{last_day} 23:59:59")
 
 
+def format_local_time(at: float | None, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """Writes a time without its zone, as for a table. One that is not known is a dash."""
+    return "-" if at is None else time.strftime(layout, time.localtime(at))
+
+
 def format_moment(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))

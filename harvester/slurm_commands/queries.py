@@ -20,6 +20,8 @@ from harvester.slurm_commands.records import JobState, Record
 from harvester.slurm_commands.selection import JobId
 
 HELD_BY_USER = "JobHeldUser"
+ENDED_JOBS_STAY_S = 300.0
+"""As in Slurm, squeue and scontrol still list a job for this long after its end."""
 _STATES = {
     State.QUEUED: JobState.PENDING,
     State.HELD: JobState.PENDING,

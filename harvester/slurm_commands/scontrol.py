@@ -11,7 +11,7 @@ from harvester.protocol.messages import Done, Hold, Release, Retry
 from harvester.slurm_commands import job_fields, layout, values
 from harvester.slurm_commands.arguments import Arguments, Flag, UnknownJob, complain
 from harvester.slurm_commands.job_fields import NULL
-from harvester.slurm_commands.queries import HELD_BY_USER, Pool
+from harvester.slurm_commands.queries import ENDED_JOBS_STAY_S, HELD_BY_USER, Pool
 from harvester.slurm_commands.records import JobState, Record, with_ranges
 from harvester.slurm_commands.selection import JobId, Selection, read_ids
 
@@ -20,7 +20,6 @@ _FLAGS = (
     Flag("details", "d", help="as without it"),
     Flag("oneliner", "o", help="one line for each job"),
 )
-_ENDED_JOBS_STAY_S = 300.0
 
 
 def run(words: Sequence[str]) -> int:
@@ -35,7 +34,7 @@ def run(words: Sequence[str]) -> int:
 
 def _show(ids: tuple[JobId, ...], *, is_one_line: bool) -> int:
     with Pool() as pool:
-        records = pool.records(ids, ended_since=time.time() - _ENDED_JOBS_STAY_S)
+        records = pool.records(ids, ended_since=time.time() - ENDED_JOBS_STAY_S)
     chosen = with_ranges(filter(Selection(ids=ids).admits, records))
     if ids and not chosen:
         raise UnknownJob

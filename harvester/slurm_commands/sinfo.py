@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from harvester.batch_files.slurm.site_names import DEFAULT_QUEUE
 from harvester.batch_files.slurm.variables import CLUSTER_NAME
 from harvester.errors import HarvesterError
 from harvester.model import Availability
@@ -31,7 +32,6 @@ _FLAGS = (
     Flag("states", "t", "STATES", "only machines in these states"),
     Flag("summarize", "s", help="one row for each partition"),
 )
-_DEFAULT_QUEUE = "default"
 _SHORT_STATES = {
     "idle": "idle",
     "mixed": "mix",
@@ -96,7 +96,7 @@ def _reason(row: _Row) -> str:
 
 
 def _marked_partition(row: _Row) -> str:
-    return f"{row.partition}*" if row.partition == _DEFAULT_QUEUE else row.partition
+    return f"{row.partition}*" if row.partition == DEFAULT_QUEUE else row.partition
 
 
 FIELDS: Sequence[Field[_Row]] = (

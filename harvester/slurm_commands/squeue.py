@@ -8,7 +8,7 @@ from harvester.slurm_commands import job_fields, layout, values
 from harvester.slurm_commands.arguments import Arguments, Flag, UnknownJob
 from harvester.slurm_commands.job_fields import NULL
 from harvester.slurm_commands.layout import Field
-from harvester.slurm_commands.queries import Pool
+from harvester.slurm_commands.queries import ENDED_JOBS_STAY_S, Pool
 from harvester.slurm_commands.records import JobState, Record, read_states, with_ranges
 from harvester.slurm_commands.selection import Selection, read_ids
 
@@ -34,7 +34,6 @@ _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 _START = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
 _UNFINISHED = frozenset(state for state in JobState if not state.is_final)
-_ENDED_JOBS_STAY_S = 300.0
 
 
 def _time_left(record: Record) -> str:
@@ -104,7 +103,7 @@ def run(words: Sequence[str]) -> int:
         selection = _selection(arguments, pool)
         wants_ended = any(state.is_final for state in selection.states or ())
         records = pool.records(
-            selection.ids, ended_since=time.time() - _ENDED_JOBS_STAY_S if wants_ended else None
+            selection.ids, ended_since=time.time() - ENDED_JOBS_STAY_S if wants_ended else None
         )
     if len(selection.ids) == 1 and not records:
         raise UnknownJob

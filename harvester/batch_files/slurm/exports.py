@@ -56,7 +56,9 @@ def choose_exports(settings: Settings, submitter: Submitter, script: bytes) -> E
     secrets = _unnamed_secrets(chosen, script + b" " + listed.encode())
     notices: tuple[str, ...] = ()
     if secrets and settings.text("export") and "ALL" in keywords:
-        settings.note("export", f"sends {_listed(secrets)} too, which the owner of the job's machine can read")
+        settings.note(
+            "export", f"sends {_listed(secrets)} too, which the owner of the job's machine can read"
+        )
     elif secrets:
         chosen = {name: value for name, value in chosen.items() if name not in secrets}
         notices = (

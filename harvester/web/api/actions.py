@@ -82,7 +82,7 @@ def drain_machine(
     machine: _MachineName,
     undo: Annotated[bool, QueryParameter(description="End the drain.")] = False,
 ) -> Drained:
-    """Moves a machine's guests away, and sends it no more. Only the admin may."""
+    """Moves a machine's guests away, and sends it no more. Only the admin or its own site may."""
     machines = machine_selection.find(pool.folder, [machine])
     return Drained("; ".join(draining.drain(pool.folder, machines, undo=undo)))
 
