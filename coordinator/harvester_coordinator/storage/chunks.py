@@ -7,7 +7,7 @@ only what its attempt was given or has sent. Every method may be called from any
 import contextlib
 import threading
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -80,6 +80,8 @@ class ChunkRepository:
         self._lock = threading.RLock()
         self._stores: dict[str, ChunkStore] = {}
         self._pins: dict[tuple[str, Hashable], _Pin] = {}
+        self._keeping_pins: Counter[str] = Counter()
+        """This counts each user's commits and merges that are under way."""
         self._is_sweeping = False
         self._write_behind = WriteBehind()
         self._reachable = lru_cache(maxsize=32)(self._read_reachable)
@@ -173,26 +175,38 @@ class ChunkRepository:
         except StoreError as error:
             raise RequestError(str(error), ErrorCode.DAMAGED) from error
 
+    @contextlib.contextmanager
+    def keeping_pins(self, user: str) -> Iterator[None]:
+        """Keeps a user's pins from expiring. Each `harvester forget` starts a sweep, so many can come."""
+        with self._lock:
+            self._keeping_pins[user] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._keeping_pins[user] -= 1
+
     def commit(self, scope: Scope, *manifests: Blob) -> None:
         """Makes sure that each manifest is valid, and that all that it names is durably here."""
         committed: set[bytes] = set()
-        for blob in manifests:
+        with self.keeping_pins(scope.user):
+            for blob in manifests:
+                with self._lock:
+                    self._pin(scope.user, blob, ()).unrecorded += 1
+                self._require(scope, blob, set(blob.chunks))
+                try:
+                    committed |= (needed := self._reachable(scope.user, blob))
+                except StoreError as error:
+                    is_gone = not all(digest in self._store(scope.user) for digest in blob.chunks)
+                    raise RequestError(
+                        str(error), ErrorCode.INCOMPLETE if is_gone else ErrorCode.INVALID
+                    ) from error
+                self._require(scope, blob, needed)
+            self._store(scope.user).sync()
             with self._lock:
-                self._pin(scope.user, blob, ()).unrecorded += 1
-            self._require(scope, blob, set(blob.chunks))
-            try:
-                committed |= (needed := self._reachable(scope.user, blob))
-            except StoreError as error:
-                is_gone = not all(digest in self._store(scope.user) for digest in blob.chunks)
-                raise RequestError(
-                    str(error), ErrorCode.INCOMPLETE if is_gone else ErrorCode.INVALID
-                ) from error
-            self._require(scope, blob, needed)
-        self._store(scope.user).sync()
-        with self._lock:
-            pin = self._pin(scope.user, scope.attempt, ())
-            pin.chunks -= committed
-            pin.image.clear()
+                pin = self._pin(scope.user, scope.attempt, ())
+                pin.chunks -= committed
+                pin.image.clear()
 
     def read_manifest(self, user: str, blob: Blob) -> Manifest:
         return manifest.load(blob, self._store(user).get)
@@ -239,12 +253,12 @@ class ChunkRepository:
         """Call this at the moment when the manifests for `sweep` are listed."""
         with self._lock:
             self._is_sweeping = True
-            for key, pin in list(self._pins.items()):
-                pin.idle_sweeps += 1
-                if pin.idle_sweeps > _SWEEPS_A_PIN_LASTS or (
-                    isinstance(key[1], Blob) and pin.unrecorded <= 0
-                ):
-                    del self._pins[key]
+            for (user, holder), pin in list(self._pins.items()):
+                if not self._keeping_pins[user]:
+                    pin.idle_sweeps += 1
+                is_recorded = isinstance(holder, Blob) and pin.unrecorded <= 0
+                if is_recorded or pin.idle_sweeps > _SWEEPS_A_PIN_LASTS:
+                    del self._pins[user, holder]
 
     def end_sweep(self) -> None:
         self._is_sweeping = False

@@ -85,6 +85,11 @@ def merge_outputs(storage: Storage, job: Job) -> tuple[MergedOutput, str]:
 
     It may run on any thread. The new manifests stay pinned until the caller calls `note_recorded`.
     """
+    with storage.chunks.keeping_pins(job.user):
+        return _merge(storage, job)
+
+
+def _merge(storage: Storage, job: Job) -> tuple[MergedOutput, str]:
     repository = storage.chunks
     user = job.user
     spec = job.spec
