@@ -82,6 +82,18 @@ def test_each_milestone_is_met_or_holds_the_child(home, ending, met, is_late):
     assert not waits(home, held)
 
 
+@pytest.mark.parametrize("kind", [{}, {"kind": Array(parse_sweep("1-3"))}], ids=["single", "array"])
+def test_ending_a_users_own_hold_does_not_overlook_a_parent_that_has_failed_meanwhile(home, kind):
+    parent = home.submit()
+    child = home.submit(after=(parent,), held=True, **kind)
+    home.run(parent, exit_code=1)
+    home.handle(events.Released(child, False))
+    assert view(home, child).state == "held"
+    assert f"job {parent} failed" in view(home, child).reason
+    home.handle(events.Released(child, False))
+    assert view(home, child).state == "queued" and not waits(home, child)
+
+
 def test_a_delay_counts_from_the_parents_start_and_outlives_a_restart(home):
     parent = home.submit()
     child = home.submit(conditions=(Condition(parent, Milestone.STARTED, delay_s=60),))

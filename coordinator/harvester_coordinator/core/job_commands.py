@@ -25,7 +25,7 @@ from harvester_coordinator.core.jobs.item_cancellation import cancel_items
 from harvester_coordinator.core.kinds import RULES, rules_of
 from harvester_coordinator.core.kinds.base import still_being_stopped
 from harvester_coordinator.core.state.item_ledger import ItemLedger
-from harvester_coordinator.core.state.records import Deletion, DeletionCause, Job, UserHold
+from harvester_coordinator.core.state.records import Deletion, DeletionCause, Job, ParentHold, UserHold
 from harvester_coordinator.core.state.site_state import SiteState
 
 UNFINISHED_JOBS_MAX = 200_000
@@ -132,12 +132,13 @@ def release(state: SiteState, event: events.Released) -> None:
         raise RequestError(f"job {event.job} is not held")
     if event.restart and any(task.live for task in tasks):
         raise still_being_stopped(rules.job)
-    dependencies.overlook_failures(state, rules.job)
+    # A user who ends a hold of their own has not been told of any parent that has failed meanwhile.
+    if any(isinstance(record.hold, ParentHold) for record in held):
+        dependencies.overlook_failures(state, rules.job)
     if not rules.is_being_cancelled():
         state.edit(rules.job).stopped_by = ""
     for record in held:
-        state.set_hold(record, None)
-        state.log(record, history.Released(event.restart))
+        dependencies.end_hold(state, rules.job, record, restart=event.restart)
     for task in tasks:
         if event.restart:
             state.edit(task).checkpoints = []

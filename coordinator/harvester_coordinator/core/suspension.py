@@ -8,7 +8,7 @@ from harvester.model import history
 from harvester_coordinator.core.jobs import dependencies
 from harvester_coordinator.core.kinds import rules_of
 from harvester_coordinator.core.state.item_ledger import ItemLedger
-from harvester_coordinator.core.state.records import Job, ParentHold, SuspensionHold
+from harvester_coordinator.core.state.records import Job, SuspensionHold
 from harvester_coordinator.core.state.site_state import SiteState
 
 
@@ -40,12 +40,9 @@ def _release(state: SiteState, job: Job) -> None:
         for record in held:
             state.set_hold(record, None)
         return
-    # A parent may have failed meanwhile, which could not be noted on a job that was held already.
-    failure = dependencies.failure_above(job)
     rules = rules_of(state, job.id)
     for record in held:
-        state.set_hold(record, ParentHold(failure) if failure else None)
-        state.log(record, history.HeldByParent(failure) if failure else history.Released(False))
+        dependencies.end_hold(state, job, record, restart=False)
         if not isinstance(record, ItemLedger):
             rules.call_off_hold(record)
     for task in rules.tasks:

@@ -13,7 +13,8 @@ from harvester.jobs.arrays import Labels
 from harvester.model import Condition, ItemResult, JobSpec, Milestone, State, history
 from harvester_coordinator.core.jobs import parent_files
 from harvester_coordinator.core.jobs.item_cancellation import cancel_items
-from harvester_coordinator.core.state.records import Job, ParentHold, UnmetCondition
+from harvester_coordinator.core.state.item_ledger import ItemLedger
+from harvester_coordinator.core.state.records import Job, ParentHold, Task, UnmetCondition
 from harvester_coordinator.core.state.site_state import SiteState
 
 _ENDINGS = {State.DONE: "succeeded", State.FAILED: "failed", State.CANCELLED: "was cancelled"}
@@ -78,6 +79,13 @@ def overlook_failures(state: SiteState, job: Job) -> None:
     if failed:
         state.set_unmet_conditions(job, [unmet for unmet in job.unmet_conditions if not unmet.failure])
         update_descendants(state, job)
+
+
+def end_hold(state: SiteState, job: Job, record: Task | ItemLedger, *, restart: bool) -> None:
+    """Releases one of a job's records, or holds it anew if a parent has failed while it was held."""
+    failure = failure_above(job)
+    state.set_hold(record, ParentHold(failure) if failure else None)
+    state.log(record, history.HeldByParent(failure) if failure else history.Released(restart))
 
 
 def _update_children(
