@@ -209,7 +209,7 @@ COORDINATOR_SETTINGS = (
         "This site's name. Default: as it joined, or admin for the founder.",
     ),
     Setting("lost-after", period, "2m", "DURATION", "Silence after which a machine loses its jobs."),
-    Setting("keep-for", period, "7d", "DURATION", "How long a finished job and its files are kept."),
+    Setting("keep-for", period, "7d", "DURATION", "How long a job is kept after its result was fetched."),
     Setting("keep-audit-for", period, "730d", "DURATION", "How long `audit` and `history` reach back."),
     Setting(
         "watts-per-cpu",

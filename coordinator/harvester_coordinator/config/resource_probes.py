@@ -32,9 +32,8 @@ class ResourceProber:
 def _count(command: tuple[str, ...]) -> int | str:
     """Returns the number that the command prints, or a description of what went wrong."""
     try:
-        with (
-            tempfile.TemporaryFile() as output
-        ):  # A pipe could be held open by a child that it leaves behind.
+        # A pipe could be held open by a child that the command leaves behind.
+        with tempfile.TemporaryFile() as output:
             code = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=output, timeout=_PATIENCE_S)
             output.seek(0)
             said = output.read(200).decode(errors="replace").strip()

@@ -82,7 +82,7 @@ class BestFit(Location):
         return machine.free_cpus - need.cpus + memory_over / (memory_over + (16 << 30))
 
 
-class LongestIdle(Location):
+class ByForecast(Location):
     """Counts the seconds that the task is expected to lose there, to the owner and to fetching."""
 
     def cost(self, need: Need, machine: Candidate) -> float:
@@ -97,7 +97,7 @@ class LongestIdle(Location):
 
 
 BUILT_IN: dict[str, type[Location]] = {
-    "forecast": LongestIdle,
+    "forecast": ByForecast,
     "first": FirstToAnswer,
     "random": AtRandom,
     "least-loaded": LeastLoaded,

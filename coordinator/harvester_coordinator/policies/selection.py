@@ -25,7 +25,7 @@ class Selection(Policy, ABC):
     def choose(self, tasks: Sequence[Movable]) -> Iterable[Movable]:
         """Returns the tasks that may go, in the order that they should.
 
-        The waiting ones are given oldest first.
+        The waiting ones are given first. Each kind of request has its turn, in the scheduler's order.
         """
 
 

@@ -83,7 +83,8 @@ class Scheduler:
         self.waiting.remove(key, now, has_started=has_started)
         if key in self.preemptions:
             self._drop_preemption(key, now)
-            self._protected |= {key} if has_started else set()
+            if has_started:
+                self._protected.add(key)
         if self.backfill and self.backfill.request.key == key:
             self.backfill = None
 
@@ -102,10 +103,9 @@ class Scheduler:
     def release(self, key: Hashable, now: float) -> None:
         allocation = self.allocations.pop(key)
         self.note_leaving(allocation, True, now)
-        del (
-            self._on[allocation.node][allocation],
-            self._of[account := self._account(allocation.needs)][allocation],
-        )
+        account = self._account(allocation.needs)
+        del self._on[allocation.node][allocation]
+        del self._of[account][allocation]
         if not self._of[account]:
             del self._of[account]
         self.consumables.give_back(allocation)
@@ -120,12 +120,9 @@ class Scheduler:
             self.shares.charge(
                 self._account(allocation.needs), allocation.needs.amounts(-1 if is_leaving else 1), now
             )
-        for key in (
-            []
-            if is_leaving
-            else [key for key, plan in self.preemptions.items() if allocation in plan.victims]
-        ):
-            self._drop_preemption(key, now)
+        if not is_leaving:
+            for key in [key for key, plan in self.preemptions.items() if allocation in plan.victims]:
+                self._drop_preemption(key, now)
 
     def note_run(self, user: str, ran_s: float) -> None:
         """Learns the running time of a job that has ended by itself."""

@@ -107,7 +107,8 @@ class WaitQueues:
 
     def jumps(self, group: RequestGroup, now: float) -> bool:
         """Says whether the group is starving, and may go ahead whatever its share."""
-        pause_s = self._config.queue(group.needs.queue).starve_after / _JUMPS_PER_LIMIT * self._is_fair
+        limit_s = self._config.queue(group.needs.queue).starve_after
+        pause_s = limit_s / _JUMPS_PER_LIMIT if self._is_fair else 0.0
         is_starving = bool(group.requests) and now > group.starves_at[0]
         return is_starving and now >= self._jumped_at.get(group.account, -math.inf) + pause_s
 
@@ -125,7 +126,8 @@ class WaitQueues:
         ):
             if group.bin[0] == tier and self.jumps(group, now):
                 yield group
-            place += bool(group.requests) and group.starves_at == starves_at
+            if group.requests and group.starves_at == starves_at:  # Otherwise it has left this place.
+                place += 1
 
     def _walk(
         self, tier: int, account: Account, now: float, done_with: Container[Account]
@@ -136,7 +138,8 @@ class WaitQueues:
                 group = groups[place]
                 rank = groups[place].rank
                 yield group
-                place += bool(group.requests) and group.rank == rank
+                if group.requests and group.rank == rank:  # Otherwise it has left this place.
+                    place += 1
             return
         # A child goes by how it would stand with its next request, so that none overshoots at another's cost.
         # One that holds nothing goes by how it stands, or a wide job would never come first.

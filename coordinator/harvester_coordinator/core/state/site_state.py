@@ -520,9 +520,8 @@ class SiteState(MachineState):
                     self.machines[record.id] = record
                     self.machine_index.put(record)
                     self.loans.note_change(record.id)
-                    self.sessions[record.id] = AgentSession(
-                        heard_at=self.now
-                    )  # It has a whole lease to report.
+                    # Its agent has a whole lease in which to report.
+                    self.sessions[record.id] = AgentSession(heard_at=self.now)
                 case Usage():
                     self.usage[record.id] = record
                 case Reservation():
