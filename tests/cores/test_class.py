@@ -197,6 +197,35 @@ def test_a_guest_that_was_only_asked_to_move_runs_on_if_its_checkpoint_finds_no_
     assert refused_when_asked_to_leave(move=((ONE, MigrationMode.DISK),))[1] == [Proceed(ONE)]
 
 
+def test_a_guest_runs_on_if_its_checkpoint_finds_no_room_and_only_an_upgrade_waits():
+    agent = hosting(ONE)
+    agent.handle(events.Upgrading(True), 1)
+    assert agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1)), 1) == [AskToSave(ONE)]
+    agent.handle(events.Saved(ONE, Snapshot(1, NOTHING, {}, has_memory=True)), 2)
+    assert agent.handle(NO_ROOM, 3) == [Proceed(ONE)]
+    assert agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1)), 4) == []
+    assert agent.attempts[ONE].leave_reason is None
+
+
+def test_a_drained_guest_whose_round_of_precopy_finds_no_room_is_saved_to_its_own_disk():
+    agent = hosting(ONE, migrate=MigrationMode.PRECOPY)
+    for _ in range(2):
+        agent.handle(events.Ordered(HOME, Orders(BOOT, 0, 1, draining=True, copied=((ONE, 0),))), 1)
+    agent.handle(events.Saved(ONE, Snapshot(1, NOTHING, {}, has_memory=True), runs_on=True), 2)
+    assert agent.handle(NO_ROOM, 3) == [AskToSave(ONE, runs_on=False)]
+    agent.handle(events.Saved(ONE, Snapshot(2, NOTHING, {}, has_memory=True)), 4)
+    assert agent.handle(replace(NO_ROOM, number=2), 5) == [Kill(ONE, AttemptEnd(EndReason.DRAIN))]
+    assert waits_for_room_once_killed(agent, EndReason.DRAIN, 5)
+
+
+def test_a_frozen_guest_whose_periodic_checkpoint_finds_no_room_still_has_its_turn_to_be_saved():
+    agent = hosting(ONE)
+    agent.handle(events.Saved(ONE, Snapshot(1, NOTHING, {}, has_memory=True), runs_on=True), 1)
+    touch(agent, 1)
+    agent.handle(NO_ROOM, 1)
+    assert AskToSave(ONE) in wake(agent)[1]
+
+
 def test_an_owner_is_expected_only_by_the_record_and_only_within_the_hour():
     assert lived(office, 15 * DAY + 8 * HOUR + 600).owner_expected_at == 15 * DAY + 9 * HOUR
     for forecaster in (lived(office, 15 * DAY + 7 * HOUR), lived(office, 8 * HOUR + 600), lived(office, 0)):

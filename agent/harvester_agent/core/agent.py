@@ -202,7 +202,7 @@ class Agent:
     def _note(self, event: Event) -> list[Action]:
         match event:
             case events.AttemptEvent(key) if key in self.attempts:
-                return self.attempts[key].note(event, self._now)
+                return self._note_attempt_event(self.attempts[key], event)
             case events.Input() | events.SensorHealth() | events.SampleOverdue():
                 self._availability_tracker.note(event, self._now)
             case events.Paused() | events.Resumed() | events.Vetoed():
@@ -227,6 +227,12 @@ class Agent:
             case _ if isinstance(event, events.MachineEvent):
                 self._note_machine_event(event)
         return []
+
+    def _note_attempt_event(self, attempt: AttemptState, event: events.AttemptEvent) -> list[Action]:
+        actions = attempt.note(event, self._now)
+        if attempt.refusal and attempt.leave_reason is EndReason.DRAIN and not self._is_drained_of(attempt):
+            attempt.ask_to_leave(None, self._now)  # Only an upgrade wanted it gone, and that can wait.
+        return actions
 
     def _reconfigure(self, event: events.Reconfigured) -> None:
         """Takes on new settings. Guests that are here keep the room and the limits that they came with."""
@@ -412,7 +418,8 @@ class Agent:
 
     def _is_drained_of(self, attempt: AttemptState) -> bool:
         """An upgrade can wait, so it sends away only the guests that lose no work by leaving."""
-        loses_nothing = attempt.can_be_saved or attempt.assignment.is_batch_worker or attempt.spec.copies > 0
+        can_move = attempt.can_be_saved and not attempt.refusal
+        loses_nothing = can_move or attempt.assignment.is_batch_worker or attempt.spec.copies > 0
         return self.is_drained or (self._is_upgrading and loses_nothing)
 
     def _forget(self, attempt: AttemptState) -> Discard:

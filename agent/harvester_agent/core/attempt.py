@@ -466,6 +466,12 @@ class AttemptState(Struct):
         return self.lossless and not self.is_active
 
     @property
+    def _may_soon_be_killed(self) -> bool:
+        """Says whether the owner has returned, or the job must make way. A requested move costs no work."""
+        is_sent_away = self.leave_reason not in (None, EndReason.MIGRATE)
+        return self.is_active and (is_sent_away or self.frozen_at < math.inf)
+
+    @property
     def _ending_to_report(self) -> AttemptEnd | None:
         return self.ending if self.phase is Phase.ENDED and (self.uploaded or not self.snapshot) else None
 
@@ -521,6 +527,11 @@ class AttemptState(Struct):
             self.ending = AttemptEnd(EndReason.FAULT, detail=clip(failure.why, LONG_TEXT_MAX))
         elif failure.lacks_room and self.lossless:
             self.refusal = failure.why
+        elif failure.lacks_room and self._may_soon_be_killed:
+            # A failed save would bar the one that keeps its work, which can wait on this machine's disk.
+            self.snapshot = None
+            if self.migration:
+                self.migration.note_destination(None)
         else:
             self.give_up_checkpoint(failure.why)
         return []
