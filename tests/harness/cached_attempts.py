@@ -29,11 +29,17 @@ class Home(Transfer):
         self.chunks = {}
         self.fetched_bytes = 0
         self.before_each_chunk = lambda: None
+        self.listed = self.listing_of(files)
+        self.inputs = self.add(self.listed)
+
+    def listing_of(self, files):
         entries = (
             manifest.File(name.encode(), split_bytes(data, self._keep)) for name, data in files.items()
         )
-        self.listed = manifest.Manifest(tuple(entries))
-        self.inputs = manifest.dump(self.listed, self._keep)
+        return manifest.Manifest(tuple(entries))
+
+    def add(self, listed):
+        return manifest.dump(listed, self._keep)
 
     def fetch(self, chunks):
         for digest in chunks:

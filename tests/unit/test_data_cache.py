@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from harness.cached_attempts import MIB, Attempt, Home, Machine
 from harvester.jobs import data_hints
+from harvester.model.parents import DependencyOutput
 from harvester_agent.checkpointing import methods
 from harvester_agent.errors import AttemptAborted
 from harvester_agent.runner.cache import whole_files
@@ -170,6 +171,24 @@ def test_a_damaged_pack_is_fetched_again_and_replaced(machine, damage):
     pack.write_bytes(damage(pack.read_bytes()))
     while_damaged, replacing, afterwards = (files_fetched(machine, PROJECT) for _ in range(3))
     assert 0 < while_damaged == replacing < 300 and afterwards == 0
+
+
+@pytest.mark.parametrize("others", [PROJECT, {"data": DATA[:MIB]}], ids=["in a pack", "alone"])
+def test_a_damaged_input_is_fetched_again_when_a_parents_additions_to_it_are_read(machine, others):
+    inputs = others | {"log": b"given\n"}
+    files_fetched(machine, inputs)
+    (holder,) = (path for path in machine.cache.users.glob("*/chunks/*") if b"given\n" in path.read_bytes())
+    holder.write_bytes(b"")
+
+    home = Home(inputs)
+    given = replace(home.listed, redirections=manifest.Redirections(["log"], []))
+    parents = tuple(
+        DependencyOutput(job, home.add(given), home.add(home.listing_of(inputs | {"log": log})))
+        for job, log in (("aaaaaaaa", b"given\nfirst\n"), ("bbbbbbbb", b"given\nsecond\n"))
+    )
+    child = Attempt(machine, home)
+    child.assignment = replace(child.assignment, parent_outputs=parents)
+    assert (child.start().work / "log").read_bytes() == b"given\nfirst\nsecond\n"
 
 
 def test_an_attempts_packs_outlast_the_cache_and_a_restart_of_the_agent(machine):

@@ -324,7 +324,8 @@ class Stager:
         inputs = self._download(transfer, assignment.spec.inputs, EndReason.BAD_INPUT, in_packs=True)
 
         def read(digest: bytes, length: int) -> bytes:
-            transfer.download({digest: length}, self.store)
+            if digest not in self.store or self._intact(digest) is None:  # It may have come from the cache.
+                transfer.download({digest: length}, self.store)
             return read_exactly(self.store.get, digest, length)
 
         with _blaming(EndReason.BAD_INPUT):
