@@ -7,10 +7,6 @@ from harvester.model.central_settings import SettingValues
 from harvester.model.power import WiredInterface
 from harvester.protocol.messages import Assignment, Report
 from harvester_agent.core.events import RecoveryRecord
-from harvester_agent.core.sensor_events import Input as Input
-from harvester_agent.core.sensor_events import SensorHealth as SensorHealth
-
-# Actions
 
 
 class Send(Struct, frozen=True):
