@@ -13,7 +13,7 @@ from harvester.batch_files.plan import JobPlan
 from harvester.client import numbers
 from harvester.client.batch_jobs.records import Records
 from harvester.client.batch_jobs.submitting import submit_plan
-from harvester.client.batch_jobs.waiting import Waiter
+from harvester.client.batch_jobs.waiting import Waiter, in_private_pool
 from harvester.client.upload import FileChanged
 from harvester.jobs.request import JobRequest
 from harvester.membership.connect import connect
@@ -405,3 +405,14 @@ def test_a_job_whose_root_is_the_home_folder_cannot_change_the_settings_there(ba
     assert [lab.read(name) for name in (".profile", "answer")] == ["mine\n", "theirs\n"]
     assert not (lab.project / ".new").exists() and list(lab.project.glob("*/kept"))
     assert ".profile" in lab.read("1.out")
+
+
+@full
+def test_a_result_and_its_log_are_flushed_before_they_count_as_delivered(batch, lab, monkeypatch):
+    flushed = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.add(os.fstat(descriptor).st_ino))
+    with in_private_pool(batch.member, batch.member) as waiter:  # This keeps the follower in this process.
+        job = batch.submit("mkdir out; echo 42 > out/result; echo finished")
+        until(lambda: waiter.wait_for_any([job], 0), "the job's delivery")
+    for name in ("out", "out/result", "1.out"):
+        assert (lab.project / name).stat().st_ino in flushed, name

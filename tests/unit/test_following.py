@@ -1,6 +1,7 @@
 """The follower's records and writes, without a pool."""
 
 import configparser
+import errno
 import os
 import shlex
 from types import SimpleNamespace
@@ -173,3 +174,51 @@ def test_a_job_that_is_marked_during_its_last_visit_is_visited_again(records, jo
         assert tracked.is_due()
         tracked.visit(SimpleNamespace(call=mark_and_answer), lambda _: True, lambda _: False)
         assert records.is_followed(7) == is_followed
+
+
+@pytest.fixture
+def flushes(records, job, monkeypatch):
+    """Maps the inode of each file that is flushed to the tasks that were then stored as undelivered."""
+    made = {}
+
+    def note(descriptor):
+        made.setdefault(os.fstat(descriptor).st_ino, records.undelivered_labels(job.number))
+
+    monkeypatch.setattr(os, "fsync", note)
+    return made
+
+
+def test_a_task_is_stored_as_delivered_only_once_its_files_are_flushed(records, job, tmp_path, flushes):
+    (folder := tmp_path / "results").mkdir()
+    (result := folder / "result").write_text("42")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    journal = Journal(records, job)
+    journal.writes.append(str(table := tmp_path / "table"), b"row\n", 0o644)
+    journal.placed |= {result, pipe, folder / "deleted since"}
+    journal.delivery.waiting = [(1, 3)]
+    journal.commit()
+    for path in (result, folder, table, tmp_path, records.path_of(7, "state")):
+        assert flushes[path.stat().st_ino] == {1, 2, 3}, path
+    assert records.undelivered_labels(7) == {2, 3}
+
+
+def test_a_log_that_is_still_growing_is_not_flushed(records, job, tmp_path, flushes):
+    journal = Journal(records, job)
+    journal.writes.append(str(tmp_path / "log"), b"line\n")
+    journal.delivery.started[0] = 0
+    journal.commit()
+    assert (tmp_path / "log").read_text() == "line\n" and not flushes
+
+
+def test_a_task_whose_files_cannot_be_flushed_stays_due(records, job, tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "the disk has failed")
+
+    (result := tmp_path / "result").write_text("42")
+    journal = Journal(records, job)
+    journal.placed.add(result)
+    journal.delivery.waiting = []
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="the disk has failed"):
+        journal.commit()
+    assert records.undelivered_labels(7) == {1, 2, 3}

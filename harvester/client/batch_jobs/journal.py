@@ -1,13 +1,19 @@
-"""Changes a job's stored `Delivery` and appends to the user's files in one step, which no kill can split."""
+"""Changes a job's stored `Delivery` and appends to the user's files in one step, which no kill can split.
+
+A step that marks tasks as delivered is flushed to disk, after their files. The pool and a DAG act on that
+mark, so it must not outlast a power cut that the files do not. Other steps only make logs grow.
+"""
 
 import logging
 import os
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from harvester.client.batch_jobs import writes
+from harvester.client.batch_jobs.flushing import flush
 from harvester.client.batch_jobs.records import Delivery, FollowedJob, Records
 from harvester.client.batch_jobs.writes import Write, Writes
 from harvester.formatting.text import printable
@@ -29,10 +35,13 @@ class Journal:
     def __init__(self, records: Records, job: FollowedJob) -> None:
         self.job = job
         self.writes = Writes()
+        self.placed: set[Path] = set()
+        """These results have been put in the user's folder, and the next commit flushes them."""
         self.delivery = Delivery([(0, len(job.tasks))])
         self._records = records
         self._pending = VersionedFile(records.path_of(job.number, "pending"), _Pending)
         self._stored = b""
+        self._stored_progress = self._progress
 
     def recover(self) -> None:
         """Forgets what was gathered, and finishes a commit that was cut short."""
@@ -44,9 +53,11 @@ class Journal:
             self._finish(pending.writes, again=True)
 
     def commit(self) -> None:
+        flush(self.placed)
+        self.placed.clear()
         if due := self.writes.take():
             self.check_folder()
-            self._pending.write(_Pending(due, self.delivery), durable=False)
+            self._pending.write(_Pending(due, self.delivery), durable=self._has_progressed)
             self._finish(due, again=False)
         else:
             self._save()
@@ -79,22 +90,34 @@ class Journal:
     def has_pending_writes(self) -> bool:
         return self._pending.path.exists()
 
+    @property
+    def _progress(self) -> tuple[object, ...]:
+        return tuple(self.delivery.waiting), self.delivery.outcome
+
+    @property
+    def _has_progressed(self) -> bool:
+        return self._progress != self._stored_progress
+
     def _go_back(self) -> None:
         self.writes.take()
         stored = self._records.delivery(self.job.number)
         self.delivery = stored or Delivery([(0, len(self.job.tasks))])
         self._stored = msgspec.msgpack.encode(self.delivery)
+        self._stored_progress = self._progress
 
     def _finish(self, due: list[Write], *, again: bool) -> None:
         self.check_folder()
         writes.make(due, self._tell_of_lost_log, again=again)
+        if self._has_progressed:
+            flush([Path(write.path) for write in due])
         self._save()
         self._pending.path.unlink()
 
     def _save(self) -> None:
         if (encoded := msgspec.msgpack.encode(self.delivery)) != self._stored:
-            self._records.save(self.job.number, self.delivery)
+            self._records.save(self.job.number, self.delivery, durable=self._has_progressed)
             self._stored = encoded
+            self._stored_progress = self._progress
 
     def _tell_of_lost_log(self, error: OSError) -> None:
         number = self.job.number

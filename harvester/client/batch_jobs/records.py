@@ -125,8 +125,8 @@ class Records:
         VersionedFile(self.path_of(job.number, "job"), FollowedJob).write(job)
         self.mark(str(job.number))
 
-    def save(self, number: int, delivery: Delivery) -> None:
-        VersionedFile(self.path_of(number, "state"), Delivery).write(delivery, durable=False)
+    def save(self, number: int, delivery: Delivery, *, durable: bool) -> None:
+        VersionedFile(self.path_of(number, "state"), Delivery).write(delivery, durable=durable)
 
     def remove(self, number: int) -> None:
         self.unmark(str(number))

@@ -178,6 +178,9 @@ class TaskDelivery:
         for destination in destinations_of(self._job):
             if makers := destination.part_of(all_makers):
                 plan = self._place(destination, group, together, makers)
+                # After a kill, some of the files are in place already, and so are not in the plan.
+                paths = (*makers, *(entry.path for entry in plan.placed))
+                self._journal.placed.update(local_path(destination.folder, path) for path in paths)
                 self._report(plan, destination.folder, makers, group[0].news)
         for ended in group:
             self._tell_of_withheld(ended)
