@@ -16,7 +16,7 @@ _OUR_OWN = r"\.harvester-\w+\.part|\.harvester-deleted"
 _CLUTTER = re.compile(f"{_VERSION_CONTROL}|{_OUR_OWN}")
 _TOOLS_IN_DOT_CACHE = re.compile(r"(.*/)?\.cache/(pip|uv|pdm|pypoetry|pre-commit|pylint|black|ccache|clangd)")
 """A `.cache` folder itself travels, since scripts keep their own data in it."""
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 _SECRET_NAME = re.compile(
     r".*\.env|\.env\.(?!example$|sample$|template$).*|\.envrc|\.ssh|\.gnupg|\.aws|\.netrc"
@@ -34,7 +34,7 @@ def is_clutter(found: ScannedFile) -> bool:
     """Tells whether this is version control, a known tool's cache, an environment, or Harvester's own."""
     if _CLUTTER.fullmatch(found.name) or is_cache(found.path):
         return True
-    return not found.is_file and any(os.path.exists(f"{found.source}/{mark}") for mark in _ENVIRONMENT_MARKS)
+    return not found.is_file and any(os.path.exists(f"{found.source}/{mark}") for mark in ENVIRONMENT_MARKS)
 
 
 def is_cache(path: str) -> bool:

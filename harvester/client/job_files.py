@@ -32,7 +32,6 @@ from harvester.protocol.messages import OpenStream, Progress, Watch
 from harvester.protocol.rpc import RpcClient
 from harvester.protocol.stream import StreamBroken
 from harvester.protocol.transfer import Transfer
-from harvester_checkpoint.store.blobs import CHUNK_BYTES, Blob
 from harvester_checkpoint.store.manifest import Entry, File, Folder, Link
 
 TO_THE_END = 2**63 - 1
@@ -253,17 +252,7 @@ class StoredFiles(JobFiles):
     def read(self, path: str, offset: int = 0, length: int = TO_THE_END) -> Iterator[bytes]:
         if not isinstance(file := self._find(path), File):
             raise self._error(path, "it is a folder", is_missing=False)
-        stop = min(offset + length, file.blob.size)
-        if offset >= stop:
-            return
-        first = offset // CHUNK_BYTES
-        chunks = file.blob.chunks[first : (stop - 1) // CHUNK_BYTES + 1]
-        position = first * CHUNK_BYTES
-        for data in self._transfer.read(
-            Blob(min(file.blob.size - position, len(chunks) * CHUNK_BYTES), chunks)
-        ):
-            yield data[max(0, offset - position) : stop - position]
-            position += len(data)
+        yield from self._transfer.read_part(file.blob, offset, length)
 
     def close(self) -> None:
         """Nothing is open but the caller's channel."""

@@ -120,6 +120,18 @@ class Transfer:
             chunks = dict(self.fetch(dict(step)))
             yield from (read_exactly(chunks.__getitem__, *each) for each in step)
 
+    def read_part(self, blob: Blob, offset: int, length: int) -> Iterator[bytes]:
+        """Yields up to `length` bytes of a blob, and downloads only the chunks that hold them."""
+        stop = min(offset + length, blob.size)
+        if offset >= stop:
+            return
+        first = offset // CHUNK_BYTES
+        chunks = blob.chunks[first : (stop - 1) // CHUNK_BYTES + 1]
+        position = first * CHUNK_BYTES
+        for data in self.read(Blob(min(blob.size - position, len(chunks) * CHUNK_BYTES), chunks)):
+            yield data[max(0, offset - position) : stop - position]
+            position += len(data)
+
     def read_manifest(self, blob: Blob) -> Manifest:
         return manifest.load(blob, dict(self.fetch(lengths(blob))).__getitem__)
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from harvester.client.exclusions import ENVIRONMENT_MARKS
+
 _WORD = re.compile(
     r"(?P<cd>\b(?:cd|pushd)[ \t]+[\"']?)?(?:\$\{?\w+\}?\"?/(?=\.\.)|(?<![\w./$~}+@-]))"
     r"(?P<path>[\w.][\w./+@-]*)(?P<more>[$*?\[{])?"
@@ -15,7 +17,6 @@ _COMMENT = re.compile(r"(?m)(^|[ \t])#.*")
 _SCRIPTS = (".sh", ".bash", ".py", ".R", ".r", ".m", ".jl", ".pl")
 _SCRIPT_BYTES_MAX = 256 << 10
 _SCRIPTS_MAX = 50
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
 def mentioned_by(
@@ -86,4 +87,4 @@ def _text_of(script: Path, rewritten: Mapping[Path, bytes]) -> str:
 
 def is_in_an_environment(path: Path) -> bool:
     """An environment is pinned and built anew, so none of its files travels."""
-    return any(os.path.exists(top / mark) for top in (path, *path.parents) for mark in _ENVIRONMENT_MARKS)
+    return any(os.path.exists(top / mark) for top in (path, *path.parents) for mark in ENVIRONMENT_MARKS)

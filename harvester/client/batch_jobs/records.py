@@ -142,15 +142,9 @@ class Records:
     def is_followed(self, number: int) -> bool:
         return (self.member.following / str(number)).exists()
 
-    def is_delivered(self, number: int, label: int | None = None) -> bool:
-        """Says whether nothing more will come into the folder from a job, or from its task with this label.
-
-        That also holds for a job that is not followed from this member folder. To ask about many tasks, use
-        `undelivered_labels`.
-        """
-        if label is None:
-            return not self.is_followed(number)
-        return label not in self.undelivered_labels(number)
+    def is_delivered(self, number: int) -> bool:
+        """Says whether nothing more will come from a job, as is true of one that is not followed here."""
+        return not self.is_followed(number)
 
     def undelivered_labels(self, number: int) -> set[int]:
         if not self.is_followed(number) or (job := self.job(number)) is None:

@@ -12,7 +12,7 @@ from harvester.model import STREAMS, Stream
 from harvester.protocol.messages import Output, ReadOutput, TaskNews
 from harvester.protocol.rpc import RpcClient
 from harvester.protocol.transfer import Transfer
-from harvester_checkpoint.store.blobs import CHUNK_BYTES, Blob
+from harvester_checkpoint.store.blobs import Blob
 from harvester_checkpoint.store.manifest import Manifest
 
 _IN_THE_RESULT = -1
@@ -54,15 +54,8 @@ class TaskOutput:
             ).data
         if stream in self._inline:
             return self._inline[stream][offset : offset + length]
-        return read_part(Transfer(self._channel, job=self._job), self._enclosed[stream], offset, length)
-
-
-def read_part(transfer: Transfer, blob: Blob, offset: int, length: int) -> bytes:
-    """Downloads only the chunks of a blob that hold these bytes."""
-    first, skipped = divmod(offset, CHUNK_BYTES)
-    chunks = blob.chunks[first : (offset + length + CHUNK_BYTES - 1) // CHUNK_BYTES]
-    size = min(blob.size - first * CHUNK_BYTES, len(chunks) * CHUNK_BYTES)
-    return b"".join(transfer.read(Blob(size, chunks)))[skipped : skipped + length]
+        transfer = Transfer(self._channel, job=self._job)
+        return b"".join(transfer.read_part(self._enclosed[stream], offset, length))
 
 
 class LogWriter:

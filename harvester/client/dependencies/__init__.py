@@ -21,12 +21,18 @@ def project_of(folder: Path) -> Path | None:
 
     A folder higher up counts only if it is in the same repository, or has a `pyproject.toml`.
     """
-    upward = [folder, *(parent for parent in folder.parents if not Path.home().is_relative_to(parent))]
-    top = next((place for place in upward if (place / ".git").exists()), None)
-    for place in upward[: upward.index(top) + 1] if top else upward:
-        if any(
-            (place / name).exists()
-            for name in (PROJECT_FILES if top or place == folder else ["pyproject.toml"])
-        ):
+    for place, is_own in folders_upward(folder):
+        if any((place / name).exists() for name in (PROJECT_FILES if is_own else ["pyproject.toml"])):
             return place
     return None
+
+
+def folders_upward(folder: Path) -> list[tuple[Path, bool]]:
+    """Lists a folder and those above it, up to the top of its repository and below the home folder.
+
+    Each comes with whether it is surely the project's own: the folder itself, or one in the same repository.
+    """
+    upward = [folder, *(parent for parent in folder.parents if not Path.home().is_relative_to(parent))]
+    if top := next((place for place in upward if (place / ".git").exists()), None):
+        return [(place, True) for place in upward[: upward.index(top) + 1]]
+    return [(place, place == folder) for place in upward]

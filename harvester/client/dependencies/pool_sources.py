@@ -15,8 +15,3 @@ def of_machines() -> tuple[PackageSources, ...]:
         return ask(messages.AskSources(), messages.Sources).sources
     except Unreachable:  # The job may yet run here. If it does not, submitting it reports the error.
         return ()
-
-
-def is_out_of_reach(kind: str) -> bool:
-    """Tells whether some machine cannot reach its source of this kind, so that such packages must travel."""
-    return any(kind in sources.unreachable for sources in of_machines())

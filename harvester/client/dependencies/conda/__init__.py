@@ -7,6 +7,7 @@ import os
 import re
 from pathlib import Path
 
+from harvester.client.dependencies import folders_upward
 from harvester.client.dependencies.usage import Usage
 from harvester.host.paths import is_conda_prefix
 
@@ -39,10 +40,8 @@ def project_files(folder: Path) -> list[Path]:
 
     A folder higher up counts only if it is in the same repository, or is a workspace of pixi's.
     """
-    upward = [folder, *(parent for parent in folder.parents if not Path.home().is_relative_to(parent))]
-    top = next((place for place in upward if (place / ".git").exists()), None)
-    for place in upward[: upward.index(top) + 1] if top else upward:
-        if found := pixi_manifest_in(place) + (_conda_files_in(place) if top or place == folder else []):
+    for place, is_own in folders_upward(folder):
+        if found := pixi_manifest_in(place) + (_conda_files_in(place) if is_own else []):
             return found
     return []
 
