@@ -14,6 +14,7 @@ from harvester.client import numbers
 from harvester.client.batch_jobs.records import Records
 from harvester.client.batch_jobs.submitting import submit_plan
 from harvester.client.batch_jobs.waiting import Waiter, in_private_pool
+from harvester.client.delivery.leftovers import DELETED
 from harvester.client.upload import FileChanged
 from harvester.jobs.request import JobRequest
 from harvester.membership.connect import connect
@@ -138,7 +139,9 @@ def test_no_line_is_lost_or_doubled_although_the_follower_is_killed_again_and_ag
     assert sorted(lab.read("all.out").split()) == sorted(lab.read("new.txt").split()) == sorted(labels)
     assert sorted(lab.read("table.csv").split()) == sorted(["task", *labels])
     assert [lab.read(f"own-{label}") for label in labels] == [f"{label}\n" for label in labels]
-    assert len(os.listdir(lab.project)) == 303
+    # A kill may catch a scratch folder half made or half removed. That one is cleared only minutes later.
+    unfinished = [area for area in lab.project.glob(".harvester-*.part") if not (area / DELETED).exists()]
+    assert len(os.listdir(lab.project)) == 303 + len(unfinished)
 
 
 @full
