@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from statistics import mean, median, quantiles
 from typing import NamedTuple
@@ -39,6 +40,24 @@ for start in range(0, len(memory), MIB):  # No chunk can be compressed, and no t
 print("ready", flush=True)
 time.sleep(3600)
 """
+_BARE_SAVING = """
+import os, tempfile, blake3
+MIB = 1 << 20
+memory = memoryview(os.urandom(MIB) * 1024)
+print("ready", flush=True)
+while True:
+    with tempfile.TemporaryFile(buffering=0) as file:
+        for start in range(0, len(memory), MIB):
+            blake3.blake3(memory[start : start + MIB]).digest()
+            file.write(memory[start : start + MIB])
+        os.fsync(file.fileno())
+"""
+BARE_PROGRAMS = {
+    "a bare loop": "print('ready', flush=True)\nwhile True: pass",
+    "bare hashing and writing": _BARE_SAVING,
+}
+"""These show what the owner loses to any program on another core, and to the least that a save must do."""
+_BARE_PAIRS = 60
 _GUESTS = 2
 _LEAVING_S_MAX = 900
 _SETTLING_S = 0.05
@@ -104,33 +123,49 @@ def while_leaving(lab: Lab, size: int) -> dict[int, Disturbance]:
     cores = len(os.sched_getaffinity(0))
     pairs: dict[int, list[dict[bool, _Trial]]] = defaultdict(list)
     with ProcessPoolExecutor(cores + 1) as owner:
-
-        def trial(busy_cores: int, *, is_agent_running: bool) -> _Trial:
-            server.daemon.send(signal.SIGCONT if is_agent_running else signal.SIGSTOP)
-            time.sleep(_SETTLING_S)
-            napping = owner.submit(_delays_in_waking)
-            working = [owner.submit(_time_to_work) for _ in range(busy_cores)]
-            return _Trial(mean(each.result() for each in working), napping.result())
-
-        trial(cores, is_agent_running=True)
+        _pair_of_trials(owner, cores, server.daemon.send)
         ask_agent(messages.Pause(None), messages.Status, paths.socket_of(server.folder.path))
         deadline = time.monotonic() + _LEAVING_S_MAX
         while not all(lab.job(job).attempts[0].checkpoints for job in jobs):
             assert time.monotonic() < deadline, "the guests' checkpoints did not arrive"
             for busy_cores in {1, cores}:
-                order = random.sample((True, False), 2)
-                pairs[busy_cores].append({each: trial(busy_cores, is_agent_running=each) for each in order})
-            server.daemon.send(signal.SIGCONT)
+                pairs[busy_cores].append(_pair_of_trials(owner, busy_cores, server.daemon.send))
     return {busy_cores: _compare(trials) for busy_cores, trials in pairs.items()}
 
 
+def beside_a_bare_program(source: str) -> Disturbance:
+    """Returns what an owner who keeps one core busy notices of a program that runs under SCHED_IDLE."""
+    argv = ["chrt", "--idle", "0", sys.executable, "-c", source]
+    with ProcessPoolExecutor(2) as owner, subprocess.Popen(argv, stdout=subprocess.PIPE) as program:
+        try:
+            assert program.stdout and program.stdout.readline()
+            return _compare([_pair_of_trials(owner, 1, program.send_signal) for _ in range(_BARE_PAIRS)])
+        finally:
+            program.kill()
+
+
+def _pair_of_trials(
+    owner: ProcessPoolExecutor, busy_cores: int, send_signal: Callable[[signal.Signals], None]
+) -> dict[bool, _Trial]:
+    """Times the owner with another program running and with it stopped, in random order."""
+    pair = {}
+    for is_running in random.sample((True, False), 2):
+        send_signal(signal.SIGCONT if is_running else signal.SIGSTOP)
+        time.sleep(_SETTLING_S)
+        napping = owner.submit(_delays_in_waking)
+        working = [owner.submit(_time_to_work) for _ in range(busy_cores)]
+        pair[is_running] = _Trial(mean(each.result() for each in working), napping.result())
+    send_signal(signal.SIGCONT)
+    return pair
+
+
 def _compare(pairs: list[dict[bool, _Trial]]) -> Disturbance:
-    def delay_ms(*, is_agent_running: bool) -> float:
-        delays_s = (delay_s for pair in pairs for delay_s in pair[is_agent_running].delays_s)
+    def delay_ms(*, is_running: bool) -> float:
+        delays_s = (delay_s for pair in pairs for delay_s in pair[is_running].delays_s)
         return 1000 * quantiles(delays_s, n=100)[-1]
 
     ratio = median(pair[True].work_s / pair[False].work_s for pair in pairs)
-    return Disturbance(ratio, delay_ms(is_agent_running=True) - delay_ms(is_agent_running=False), len(pairs))
+    return Disturbance(ratio, delay_ms(is_running=True) - delay_ms(is_running=False), len(pairs))
 
 
 def _time_to_work() -> float:

@@ -1,6 +1,8 @@
 """Measures what the size of a project adds to the agent's work for an array."""
 
 import random
+import shutil
+import time
 from pathlib import Path
 from statistics import median
 
@@ -12,6 +14,7 @@ from harness.waiting import until
 TASKS = 1000
 FILES = 2000
 COMMANDS = {"`true`": ("true",), "a script that writes a file": ("write.py", "{}")}
+_WORKERS = 2
 _FILES_A_FOLDER = 50
 _FILE_BYTES = 1000
 _SCRIPT = "import sys\nwith open(f'{sys.argv[1]}.out', 'w') as file:\n    file.write(sys.argv[1])\n"
@@ -23,7 +26,7 @@ def agent_cpu_s(lab: Lab, command: tuple[str, ...], rounds: int) -> tuple[float,
     Each large project has new contents, so the agent's cache holds none of its files.
     """
     lab.coordinator()
-    agent = lab.server("server", "--cpus", "2")
+    agent = lab.server("server", "--cpus", str(_WORKERS))
     assert lab.machine("server").isolation == "bubblewrap"
 
     def measure(name: str, files: int, tasks: int = TASKS) -> float:
@@ -38,6 +41,22 @@ def agent_cpu_s(lab: Lab, command: tuple[str, ...], rounds: int) -> tuple[float,
     pairs = [(measure(f"empty{each}", 0), measure(f"large{each}", FILES)) for each in range(rounds)]
     empty_s, large_s = map(median, zip(*pairs, strict=True))
     return empty_s, large_s
+
+
+def bare_copies_cpu_s(lab: Lab) -> float:
+    """Returns the cpu time of the least that a large project needs: one copy for each worker, then none."""
+    folder = _write_project(lab, "bare", FILES)
+    copies = [lab.root / f"copy{worker}" for worker in range(_WORKERS)]
+
+    def measure() -> float:
+        before_s = time.process_time()
+        for copy in copies:
+            shutil.copytree(folder, copy)
+        for copy in copies:
+            shutil.rmtree(copy)
+        return time.process_time() - before_s
+
+    return median(measure() for _ in range(5))
 
 
 def _write_project(lab: Lab, name: str, files: int) -> Path:

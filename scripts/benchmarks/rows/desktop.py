@@ -35,6 +35,9 @@ def leaving_rows() -> Iterator[Row]:
         when = f"while 4 GiB are saved and sent, with {cores} of the cores busy"
         yield Row(f"owner's work {when}; {noticed.pairs} pairs", "times", 1.05, noticed.slowdown, {})
         yield Row(f"added to the owner's 99th-percentile wake-up {when}", "ms", 5, noticed.added_delay_ms, {})
+    for name, source in owner.BARE_PROGRAMS.items():
+        slowdown = owner.beside_a_bare_program(source).slowdown
+        yield Row(f"owner's work on one core, beside {name}", "times", None, slowdown, {})
 
 
 def idle_rows() -> Iterator[Row]:

@@ -26,8 +26,9 @@ def projects_rows() -> Iterator[Row]:
     for name, command in projects.COMMANDS.items():
         empty_s, large_s = in_lab(projects.agent_cpu_s, command, 3)
         what = f"{projects.TASKS:,} of {name} among {projects.FILES:,} files"
+        bare = {"with only bare copies added": 1 + in_lab(projects.bare_copies_cpu_s) / empty_s}
         yield Row(
-            f"{what}: the agent's cpu, {large_s:.1f} s, against none", "times", 1.5, large_s / empty_s, {}
+            f"{what}: the agent's cpu, {large_s:.1f} s, against none", "times", 1.5, large_s / empty_s, bare
         )
 
 
