@@ -322,6 +322,30 @@ def test_the_frames_method_refuses(bench, script, cause, python):
     assert_refused(bench, cause, python)
 
 
+@full
+@pytest.mark.parametrize(("adapted", "verdict"), [("Unrelated", "refused"), ("dice.Dice", "identical")])
+def test_a_class_adapter_answers_only_for_the_c_libraries_of_its_own_package(bench, adapted, verdict):
+    package = """
+        import ctypes
+        class Dice:
+            def roll(self):
+                return ctypes.CDLL(None).abs(-4)
+    """
+    script = f"""
+        import dice, harvester
+        class Unrelated:
+            pass
+        harvester.adapter({adapted}, lambda instance: None, lambda value: {adapted}())
+        dice.Dice().roll()
+        for i in range(60):
+            print(i)
+    """
+    bench.write({"job.py": script, "lib/dice.py": package})
+    found = bench.verify("job.py", moves=1)
+    assert found["verdict"] == verdict, found
+    assert ("dice has opened the C library" in str(found["reason"])) == (verdict == "refused")
+
+
 def test_a_forced_save_is_refused_if_it_does_not_load(bench):
     script = """
         import blake3, harvester

@@ -117,10 +117,16 @@ def compiled_code(is_understood: Collection[str], importers: dict[str, str]) -> 
 
 def c_libraries(opened: dict[str, str], is_steady: Callable[[str], bool]) -> Iterator[Unsavable]:
     """Finds the C libraries that have been opened with `ctypes`. They keep their state once let go of."""
-    has_adapter_for_class = any(isinstance(target, type) for target in runtime.adapters)
+    adapted_classes = (target for target in runtime.adapters if isinstance(target, type))
+    adapted_packages = {
+        base.__module__.partition(".")[0] for each in adapted_classes for base in each.__mro__
+    }
     for package, library in opened.items():
-        is_covered = is_steady(package) if package else bool(runtime.adapters)
-        if not is_covered and not has_adapter_for_class:
+        # A library that the script itself has opened is listed under no package.
+        is_covered = (
+            (is_steady(package) or package in adapted_packages) if package else bool(runtime.adapters)
+        )
+        if not is_covered:
             yield Lasting(
                 f"{package or 'it'} has opened {library} with ctypes, which may keep a state of its own",
                 f"use harvester.state(), or give it an adapter; {SAVE_THE_PROCESS}",
