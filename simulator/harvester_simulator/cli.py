@@ -1,6 +1,7 @@
 """Defines `harvester simulate`."""
 
 import math
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,12 @@ _DAYS_MAX = 366
 _ROUNDS_A_JOB = 200
 _BAR_LENGTH = 20
 _JOBS_TO_TRUST = 50
-_WITH_A_CLASS = ("--machines", "--guests", "--seed", "--json", *HARDWARE_FLAGS, "--class")
+_GOES_WITH = {
+    "--class": ("--machines", "--guests", "--seed", "--json", *HARDWARE_FLAGS),
+    "--trace": ("--scheduler", "--cpus", "--seed", "--json"),
+    "--faults": ("--seed", "--energy"),
+}
+"""Each of these options simulates something other than a lab, and takes only some of the other options."""
 
 Runs = dict[tuple[str, float], "Metrics"]
 
@@ -47,13 +53,13 @@ def _machines(text: str) -> dict[str, int]:
     return machines
 
 
-def _share(text: str) -> float:
+def _share(text: str, most: int = 2) -> float:
     try:
         share = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
     except ValueError:
         share = math.nan
-    if not 0 <= share <= 2:
-        raise HarvesterError(f"{text!r} is not a share from 0 to 2, such as 0.4 or 40%")
+    if not 0 <= share <= most:
+        raise HarvesterError(f"{text!r} is not a share from 0 to {most}, such as 0.4 or 40%")
     return share
 
 
@@ -98,7 +104,10 @@ def _loads(text: str) -> list[float]:
     "--vary", "jobs_vary", is_flag=True, help="Draw the jobs' lengths from an exponential distribution."
 )
 @click.option(
-    "--unsavable", type=Parsed("share", _share), default="0", help="The share of jobs that cannot be saved."
+    "--unsavable",
+    type=Parsed("share", partial(_share, most=1)),
+    default="0",
+    help="The share of jobs that cannot be saved.",
 )
 @click.option(
     "--learn",
@@ -164,16 +173,15 @@ def simulate(
 
     harvester simulate default location=random sprite,grace=2m --load 0.3,0.6
     """
+    _refuse_options_without_effect()
     models = take_hardware(shape)
     if has_class:
         _simulate_class(choices, shape["machines"], guests or 1, models, seed, as_json)
         return
-    shape["hardware"] = _only_model(models, guests, is_a_lab=not (trace or faults))
+    shape["hardware"] = _only_model(models, guests)
     if trace:
-        if faults or plot or energy or len(choices) > 1:
-            raise click.UsageError(
-                "--trace takes one choice at most, and neither --faults nor --plot nor --energy"
-            )
+        if len(choices) > 1:
+            raise click.UsageError("--trace takes one choice at most; commas join several settings into one")
         chosen_scheduler = (f"scheduler={scheduler}",) if scheduler else ()
         _replay(trace, ("fair-share=fifo", *choices, *chosen_scheduler), cpus, as_json)
         return
@@ -182,8 +190,8 @@ def simulate(
             "--scheduler and --cpus need --trace; for a lab, write a choice like scheduler=easy"
         )
     if faults:
-        if choices or plot or as_json:
-            raise click.UsageError("--faults goes with --seed alone, or with --energy")
+        if choices:
+            raise click.UsageError("--faults takes no choice, because each seed draws its own settings")
         _check_promises(range(seed, seed + faults), with_sleep=energy)
         return
     if plot:
@@ -209,6 +217,23 @@ def simulate(
         _plot(runs, plot)
 
 
+def _given_options() -> list[str]:
+    context = click.get_current_context()
+    return [
+        option.opts[0]
+        for option in context.command.params
+        if isinstance(option, click.Option)
+        and context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+    ]
+
+
+def _refuse_options_without_effect() -> None:
+    given = _given_options()
+    for mode, allowed in _GOES_WITH.items():
+        if mode in given and (others := [flag for flag in given if flag not in (mode, *allowed)]):
+            raise click.UsageError(f"{mode} does not go with {others[0]}")
+
+
 def _check_plot(file: Path) -> None:
     if file.suffix.lower() != ".svg" or not file.parent.is_dir() or file.is_dir():
         raise click.UsageError("--plot needs a name that ends in .svg, in a folder that exists")
@@ -216,11 +241,9 @@ def _check_plot(file: Path) -> None:
         raise click.UsageError("--plot needs matplotlib; install Harvester with its `plot` extra")
 
 
-def _only_model(models: list[Hardware], guests: int | None, *, is_a_lab: bool) -> Hardware | None:
+def _only_model(models: list[Hardware], guests: int | None) -> Hardware | None:
     if guests or len(models) > 1:
         raise click.UsageError("--guests and several --job-changes need --class")
-    if models and not is_a_lab:
-        raise click.UsageError("sizes and speeds go with neither --trace nor --faults")
     return models[0] if models else None
 
 
@@ -235,19 +258,10 @@ def _simulate_class(
     from harvester_simulator import classroom_report, configurations
     from harvester_simulator.classroom import Classroom
 
-    context = click.get_current_context()
-    given = [
-        option.opts[0]
-        for option in context.command.params
-        if isinstance(option, click.Option)
-        and context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
-    ]
-    if others := [flag for flag in given if flag not in _WITH_A_CLASS]:
-        raise click.UsageError(f"--class does not go with {others[0]}")
     if len(choices) > 1:
         raise click.UsageError("--class takes one choice at most; commas join several settings into one")
     room = Classroom(guests=guests)
-    if "--machines" in given:
+    if "--machines" in _given_options():
         if not machines.get("classroom") or machines.keys() - {"classroom", "server"}:
             raise click.UsageError("--class needs machines like classroom=40,server=40, and no other kinds")
         room = Classroom(desktops=machines["classroom"], guests=guests, spare=machines.get("server", 0))

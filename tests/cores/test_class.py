@@ -400,6 +400,9 @@ def test_the_command_takes_sizes_and_speeds():
         (("--disk", "0"), "too slow"),
         (("--class", "--machines", "office=3"), "classroom=40,server=40"),
         (("--class", "--load", "0.5"), "--class does not go with --load"),
+        (("--faults", "1", "--load", "0.5"), "--faults does not go with --load"),
+        (("--trace", __file__, "--sites", "2"), "--trace does not go with --sites"),
+        (("--unsavable", "1.5"), "is not a share from 0 to 1"),
         (("--guests", "2"), "need --class"),
     ):
         assert complaint in simulate(*words).stderr
