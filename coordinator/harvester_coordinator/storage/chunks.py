@@ -86,7 +86,8 @@ class ChunkRepository:
         self._write_behind = WriteBehind()
         self._reachable = lru_cache(maxsize=32)(self._read_reachable)
         for user in folder.iterdir():
-            self._store(user.name).remove_scratch()
+            if user.name.isalnum():  # Anything else is the system's, such as lost+found.
+                self._store(user.name).remove_scratch()
 
     def missing(self, scope: Scope, digests: list[bytes]) -> list[bytes]:
         allowed = self._allowed(scope, digests)

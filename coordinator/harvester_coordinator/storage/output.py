@@ -11,6 +11,9 @@ from harvester.host.log_file import ROTATE_AT_BYTES, UNFENCED, Excerpt, FileChan
 from harvester.model import STREAMS, AttemptKey, Stream
 from harvester_checkpoint.store import disk
 
+_OWN_FILES = "*.*.*.std*"
+"""The folder may also hold files of the system's, such as lost+found and those that NFS leaves."""
+
 
 class OutputFiles:
     def __init__(self, folder: Path, changes: FileChanges = UNFENCED) -> None:
@@ -58,14 +61,14 @@ class OutputFiles:
 
     def bytes_by_job(self) -> Counter[str]:
         sizes: Counter[str] = Counter()
-        for path in self._folder.iterdir():
+        for path in self._folder.glob(_OWN_FILES):
             with contextlib.suppress(FileNotFoundError):
                 sizes[_job_of(path)] += path.stat().st_size
         return sizes
 
     def sweep(self, kept_jobs: Container[str], oldest_attempts: Mapping[tuple[str, int], int]) -> None:
         """Deletes the output of other jobs, and that of a task's attempts before its oldest one."""
-        for path in self._folder.iterdir():
+        for path in self._folder.glob(_OWN_FILES):
             job, task, attempt, *_ = path.name.split(".")
             if job not in kept_jobs or int(attempt) < oldest_attempts.get((job, int(task)), 0):
                 with self._lock:  # It may be the scratch file of `drop_before`.
