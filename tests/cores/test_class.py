@@ -10,7 +10,7 @@ from cores.factories import HOME
 from cores.test_agent import BOOT, ONE, RULES, TWO, hosting, offer, saved, touch, wake
 from cores.test_idle_forecast import DAY, HOUR, lived, office
 from harness.lab import BIN
-from harvester.model import AttemptEnd, AttemptKey, EndReason, JobSpec, MigrationMode, Snapshot
+from harvester.model import AttemptEnd, AttemptKey, EndReason, JobSpec, MigrationMode, Service, Snapshot
 from harvester.protocol.messages import LAST_UPLOADS_S, Assignment, Orders, TransferProgress
 from harvester_agent.core import checkpoint_cost, events
 from harvester_agent.core.actions import AskToSave, Kill, PauseTransfer, Proceed, Thaw, Upload
@@ -118,8 +118,8 @@ def test_after_one_touch_a_saved_guest_is_killed_at_the_save_limit_and_its_check
     assert agent.attempts[ONE].snapshot.number == 1 and agent.attempts[ONE].report().is_only_on_disk
 
 
-def saved_and_killed():
-    agent = hosting(ONE)
+def saved_and_killed(**spec):
+    agent = hosting(ONE, **spec)
     touch(agent, 1)
     wake(agent)
     agent.handle(events.Saved(ONE, Snapshot(1, NOTHING, {}, has_memory=True)), 2.1)
@@ -172,6 +172,12 @@ def refused_when_asked_to_leave(**orders):
 def waits_for_room_once_killed(agent, reason, now):
     upload = Upload(ONE, agent.attempts[ONE].snapshot, is_result=False, waits_for_room=True)
     return upload in agent.handle(events.Ended(ONE, AttemptEnd(reason)), now)
+
+
+def test_a_service_does_not_stay_down_until_its_checkpoint_finds_room():
+    agent, _ = saved_and_killed(kind=Service())
+    assert agent.handle(NO_ROOM, 4) == []
+    assert agent.attempts[ONE].report().ending.by is EndReason.OWNER
 
 
 def test_a_frozen_guest_whose_checkpoint_finds_no_room_leaves_memory_and_loses_no_work():

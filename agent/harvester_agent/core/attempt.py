@@ -378,7 +378,7 @@ class AttemptState(Struct):
         if not self.snapshot:
             return []
         is_result = bool(self.ending and self.ending.result)
-        waits_for_room = is_result or self._has_only_its_checkpoint
+        waits_for_room = is_result or (self._has_only_its_checkpoint and self._can_wait_for_room)
         without_memory = not is_result and self.ending == _CANCELLED_WHILE_SAVED
         return [Upload(self.key, self.snapshot, is_result, waits_for_room, without_memory)]
 
@@ -466,6 +466,11 @@ class AttemptState(Struct):
         return self.lossless and not self.is_active
 
     @property
+    def _can_wait_for_room(self) -> bool:
+        """Being up matters more to a copy of a service than its past work does."""
+        return not self.spec.copies
+
+    @property
     def _may_soon_be_killed(self) -> bool:
         """Says whether the owner has returned, or the job must make way. A requested move costs no work."""
         is_sent_away = self.leave_reason not in (None, EndReason.MIGRATE)
@@ -519,15 +524,16 @@ class AttemptState(Struct):
             migration.still_since = now - took_s if migration.rounds else min(now - took_s, self.frozen_at)
 
     def _note_failed_upload(self, failure: events.UploadFailed) -> list[Action]:
-        if failure.lacks_room and self._has_only_its_checkpoint:
+        may_wait = failure.lacks_room and self._can_wait_for_room
+        if may_wait and self._has_only_its_checkpoint:
             return self.upload()
         if self.ending and self.ending.result:
             self.snapshot = None
             self.lossless = False
             self.ending = AttemptEnd(EndReason.FAULT, detail=clip(failure.why, LONG_TEXT_MAX))
-        elif failure.lacks_room and self.lossless:
+        elif may_wait and self.lossless:
             self.refusal = failure.why
-        elif failure.lacks_room and self._may_soon_be_killed:
+        elif may_wait and self._may_soon_be_killed:
             # A failed save would bar the one that keeps its work, which can wait on this machine's disk.
             self.snapshot = None
             if self.migration:
