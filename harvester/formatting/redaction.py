@@ -15,6 +15,7 @@ _SECRET_NAME = re.compile(
     r"|(?i:(?<![a-z])(?:pass|pwd?|key|auth(?:orization)?|cookie|sig(?:nature)?|notify|webhook)(?![a-z]))"
     r"|[a-z](?:Key|Pass|Pwd|Auth)(?![a-z])|(?:Password|Secret|Token|password|secret|token)[A-Z]"
 )
+_PASSWORD_NAME = re.compile(r"pass|pw|secret|credential", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 _NAME = re.compile(r"[\w.-]+")
 _PATH = re.compile(r"(?:/[\w.-]+){2,}/?")
@@ -39,6 +40,8 @@ _UNNAMED = re.compile(
 )
 _KNOWN_LENGTH_MIN = 6
 """A shorter value is likely to appear in a command by chance."""
+_TOKEN_LENGTH_MIN = 16
+"""People choose short passwords, but the keys and tokens that services issue are at least this long."""
 
 
 def redact(text: str) -> str:
@@ -90,7 +93,8 @@ def is_secret_name(name: str) -> bool:
 
 def may_hold_a_secret(name: str, value: str) -> bool:
     """Judges a variable. A short word, a number or a path is taken for a parameter, whatever its name."""
-    is_a_parameter = len(value) < _KNOWN_LENGTH_MIN or value.isdecimal() or bool(_PATH.fullmatch(value))
+    length_min = _KNOWN_LENGTH_MIN if _PASSWORD_NAME.search(name) else _TOKEN_LENGTH_MIN
+    is_a_parameter = len(value) < length_min or value.isdecimal() or bool(_PATH.fullmatch(value))
     return (is_secret_name(name) and not is_a_parameter) or bool(_UNNAMED.search(value))
 
 

@@ -266,7 +266,13 @@ SECRETS = {
     "DATABASE_URL": "postgresql://ada:hunter2@db/lab",
     "SLURM_JWT": "eyJhbGciOiJIUzI1NiJ9.e30",
 }
-NO_SECRETS = {"PASS": "2", "SORT_KEY": "name", "MAX_TOKEN": "1000000", "TOKEN_FILE": "/run/token"}
+NO_SECRETS = {
+    "PASS": "2",
+    "DATASET_KEY": "cifar100",
+    "EOS_TOKEN": "<|endoftext|>",
+    "MAX_TOKEN": "1000000",
+    "TOKEN_FILE": "/run/token",
+}
 
 
 @pytest.mark.parametrize(
