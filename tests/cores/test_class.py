@@ -174,6 +174,33 @@ def waits_for_room_once_killed(agent, reason, now):
     return upload in agent.handle(events.Ended(ONE, AttemptEnd(reason)), now)
 
 
+@pytest.mark.parametrize(("worked_s", "waits_s"), [(1, 600), (3000, 3000)])
+def test_a_checkpoint_waits_for_room_as_long_as_its_work_took_and_at_least_the_grace(worked_s, waits_s):
+    agent = hosting(ONE, rules=replace(RULES, save_after_s=0, grace_s=600), checkpoint_every_s=0)
+    for now in range(worked_s):
+        agent.handle(events.Sampled(), now)
+    touch(agent, worked_s)
+    agent.handle(events.Saved(ONE, Snapshot(1, NOTHING, {}, has_memory=True)), worked_s)
+    assert touch(agent, worked_s + 1) == [Kill(ONE, AttemptEnd(EndReason.OWNER))]
+    agent.handle(events.Ended(ONE, AttemptEnd(EndReason.OWNER)), worked_s + 1)
+    agent.handle(events.WaitsForRoom(ONE, "its checkpoint waits here"), worked_s + 1)
+    over_at = worked_s + 1 + waits_s
+    assert agent.handle(events.Tick(), over_at - 1) == [] and agent.next_deadline() <= over_at
+    last_try = Upload(ONE, agent.attempts[ONE].snapshot, is_result=False, waits_for_room=False)
+    assert agent.handle(events.Tick(), over_at) == [last_try]
+    assert agent.handle(NO_ROOM, over_at) == []
+    report = agent.attempts[ONE].report()
+    assert (report.ending.by, report.checkpoint, report.saved_and_frozen) == (EndReason.OWNER, None, False)
+
+
+def test_a_result_waits_for_room_without_end():
+    agent = hosting(ONE)
+    ending = AttemptEnd(EndReason.EXIT, exit_code=0, result=Snapshot(1, NOTHING, {}))
+    agent.handle(events.Ended(ONE, ending), 1)
+    agent.handle(events.WaitsForRoom(ONE, "its result waits here"), 1)
+    assert agent.handle(events.Tick(), DAY) == []
+
+
 def test_a_service_does_not_stay_down_until_its_checkpoint_finds_room():
     agent, _ = saved_and_killed(kind=Service())
     assert agent.handle(NO_ROOM, 4) == []

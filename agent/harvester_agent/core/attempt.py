@@ -137,6 +137,8 @@ class AttemptState(Struct):
 
     The checkpoint is sent again if the job is killed, and given up if the job runs on.
     """
+    waits_for_room_since: float = math.inf
+    has_stopped_waiting_for_room: bool = False
     upload_bytes_per_s: int = 0
     owner_expected_in_s: float = math.inf
     """The machine's forecast gives this. It is 0 once the owner may come at any moment."""
@@ -323,6 +325,8 @@ class AttemptState(Struct):
         elif isinstance(event, events.Transferring):
             self.transfer = event.progress
             self.must_pause &= event.progress is not None
+        elif isinstance(event, events.WaitsForRoom):
+            self.waits_for_room_since = now
         actions = self._note(event, now)
         if (
             self.lossless
@@ -381,6 +385,11 @@ class AttemptState(Struct):
         waits_for_room = is_result or (self._has_only_its_checkpoint and self._can_wait_for_room)
         without_memory = not is_result and self.ending == _CANCELLED_WHILE_SAVED
         return [Upload(self.key, self.snapshot, is_result, waits_for_room, without_memory)]
+
+    def stop_waiting_for_room(self) -> list[Action]:
+        """Tries the checkpoint's upload a last time. After a refusal the job goes back to the one before."""
+        self.has_stopped_waiting_for_room = True
+        return self.upload()
 
     def give_up_memory_if_cancelled(self) -> list[Action]:
         """Lets a job that is cancelled after it has left end without waiting for its memory to be sent.
@@ -468,7 +477,7 @@ class AttemptState(Struct):
     @property
     def _can_wait_for_room(self) -> bool:
         """Being up matters more to a copy of a service than its past work does."""
-        return not self.spec.copies
+        return not (self.spec.copies or self.has_stopped_waiting_for_room)
 
     @property
     def _may_soon_be_killed(self) -> bool:

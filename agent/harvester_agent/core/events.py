@@ -254,6 +254,10 @@ class SaveFailed(AttemptEvent, frozen=True):
     why: str
 
 
+class WaitsForRoom(SaveFailed, frozen=True):
+    """The home has no room for a snapshot, whose upload is tried again and again."""
+
+
 class Ended(AttemptEvent, frozen=True):
     """None of the attempt's processes is left."""
 

@@ -123,6 +123,8 @@ class GuestControl:
             actions += _stop_saving_if_due(attempt)
             actions += _terminate_if_due(attempt)
             actions += attempt.give_up_memory_if_cancelled()
+            if now >= self._stops_waiting_for_room_at(attempt):
+                actions += attempt.stop_waiting_for_room()
             if attempt.is_active and (ending := self._ending_due(attempt, now)):
                 attempt.transition(Trigger.KILLED)
                 attempt.ending = ending
@@ -148,6 +150,7 @@ class GuestControl:
         for attempt in attempts:
             times += [attempt.frozen_at + self.policy.save_after_s, attempt.frozen_at + self.policy.grace_s]
             times += [self._must_leave_at(attempt), self._would_restart_at(attempt)]
+            times.append(self._stops_waiting_for_room_at(attempt))
             if attempt.lossless:
                 times.append(self._must_free_memory_at(attempt))
             if attempt.is_copying:
@@ -280,6 +283,19 @@ class GuestControl:
             return math.inf
         unsaved_s = 0.0 if attempt.spec.copies else attempt.ran_s - attempt.recorded_after_s
         return attempt.frozen_at + max(self.policy.save_after_s, unsaved_s)
+
+    def _stops_waiting_for_room_at(self, attempt: AttemptState) -> float:
+        """Returns when a killed guest's checkpoint has waited for room as long as its work took.
+
+        It may never fit, and the job could have done that work again by then. A result, or the files of a
+        cancelled job, wait for as long as it takes.
+        """
+        checkpoint = None if attempt.ending and attempt.ending.result else attempt.snapshot
+        if not checkpoint or attempt.uploaded or attempt.cancelled or attempt.has_stopped_waiting_for_room:
+            return math.inf
+        return attempt.waits_for_room_since + max(
+            self.policy.grace_s, checkpoint.ran_s - attempt.recorded_after_s
+        )
 
     def _must_leave_at(self, attempt: AttemptState) -> float:
         """Returns when an attempt that was asked to leave goes, saved or not.

@@ -138,7 +138,7 @@ class Uploader:
         if order and lacks_room and not self._complained:
             self._complained = True
             what = "result" if order.is_result else "checkpoint"
-            self._post(events.SaveFailed(order.key, f"its {what} waits here, because {error}"))
+            self._post(events.WaitsForRoom(order.key, f"its {what} waits here, because {error}"))
         if cause is ErrorCode.INCOMPLETE:
             self._sent = dict.fromkeys(STREAMS, 0)
             self._suspects_damage = True
