@@ -10,6 +10,8 @@ else:
     import _signal as signal  # noqa: F401  (The public module would add a third to the supervisor's start.)
 
 LOWEST_PRIORITY = 19
+_WALKS_MAX = 16
+"""A job that has been thawed may start new processes without end."""
 
 
 if sys.platform == "darwin":
@@ -43,18 +45,27 @@ else:
 def signal_descendants(root: int, number: int, first: int, spared: tuple[int, ...] = ()) -> None:
     """Signals parents first, so that a stopped or killed parent has no time to add to its children.
 
-    Those of the root's children that are `spared` are left out, with their descendants.
+    A parent that ends meanwhile hands its children to a process that has been visited already. So the tree
+    is walked again until nobody new is found. Those of the root's children that are `spared` are left out,
+    with their descendants.
     """
-    pending = [pid for pid in children(root) if pid not in spared]
-    if sys.platform == "darwin" and first:
-        pending.append(-first)  # Its whole process group.
-    while pending:
-        pid = pending.pop()
-        try:
-            os.kill(pid, number)
-        except OSError:
-            continue
-        pending += children(pid) if pid > 0 else ()
+    signalled: set[int] = set()
+    for _ in range(_WALKS_MAX):
+        signalled_before = len(signalled)
+        pending = [pid for pid in children(root) if pid not in spared]
+        if sys.platform == "darwin" and first:
+            pending.append(-first)  # Its whole process group.
+        while pending:
+            pid = pending.pop()
+            if pid not in signalled:
+                signalled.add(pid)
+                try:
+                    os.kill(pid, number)
+                except OSError:
+                    continue
+            pending += children(pid) if pid > 0 else ()
+        if len(signalled) == signalled_before:
+            return
 
 
 def set_autogroup(pid: int, nice: int = LOWEST_PRIORITY) -> bool:
