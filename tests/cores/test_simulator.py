@@ -48,6 +48,7 @@ def test_the_promises_hold():
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("first", SLOW)
 def test_the_promises_hold_for_ten_thousand_seeds(first):
     survive(range(first, first + SLOW.step), checks_every_step=first < 2000)
