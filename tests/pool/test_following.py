@@ -283,7 +283,7 @@ def test_many_jobs_share_one_process_and_one_connection(batch, lab):
 
 @full
 def test_the_log_says_why_the_pool_ended_a_job(batch, lab):
-    batch.await_delivery(batch.submit("echo one; sleep 60", time_s=0.5))
+    batch.await_delivery(batch.submit("echo one; sleep 60", time_s=5))
     assert lab.read("1.out").startswith("one\nharvester: job ") and "time" in lab.read("1.out")
 
 
