@@ -54,6 +54,10 @@ def test_the_promises_hold_for_ten_thousand_seeds(first):
     survive(range(first, first + SLOW.step), checks_every_step=first < 2000)
 
 
+def test_a_job_does_not_go_back_and_forth_between_machines_that_are_held_for_a_gang():
+    survive([872], checks_every_step=False)
+
+
 def violations(seeds):
     for seed in seeds:
         try:

@@ -174,13 +174,20 @@ class OffloadPlanner:
         if blocked := self._one_of_each_shape():
             if not any(self._would_start(each, task, self._rooms[attempt.machine]) for each in blocked):
                 return False
-            rooms = (room for room in self._cluster.open_rooms_for(task) if room.id != attempt.machine)
+            rooms = (
+                room
+                for room in self._cluster.open_rooms_for(task)
+                if room.id != attempt.machine and not self._state.scheduler.request_keeping(room.id)
+            )
             if chosen := scoring.choose(self._state, task, rooms):
                 self._state.set_move(task, Move(chosen[0].id, asked=True))
                 return True
         return self._offload(task, asked=True)
 
     def _would_start(self, waiting: Task, running: Task, room: FreeCapacity) -> bool:
+        keeping = self._state.scheduler.request_keeping(room.id)
+        if keeping and keeping.needs != self._state.resource_request(waiting):
+            return False
         wanted = self._state.effective_spec(waiting)
         freed = self._state.effective_spec(running)
         extra = replace(
