@@ -12,7 +12,9 @@ import pytest
 from harness.fuzzing import PARSERS
 
 
-@pytest.mark.parametrize("rounds", [1000, pytest.param(150_000, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "rounds", [1000, pytest.param(150_000, marks=[pytest.mark.full, pytest.mark.timeout(900)])]
+)
 @pytest.mark.parametrize("parser", PARSERS)
 def test_damaged_input_is_read_or_refused(parser, rounds, tmp_path):
     command = [sys.executable, "-m", "harness.fuzzing", parser, str(rounds), tmp_path]
